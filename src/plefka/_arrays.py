@@ -1,0 +1,94 @@
+"""Array helpers that every layer shares."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision: GPUs default to TF32, in which solves stall above 1e-6."""
+    return jnp.matmul(a, b, precision="highest")
+
+
+def inner(a: Array, b: Array) -> Float[Array, ""]:
+    """The sum of the elementwise product."""
+    return jnp.sum(a * b)
+
+
+def concrete(value: Any) -> np.ndarray | None:
+    """The value as a NumPy array, or None while it is being traced."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return None
+    return np.asarray(value)
+
+
+def as_array(value: Any, name: str) -> Any:
+    """A real array, left on the host if it is concrete so that it can be checked under `jit`."""
+    if isinstance(value, jax.Array):
+        array: Any = value
+    else:
+        try:
+            array = concrete(value)
+            array = jnp.asarray(value) if array is None else array
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{name} is not a rectangular array of numbers. Give every row the same length."
+            ) from error
+    if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):
+        raise ValueError(f"{name} has dtype {array.dtype}. Pass an array of real numbers.")
+    return array
+
+
+def float_dtype(*values: Any) -> np.dtype:
+    """The widest float dtype among the arrays, at least float32; JAX's default if there is none."""
+    dtypes = [np.dtype(v.dtype) for v in values if hasattr(v, "dtype")]
+    sizes = [d.itemsize for d in dtypes if jnp.issubdtype(d, jnp.floating)]
+    return jax.dtypes.canonicalize_dtype(np.float32 if sizes and max(sizes) <= 4 else np.float64)
+
+
+def epsilon(dtype: Any) -> float:
+    """The machine epsilon."""
+    return float(jnp.finfo(dtype).eps)
+
+
+def fixed_noise(like: Array) -> Array:
+    """Standard normal numbers that are the same in every call, for probing an operator."""
+    return jnp.asarray(np.random.default_rng(19871998).standard_normal(like.shape), like.dtype)
+
+
+def select(condition: Array, if_true: Any, if_false: Any) -> Any:
+    """`jnp.where` over two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def without_diagonal(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The matrix with zeros on its diagonal."""
+    return jnp.where(jnp.eye(matrix.shape[0], dtype=bool), 0, matrix)
+
+
+@jax.custom_jvp
+def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of a symmetric matrix; NaN unless it is positive definite."""
+    size = matrix.shape[0]
+    if size <= 256:
+        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+        identity = jnp.eye(size, dtype=matrix.dtype)
+        half = jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
+        return matmul(half.T, half)
+    # By Schur complements nearly all the work is matrix products, and there is less of it
+    # than in two triangular solves.
+    k = size // 2
+    top = inverse_spd(matrix[:k, :k])
+    gain = matmul(top, matrix[:k, k:])
+    bottom = inverse_spd(matrix[k:, k:] - matmul(matrix[k:, :k], gain))
+    corner = -matmul(gain, bottom)
+    return jnp.block([[top - matmul(corner, gain.T), corner], [corner.T, bottom]])
+
+
+@inverse_spd.defjvp
+def _inverse_spd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    inverse = inverse_spd(*primals)
+    return inverse, -matmul(inverse, matmul(tangents[0], inverse))

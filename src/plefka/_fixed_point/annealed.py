@@ -1,0 +1,44 @@
+"""Annealing around any other solver."""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from .._arrays import float_dtype
+from .._checks import check_instance, check_temperatures
+from .driver import AbstractSolver, Outcome
+from .problem import AbstractProblem
+
+
+class Annealed(AbstractSolver):
+    """Run `solver` at each of `temperatures` in turn, then at the temperature given to `solve`.
+
+    Each stage starts where the last one ended and has `max_steps` steps of its own. The
+    solution's `steps` is their sum, and its status is that of the last stage.
+    """
+
+    solver: AbstractSolver
+    temperatures: Float[Array, " stages"]
+
+    def __init__(self, solver: AbstractSolver, temperatures: ArrayLike | Sequence[float]):
+        check_instance(solver, AbstractSolver, "solver", "plefka.Anderson()")
+        self.solver = solver
+        self.temperatures = jnp.asarray(check_temperatures(temperatures), float_dtype(temperatures))
+
+    def _run(
+        self,
+        problem: AbstractProblem,
+        at_temperature: Callable[[Array], AbstractProblem],
+        x: Array,
+        tol: Float[Array, ""],
+        max_steps: Int[Array, ""],
+    ) -> Outcome:
+        def stage(x: Array, temperature: Array) -> tuple[Array, Array]:
+            warm = self.solver._run(at_temperature(temperature), at_temperature, x, tol, max_steps)
+            return jnp.where(temperature > 0, warm.point.x, jnp.nan), warm.steps
+
+        x, steps = jax.lax.scan(stage, x, self.temperatures.astype(x.dtype))
+        last = self.solver._run(problem, at_temperature, x, tol, max_steps)
+        return last._replace(steps=last.steps + steps.sum(dtype=last.steps.dtype))

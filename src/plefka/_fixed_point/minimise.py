@@ -1,0 +1,77 @@
+"""Minimisation of small smooth problems, and the derivative of any minimiser."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._arrays import epsilon, inner, matmul, select
+from .linear import Operator, solve_spd
+
+
+class Quadratic(NamedTuple):
+    """An objective to second order around a point."""
+
+    value: Float[Array, ""]
+    gradient: Float[Array, " size"]
+    hessian: Float[Array, "size size"]
+
+
+def trust_region(
+    expand: Callable[[Array], Quadratic], x: Array, tol: ArrayLike, max_steps: int = 200
+) -> tuple[Array, Quadratic]:
+    """Levenberg-Marquardt steps until no entry of the gradient exceeds `tol`.
+
+    The ridge carries it through Hessians that are singular to rounding, as at strong coupling.
+    """
+    eps = epsilon(x.dtype)
+
+    def unfinished(carry: tuple[Array, Quadratic, Array, Array]) -> Array:
+        _, here, _, steps = carry
+        return (jnp.max(jnp.abs(here.gradient)) > tol) & (steps < max_steps)
+
+    def advance(carry: tuple[Array, Quadratic, Array, Array]) -> tuple:
+        x, here, ridge, steps = carry
+        move = -solve_dense(here.hessian, here.gradient, ridge)
+        there = expand(x + move)
+        slope = inner(here.gradient + there.gradient, move) / 2
+        change = change_or_estimate(here.value, there.value, slope, x.size**0.5)
+        expected = inner(move, here.gradient + matmul(here.hessian, move) / 2)
+        factor = jnp.where(change < expected / 2, 0.1, jnp.where(change < expected / 4, 1, 4))
+        x, here = select(change < 0, (x + move, there), (x, here))
+        return x, here, jnp.maximum(factor.astype(x.dtype) * ridge, eps), steps + 1
+
+    first = expand(x)
+    start = (x, first, jnp.full_like(first.value, 0.1), jnp.zeros_like(first.value, int))
+    return jax.lax.while_loop(unfinished, advance, start)[:2]
+
+
+def change_or_estimate(old: Array, new: Array, estimate: Array, size: float) -> Array:
+    """`new - old`, or an estimate from slopes once that is lost in the rounding of `size` terms."""
+    noise = 16 * epsilon(old.dtype) * (jnp.abs(old) + size)
+    return jnp.where(jnp.abs(new - old) <= noise, estimate, new - old)
+
+
+def solve_dense(matrix: Array, rhs: Array, ridge: ArrayLike = 0.0) -> Array:
+    """(matrix + ridge·I)⁻¹ rhs by Cholesky; NaN unless that is positive definite."""
+    shifted = matrix + ridge * jnp.eye(len(matrix), dtype=matrix.dtype)
+    factor = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), rhs)
+
+
+def differentiable_minimum(
+    gradient: Callable[[Array], Array],
+    x: Array,
+    solve: Callable[[Operator, Array], Array] = solve_spd,
+) -> Array:
+    """Give x, a minimum found elsewhere, its derivatives by all that `gradient` closes over."""
+
+    def masked_solve(hessian: Operator, rhs: Array) -> Array:
+        return jnp.where(jnp.all(rhs == 0), 0, solve(hessian, rhs))
+
+    def tangent_solve(hessian: Operator, rhs: Array) -> Array:
+        return jax.lax.custom_linear_solve(hessian, rhs, masked_solve, symmetric=True)
+
+    return jax.lax.custom_root(gradient, jax.lax.stop_gradient(x), lambda _, x: x, tangent_solve)

@@ -1,0 +1,34 @@
+"""Newton's method with a line search."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._arrays import select
+from .driver import AbstractUpdateRule
+from .problem import AbstractProblem, Point
+
+_SHORTEST = 1e-9
+
+
+class Newton(AbstractUpdateRule):
+    """Newton's method, with steps halved until they lower the free energy.
+
+    Each step solves the linearised equations by conjugate gradients, so no matrix is formed.
+    It takes few steps, each worth many evaluations, and suits points close to a transition.
+    """
+
+    def _step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
+        direction = problem.newton_step(point)
+
+        def shorten(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
+            length = carry[1]
+            trial = problem.evaluate(point.x + length * direction)
+            return trial, length / 2, problem.improves(point, trial)
+
+        trial, _, accepted = jax.lax.while_loop(
+            lambda carry: ~carry[2] & (carry[1] > _SHORTEST),
+            shorten,
+            (point, jnp.ones_like(point.residual), jnp.zeros_like(point.residual, bool)),
+        )
+        return select(accepted, trial, point), None

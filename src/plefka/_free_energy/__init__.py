@@ -1,0 +1,1 @@
+"""Gibbs free energies, one file an approximation."""

@@ -1,0 +1,59 @@
+"""The one function that defines an approximation."""
+
+import abc
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._arrays import as_array, concrete, inner
+from .._models.base import AbstractModel
+from .._models.clamp import Clamp
+from .equations import AbstractEquations, MeanField
+
+
+class AbstractFreeEnergy(eqx.Module):
+    """A Gibbs free energy G(m) = -entropy(m) - h·m - offset + interaction(m).
+
+    Subclass it and write `interaction`; `solve`, `covariance` and all derivatives follow.
+    Array fields of the subclass are parameters that can be differentiated and batched.
+    """
+
+    @abc.abstractmethod
+    def interaction(self, model: Any, m: Float[Array, " n"]) -> Float[Array, ""]:
+        """The part of G that the couplings add. The model arrives already divided by T."""
+
+    def __call__(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
+        """G at the means `m`, of shape `(n,)`, at T = 1. At a solution, log Z ≈ -G."""
+        model._check(values=False)
+        means = as_means(m, model, "m")
+        model = model._constrained()
+        fields = jnp.where(jnp.isinf(model.fields), 0, model.fields)
+        forbidden = jnp.any(jnp.isinf(model.fields) & (means != jnp.sign(model.fields)))
+        free = -model.entropy(means) - inner(fields, means) - model.offset
+        return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
+
+    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
+        """The stationarity conditions at T = 1/beta. Override to supply faster or other ones."""
+        return MeanField(model, beta, clamp, self)
+
+    def _inherits_interaction(self, owner: type["AbstractFreeEnergy"]) -> bool:
+        """Whether `owner`'s shortcuts apply: a user's subclass may have another interaction."""
+        return type(self).interaction is owner.interaction
+
+
+def as_means(value: ArrayLike, model: AbstractModel, name: str) -> Array:
+    """Check a user's means."""
+    means = as_array(value, name)
+    if means.shape != model.fields.shape:
+        raise ValueError(
+            f"{name} has shape {means.shape}, but the model's means have shape "
+            f"{model.fields.shape}. Pass one mean for each spin, or use jax.vmap for a batch."
+        )
+    known = concrete(means)
+    if known is not None and not (abs(known) <= 1).all():
+        raise ValueError(
+            f"{name} holds {known[~(abs(known) <= 1)][0]:g}. Pass means between -1 and 1."
+        )
+    return jnp.asarray(means, model.fields.dtype)

@@ -1,0 +1,156 @@
+"""The stationarity conditions of a free energy, as a fixed-point problem."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._arrays import epsilon, fixed_noise, inner, inverse_spd
+from .._fixed_point.linear import Operator, conjugate_gradients, largest, solve_spd
+from .._fixed_point.minimise import change_or_estimate
+from .._fixed_point.problem import AbstractProblem, Point
+from .._models.base import AbstractModel
+from .._models.clamp import Clamp
+
+# The probe misses an unstable direction only if its overlap with unit noise is below this.
+PROBE_TOLERANCE = 1e-3
+PROBE_STEPS = 300
+
+
+class AbstractEquations(AbstractProblem):
+    """A free energy bound to a model, a temperature and a clamp.
+
+    The state x is the free energy's own affair. A point's output is the means, and its value G.
+    """
+
+    @abc.abstractmethod
+    def start(self, means: Array | None) -> Array:
+        """A state with about these means, or a cold start."""
+
+    @abc.abstractmethod
+    def covariance(self, x: Array) -> Float[Array, "n n"]:
+        """The linear-response covariance at a stable fixed point."""
+
+    def within_validity(self, point: Point) -> Bool[Array, ""]:
+        """Whether the approximation can be believed at a point, as far as it can tell."""
+        return jnp.asarray(True)
+
+
+class MeanField(AbstractEquations):
+    """u = h/T + pull(m) with m = activation(u), where pull is minus the interaction's gradient.
+
+    The state is the local fields u rather than the means: any u is allowed, so extrapolation
+    needs no clipping, and nothing is lost where the means round to ±1. With K the Jacobian of
+    the pull and S = diag(deviation), all linear algebra uses the symmetric operator I - SKS,
+    which is G's Hessian scaled to stay finite. Held units have u = 0 and S = 0.
+    """
+
+    model: AbstractModel
+    beta: Float[Array, ""]
+    clamp: Clamp
+    free_energy: Any
+
+    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
+        """The interaction and minus its gradient. Closed forms override this and the next two."""
+        model = self.model._scaled(self.beta)
+        value, gradient = jax.value_and_grad(lambda m: self.free_energy.interaction(model, m))(
+            means
+        )
+        return value, -gradient
+
+    def unit_pull(self, means: Array, unit: Array) -> Array:
+        """One entry of the pull."""
+        return self.interaction_and_pull(means)[1][unit]
+
+    def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
+        """K in full, a few rows at a time: from order 3, each row needs n² memory."""
+        n = means.size
+        identity = jnp.eye(n, dtype=means.dtype)
+        return jax.lax.map(self._stiffness(means), identity, batch_size=max(1, 2**22 // n**2))
+
+    def start(self, means: Array | None) -> Array:
+        if means is None:
+            return self.clamp.free(self.beta * self.model.fields)
+        return self.clamp.free(self.model._local_fields(means))
+
+    def evaluate(self, x: Array) -> Point:
+        means, fields = self._means(x), self.beta * self.model.fields
+        interaction, pull = self.interaction_and_pull(means)
+        image = self.clamp.free(fields + pull)
+        own = jnp.sum(self.clamp.free(self.model._local_entropy(x)) + fields * means)
+        value = interaction - own - self.beta * self.model.offset
+        step, change = image - x, jnp.abs(self._means(image) - means)
+        residual = jnp.max(jnp.where(jnp.isfinite(value + step), change, jnp.nan))
+        # The second term notices a unit that is saturated on the wrong side.
+        weight = self._deviation(x) + jnp.sqrt(change / (1 + jnp.abs(step)))
+        return Point(x, step, jax.lax.stop_gradient(weight), means, value, residual)
+
+    def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
+        # G's gradient by x is -S²·step, so the trapezoid rule estimates G's change.
+        slopes = sum(self._deviation(point.x) ** 2 * point.step for point in (old, new))
+        estimate = -jnp.sum(slopes * (new.x - old.x)) / 2
+        change = change_or_estimate(old.value, new.value, estimate, old.x.size)
+        return (change <= 0) & jnp.isfinite(new.residual)
+
+    def sweep(self, x: Array) -> Array:
+        def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            x, means = carry
+            local = self.beta * self.model.fields[unit] + self.unit_pull(means, unit)
+            held = self.clamp.mask[unit]
+            mean = jnp.where(held, means[unit], self.model._activation(local))
+            return x.at[unit].set(jnp.where(held, 0, local)), means.at[unit].set(mean)
+
+        return jax.lax.fori_loop(0, len(x), update, (x, self._means(x)))[0]
+
+    def newton_step(self, point: Point) -> Array:
+        deviation, stiffness, hessian = self._linearised(point.x)
+        rhs = deviation * point.step
+        forcing = jnp.clip(point.residual, epsilon(rhs.dtype) ** 0.5, 0.1)
+        descent = conjugate_gradients(hessian, rhs, forcing * jnp.linalg.norm(rhs))
+        return point.step + stiffness(deviation * descent.solution)
+
+    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
+        # J = KS², and (I - KS²)⁻¹ = I + KS (I - SKS)⁻¹ S.
+        deviation, stiffness, hessian = self._linearised(x)
+        if transpose:
+            rest = deviation * solve_spd(hessian, deviation * stiffness(rhs))
+        else:
+            rest = stiffness(deviation * solve_spd(hessian, deviation * rhs))
+        return jnp.where(jnp.all(rhs == 0), 0, rhs + rest)
+
+    def instability(self, point: Point, *, needed: Any = True) -> tuple[Bool[Array, ""], Array]:
+        deviation, stiffness, hessian = self._linearised(point.x)
+        start = jnp.where(needed, self._probe(point.x), 0)
+        probe = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
+        direction = probe.direction / largest(probe.direction)
+        away = stiffness(deviation * direction)
+        # Curvature that is zero to rounding is a critical point, and no saddle.
+        gain = inner(deviation * direction, away) / inner(direction, direction)
+        return probe.indefinite & (gain > 1 + 100 * epsilon(away.dtype)), away
+
+    def covariance(self, x: Array) -> Float[Array, "n n"]:
+        deviation = self._deviation(x)
+        scale = jnp.outer(deviation, deviation)
+        stiffness = jnp.where(scale == 0, 0, self.stiffness_matrix(self._means(x)))
+        return scale * inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scale * stiffness)
+
+    def _means(self, x: Array) -> Array:
+        return self.clamp.impose(self.model._activation(x))
+
+    def _deviation(self, x: Array) -> Array:
+        return self.clamp.free(self.model._deviation(x))
+
+    def _probe(self, x: Array) -> Array:
+        # The uniform part makes a ferromagnet leave its saddle as one domain.
+        return self.clamp.free(fixed_noise(x) + 0.5)
+
+    def _stiffness(self, means: Array) -> Operator:
+        """x ↦ Kx, on the free units."""
+        return jax.linearize(lambda m: self.clamp.free(self.interaction_and_pull(m)[1]), means)[1]
+
+    def _linearised(self, x: Array) -> tuple[Array, Operator, Operator]:
+        """S, K and I - SKS."""
+        deviation, stiffness = self._deviation(x), self._stiffness(self._means(x))
+        return deviation, stiffness, lambda y: y - deviation * stiffness(deviation * y)

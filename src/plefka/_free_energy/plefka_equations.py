@@ -1,0 +1,107 @@
+"""Closed forms of the Weiss and TAP equations, and Plefka's condition.
+
+They scale vectors by 1/T, never the couplings, so a batch of temperatures shares one matrix.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._arrays import inner
+from .._fixed_point.linear import conjugate_gradients
+from .._fixed_point.problem import AbstractProblem, Point
+from .._models.base import AbstractModel
+from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField
+
+# From this size, reading W and W² in each step is bound by memory, and lagging W² pays.
+_LAG_FROM = 1000
+
+
+class WeissEquations(MeanField):
+    """Eq. 3.10 of Peterson and Anderson."""
+
+    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
+        pull = self.beta * self.model._product(means)
+        return -inner(means, pull) / 2, pull
+
+    def unit_pull(self, means: Array, unit: Array) -> Array:
+        return self.beta * self.model._row_product(unit, means)
+
+    def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
+        return self.beta * self.model.to_dense().couplings
+
+
+class SeriesEquations(MeanField):
+    """The expansion from order 2 up, which can be stable where it means nothing."""
+
+    squared: AbstractModel  # built once, outside the loop
+
+    def evaluate(self, x: Array) -> Point:
+        # Under TAP this product is in the pull too, and the compiler computes it once.
+        return super().evaluate(x)._replace(saved=self._reaction(1 - self._means(x) ** 2))
+
+    def within_validity(self, point: Point) -> Bool[Array, ""]:
+        # Plefka's condition: the spectral radius of diag(v) W² diag(v) is below 1. The matrix
+        # has no negative entry, so its leading eigenvector overlaps a vector of ones by at
+        # least 1, and a tolerance below that makes the test exact. Row sums often settle it.
+        v = self._deviation(point.x) ** 2
+        ones = jnp.where(jnp.max(v * point.saved) >= 1, jnp.ones_like(v), 0)
+        probe = conjugate_gradients(lambda y: y - v * self._reaction(v * y), ones, 0.9, PROBE_STEPS)
+        return ~probe.indefinite
+
+    def _reaction(self, x: Array) -> Array:
+        return self.beta**2 * self.squared._product(x)
+
+
+class TAPEquations(SeriesEquations):
+    """Eqs. 4 and 5 of Kappen and Rodríguez."""
+
+    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
+        v = 1 - means**2
+        direct, reaction = self.beta * self.model._product(means), self._reaction(v)
+        return -inner(means, direct) / 2 - inner(v, reaction) / 4, direct - means * reaction
+
+    def unit_pull(self, means: Array, unit: Array) -> Array:
+        reaction = self.beta * self.squared._row_product(unit, 1 - means**2)
+        return self.beta * (self.model._row_product(unit, means) - means[unit] * reaction)
+
+    def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
+        w = self.beta * self.model.to_dense().couplings
+        return w + 2 * w**2 * jnp.outer(means, means) - jnp.diag(self._reaction(1 - means**2))
+
+    def surrogate(self, x: Array) -> AbstractProblem | None:
+        if x.size < _LAG_FROM:
+            return None
+        reaction = self._reaction(1 - self._means(x) ** 2)
+        return _LaggedTAP(self.model, self.beta, self.clamp, self.free_energy, reaction)
+
+    def instability(self, point: Point, *, needed: Any = True) -> tuple[Bool[Array, ""], Array]:
+        # With a = S·m, Gershgorin's theorem bounds the term 2 diag(a) W² diag(a) of SKS by
+        # 2 diag(W²a²). That leaves an operator which reads one matrix rather than two, and if
+        # it is positive definite, so is the Hessian.
+        deviation = self._deviation(point.x)
+        v = deviation**2
+        diagonal = 1 + v * point.saved - 2 * self._reaction(v * point.output**2)
+
+        def lower_bound(y: Array) -> Array:
+            return diagonal * y - self.beta * deviation * self.model._product(deviation * y)
+
+        quick = conjugate_gradients(lower_bound, self._probe(point.x), PROBE_TOLERANCE, PROBE_STEPS)
+        certain = jnp.linalg.norm(quick.residual) <= PROBE_TOLERANCE
+        return jax.lax.cond(
+            certain,
+            lambda: (~certain, jnp.ones_like(point.x)),
+            lambda: MeanField.instability(self, point, needed=~certain),  # vmap runs both branches
+        )
+
+
+class _LaggedTAP(MeanField):
+    """TAP with the reaction W²v held at an earlier value."""
+
+    reaction: Float[Array, " n"]
+
+    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
+        pull = self.beta * self.model._product(means) - means * self.reaction
+        return -inner(means, pull) / 2, pull

@@ -1,0 +1,1 @@
+"""Model families, their exact sums, and random ensembles."""

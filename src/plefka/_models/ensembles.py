@@ -1,0 +1,34 @@
+"""Random models."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from .._checks import check_count, check_non_negative
+from .ising import Ising
+
+
+def sherrington_kirkpatrick(
+    key: PRNGKeyArray,
+    n: int,
+    *,
+    scale: ArrayLike = 1.0,
+    mean: ArrayLike = 0.0,
+    field_scale: ArrayLike = 0.0,
+    dtype: DTypeLike = float,
+) -> Ising:
+    """Draw a Sherrington-Kirkpatrick spin glass of `n` spins.
+
+    Couplings are N(J₀/(n − 1), J²/(n − 1)) with J = `scale` and J₀ = `mean`, as in Kappen and
+    Rodríguez. Fields are N(0, `field_scale`²). In zero field, large models are paramagnetic
+    while both J and J₀ are below 1.
+    """
+    n = check_count(n, "n", minimum=2)
+    check_non_negative(scale, "scale")
+    check_non_negative(field_scale, "field_scale")
+    coupling_key, field_key = jax.random.split(key)
+    noise = jax.random.normal(coupling_key, (n, n), dtype)
+    scale, mean, field_scale = (jnp.asarray(x, noise.dtype) for x in (scale, mean, field_scale))
+    upper = jnp.triu(mean / (n - 1) + scale / (n - 1) ** 0.5 * noise, 1)
+    return Ising(upper + upper.T, field_scale * jax.random.normal(field_key, (n,), dtype))

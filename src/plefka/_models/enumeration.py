@@ -1,0 +1,115 @@
+"""Exact sums over all states of an Ising model, in chunks.
+
+The spins are split in two halves. The log-weights of all states then form a table, with one
+half's states as rows and the other's as columns, that is one matrix product; so are the moments.
+A state costs O(n) rather than O(n²), and only a block of rows exists at a time.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._arrays import inner, matmul, without_diagonal
+from .clamp import Clamp
+from .ising import Ising
+
+MAX_SPINS = 30
+_CHUNK = 2**18
+
+
+def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "plefka.TAP()") -> None:
+    """Refuse a sum that would take too long."""
+    if n > limit:
+        raise ValueError(
+            f"Exact enumeration of {n} spins would visit 2^{n} states, and the limit is {limit} "
+            f"spins. Use an approximation such as {instead}, or fewer spins."
+        )
+
+
+def all_states(n: int) -> np.ndarray:
+    """The 2ⁿ states of n spins as rows; bit i of a row's index is set where spin i is -1."""
+    return 1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)
+
+
+def conditioned(model: Ising, clamp: Clamp) -> Ising:
+    """A model with the same Z as the clamped one, in which the held spins are isolated."""
+    pull = model._product(clamp.values)
+    constant = inner(clamp.values, pull / 2 + model.fields)
+    constant -= math.log(2) * jnp.sum(clamp.mask, dtype=pull.dtype)
+    couplings = jnp.where(clamp.mask[:, None] | clamp.mask[None], 0, model.couplings)
+    return jax.tree.unflatten(
+        jax.tree.structure(model),
+        [couplings, clamp.free(model.fields + pull), model.offset + constant],
+    )
+
+
+def log_partition(model: Ising) -> Float[Array, ""]:
+    """log Z."""
+    table, blocks = _table(model)
+    chunk = jax.checkpoint(lambda rows: jax.nn.logsumexp(table(rows)))
+    return jax.nn.logsumexp(jax.lax.map(chunk, blocks)) + model.offset
+
+
+def product_moments(model: Ising, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
+    """log Z, and the mean product of the spins in each subset, given as bit masks."""
+    table, blocks = _table(model)
+    n, dtype = model.fields.size, model.fields.dtype
+    half = n // 2
+    low, low_index = np.unique(subsets % 2**half, return_inverse=True)
+    high, high_index = np.unique(subsets >> half, return_inverse=True)
+    low_products, high_products = _products(half, low, dtype), _products(n - half, high, dtype)
+
+    @jax.checkpoint
+    def chunk(rows: Array) -> tuple[Array, Array, Array]:
+        log_weights = table(rows)
+        peak = jax.lax.stop_gradient(log_weights.max())
+        weights = jnp.exp(log_weights - peak)
+        return peak, weights.sum(), matmul(weights, low_products)
+
+    peaks, totals, partial = jax.lax.map(chunk, blocks)
+    scales = jnp.exp(peaks - peaks.max())
+    total = inner(scales, totals)
+    partial = (partial * (scales / total)[:, None, None]).reshape(-1, len(low))
+    moments = matmul(high_products.T, partial)[high_index, low_index]
+    return jnp.log(total) + peaks.max() + model.offset, moments
+
+
+def exact_moments(model: Ising) -> tuple[Float[Array, ""], Float[Array, " n"], Float[Array, "n n"]]:
+    """log Z, the means and the covariance."""
+    check_enumerable(model.fields.size)
+    bits = 1 << np.arange(model.fields.size)
+    log_z, moments = product_moments(model, bits[:, None] | bits[None])
+    means = jnp.diagonal(moments)
+    pairs = without_diagonal(moments) + jnp.eye(len(bits), dtype=means.dtype)
+    return log_z, means, pairs - jnp.outer(means, means)
+
+
+def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
+    """For each state of n spins (rows), the product of the spins in each subset (columns)."""
+    shared = jnp.arange(2**n, dtype=jnp.int32)[:, None] & jnp.asarray(subsets, jnp.int32)[None]
+    return (1 - 2 * (jax.lax.population_count(shared) & 1)).astype(dtype)
+
+
+def _table(model: Ising) -> tuple[Callable[[Array], Array], Array]:
+    """A function from row numbers to those rows of log-weights, and the row numbers in blocks."""
+    n, dtype = model.fields.size, model.fields.dtype
+    check_enumerable(n)
+    half = n // 2
+
+    def side(part: slice, size: int) -> tuple[Array, Array]:
+        states = _products(size, 1 << np.arange(size), dtype)
+        local = matmul(states, model.couplings[part, part]) / 2 + model.fields[None, part]
+        return states, jnp.sum(states * local, axis=1)
+
+    low, low_weights = side(slice(half), half)
+    high, high_weights = side(slice(half, n), n - half)
+    pull = matmul(high, model.couplings[half:, :half])
+
+    def table(rows: Array) -> Array:
+        return matmul(pull[rows], low.T) + high_weights[rows, None] + low_weights[None]
+
+    return table, jnp.arange(len(high)).reshape(-1, min(len(high), _CHUNK // len(low)))

@@ -1,0 +1,108 @@
+"""Linear response: correlations from the curvature of the free energy."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._arrays import as_array, concrete
+from .._checks import check_instance
+from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
+from .._models.base import AbstractModel
+from .._status import Status
+from .setting import Setting, bind, prepare, reachable_tolerance
+from .solution import Solution
+
+Parameters = tuple[AbstractModel, Setting]
+
+
+def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "n n"]:
+    """⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ as the inverse Hessian of G (Kappen and Rodríguez, eq. 5), in O(n³).
+
+    `solution` must come from `solve` on this `model`, and brings its free energy, temperature
+    and clamp along. Clamped spins have zero rows. The Hessian of `log_z` by the fields is this
+    matrix over T². If `solution` is not a stable solution of `model`, the call raises
+    `ValueError`, or gives NaN under a trace.
+    """
+    _check_arguments(model, solution)
+    return _explain_failure(model, solution, *_covariance(model, solution))
+
+
+def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Float[Array, " n"]:
+    """`covariance(model, solution) @ vector` for a `(n,)` vector, without forming the matrix.
+
+    It costs about one solve. Divided by T, it is the means' response to a change of the fields.
+    """
+    _check_arguments(model, solution)
+    array = as_array(vector, "vector")
+    if array.shape != model.fields.shape:
+        raise ValueError(
+            f"vector has shape {array.shape}, but the means have shape {model.fields.shape}. "
+            "Pass one entry for each spin, or use jax.vmap for several vectors."
+        )
+    result = _response(model, solution, jnp.asarray(array, model.fields.dtype))
+    return _explain_failure(model, solution, *result)
+
+
+@eqx.filter_jit
+def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
+    parameters, root, trusted = _recheck(model, solution)
+    parameters, x = jax.tree.map(finite_part, (parameters, root.x))
+    matrix = bind(parameters).covariance(x)
+    trusted &= jnp.all(jnp.isfinite(jnp.diagonal(matrix)))
+    return nan_unless(trusted, matrix), trusted
+
+
+@eqx.filter_jit
+def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[Array, Array]:
+    def means(fields: Array) -> tuple[Array, Array]:
+        _, root, trusted = _recheck(model._with_fields(fields), solution)
+        return root.output, trusted
+
+    push = solution._setting.temperature * vector
+    _, result, trusted = jax.jvp(means, (model.fields,), (push,), has_aux=True)
+    trusted &= jnp.all(jnp.isfinite(result)) | ~jnp.all(jnp.isfinite(vector))
+    return nan_unless(trusted, result), trusted
+
+
+def _recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root, Array]:
+    """The solution as a differentiable function of this model, and whether it solves it.
+
+    Derivatives thus follow the solution as it moves, even if it was found outside `grad`.
+    """
+    parameters, valid = prepare(model, solution._setting)
+    frozen = stop_gradient(parameters)
+    point, floor = bind(frozen).evaluate(solution._state), reachable_tolerance(frozen)
+    stable = solution.converged | (solution.status == Status.OUTSIDE_VALIDITY.value)
+    close = (solution.status == Status.OUT_OF_STEPS.value) & (solution.residual <= floor)
+    trusted = valid & (stable | close) & (point.residual <= solution.residual + 10 * floor)
+    return parameters, differentiable(bind, parameters, point, trusted), trusted
+
+
+def _check_arguments(model: AbstractModel, solution: Solution) -> None:
+    check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")
+    check_instance(solution, Solution, "solution", "plefka.solve(model)")
+    model._check(values=False)
+    have, want = solution.means, model.fields
+    if have.shape != want.shape or have.dtype != want.dtype:
+        raise ValueError(
+            f"The solution has {have.dtype} means of shape {have.shape}, but the model needs "
+            f"{want.dtype} of shape {want.shape}. Solve this model, and use jax.vmap for a batch."
+        )
+
+
+def _explain_failure(
+    model: AbstractModel, solution: Solution, result: Array, trusted: Array
+) -> Array:
+    known = concrete(trusted)
+    if known is None or known:
+        return result
+    model._check()
+    status = Status(int(solution.status))
+    if status not in (Status.CONVERGED, Status.OUTSIDE_VALIDITY):
+        raise ValueError(f"Linear response needs a converged solution. {status.message}")
+    raise ValueError(
+        "The solution is not a stable solution of this model: it belongs to another model, or "
+        "lies at a critical point, where the response is infinite. Call solve on this model, "
+        "or move the temperature."
+    )

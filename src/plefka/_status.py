@@ -1,0 +1,41 @@
+"""How an iteration ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The codes in `Solution.status`. Compare with `==`, or read `Status(int(code)).message`."""
+
+    CONVERGED = 0
+    OUT_OF_STEPS = 1
+    NOT_FINITE = 2
+    INVALID_INPUT = 3
+    UNSTABLE = 4
+    OUTSIDE_VALIDITY = 5
+
+    @property
+    def message(self) -> str:
+        """What happened, and what to try."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "The solver converged to a stable solution.",
+    Status.OUT_OF_STEPS: "The solver ran out of steps. Raise max_steps or tol, or use float64.",
+    Status.NOT_FINITE: (
+        "The free energy or its gradient is not finite. Check a free energy of your own at "
+        "m = 0 and m = ±1, or rescale couplings that overflow."
+    ),
+    Status.INVALID_INPUT: (
+        "The model, temperature, clamp or start is invalid. Repeat the call outside jit and "
+        "vmap to get an error that names the cause."
+    ),
+    Status.UNSTABLE: (
+        "The solver stopped on a saddle of the free energy. Raise max_steps, or start elsewhere "
+        "with init."
+    ),
+    Status.OUTSIDE_VALIDITY: (
+        "The solution breaks Plefka's condition, so the expansion does not hold there. Raise the "
+        "temperature, start from magnetised means, or use Weiss or Exact."
+    ),
+}
