@@ -1,5 +1,9 @@
 """Mean-field inference and learning in Boltzmann machines."""
 
+from . import io
+from ._fit.fit import fit
+from ._fit.moments import Moments
+from ._fit.result import Fit
 from ._fixed_point.anderson import Anderson
 from ._fixed_point.annealed import Annealed
 from ._fixed_point.damped import Damped
@@ -11,10 +15,23 @@ from ._free_energy.exact import Exact
 from ._free_energy.plefka import TAP, Plefka, Weiss
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.ising import Ising
+from ._sample.hopfield import hebb, recall
+from ._sample.sample import sample
+from ._sample.schedule import Schedule
 from ._solve.response import covariance, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
 from ._status import Status
+from ._train.estimators import (
+    Enumeration,
+    FreeEnergyGradient,
+    HeatBath,
+    LinearResponse,
+    PairEquations,
+    ProductOfMeans,
+)
+from ._train.inference import log_likelihood, predict
+from ._train.train import Training, train
 
 __version__ = "0.1.0"
 
@@ -24,17 +41,35 @@ __all__ = [
     "Anderson",
     "Annealed",
     "Damped",
+    "Enumeration",
     "Exact",
+    "Fit",
     "Flow",
+    "FreeEnergyGradient",
+    "HeatBath",
     "Ising",
+    "LinearResponse",
+    "Moments",
     "Newton",
+    "PairEquations",
     "Plefka",
+    "ProductOfMeans",
+    "Schedule",
     "Sequential",
     "Solution",
     "Status",
+    "Training",
     "Weiss",
     "covariance",
+    "fit",
+    "hebb",
+    "io",
+    "log_likelihood",
+    "predict",
+    "recall",
     "response",
+    "sample",
     "sherrington_kirkpatrick",
     "solve",
+    "train",
 ]

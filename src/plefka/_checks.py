@@ -4,7 +4,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from ._arrays import as_array, concrete
 
@@ -68,3 +71,57 @@ def check_instance(value: Any, kind: type, name: str, example: str) -> None:
     if not isinstance(value, kind):
         got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
         raise ValueError(f"{name} must be an object such as {example}, but is {got}.")
+
+
+def check_key(key: Any) -> None:
+    """Refuse what is not one random key."""
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    raw = getattr(key, "dtype", None) == np.uint32 and not typed
+    if not ((typed and key.ndim == 0) or (raw and key.ndim == 1)):
+        raise ValueError("key must be one random key. Pass jax.random.key(seed), or use jax.vmap.")
+
+
+def as_spins(value: Any, name: str, dtype: Any) -> Array:
+    """An array of ±1. Traced entries that are anything else become NaN."""
+    array = as_array(value, name)
+    known = concrete(array)
+    if known is None:
+        return jnp.where(jnp.abs(array) == 1, array.astype(dtype), jnp.nan)
+    wrong = np.abs(known.astype(np.float32)) != 1
+    if wrong.any():
+        raise ValueError(
+            f"{name} holds {known[wrong][0]}, but a spin is +1 or -1. "
+            "Convert 0/1 values x with 2 * x - 1."
+        )
+    return jnp.asarray(array, dtype)
+
+
+def as_weights(weights: Any, count: int) -> tuple[Any, Any]:
+    """One weight a row, on the host if concrete, and whether traced ones are valid."""
+    if weights is None:
+        return np.ones(count), True
+    array = as_array(weights, "weights")
+    if array.shape != (count,):
+        raise ValueError(f"weights has shape {array.shape}. Pass one for each of the {count} rows.")
+    known = concrete(array)
+    if known is None:
+        return array, jnp.all(array >= 0) & (array.sum() > 0) & jnp.isfinite(array.sum())
+    if not (np.all(known >= 0) and 0 < known.sum() < np.inf):
+        raise ValueError("weights must be finite, not negative, and not all zero. Pass row counts.")
+    return known.astype(float), True
+
+
+def as_mask(mask: Any, n: int) -> Any:
+    """The allowed couplings, false on the diagonal, and on the host if concrete."""
+    off_diagonal = ~np.eye(n, dtype=bool)
+    if mask is None:
+        return off_diagonal
+    array = as_array(mask, "mask")
+    if array.shape != (n, n):
+        raise ValueError(f"mask has shape {array.shape}. Pass booleans of shape {(n, n)}.")
+    known = concrete(array)
+    if known is None:
+        return (array != 0) & (array.T != 0) & off_diagonal
+    if not np.array_equal(known, known.T) or not np.isin(known, (0, 1)).all():
+        raise ValueError("mask must be symmetric and hold only booleans. Pass mask | mask.T.")
+    return (known != 0) & off_diagonal

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import as_array, concrete, inner
-from .._models.base import AbstractModel
+from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
 from .equations import AbstractEquations, MeanField
 
@@ -26,7 +26,7 @@ class AbstractFreeEnergy(eqx.Module):
 
     def __call__(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
         """G at the means `m`, of shape `(n,)`, at T = 1. At a solution, log Z ≈ -G."""
-        model._check(values=False)
+        check_model(model)
         means = as_means(m, model, "m")
         model = model._constrained()
         fields = jnp.where(jnp.isinf(model.fields), 0, model.fields)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._arrays import fixed_noise
+from .._checks import check_instance
 
 
 class AbstractModel(eqx.Module):
@@ -91,3 +92,9 @@ class AbstractModel(eqx.Module):
 
     def _with_fields(self, fields: Array) -> Self:
         return eqx.tree_at(lambda model: model.fields, self, fields)
+
+
+def check_model(model: AbstractModel, *, values: bool = False) -> None:
+    """Refuse what is not one model."""
+    check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")
+    model._check(values=values)

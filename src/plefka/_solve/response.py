@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 from .._arrays import as_array, concrete
 from .._checks import check_instance
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
-from .._models.base import AbstractModel
+from .._models.base import AbstractModel, check_model
 from .._status import Status
 from .setting import Setting, bind, prepare, reachable_tolerance
 from .solution import Solution
@@ -80,9 +80,8 @@ def _recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root
 
 
 def _check_arguments(model: AbstractModel, solution: Solution) -> None:
-    check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")
+    check_model(model)
     check_instance(solution, Solution, "solution", "plefka.solve(model)")
-    model._check(values=False)
     have, want = solution.means, model.fields
     if have.shape != want.shape or have.dtype != want.dtype:
         raise ValueError(

@@ -15,7 +15,7 @@ from .._fixed_point.implicit import differentiable, nan_unless, stop_gradient
 from .._fixed_point.problem import AbstractProblem
 from .._free_energy.base import AbstractFreeEnergy, as_means
 from .._free_energy.plefka import TAP
-from .._models.base import AbstractModel
+from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
 from .._status import Status
 from .setting import Setting, bind, prepare, reachable_tolerance
@@ -53,10 +53,9 @@ def solve(
     """
     free_energy = TAP() if free_energy is None else free_energy
     solver = Anderson() if solver is None else solver
-    check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")
+    check_model(model)
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
     check_instance(solver, AbstractSolver, "solver", "plefka.Anderson()")
-    model._check(values=False)
     check_temperature(temperature)
     if tol is not None:
         check_non_negative(tol, "tol")

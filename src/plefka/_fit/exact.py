@@ -1,0 +1,56 @@
+"""Maximum likelihood by enumeration and Newton's method."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._arrays import epsilon, inner
+from .._fixed_point.implicit import stop_gradient
+from .._fixed_point.minimise import Quadratic, differentiable_minimum, solve_dense, trust_region
+from .._models.enumeration import check_enumerable, product_moments
+from .._models.ising import Ising
+from .method import Estimate, Options
+from .moments import Moments
+
+MAX_SPINS = 24
+
+
+def exact(moments: Moments, options: Options) -> Estimate:
+    """The parameters are the upper triangle of one matrix, with the fields on its diagonal."""
+    n = moments.means.size
+    check_enumerable(n, MAX_SPINS, instead='method="pseudolikelihood"')
+    i, j = np.triu_indices(n)
+    subsets, is_field = 1 << i | 1 << j, i == j
+    second = moments.covariance + jnp.outer(moments.means, moments.means)
+    target = jnp.where(is_field, moments.means[i], (second[i, j] + second[j, i]) / 2)
+    free, penalty = is_field | options.mask[i, j], jnp.where(is_field, 0, options.l2)
+
+    def unpack(theta: Array) -> Ising:
+        upper = jnp.zeros_like(second).at[i, j].set(jnp.where(free, theta, 0))
+        return Ising(jnp.triu(upper, 1) + jnp.triu(upper, 1).T, jnp.diagonal(upper))
+
+    def slope(theta: Array, first: Array, target: Array, penalty: Array) -> Array:
+        return jnp.where(free, first - target + penalty * theta, theta)
+
+    def expand(theta: Array) -> Quadratic:
+        # The product of two features is the product over their symmetric difference.
+        wanted = np.vstack([subsets, subsets[:, None] ^ subsets[None]])
+        log_z, products = product_moments(unpack(theta), wanted)
+        first, (goal, ridge) = products[0], stop_gradient((target, penalty))
+        hessian = products[1:] - jnp.outer(first, first) + jnp.diag(ridge)
+        identity = jnp.eye(len(theta), dtype=theta.dtype)
+        return Quadratic(
+            log_z - inner(theta, goal - ridge * theta / 2),
+            slope(theta, first, goal, ridge),
+            jnp.where(free[:, None] & free[None], hessian, identity),
+        )
+
+    start = stop_gradient(jnp.where(is_field, jnp.arctanh(target), 0))
+    theta, found = trust_region(expand, start, options.tol)
+    theta = differentiable_minimum(
+        lambda theta: slope(theta, product_moments(unpack(theta), subsets)[1], target, penalty),
+        theta,
+        lambda _, rhs: solve_dense(found.hessian, rhs, epsilon(rhs.dtype)),
+    )
+    model, residual = unpack(theta), jnp.max(jnp.abs(found.gradient))
+    return Estimate(model.couplings, model.fields, residual <= options.tol, residual)

@@ -1,0 +1,71 @@
+"""The front door: from data to a model."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from .._arrays import concrete
+from .inputs import as_inputs
+from .methods import run
+from .options import make_options
+from .result import Fit
+from .singular import singular_error
+
+
+def fit(
+    data: Any,
+    method: str = "auto",
+    *,
+    key: PRNGKeyArray | None = None,
+    pseudocount: ArrayLike | None = None,
+    l2: ArrayLike | None = None,
+    l1: ArrayLike | str | None = None,
+    weights: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
+    tol: ArrayLike | None = None,
+) -> Fit:
+    """Fit an Ising model to binary data.
+
+    Named methods are unregularised unless asked, and work under `jit`, `vmap` and `grad`.
+    Concrete singular data raises `ValueError`; under a trace it gives NaN, and `converged` is false.
+
+    Args:
+        data: Samples as rows, in an array, a DataFrame, a sparse matrix or a table from
+            `io.read_table`; or `Moments`. In each column the larger of two values becomes +1.
+            NaN is a missing cell.
+        method: "auto", which chooses on held-out rows; a closed form: "independent", "nmf", "tap",
+            "bethe", "sessak-monasson"; Kappen and Rodríguez's "weiss-lsq" or "tap-lsq";
+            "pseudolikelihood"; or maximum likelihood: "exact" (to 24 spins), "monte-carlo".
+        key: For "auto" and "monte-carlo"; fixed by default.
+        pseudocount: The share, below 1, of uniformly random samples mixed into the data.
+        l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood", "exact" or "monte-carlo".
+        l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects it, eagerly.
+        weights: How many times each row counts, of shape `(rows,)`.
+        mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
+        tol: The gradient at which an iterative method stops; by default it follows the dtype.
+    """
+    inputs = as_inputs(data, weights)
+    given = {"key": key, "pseudocount": pseudocount, "l2": l2, "mask": mask, "tol": tol}
+    reason = ""
+    options = make_options(inputs, method, l1=l1, **given)
+    model, estimate = run(method, inputs.data, options, np.asarray(True) & inputs.valid)
+    residual = concrete(estimate.residual)
+    if residual is not None and np.isnan(residual):
+        raise singular_error(inputs, method)
+    return Fit(
+        model,
+        estimate.converged,
+        estimate.residual,
+        estimate.rootless,
+        inputs.n_samples,
+        options.pseudocount,
+        options.l2,
+        inputs.scalar(0) if options.l1 is None else options.l1,
+        method,
+        reason,
+        inputs.names,
+        inputs.coding,
+        inputs.notes,
+        None if mask is None else options.mask,
+    )

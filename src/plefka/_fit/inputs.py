@@ -1,0 +1,89 @@
+"""A user's data and weights, checked and put in the form that methods read."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._arrays import concrete, float_dtype
+from .._checks import as_weights
+from .._data.coding import encode
+from .._data.grid import as_grid
+from .._data.table import Coding, Table
+from .moments import Moments
+from .rows import Rows, pack
+
+
+class Inputs(NamedTuple):
+    """Data ready to fit."""
+
+    data: Rows | Moments
+    names: tuple[str, ...]
+    coding: tuple[Coding, ...]
+    notes: tuple[str, ...] = ()
+    valid: Any = True  # false for traced data that could not be refused
+    table: Table | None = None  # the rows as given, if they are concrete
+    weights: Any = None
+
+    @property
+    def dtype(self) -> np.dtype:
+        return (self.data.weights if isinstance(self.data, Rows) else self.data.means).dtype
+
+    @property
+    def n_samples(self) -> Array | None:
+        if isinstance(self.data, Moments):
+            return self.data.n_samples
+        return self.scalar(self.weights.sum())
+
+    def scalar(self, value: Any) -> Array:
+        """A number in the data's dtype. A concrete one is cast on the host, to compile nothing."""
+        known = concrete(value)
+        return (
+            value.astype(self.dtype) if known is None else jax.device_put(known.astype(self.dtype))
+        )
+
+
+def as_inputs(data: Any, weights: Any = None) -> Inputs:
+    """Check and code the data."""
+    if isinstance(data, Moments):
+        if weights is not None:
+            raise ValueError("weights apply to rows. Pass the samples, or weight the Moments.")
+        if data.means.ndim != 1:
+            raise ValueError("These Moments are a batch. Use jax.vmap to fit each of them.")
+        return Inputs(data, *_numbered(data.means.size))
+    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
+        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
+    dtype = float_dtype(data, weights)
+    if isinstance(data, jax.core.Tracer):
+        return _traced(data, weights, dtype)
+    # Leaving a column out of a bare array would silently shift the numbering of the spins.
+    table = data if isinstance(data, Table) else encode(as_grid(data), strict=_is_bare(data))
+    weights, valid = as_weights(weights, len(table.spins))
+    rows = pack(table.spins, weights, dtype)
+    return Inputs(rows, table.names, table.coding, table.notes, valid, table, weights)
+
+
+def _is_bare(data: Any) -> bool:
+    return not hasattr(data, "columns")
+
+
+def _numbered(n: int) -> tuple[tuple[str, ...], tuple[Coding, ...]]:
+    return tuple(str(i + 1) for i in range(n)), (("-1", "1"),) * n
+
+
+def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
+    """Rows under a trace, which must be coded 0/1, ±1 or 1/2 throughout, with NaN for missing."""
+    if data.ndim != 2 or data.size == 0:
+        raise ValueError(f"The data has shape {data.shape}. Pass (samples, spins), neither zero.")
+    floats = jnp.issubdtype(data.dtype, jnp.floating)
+    cells = data.astype(dtype)
+    spins = jnp.where(
+        jnp.any(cells < 0), cells, 2 * cells - 1 - 2 * jnp.any(cells == 2).astype(dtype)
+    )
+    binary = jnp.all((jnp.abs(spins) == 1) | jnp.isnan(cells))
+    spins = jnp.where(jnp.abs(spins) == 1, spins, 0)
+    weights, valid = as_weights(weights, len(data))
+    rows = pack(spins if floats else spins.astype(np.int8), weights, dtype)
+    return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)

@@ -1,0 +1,50 @@
+"""What a fitting method takes and gives."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from .._arrays import without_diagonal
+from .._models.ising import Ising
+from .moments import Moments
+from .rows import Rows
+
+
+class Options(NamedTuple):
+    """The settings of one fit, as arrays."""
+
+    pseudocount: Float[Array, ""]
+    l2: Float[Array, ""]
+    l1: Float[Array, ""] | None
+    mask: Bool[Array, "n n"]  # the allowed couplings
+    tol: Float[Array, ""]
+    key: PRNGKeyArray
+    start: Ising | None = None
+
+
+class Estimate(NamedTuple):
+    """A method's answer."""
+
+    couplings: Float[Array, "n n"]
+    fields: Float[Array, " n"]
+    converged: ArrayLike = True
+    residual: ArrayLike = 0.0
+    rootless: ArrayLike = 0
+
+
+class Method(NamedTuple):
+    """A row of the table of methods."""
+
+    run: Callable[[Any, Options], Estimate]  # on Moments with the pseudocount mixed in, or Rows
+    penalties: tuple[str, ...] = ()
+    reads: type[Moments] | type[Rows] = Moments
+    inverts: bool = False  # whether it needs a covariance of full rank
+    tolerances: tuple[float, float] = (2e-6, 1e-12)  # the defaults in float32 and float64
+    matrices: int = 16  # about how many n × n arrays it holds at once
+
+
+def allowed(couplings: Array, options: Options) -> Array:
+    """The symmetric part of a matrix, with zeros on the diagonal and outside the mask."""
+    return jnp.where(options.mask, without_diagonal((couplings + couplings.T) / 2), 0)

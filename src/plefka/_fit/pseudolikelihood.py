@@ -1,0 +1,114 @@
+"""Maximum pseudolikelihood: one logistic regression a spin, all in one matrix product.
+
+The parameters are one symmetric matrix: the couplings, with on the diagonal each spin's bias,
+which is its local field when all other spins are at their means. A missing cell predicts as its
+column's mean, and is not itself predicted.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._arrays import epsilon, inner, matmul, without_diagonal
+from .._fixed_point.implicit import stop_gradient
+from .._fixed_point.linear import Operator
+from .._fixed_point.minimise import differentiable_minimum
+from .._fixed_point.quasi_newton import lbfgs
+from .._models.ising import Ising
+from .method import Estimate, Options, allowed
+from .rows import Rows, centred, observed
+
+_MAX_STEPS = 1000
+
+
+def pseudolikelihood(rows: Rows, options: Options) -> Estimate:
+    """Minimise -mean Σᵢ log p(sᵢ | rest) + Σ_{i<j} (l2 Wᵢⱼ²/2 + l1 |Wᵢⱼ|)."""
+    rows = rows.reweighted(rows.weights / rows.weights.sum())
+    means = rows.means()
+    identity = jnp.eye(means.size, dtype=bool)
+    free = options.mask | identity
+    l1 = None if options.l1 is None else jnp.where(identity, 0, options.l1 / 2)
+
+    problem = (rows, means, options)
+    frozen = stop_gradient(problem)
+    found = lbfgs(
+        lambda theta: _loss_and_gradient(theta, *frozen),
+        _start(*frozen[1:]),
+        tol=frozen[2].tol,
+        max_steps=_MAX_STEPS,
+        precondition=_preconditioner(*frozen),
+        l1=stop_gradient(l1),
+    )
+    active = free if l1 is None else free & ((l1 == 0) | (found.x != 0))
+
+    def stationarity(theta: Array) -> Array:
+        moving = jnp.where(active, (theta + theta.T) / 2, 0)
+        gradient = _loss_and_gradient(moving, *problem)[1]
+        gradient += 0 if l1 is None else l1 * jnp.sign(found.x)
+        return jnp.where(active, gradient, 0) + (theta - moving)
+
+    theta = differentiable_minimum(stationarity, found.x)
+    couplings = allowed(theta, options)
+    fields = jnp.diagonal(theta) - matmul(couplings, means)
+    return Estimate(couplings, fields, found.residual <= options.tol, found.residual)
+
+
+def log_pseudolikelihoods(model: Ising, rows: Rows, means: Array) -> Float[Array, "chunks rows"]:
+    """Σᵢ log p(sᵢ | rest) for each row. Missing cells stand at `means`."""
+    biases = model.fields + matmul(model.couplings, means)
+
+    def chunk(spins: Array) -> Array:
+        spins = spins.astype(means.dtype)
+        local = matmul(centred(spins, means), model.couplings) + biases[None]
+        return -jnp.sum(observed(spins) * jax.nn.softplus(-2 * spins * local), axis=1)
+
+    return jax.lax.map(chunk, rows.spins)
+
+
+def _loss_and_gradient(theta: Array, rows: Rows, means: Array, options: Options) -> tuple:
+    couplings, biases = without_diagonal(theta), jnp.diagonal(theta)
+
+    def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
+        inputs = spins - means[None] if rows.complete else centred(spins, means)
+        weights = weights[:, None] if rows.complete else weights[:, None] * observed(spins)
+        local = matmul(inputs, couplings) + biases[None]
+        target, predicted = (1 - options.pseudocount) * spins, jnp.tanh(local)
+        # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
+        loss = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
+        errors = weights * (predicted - target)
+        return jnp.sum(weights * loss), matmul(inputs.T, errors), errors.sum(axis=0)
+
+    loss, products, sums = rows.total(chunk)
+    gradient = allowed(products, options) + options.l2 / 2 * couplings + jnp.diag(sums)
+    return loss + options.l2 / 4 * inner(couplings, couplings), gradient
+
+
+def _start(means: Array, options: Options) -> Array:
+    if options.start is None:
+        return jnp.diag(jnp.arctanh(jnp.clip((1 - options.pseudocount) * means, -0.9999, 0.9999)))
+    biases = options.start.fields + matmul(options.start.couplings, means)
+    return allowed(options.start.couplings, options) + jnp.diag(biases)
+
+
+def _preconditioner(rows: Rows, means: Array, options: Options) -> Operator:
+    """The inverse Hessian at zero couplings, where it maps Δ to (VΔC + CΔV)/2 with V = diag(v).
+
+    The eigenvectors of the correlation matrix diagonalise that map, at O(n³) a use.
+    """
+    variances = 1 - ((1 - options.pseudocount) * means) ** 2 + 100 * epsilon(means.dtype)
+    scale = jax.lax.rsqrt(jnp.outer(variances, variances))
+
+    def gram(spins: Array, weights: Array) -> Array:
+        inputs = centred(spins, means)
+        return matmul(inputs.T, weights[:, None] * inputs)
+
+    values, vectors = jnp.linalg.eigh(rows.total(gram) * scale, symmetrize_input=False)
+    curvatures = (values[:, None] + values[None]) / 2 + 0.05
+    scale *= jax.lax.rsqrt(1 + options.l2 / 2 * scale**2)
+
+    def precondition(gradient: Array) -> Array:
+        rotated = matmul(vectors.T, matmul(without_diagonal(gradient) * scale, vectors))
+        step = matmul(vectors, matmul(rotated / curvatures, vectors.T)) * scale
+        return allowed(step, options) + jnp.diag(jnp.diagonal(gradient) / variances)
+
+    return precondition

@@ -1,0 +1,128 @@
+"""Weighted rows of spins, and sums over them in chunks."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int8, PyTree
+
+from .._arrays import concrete, inverse_spd, matmul, without_diagonal
+from .moments import Moments
+
+_CHUNK_CELLS = 2**17  # what stays in a core's cache
+_MIN_CHUNK_ROWS = 1024  # what keeps a wide matrix product efficient
+
+
+class Rows(eqx.Module):
+    """Samples of ±1, with 0 for a missing cell, padded with rows of zero weight to fill chunks.
+
+    A fold or a bootstrap resample is the same rows with other weights, so it compiles nothing.
+    """
+
+    spins: Int8[Array, "chunks rows n"]
+    weights: Float[Array, "chunks rows"]
+    complete: bool = eqx.field(static=True)
+
+    def reweighted(self, weights: Any) -> "Rows":
+        """The same rows with other weights, of the same size."""
+        return Rows(self.spins, weights.reshape(self.weights.shape), self.complete)
+
+    def total(self, term: Callable[[Array, Array], PyTree]) -> PyTree:
+        """The sum over chunks of `term(spins, weights)`, in memory that does not grow with them."""
+
+        @jax.checkpoint
+        def one(spins: Array, weights: Array) -> PyTree:
+            return term(spins.astype(weights.dtype), weights)
+
+        def add(sums: PyTree, chunk: tuple[Array, Array]) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, sums, one(*chunk)), None
+
+        if len(self.spins) == 1:
+            return one(self.spins[0], self.weights[0])
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, self.spins[0], self.weights[0]))
+        return jax.lax.scan(add, zero, (self.spins, self.weights))[0]
+
+    def means(self) -> Float[Array, " n"]:
+        """The mean of each column's observed cells."""
+        sums, counts = self.total(lambda s, w: (matmul(w, s), matmul(w, observed(s))))
+        return jnp.clip(sums / jnp.where(counts > 0, counts, 1), -1, 1)
+
+    def moments(self) -> Moments:
+        """The moments. Each covariance uses the rows in which both of its cells are observed."""
+        means, count = self.means(), self.weights.sum()
+
+        def gram(x: Array, weights: Array) -> Array:
+            return matmul((x * weights[:, None]).T, x)
+
+        def with_variances(sums: Array) -> Array:
+            return without_diagonal(sums) + jnp.diag(1 - means**2)
+
+        sums = self.total(lambda s, w: gram(centred(s, means), w))
+        filled = with_variances(sums / count)
+        if self.complete:
+            return Moments(means, filled, count)
+        both = self.total(lambda s, w: gram(observed(s), w))
+        pairwise = with_variances(sums / jnp.where(both > 0, both, 1))
+        # Pairwise covariances can contradict each other. Then they are shrunk towards those
+        # that treat a missing cell as independent of its row, which never do.
+        shares = jnp.asarray([1, 0.75, 0.5, 0.25], means.dtype)
+
+        def is_sound(share: Array) -> Array:
+            padded = share * pairwise + (1 - share) * filled + jnp.diag(means**2 == 1)
+            return jnp.all(jnp.isfinite(inverse_spd(padded)))
+
+        share = jnp.max(jnp.where(jax.lax.map(is_sound, shares), shares, 0))
+        return Moments(means, share * pairwise + (1 - share) * filled, count)
+
+
+def observed(spins: Array) -> Array:
+    """1 at each observed cell, and 0 at a missing one."""
+    return (spins != 0).astype(spins.dtype)
+
+
+def centred(spins: Array, means: Array) -> Array:
+    """Spins minus their means; a missing cell counts as its column's mean."""
+    return spins - observed(spins) * means[None]
+
+
+def pack(spins: Any, weights: Any, dtype: Any) -> Rows:
+    """Rows from an `(N, n)` table and `(N,)` weights. Concrete duplicate rows are merged."""
+    known = concrete(spins)
+    if known is not None:
+        first, group = _distinct(known)
+        spins = known[first]
+        if concrete(weights) is None:
+            weights = jax.ops.segment_sum(weights, group, len(first))
+        else:
+            weights = np.bincount(group, np.asarray(weights), len(first))
+    count, n = spins.shape
+    # Rounding the count up lets tables of about the same size share compiled code.
+    grain = 1 << max(6, count.bit_length() - 4)
+    padded = -(-count // grain) * grain
+    chunks = -(-padded // max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // n))
+    size = -(-padded // chunks)
+
+    def chunked(x: Any, dtype: Any) -> Array:
+        library: Any = np if isinstance(x, np.ndarray) else jnp
+        x = library.pad(x.astype(dtype), [(0, chunks * size - count)] + [(0, 0)] * (x.ndim - 1))
+        return jax.device_put(x.reshape(chunks, size, *x.shape[1:]))
+
+    # Traced floats stay floats, so that they can be differentiated.
+    traced_floats = known is None and jnp.issubdtype(spins.dtype, jnp.floating)
+    complete = known is not None and bool(known.all())
+    return Rows(
+        chunked(spins, dtype if traced_floats else np.int8), chunked(weights, dtype), complete
+    )
+
+
+def _distinct(spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of each distinct row's first copy, and for each row the number of its group."""
+    bits = [np.packbits(spins > 0, axis=1)]
+    if not spins.all():
+        bits.append(np.packbits(spins == 0, axis=1))
+    keys = np.ascontiguousarray(np.hstack(bits))
+    rows = keys.view(f"V{keys.shape[1]}").ravel()
+    return np.unique(rows, return_index=True, return_inverse=True)[1:]

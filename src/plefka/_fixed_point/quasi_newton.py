@@ -1,0 +1,140 @@
+"""Preconditioned L-BFGS with an optional L1 penalty, for problems too large for a Hessian.
+
+optax's version takes neither a preconditioner nor a penalty with a kink.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._arrays import inner, select
+from .linear import Operator
+from .minimise import change_or_estimate
+
+_HISTORY = 10
+_SHORTEST = 1e-10
+
+
+class Minimum(NamedTuple):
+    """Where a minimiser stopped."""
+
+    x: Array
+    value: Float[Array, ""]
+    residual: Float[Array, ""]  # the largest entry of the gradient
+    steps: Array
+
+
+class _History(NamedTuple):
+    moves: Array
+    changes: Array  # of the gradient
+    curvatures: Array  # move·change; infinite where unused
+    count: Array
+
+
+class _State(NamedTuple):
+    best: Minimum
+    gradient: Array  # of the smooth part
+    direction: Array
+    length: Array
+    history: _History
+
+
+def lbfgs(
+    value_and_gradient: Callable[[Array], tuple[Array, Array]],
+    x: Array,
+    *,
+    tol: ArrayLike,
+    max_steps: ArrayLike,
+    precondition: Operator = lambda gradient: gradient,
+    l1: Array | None = None,
+) -> Minimum:
+    """Minimise f(x) + Σ l1·|x|, at one evaluation a step. A NaN value rejects a trial.
+
+    `precondition` stands for the inverse Hessian. Under `l1`, a step stays in one orthant, and
+    entries at zero move only if their gradient outweighs the penalty.
+    """
+
+    def slope(x: Array, gradient: Array) -> Array:
+        if l1 is None:
+            return gradient
+        at_zero = jnp.sign(gradient) * jnp.maximum(jnp.abs(gradient) - l1, 0)
+        return jnp.where(x == 0, at_zero, gradient + l1 * jnp.sign(x))
+
+    def advance(state: _State) -> _State:
+        best, history = state.best, state.history
+        old_slope = slope(best.x, state.gradient)
+        x = best.x + state.length * state.direction
+        if l1 is not None:
+            side = jnp.sign(jnp.where(best.x == 0, -old_slope, best.x))
+            x = jnp.where((l1 > 0) & (x * side <= 0), 0, x)
+        value, gradient = value_and_gradient(x)
+        value += 0 if l1 is None else inner(l1, jnp.abs(x))
+        move, change, first = x - best.x, gradient - state.gradient, best.steps == 0
+        expected, curvature = inner(old_slope, move), inner(move, change)
+        gain = change_or_estimate(best.value, value, expected + curvature / 2, 1)
+        accept = first | ((gain <= 1e-4 * expected) & (expected < 0))
+        history = _remember(history, move, change, curvature, accept & (curvature > 0))
+        new_slope = slope(x, gradient)
+        free = True if l1 is None else (l1 == 0) | (x != 0) | (new_slope != 0)
+        direction = -_two_loops(history, new_slope, free, precondition)
+        found = Minimum(x, value, jnp.max(jnp.abs(new_slope)), best.steps + 1)
+        moved = (found, gradient, direction, jnp.ones_like(value))
+        stayed = (
+            best._replace(steps=found.steps),
+            state.gradient,
+            state.direction,
+            state.length / 3,
+        )
+        return _State(*select(accept, moved, stayed), history)
+
+    def unfinished(state: _State) -> Array:
+        best = state.best
+        return (best.residual > tol) & (best.steps < max_steps) & (state.length > _SHORTEST)
+
+    # The first step has no direction, and so evaluates the start: f is compiled once.
+    zero, infinity = jnp.zeros_like(x), jnp.full_like(x, jnp.inf, shape=())
+    none, empty = jnp.zeros_like(infinity, int), jnp.zeros_like(x, shape=(_HISTORY, *x.shape))
+    history = _History(empty, empty, jnp.full_like(x, jnp.inf, shape=(_HISTORY,)), none)
+    start = _State(
+        Minimum(x, infinity, infinity, none), zero, zero, jnp.ones_like(infinity), history
+    )
+    return jax.lax.while_loop(unfinished, advance, start).best
+
+
+def _remember(
+    history: _History, move: Array, change: Array, curvature: Array, keep: Array
+) -> _History:
+    """Write a pair into the next slot. One that is not kept is blanked, and overwritten later."""
+    slot = history.count % _HISTORY
+    return _History(
+        history.moves.at[slot].set(jnp.where(keep, move, 0)),
+        history.changes.at[slot].set(jnp.where(keep, change, 0)),
+        history.curvatures.at[slot].set(jnp.where(keep, curvature, jnp.inf)),
+        history.count + keep.astype(history.count.dtype),
+    )
+
+
+def _two_loops(history: _History, slope: Array, free: ArrayLike, precondition: Operator) -> Array:
+    """The estimate of the inverse Hessian times `slope`, within the `free` entries."""
+
+    def base(vector: Array) -> Array:
+        return jnp.where(free, precondition(jnp.where(free, vector, 0)), 0)
+
+    def remove(vector: Array, slot: Array) -> tuple[Array, Array]:
+        share = inner(history.moves[slot], vector) / history.curvatures[slot]
+        return vector - share * jnp.where(free, history.changes[slot], 0), share
+
+    def restore(vector: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
+        slot, share = item
+        share -= inner(history.changes[slot], vector) / history.curvatures[slot]
+        return vector + share * jnp.where(free, history.moves[slot], 0), None
+
+    slots = (history.count - 1 - jnp.arange(_HISTORY)) % _HISTORY  # newest first
+    vector, shares = jax.lax.scan(remove, slope, slots)
+    change = history.changes[slots[0]]
+    scale = history.curvatures[slots[0]] / inner(change, base(change))
+    scale = jnp.where(jnp.isfinite(scale), scale, 1)
+    return jax.lax.scan(restore, scale * base(vector), (slots, shares), reverse=True)[0]

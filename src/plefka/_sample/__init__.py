@@ -1,0 +1,1 @@
+"""The heat bath, annealing schedules, and the Hopfield network."""

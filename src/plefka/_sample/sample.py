@@ -1,0 +1,113 @@
+"""Drawing states with the heat bath."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._arrays import concrete
+from .._checks import as_spins, check_count, check_instance, check_key, check_temperature
+from .._memory import check_memory
+from .._models.base import AbstractModel, check_model
+from .._models.clamp import Clamp, absorb_infinite_fields, as_clamp
+from .noise import draw_seeds
+from .schedule import Schedule
+from .sweeps import anneal, random_states
+
+_COOLING = np.r_[np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)]
+
+
+def sample(
+    model: AbstractModel,
+    key: PRNGKeyArray,
+    n_samples: int,
+    *,
+    temperature: ArrayLike = 1.0,
+    schedule: Schedule | None = None,
+    clamp: tuple[ArrayLike, ArrayLike] | None = None,
+    init: ArrayLike | None = None,
+    n_chains: int | None = None,
+    thin: int = 10,
+) -> Float[Array, "n_samples n"]:
+    """Draw ±1 states by the heat bath (Gibbs sampling), at O(n²) a sweep and chain.
+
+    Each chain runs the schedule, and then gives a sample after every `thin` sweeps at
+    `temperature`. Row r comes from chain `r % n_chains`. Traced invalid input gives NaN.
+
+    Args:
+        model: The model.
+        key: The random key.
+        n_samples: How many states to draw.
+        temperature: T > 0, at which the samples are taken.
+        schedule: The burn-in. By default 100 sweeps that cool from 4T to T, and 100 at T; or
+            none if `init` is given.
+        clamp: `(mask, values)`, as in `solve`.
+        init: Starting states, of shape `(n,)` or `(n_chains, n)`; random by default.
+        n_chains: By default, as many as stay in a processor's cache.
+        thin: The sweeps between a chain's samples.
+    """
+    check_model(model)
+    check_key(key)
+    check_temperature(temperature)
+    n, dtype = model.fields.size, model.fields.dtype
+    n_samples, thin = check_count(n_samples, "n_samples"), check_count(thin, "thin")
+    check_memory(
+        3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer."
+    )
+    starts = None if init is None else as_spins(init, "init", dtype)
+    if n_chains is None:
+        given = starts is not None and starts.ndim == 2
+        n_chains = np.shape(starts)[0] if given else min(n_samples, max(64, 2**16 // n))
+    n_chains = check_count(n_chains, "n_chains")
+    if starts is not None and starts.shape not in ((n,), (n_chains, n)):
+        raise ValueError(f"init has shape {starts.shape}. Pass {(n,)} or {(n_chains, n)}.")
+    temperature = jnp.asarray(temperature, dtype)
+    if schedule is None:
+        burn_in = temperature * jnp.asarray(_COOLING if init is None else [], dtype)
+    else:
+        check_instance(schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
+        burn_in = schedule._each_sweep()
+    held, sizes = as_clamp(clamp, model), (n_samples, n_chains, thin)
+    samples, valid = _sample(model, key, temperature, burn_in, held, starts, *sizes)
+    if concrete(valid) is not None and not valid:
+        model._check()
+    return samples
+
+
+@eqx.filter_jit
+def _sample(
+    model: AbstractModel,
+    key: PRNGKeyArray,
+    temperature: Array,
+    burn_in: Array,
+    clamp: Clamp,
+    starts: Array | None,
+    n_samples: int,
+    n_chains: int,
+    thin: int,
+) -> tuple[Array, Array]:
+    dense, clamp, valid = absorb_infinite_fields(jax.lax.stop_gradient(model.to_dense()), clamp)
+    valid &= dense._is_valid() & (temperature > 0)
+    n, dtype = dense.fields.size, dense.fields.dtype
+    biases = jnp.where(clamp.mask, clamp.values * jnp.inf, dense.fields)[:, None]
+    start_key, burn_key, draw_key = jax.random.split(key, 3)
+
+    def advance(states: Array, key: PRNGKeyArray, temperatures: Array) -> Array:
+        seeds = draw_seeds(key, len(temperatures))
+        return anneal(dense.couplings, biases, states, temperatures, seeds)[0]
+
+    def draw(states: Array, index: Any) -> tuple[Array, Array]:
+        states = advance(states, jax.random.fold_in(draw_key, index), jnp.full(thin, temperature))
+        return states, states.T
+
+    if starts is None:
+        states = random_states(draw_seeds(start_key), n, n_chains, dtype)
+    else:
+        states = jnp.broadcast_to(starts, (n_chains, n)).T
+    states = jnp.where(clamp.mask[:, None], clamp.values[:, None], states)
+    states = advance(states, burn_key, burn_in) if burn_in.size else states
+    rounds = jax.lax.scan(draw, states, jnp.arange(-(-n_samples // n_chains)))[1]
+    return jnp.where(valid, rounds.reshape(-1, n)[:n_samples], jnp.nan), valid

@@ -1,0 +1,37 @@
+"""Annealing schedules."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._arrays import float_dtype
+from .._checks import check_count, check_temperatures
+
+
+class Schedule(eqx.Module):
+    """So many `sweeps` at each of `temperatures`, in order. A sweep updates each free unit once.
+
+    `sweeps` is one count for all temperatures, or a count for each. The temperatures can be
+    traced and batched; the counts cannot.
+    """
+
+    temperatures: Float[Array, " stages"]
+    sweeps: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, temperatures: ArrayLike | Sequence[float], sweeps: int | Sequence[int] = 1):
+        self.temperatures = jnp.asarray(check_temperatures(temperatures), float_dtype(temperatures))
+        stages = len(self.temperatures)
+        counts = list(np.ravel(sweeps)) if np.ndim(sweeps) else [sweeps] * stages
+        if len(counts) != stages:
+            raise ValueError(
+                f"sweeps has {len(counts)} counts for {stages} temperatures. Give one for each."
+            )
+        self.sweeps = tuple(check_count(count, "sweeps") for count in counts)
+
+    def _each_sweep(self) -> Float[Array, " sweeps"]:
+        """The temperature of each sweep; NaN for a traced one that is not positive."""
+        temperatures = jnp.where(self.temperatures > 0, self.temperatures, jnp.nan)
+        return temperatures[np.repeat(np.arange(len(self.sweeps)), self.sweeps)]

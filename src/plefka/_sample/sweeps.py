@@ -1,0 +1,136 @@
+"""Unit-by-unit sweeps of many chains: the heat bath, and its mean-field twin.
+
+Arrays are (units, chains, lanes), where the chains of a lane share its couplings: see `lanes.py`.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt32
+
+from .._arrays import matmul
+from .lanes import in_lanes
+from .noise import symmetric_uniform
+
+Update = Callable[[Array, Any], Array]  # from local fields and their units' numbers to new states
+
+_MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
+_MAX_UNROLLED = 16  # the most neighbours for which written-out sums beat a matrix product
+
+
+def anneal(
+    couplings: Float[Array, "n n"],
+    biases: Float[Array, "n #chains"],
+    states: Float[Array, "n chains"],
+    temperatures: Float[Array, " sweeps"],
+    seeds: UInt32[Array, "sweeps 2"] | None,
+    *,
+    links: np.ndarray | None = None,
+    keep: int = 1,
+) -> Float[Array, "keep n chains"]:
+    """One sweep in index order at each temperature; the states after the last `keep` of them.
+
+    With `seeds`, a unit becomes +1 with probability (1 + tanh(field/T))/2; without, it becomes
+    tanh(field/T). An infinite bias holds its unit. `links` tells which couplings can be non-zero,
+    so that neighbouring units with no link between them move at once, to the same effect.
+    """
+    kernel = functools.partial(_anneal, links=links, keep=keep)
+    noise = () if seeds is None else (seeds,)
+    return in_lanes(
+        kernel, couplings, biases, states, 1 / temperatures.astype(states.dtype), *noise
+    )
+
+
+def random_states(seed: UInt32[Array, "2"], n: int, chains: int, dtype: np.dtype) -> Array:
+    """±1 at random, in shape (n, chains)."""
+
+    def kernel(seed: Array) -> Array:
+        return jnp.sign(
+            symmetric_uniform(seed[:, None, None], _positions(jnp.arange(n), chains), dtype)
+        )
+
+    return in_lanes(kernel, seed)
+
+
+def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
+    """One sweep, as a loop over the units."""
+
+    def visit(unit: Array, states: Array) -> Array:
+        row = jax.lax.dynamic_slice_in_dim(couplings, unit, 1)
+        local = _product(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
+        return jax.lax.dynamic_update_slice_in_dim(states, update(local, unit[None]), unit, 0)
+
+    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(states)), visit, states)
+
+
+def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
+    couplings, biases, states, betas, *seeds = arrays
+    n, chains, _ = states.shape
+    states = jnp.broadcast_to(states, (n, chains, max(array.shape[-1] for array in arrays)))
+    blocks = None if links is None else _independent_blocks(links)
+
+    def sweep(parts: list[Array], setting: list[Array]) -> list[Array]:
+        def update(local: Array, units: Any) -> Array:
+            mean = jnp.tanh(local * setting[0][None, None])
+            if not seeds:
+                return mean
+            noise = symmetric_uniform(
+                setting[1][:, None, None], _positions(units, chains), mean.dtype
+            )
+            return jnp.where(mean == noise, 1, jnp.sign(mean - noise))  # NaN stays NaN
+
+        if blocks is None or links is None:
+            return [sweep_units(couplings, biases, parts[0], update)]
+        parts = list(parts)
+        for index, block in enumerate(blocks):
+            local = biases[block]
+            for other, part in zip(blocks, parts, strict=True):
+                if links[block, other].any():
+                    local = local + _product(couplings[block, other], part)
+            new = update(local, np.arange(block.start, block.stop))
+            parts[index] = jnp.broadcast_to(new, parts[index].shape)
+        return parts
+
+    def silent(parts: list[Array], setting: list[Array]) -> tuple[list[Array], None]:
+        return sweep(parts, setting), None
+
+    def recorded(parts: list[Array], setting: list[Array]) -> tuple[list[Array], Array]:
+        parts = sweep(parts, setting)
+        return parts, jnp.concatenate(parts)
+
+    parts = [states] if blocks is None else [states[block] for block in blocks]
+    if keep == 1:
+        return jnp.concatenate(jax.lax.scan(silent, parts, [betas, *seeds])[0])[None]
+    parts = jax.lax.scan(silent, parts, [x[:-keep] for x in (betas, *seeds)])[0]
+    return jax.lax.scan(recorded, parts, [x[-keep:] for x in (betas, *seeds)])[1]
+
+
+def _positions(units: Any, chains: int) -> Array:
+    first = jnp.asarray(units, jnp.uint32)[:, None, None] * chains
+    return first + jnp.arange(chains, dtype=jnp.uint32)[None, :, None]
+
+
+def _product(couplings: Array, states: Array) -> Array:
+    """(rows, n, lanes) times (n, chains, lanes), lane by lane."""
+    n, chains, lanes = states.shape
+    if n <= _MAX_UNROLLED:
+        terms = (couplings[:, j, None] * states[None, j] for j in range(n))
+        return functools.reduce(operator.add, terms)
+    if couplings.shape[-1] == 1:
+        return matmul(couplings[..., 0], states.reshape(n, -1)).reshape(-1, chains, lanes)
+    return jnp.einsum("ijl,jcl->icl", couplings, states, precision="highest")
+
+
+def _independent_blocks(links: np.ndarray) -> list[slice] | None:
+    """Runs of consecutive units with no link among them, or None if there are too many runs."""
+    starts = [0]
+    for unit in range(1, len(links)):
+        if links[unit, starts[-1] : unit].any():
+            starts.append(unit)
+    blocks = [slice(a, b) for a, b in zip(starts, [*starts[1:], len(links)], strict=True)]
+    return blocks if len(blocks) <= _MAX_BLOCKS else None

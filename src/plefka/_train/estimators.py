@@ -1,0 +1,153 @@
+"""Ways to estimate ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩ in the clamped and the free phase."""
+
+import abc
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, UInt32
+
+from .._arrays import matmul, without_diagonal
+from .._checks import check_instance, check_temperature
+from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.exact import Exact
+from .._free_energy.plefka import TAP
+from .._models.ising import Ising
+from .._sample.noise import derive_seeds
+from .._sample.schedule import Schedule
+from .._sample.sweeps import anneal, random_states
+from .._solve.response import covariance
+from .._solve.solution import Solution
+from .._solve.solve import solve
+from .phase import Phase, Statistics
+
+
+class AbstractEstimator(eqx.Module):
+    """A way to measure a phase."""
+
+    _is_random: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+        """The statistics of the free units, for each pattern."""
+
+
+class _AbstractAnnealing(AbstractEstimator):
+    """Runs a schedule from a random state, and measures at its last temperature."""
+
+    schedule: Schedule
+
+    def __init__(self, schedule: Schedule | None = None):
+        self.schedule = Schedule([4, 2, 1.4, 1], [2, 4, 8, 32]) if schedule is None else schedule
+        check_instance(self.schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
+
+    def _anneal(self, phase: Phase, seed: Array, *, noisy: bool = False, keep: int = 1) -> Array:
+        temperatures = self.schedule._each_sweep()
+        start = random_states(seed, *phase.biases.shape, phase.biases.dtype)
+        seeds = derive_seeds(seed, len(temperatures)) if noisy else None
+        return anneal(*phase[:2], start, temperatures, seeds, links=phase.links, keep=keep)
+
+
+class ProductOfMeans(_AbstractAnnealing):
+    """⟨sᵢsⱼ⟩ ≈ mᵢmⱼ: the mean-field rule of Peterson and Anderson (eqs. 3.11 and 3.15).
+
+    The means come from the sweeps of `schedule`, and are not solved to a tolerance. The default
+    schedule cools from T = 4 to T = 1 in 46 sweeps.
+    """
+
+    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+        return Statistics(self._anneal(phase, seed))
+
+
+class HeatBath(_AbstractAnnealing):
+    """The stochastic machine: averages over the sweeps at the last temperature of `schedule`.
+
+    The default schedule cools from T = 4 in 14 sweeps, and measures 32 at T = 1.
+    """
+
+    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+        return Statistics(self._anneal(phase, seed, noisy=True, keep=self.schedule.sweeps[-1]))
+
+
+class PairEquations(_AbstractAnnealing):
+    """⟨sᵢsⱼ⟩ from eq. 3.14 of Peterson and Anderson, at O(n³) a sweep and pattern.
+
+    The means come from `schedule`, as for `ProductOfMeans`. The pairs then take as many damped
+    steps at its last temperature. Strong biases make the equations inexact even without couplings.
+    """
+
+    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+        states = self._anneal(phase, seed)
+        beta = 1 / self.schedule.temperatures[-1].astype(states.dtype)
+        identity = jnp.eye(len(phase.couplings), dtype=states.dtype)
+
+        def one_pattern(means: Array, biases: Array) -> Array:
+            def step(_: int, pairs: Array) -> Array:
+                # The bias unit's row of the pair matrix is the means.
+                local = matmul(pairs + identity, phase.couplings) + jnp.outer(means, biases)
+                image = jnp.tanh(beta * local)
+                return pairs / 2 + without_diagonal(image + image.T) / 4
+
+            products = without_diagonal(jnp.outer(means, means))
+            return jax.lax.fori_loop(0, sum(self.schedule.sweeps), step, products) - products
+
+        return Statistics(states, jax.vmap(one_pattern, in_axes=1)(states[0], phase.biases))
+
+
+class _AbstractSolved(AbstractEstimator):
+    """Solves a free energy for each pattern. A pattern that does not converge is left out."""
+
+    free_energy: AbstractFreeEnergy
+    temperature: Float[Array, ""]
+    _is_random: ClassVar[bool] = False
+
+    def __init__(
+        self, free_energy: AbstractFreeEnergy | None = None, *, temperature: ArrayLike = 1.0
+    ):
+        self.free_energy = TAP() if free_energy is None else free_energy
+        check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+        check_temperature(temperature)
+        self.temperature = jnp.asarray(temperature, float)
+
+    def _covariance(self, model: Ising, solution: Solution) -> Array:
+        return covariance(model, solution)
+
+    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+        def one_pattern(biases: Array) -> tuple[Array, Array, Array]:
+            model = Ising(phase.couplings, biases)
+            solution = solve(model, self.free_energy, temperature=self.temperature)
+            products = jnp.outer(solution.means, solution.means)
+            # Near a transition the response diverges, but no correlation can.
+            extra = jnp.clip(self._covariance(model, solution), -1 - products, 1 - products)
+            solved = solution.converged & jnp.all(jnp.isfinite(extra))
+            return jnp.where(solved, solution.means, 0), jnp.where(solved, extra, 0), solved
+
+        means, covariances, solved = jax.vmap(one_pattern, in_axes=1)(phase.biases)
+        return Statistics(means.T[None], covariances, solved)
+
+
+class LinearResponse(_AbstractSolved):
+    """⟨sᵢsⱼ⟩ ≈ mᵢmⱼ + `covariance`: the rule of Kappen and Rodríguez, at O(n³) a pattern.
+
+    It takes any free energy, `TAP()` by default.
+    """
+
+
+class FreeEnergyGradient(_AbstractSolved):
+    """⟨sᵢsⱼ⟩ ≈ -∂G/∂Wᵢⱼ: for TAP, the default, mᵢmⱼ + Wᵢⱼvᵢvⱼ/T, which needs no inverse.
+
+    Training then climbs `log_likelihood` under the same free energy.
+    """
+
+    def _covariance(self, model: Ising, solution: Solution) -> Array:
+        means, beta = solution.means, 1 / self.temperature.astype(model.fields.dtype)
+        gradient = jax.grad(lambda scaled: self.free_energy(scaled, means))(model._scaled(beta))
+        return -2 * gradient.couplings - jnp.outer(means, means)
+
+
+class Enumeration(_AbstractSolved):
+    """Exact statistics, by summing over the states of the free units: at most 30 of them."""
+
+    def __init__(self, *, temperature: ArrayLike = 1.0):
+        super().__init__(Exact(), temperature=temperature)

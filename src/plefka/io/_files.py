@@ -1,0 +1,39 @@
+"""Errors that name their file, and writes that are whole or do not happen."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def naming(path: str | os.PathLike) -> Iterator[None]:
+    """Put the file's name before the message of any `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from error
+
+
+def write_atomically(path: str | os.PathLike, content: bytes) -> None:
+    """Replace the file in one step, so that a failure leaves what was there."""
+    if Path(path).exists() and not Path(path).is_file():
+        Path(path).write_bytes(content)  # a pipe or a device must not be replaced
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".plefka-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

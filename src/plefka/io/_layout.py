@@ -1,0 +1,168 @@
+"""Finding the table among the rows of a text file or a sheet: titles, header and body."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._data.cells import meaning, spelled, tidy
+from .._data.grid import Grid, intern
+from ._text import Row
+
+_SAMPLE = 300
+
+
+def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tuple[Grid, list[str]]:
+    """The grid in these rows, and notes on the lines that were skipped."""
+    remaining = (row for row in rows if any(map(_is_filled, row[1])))
+    head = list(itertools.islice(remaining, _SAMPLE))
+    if not head:
+        raise ValueError("The file is empty. Give it a row for each sample.")
+    plain = [cells for _, cells in head if not _is_comment(cells)] or [head[-1][1]]
+    width = Counter(len(cells) for cells in reversed(plain)).most_common(1)[0][0]
+    start = _first_table_row(head, width)
+    notes = [f"Skipped line {number}, above the table." for number, _ in head[:start]]
+    number, first = head[start]
+    if _is_comment(first) and tidy(first[0]) != "#":
+        first = [tidy(first[0]).removeprefix("# "), *first[1:]]
+    elif _is_comment(first) and len(first) == width + 1:
+        first = first[1:]
+    if len(first) == width - 1 and not any(_is_datum(cell) for cell in first):
+        first = ["", *first] if _is_filled(plain[-1][-1]) else [*first, ""]  # R omits the corner
+
+    lines: list[int] = []
+    body = itertools.chain([(number, first)], head[start + 1 :], remaining)
+    codes, vocabulary = intern(itertools.chain.from_iterable(_even(body, width, lines, notes)))
+    cells = codes.reshape(-1, width)
+    if transpose:
+        # The first line would become a column, and be left out if it holds ids.
+        return _with_header(Grid(cells.T, vocabulary), header), notes
+    return _with_header(Grid(cells, vocabulary, lines=lines), header), notes
+
+
+def _is_filled(cell: Any) -> bool:
+    return cell is not None and (not isinstance(cell, str) or bool(tidy(cell)))
+
+
+def _is_comment(cells: list) -> bool:
+    return isinstance(cells[0], str) and cells[0][:1] == "#" and meaning(cells[0]) is not None
+
+
+def _is_datum(cell: Any) -> bool:
+    return isinstance(meaning(cell), float | bool)
+
+
+def _is_prose(cells: list, width: int) -> bool:
+    """Whether a row is a title or a footnote: it starts with words, and is short or has gaps."""
+    filled = [cell for cell in cells if _is_filled(cell)]
+    if not isinstance(meaning(filled[0]), str):
+        return False
+    return len(filled) < width and not any(meaning(cell) in (0, 1, -1) for cell in filled)
+
+
+def _first_table_row(head: list[Row], width: int) -> int:
+    """The index of the header, or of the first row of data if there is none."""
+    values = Counter(meaning(cell) for _, cells in head for cell in cells)
+
+    def is_data(cells: list) -> bool:
+        meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
+        usual = sum(not isinstance(x, str) or values[x] > 2 for x in meanings)
+        return not _is_comment(cells) and 2 * usual >= len(meanings)
+
+    first = next((i for i, (_, cells) in enumerate(head) if is_data(cells)), None)
+    if first is None:
+        return next((i for i, (_, cells) in enumerate(head) if len(cells) == width), 0)
+    used = len({j for _, cells in head[first:] for j, cell in enumerate(cells) if _is_filled(cell)})
+    # Small tables have rows that look like words, so the header is the first row of full width.
+    for index, (_, cells) in enumerate(head[:first]):
+        filled = sum(map(_is_filled, cells)) - (cells[0] == "#" and len(cells) > width)
+        full = (
+            width - 1 <= len(cells) <= width + 1 and max(used - 1, min(used, 2)) <= filled <= width
+        )
+        below = head[index + 1][1]
+        outdone = index + 1 < first and (
+            _is_comment(cells) or _repeats_nothing(below, values, used)
+        )
+        if full and not outdone and (filled >= used or not _is_comment(cells)):
+            return index
+    return first
+
+
+def _repeats_nothing(cells: list, values: Counter, used: int) -> bool:
+    """Whether a row is a full set of words found nowhere else, as a header is."""
+    meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
+    return len(meanings) >= used and all(isinstance(x, str) and values[x] == 1 for x in meanings)
+
+
+def _even(rows: Iterable[Row], width: int, lines: list[int], notes: list[str]) -> Iterator[list]:
+    """The rows at one width, without comments and footnotes. Their numbers go to `lines`."""
+    footnotes: list[Row] = []
+    for number, cells in rows:
+        if lines and len(cells) != width and _is_comment(cells):
+            continue
+        if len(cells) > width and not any(map(_is_filled, cells[width:])):
+            cells = cells[:width]
+        lone = width > 2 and not _is_filled(cells[-1]) and " " in tidy(str(cells[0]))
+        if lines and (len(cells) != width or lone) and _is_prose(cells, max(width, len(cells) + 1)):
+            footnotes.append((number, cells))
+            continue
+        for row in [*footnotes, (number, cells)]:
+            if len(row[1]) != width:
+                raise ValueError(
+                    f"Line {row[0]} has {len(row[1])} cells, but the other rows have {width}. "
+                    "Give every row the same number of cells; write a missing one as NA or ?."
+                )
+            lines.append(row[0])
+            yield row[1]
+        footnotes.clear()
+    notes += [f"Skipped line {number}, below the table." for number, _ in footnotes]
+
+
+def _with_header(grid: Grid, header: bool | None) -> Grid:
+    assert grid.vocabulary is not None
+    sample = [[grid.vocabulary[code] for code in row] for row in grid.cells[:_SAMPLE, :_SAMPLE]]
+    if not (_has_header(sample) if header is None else header):
+        return grid
+    names = [grid.vocabulary[code] for code in grid.cells[0]]
+    # Files joined end to end repeat their header.
+    kept = np.flatnonzero((grid.cells != grid.cells[0]).any(axis=1))
+    if not any(isinstance(meaning(name), str) for name in names):
+        kept = np.arange(1, len(grid.cells))
+    lines = None if grid.lines is None else [grid.lines[row] for row in kept]
+    return Grid(
+        grid.cells[kept], grid.vocabulary, ["" if x is None else spelled(x) for x in names], lines
+    )
+
+
+def _has_header(sample: list[list]) -> bool:
+    """Whether the first row is unlike the rest in at least half of the columns that can tell."""
+    first = [meaning(cell) for cell in sample[0]]
+    numbers = [value for value in first if value is not None]
+    if len(numbers) > 2 and numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)]):
+        below = {meaning(cell) for row in sample[1:] for cell in row[1:]}
+        if numbers[-1] not in below or len(below - {None}) <= 2:
+            return True
+    if len(sample) == 1:
+        return any(isinstance(value, str) for value in first)
+    if (
+        first[0] is None
+        and numbers == [0, 1]
+        and [meaning(row[0]) for row in sample[1:3]] == [0, 1]
+    ):
+        return True  # pandas numbers both its columns and its rows
+    votes = []
+    for j, value in enumerate(first):
+        rest = {meaning(row[j]) for row in sample[1:] if row != sample[0]} - {None}
+        if value is None or not rest:
+            continue
+        if type(value) not in {type(other) for other in rest}:
+            votes.append(True)
+        elif len(rest) <= 2:
+            unseen = value not in rest and not isinstance(value, bool)
+            elsewhere = any(value == meaning(cell) for row in sample[1:20] for cell in row)
+            votes.append(unseen and (len(rest) == 2 or (isinstance(value, str) and not elsewhere)))
+        elif not isinstance(value, str):
+            votes.append(False)
+    return any(votes) and 2 * sum(votes) >= len(votes)

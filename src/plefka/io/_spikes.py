@@ -1,0 +1,75 @@
+"""Spike times, counted in bins."""
+
+from typing import Any
+
+import numpy as np
+
+from .._data.cells import meaning, spelled
+from .._data.grid import Grid, as_grid
+from .._memory import check_memory
+
+_TIME_WORDS = ("time", "sec", "spike")
+
+
+def is_ragged(array: Any) -> bool:
+    """Whether this is a cell array, with one vector of times a unit."""
+    return array.dtype == object and all(isinstance(cell, np.ndarray) for cell in array.flat)
+
+
+def as_events(trains: np.ndarray) -> Grid:
+    """One vector of times a unit, as rows of unit and time."""
+    rows = [np.c_[np.full(t.size, unit), t.ravel()] for unit, t in enumerate(trains.flat, 1)]
+    return as_grid(np.vstack(rows), ["unit", "time"])
+
+
+def binned(events: Grid, width: float) -> Grid:
+    """Spike counts, a row a bin and a column a unit, from rows of unit and time.
+
+    Bins are [k·width, (k + 1)·width), from the one with the first spike to the one with the last.
+    """
+    import scipy.sparse
+
+    if not 0 < width < np.inf:
+        raise ValueError(
+            f"--bin-width is {width}. Give a positive width, in the unit of the times."
+        )
+    if events.cells.shape[1] != 2 or events.cells.shape[0] == 0:
+        raise ValueError(
+            f"Spike times need two columns, unit and time, but the table has shape "
+            f"{events.cells.shape}. Choose the two with --columns."
+        )
+    columns = [events.column(j) for j in range(2)]
+    at = _time_column(events, [[meaning(cell) for cell in cells] for cells, _ in columns])
+    (stamps, which_stamp), (units, which_unit) = columns[at], columns[1 - at]
+    for j, (cells, which) in enumerate(columns):
+        for k, value in enumerate(map(meaning, cells)):
+            if value is None or (j == at and not (type(value) is float and np.isfinite(value))):
+                raise ValueError(
+                    f"{spelled(cells[k])!r} on {events.place(int(np.argmax(which == k)))} is no "
+                    f"{'time' if j == at else 'unit'}. Correct or remove that row."
+                )
+    # Rounding keeps a spike at 0.3 out of the bin below, though 0.3 / 0.1 is 2.999….
+    bins = np.floor(np.round(np.array([meaning(cell) for cell in stamps]) / width, 6))
+    ids = [value if type(value := meaning(cell)) is float else spelled(cell) for cell in units]
+    order = sorted(set(ids), key=lambda unit: (isinstance(unit, str), unit))
+    count = bins.max() - bins.min() + 1
+    check_memory(4 * count * len(order), f"Counting in {count:,.0f} bins", "Raise --bin-width.")
+    position = {unit: k for k, unit in enumerate(order)}
+    rows = (bins - bins.min()).astype(np.int64)[which_stamp]
+    cells = (np.ones(len(rows), np.int32), (rows, np.array([position[x] for x in ids])[which_unit]))
+    counts = scipy.sparse.csc_array(cells, shape=(int(count), len(order)))
+    return Grid(counts, names=[spelled(unit) for unit in order])
+
+
+def _time_column(events: Grid, values: list[list[Any]]) -> int:
+    """The column named like a time; or else the numeric one, the fractional one, the more varied."""
+
+    def evidence(j: int) -> tuple:
+        name = events.labels[j].lower()
+        named = name in ("t", "ms") or any(word in name for word in _TIME_WORDS)
+        numbers = [value for value in values[j] if type(value) is float]
+        is_unit = any(word in name for word in ("unit", "cell", "neuron", "cluster", "channel"))
+        fractional = any(number % 1 for number in numbers)
+        return named and not is_unit, bool(numbers), fractional, len(values[j]), j
+
+    return max(range(2), key=evidence)
