@@ -1,6 +1,6 @@
 """Mean-field inference and learning in Boltzmann machines."""
 
-from . import io
+from . import io, papers
 from ._fit.fit import fit
 from ._fit.moments import Moments
 from ._fit.result import Fit
@@ -64,6 +64,7 @@ __all__ = [
     "fit",
     "hebb",
     "io",
+    "papers",
     "log_likelihood",
     "predict",
     "recall",

@@ -57,7 +57,8 @@ def tap_lsq(moments: Moments, options: Options) -> Estimate:
         lambda x: jax.value_and_grad(loss)(x, *frozen),
         jnp.zeros_like(frozen[1]),
         tol=options.tol * jnp.max(frozen[1]) ** 2,
-        max_steps=5000,
+        max_steps=3000,
+        longest=0.05,
         precondition=lambda gradient: gradient / frozen[1] ** 2,
     )
     x = differentiable_minimum(lambda x: jax.grad(loss)(x, moments, scale), found.x)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import inner, select
-from .linear import Operator
+from .linear import Operator, largest
 from .minimise import change_or_estimate
 
 _HISTORY = 10
@@ -50,11 +50,13 @@ def lbfgs(
     max_steps: ArrayLike,
     precondition: Operator = lambda gradient: gradient,
     l1: Array | None = None,
+    longest: float = 2.0,
 ) -> Minimum:
     """Minimise f(x) + Σ l1·|x|, at one evaluation a step. A NaN value rejects a trial.
 
     `precondition` stands for the inverse Hessian. Under `l1`, a step stays in one orthant, and
-    entries at zero move only if their gradient outweighs the penalty.
+    entries at zero move only if their gradient outweighs the penalty. No entry moves by more than
+    `longest` in a step, which keeps a problem with several minima in the nearest valley.
     """
 
     def slope(x: Array, gradient: Array) -> Array:
@@ -81,7 +83,7 @@ def lbfgs(
         free = True if l1 is None else (l1 == 0) | (x != 0) | (new_slope != 0)
         direction = -_two_loops(history, new_slope, free, precondition)
         found = Minimum(x, value, jnp.max(jnp.abs(new_slope)), best.steps + 1)
-        moved = (found, gradient, direction, jnp.ones_like(value))
+        moved = (found, gradient, direction, jnp.minimum(1, longest / largest(direction)))
         stayed = (
             best._replace(steps=found.steps),
             state.gradient,

@@ -4,12 +4,18 @@
 processor's vector lanes with rows too short to fill them.
 """
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
+
+from .._arrays import matmul
+
+MAX_UNROLLED = 16  # the longest sum that is faster written out than as a matrix product
 
 
 def in_lanes(kernel: Callable[..., Array], *arrays: Array) -> Array:
@@ -47,3 +53,14 @@ def in_lanes(kernel: Callable[..., Array], *arrays: Array) -> Array:
         return jax.jvp(kernel, primals, tangents)
 
     return differentiable(*(array[..., None] for array in arrays))[..., 0]
+
+
+def lane_product(left: Array, right: Array) -> Array:
+    """(rows, n, lanes) times (n, chains, lanes), lane by lane."""
+    n, chains, lanes = right.shape
+    if n <= MAX_UNROLLED:
+        terms = (left[:, j, None] * right[None, j] for j in range(n))
+        return functools.reduce(operator.add, terms)
+    if left.shape[-1] == 1:
+        return matmul(left[..., 0], right.reshape(n, -1)).reshape(-1, chains, lanes)
+    return jnp.einsum("ijl,jcl->icl", left, right, precision="highest")

@@ -4,30 +4,39 @@ JAX's generator runs as a loop of its own on a CPU, and costs several times the 
 arithmetic. So it only draws a 64-bit seed for each sweep, which keys a hash of the position.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
 
-def draw_seeds(key: PRNGKeyArray, *shape: int) -> UInt32[Array, "*shape 2"]:
+# Two arrays rather than one with an axis of two, which stops XLA from vectorising the hash.
+Seed = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
+
+
+def draw_seeds(key: PRNGKeyArray, *shape: int) -> Seed:
     """Seeds for `symmetric_uniform`."""
-    return jax.random.bits(key, (*shape, 2), jnp.uint32)
+    words = jax.random.bits(key, (2, *shape), jnp.uint32)
+    return words[0], words[1]
 
 
-def derive_seeds(seed: UInt32[Array, "2"], count: int) -> UInt32[Array, "count 2"]:
+def derive_seeds(seed: Seed, count: int) -> Seed:
     """More seeds from one, at positions that `symmetric_uniform` never reaches."""
-    return _hash(seed, ~jnp.arange(2 * count, dtype=jnp.uint32)).reshape(count, 2)
+    positions = ~np.arange(2 * count, dtype=np.uint32)
+    return _hash(seed, positions[:count]), _hash(seed, positions[count:])
 
 
-def symmetric_uniform(seed: UInt32[Array, "2 ..."], position: Array, dtype: np.dtype) -> Array:
+def symmetric_uniform(seed: Seed, position: Any, dtype: np.dtype) -> Array:
     """Numbers uniform on (-1, 1), in 2²⁴ steps: one for each seed and position."""
     odd = (_hash(seed, position) >> 7 | 1).astype(jnp.int32) - 2**24
-    return odd.astype(dtype) / 2**24
+    return odd.astype(dtype) * 2.0**-24
 
 
-def _hash(seed: Array, position: Array) -> Array:
-    return _mix(_mix(position + seed[0]) ^ seed[1])
+def _hash(seed: Seed, position: Any) -> Array:
+    first, second = (jax.lax.broadcast_to_rank(word, position.ndim) for word in seed)
+    return _mix(_mix(position + first) ^ second)
 
 
 def _mix(x: Array) -> Array:

@@ -4,23 +4,20 @@ Arrays are (units, chains, lanes), where the chains of a lane share its coupling
 """
 
 import functools
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Float
 
-from .._arrays import matmul
-from .lanes import in_lanes
-from .noise import symmetric_uniform
+from .lanes import in_lanes, lane_product
+from .noise import Seed, symmetric_uniform
 
 Update = Callable[[Array, Any], Array]  # from local fields and their units' numbers to new states
 
 _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
-_MAX_UNROLLED = 16  # the most neighbours for which written-out sums beat a matrix product
 
 
 def anneal(
@@ -28,7 +25,7 @@ def anneal(
     biases: Float[Array, "n #chains"],
     states: Float[Array, "n chains"],
     temperatures: Float[Array, " sweeps"],
-    seeds: UInt32[Array, "sweeps 2"] | None,
+    seeds: Seed | None,
     *,
     links: np.ndarray | None = None,
     keep: int = 1,
@@ -40,21 +37,20 @@ def anneal(
     so that neighbouring units with no link between them move at once, to the same effect.
     """
     kernel = functools.partial(_anneal, links=links, keep=keep)
-    noise = () if seeds is None else (seeds,)
+    noise = () if seeds is None else seeds
     return in_lanes(
         kernel, couplings, biases, states, 1 / temperatures.astype(states.dtype), *noise
     )
 
 
-def random_states(seed: UInt32[Array, "2"], n: int, chains: int, dtype: np.dtype) -> Array:
+def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
     """±1 at random, in shape (n, chains)."""
 
-    def kernel(seed: Array) -> Array:
-        return jnp.sign(
-            symmetric_uniform(seed[:, None, None], _positions(jnp.arange(n), chains), dtype)
-        )
+    def kernel(first: Array, second: Array) -> Array:
+        noise = symmetric_uniform((first, second), _positions(np.arange(n), chains), dtype)
+        return jnp.where(noise > 0, jnp.ones_like(noise), -1)
 
-    return in_lanes(kernel, seed)
+    return in_lanes(kernel, *seed)
 
 
 def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
@@ -62,7 +58,7 @@ def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) 
 
     def visit(unit: Array, states: Array) -> Array:
         row = jax.lax.dynamic_slice_in_dim(couplings, unit, 1)
-        local = _product(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
+        local = lane_product(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
         return jax.lax.dynamic_update_slice_in_dim(states, update(local, unit[None]), unit, 0)
 
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(states)), visit, states)
@@ -80,9 +76,9 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
             if not seeds:
                 return mean
             noise = symmetric_uniform(
-                setting[1][:, None, None], _positions(units, chains), mean.dtype
+                (setting[1], setting[2]), _positions(units, chains), mean.dtype
             )
-            return jnp.where(mean == noise, 1, jnp.sign(mean - noise))  # NaN stays NaN
+            return jnp.where(mean > noise, 1, jnp.where(mean <= noise, -1, mean))  # NaN stays NaN
 
         if blocks is None or links is None:
             return [sweep_units(couplings, biases, parts[0], update)]
@@ -91,7 +87,7 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
             local = biases[block]
             for other, part in zip(blocks, parts, strict=True):
                 if links[block, other].any():
-                    local = local + _product(couplings[block, other], part)
+                    local = local + lane_product(couplings[block, other], part)
             new = update(local, np.arange(block.start, block.stop))
             parts[index] = jnp.broadcast_to(new, parts[index].shape)
         return parts
@@ -103,7 +99,13 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
         parts = sweep(parts, setting)
         return parts, jnp.concatenate(parts)
 
-    parts = [states] if blocks is None else [states[block] for block in blocks]
+    parts = [states]
+    if blocks is not None:
+        # The first block is overwritten before it is read, and if it is alone, no sweep reads
+        # the one before it.
+        parts = [jnp.zeros_like(states[blocks[0]]), *(states[block] for block in blocks[1:])]
+        if len(blocks) == 1:
+            betas, *seeds = (x[-keep:] for x in (betas, *seeds))
     if keep == 1:
         return jnp.concatenate(jax.lax.scan(silent, parts, [betas, *seeds])[0])[None]
     parts = jax.lax.scan(silent, parts, [x[:-keep] for x in (betas, *seeds)])[0]
@@ -111,19 +113,8 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
 
 
 def _positions(units: Any, chains: int) -> Array:
-    first = jnp.asarray(units, jnp.uint32)[:, None, None] * chains
-    return first + jnp.arange(chains, dtype=jnp.uint32)[None, :, None]
-
-
-def _product(couplings: Array, states: Array) -> Array:
-    """(rows, n, lanes) times (n, chains, lanes), lane by lane."""
-    n, chains, lanes = states.shape
-    if n <= _MAX_UNROLLED:
-        terms = (couplings[:, j, None] * states[None, j] for j in range(n))
-        return functools.reduce(operator.add, terms)
-    if couplings.shape[-1] == 1:
-        return matmul(couplings[..., 0], states.reshape(n, -1)).reshape(-1, chains, lanes)
-    return jnp.einsum("ijl,jcl->icl", couplings, states, precision="highest")
+    first = units.astype(np.uint32)[:, None, None] * np.uint32(chains)
+    return first + np.arange(chains, dtype=np.uint32)[None, :, None]
 
 
 def _independent_blocks(links: np.ndarray) -> list[slice] | None:

@@ -6,7 +6,7 @@ from typing import ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, UInt32
+from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import matmul, without_diagonal
 from .._checks import check_instance, check_temperature
@@ -14,7 +14,7 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
 from .._models.ising import Ising
-from .._sample.noise import derive_seeds
+from .._sample.noise import Seed, derive_seeds
 from .._sample.schedule import Schedule
 from .._sample.sweeps import anneal, random_states
 from .._solve.response import covariance
@@ -29,7 +29,7 @@ class AbstractEstimator(eqx.Module):
     _is_random: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
         """The statistics of the free units, for each pattern."""
 
 
@@ -42,7 +42,7 @@ class _AbstractAnnealing(AbstractEstimator):
         self.schedule = Schedule([4, 2, 1.4, 1], [2, 4, 8, 32]) if schedule is None else schedule
         check_instance(self.schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
 
-    def _anneal(self, phase: Phase, seed: Array, *, noisy: bool = False, keep: int = 1) -> Array:
+    def _anneal(self, phase: Phase, seed: Seed, *, noisy: bool = False, keep: int = 1) -> Array:
         temperatures = self.schedule._each_sweep()
         start = random_states(seed, *phase.biases.shape, phase.biases.dtype)
         seeds = derive_seeds(seed, len(temperatures)) if noisy else None
@@ -56,7 +56,7 @@ class ProductOfMeans(_AbstractAnnealing):
     schedule cools from T = 4 to T = 1 in 46 sweeps.
     """
 
-    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
         return Statistics(self._anneal(phase, seed))
 
 
@@ -66,7 +66,7 @@ class HeatBath(_AbstractAnnealing):
     The default schedule cools from T = 4 in 14 sweeps, and measures 32 at T = 1.
     """
 
-    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
         return Statistics(self._anneal(phase, seed, noisy=True, keep=self.schedule.sweeps[-1]))
 
 
@@ -77,7 +77,7 @@ class PairEquations(_AbstractAnnealing):
     steps at its last temperature. Strong biases make the equations inexact even without couplings.
     """
 
-    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
         states = self._anneal(phase, seed)
         beta = 1 / self.schedule.temperatures[-1].astype(states.dtype)
         identity = jnp.eye(len(phase.couplings), dtype=states.dtype)
@@ -113,7 +113,7 @@ class _AbstractSolved(AbstractEstimator):
     def _covariance(self, model: Ising, solution: Solution) -> Array:
         return covariance(model, solution)
 
-    def _measure(self, phase: Phase, seed: UInt32[Array, "2"]) -> Statistics:
+    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
         def one_pattern(biases: Array) -> tuple[Array, Array, Array]:
             model = Ising(phase.couplings, biases)
             solution = solve(model, self.free_energy, temperature=self.temperature)

@@ -1,13 +1,15 @@
 """A phase of learning: the network that is left once its first units are clamped to patterns."""
 
+import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import matmul
 from .._models.ising import Ising
+from .._sample.lanes import MAX_UNROLLED, in_lanes, lane_product
 
 
 class Phase(NamedTuple):
@@ -35,7 +37,9 @@ def clamped(model: Ising, patterns: Array, n_visible: int, links: np.ndarray | N
         return jnp.concatenate([array[n_visible:], array[held:n_visible]])
 
     rows = free(model.couplings)
-    biases = free(model.fields)[:, None] + matmul(rows[:, :held], patterns)
+    biases = jnp.broadcast_to(free(model.fields)[:, None], (len(order), patterns.shape[1]))
+    if held:
+        biases += in_lanes(lane_product, rows[:, :held], patterns)
     return Phase(free(rows.T), biases, None if links is None else links[np.ix_(order, order)])
 
 
@@ -48,15 +52,29 @@ def all_units(statistics: Statistics, patterns: Array, n_visible: int) -> Array:
 
 
 def averages(
-    statistics: Statistics, patterns: Array, n_visible: int, weights: Array
-) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
-    """Σ weight·⟨sᵢ⟩ and Σ weight·⟨sᵢsⱼ⟩ over the patterns."""
+    statistics: Statistics, patterns: Array, n_inputs: int, n_visible: int, weights: Array
+) -> Float[Array, "n-inputs n+1"]:
+    """Σ weight·⟨sᵢsⱼ⟩ over the patterns for each i that is no input; the last column is ⟨sᵢ⟩."""
     states = all_units(statistics, patterns, n_visible)
-    weighted = states * weights[None, None] / len(states)
-    pairs = jnp.einsum("dip,djp->ij", weighted, states, precision="highest")
-    if statistics.covariances is not None:
-        held = len(patterns)
-        order = np.r_[n_visible : len(pairs), held:n_visible]
-        extra = jnp.sum(statistics.covariances * weights[:, None, None], axis=0)
-        pairs = pairs.at[np.ix_(order, order)].add(extra)
-    return weighted.sum(axis=(0, 2)), pairs
+    sums = in_lanes(functools.partial(_products, first=n_inputs), states, weights / len(states))
+    if statistics.covariances is None:
+        return sums
+    order = np.r_[n_visible : states.shape[1], len(patterns) : n_visible]
+    extra = jnp.sum(statistics.covariances * weights[:, None, None], axis=0)
+    return sums.at[np.ix_(order - n_inputs, order)].add(extra)
+
+
+def _products(states: Array, weights: Array, first: int) -> Array:
+    left = states[:, first:] * weights[None, None]
+    right = jnp.pad(states, [(0, 0), (0, 1), (0, 0), (0, 0)], constant_values=1)
+    draws, rows, patterns, lanes = left.shape
+    if rows > MAX_UNROLLED or lanes == 1:
+        return jnp.einsum("dipl,djpl->ijl", left, right, precision="highest")
+
+    # A batch of tiny matrix products is slow, and so is a reduction. This loop stays in the lanes.
+    def add(sums: Array, term: list[Array]) -> tuple[Array, None]:
+        return sums + term[0][:, None] * term[1][None], None
+
+    terms = [x.swapaxes(1, 2).reshape(draws * patterns, x.shape[1], -1) for x in (left, right)]
+    zeros = jnp.zeros((rows, right.shape[1], lanes), states.dtype)
+    return jax.lax.scan(add, zeros, terms, unroll=2)[0]

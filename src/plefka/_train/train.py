@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 from .._arrays import concrete
 from .._checks import as_mask, as_weights, check_count, check_instance, check_key
 from .._models.ising import Ising
-from .._sample.noise import draw_seeds
+from .._sample.noise import Seed, draw_seeds
 from .estimators import AbstractEstimator, ProductOfMeans
 from .patterns import as_patterns, check_inputs
 from .phase import Phase, Statistics, all_units, averages, clamped
@@ -82,7 +82,7 @@ def train(
     shares, valid = as_weights(weights, count)
     shares = jnp.asarray(jnp.where(valid, shares / shares.sum(), jnp.nan), dtype)
 
-    seed_key, batch_key = jax.random.split(key)
+    batch_key, *phase_keys = jax.random.split(key, 3)
     batches = None
     if batch_size is not None:
         shape = (steps, check_count(batch_size, "batch_size"))
@@ -92,7 +92,7 @@ def train(
     def connected(model: Ising) -> Ising:
         return model._with_couplings(jnp.where(links, model.couplings, 0))
 
-    def step(carry: tuple[Ising, PyTree], draws: tuple[Array, Array | None]) -> tuple:
+    def step(carry: tuple[Ising, PyTree], draws: tuple[list[Seed], Array | None]) -> tuple:
         (current, state), (seeds, rows) = carry, draws
         batch = patterns.T if rows is None else patterns[rows].T
         gradient, record = _gradient(
@@ -104,7 +104,7 @@ def train(
 
     model = connected(model)
     state = optimizer.init(model) if optimizer_state is None else optimizer_state
-    draws = (draw_seeds(seed_key, steps, 2), batches)
+    draws = ([draw_seeds(key, steps) for key in phase_keys], batches)
     (model, state), (errors, skipped) = jax.lax.scan(step, (model, state), draws)
     return Training(model, errors, skipped, state)
 
@@ -116,12 +116,12 @@ def _gradient(
     n_inputs: int,
     estimator: AbstractEstimator,
     links: np.ndarray | None,
-    seeds: Array,
+    seeds: list[Seed],
 ) -> tuple[Ising, tuple[Array, Array]]:
     """Free minus clamped statistics, in the shape of a model; and the step's errors and skips."""
     n_visible = len(batch)
 
-    def measure(phase: Phase, seed: Array) -> Statistics:
+    def measure(phase: Phase, seed: Seed) -> Statistics:
         return (
             estimator._measure(phase, seed) if len(phase.biases) else Statistics(phase.biases[None])
         )
@@ -133,10 +133,11 @@ def _gradient(
     asleep = measure(clamped(model, inputs, n_visible, links), seeds[1])
     solved = jnp.broadcast_to(jnp.asarray(awake.solved) & asleep.solved, shares.shape)
     kept = jnp.where(solved, shares, 0)
-    means, pairs = averages(awake, batch, n_visible, kept)
-    free_means, free_pairs = averages(asleep, inputs, n_visible, kept.sum()[None] if once else kept)
-    difference = free_pairs - pairs
-    leaves = [(difference + difference.T) / 2, free_means - means, jnp.zeros_like(model.offset)]
+    rows = averages(asleep, inputs, n_inputs, n_visible, kept.sum()[None] if once else kept)
+    rows -= averages(awake, batch, n_inputs, n_visible, kept)
+    rows = jnp.pad(rows, [(n_inputs, 0), (0, 0)])  # inputs are the same in both phases
+    lower = jnp.tril(rows[:, :-1], -1)
+    leaves = [lower + lower.T, rows[:, -1], jnp.zeros_like(model.offset)]
 
     outputs = all_units(asleep, inputs, n_visible)[:, n_inputs:n_visible].sum(axis=0)
     completed = jnp.all(outputs * batch[n_inputs:] > 0, axis=0)

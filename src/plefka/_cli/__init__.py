@@ -1,0 +1,50 @@
+"""The `plefka` command. It exits with 0 on success, 2 for bad input, and 1 for a failed run."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from . import reproduce
+from .console import say
+from .setup import configure_jax
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command("reproduce")(reproduce.command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"plefka {version('plefka')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Mean-field inference and learning in Boltzmann machines."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
+    configure_jax()
+    try:
+        app(arguments, prog_name="plefka")
+    except ValueError as error:
+        say(f"Error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"Error: {place}{error.strerror or error}. Check the path and its permissions.")
+        sys.exit(2)
+    except MemoryError:
+        say("Error: out of memory. Use fewer rows or columns.")
+        sys.exit(1)

@@ -1,0 +1,93 @@
+"""plefka reproduce"""
+
+import enum
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .._memory import check_memory
+from ..io._files import write_atomically
+from .console import AsJson, Seed, progress, say, show_table, to_json
+
+
+class Paper(enum.StrEnum):
+    peterson_anderson = "peterson-anderson"
+    kappen_rodriguez = "kappen-rodriguez"
+
+
+def command(
+    paper: Annotated[Paper | None, typer.Argument(help="One paper; both by default.")] = None,
+    out: Annotated[Path, typer.Option(help="The folder for figures and results.")] = Path(
+        "results"
+    ),
+    experiments: Annotated[int, typer.Option(min=1, help="Runs of each setting.")] = 100,
+    seed: Seed = 0,
+    open_questions: Annotated[
+        bool, typer.Option("--open-questions", help="Also study what the papers left open.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the two papers, draw their figures, and test their claims."""
+    from ..papers._reproduce import STAGES, Run
+    from ..plot._canvas import render
+
+    check_memory(1e6 * experiments, f"Running {experiments:,} experiments", "Lower --experiments.")
+    out.mkdir(parents=True, exist_ok=True)
+    parts = [item.name for item in Paper if paper in (None, item)]
+    parts += ["open_questions"] * open_questions
+    with progress(sum(STAGES[part] for part in parts) + 1) as announce:
+        run = Run(seed, experiments, announce)
+        for part in parts:
+            getattr(run, part)()
+        results = to_json(run.results | {"claims": run.claims})
+        write_atomically(out / "results.json", results.encode())
+        if run.seconds:
+            timing = {"seconds": run.seconds, "claims": run.timed_claims}
+            write_atomically(out / "timing.json", to_json(timing).encode())
+        announce("figures")
+        for name, figure in _figures(run.results):
+            write_atomically(out / f"{name}.png", render(figure))
+    say(f"Wrote the figures and results.json to {out}")
+    if as_json:
+        print(results)
+    else:
+        _show(run.results, run.claims + run.timed_claims)
+
+
+def _figures(results: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    from ..plot import _kappen_rodriguez, _peterson_anderson
+
+    if "learned" in results:
+        for number, figure in _peterson_anderson.figures(results):
+            yield f"peterson-anderson-{number:02}", figure
+    if "kl" in results:
+        yield "kappen-rodriguez-1", _kappen_rodriguez.figure_one(results)
+    if "open_questions" in results:
+        for name, figure in _kappen_rodriguez.open_questions(results["open_questions"]):
+            yield f"open-{name}", figure
+
+
+def _show(results: dict[str, Any], claims: list) -> None:
+    if "learned" in results:
+        rows = [
+            [task, f"{x['mft']:.0f}", f"{x['bm']:.0f}"] for task, x in results["learned"].items()
+        ]
+        show_table(["Learned completely (%)", "MFT", "BM"], rows)
+        print()
+    if "kl" in results:
+        rows = [[name, *(f"{x:.2g}" for x in kl.values())] for name, kl in results["kl"].items()]
+        rows += [
+            [f"{name}: {flaw.replace('_', ' ')}", *map(str, counts.values())]
+            for flaw in ("singular", "rootless", "not_converged")
+            for name, counts in results[flaw].items()
+            if any(counts.values()) or (name, flaw) == ("nmf", "singular")
+        ]
+        show_table(["Mean KL, and counts, at J =", *results["kl"]["exact"]], rows)
+        print()
+    rows = [
+        [c.claim, c.measure, f"{c.value:.3g}", f"{c.low:.3g} to {c.high:.3g}", c.verdict]
+        for c in claims
+    ]
+    show_table(["The paper's claim", "Measure", "Ours", "95% interval", "Agrees"], rows)

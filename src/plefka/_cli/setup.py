@@ -1,0 +1,24 @@
+"""JAX settings for the command line. The library itself changes none."""
+
+import os
+import warnings
+from pathlib import Path
+
+import jax
+
+
+def configure_jax() -> None:
+    """Allow float64, and keep compiled code on disk so that later runs start quickly."""
+    jax.config.update("jax_enable_x64", True)
+    folder = os.environ.get("PLEFKA_CACHE_DIR")
+    if folder == "" or (folder is None and jax.config.values["jax_compilation_cache_dir"]):
+        return
+    try:
+        if folder is None:
+            folder = str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "plefka"))
+        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return  # without a cache, runs are slower and no less right
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,160 @@
+"""The questions that the two papers left open."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from .._arrays import inverse_spd, matmul, without_diagonal
+from .._fit.moments import Moments
+from .._fixed_point.quasi_newton import lbfgs
+from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._models.ensembles import sherrington_kirkpatrick
+from .._models.enumeration import all_states
+from .._models.ising import Ising
+from .._train.estimators import Enumeration, LinearResponse, ProductOfMeans
+from .._train.train import train
+from . import _learning, _spin_glass
+from ._learning import PROTOCOLS, Protocol
+from ._tasks import encoder, symmetry
+
+
+def ferromagnet(keys: PRNGKeyArray) -> dict[str, Any]:
+    """Does mean-field learning survive a ferromagnet's two modes? J = 1.5, as J₀ grows."""
+    means = (0.0, 1.0, 1.5, 2.0, 3.0, 4.0)
+    targets = _spin_glass.draw_targets(keys, jnp.full(len(means), 1.5), jnp.asarray(means))
+    methods = ("independent", "weiss-lsq", "nmf", "tap-lsq", "bethe")
+    runs = {method: _spin_glass.run_method(method, targets, len(keys)) for method in methods}
+    return {"J": 1.5, **_spin_glass.summary(runs, means)}
+
+
+def higher_orders(keys: PRNGKeyArray) -> dict[str, Any]:
+    """Do orders 3 and 4 help in the spin glass? Eq. 7 by least squares, at each order."""
+    scales = (0.3, 0.5, 1.0, 1.5, 2.0, 3.0)
+    targets = _spin_glass.draw_targets(keys, jnp.asarray(scales), jnp.zeros(len(scales)))
+
+    def one(order: int, problem: tuple[Ising, Moments]) -> dict[str, Array]:
+        target, moments = problem
+
+        def model(x: Array) -> Ising:
+            return Ising(without_diagonal(x + x.T) / 2)  # zero means need zero fields
+
+        def loss(x: Array) -> Array:
+            curvature = jax.hessian(lambda m: Plefka(order).interaction(model(x), m))(0 * x[0])
+            predicted = inverse_spd(jnp.eye(len(x)) + curvature)
+            return jnp.sum(without_diagonal(predicted - moments.covariance) ** 2) / 2
+
+        start = jnp.zeros_like(moments.covariance)
+        found = lbfgs(jax.value_and_grad(loss), start, tol=1e-6, max_steps=1000, longest=0.05)
+        kl = _spin_glass.divergence(target, model(found.x))
+        return {"kl": kl, "converged": found.residual <= 1e-6, "rootless": found.value > 1e-8}
+
+    def run(order: int) -> dict[str, np.ndarray]:
+        results = jax.lax.map(functools.partial(one, order), targets, batch_size=len(keys))
+        return {name: np.reshape(values, (len(scales), -1)) for name, values in results.items()}
+
+    return _spin_glass.summary({f"order {order}": run(order) for order in (1, 2, 3, 4)}, scales)
+
+
+def hidden_units(keys: PRNGKeyArray) -> dict[str, Any]:
+    """Does linear response beat the product of means when units are hidden? By exact KL.
+
+    Teacher and student have 5 visible and 3 hidden units. The teacher is SK with J = 0.7.
+    """
+    visible, size, stages, steps = 5, 8, 10, 20
+    patterns, states = all_states(visible), all_states(size)
+    estimators = {
+        "product of means": ProductOfMeans(),
+        "linear response, Weiss": LinearResponse(Weiss()),
+        "linear response, TAP": LinearResponse(TAP()),
+        "enumeration": Enumeration(),
+    }
+
+    def marginal(model: Ising) -> Array:
+        joint = jax.nn.log_softmax(model.log_weight(states))
+        return jax.nn.logsumexp(joint.reshape(-1, len(patterns)), axis=0)
+
+    def one(estimator: Any, key: PRNGKeyArray) -> tuple[Array, Array]:
+        teacher_key, student_key, train_key = jax.random.split(key, 3)
+        target = marginal(sherrington_kirkpatrick(teacher_key, size, scale=0.7, field_scale=0.3))
+
+        def kl(model: Ising) -> Array:
+            return jnp.sum(jnp.exp(target) * (target - marginal(model)))
+
+        def stage(model: Ising, key: PRNGKeyArray) -> tuple[Ising, tuple[Array, Array]]:
+            options: Any = {"steps": steps, "estimator": estimator, "weights": jnp.exp(target)}
+            training = train(model, patterns, optax.sgd(0.1), key=key, **options)
+            return training.model, (kl(training.model), training.skipped.sum())
+
+        start = sherrington_kirkpatrick(student_key, size, scale=0.2)
+        later, skipped = jax.lax.scan(stage, start, jax.random.split(train_key, stages))[1]
+        return jnp.r_[kl(start), later], skipped.sum() / (stages * steps * len(patterns))
+
+    runs = {k: jax.jit(jax.vmap(functools.partial(one, e)))(keys) for k, e in estimators.items()}
+    return {
+        "steps": steps * np.arange(stages + 1),
+        "kl_quartiles": {k: np.percentile(run[0], [25, 50, 75], axis=0) for k, run in runs.items()},
+        "share_skipped": {k: np.mean(run[1]) for k, run in runs.items()},
+    }
+
+
+def larger_tasks(keys: PRNGKeyArray) -> dict[str, Any]:
+    """Does MFT scale? The paper's settings on larger tasks, beside back-propagation."""
+    cycles = 3000
+    protocols = {
+        "encoder-8-3-8": PROTOCOLS["encoder-4-2-4"]._replace(task=encoder(8)),
+        "symmetry-10": PROTOCOLS["symmetry"]._replace(task=symmetry(10)),
+    }
+    results: dict[str, Any] = {}
+    for name, protocol in protocols.items():
+        learners = {
+            "mft": _learning.experiment(protocol, "mft", cycles),
+            "backprop": _back_propagation(protocol, cycles),
+        }
+        runs = {k: np.asarray(jax.jit(jax.vmap(learner))(keys)) for k, learner in learners.items()}
+        results[name] = {
+            k: 100 * _learning.has_learned(completed, protocol.streak).mean(axis=0)
+            for k, completed in runs.items()
+        }
+    return results
+
+
+def _back_propagation(protocol: Protocol, cycles: int) -> Callable[[Array], Array]:
+    """The same layers, fed forward and trained on cross-entropy by SGD with momentum."""
+    task, optimizer = protocol.task, optax.sgd(0.1, momentum=0.9)
+    data = jnp.asarray(task.data, np.float32)
+    inputs, outputs = slice(task.n_inputs), slice(task.n_inputs, data.shape[1])
+    hidden = slice(data.shape[1], None)
+
+    def loss(net: Ising, batch: Array) -> tuple[Array, Array]:
+        middle = matmul(batch[:, inputs], net.couplings[inputs, hidden]) + net.fields[None, hidden]
+        top = matmul(jnp.tanh(middle), net.couplings[hidden, outputs]) + net.fields[None, outputs]
+        margins = top * batch[:, outputs]
+        return jax.nn.softplus(-2 * margins).sum(axis=1).mean(), jnp.all(margins > 0)
+
+    def cycle(carry: tuple[Ising, Any], key: PRNGKeyArray) -> tuple[tuple[Ising, Any], Array]:
+        size = protocol.batch_size
+        batch = data if size is None else jax.random.choice(key, data, (size,), p=task.weights)
+        gradient, completed = jax.grad(loss, has_aux=True)(carry[0], batch)
+        updates, state = optimizer.update(gradient, carry[1])
+        return (optax.apply_updates(carry[0], updates), state), completed
+
+    def run(key: PRNGKeyArray) -> Array:
+        model_key, key = jax.random.split(key)
+        net = task.random_model(model_key, 0.5, dtype=np.float32)
+        return jax.lax.scan(cycle, (net, optimizer.init(net)), jax.random.split(key, cycles))[1]
+
+    return run
+
+
+QUESTIONS = {
+    "ferromagnet": ferromagnet,
+    "higher-orders": higher_orders,
+    "hidden-units": hidden_units,
+    "larger-tasks": larger_tasks,
+}

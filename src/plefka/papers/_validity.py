@@ -1,0 +1,107 @@
+"""Peterson and Anderson, section 3.2: how close the mean field is in the XOR network."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from .._arrays import matmul
+from .._models.clamp import as_clamp
+from .._models.enumeration import conditioned, exact_moments
+from .._models.ising import Ising
+from .._sample.sample import sample
+from .._sample.schedule import Schedule
+from .._train.estimators import ProductOfMeans
+from .._train.inference import predict
+from ._claims import Claim, above, below, bootstrap
+from ._tasks import parity
+
+SCALE = 2.5
+TEMPERATURES = np.arange(50, 0, -1, dtype=np.float32)
+HIDDEN = (1, 2, 4, 6, 8, 10, 12)
+_INPUTS, _OUTPUT, _FIRST_HIDDEN = np.array([1.0, -1.0], np.float32), 2, 3
+_CHAINS = 50
+_LENGTHS = np.unique(np.geomspace(1, 10_000, 60).astype(int))
+
+
+def _measure(model: Ising, key: PRNGKeyArray, sweeps: int, chains: int) -> tuple[Array, ...]:
+    """States of the heat bath; then means and pair products, by mean field and exactly."""
+    n = model.fields.size
+    clamp = (np.arange(n) < 2, np.pad(_INPUTS, (0, n - 2)))
+    schedule = Schedule(TEMPERATURES, 10)
+    states = sample(
+        model, key, sweeps * chains, schedule=schedule, clamp=clamp, n_chains=chains, thin=1
+    )
+    estimator = ProductOfMeans(Schedule(TEMPERATURES))
+    field = jnp.r_[_INPUTS, predict(model, _INPUTS[None], n - 2, estimator=estimator, key=key)[0]]
+    held = as_clamp(clamp, model)
+    _, means, covariance = exact_moments(conditioned(model, held))
+    means = held.impose(means)
+    pairs = covariance + jnp.outer(means, means)
+    return states.reshape(sweeps, chains, n), field, jnp.outer(field, field), means, pairs
+
+
+def convergence(key: PRNGKeyArray) -> dict[str, Any]:
+    """Figures 3 to 6: running averages of the heat bath in one random network."""
+    task, (model_key, key) = parity(2), jax.random.split(key)
+
+    @jax.jit
+    def run() -> tuple[Array, ...]:
+        model = task.random_model(model_key, SCALE, dtype=np.float32)
+        return _measure(model, key, int(_LENGTHS[-1]), _CHAINS)
+
+    states, field, field_pairs, means, pairs = map(np.asarray, run())
+    i, j = np.nonzero(np.triu(task.mask))
+
+    def running(values: np.ndarray) -> np.ndarray:
+        return (np.cumsum(values, axis=0)[_LENGTHS - 1].T / _LENGTHS).T
+
+    def series(chains: np.ndarray, **lines: Any) -> dict[str, Any]:
+        return {"bm": chains[:, 0], "band": np.percentile(chains, [10, 90], axis=1), **lines}
+
+    def unit(k: int) -> dict[str, Any]:
+        return series(running(states[..., k]), mft=field[k], exact=means[k])
+
+    link = (_OUTPUT, _FIRST_HIDDEN)
+    product = running(states[..., _OUTPUT] * states[..., _FIRST_HIDDEN])
+    deviation = np.abs(running(states[..., i] * states[..., j]) - field_pairs[i, j]).mean(axis=-1)
+    return {
+        "sweeps": _LENGTHS,
+        "output": unit(_OUTPUT),
+        "hidden": unit(_FIRST_HIDDEN),
+        "pair": series(product, mft=field_pairs[link], exact=pairs[link]),
+        "deviation": series(deviation, exact=np.abs(pairs - field_pairs)[i, j].mean()),
+    }
+
+
+def size_dependence(keys: PRNGKeyArray) -> dict[str, Any]:
+    """Figure 7: eq. 3.17, as a mean over links, for each number of hidden units and network."""
+    task = parity(2, hidden=max(HIDDEN))
+
+    def one(key: PRNGKeyArray, hidden: Array) -> tuple[Array, Array]:
+        # Smaller networks are the largest with units cut off, so that all share compiled code.
+        used = jnp.arange(len(task.mask)) < _FIRST_HIDDEN + hidden
+        links, (model_key, key) = task.mask & used[:, None] & used[None], jax.random.split(key)
+        full = task.random_model(model_key, SCALE, dtype=np.float32)
+        model = Ising(jnp.where(links, full.couplings, 0), full.fields)
+        states, _, field_pairs, _, pairs = _measure(model, key, 1000, 1)
+        sampled = matmul(states[:, 0].T, states[:, 0]) / len(states)
+        return tuple(jnp.abs(x - field_pairs).mean(where=links) for x in (sampled, pairs))
+
+    run = jax.jit(jax.vmap(one, in_axes=(0, None)))
+    sampled, exact = np.moveaxis([run(keys, hidden) for hidden in HIDDEN], 1, 0)
+    return {"hidden": HIDDEN, "bm": sampled, "exact": exact}
+
+
+def claims(sizes: dict[str, Any]) -> list[Claim]:
+    """The claims of section 3.2."""
+    four = HIDDEN.index(4)
+    fall = bootstrap(np.mean, sizes["bm"][-1] - sizes["bm"][four])
+    return [
+        above(
+            "MFT deviates systematically", "Δ from exact", bootstrap(np.mean, sizes["exact"][four])
+        ),
+        below("Δ falls with more hidden units", f"Δ at {HIDDEN[-1]} minus at 4", fall),
+    ]
