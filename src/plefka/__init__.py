@@ -1,6 +1,8 @@
 """Mean-field inference and learning in Boltzmann machines."""
 
 from . import io, papers
+from ._fit.assess import Report, assess
+from ._fit.bootstrap import Intervals, bootstrap
 from ._fit.fit import fit
 from ._fit.moments import Moments
 from ._fit.result import Fit
@@ -47,6 +49,7 @@ __all__ = [
     "Flow",
     "FreeEnergyGradient",
     "HeatBath",
+    "Intervals",
     "Ising",
     "LinearResponse",
     "Moments",
@@ -54,18 +57,21 @@ __all__ = [
     "PairEquations",
     "Plefka",
     "ProductOfMeans",
+    "Report",
     "Schedule",
     "Sequential",
     "Solution",
     "Status",
     "Training",
     "Weiss",
+    "assess",
+    "bootstrap",
     "covariance",
     "fit",
     "hebb",
     "io",
-    "papers",
     "log_likelihood",
+    "papers",
     "predict",
     "recall",
     "response",

@@ -18,11 +18,14 @@ def inner(a: Array, b: Array) -> Float[Array, ""]:
     return jnp.sum(a * b)
 
 
+def is_concrete(tree: Any) -> bool:
+    """Whether no leaf of a pytree is being traced."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 def concrete(value: Any) -> np.ndarray | None:
     """The value as a NumPy array, or None while it is being traced."""
-    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
-        return None
-    return np.asarray(value)
+    return np.asarray(value) if is_concrete(value) else None
 
 
 def as_array(value: Any, name: str) -> Any:

@@ -40,4 +40,4 @@ def meaning(cell: Any) -> Value:
 
 def spelled(cell: Any) -> str:
     """A cell as it should appear in a message or a coding."""
-    return f"{cell:g}" if isinstance(cell, float) else tidy(str(cell))
+    return f"{cell:.15g}" if isinstance(cell, float) else tidy(str(cell))

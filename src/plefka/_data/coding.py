@@ -216,3 +216,30 @@ def _finished(spins: np.ndarray, names: list[str], coding: list[Coding], notes: 
             "rows. The rest of each row is used."
         )
     return Table(spins, tuple(names), tuple(coding), tuple(notes))
+
+
+def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.ndarray:
+    """New rows as spins, by the coding of an earlier table rather than by their own values."""
+    labels = grid.labels
+    if grid.names is not None and set(names) <= set(labels):
+        places = [labels.index(name) for name in names]
+    elif len(labels) == len(names):
+        places = list(range(len(names)))
+    else:
+        raise ValueError(
+            f"The data has {len(labels)} columns. Pass the {len(names)} that were fitted."
+        )
+    spins = np.empty((grid.cells.shape[0], len(names)), np.int8)
+    for j, (place, pair) in enumerate(zip(places, coding, strict=True)):
+        cells, which = grid.column(place)
+        known = {meaning(label): side for label, side in zip(pair, (-1, 1), strict=True) if label}
+        unseen = None if all(pair) else -sum(known.values())
+        values = [meaning(cell) for cell in cells]
+        sides = [known.get(v, 0 if v is None or v in PERHAPS_MISSING else unseen) for v in values]
+        if None in sides:
+            raise ValueError(
+                f"Column {names[j]!r} holds {spelled(cells[sides.index(None)])!r}, but was fitted "
+                f"with {pair[0]!r} and {pair[1]!r}. Use the same coding."
+            )
+        spins[:, j] = np.array(sides, np.int8)[which]
+    return spins

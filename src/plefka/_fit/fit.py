@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._arrays import concrete
+from .._arrays import is_concrete
+from .choose import choose, select_l1
 from .inputs import as_inputs
-from .methods import run
+from .methods import check_method, run
 from .options import make_options
 from .result import Fit
-from .singular import singular_error
+from .singular import check_outcome
 
 
 def fit(
@@ -45,14 +46,26 @@ def fit(
         mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
         tol: The gradient at which an iterative method stops; by default it follows the dtype.
     """
+    check_method(method)
     inputs = as_inputs(data, weights)
-    given = {"key": key, "pseudocount": pseudocount, "l2": l2, "mask": mask, "tol": tol}
-    reason = ""
-    options = make_options(inputs, method, l1=l1, **given)
-    model, estimate = run(method, inputs.data, options, np.asarray(True) & inputs.valid)
-    residual = concrete(estimate.residual)
-    if residual is not None and np.isnan(residual):
-        raise singular_error(inputs, method)
+    settings = {
+        "key": key,
+        "pseudocount": pseudocount,
+        "l2": l2,
+        "l1": l1,
+        "mask": mask,
+        "tol": tol,
+    }
+    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    if isinstance(l1, str):
+        method, options, reason = select_l1(inputs, method, given)
+    elif method == "auto":
+        method, options, reason = choose(inputs, given)
+    else:
+        options, reason = make_options(inputs, method, **given), ""
+    model, estimate = run(method, inputs.data, options, np.True_ & inputs.valid)
+    if is_concrete(model):
+        check_outcome(inputs, method, options, estimate)
     return Fit(
         model,
         estimate.converged,
@@ -67,5 +80,6 @@ def fit(
         inputs.names,
         inputs.coding,
         inputs.notes,
+        options.tol,
         None if mask is None else options.mask,
     )

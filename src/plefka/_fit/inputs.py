@@ -1,5 +1,6 @@
 """A user's data and weights, checked and put in the form that methods read."""
 
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -45,7 +46,7 @@ class Inputs(NamedTuple):
         )
 
 
-def as_inputs(data: Any, weights: Any = None) -> Inputs:
+def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:
     """Check and code the data."""
     if isinstance(data, Moments):
         if weights is not None:
@@ -53,20 +54,27 @@ def as_inputs(data: Any, weights: Any = None) -> Inputs:
         if data.means.ndim != 1:
             raise ValueError("These Moments are a batch. Use jax.vmap to fit each of them.")
         return Inputs(data, *_numbered(data.means.size))
-    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
-    dtype = float_dtype(data, weights)
+    dtype = float_dtype(data, weights) if dtype is None else dtype
     if isinstance(data, jax.core.Tracer):
         return _traced(data, weights, dtype)
-    # Leaving a column out of a bare array would silently shift the numbering of the spins.
-    table = data if isinstance(data, Table) else encode(as_grid(data), strict=_is_bare(data))
+    table = as_table(data)
     weights, valid = as_weights(weights, len(table.spins))
     rows = pack(table.spins, weights, dtype)
     return Inputs(rows, table.names, table.coding, table.notes, valid, table, weights)
 
 
-def _is_bare(data: Any) -> bool:
-    return not hasattr(data, "columns")
+def as_table(data: Any) -> Table:
+    """Concrete rows as a table of spins."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
+        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
+    grid = as_grid(data)
+    # Leaving out a column that has no name would silently shift the numbering of the spins.
+    table = encode(grid, strict=grid.names is None)
+    if len(table.names) < grid.cells.shape[1]:
+        warnings.warn(" ".join(table.notes), stacklevel=4)
+    return table
 
 
 def _numbered(n: int) -> tuple[tuple[str, ...], tuple[Coding, ...]]:

@@ -21,7 +21,7 @@ class Options(NamedTuple):
     mask: Bool[Array, "n n"]  # the allowed couplings
     tol: Float[Array, ""]
     key: PRNGKeyArray
-    start: Ising | None = None
+    start: Ising  # for a warm start; all zero for a cold one, which thus shares compiled code
 
 
 class Estimate(NamedTuple):
@@ -42,7 +42,7 @@ class Method(NamedTuple):
     reads: type[Moments] | type[Rows] = Moments
     inverts: bool = False  # whether it needs a covariance of full rank
     tolerances: tuple[float, float] = (2e-6, 1e-12)  # the defaults in float32 and float64
-    matrices: int = 16  # about how many n × n arrays it holds at once
+    footprint: Callable[[int], float] = lambda n: 16 * n**2  # about how many numbers it holds
 
 
 def allowed(couplings: Array, options: Options) -> Array:

@@ -8,10 +8,11 @@ from .._arrays import epsilon, inverse_spd
 from .._fixed_point.implicit import finite_part, nan_unless
 from .._models.ising import Ising
 from . import closed_forms
-from .exact import exact
+from .exact import MAX_SPINS, exact
 from .least_squares import tap_lsq, weiss_lsq
 from .method import Estimate, Method, Options
 from .moments import Moments, smoothed
+from .monte_carlo import monte_carlo
 from .pseudolikelihood import pseudolikelihood
 from .rows import Rows
 
@@ -20,14 +21,25 @@ METHODS = {
     "nmf": Method(closed_forms.nmf, inverts=True),
     "tap": Method(closed_forms.tap, inverts=True),
     "weiss-lsq": Method(weiss_lsq, tolerances=(2e-5, 1e-11)),
-    "tap-lsq": Method(tap_lsq, tolerances=(1e-5, 1e-10), matrices=60),
+    "tap-lsq": Method(tap_lsq, tolerances=(1e-5, 1e-10), footprint=lambda n: 60 * n**2),
     "bethe": Method(closed_forms.bethe, inverts=True),
     "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True),
     "pseudolikelihood": Method(
-        pseudolikelihood, ("l2", "l1"), Rows, tolerances=(1e-5, 1e-9), matrices=50
+        pseudolikelihood, ("l2", "l1"), Rows, tolerances=(1e-5, 1e-9), footprint=lambda n: 50 * n**2
     ),
-    "exact": Method(exact, ("l2",)),
+    "exact": Method(
+        exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
+    ),
+    "monte-carlo": Method(
+        monte_carlo, ("l2",), tolerances=(1, 1), footprint=lambda n: 30 * n**2 + 2e5 * n
+    ),
 }
+
+
+def check_method(name: str) -> None:
+    """Refuse a name that is no method."""
+    if name not in ("auto", *METHODS):
+        raise ValueError(f"There is no method {name!r}. Choose from auto, {', '.join(METHODS)}.")
 
 
 @eqx.filter_jit

@@ -3,11 +3,12 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from .._arrays import concrete
 from .._checks import as_mask, check_key, check_non_negative, check_scalar
 from .._memory import check_memory
+from .._models.ising import Ising
 from .inputs import Inputs
 from .method import Options
 from .methods import METHODS
@@ -27,8 +28,6 @@ def make_options(
     tol: Any = None,
 ) -> Options:
     """The options as arrays, with the defaults of the method `name` filled in."""
-    if name not in METHODS:
-        raise ValueError(f"There is no method {name!r}. Choose from auto, {', '.join(METHODS)}.")
     method, n, dtype = METHODS[name], len(inputs.names), inputs.dtype
     if method.reads is Rows and isinstance(inputs.data, Moments):
         raise ValueError(f"Method {name!r} needs samples. Pass them, or fit Moments with 'tap'.")
@@ -46,7 +45,7 @@ def make_options(
     key = jax.random.key(0) if key is None else key
     check_key(key)
     check_memory(
-        method.matrices * n**2 * dtype.itemsize,
+        method.footprint(n) * dtype.itemsize,
         f"Fitting {n:,} spins by {name}",
         "Choose fewer with --columns, or use --transpose if the spins are the table's rows.",
     )
@@ -54,7 +53,8 @@ def make_options(
         inputs.scalar(0 if pseudocount is None else pseudocount),
         inputs.scalar(0 if l2 is None else l2),
         None if l1 is None or concrete(l1) == 0 else inputs.scalar(l1),
-        jnp.asarray(as_mask(mask, n)),
+        jax.device_put(as_mask(mask, n)),
         inputs.scalar(method.tolerances[dtype.itemsize == 8] if tol is None else tol),
         key,
+        Ising(np.zeros((n, n), dtype)),
     )

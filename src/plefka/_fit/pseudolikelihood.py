@@ -84,10 +84,10 @@ def _loss_and_gradient(theta: Array, rows: Rows, means: Array, options: Options)
 
 
 def _start(means: Array, options: Options) -> Array:
-    if options.start is None:
-        return jnp.diag(jnp.arctanh(jnp.clip((1 - options.pseudocount) * means, -0.9999, 0.9999)))
-    biases = options.start.fields + matmul(options.start.couplings, means)
-    return allowed(options.start.couplings, options) + jnp.diag(biases)
+    couplings = allowed(options.start.couplings, options)
+    cold = jnp.arctanh(jnp.clip((1 - options.pseudocount) * means, -0.9999, 0.9999))
+    warm = options.start.fields + matmul(couplings, means)
+    return couplings + jnp.diag(jnp.where(jnp.any(couplings != 0), warm, cold))
 
 
 def _preconditioner(rows: Rows, means: Array, options: Options) -> Operator:

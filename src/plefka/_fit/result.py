@@ -37,4 +37,5 @@ class Fit(eqx.Module):
     names: tuple[str, ...] = eqx.field(static=True)
     coding: tuple[Coding, ...] = eqx.field(static=True, repr=False)
     notes: tuple[str, ...] = eqx.field(static=True)
+    _tol: Float[Array, ""] = eqx.field(repr=False)
     _mask: Bool[Array, "n n"] | None = eqx.field(repr=False)

@@ -98,6 +98,11 @@ def pack(spins: Any, weights: Any, dtype: Any) -> Rows:
             weights = jax.ops.segment_sum(weights, group, len(first))
         else:
             weights = np.bincount(group, np.asarray(weights), len(first))
+    return in_chunks(spins, weights, dtype, complete=known is not None and bool(known.all()))
+
+
+def in_chunks(spins: Any, weights: Any, dtype: Any, *, complete: bool) -> Rows:
+    """Rows in the order given."""
     count, n = spins.shape
     # Rounding the count up lets tables of about the same size share compiled code.
     grain = 1 << max(6, count.bit_length() - 4)
@@ -111,8 +116,7 @@ def pack(spins: Any, weights: Any, dtype: Any) -> Rows:
         return jax.device_put(x.reshape(chunks, size, *x.shape[1:]))
 
     # Traced floats stay floats, so that they can be differentiated.
-    traced_floats = known is None and jnp.issubdtype(spins.dtype, jnp.floating)
-    complete = known is not None and bool(known.all())
+    traced_floats = jnp.issubdtype(spins.dtype, jnp.floating)
     return Rows(
         chunked(spins, dtype if traced_floats else np.int8), chunked(weights, dtype), complete
     )

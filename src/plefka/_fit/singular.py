@@ -1,6 +1,7 @@
 """Saying what makes a data set singular."""
 
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from .._arrays import epsilon
 from .._data.table import listed
 from .inputs import Inputs
+from .method import Estimate, Options
+from .methods import METHODS
 from .moments import Moments
 from .rows import Rows
 
@@ -23,12 +26,12 @@ class Degeneracies(NamedTuple):
     n_unseen: int
 
 
-def degeneracies(moments: Moments, names: tuple[str, ...]) -> Degeneracies:
-    """Find them from concrete moments."""
+def degeneracies(moments: Moments, names: tuple[str, ...], mask: Any = True) -> Degeneracies:
+    """Find them from concrete moments, among the pairs in `mask`."""
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     slack = 16 * epsilon(moments.means.dtype)
     varies = np.abs(m) < 1 - slack / 8
-    pairs = np.triu(np.outer(varies, varies), 1)
+    pairs = np.triu(np.outer(varies, varies) & mask, 1)
     empty = sum(
         (np.outer(1 + a * m, 1 + b * m) + a * b * c <= slack).astype(np.int8)
         for a in (1, -1)
@@ -48,14 +51,45 @@ def moments_of(inputs: Inputs) -> Moments:
     return inputs.data if isinstance(inputs.data, Moments) else compiled_moments(inputs.data)
 
 
-def singular_error(inputs: Inputs, method: str) -> ValueError:
+def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:
+    """Raise if concrete data was singular for the method, and warn if the fit is doubtful."""
+    if np.isnan(estimate.residual):
+        raise _singular_error(inputs, method)
+    # A likelihood with no maximum flattens out, so its optimiser reports success.
+    unbounded = bool(METHODS[method].penalties) and options.l1 is None
+    unbounded &= float(options.pseudocount) == 0 and float(options.l2) == 0
+    if unbounded and np.abs(np.asarray(estimate.couplings)).max() > 1:
+        found = degeneracies(moments_of(inputs), inputs.names, np.asarray(options.mask))
+        if found.duplicates or (
+            _has_too_few_rows(inputs) and np.asarray(options.mask).mean() > 0.5
+        ):
+            raise _singular_error(inputs, method)
+        if found.unseen:
+            warnings.warn(
+                f"Two values are never seen together in {listed(found.unseen, 3)}, so that "
+                "coupling is as large as the tolerance makes it. Add a pseudocount or l2.",
+                stacklevel=3,
+            )
+    if not np.asarray(estimate.converged):
+        warnings.warn(
+            f"The {method} fit did not converge (residual {float(estimate.residual):.2g}). "
+            "Add a pseudocount or l2, or raise tol.",
+            stacklevel=3,
+        )
+
+
+def _has_too_few_rows(inputs: Inputs) -> bool:
+    return inputs.table is not None and len(inputs.table.spins) <= len(inputs.names)
+
+
+def _singular_error(inputs: Inputs, method: str) -> ValueError:
     """The error for data on which `method` gave no finite model."""
     moments, n = moments_of(inputs), len(inputs.names)
     found = degeneracies(moments, inputs.names)
     remedy = "Remove the columns at fault, or add"
     if found.constant:
         cause = f"these columns are constant: {listed(found.constant)}"
-    elif inputs.table is not None and len(inputs.table.spins) <= n:
+    elif inputs.table is not None and _has_too_few_rows(inputs):
         cause = f"it has {len(inputs.table.spins)} rows for {n} columns"
         remedy = "Check whether it needs transposing, or add"
     elif found.duplicates:

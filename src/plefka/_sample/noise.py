@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-
 # Two arrays rather than one with an axis of two, which stops XLA from vectorising the hash.
 Seed = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 

@@ -1,5 +1,8 @@
 """Files in and out."""
 
+from .._data.table import Table
+from ._export import to_networkx, write_edges
 from ._read import read_table
+from ._store import load, load_fit, save
 
-__all__ = ["read_table"]
+__all__ = ["Table", "load", "load_fit", "read_table", "save", "to_networkx", "write_edges"]

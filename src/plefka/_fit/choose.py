@@ -1,0 +1,122 @@
+"""Choosing a method and its regularisation. Runs eagerly."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._arrays import is_concrete
+from .held_out import Fold, cost, counts, cross_validate, make_folds, measure, score
+from .inputs import Inputs
+from .method import Options
+from .methods import run
+from .options import make_options
+from .rows import Rows
+from .singular import moments_of
+
+_MAX_EXACT = 12  # spins up to which maximum likelihood is as quick as pseudolikelihood
+_LARGE = 2e10  # rows × spins² from which each further fit takes minutes
+_ROUGH = 1e-4  # a tolerance that is enough to rank penalties
+_EBIC_GAMMA = 0.25
+
+
+class Choice(NamedTuple):
+    """A method, its settings, and why."""
+
+    method: str
+    options: Options
+    reason: str = ""
+
+
+def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
+    """The method `auto`. Regularisation that the user gives is kept, and narrows the field."""
+    _check_eager(inputs, given, "The method 'auto'", "Name a method")
+    if not isinstance(inputs.data, Rows):
+        return _by_rule(inputs, given)
+    rows, n = inputs.data, len(inputs.names)
+    size = counts(rows).sum()
+    # One imaginary row keeps constant columns and unseen pairs finite.
+    given = {"pseudocount": 1 / (size + 1)} | given
+    iterative = (
+        "exact" if n <= _MAX_EXACT and rows.complete and "l1" not in given else "pseudolikelihood"
+    )
+    final = make_options(inputs, iterative, **given)
+    folds = make_folds(rows, final.key)
+    if size < 5 or not folds:
+        reason = "with fewer than 5 rows, none can be held out to justify a coupling"
+        return Choice("independent", final._replace(l2=inputs.scalar(0), l1=None), reason)
+
+    trials: list[tuple[float, Choice]] = []
+    if "l2" not in given and "l1" not in given:
+        for method in ("independent", "tap", "bethe"):
+            options = make_options(inputs, method, **given)
+            trials.append((cross_validate(method, folds, options)[0], Choice(method, options)))
+    strengths = (64, 16) if cost(rows) > _LARGE else (1024, 256, 64, 16, 4, 1, 0.25)
+    penalties = [given["l2"]] if "l2" in given else [strength / size for strength in strengths]
+    trials.append(_best_penalty(inputs, Choice(iterative, final), folds, penalties))
+
+    trials = [(value if np.isfinite(value) else -np.inf, choice) for value, choice in trials]
+    ranked = sorted(trials, key=lambda trial: -trial[0])
+    scores = ", ".join(f"{choice.method} {value:.4f}" for value, choice in ranked)
+    held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
+    return ranked[0][1]._replace(reason=f"best {measure(rows)} a row on {held} ({scores})")
+
+
+def _best_penalty(
+    inputs: Inputs, choice: Choice, folds: list[Fold], penalties: list[float]
+) -> tuple[float, Choice]:
+    """Weaken the L2 penalty, each fit starting from the last, until the score stops rising."""
+    rough = choice.options._replace(tol=inputs.scalar(max(_ROUGH, float(choice.options.tol))))
+    best, best_options, models = -np.inf, choice.options, None
+    for penalty in map(inputs.scalar, penalties):
+        value, models = cross_validate(choice.method, folds, rough._replace(l2=penalty), models)
+        if not value > best:
+            break
+        best, best_options = value, choice.options._replace(l2=penalty, start=models[0])
+    return best, choice._replace(options=best_options)
+
+
+def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
+    """With no rows to hold out: maximum likelihood, by enumeration where that is quick."""
+    n, size = len(inputs.names), inputs.n_samples
+    method = "exact" if n <= 20 else "monte-carlo"
+    if size is not None:
+        given = {"pseudocount": 1 / (float(size) + 1), "l2": 1 / float(size)} | given
+    reason = "Moments have no rows to hold out; the rule is exact up to 20 spins, then monte-carlo"
+    return Choice(method, make_options(inputs, method, **given), reason)
+
+
+def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
+    """The L1 penalty with the least extended BIC, on a falling path from the empty network."""
+    _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
+    if given["l1"] != "ebic":
+        raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
+    options = make_options(
+        inputs, "pseudolikelihood" if method == "auto" else method, **given | {"l1": 1}
+    )
+    rows, n = inputs.data, len(inputs.names)
+    assert isinstance(rows, Rows)
+    size = counts(rows).sum()
+    if method == "auto" and "pseudocount" not in given:
+        options = options._replace(pseudocount=inputs.scalar(1 / (size + 1)))
+    covariance = np.abs(np.asarray(moments_of(inputs).covariance)) * np.asarray(options.mask)
+    empty = max(2 * covariance.max(), 1e-6)  # the least penalty that leaves no coupling
+    best, since_best = (np.inf, options, 0), 0
+    for l1 in np.geomspace(empty, empty / 1000, 31):
+        options = options._replace(l1=inputs.scalar(l1))
+        model, _ = run("pseudolikelihood", rows, options, np.asarray(True))
+        options, links = options._replace(start=model), np.count_nonzero(model.couplings) // 2
+        # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
+        fit_term = -2 * size * score(model, Fold(rows, rows), pseudo=True)
+        ebic = fit_term + 2 * links * (np.log(size) + 2 * _EBIC_GAMMA * np.log(max(n - 1, 1)))
+        best, since_best = ((ebic, options, links), 0) if ebic < best[0] else (best, since_best + 1)
+        if since_best == 8:
+            break
+    reason = (
+        f"least EBIC (γ = {_EBIC_GAMMA}) along a path of L1 penalties, with {best[2]} couplings"
+    )
+    return Choice("pseudolikelihood", best[1], reason)
+
+
+def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
+    if not is_concrete((inputs.data, given)):
+        raise ValueError(f"{what} compares fits as it goes, so it cannot be traced. {remedy}.")

@@ -1,0 +1,105 @@
+"""Scoring a method on rows that it was not fitted to."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from .._models.enumeration import log_partition
+from .._models.ising import Ising
+from .method import Options
+from .methods import run
+from .pseudolikelihood import log_pseudolikelihoods
+from .rows import Rows, in_chunks
+
+FOLDS = 5
+_MAX_ENUMERATED = 20
+_SMALL = 5e7  # rows × spins² up to which every fold is used
+
+
+class Fold(NamedTuple):
+    """The same rows, weighted to be the training part and the held-out part."""
+
+    train: Rows
+    test: Rows
+
+
+def counts(rows: Rows) -> np.ndarray:
+    """The weights as numbers of rows. Weights that sum to less are scaled to Kish's effective size."""
+    weights = np.asarray(rows.weights, float).ravel()
+    return weights * max(1, weights.sum() / np.sum(weights**2))
+
+
+def cost(rows: Rows) -> float:
+    """The multiplications in one product of the distinct rows with the couplings."""
+    return float(rows.spins.size * rows.spins.shape[-1])
+
+
+def host_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """A NumPy generator seeded by the key."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def make_folds(rows: Rows, key: PRNGKeyArray, most: int = FOLDS) -> list[Fold]:
+    """Random fifths of the rows, each held out in turn; only the first for a large table."""
+    weights, generator = counts(rows), host_generator(key)
+    whole = np.floor(weights)
+    if whole.sum() <= 1e6:  # dealt like cards, so that small folds are of even size
+        owners = np.repeat(np.arange(len(weights)), whole.astype(int))
+        places = owners * FOLDS + generator.permutation(len(owners)) % FOLDS
+        parts = np.bincount(places, minlength=FOLDS * len(weights)).reshape(-1, FOLDS).astype(float)
+    else:
+        parts = generator.multinomial(whole.astype(np.int64), [1 / FOLDS] * FOLDS).astype(float)
+    parts[np.arange(len(weights)), generator.integers(FOLDS, size=len(weights))] += weights - whole
+
+    def weighted(values: np.ndarray) -> Rows:
+        return rows.reweighted(np.maximum(values, 0).astype(rows.weights.dtype))
+
+    usable = [part for part in parts.T if 0 < part.sum() < weights.sum()]
+    used = usable[: most if cost(rows) <= _SMALL else 1]
+    return [Fold(weighted(weights - part), weighted(part)) for part in used]
+
+
+def measure(rows: Rows) -> str:
+    """What `score` computes for these rows."""
+    exact = rows.complete and rows.spins.shape[-1] <= _MAX_ENUMERATED
+    return "log-likelihood" if exact else "log-pseudolikelihood"
+
+
+def score(model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
+    """The mean of `measure`, or if asked of the pseudolikelihood, over the held-out rows."""
+    exact = measure(fold.test) == "log-likelihood" and not pseudo
+    values = np.asarray(_scores(model, fold.test, fold.train, exact), float)
+    return float(np.average(values, weights=np.asarray(fold.test.weights, float)))
+
+
+def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """`measure` for each row of a table, with missing cells standing at `means`."""
+    dtype = model.fields.dtype
+    rows = in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all()))
+    values = _scores(model, rows, means.astype(dtype), measure(rows) == "log-likelihood")
+    return np.asarray(values).ravel()[: len(spins)]
+
+
+@eqx.filter_jit
+def _scores(model: Ising, rows: Rows, means: Rows | Array, exact: bool) -> Array:
+    if exact:
+        return jax.lax.map(model.log_weight, rows.spins) - log_partition(model)
+    return log_pseudolikelihoods(model, rows, means.means() if isinstance(means, Rows) else means)
+
+
+def cross_validate(
+    method: str, folds: list[Fold], options: Options, starts: list[Ising] | None = None
+) -> tuple[float, list[Ising]]:
+    """The held-out score, NaN if some fold is singular; and each fold's model."""
+
+    settings = [options._replace(start=start) for start in starts or [options.start] * len(folds)]
+    models = [
+        run(method, fold.train, own, np.asarray(True))[0]
+        for fold, own in zip(folds, settings, strict=True)
+    ]
+    scores = [score(model, fold) for model, fold in zip(models, folds, strict=True)]
+    sizes = [np.sum(np.asarray(fold.test.weights)) for fold in folds]
+    return (float(np.average(scores, weights=sizes)) if folds else np.nan), models
