@@ -45,6 +45,13 @@ def as_array(value: Any, name: str) -> Any:
     return array
 
 
+def cast(value: Any, dtype: Any) -> Array:
+    """A JAX array of this dtype. Host values are copied and cast there, which compiles nothing."""
+    if isinstance(value, jax.Array):
+        return jnp.asarray(value, dtype)
+    return jax.device_put(np.array(value, dtype))
+
+
 def float_dtype(*values: Any) -> np.dtype:
     """The widest float dtype among the arrays, at least float32; JAX's default if there is none."""
     dtypes = [np.dtype(v.dtype) for v in values if hasattr(v, "dtype")]

@@ -42,7 +42,7 @@ class IsingEstimator(DensityMixin, BaseEstimator):
         l1: float | str | None = None,
         mask: Any = None,
         random_state: Any = 0,
-    ):
+    ) -> None:
         self.method = method
         self.pseudocount = pseudocount
         self.l2 = l2
@@ -64,7 +64,7 @@ class IsingEstimator(DensityMixin, BaseEstimator):
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's log-likelihood; past 20 spins or with missing cells, its log-pseudolikelihood."""
+        """Each row's log-likelihood; past 20 spins or with missing cells, the pseudolikelihood."""
         check_is_fitted(self)
         spins = recode(as_grid(X), self.fit_.names, self.fit_.coding)
         return row_scores(self.fit_.model, spins, self._means)
@@ -84,7 +84,7 @@ class IsingEstimator(DensityMixin, BaseEstimator):
         ]
         text = any(isinstance(label, str) for pair in labels for label in pair)
         low, high = np.array(labels, object if text else None).T
-        return np.where(up, high, low)
+        return np.asarray(np.where(up, high, low))
 
     @staticmethod
     def _key(random_state: Any) -> Any:

@@ -1,5 +1,6 @@
 """JAX settings for the command line. The library itself changes none."""
 
+import gc
 import os
 import warnings
 from pathlib import Path
@@ -9,6 +10,7 @@ import jax
 
 def configure_jax() -> None:
     """Allow float64, and keep compiled code on disk so that later runs start quickly."""
+    gc.freeze()  # tracing triggers many collections, which need not scan the imported modules
     jax.config.update("jax_enable_x64", True)
     folder = os.environ.get("PLEFKA_CACHE_DIR")
     if folder == "" or (folder is None and jax.config.values["jax_compilation_cache_dir"]):

@@ -71,7 +71,7 @@ def as_grid(data: Any, names: Sequence[str] | None = None) -> Grid:
         elif getattr(getattr(data, "dtype", None), "names", None) and data.ndim == 1:
             names, data = data.dtype.names, np.array(data.tolist(), object)
         elif isinstance(data, np.ma.MaskedArray):
-            data = np.where(np.ma.getmaskarray(data), None, data.data.astype(object))
+            data = np.where(np.ma.getmaskarray(data), np.nan, data.data.astype(object))
         try:
             cells = np.asarray(data)
         except ValueError:

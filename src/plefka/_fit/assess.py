@@ -16,8 +16,8 @@ from .held_out import FOLDS, counts, cross_validate, make_folds, measure
 from .inputs import Inputs
 from .refit import inputs_and_options
 from .result import Fit
-from .rows import Rows
-from .singular import degeneracies, moments_of
+from .rows import Rows, moments_of
+from .singular import degeneracies
 
 _MAX_ENUMERATED = 24
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
@@ -72,7 +72,7 @@ def assess(
     plain = options._replace(pseudocount=inputs.scalar(1 / (size + 1)), l1=None)
     independent = cross_validate("independent", folds, plain)[0]
 
-    moments = moments_of(inputs)
+    moments = moments_of(inputs.data)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     log_likelihood, draws = None, np.inf
     if n <= _MAX_ENUMERATED:
@@ -110,7 +110,7 @@ def _sampled_moments(model: Ising, key: PRNGKeyArray) -> tuple[np.ndarray, np.nd
 
 def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
     """What the data cannot determine, and whether the method finished."""
-    found, n = degeneracies(moments_of(inputs), fit.names), len(fit.names)
+    found, n = degeneracies(moments_of(inputs.data), fit.names), len(fit.names)
     regularised = any(float(x) > 0 for x in (fit.pseudocount, fit.l2, fit.l1))
     origin = "the regularisation" if regularised else "the method; add --pseudocount or --l2"
     size = counts(inputs.data).sum() if isinstance(inputs.data, Rows) else np.inf

@@ -81,18 +81,14 @@ def bootstrap(
         raise ValueError(
             f"No resample could be fitted by {fit.method}. Fit with a larger pseudocount."
         )
-    ends = (
-        np.quantile(x[finite], [(1 - level) / 2, (1 + level) / 2], axis=0)
-        for x in (couplings, fields)
-    )
-    return Intervals(*ends, level, n_resamples, int(np.sum(~converged)))
+    ends = [(1 - level) / 2, (1 + level) / 2]
+    couplings, fields = (np.quantile(x[finite], ends, axis=0) for x in (couplings, fields))
+    return Intervals(couplings, fields, level, n_resamples, int(np.sum(~converged)))
 
 
 @eqx.filter_jit
-def _refit(method: str, rows: Rows, options: Options, weights: Array, keys: PRNGKeyArray) -> tuple:
+def _refit(method: str, rows: Rows, options: Options, weights: Any, keys: PRNGKeyArray) -> tuple:
     def one(weights: Array, key: PRNGKeyArray) -> tuple:
-        return run(method, rows.reweighted(weights), options._replace(key=key), np.asarray(True))[
-            1
-        ][:3]
+        return run(method, rows.reweighted(weights), options._replace(key=key))[1][:3]
 
     return jax.vmap(one)(weights, keys)

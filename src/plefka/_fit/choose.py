@@ -11,9 +11,8 @@ from .method import Options
 from .methods import run
 from .options import make_options
 from .rows import Rows
-from .singular import moments_of
 
-_MAX_EXACT = 12  # spins up to which maximum likelihood is as quick as pseudolikelihood
+_MAX_EXACT = 20  # spins up to which a maximum-likelihood fit takes a fraction of a second
 _LARGE = 2e10  # rows × spins² from which each further fit takes minutes
 _ROUGH = 1e-4  # a tolerance that is enough to rank penalties
 _EBIC_GAMMA = 0.25
@@ -78,7 +77,7 @@ def _best_penalty(
 def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
     """With no rows to hold out: maximum likelihood, by enumeration where that is quick."""
     n, size = len(inputs.names), inputs.n_samples
-    method = "exact" if n <= 20 else "monte-carlo"
+    method = "exact" if n <= _MAX_EXACT else "monte-carlo"
     if size is not None:
         given = {"pseudocount": 1 / (float(size) + 1), "l2": 1 / float(size)} | given
     reason = "Moments have no rows to hold out; the rule is exact up to 20 spins, then monte-carlo"
@@ -98,15 +97,17 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     size = counts(rows).sum()
     if method == "auto" and "pseudocount" not in given:
         options = options._replace(pseudocount=inputs.scalar(1 / (size + 1)))
-    covariance = np.abs(np.asarray(moments_of(inputs).covariance)) * np.asarray(options.mask)
+    everything = Fold(rows, rows)
+    covariance = np.abs(np.asarray(everything.moments.covariance)) * np.asarray(options.mask)
     empty = max(2 * covariance.max(), 1e-6)  # the least penalty that leaves no coupling
     best, since_best = (np.inf, options, 0), 0
     for l1 in np.geomspace(empty, empty / 1000, 31):
         options = options._replace(l1=inputs.scalar(l1))
-        model, _ = run("pseudolikelihood", rows, options, np.asarray(True))
-        options, links = options._replace(start=model), np.count_nonzero(model.couplings) // 2
+        model, _ = run("pseudolikelihood", rows, options)
+        options = options._replace(start=model)
+        links = int(np.count_nonzero(model.couplings)) // 2
         # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
-        fit_term = -2 * size * score(model, Fold(rows, rows), pseudo=True)
+        fit_term = -2 * size * score(model, everything, pseudo=True)
         ebic = fit_term + 2 * links * (np.log(size) + 2 * _EBIC_GAMMA * np.log(max(n - 1, 1)))
         best, since_best = ((ebic, options, links), 0) if ebic < best[0] else (best, since_best + 1)
         if since_best == 8:

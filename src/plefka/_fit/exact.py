@@ -45,12 +45,17 @@ def exact(moments: Moments, options: Options) -> Estimate:
             jnp.where(free[:, None] & free[None], hessian, identity),
         )
 
-    start = stop_gradient(jnp.where(is_field, jnp.arctanh(target), 0))
-    theta, found = trust_region(expand, start, options.tol)
-    theta = differentiable_minimum(
-        lambda theta: slope(theta, product_moments(unpack(theta), subsets)[1], target, penalty),
-        theta,
-        lambda _, rhs: solve_dense(found.hessian, rhs, epsilon(rhs.dtype)),
+    is_warm = jnp.any(options.start.couplings != 0)
+    warm = jnp.where(free, (options.start.couplings + jnp.diag(options.start.fields))[i, j], 0)
+    start = stop_gradient(jnp.where(is_warm, warm, jnp.where(is_field, jnp.arctanh(target), 0)))
+    theta, found = trust_region(
+        expand, start, stop_gradient(options.tol), ridge=jnp.where(is_warm, 1e-3, 0.1)
     )
+    if options.traced:
+        theta = differentiable_minimum(
+            lambda theta: slope(theta, product_moments(unpack(theta), subsets)[1], target, penalty),
+            theta,
+            lambda _, rhs: solve_dense(found.hessian, rhs, epsilon(rhs.dtype)),
+        )
     model, residual = unpack(theta), jnp.max(jnp.abs(found.gradient))
     return Estimate(model.couplings, model.fields, residual <= options.tol, residual)

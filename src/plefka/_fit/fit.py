@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import numpy as np
+import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._arrays import is_concrete
@@ -29,7 +29,7 @@ def fit(
     """Fit an Ising model to binary data.
 
     Named methods are unregularised unless asked, and work under `jit`, `vmap` and `grad`.
-    Concrete singular data raises `ValueError`; under a trace it gives NaN, and `converged` is false.
+    Concrete singular data raises `ValueError`; under a trace it gives NaN, not `converged`.
 
     Args:
         data: Samples as rows, in an array, a DataFrame, a sparse matrix or a table from
@@ -63,14 +63,14 @@ def fit(
         method, options, reason = choose(inputs, given)
     else:
         options, reason = make_options(inputs, method, **given), ""
-    model, estimate = run(method, inputs.data, options, np.True_ & inputs.valid)
+    model, estimate = run(method, inputs.data, options, inputs.valid)
     if is_concrete(model):
         check_outcome(inputs, method, options, estimate)
     return Fit(
         model,
-        estimate.converged,
-        estimate.residual,
-        estimate.rootless,
+        jnp.asarray(estimate.converged),
+        jnp.asarray(estimate.residual),
+        jnp.asarray(estimate.rootless),
         inputs.n_samples,
         options.pseudocount,
         options.l2,

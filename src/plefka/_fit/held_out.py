@@ -1,6 +1,8 @@
 """Scoring a method on rows that it was not fitted to."""
 
-from typing import NamedTuple
+import functools
+from dataclasses import dataclass
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,24 +12,39 @@ from jaxtyping import Array, PRNGKeyArray
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
 from .method import Options
-from .methods import run
+from .methods import METHODS, run
+from .moments import Moments
 from .pseudolikelihood import log_pseudolikelihoods
-from .rows import Rows, in_chunks
+from .rows import Rows, in_chunks, moments_of
 
 FOLDS = 5
 _MAX_ENUMERATED = 20
 _SMALL = 5e7  # rows × spins² up to which every fold is used
 
 
-class Fold(NamedTuple):
+@dataclass(frozen=True)
+class Fold:
     """The same rows, weighted to be the training part and the held-out part."""
 
     train: Rows
     test: Rows
 
+    @functools.cached_property
+    def moments(self) -> Moments:
+        """Of the training part."""
+        return moments_of(self.train)
+
+    def read_by(self, method: str) -> Rows | Moments:
+        """The training part, in the form that a method reads."""
+        return (
+            self.train
+            if METHODS[method].reads is Rows or METHODS[method].also_rows
+            else self.moments
+        )
+
 
 def counts(rows: Rows) -> np.ndarray:
-    """The weights as numbers of rows. Weights that sum to less are scaled to Kish's effective size."""
+    """The weights as numbers of rows. Small ones are scaled up to Kish's effective size."""
     weights = np.asarray(rows.weights, float).ravel()
     return weights * max(1, weights.sum() / np.sum(weights**2))
 
@@ -71,7 +88,7 @@ def measure(rows: Rows) -> str:
 def score(model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
     """The mean of `measure`, or if asked of the pseudolikelihood, over the held-out rows."""
     exact = measure(fold.test) == "log-likelihood" and not pseudo
-    values = np.asarray(_scores(model, fold.test, fold.train, exact), float)
+    values = np.asarray(_scores(model, fold.test, fold.moments.means, exact), float)
     return float(np.average(values, weights=np.asarray(fold.test.weights, float)))
 
 
@@ -84,10 +101,10 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
 
 
 @eqx.filter_jit
-def _scores(model: Ising, rows: Rows, means: Rows | Array, exact: bool) -> Array:
+def _scores(model: Ising, rows: Rows, means: Any, exact: bool) -> Array:
     if exact:
         return jax.lax.map(model.log_weight, rows.spins) - log_partition(model)
-    return log_pseudolikelihoods(model, rows, means.means() if isinstance(means, Rows) else means)
+    return log_pseudolikelihoods(model, rows, means)
 
 
 def cross_validate(
@@ -97,8 +114,7 @@ def cross_validate(
 
     settings = [options._replace(start=start) for start in starts or [options.start] * len(folds)]
     models = [
-        run(method, fold.train, own, np.asarray(True))[0]
-        for fold, own in zip(folds, settings, strict=True)
+        run(method, fold.read_by(method), own)[0] for fold, own in zip(folds, settings, strict=True)
     ]
     scores = [score(model, fold) for model, fold in zip(models, folds, strict=True)]
     sizes = [np.sum(np.asarray(fold.test.weights)) for fold in folds]

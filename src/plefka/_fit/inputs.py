@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import concrete, float_dtype
+from .._arrays import cast, float_dtype
 from .._checks import as_weights
 from .._data.coding import encode
 from .._data.grid import as_grid
@@ -39,11 +39,8 @@ class Inputs(NamedTuple):
         return self.scalar(self.weights.sum())
 
     def scalar(self, value: Any) -> Array:
-        """A number in the data's dtype. A concrete one is cast on the host, to compile nothing."""
-        known = concrete(value)
-        return (
-            value.astype(self.dtype) if known is None else jax.device_put(known.astype(self.dtype))
-        )
+        """A number in the data's dtype."""
+        return cast(value, self.dtype)
 
 
 def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:

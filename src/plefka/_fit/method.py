@@ -1,7 +1,7 @@
 """What a fitting method takes and gives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
@@ -22,6 +22,7 @@ class Options(NamedTuple):
     tol: Float[Array, ""]
     key: PRNGKeyArray
     start: Ising  # for a warm start; all zero for a cold one, which thus shares compiled code
+    traced: bool  # if not, no derivative can be wanted, and tracing its rule would be wasted
 
 
 class Estimate(NamedTuple):
@@ -37,9 +38,10 @@ class Estimate(NamedTuple):
 class Method(NamedTuple):
     """A row of the table of methods."""
 
-    run: Callable[[Any, Options], Estimate]  # on Moments with the pseudocount mixed in, or Rows
+    run: Callable[..., Estimate]  # on Moments with the pseudocount mixed in, or Rows
     penalties: tuple[str, ...] = ()
     reads: type[Moments] | type[Rows] = Moments
+    also_rows: bool = False  # whether it takes the rows too, or None, as a third argument
     inverts: bool = False  # whether it needs a covariance of full rank
     tolerances: tuple[float, float] = (2e-6, 1e-12)  # the defaults in float32 and float64
     footprint: Callable[[int], float] = lambda n: 16 * n**2  # about how many numbers it holds

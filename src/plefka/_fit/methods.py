@@ -1,7 +1,10 @@
 """The table of named methods, and one compiled way to run any of them."""
 
+from typing import Any
+
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool
 
 from .._arrays import epsilon, inverse_spd
@@ -14,7 +17,7 @@ from .method import Estimate, Method, Options
 from .moments import Moments, smoothed
 from .monte_carlo import monte_carlo
 from .pseudolikelihood import pseudolikelihood
-from .rows import Rows
+from .rows import Rows, moments_of
 
 METHODS = {
     "independent": Method(closed_forms.independent),
@@ -31,7 +34,11 @@ METHODS = {
         exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
     ),
     "monte-carlo": Method(
-        monte_carlo, ("l2",), tolerances=(1, 1), footprint=lambda n: 30 * n**2 + 2e5 * n
+        monte_carlo,
+        ("l2",),
+        also_rows=True,
+        tolerances=(1, 1),
+        footprint=lambda n: 30 * n**2 + 2e5 * n,
     ),
 }
 
@@ -42,21 +49,32 @@ def check_method(name: str) -> None:
         raise ValueError(f"There is no method {name!r}. Choose from auto, {', '.join(METHODS)}.")
 
 
-@eqx.filter_jit
-def run(name: str, data: Rows | Moments, options: Options, valid: Array) -> tuple[Ising, Estimate]:
+def run(
+    name: str, data: Rows | Moments, options: Options, valid: Any = True
+) -> tuple[Ising, Estimate]:
     """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
+    method = METHODS[name]
+    extra = (data if isinstance(data, Rows) else None,) if method.also_rows else ()
+    data = moments_of(data) if method.reads is Moments else data
+    return _run(
+        name, data, options, np.asarray(valid) if isinstance(valid, bool) else valid, *extra
+    )
+
+
+@eqx.filter_jit
+def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Ising, Estimate]:
     method = METHODS[name]
     valid &= (options.pseudocount >= 0) & (options.pseudocount < 1) & (options.l2 >= 0)
     valid &= options.l1 is None or options.l1 >= 0
     if method.reads is Moments:
-        moments = smoothed(data.moments() if isinstance(data, Rows) else data, options.pseudocount)
+        moments = smoothed(data, options.pseudocount)
         valid &= jnp.all(jnp.abs(moments.means) < 1)
         if method.inverts:
             valid &= _has_full_rank(moments)
         data = _harmless_unless(valid, moments)
-    elif isinstance(data, Rows):
+    else:
         valid &= jnp.all((1 - options.pseudocount) * jnp.abs(data.means()) < 1)
-    found = method.run(data, options)
+    found = method.run(data, options, *extra)
     valid &= jnp.all(jnp.isfinite(found.couplings)) & jnp.all(jnp.isfinite(found.fields))
     couplings, fields = (nan_unless(valid, finite_part(x)) for x in found[:2])
     residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)

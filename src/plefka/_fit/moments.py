@@ -25,7 +25,9 @@ class Moments(eqx.Module):
     covariance: Float[Array, "n n"]
     n_samples: Float[Array, ""] | None
 
-    def __init__(self, means: ArrayLike, covariance: ArrayLike, n_samples: ArrayLike | None = None):
+    def __init__(
+        self, means: ArrayLike, covariance: ArrayLike, n_samples: ArrayLike | None = None
+    ) -> None:
         dtype = float_dtype(means, covariance)
         vector, matrix = as_array(means, "means"), as_array(covariance, "covariance")
         if vector.ndim != 1 or vector.size == 0 or matrix.shape != 2 * vector.shape:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._arrays import concrete
+from .._arrays import concrete, is_concrete
 from .._checks import as_mask, check_key, check_non_negative, check_scalar
 from .._memory import check_memory
 from .._models.ising import Ising
@@ -57,4 +57,5 @@ def make_options(
         inputs.scalar(method.tolerances[dtype.itemsize == 8] if tol is None else tol),
         key,
         Ising(np.zeros((n, n), dtype)),
+        not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
     )

@@ -47,7 +47,7 @@ def pseudolikelihood(rows: Rows, options: Options) -> Estimate:
         gradient += 0 if l1 is None else l1 * jnp.sign(found.x)
         return jnp.where(active, gradient, 0) + (theta - moving)
 
-    theta = differentiable_minimum(stationarity, found.x)
+    theta = differentiable_minimum(stationarity, found.x) if options.traced else found.x
     couplings = allowed(theta, options)
     fields = jnp.diagonal(theta) - matmul(couplings, means)
     return Estimate(couplings, fields, found.residual <= options.tol, found.residual)
@@ -70,13 +70,13 @@ def _loss_and_gradient(theta: Array, rows: Rows, means: Array, options: Options)
 
     def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
         inputs = spins - means[None] if rows.complete else centred(spins, means)
-        weights = weights[:, None] if rows.complete else weights[:, None] * observed(spins)
+        seen = 1 if rows.complete else observed(spins)
         local = matmul(inputs, couplings) + biases[None]
         target, predicted = (1 - options.pseudocount) * spins, jnp.tanh(local)
         # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
         loss = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
-        errors = weights * (predicted - target)
-        return jnp.sum(weights * loss), matmul(inputs.T, errors), errors.sum(axis=0)
+        errors = weights[:, None] * seen * (predicted - target)
+        return matmul(weights, seen * loss).sum(), matmul(inputs.T, errors), errors.sum(axis=0)
 
     loss, products, sums = rows.total(chunk)
     gradient = allowed(products, options) + options.l2 / 2 * couplings + jnp.diag(sums)

@@ -78,6 +78,14 @@ class Rows(eqx.Module):
         return Moments(means, share * pairwise + (1 - share) * filled, count)
 
 
+def moments_of(data: Rows | Moments) -> Moments:
+    """The moments of the data, whichever form it has."""
+    return data if isinstance(data, Moments) else _compiled_moments(data)
+
+
+_compiled_moments = jax.jit(Rows.moments)
+
+
 def observed(spins: Array) -> Array:
     """1 at each observed cell, and 0 at a missing one."""
     return (spins != 0).astype(spins.dtype)

@@ -3,7 +3,6 @@
 import warnings
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import numpy as np
 
 from .._arrays import epsilon
@@ -12,9 +11,7 @@ from .inputs import Inputs
 from .method import Estimate, Options
 from .methods import METHODS
 from .moments import Moments
-from .rows import Rows
-
-compiled_moments = eqx.filter_jit(Rows.moments)
+from .rows import moments_of
 
 
 class Degeneracies(NamedTuple):
@@ -46,11 +43,6 @@ def degeneracies(moments: Moments, names: tuple[str, ...], mask: Any = True) -> 
     return Degeneracies(constant, named(duplicate[:1000]), named(unseen[:3]), len(unseen))
 
 
-def moments_of(inputs: Inputs) -> Moments:
-    """The moments of the data, whichever form it has."""
-    return inputs.data if isinstance(inputs.data, Moments) else compiled_moments(inputs.data)
-
-
 def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:
     """Raise if concrete data was singular for the method, and warn if the fit is doubtful."""
     if np.isnan(estimate.residual):
@@ -59,7 +51,7 @@ def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estim
     unbounded = bool(METHODS[method].penalties) and options.l1 is None
     unbounded &= float(options.pseudocount) == 0 and float(options.l2) == 0
     if unbounded and np.abs(np.asarray(estimate.couplings)).max() > 1:
-        found = degeneracies(moments_of(inputs), inputs.names, np.asarray(options.mask))
+        found = degeneracies(moments_of(inputs.data), inputs.names, np.asarray(options.mask))
         if found.duplicates or (
             _has_too_few_rows(inputs) and np.asarray(options.mask).mean() > 0.5
         ):
@@ -72,7 +64,7 @@ def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estim
             )
     if not np.asarray(estimate.converged):
         warnings.warn(
-            f"The {method} fit did not converge (residual {float(estimate.residual):.2g}). "
+            f"The {method} fit did not converge (residual {np.asarray(estimate.residual):.2g}). "
             "Add a pseudocount or l2, or raise tol.",
             stacklevel=3,
         )
@@ -84,7 +76,7 @@ def _has_too_few_rows(inputs: Inputs) -> bool:
 
 def _singular_error(inputs: Inputs, method: str) -> ValueError:
     """The error for data on which `method` gave no finite model."""
-    moments, n = moments_of(inputs), len(inputs.names)
+    moments, n = moments_of(inputs.data), len(inputs.names)
     found = degeneracies(moments, inputs.names)
     remedy = "Remove the columns at fault, or add"
     if found.constant:

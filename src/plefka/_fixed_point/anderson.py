@@ -28,7 +28,7 @@ class Anderson(AbstractUpdateRule):
 
     history: int = eqx.field(static=True)
 
-    def __init__(self, history: int = 6):
+    def __init__(self, history: int = 6) -> None:
         self.history = check_count(history, "history")
 
     def _init(self, point: Point) -> _History:
@@ -67,7 +67,7 @@ class Anderson(AbstractUpdateRule):
             return point.x, steps, residual, (goal > tol / 2) & (residual < previous / 3)
 
         zero = jnp.zeros_like(max_steps)
-        start = (x, zero, jnp.full_like(tol, jnp.inf), zero == 0)
+        start: tuple[Array, ...] = (x, zero, jnp.full_like(tol, jnp.inf), zero == 0)
         x, steps, _, _ = jax.lax.while_loop(lambda carry: carry[-1], refresh, start)
         return x, steps
 

@@ -22,7 +22,7 @@ class Annealed(AbstractSolver):
     solver: AbstractSolver
     temperatures: Float[Array, " stages"]
 
-    def __init__(self, solver: AbstractSolver, temperatures: ArrayLike | Sequence[float]):
+    def __init__(self, solver: AbstractSolver, temperatures: ArrayLike | Sequence[float]) -> None:
         check_instance(solver, AbstractSolver, "solver", "plefka.Anderson()")
         self.solver = solver
         self.temperatures = jnp.asarray(check_temperatures(temperatures), float_dtype(temperatures))

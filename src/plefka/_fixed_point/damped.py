@@ -17,7 +17,7 @@ class Damped(AbstractUpdateRule):
 
     damping: Float[Array, ""]
 
-    def __init__(self, damping: ArrayLike = 0.5):
+    def __init__(self, damping: ArrayLike = 0.5) -> None:
         check_scalar(damping, "damping", "at least 0 and below 1", lambda d: 0 <= d < 1)
         self.damping = jnp.asarray(damping, float)
 

@@ -21,7 +21,7 @@ class Flow(AbstractUpdateRule):
 
     step_size: Float[Array, ""]
 
-    def __init__(self, step_size: ArrayLike = 0.5):
+    def __init__(self, step_size: ArrayLike = 0.5) -> None:
         check_scalar(step_size, "step_size", "positive and finite", lambda s: 0 < s < np.inf)
         self.step_size = jnp.asarray(step_size, float)
 

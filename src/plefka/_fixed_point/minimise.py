@@ -10,6 +10,8 @@ from jaxtyping import Array, ArrayLike, Float
 from .._arrays import epsilon, inner, matmul, select
 from .linear import Operator, solve_spd
 
+_MAX_STEPS = 200
+
 
 class Quadratic(NamedTuple):
     """An objective to second order around a point."""
@@ -20,7 +22,7 @@ class Quadratic(NamedTuple):
 
 
 def trust_region(
-    expand: Callable[[Array], Quadratic], x: Array, tol: ArrayLike, max_steps: int = 200
+    expand: Callable[[Array], Quadratic], x: Array, tol: ArrayLike, *, ridge: ArrayLike = 0.1
 ) -> tuple[Array, Quadratic]:
     """Levenberg-Marquardt steps until no entry of the gradient exceeds `tol`.
 
@@ -30,7 +32,7 @@ def trust_region(
 
     def unfinished(carry: tuple[Array, Quadratic, Array, Array]) -> Array:
         _, here, _, steps = carry
-        return (jnp.max(jnp.abs(here.gradient)) > tol) & (steps < max_steps)
+        return (jnp.max(jnp.abs(here.gradient)) > tol) & (steps < _MAX_STEPS)
 
     def advance(carry: tuple[Array, Quadratic, Array, Array]) -> tuple:
         x, here, ridge, steps = carry
@@ -44,7 +46,7 @@ def trust_region(
         return x, here, jnp.maximum(factor.astype(x.dtype) * ridge, eps), steps + 1
 
     first = expand(x)
-    start = (x, first, jnp.full_like(first.value, 0.1), jnp.zeros_like(first.value, int))
+    start = (x, first, jnp.asarray(ridge, x.dtype), jnp.zeros_like(first.value, int))
     return jax.lax.while_loop(unfinished, advance, start)[:2]
 
 

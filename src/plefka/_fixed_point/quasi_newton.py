@@ -31,7 +31,7 @@ class _History(NamedTuple):
     moves: Array
     changes: Array  # of the gradient
     curvatures: Array  # move·change; infinite where unused
-    count: Array
+    kept: Array
 
 
 class _State(NamedTuple):
@@ -90,7 +90,7 @@ def lbfgs(
             state.direction,
             state.length / 3,
         )
-        return _State(*select(accept, moved, stayed), history)
+        return _State._make((*select(accept, moved, stayed), history))
 
     def unfinished(state: _State) -> Array:
         best = state.best
@@ -110,12 +110,12 @@ def _remember(
     history: _History, move: Array, change: Array, curvature: Array, keep: Array
 ) -> _History:
     """Write a pair into the next slot. One that is not kept is blanked, and overwritten later."""
-    slot = history.count % _HISTORY
+    slot = history.kept % _HISTORY
     return _History(
         history.moves.at[slot].set(jnp.where(keep, move, 0)),
         history.changes.at[slot].set(jnp.where(keep, change, 0)),
         history.curvatures.at[slot].set(jnp.where(keep, curvature, jnp.inf)),
-        history.count + keep.astype(history.count.dtype),
+        history.kept + keep.astype(history.kept.dtype),
     )
 
 
@@ -134,7 +134,7 @@ def _two_loops(history: _History, slope: Array, free: ArrayLike, precondition: O
         share -= inner(history.changes[slot], vector) / history.curvatures[slot]
         return vector + share * jnp.where(free, history.moves[slot], 0), None
 
-    slots = (history.count - 1 - jnp.arange(_HISTORY)) % _HISTORY  # newest first
+    slots = (history.kept - 1 - jnp.arange(_HISTORY)) % _HISTORY  # newest first
     vector, shares = jax.lax.scan(remove, slope, slots)
     change = history.changes[slots[0]]
     scale = history.curvatures[slots[0]] / inner(change, base(change))

@@ -34,9 +34,9 @@ class Exact(AbstractFreeEnergy):
             log_z, means, covariance = exact_moments(free._with_fields(free.fields + theta))
             return Quadratic(log_z - inner(theta, target), means - target, covariance)
 
-        frozen, tol = stop_gradient((free, target)), default_tolerance(m)
-        start = dense._local_fields(frozen[1])
-        theta, found = trust_region(lambda theta: expand(*frozen, theta), start, tol)
+        (frozen, goal), tol = stop_gradient((free, target)), default_tolerance(m)
+        start = dense._local_fields(goal)
+        theta, found = trust_region(lambda theta: expand(frozen, goal, theta), start, tol)
         theta = differentiable_minimum(lambda theta: expand(free, target, theta).gradient, theta)
         value = dense.entropy(target) - jnp.log(2.0) * held.sum(dtype=m.dtype) + dense.offset
         value -= expand(free, target, theta).value

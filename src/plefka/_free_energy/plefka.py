@@ -22,7 +22,7 @@ class Plefka(AbstractFreeEnergy):
 
     order: int = eqx.field(static=True)
 
-    def __init__(self, order: int):
+    def __init__(self, order: int) -> None:
         self.order = check_count(order, "order")
         if self.order > len(_TERMS):
             raise ValueError(f"order is {order}. Choose an order from 1 to {len(_TERMS)}.")

@@ -28,7 +28,7 @@ class AbstractModel(eqx.Module):
         return model._raised(power)._product(jnp.asarray(x, model.fields.dtype))
 
     @abc.abstractmethod
-    def to_dense(self) -> "AbstractModel":
+    def to_dense(self) -> Any:
         """The same distribution, with its couplings in one dense array."""
 
     @abc.abstractmethod

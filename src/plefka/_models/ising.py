@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._arrays import (
     as_array,
+    cast,
     concrete,
     epsilon,
     float_dtype,
@@ -38,7 +39,7 @@ class Ising(AbstractSpinModel):
 
     def __init__(
         self, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0
-    ):
+    ) -> None:
         dtype = float_dtype(couplings, fields)
         matrix = as_array(couplings, "couplings")
         vector = np.zeros(matrix.shape[:1]) if fields is None else as_array(fields, "fields")
@@ -47,9 +48,9 @@ class Ising(AbstractSpinModel):
         known = concrete(matrix)
         if known is not None and not np.array_equal(known, known.T):
             matrix = (known + known.T) / 2  # they differ by rounding alone
-        self.couplings = jnp.asarray(matrix, dtype)
-        self.fields = jnp.asarray(vector, dtype)
-        self.offset = jnp.asarray(offset, dtype)
+        self.couplings = cast(matrix, dtype)
+        self.fields = cast(vector, dtype)
+        self.offset = cast(offset, dtype)
 
     @classmethod
     def from_binary(

@@ -59,8 +59,9 @@ def sample(
     )
     starts = None if init is None else as_spins(init, "init", dtype)
     if n_chains is None:
-        given = starts is not None and starts.ndim == 2
-        n_chains = np.shape(starts)[0] if given else min(n_samples, max(64, 2**16 // n))
+        n_chains = min(n_samples, max(64, 2**16 // n))
+        if starts is not None and starts.ndim == 2:
+            n_chains = len(starts)
     n_chains = check_count(n_chains, "n_chains")
     if starts is not None and starts.shape not in ((n,), (n_chains, n)):
         raise ValueError(f"init has shape {starts.shape}. Pass {(n,)} or {(n_chains, n)}.")

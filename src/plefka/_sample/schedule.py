@@ -21,7 +21,9 @@ class Schedule(eqx.Module):
     temperatures: Float[Array, " stages"]
     sweeps: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, temperatures: ArrayLike | Sequence[float], sweeps: int | Sequence[int] = 1):
+    def __init__(
+        self, temperatures: ArrayLike | Sequence[float], sweeps: int | Sequence[int] = 1
+    ) -> None:
         self.temperatures = jnp.asarray(check_temperatures(temperatures), float_dtype(temperatures))
         stages = len(self.temperatures)
         counts = list(np.ravel(sweeps)) if np.ndim(sweeps) else [sweeps] * stages

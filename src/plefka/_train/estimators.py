@@ -36,15 +36,15 @@ class AbstractEstimator(eqx.Module):
 class _AbstractAnnealing(AbstractEstimator):
     """Runs a schedule from a random state, and measures at its last temperature."""
 
-    schedule: Schedule
+    schedule: Schedule = eqx.field(default_factory=lambda: Schedule([4, 2, 1.4, 1], [2, 4, 8, 32]))
 
-    def __init__(self, schedule: Schedule | None = None):
-        self.schedule = Schedule([4, 2, 1.4, 1], [2, 4, 8, 32]) if schedule is None else schedule
+    def __check_init__(self) -> None:
         check_instance(self.schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
 
     def _anneal(self, phase: Phase, seed: Seed, *, noisy: bool = False, keep: int = 1) -> Array:
         temperatures = self.schedule._each_sweep()
-        start = random_states(seed, *phase.biases.shape, phase.biases.dtype)
+        n, patterns = phase.biases.shape
+        start = random_states(seed, n, patterns, phase.biases.dtype)
         seeds = derive_seeds(seed, len(temperatures)) if noisy else None
         return anneal(*phase[:2], start, temperatures, seeds, links=phase.links, keep=keep)
 
@@ -95,20 +95,20 @@ class PairEquations(_AbstractAnnealing):
         return Statistics(states, jax.vmap(one_pattern, in_axes=1)(states[0], phase.biases))
 
 
+def _as_temperature(value: ArrayLike) -> Float[Array, ""]:
+    check_temperature(value)
+    return jnp.asarray(value, float)
+
+
 class _AbstractSolved(AbstractEstimator):
     """Solves a free energy for each pattern. A pattern that does not converge is left out."""
 
-    free_energy: AbstractFreeEnergy
-    temperature: Float[Array, ""]
+    free_energy: AbstractFreeEnergy = eqx.field(default_factory=TAP)
+    temperature: Float[Array, ""] = eqx.field(default=1.0, kw_only=True, converter=_as_temperature)
     _is_random: ClassVar[bool] = False
 
-    def __init__(
-        self, free_energy: AbstractFreeEnergy | None = None, *, temperature: ArrayLike = 1.0
-    ):
-        self.free_energy = TAP() if free_energy is None else free_energy
+    def __check_init__(self) -> None:
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
-        check_temperature(temperature)
-        self.temperature = jnp.asarray(temperature, float)
 
     def _covariance(self, model: Ising, solution: Solution) -> Array:
         return covariance(model, solution)
@@ -149,5 +149,5 @@ class FreeEnergyGradient(_AbstractSolved):
 class Enumeration(_AbstractSolved):
     """Exact statistics, by summing over the states of the free units: at most 30 of them."""
 
-    def __init__(self, *, temperature: ArrayLike = 1.0):
-        super().__init__(Exact(), temperature=temperature)
+    def __init__(self, *, temperature: ArrayLike = 1.0) -> None:
+        self.free_energy, self.temperature = Exact(), _as_temperature(temperature)

@@ -92,7 +92,7 @@ def train(
     def connected(model: Ising) -> Ising:
         return model._with_couplings(jnp.where(links, model.couplings, 0))
 
-    def step(carry: tuple[Ising, PyTree], draws: tuple[list[Seed], Array | None]) -> tuple:
+    def step(carry: tuple[Ising, PyTree], draws: tuple[list[Seed], Array | None]) -> Any:
         (current, state), (seeds, rows) = carry, draws
         batch = patterns.T if rows is None else patterns[rows].T
         gradient, record = _gradient(
@@ -105,8 +105,8 @@ def train(
     model = connected(model)
     state = optimizer.init(model) if optimizer_state is None else optimizer_state
     draws = ([draw_seeds(key, steps) for key in phase_keys], batches)
-    (model, state), (errors, skipped) = jax.lax.scan(step, (model, state), draws)
-    return Training(model, errors, skipped, state)
+    (model, state), records = jax.lax.scan(step, (model, state), draws)
+    return Training(model, records[0], records[1], state)
 
 
 def _gradient(

@@ -130,7 +130,7 @@ def _with_header(grid: Grid, header: bool | None) -> Grid:
     kept = np.flatnonzero((grid.cells != grid.cells[0]).any(axis=1))
     if not any(isinstance(meaning(name), str) for name in names):
         kept = np.arange(1, len(grid.cells))
-    lines = None if grid.lines is None else [grid.lines[row] for row in kept]
+    lines = None if grid.lines is None else [grid.lines[row] for row in kept.tolist()]
     return Grid(
         grid.cells[kept], grid.vocabulary, ["" if x is None else spelled(x) for x in names], lines
     )

@@ -48,9 +48,8 @@ def read_table(
         header: Whether the first row holds names; detected by default.
         encoding: Of a text file; by default UTF-8, UTF-16 or Windows-1252 is detected.
     """
-    columns, exclude, missing = (
-        [x] if isinstance(x, str) else x for x in (columns, exclude, missing)
-    )
+    columns = [columns] if isinstance(columns, str) else columns
+    exclude, missing = ([x] if isinstance(x, str) else x for x in (exclude, missing))
     with naming(path):
         if threshold is not None and not np.isfinite(threshold):
             raise ValueError(f"--threshold is {threshold}. Give a finite number.")

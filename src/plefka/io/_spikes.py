@@ -56,13 +56,16 @@ def binned(events: Grid, width: float) -> Grid:
     check_memory(4 * count * len(order), f"Counting in {count:,.0f} bins", "Raise --bin-width.")
     position = {unit: k for k, unit in enumerate(order)}
     rows = (bins - bins.min()).astype(np.int64)[which_stamp]
-    cells = (np.ones(len(rows), np.int32), (rows, np.array([position[x] for x in ids])[which_unit]))
-    counts = scipy.sparse.csc_array(cells, shape=(int(count), len(order)))
+    spikes = (
+        np.ones(len(rows), np.int32),
+        (rows, np.array([position[x] for x in ids])[which_unit]),
+    )
+    counts = scipy.sparse.csc_array(spikes, shape=(int(count), len(order)))
     return Grid(counts, names=[spelled(unit) for unit in order])
 
 
 def _time_column(events: Grid, values: list[list[Any]]) -> int:
-    """The column named like a time; or else the numeric one, the fractional one, the more varied."""
+    """The column named like a time; else the numeric one, the fractional one, the more varied."""
 
     def evidence(j: int) -> tuple:
         name = events.labels[j].lower()

@@ -80,7 +80,7 @@ def size_dependence(keys: PRNGKeyArray) -> dict[str, Any]:
     """Figure 7: eq. 3.17, as a mean over links, for each number of hidden units and network."""
     task = parity(2, hidden=max(HIDDEN))
 
-    def one(key: PRNGKeyArray, hidden: Array) -> tuple[Array, Array]:
+    def one(key: PRNGKeyArray, hidden: Array) -> tuple[Array, ...]:
         # Smaller networks are the largest with units cut off, so that all share compiled code.
         used = jnp.arange(len(task.mask)) < _FIRST_HIDDEN + hidden
         links, (model_key, key) = task.mask & used[:, None] & used[None], jax.random.split(key)
@@ -91,7 +91,7 @@ def size_dependence(keys: PRNGKeyArray) -> dict[str, Any]:
         return tuple(jnp.abs(x - field_pairs).mean(where=links) for x in (sampled, pairs))
 
     run = jax.jit(jax.vmap(one, in_axes=(0, None)))
-    sampled, exact = np.moveaxis([run(keys, hidden) for hidden in HIDDEN], 1, 0)
+    sampled, exact = np.array([run(keys, hidden) for hidden in HIDDEN]).swapaxes(0, 1)
     return {"hidden": HIDDEN, "bm": sampled, "exact": exact}
 
 

@@ -16,7 +16,7 @@ _POSITIVE, _NEGATIVE = "#b2182b", "#2166ac"
 
 
 def overview(fit: Fit, report: Report) -> Figure:
-    """The coupling matrix, the network, and the model's means and covariances against the data's."""
+    """The coupling matrix, the network, and the model's moments against the data's."""
     figure, panels = canvas(f"Ising model of {len(fit.names)} spins, fitted by {fit.method}", 2, 2)
     figure.set_figheight(11)
     couplings = np.asarray(fit.model.couplings)
@@ -70,7 +70,7 @@ def _network(axes: Any, couplings: np.ndarray, names: list[str]) -> None:
         axes.text(1.05 * x, 1.05 * y, name, rotation=turn, ha=side, **style)
     keys = [Line2D([], [], color=colour) for colour in (_POSITIVE, _NEGATIVE)]
     axes.legend(keys, ["positive", "negative"], fontsize="small", loc="lower right")
-    reach = 1.15 + (0.03 * max(map(len, names)) if n <= _MAX_LABELS else 0)
+    reach = 1.15 + (0.04 * max(map(len, names)) if n <= _MAX_LABELS else 0)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
     axes.set_title(f"Network: the {len(pairs)} strongest couplings")
     axes.set_axis_off()
