@@ -87,14 +87,17 @@ def as_grid(data: Any, names: Sequence[str] | None = None) -> Grid:
         raise ValueError("The data holds complex numbers. Pass two real values a column.")
     flat = cells.astype(str) if cells.dtype.kind == "S" else cells
     try:
-        codes, vocabulary = intern(None if _is_nan(x) else x for x in flat.ravel().tolist())
+        codes, vocabulary = intern(map(distinguishable, flat.ravel().tolist()))
     except TypeError:
         raise ValueError("The cells hold lists or arrays. Give each cell one value.") from None
     return Grid(codes.reshape(cells.shape), vocabulary, names)
 
 
-def _is_nan(cell: Any) -> bool:
-    return isinstance(cell, float) and cell != cell
+def distinguishable(cell: Any) -> Any:
+    """A cell that `intern` can tell apart: Python takes True for 1, and no NaN for another."""
+    if isinstance(cell, bool | np.bool_):
+        return str(cell)
+    return None if isinstance(cell, float) and cell != cell else cell
 
 
 def _find(wanted: Sequence[str], labels: list[str]) -> list[int]:

@@ -1,7 +1,7 @@
 """What free energies, solvers and samplers need from a model family."""
 
 import abc
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax

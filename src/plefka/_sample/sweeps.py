@@ -22,7 +22,7 @@ _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it 
 
 def anneal(
     couplings: Float[Array, "n n"],
-    biases: Float[Array, "n #chains"],
+    biases: Float[Array, "n chains_or_1"],
     states: Float[Array, "n chains"],
     temperatures: Float[Array, " sweeps"],
     seeds: Seed | None,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.grid import distinguishable
 from .._data.table import listed
 from ._text import Row
 
@@ -22,7 +23,7 @@ def sheet_rows(content: bytes, variable: str | None) -> Iterator[Row]:
         for sheet in book.worksheets:
             if variable == sheet.title or sheet.sheet_state == "visible":
                 sheet.reset_dimensions()  # some writers record a wrong size
-                sheets[sheet.title] = [list(row) for row in sheet.iter_rows(values_only=True)]
+                sheets[sheet.title] = [[*map(distinguishable, row)] for row in sheet.values]
     widths = {name: max(map(len, rows), default=0) for name, rows in sheets.items()}
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and widths[name] > 1]
     name = _choose(list(sheets), tables or list(sheets)[:1], variable, "sheet")

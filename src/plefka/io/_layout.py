@@ -29,7 +29,7 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
         first = [tidy(first[0]).removeprefix("# "), *first[1:]]
     elif _is_comment(first) and len(first) == width + 1:
         first = first[1:]
-    if len(first) == width - 1 and not any(_is_datum(cell) for cell in first):
+    if len(first) == width - 1 and 2 * sum(map(_is_datum, first)) < len(first):
         first = ["", *first] if _is_filled(plain[-1][-1]) else [*first, ""]  # R omits the corner
 
     lines: list[int] = []

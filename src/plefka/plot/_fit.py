@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 
 from .._fit.assess import Report
@@ -20,7 +21,7 @@ def overview(fit: Fit, report: Report) -> Figure:
     figure, panels = canvas(f"Ising model of {len(fit.names)} spins, fitted by {fit.method}", 2, 2)
     figure.set_figheight(11)
     couplings = np.asarray(fit.model.couplings)
-    names = [name if len(name) <= 20 else name[:19] + "…" for name in fit.names]
+    names = _drawable(fit.names)
     _matrix(panels[0], couplings, names)
     _network(panels[1], couplings, names)
     pairs = np.triu_indices(len(names), 1)
@@ -33,6 +34,17 @@ def overview(fit: Fit, report: Report) -> Figure:
         "pairs",
     )
     return figure
+
+
+def _drawable(names: tuple[str, ...]) -> list[str]:
+    """The names, shortened; a column's number stands in where the font lacks its letters."""
+    glyphs = get_font(findfont(FontProperties())).get_charmap()
+    short = [" ".join(name.split()) for name in names]
+    short = [name if len(name) <= 20 else name[:19] + "…" for name in short]
+    return [
+        name if all(ord(letter) in glyphs for letter in name) else f"spin {number}"
+        for number, name in enumerate(short, 1)
+    ]
 
 
 def _matrix(axes: Any, couplings: np.ndarray, names: list[str]) -> None:

@@ -1,0 +1,55 @@
+import os
+
+# Compiling is most of the suite's time, and its arrays are too small to repay optimisation.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
+os.environ["PLEFKA_CACHE_DIR"] = ""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import hypothesis
+import jax
+import pytest
+
+from plefka._cli import main
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def shared():
+    """A function from a name in ../shared to its path, which skips the test if it is absent."""
+
+    def find(name):
+        path = Path(__file__).parents[2] / "shared" / name
+        if not path.exists():
+            pytest.skip(f"../shared/{name} is not distributed with the project")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the command line in this process."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _forget_compiled_code():
+    """Each compiled function holds memory mappings, of which a process may have only so many."""
+    yield
+    jax.clear_caches()

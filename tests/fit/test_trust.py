@@ -1,0 +1,101 @@
+import jax
+import numpy as np
+import pytest
+from oracles import Enumerated, close, log_pseudolikelihood, random_model
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+
+import plefka as pf
+from plefka.sklearn import IsingEstimator
+
+MODEL = random_model(0, 8, 1.5)
+TRUTH = Enumerated(MODEL)
+DATA = TRUTH.draw(0, 3000)
+
+
+def test_auto_is_close_to_the_truth_where_closed_forms_are_not():
+    found = pf.fit(DATA)
+    assert found.method == "exact"
+    assert "cross-validation" in found.reason
+    assert TRUTH.divergence(found.model) < 36 / 3000 < TRUTH.divergence(pf.fit(DATA, "tap").model)
+    close(pf.fit(DATA).model, found.model, 0)
+
+
+def test_auto_finds_next_to_nothing_in_noise():
+    noise = np.random.default_rng(0).integers(0, 2, (100, 8))
+    assert np.abs(pf.fit(noise).model.couplings).max() < 0.1
+    assert np.abs(pf.fit(noise, "exact").model.couplings).max() > 0.15
+
+
+def test_auto_follows_its_rule_on_moments_and_cannot_be_traced():
+    close(pf.fit(TRUTH.moments()).model, MODEL, 1e-8)
+    with pytest.raises(ValueError, match=r"cannot be traced.*Name a method"):
+        jax.jit(pf.fit)(DATA)
+
+
+def test_a_report_agrees_with_enumeration():
+    found = pf.fit(DATA, "exact", l2=1e-4)
+    report, model = pf.assess(found, DATA), Enumerated(found.model)
+    close(report.log_likelihood, model.score(DATA), 1e-10)
+    close(report.model_covariance, model.covariance, 1e-10)
+    close(report.data_covariance, np.cov(DATA.T, ddof=0), 1e-10)
+    # By Akaike, the score in sample is too high by about the parameters over the rows.
+    assert report.log_likelihood - report.held_out == pytest.approx(36 / 3000, rel=0.6)
+    assert report.held_out > report.held_out_independent + 1
+    assert report.warnings == ()
+
+
+def test_a_report_says_when_data_is_too_strongly_coupled():
+    warnings = " ".join(pf.assess(pf.fit(DATA, "nmf"), DATA).warnings)
+    assert "too strongly coupled for nmf" in warnings
+
+
+def test_a_report_says_when_rows_are_few_and_pairs_unseen():
+    warnings = " ".join(pf.assess(pf.fit(DATA[:20]), DATA[:20]).warnings)
+    assert "Too few rows: 20 for 8 spins" in warnings
+    assert "never seen together" in warnings
+
+
+def test_a_large_model_is_fitted_by_pseudolikelihood_and_checked_by_sampling():
+    blocks = [Enumerated(random_model(seed, 10, 1.5)).draw(seed, 4000) for seed in range(3)]
+    data = np.hstack(blocks).astype(np.float32)
+    found = pf.fit(data)
+    report = pf.assess(found, data)
+    assert (found.method, report.moments_by) == ("pseudolikelihood", "sampling")
+    assert 0 < log_pseudolikelihood(found.model, data) - report.held_out < 0.4
+    assert report.covariance_error < 2 * report.covariance_noise
+
+
+def test_bootstrap_intervals_have_the_width_of_the_fisher_information():
+    truth = Enumerated(random_model(0, 5, 0.5))
+    data, (i, j) = truth.draw(0, 3000), np.triu_indices(5, 1)
+    features = np.c_[truth.states[:, i] * truth.states[:, j], truth.states]
+    errors = np.diag(np.linalg.inv(np.cov(features.T, aweights=truth.p, ddof=0)) / 3000) ** 0.5
+    intervals = pf.bootstrap(pf.fit(data, "exact"), data, n_resamples=1000)
+    low, high = np.c_[intervals.couplings[:, i, j], intervals.fields]
+    np.testing.assert_allclose(high - low, 2 * 1.96 * errors, rtol=0.15)
+
+
+@pytest.mark.parametrize("method", ["tap", "pseudolikelihood"])
+def test_bootstrap_survives_a_column_that_turns_constant(method):
+    data = np.c_[Enumerated(random_model(0, 4)).draw(0, 100) > 0, np.arange(100) == 0]
+    intervals = pf.bootstrap(pf.fit(data, method, pseudocount=0.001), data, n_resamples=50)
+    assert intervals.n_failed == 0
+    assert np.isfinite(intervals.couplings).all()
+    assert intervals.fields[1, 4] < 0
+
+
+def test_a_grid_search_picks_the_weaker_penalty_for_ample_data():
+    search = GridSearchCV(IsingEstimator("exact"), {"l2": [10.0, 1e-3]}, cv=3).fit(DATA > 0)
+    assert search.best_params_ == {"l2": 1e-3}
+    expected = Enumerated(search.best_estimator_.fit_.model).score(DATA[:7])
+    close(search.score(DATA[:7] > 0), expected, 1e-10)
+
+
+def test_the_estimator_scores_and_samples_in_the_labels_it_was_given():
+    labels = np.where(DATA > 0, "yes", "no")
+    estimator = clone(IsingEstimator("exact", l2=1e-4)).fit(labels)
+    close(np.mean(estimator.sample(20_000) == "yes", axis=0), np.mean(DATA > 0, axis=0), 0.03)
+    close(estimator.score([["no"] * 8]), Enumerated(estimator.fit_.model).log_p[0], 1e-10)
+    with pytest.raises(ValueError, match="Use the same coding"):
+        estimator.score([["maybe"] * 8])

@@ -1,0 +1,71 @@
+"""Answers in plain NumPy, which share no code with the library."""
+
+import itertools
+
+import jax
+import numpy as np
+from scipy.special import logsumexp
+
+import plefka as pf
+
+
+def random_model(seed, n, scale=0.5, field_scale=0.3, dtype=np.float64):
+    rng = np.random.default_rng(seed)
+    upper = np.triu(rng.normal(0, scale / np.sqrt(n - 1), (n, n)), 1)
+    return pf.Ising((upper + upper.T).astype(dtype), rng.normal(0, field_scale, n).astype(dtype))
+
+
+def stack(trees):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+def states(n):
+    return np.array(list(itertools.product([-1.0, 1.0], repeat=n)))
+
+
+def state_numbers(spins):
+    """Each row's index into `states`."""
+    return (np.asarray(spins) > 0) @ 2 ** np.arange(np.shape(spins)[1])[::-1]
+
+
+class Enumerated:
+    def __init__(self, model, temperature=1.0, clamp=None):
+        w, h = np.asarray(model.couplings, float), np.asarray(model.fields, float)
+        s = self.states = states(len(h))
+        logits = (np.sum(s @ w * s, axis=1) / 2 + s @ h + float(model.offset)) / temperature
+        if clamp is not None:
+            logits[((s != clamp[1]) & clamp[0]).any(axis=1)] = -np.inf
+        self.log_z = logsumexp(logits)
+        self.log_p = logits - self.log_z
+        self.p = np.exp(self.log_p)
+        self.means = self.p @ s
+        self.pairs = s.T * self.p @ s
+        self.covariance = self.pairs - np.outer(self.means, self.means)
+
+    def moments(self, n_samples=None):
+        return pf.Moments(self.means, self.covariance, n_samples)
+
+    def draw(self, seed, count):
+        return np.random.default_rng(seed).choice(self.states, count, p=self.p)
+
+    def score(self, spins):
+        return self.log_p[state_numbers(spins)].mean()
+
+    def divergence(self, model):
+        return self.p @ (self.log_p - Enumerated(model).log_p)
+
+
+def log_pseudolikelihood(model, spins):
+    local = spins @ np.asarray(model.couplings, float) + np.asarray(model.fields, float)
+    return -np.logaddexp(0, -2 * spins * local).sum(axis=1).mean()
+
+
+def slope(function, x, step=1e-5):
+    """The central difference of a function of one number."""
+    return (np.asarray(function(x + step)) - np.asarray(function(x - step))) / (2 * step)
+
+
+def close(actual, expected, tol):
+    """Equal to an absolute tolerance, with no NaN on either side."""
+    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=tol, equal_nan=False)
