@@ -1,11 +1,14 @@
 """Array helpers that every layer shares."""
 
-from typing import Any
+import dataclasses
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
+
+Module = TypeVar("Module")
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -72,6 +75,14 @@ def fixed_noise(like: Array) -> Array:
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def unchecked(kind: type[Module], *values: Any) -> Module:
+    """A module from values that the library computed, without its constructor's checks."""
+    module: Any = object.__new__(kind)
+    for field, value in zip(dataclasses.fields(module), values, strict=True):
+        object.__setattr__(module, field.name, value)
+    return module
 
 
 def without_diagonal(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:

@@ -7,9 +7,11 @@ from pathlib import Path
 
 import jax
 
+from .. import _trace_cache
+
 
 def configure_jax() -> None:
-    """Allow float64, and keep compiled code on disk so that later runs start quickly."""
+    """Allow float64, and keep traced and compiled code on disk so that later runs start quickly."""
     gc.freeze()  # tracing triggers many collections, which need not scan the imported modules
     jax.config.update("jax_enable_x64", True)
     folder = os.environ.get("PLEFKA_CACHE_DIR")
@@ -22,5 +24,6 @@ def configure_jax() -> None:
     except (OSError, RuntimeError):
         return  # without a cache, runs are slower and no less right
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    _trace_cache.folder.set(Path(folder))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

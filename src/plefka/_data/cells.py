@@ -1,5 +1,6 @@
 """What a single cell says."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -21,6 +22,7 @@ def tidy(text: str) -> str:
     return text.strip().strip("\ufeff\u200b\u200e\u200f\x1a").strip()
 
 
+@functools.lru_cache(maxsize=4096, typed=True)
 def meaning(cell: Any) -> Value:
     """The value of a cell, whatever its type, letter case or spelling."""
     if cell is None or isinstance(cell, bool):

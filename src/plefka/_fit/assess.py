@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
@@ -12,6 +11,7 @@ from .._data.table import listed
 from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
+from .._trace_cache import cached_jit
 from .held_out import FOLDS, counts, cross_validate, make_folds, measure
 from .inputs import Inputs
 from .refit import inputs_and_options
@@ -21,7 +21,7 @@ from .singular import degeneracies
 
 _MAX_ENUMERATED = 24
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
-_exact_moments = eqx.filter_jit(exact_moments)
+_exact_moments = cached_jit(exact_moments)
 
 
 @dataclass(frozen=True, eq=False)

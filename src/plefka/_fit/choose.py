@@ -13,6 +13,7 @@ from .options import make_options
 from .rows import Rows
 
 _MAX_EXACT = 20  # spins up to which a maximum-likelihood fit takes a fraction of a second
+_MAX_VALIDATED = 16  # and up to which the forty of a cross-validation do
 _LARGE = 2e10  # rows × spins² from which each further fit takes minutes
 _ROUGH = 1e-4  # a tolerance that is enough to rank penalties
 _EBIC_GAMMA = 0.25
@@ -36,7 +37,9 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     # One imaginary row keeps constant columns and unseen pairs finite.
     given = {"pseudocount": 1 / (size + 1)} | given
     iterative = (
-        "exact" if n <= _MAX_EXACT and rows.complete and "l1" not in given else "pseudolikelihood"
+        "exact"
+        if n <= _MAX_VALIDATED and rows.complete and "l1" not in given
+        else "pseudolikelihood"
     )
     final = make_options(inputs, iterative, **given)
     folds = make_folds(rows, final.key)

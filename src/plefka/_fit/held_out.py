@@ -4,13 +4,13 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
+from .._trace_cache import cached_jit
 from .method import Options
 from .methods import METHODS, run
 from .moments import Moments
@@ -100,7 +100,7 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
     return np.asarray(values).ravel()[: len(spins)]
 
 
-@eqx.filter_jit
+@cached_jit
 def _scores(model: Ising, rows: Rows, means: Any, exact: bool) -> Array:
     if exact:
         return jax.lax.map(model.log_weight, rows.spins) - log_partition(model)

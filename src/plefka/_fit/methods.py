@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._arrays import epsilon, inverse_spd
+from .._arrays import epsilon, inverse_spd, unchecked
 from .._fixed_point.implicit import finite_part, nan_unless
 from .._models.ising import Ising
+from .._trace_cache import cached_jit
 from . import closed_forms
 from .exact import MAX_SPINS, exact
 from .least_squares import tap_lsq, weiss_lsq
@@ -56,13 +56,13 @@ def run(
     method = METHODS[name]
     extra = (data if isinstance(data, Rows) else None,) if method.also_rows else ()
     data = moments_of(data) if method.reads is Moments else data
-    return _run(
-        name, data, options, np.asarray(valid) if isinstance(valid, bool) else valid, *extra
-    )
+    valid = np.asarray(valid) if isinstance(valid, bool) else valid
+    offset, *summary = _run(name, data, options, valid, *extra)
+    return unchecked(Ising, *summary[:2], offset), Estimate(*summary)
 
 
-@eqx.filter_jit
-def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Ising, Estimate]:
+@cached_jit
+def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, ...]:
     method = METHODS[name]
     valid &= (options.pseudocount >= 0) & (options.pseudocount < 1) & (options.l2 >= 0)
     valid &= options.l1 is None or options.l1 >= 0
@@ -79,8 +79,7 @@ def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tup
     couplings, fields = (nan_unless(valid, finite_part(x)) for x in found[:2])
     residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)
     rootless = jnp.asarray(found.rootless, jnp.int32)
-    summary = Estimate(couplings, fields, valid & found.converged, residual, rootless)
-    return Ising(couplings, fields), summary
+    return jnp.zeros_like(residual), couplings, fields, valid & found.converged, residual, rootless
 
 
 def _has_full_rank(moments: Moments) -> Bool[Array, ""]:

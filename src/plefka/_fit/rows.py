@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int8, PyTree
 
-from .._arrays import concrete, inverse_spd, matmul, without_diagonal
+from .._arrays import concrete, inverse_spd, matmul, unchecked, without_diagonal
+from .._trace_cache import cached_jit
 from .moments import Moments
 
 _CHUNK_CELLS = 2**17  # what stays in a core's cache
@@ -80,10 +81,12 @@ class Rows(eqx.Module):
 
 def moments_of(data: Rows | Moments) -> Moments:
     """The moments of the data, whichever form it has."""
-    return data if isinstance(data, Moments) else _compiled_moments(data)
+    return data if isinstance(data, Moments) else unchecked(Moments, *_moment_arrays(data))
 
 
-_compiled_moments = jax.jit(Rows.moments)
+@cached_jit
+def _moment_arrays(rows: Rows) -> list[Array]:
+    return jax.tree.leaves(rows.moments())
 
 
 def observed(spins: Array) -> Array:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import inner, matmul, without_diagonal
+from .._arrays import inner, matmul, unchecked, without_diagonal
 from .clamp import Clamp
 from .ising import Ising
 
@@ -41,10 +41,7 @@ def conditioned(model: Ising, clamp: Clamp) -> Ising:
     constant = inner(clamp.values, pull / 2 + model.fields)
     constant -= math.log(2) * jnp.sum(clamp.mask, dtype=pull.dtype)
     couplings = jnp.where(clamp.mask[:, None] | clamp.mask[None], 0, model.couplings)
-    return jax.tree.unflatten(
-        jax.tree.structure(model),
-        [couplings, clamp.free(model.fields + pull), model.offset + constant],
-    )
+    return unchecked(Ising, couplings, clamp.free(model.fields + pull), model.offset + constant)
 
 
 def log_partition(model: Ising) -> Float[Array, ""]:

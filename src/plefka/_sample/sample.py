@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ from .._checks import as_spins, check_count, check_instance, check_key, check_te
 from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, absorb_infinite_fields, as_clamp
+from .._trace_cache import cached_jit
 from .noise import draw_seeds
 from .schedule import Schedule
 from .sweeps import anneal, random_states
@@ -78,7 +78,7 @@ def sample(
     return samples
 
 
-@eqx.filter_jit
+@cached_jit
 def _sample(
     model: AbstractModel,
     key: PRNGKeyArray,

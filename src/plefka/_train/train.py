@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
 
-from .._arrays import concrete
+from .._arrays import concrete, unchecked
 from .._checks import as_mask, as_weights, check_count, check_instance, check_key
 from .._models.ising import Ising
 from .._sample.noise import Seed, draw_seeds
@@ -137,9 +137,9 @@ def _gradient(
     rows -= averages(awake, batch, n_inputs, n_visible, kept)
     rows = jnp.pad(rows, [(n_inputs, 0), (0, 0)])  # inputs are the same in both phases
     lower = jnp.tril(rows[:, :-1], -1)
-    leaves = [lower + lower.T, rows[:, -1], jnp.zeros_like(model.offset)]
+    gradient = unchecked(Ising, lower + lower.T, rows[:, -1], jnp.zeros_like(model.offset))
 
     outputs = all_units(asleep, inputs, n_visible)[:, n_inputs:n_visible].sum(axis=0)
     completed = jnp.all(outputs * batch[n_inputs:] > 0, axis=0)
     record = (jnp.sum(jnp.where(completed, 0, shares)), jnp.sum(~solved, dtype=jnp.int32))
-    return jax.tree.unflatten(jax.tree.structure(model), leaves), record
+    return gradient, record
