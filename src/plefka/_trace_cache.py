@@ -24,7 +24,7 @@ folder: contextvars.ContextVar[Path | None] = contextvars.ContextVar("folder", d
 
 
 def cached_jit(function: Function) -> Function:
-    """`eqx.filter_jit` for a function that returns plain tuples of arrays; traced once a `folder`."""
+    """`eqx.filter_jit` for a function that returns a tuple of arrays; traced once a `folder`."""
     plain, known = eqx.filter_jit(function), {}
 
     @functools.wraps(function)
@@ -40,7 +40,9 @@ def cached_jit(function: Function) -> Function:
             text = repr((function.__module__, function.__qualname__, signature, _environment()))
             known[signature] = _load_or_trace(
                 place / f"{hashlib.sha256(text.encode()).hexdigest()}-trace",
-                lambda leaves: function(*eqx.combine(structure.unflatten(leaves), static)),
+                lambda leaves: function(
+                    *eqx.combine(jax.tree.unflatten(structure, leaves), static)
+                ),
                 leaves,
             )
         return known[signature](leaves)

@@ -101,5 +101,7 @@ def _predict(
 ) -> Array:
     phase = clamped(model._constrained(), patterns, n_visible, None)
     statistics = estimator._measure(phase, draw_seeds(key))
-    means = all_units(statistics, patterns, n_visible)[:, len(patterns) : n_visible].mean(axis=0)
+    means = all_units(statistics.states, patterns, n_visible)[:, len(patterns) : n_visible].mean(
+        axis=0
+    )
     return jnp.where(jnp.reshape(statistics.solved, (-1, 1)), means.T, jnp.nan)

@@ -43,9 +43,8 @@ def clamped(model: Ising, patterns: Array, n_visible: int, links: np.ndarray | N
     return Phase(free(rows.T), biases, None if links is None else links[np.ix_(order, order)])
 
 
-def all_units(statistics: Statistics, patterns: Array, n_visible: int) -> Array:
+def all_units(states: Array, patterns: Array, n_visible: int) -> Array:
     """The states of every unit, in the model's order: (draws, n, patterns)."""
-    states = statistics.states
     hidden = states.shape[1] - (n_visible - len(patterns))
     held = jnp.broadcast_to(patterns, (len(states), *patterns.shape))
     return jnp.concatenate([held, states[:, hidden:], states[:, :hidden]], axis=1)
@@ -55,26 +54,30 @@ def averages(
     statistics: Statistics, patterns: Array, n_inputs: int, n_visible: int, weights: Array
 ) -> Float[Array, "n-inputs n+1"]:
     """Σ weight·⟨sᵢsⱼ⟩ over the patterns for each i that is no input; the last column is ⟨sᵢ⟩."""
-    states = all_units(statistics, patterns, n_visible)
-    sums = in_lanes(functools.partial(_products, first=n_inputs), states, weights / len(states))
+    states, kernel = (
+        statistics.states,
+        functools.partial(_products, first=n_inputs, n_visible=n_visible),
+    )
+    sums = in_lanes(kernel, states, patterns, weights / len(states))
     if statistics.covariances is None:
         return sums
-    order = np.r_[n_visible : states.shape[1], len(patterns) : n_visible]
+    order = np.r_[n_visible : len(patterns) + states.shape[1], len(patterns) : n_visible]
     extra = jnp.sum(statistics.covariances * weights[:, None, None], axis=0)
     return sums.at[np.ix_(order - n_inputs, order)].add(extra)
 
 
-def _products(states: Array, weights: Array, first: int) -> Array:
+def _products(states: Array, patterns: Array, weights: Array, first: int, n_visible: int) -> Array:
+    lanes = max(x.shape[-1] for x in (states, patterns, weights))
+    states, patterns = (jnp.broadcast_to(x, (*x.shape[:-1], lanes)) for x in (states, patterns))
+    states = all_units(states, patterns, n_visible)
     left = states[:, first:] * weights[None, None]
     right = jnp.pad(states, [(0, 0), (0, 1), (0, 0), (0, 0)], constant_values=1)
-    draws, rows, patterns, lanes = left.shape
-    if rows > MAX_UNROLLED or lanes == 1:
+    if max(left.shape[1:3]) > MAX_UNROLLED or lanes == 1:
         return jnp.einsum("dipl,djpl->ijl", left, right, precision="highest")
 
     # A batch of tiny matrix products is slow, and so is a reduction. This loop stays in the lanes.
-    def add(sums: Array, term: list[Array]) -> tuple[Array, None]:
-        return sums + term[0][:, None] * term[1][None], None
+    def add(sums: Array, draw: tuple[Array, Array]) -> tuple[Array, None]:
+        return sums + lane_product(draw[0], draw[1].swapaxes(0, 1)), None
 
-    terms = [x.swapaxes(1, 2).reshape(draws * patterns, x.shape[1], -1) for x in (left, right)]
-    zeros = jnp.zeros((rows, right.shape[1], lanes), states.dtype)
-    return jax.lax.scan(add, zeros, terms, unroll=2)[0]
+    zeros = jnp.zeros((left.shape[1], right.shape[1], lanes), states.dtype)
+    return jax.lax.scan(add, zeros, (left, right))[0]

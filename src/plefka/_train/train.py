@@ -139,7 +139,7 @@ def _gradient(
     lower = jnp.tril(rows[:, :-1], -1)
     gradient = unchecked(Ising, lower + lower.T, rows[:, -1], jnp.zeros_like(model.offset))
 
-    outputs = all_units(asleep, inputs, n_visible)[:, n_inputs:n_visible].sum(axis=0)
+    outputs = all_units(asleep.states, inputs, n_visible)[:, n_inputs:n_visible].sum(axis=0)
     completed = jnp.all(outputs * batch[n_inputs:] > 0, axis=0)
     record = (jnp.sum(jnp.where(completed, 0, shares)), jnp.sum(~solved, dtype=jnp.int32))
     return gradient, record
