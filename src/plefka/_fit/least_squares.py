@@ -7,7 +7,7 @@ from jaxtyping import Array
 from .._arrays import epsilon, inverse_spd, matmul, without_diagonal
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
-from .._fixed_point.quasi_newton import lbfgs
+from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .closed_forms import tap_fields, weiss_fields
 from .method import Estimate, Options, allowed
 from .moments import Moments
@@ -59,7 +59,7 @@ def tap_lsq(moments: Moments, options: Options) -> Estimate:
         tol=options.tol * jnp.max(frozen[1]) ** 2,
         max_steps=3000,
         longest=0.05,
-        precondition=lambda gradient: gradient / frozen[1] ** 2,
+        preconditioner=Preconditioner(lambda _, gradient: gradient / frozen[1] ** 2),
     )
     x = differentiable_minimum(lambda x: jax.grad(loss)(x, moments, scale), found.x)
     couplings, errors = allowed(x, options) / scale, jnp.abs(mismatch(found.x, *frozen))

@@ -5,15 +5,16 @@ which is its local field when all other spins are at their means. A missing cell
 column's mean, and is not itself predicted.
 """
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._arrays import epsilon, inner, matmul, without_diagonal
 from .._fixed_point.implicit import stop_gradient
-from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import differentiable_minimum
-from .._fixed_point.quasi_newton import lbfgs
+from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .._models.ising import Ising
 from .method import Estimate, Options, allowed
 from .rows import Rows, centred, observed
@@ -36,7 +37,7 @@ def pseudolikelihood(rows: Rows, options: Options) -> Estimate:
         _start(*frozen[1:]),
         tol=frozen[2].tol,
         max_steps=_MAX_STEPS,
-        precondition=_preconditioner(*frozen),
+        preconditioner=_preconditioner(*frozen),
         l1=stop_gradient(l1),
     )
     active = free if l1 is None else free & ((l1 == 0) | (found.x != 0))
@@ -90,25 +91,53 @@ def _start(means: Array, options: Options) -> Array:
     return couplings + jnp.diag(jnp.where(jnp.any(couplings != 0), warm, cold))
 
 
-def _preconditioner(rows: Rows, means: Array, options: Options) -> Operator:
-    """The inverse Hessian at zero couplings, where it maps Δ to (VΔC + CΔV)/2 with V = diag(v).
+class _Curvature(NamedTuple):
+    """Each spin's regression, with its rows weighted by how uncertain its prediction is."""
 
-    The eigenvectors of the correlation matrix diagonalise that map, at O(n³) a use.
+    total: Float[Array, " n"]  # the sum of those weights, which is the curvature along the bias
+    centres: Float[Array, "n n"]  # the weighted means of its inputs
+    scale: Float[Array, "n n"]  # one over the root of the curvature along each coupling
+
+
+def _preconditioner(rows: Rows, means: Array, options: Options) -> Preconditioner:
+    """At zero couplings the Hessian maps Δ to (VΔC + CΔV)/2 with V = diag(v).
+
+    The eigenvectors of the correlation matrix diagonalise that map, at O(n³) a use. In sparse data
+    a spin is uncertain only while its neighbours fire, so a survey centres and scales anew.
     """
-    variances = 1 - ((1 - options.pseudocount) * means) ** 2 + 100 * epsilon(means.dtype)
-    scale = jax.lax.rsqrt(jnp.outer(variances, variances))
+    floor = 100 * epsilon(means.dtype)
+    variances = 1 - ((1 - options.pseudocount) * means) ** 2 + floor
+    products = jnp.outer(variances, variances)
 
     def gram(spins: Array, weights: Array) -> Array:
         inputs = centred(spins, means)
         return matmul(inputs.T, weights[:, None] * inputs)
 
-    values, vectors = jnp.linalg.eigh(rows.total(gram) * scale, symmetrize_input=False)
-    curvatures = (values[:, None] + values[None]) / 2 + 0.05
-    scale *= jax.lax.rsqrt(1 + options.l2 / 2 * scale**2)
+    correlation = rows.total(gram) * jax.lax.rsqrt(products)
+    values, vectors = jnp.linalg.eigh(correlation, symmetrize_input=False)
+    eigenvalues = (values[:, None] + values[None]) / 2 + 0.05
 
-    def precondition(gradient: Array) -> Array:
-        rotated = matmul(vectors.T, matmul(without_diagonal(gradient) * scale, vectors))
-        step = matmul(vectors, matmul(rotated / curvatures, vectors.T)) * scale
-        return allowed(step, options) + jnp.diag(jnp.diagonal(gradient) / variances)
+    def survey(theta: Array, gradient: Array) -> _Curvature:
+        def chunk(spins: Array, weights: Array) -> tuple[Array, Array]:
+            inputs = centred(spins, means)
+            local = matmul(inputs, without_diagonal(theta)) + jnp.diagonal(theta)[None]
+            doubt = weights[:, None] * observed(spins) * (1 - jnp.tanh(local) ** 2)
+            return doubt.sum(axis=0), matmul(doubt.T, inputs)
 
-    return precondition
+        total, sums = rows.total(chunk)
+        centres = sums / (total[:, None] + floor**2)
+        spread = total[:, None] * jnp.maximum(1 - (centres + means[None]) ** 2, 0)
+        damping = jnp.abs(gradient) + floor  # which keeps every step below about 1
+        scale = jax.lax.rsqrt((spread + spread.T + options.l2) / 2 + damping)
+        return _Curvature(total + jnp.diagonal(damping), without_diagonal(centres), scale)
+
+    def apply(curvature: _Curvature, gradient: Array) -> Array:
+        total, centres, scale = curvature
+        through_biases = jnp.diagonal(gradient)[:, None] * centres
+        pairs = allowed(gradient - through_biases, options) * scale
+        rotated = matmul(vectors.T, matmul(pairs, vectors)) / eigenvalues
+        step = allowed(matmul(vectors, matmul(rotated, vectors.T)) * scale, options)
+        return step + jnp.diag(jnp.diagonal(gradient) / total - jnp.sum(step * centres, axis=1))
+
+    scale = jax.lax.rsqrt(products + options.l2 / 2)
+    return Preconditioner(apply, _Curvature(variances, jnp.zeros_like(scale), scale), survey)

@@ -4,7 +4,7 @@ optax's version takes neither a preconditioner nor a penalty with a kink.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from .minimise import change_or_estimate
 
 _HISTORY = 10
 _SHORTEST = 1e-10
+_SURVEY_GAP = 3
 
 
 class Minimum(NamedTuple):
@@ -25,6 +26,14 @@ class Minimum(NamedTuple):
     value: Float[Array, ""]
     residual: Float[Array, ""]  # the largest entry of the gradient
     steps: Array
+
+
+class Preconditioner(NamedTuple):
+    """A stand-in for the inverse Hessian. `survey` fits its `state` to a point and its gradient."""
+
+    apply: Callable[[Any, Array], Array] = lambda state, gradient: gradient
+    state: Any = None
+    survey: Callable[[Array, Array], Any] | None = None
 
 
 class _History(NamedTuple):
@@ -40,6 +49,8 @@ class _State(NamedTuple):
     direction: Array
     length: Array
     history: _History
+    survey: Any
+    survey_age: Array
 
 
 def lbfgs(
@@ -48,15 +59,15 @@ def lbfgs(
     *,
     tol: ArrayLike,
     max_steps: ArrayLike,
-    precondition: Operator = lambda gradient: gradient,
+    preconditioner: Preconditioner = Preconditioner(),  # noqa: B008
     l1: Array | None = None,
     longest: float = 2.0,
 ) -> Minimum:
     """Minimise f(x) + Σ l1·|x|, at one evaluation a step. A NaN value rejects a trial.
 
-    `precondition` stands for the inverse Hessian. Under `l1`, a step stays in one orthant, and
-    entries at zero move only if their gradient outweighs the penalty. No entry moves by more than
-    `longest` in a step, which keeps a problem with several minima in the nearest valley.
+    Under `l1`, a step stays in one orthant, and entries at zero move only if their gradient
+    outweighs the penalty. No entry moves by more than `longest` in a step, which keeps a problem
+    with several minima in the nearest valley. A survey is made only while progress is slow.
     """
 
     def slope(x: Array, gradient: Array) -> Array:
@@ -81,8 +92,13 @@ def lbfgs(
         history = _remember(history, move, change, curvature, accept & (curvature > 0))
         new_slope = slope(x, gradient)
         free = True if l1 is None else (l1 == 0) | (x != 0) | (new_slope != 0)
-        direction = -_two_loops(history, new_slope, free, precondition)
         found = Minimum(x, value, jnp.max(jnp.abs(new_slope)), best.steps + 1)
+        survey, age = state.survey, state.survey_age + 1
+        if (resurvey := preconditioner.survey) is not None:
+            due = accept & (age >= _SURVEY_GAP) & (found.residual > best.residual / 2)
+            survey = jax.lax.cond(due, lambda: resurvey(x, new_slope), lambda: state.survey)
+            age = jnp.where(due, 0, age)
+        direction = -_two_loops(history, new_slope, free, lambda g: preconditioner.apply(survey, g))
         moved = (found, gradient, direction, jnp.minimum(1, longest / largest(direction)))
         stayed = (
             best._replace(steps=found.steps),
@@ -90,7 +106,7 @@ def lbfgs(
             state.direction,
             state.length / 3,
         )
-        return _State._make((*select(accept, moved, stayed), history))
+        return _State._make((*select(accept, moved, stayed), history, survey, age))
 
     def unfinished(state: _State) -> Array:
         best = state.best
@@ -100,9 +116,8 @@ def lbfgs(
     zero, infinity = jnp.zeros_like(x), jnp.full_like(x, jnp.inf, shape=())
     none, empty = jnp.zeros_like(infinity, int), jnp.zeros_like(x, shape=(_HISTORY, *x.shape))
     history = _History(empty, empty, jnp.full_like(x, jnp.inf, shape=(_HISTORY,)), none)
-    start = _State(
-        Minimum(x, infinity, infinity, none), zero, zero, jnp.ones_like(infinity), history
-    )
+    unknown, one = Minimum(x, infinity, infinity, none), jnp.ones_like(infinity)
+    start = _State(unknown, zero, zero, one, history, preconditioner.state, none)
     return jax.lax.while_loop(unfinished, advance, start).best
 
 
