@@ -110,6 +110,14 @@ def test_l1_meets_the_conditions_for_a_minimum():
     assert np.abs(gradient[w == 0]).max() <= 0.15
 
 
+def test_pseudolikelihood_takes_few_passes_on_sparse_place_cells(monkeypatch):
+    rng = np.random.default_rng(0)
+    distances = np.abs(rng.random((20_000, 1)) - np.linspace(0, 1, 60))
+    spikes = rng.random(distances.shape) < np.geomspace(0.05, 0.9, 60) * (distances < 0.02)
+    monkeypatch.setattr("plefka._fit.pseudolikelihood._MAX_STEPS", 30)
+    assert pf.fit(spikes.astype(np.float32), "pseudolikelihood", l2=1e-3).converged
+
+
 def test_ebic_finds_a_sparse_network():
     bonds = np.array([0.5, -0.5] * 5 + [0.5])
     chain = pf.Ising(np.diag(bonds, 1) + np.diag(bonds, -1))

@@ -111,8 +111,9 @@ def test_options_choose_turn_and_threshold(read):
     same(read(text(names=named).encode("cp1251"), encoding="cp1251"), names=named)
 
 
-def test_spike_times_are_binned(read):
-    table = read("time,unit\n0.05,7\n0.3,12\n0.31,7\n0.39,7\n", bin_width=0.1)
+@pytest.mark.parametrize("end", ["\n", ",\n"])
+def test_spike_times_are_binned(read, end):
+    table = read("time,unit\n0.05,7\n0.3,12\n0.31,7\n0.39,7\n".replace("\n", end), bin_width=0.1)
     same(table, [[1, -1], [-1, -1], [-1, -1], [1, 1]], ("7", "12"))
 
 
@@ -181,6 +182,7 @@ def test_nothing_is_unpickled(tmp_path):
         (text() + "0,1,2\n", {}, "'d' is not binary.*line 14.*--threshold"),
         (text() + "0,l,1\n", {}, "stray value 'l' on line 14.*--missing"),
         (text() + '0,"1,1\n0,0,0\n', {}, "quotation mark on line 14"),
+        (text() + "0,1\0,1\n" + "0,0,0\n" * 9, {}, "stray value .* on line 14"),
         (text(), {"columns": ["z"]}, "no column 'z'.*café"),
         (text(), {"variable": "x"}, "--columns"),
         (gzip.compress(text().encode())[:-9], {}, "gzip data is damaged"),

@@ -55,6 +55,7 @@ def read_table(
             raise ValueError(f"--threshold is {threshold}. Give a finite number.")
         grid, notes = _read_grid(Path(path).read_bytes(), variable, header, transpose, encoding)
         if bin_width is not None:
+            grid = _spikes.without_blank_columns(grid)
             if grid.cells.shape[1] != 2:
                 grid, columns, exclude = grid.choose(columns, exclude), None, ()
             grid, threshold = _spikes.binned(grid, bin_width), threshold or 0

@@ -22,6 +22,18 @@ def as_events(trains: np.ndarray) -> Grid:
     return as_grid(np.vstack(rows), ["unit", "time"])
 
 
+def without_blank_columns(events: Grid) -> Grid:
+    """The grid without unnamed, empty columns, as a separator at each line's end leaves them."""
+    if events.vocabulary is None:
+        return events
+    blank = [
+        str(j + 1)
+        for j, label in enumerate(events.labels)
+        if label == str(j + 1) and all(meaning(cell) is None for cell in events.column(j)[0])
+    ]
+    return events.choose(None, blank)
+
+
 def binned(events: Grid, width: float) -> Grid:
     """Spike counts, a row a bin and a column a unit, from rows of unit and time.
 

@@ -43,7 +43,7 @@ def _decode(content: bytes, encoding: str | None) -> str:
         except (LookupError, UnicodeError) as error:
             raise ValueError(f"It is not {encoding} text ({error}). Check --encoding.") from None
     candidates = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    if not candidates and b"\0" in content[:4096]:
+    if not candidates and content[:4096].count(0) > len(content[:4096]) / 5:
         odd = content[1:4096:2].count(0) > content[:4096:2].count(0)
         candidates = ["utf-16-le" if odd else "utf-16-be"]
     for name in candidates or ["utf-8", "cp1252", "latin-1"]:
@@ -51,8 +51,9 @@ def _decode(content: bytes, encoding: str | None) -> str:
             text = content.decode(name)
         except UnicodeError:
             continue
-        if not re.search(r"[\x00-\x08\x0e-\x19]", text[:4096]):
-            return text
+        # A stray control character can sit in a cell, but binary files are full of them.
+        if len(re.findall(r"[\x00-\x08\x0e-\x19]", text[:4096])) <= len(text[:4096]) / 100:
+            return text.replace("\0", "\ufffd")
     raise ValueError(
         "It is not a table in a known format. Save it as CSV, xlsx, npy, npz or a MATLAB file."
     )
