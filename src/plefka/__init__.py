@@ -12,11 +12,15 @@ from ._fixed_point.damped import Damped
 from ._fixed_point.flow import Flow
 from ._fixed_point.newton import Newton
 from ._fixed_point.sequential import Sequential
+from ._free_energy.adaptive_tap import AdaptiveTAP
 from ._free_energy.base import AbstractFreeEnergy
+from ._free_energy.bethe import Bethe
 from ._free_energy.exact import Exact
 from ._free_energy.plefka import TAP, Plefka, Weiss
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.ising import Ising
+from ._models.lattice import lattice
+from ._models.sparse import SparseIsing
 from ._sample.hopfield import hebb, recall
 from ._sample.sample import sample
 from ._sample.schedule import Schedule
@@ -40,8 +44,10 @@ __version__ = "0.1.0"
 __all__ = [
     "TAP",
     "AbstractFreeEnergy",
+    "AdaptiveTAP",
     "Anderson",
     "Annealed",
+    "Bethe",
     "Damped",
     "Enumeration",
     "Exact",
@@ -61,6 +67,7 @@ __all__ = [
     "Schedule",
     "Sequential",
     "Solution",
+    "SparseIsing",
     "Status",
     "Training",
     "Weiss",
@@ -70,6 +77,7 @@ __all__ = [
     "fit",
     "hebb",
     "io",
+    "lattice",
     "log_likelihood",
     "papers",
     "predict",

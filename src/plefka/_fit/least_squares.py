@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from .._arrays import epsilon, inverse_spd, matmul, without_diagonal
 from .._fixed_point.implicit import stop_gradient
-from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
+from .._fixed_point.minimise import differentiable_minimum, trust_region, unit_diagonal
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .closed_forms import tap_fields, weiss_fields
 from .method import Estimate, Options, allowed
@@ -22,15 +22,11 @@ def weiss_lsq(moments: Moments, options: Options) -> Estimate:
     scale = jnp.sqrt(jnp.outer(1 - m**2, 1 - m**2))
     correlation = without_diagonal(moments.covariance / scale)
 
-    def expand(correlation: Array, variances: Array) -> Quadratic:
-        predicted = correlation + jnp.diag(variances)
-        inverse = inverse_spd(predicted)
-        log_det = 2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(predicted))))
-        return Quadratic(variances.sum() - log_det, 1 - jnp.diagonal(inverse), inverse**2)
-
     frozen = stop_gradient(correlation)
-    variances, found = trust_region(lambda x: expand(frozen, x), jnp.full_like(m, 2), options.tol)
-    variances = differentiable_minimum(lambda x: expand(correlation, x).gradient, variances)
+    variances, found = trust_region(
+        lambda x: unit_diagonal(frozen, x), jnp.full_like(m, 2), options.tol
+    )
+    variances = differentiable_minimum(lambda x: unit_diagonal(correlation, x).gradient, variances)
     couplings = allowed(-inverse_spd(correlation + jnp.diag(variances)) / scale, options)
     residual = jnp.max(jnp.abs(found.gradient))
     return Estimate(couplings, weiss_fields(couplings, m), residual <= options.tol, residual)

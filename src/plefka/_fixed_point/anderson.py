@@ -73,7 +73,7 @@ class Anderson(AbstractUpdateRule):
 
 
 def _push(rows: Array, newest: Array) -> Array:
-    return jnp.concatenate([newest.reshape(1, -1), rows[:-1]])
+    return jnp.concatenate([newest.ravel()[None], rows[:-1]])
 
 
 def _extrapolate(point: Point, memory: _History) -> Array:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .linear import largest
 from .problem import AbstractProblem, Point
 
 _MAX_ESCAPES = 4
@@ -70,7 +71,7 @@ class AbstractUpdateRule(AbstractSolver):
             point, steps = iterate(self, problem, start, last.steps, tol, max_steps)
             unstable, direction = problem.instability(point)
             unstable &= point.residual <= tol
-            kick = _KICK * direction / jnp.max(jnp.abs(direction))
+            kick = _KICK * direction / largest(direction)
             return Outcome(point, steps, unstable), point.x + kick, attempts + 1
 
         def again(carry: tuple[Outcome, Array, Array]) -> Array:

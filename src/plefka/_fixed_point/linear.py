@@ -61,7 +61,7 @@ def conjugate_gradients(
 
 def largest(x: Array) -> Float[Array, ""]:
     """The largest magnitude in x, or 1 if x is zero: a safe divisor."""
-    scale = jnp.max(jnp.abs(x))
+    scale = jnp.max(jnp.abs(x), initial=0)
     return jnp.where(scale == 0, 1, scale)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import epsilon, inner, matmul, select
+from .._arrays import epsilon, inner, inverse_spd, matmul, select
 from .linear import Operator, solve_spd
 
 _MAX_STEPS = 200
@@ -48,6 +48,14 @@ def trust_region(
     first = expand(x)
     start = (x, first, jnp.asarray(ridge, x.dtype), jnp.zeros_like(first.value, int))
     return jax.lax.while_loop(unfinished, advance, start)[:2]
+
+
+def unit_diagonal(matrix: Array, diagonal: Array) -> Quadratic:
+    """tr A - log det A for A = matrix + diag(diagonal): least where A⁻¹ has ones on its diagonal."""
+    whole = matrix + jnp.diag(diagonal)
+    inverse = inverse_spd(whole)
+    log_det = 2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(whole))))
+    return Quadratic(diagonal.sum() - log_det, 1 - jnp.diagonal(inverse), inverse**2)
 
 
 def change_or_estimate(old: Array, new: Array, estimate: Array, size: float) -> Array:

@@ -14,7 +14,7 @@ class Point(NamedTuple):
 
     x: Array
     step: Array  # F(x) - x
-    weight: Array  # how much each entry of x matters to the output
+    weight: Array  # how much each entry of x matters to the output, or one number for all
     output: Array  # what the user wants to know about x
     value: Float[Array, ""]  # an objective that is stationary at every fixed point
     residual: Float[Array, ""]

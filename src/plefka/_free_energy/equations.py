@@ -33,6 +33,10 @@ class AbstractEquations(AbstractProblem):
     def covariance(self, x: Array) -> Float[Array, "n n"]:
         """The linear-response covariance at a stable fixed point."""
 
+    def finished(self, point: Point) -> Point:
+        """The point to report once the loop has ended."""
+        return point
+
     def within_validity(self, point: Point) -> Bool[Array, ""]:
         """Whether the approximation can be believed at a point, as far as it can tell."""
         return jnp.asarray(True)

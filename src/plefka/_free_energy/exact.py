@@ -8,8 +8,8 @@ from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
 from .._fixed_point.problem import Point, default_tolerance
 from .._models.base import AbstractModel
-from .._models.clamp import Clamp
-from .._models.enumeration import check_enumerable, conditioned, exact_moments
+from .._models.clamp import Clamp, conditioned
+from .._models.enumeration import check_enumerable, exact_moments
 from .._models.ising import Ising
 from .base import AbstractFreeEnergy
 from .equations import AbstractEquations

@@ -1,35 +1,83 @@
 """Plefka's expansion of the Gibbs free energy in powers of the couplings."""
 
+import functools
+import operator
+
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import inner, matmul
 from .._checks import check_count
-from .._models.base import AbstractModel
+from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
-from .base import AbstractFreeEnergy
+from .base import AbstractFreeEnergy, as_means
+from .contraction import multiplications, order_term
+from .diagrams import Diagram, diagrams
 from .equations import AbstractEquations
 from .plefka_equations import SeriesEquations, TAPEquations, WeissEquations
 
+MAX_ORDER = 9  # each order has three times the diagrams of the last, and compiles accordingly
+MAX_MULTIPLICATIONS = 1e12
+
 
 class Plefka(AbstractFreeEnergy):
-    """The expansion through `order` in the couplings: 1 is `Weiss`, 2 is `TAP`, and 4 the limit.
+    """The expansion through `order` in the couplings: 1 is `Weiss`, 2 is `TAP`, and 9 the limit.
 
-    G and its gradient cost O(n²) through order 2, and O(n³) beyond. From order 2, `solve`
-    flags a solution that breaks Plefka's condition for the series to converge.
+    G and its gradient cost O(n²) through order 2, O(n³) through order 5, and O(n⁴) beyond. A G
+    of over 10¹² multiplications is refused. From order 2, `solve` flags a solution that breaks
+    Plefka's condition for the series to converge.
     """
 
     order: int = eqx.field(static=True)
 
     def __init__(self, order: int) -> None:
         self.order = check_count(order, "order")
-        if self.order > len(_TERMS):
-            raise ValueError(f"order is {order}. Choose an order from 1 to {len(_TERMS)}.")
+        if self.order > MAX_ORDER:
+            raise ValueError(
+                f"order is {order}, with over {len(diagrams(6)) * 3 ** min(order - 6, 30):,} "
+                f"diagrams to compile. Choose an order from 1 to {MAX_ORDER}."
+            )
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
         """G₁ + … + G_order."""
-        return sum((term(model, m) for term in _TERMS[1 : self.order]), _first(model, m))
+        return functools.reduce(operator.add, self._terms(model, m))
+
+    def terms(self, model: AbstractModel, m: ArrayLike) -> Float[Array, " order"]:
+        """G₁ to G_order at the `(n,)` means `m`, at T = 1."""
+        check_model(model)
+        return jnp.stack(self._terms(model._constrained(), as_means(m, model, "m")))
+
+    def error_estimate(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
+        """The size of the last two terms, since one can vanish by symmetry. It is no bound."""
+        return jnp.sum(jnp.abs(self.terms(model, m)[-2:]))
+
+    def diagrams(self) -> tuple[Diagram, ...]:
+        """The diagrams of the highest term, each with an exact `weight`, `edges` and `vertices`."""
+        return diagrams(self.order)
+
+    def latex(self) -> str:
+        """The formula of the highest term, where v = 1 - m² and each index runs over all spins."""
+        lines = " \\\\\n  &".join(diagram.latex() for diagram in self.diagrams())
+        return f"\\begin{{aligned}}\nG_{{{self.order}}} = &{lines}\n\\end{{aligned}}"
+
+    def _terms(self, model: AbstractModel, m: Array) -> list[Array]:
+        terms = [term(model, m) for term in (_first, _second)[: self.order]]
+        if self.order > 2:
+            w, generated = (
+                model._dense_for(f"Order {self.order}").couplings,
+                range(5, self.order + 1),
+            )
+            cost = m.size**3 + sum(multiplications(k, m.size) for k in generated)
+            if cost > MAX_MULTIPLICATIONS:
+                raise ValueError(
+                    f"Order {self.order} on {m.size:,} spins takes about {cost:.1e} multiplications "
+                    f"a step, and the limit is {MAX_MULTIPLICATIONS:.0e}. Lower the order."
+                )
+            terms += [term(w, m) for term in (_third, _fourth)[: self.order - 2]]
+            terms += [_generated(k, w, m) for k in generated]
+        return terms
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         closed_form = self._inherits_interaction(Plefka)
@@ -65,15 +113,15 @@ def _second(model: AbstractModel, m: Array) -> Array:
     return -inner(v, model._raised(2)._product(v)) / 4
 
 
-def _third(model: AbstractModel, m: Array) -> Array:
-    w, v = model.to_dense().couplings, 1 - m**2
+def _third(w: Array, m: Array) -> Array:
+    v = 1 - m**2
     k, paths = m * v, matmul(w * v[None], w)
     triangles = inner(v, matmul(w * paths, v))  # tr AAA
     return -inner(k, matmul(w**3, k)) / 3 - triangles / 6
 
 
-def _fourth(model: AbstractModel, m: Array) -> Array:
-    w, v = model.to_dense().couplings, 1 - m**2
+def _fourth(w: Array, m: Array) -> Array:
+    v = 1 - m**2
     k, q, paths = m * v, m**2 * v, matmul(w * v[None], w)
     pairs = inner(v + 6 * q, matmul(w**4, v)) - 15 * inner(q, matmul(w**4, q))
     triangles = inner(k, matmul(w**2 * paths, k))
@@ -83,4 +131,4 @@ def _fourth(model: AbstractModel, m: Array) -> Array:
     return pairs / 24 - triangles - (walks - repeats) / 8
 
 
-_TERMS = (_first, _second, _third, _fourth)
+_generated = jax.jit(order_term, static_argnums=0)  # so that a solve traces it once

@@ -19,13 +19,17 @@ class AbstractModel(eqx.Module):
     are dimensionless: a unit in the local field u has the mean `_activation(u)`.
     """
 
+    couplings: eqx.AbstractVar[Array]
     fields: eqx.AbstractVar[Array]
     offset: eqx.AbstractVar[Array]
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
         """`(W**power) @ x` with an elementwise power, however the couplings W are stored."""
         model = self._constrained()
-        return model._raised(power)._product(jnp.asarray(x, model.fields.dtype))
+        vector = jnp.asarray(x, model.fields.dtype)
+        if vector.shape[:1] != model.fields.shape[:1]:
+            raise ValueError(f"x has shape {vector.shape}. Put the spins on its first axis.")
+        return model._raised(power)._product(vector)
 
     @abc.abstractmethod
     def to_dense(self) -> Any:
@@ -50,6 +54,10 @@ class AbstractModel(eqx.Module):
     @abc.abstractmethod
     def _raised(self, power: int) -> Self:
         """The model with each coupling raised to a power."""
+
+    @abc.abstractmethod
+    def _without(self, units: Bool[Array, " n"]) -> Self:
+        """The model with the couplings of these units set to zero."""
 
     @abc.abstractmethod
     def _constrained(self) -> Self:
@@ -79,6 +87,10 @@ class AbstractModel(eqx.Module):
     def _check(self, *, values: bool = True) -> None:
         """Raise `ValueError` for bad shapes and, if asked, for bad concrete values."""
 
+    def _dense_for(self, user: str) -> Any:
+        """`to_dense` for a `user` that costs O(n³). A family made for large sizes refuses."""
+        return self.to_dense()
+
     def _row_weights(self) -> Array:
         """Weights near 1, random so that no structure of the couplings cancels them."""
         return 1 + fixed_noise(self.fields) / 4
@@ -89,6 +101,9 @@ class AbstractModel(eqx.Module):
     def _scaled(self, factor: Array) -> Self:
         """The model with its log-weight multiplied by a factor, such as 1/T."""
         return jax.tree.map(lambda x: factor * x if eqx.is_inexact_array(x) else x, self)
+
+    def _with_couplings(self, couplings: Array) -> Self:
+        return eqx.tree_at(lambda model: model.couplings, self, couplings)
 
     def _with_fields(self, fields: Array) -> Self:
         return eqx.tree_at(lambda model: model.fields, self, fields)

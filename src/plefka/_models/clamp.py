@@ -1,12 +1,14 @@
 """Spins held at ±1, by request or by an infinite field."""
 
+import math
 from typing import Any, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import as_array, concrete
+from .._arrays import as_array, concrete, inner
 from .base import AbstractModel
 
 Model = TypeVar("Model", bound=AbstractModel)
@@ -63,6 +65,15 @@ def _check_values(mask: Any, values: Any, fields: Any) -> None:
                 f"Spin {i} is clamped to {values[i]:g} against its field of {fields[i]}. "
                 "Remove the clamp or make the field finite."
             )
+
+
+def conditioned(model: Any, clamp: Clamp) -> Any:
+    """A model with the same Z as the clamped one, in which the held spins are isolated."""
+    pull = model._product(clamp.values)
+    constant = inner(clamp.values, pull / 2 + model.fields)
+    constant -= math.log(2) * jnp.sum(clamp.mask, dtype=pull.dtype)
+    free = model._without(clamp.mask)._with_fields(clamp.free(model.fields + pull))
+    return eqx.tree_at(lambda model: model.offset, free, model.offset + constant)
 
 
 def absorb_infinite_fields(model: Model, clamp: Clamp) -> tuple[Model, Clamp, Bool[Array, ""]]:

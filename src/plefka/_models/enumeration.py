@@ -5,7 +5,6 @@ half's states as rows and the other's as columns, that is one matrix product; so
 A state costs O(n) rather than O(n²), and only a block of rows exists at a time.
 """
 
-import math
 from collections.abc import Callable
 
 import jax
@@ -13,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import inner, matmul, unchecked, without_diagonal
-from .clamp import Clamp
+from .._arrays import inner, matmul, without_diagonal
 from .ising import Ising
 
 MAX_SPINS = 30
@@ -33,15 +31,6 @@ def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "plefka.TAP(
 def all_states(n: int) -> np.ndarray:
     """The 2ⁿ states of n spins as rows; bit i of a row's index is set where spin i is -1."""
     return 1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)
-
-
-def conditioned(model: Ising, clamp: Clamp) -> Ising:
-    """A model with the same Z as the clamped one, in which the held spins are isolated."""
-    pull = model._product(clamp.values)
-    constant = inner(clamp.values, pull / 2 + model.fields)
-    constant -= math.log(2) * jnp.sum(clamp.mask, dtype=pull.dtype)
-    couplings = jnp.where(clamp.mask[:, None] | clamp.mask[None], 0, model.couplings)
-    return unchecked(Ising, couplings, clamp.free(model.fields + pull), model.offset + constant)
 
 
 def log_partition(model: Ising) -> Float[Array, ""]:

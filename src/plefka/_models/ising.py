@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +16,7 @@ from .._arrays import (
     matmul,
     without_diagonal,
 )
-from .._checks import check_scalar
-from .spins import AbstractSpinModel
+from .spins import AbstractSpinModel, check_fields
 
 
 class Ising(AbstractSpinModel):
@@ -83,14 +81,26 @@ class Ising(AbstractSpinModel):
     def _row_product(self, unit: Array, x: Array) -> Array:
         return matmul(self.couplings[unit], x)
 
-    def _raised(self, power: int) -> Self:
-        return self._with_couplings(self.couplings if power == 1 else self.couplings**power)
+    def _arcs(self) -> Array:
+        return self.couplings
+
+    def _at_sources(self, x: Array) -> Array:
+        return jnp.broadcast_to(x, self.couplings.shape)
+
+    def _into_targets(self, arcs: Array) -> Array:
+        return arcs.sum(axis=1)
+
+    def _reversed(self, arcs: Array) -> Array:
+        return arcs.T
+
+    def _like_couplings(self, arcs: Array) -> Array:
+        return arcs
+
+    def _matrix(self, arcs: Array) -> Array:
+        return arcs
 
     def _constrained(self) -> Self:
         return self._with_couplings(_symmetric_tangent(self.couplings))
-
-    def _with_couplings(self, couplings: Array) -> Self:
-        return eqx.tree_at(lambda model: model.couplings, self, couplings)
 
     def _is_valid(self) -> Bool[Array, ""]:
         # Comparing Wx with xW reads the matrix in order, which is many times faster than
@@ -141,13 +151,8 @@ def _check_shapes(couplings: Any, fields: Any) -> None:
 
 
 def _check_values(couplings: Any, fields: Any, offset: Any) -> None:
-    check_scalar(offset, "offset", "finite", np.isfinite)
-    vector, matrix = concrete(fields), concrete(couplings)
-    if vector is not None and np.isnan(vector).any():
-        raise ValueError(
-            f"fields[{np.argmax(np.isnan(vector))}] is NaN. Use 0 for no field, "
-            "or ±inf to clamp a spin."
-        )
+    check_fields(fields, offset)
+    matrix = concrete(couplings)
     if matrix is None:
         return
     dtype = float_dtype(matrix)

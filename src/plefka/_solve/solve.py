@@ -101,7 +101,8 @@ def _solve(
     tol = jnp.where(jnp.isnan(tol), reachable, tol)
     start = jnp.where(valid, equations.start(init), jnp.nan)  # NaN ends the loop at once
     point, steps, unstable = solver._run(equations, at_temperature, start, tol, max_steps)
-    finite = jnp.isfinite(point.residual)
+    point = equations.finished(point)._replace(residual=point.residual)
+    finite = valid & jnp.isfinite(point.residual)
     failures = {
         Status.INVALID_INPUT: ~valid,
         Status.NOT_FINITE: ~finite,

@@ -36,10 +36,8 @@ def write_edges(
 
 def to_networkx(model: Ising | Fit) -> Any:
     """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling."""
-    try:
-        import networkx
-    except ImportError:
-        raise ImportError("to_networkx needs networkx. Run: pip install networkx") from None
+    import networkx
+
     names, couplings, fields = _parts(model)
     graph = networkx.Graph()
     graph.add_nodes_from((name, {"field": float(h)}) for name, h in zip(names, fields, strict=True))

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._arrays import matmul
-from .._models.clamp import as_clamp
-from .._models.enumeration import conditioned, exact_moments
+from .._models.clamp import as_clamp, conditioned
+from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
 from .._sample.schedule import Schedule

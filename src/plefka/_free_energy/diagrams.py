@@ -1,0 +1,157 @@
+"""The diagrams of Plefka's expansion at any order, with exact weights.
+
+log Z is a sum over connected multigraphs, with a spin's cumulant κ at each vertex and sums that
+run freely over all spins. The Legendre transform to fixed means joins such graphs in trees, at
+single sites, and so changes only the factors of vertices that separate a graph. There it replaces
+the cumulant by the Legendre transform of that one site, which is zero beside a bridge. What is
+left is a sum over the multigraphs with no bridge, each a product of vertex polynomials.
+"""
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+Edges = tuple[tuple[int, int, int], ...]
+_LETTERS = "ijklpqrstuwxyz"
+
+
+@dataclass(frozen=True)
+class Diagram:
+    """One term of G: `weight` × Σ Π W^power × Π polynomial(m), each vertex over all spins.
+
+    Attributes:
+        weight: An exact fraction.
+        edges: `(vertex, vertex, power)` for each factor of the couplings.
+        vertices: For each vertex, the integer coefficients of 1, m, m², … in its factor.
+    """
+
+    weight: Fraction
+    edges: Edges
+    vertices: tuple[tuple[int, ...], ...]
+
+    def latex(self) -> str:
+        """The term with its sign, where v stands for 1 - m²."""
+        letters, size = _LETTERS[: len(self.vertices)], abs(self.weight)
+        couplings = [_power(f"W_{{{letters[a]}{letters[b]}}}", p) for a, b, p in self.edges]
+        number = rf"\frac{{{size.numerator}}}{{{size.denominator}}}"
+        head = [number if size.denominator > 1 else str(size), rf"\sum_{{{letters}}}"]
+        sign = "-" if self.weight < 0 else "+"
+        return " ".join([sign, *head, *couplings, *map(_factor_latex, self.vertices, letters)])
+
+
+@functools.cache
+def diagrams(order: int) -> tuple[Diagram, ...]:
+    """The terms of G with exactly `order` factors of the couplings."""
+    if order == 1:
+        return (Diagram(Fraction(-1, 2), ((0, 1, 1),), ((0, 1), (0, 1))),)
+    import networkx
+
+    found = []
+    for graph in _bridgeless(order):
+        edges = tuple(sorted((*sorted(pair), p) for *pair, p in graph.edges(data="power")))
+        symmetries = sum(1 for _ in _matcher(graph, graph).isomorphisms_iter())
+        weight = Fraction(-1, symmetries * math.prod(math.factorial(p) for _, _, p in edges))
+        blocks, vertices = [*map(graph.subgraph, networkx.biconnected_components(graph))], []
+        for vertex in range(len(graph)):
+            first, *rest = (block.degree(vertex, "power") for block in blocks if vertex in block)
+            factor = _times_variance(_site_sum(first, tuple(rest)))
+            content = math.gcd(*factor) * (1 if next(filter(None, factor)) > 0 else -1)
+            weight *= content
+            vertices.append(tuple(c // content for c in factor))
+        found.append(Diagram(weight, edges, tuple(vertices)))
+    return tuple(sorted(found, key=lambda diagram: (len(diagram.vertices), diagram.edges)))
+
+
+@functools.cache
+def _bridgeless(size: int) -> list[Any]:
+    """Connected multigraphs with `size` edges and no bridge: smaller ones, with an ear added."""
+    import networkx
+
+    if size == 0:
+        return [networkx.empty_graph(1)]
+    classes: dict[tuple, list] = defaultdict(list)
+    for length in range(1, size + 1):
+        for base in _bridgeless(size - length):
+            for start, end in itertools.combinations_with_replacement(base, 2):
+                if start == end and length == 1:
+                    continue
+                graph, path = base.copy(), [start, *range(len(base), len(base) + length - 1), end]
+                for a, b in itertools.pairwise(path):
+                    graph.add_edge(a, b, power=graph.get_edge_data(a, b, {}).get("power", 0) + 1)
+                alike = classes[_fingerprint(graph)]
+                if not any(_matcher(graph, other).is_isomorphic() for other in alike):
+                    alike.append(graph)
+    return [graph for alike in classes.values() for graph in alike]
+
+
+def _fingerprint(graph: Any) -> tuple:
+    around = (sorted((e["power"], len(graph[b])) for b, e in graph[a].items()) for a in graph)
+    return tuple(sorted(map(tuple, around)))
+
+
+def _matcher(first: Any, second: Any) -> Any:
+    from networkx.algorithms.isomorphism import GraphMatcher
+
+    return GraphMatcher(first, second, edge_match=lambda a, b: a["power"] == b["power"])
+
+
+# The polynomials below hold Python integers, and are all divided by v = 1 - m².
+@functools.cache
+def _cumulant(k: int) -> np.ndarray:
+    """κₖ/v for k ≥ 2, from κₖ₊₁ = v dκₖ/dm."""
+    if k == 2:
+        return np.array([1], object)
+    return polynomial.polyder(_times_variance(_cumulant(k - 1)))
+
+
+def _times_variance(factor: np.ndarray) -> np.ndarray:
+    return polynomial.polymul(factor, np.array([1, 0, -1], object))
+
+
+@functools.cache
+def _site_sum(legs: int, blocks: tuple[int, ...]) -> np.ndarray:
+    """The cumulant of `legs` legs at a site that other blocks, of these degrees, also touch.
+
+    Each block either adds its own legs, or is in a group that adds one leg: the shift of the field
+    which keeps the mean fixed. That shift is minus this same sum for one leg, less its own term.
+    """
+    total = np.array([0], object)
+    for own, *groups in _partitions((legs, *blocks)):
+        if sum(own) > 1 or len(groups) > 1:
+            shifts = (-_site_sum(1, tuple(sorted(group))) for group in groups)
+            term = functools.reduce(polynomial.polymul, shifts, _cumulant(sum(own) + len(groups)))
+            total = polynomial.polyadd(total, term)
+    return np.array([int(c) for c in total], object)
+
+
+def _partitions(items: tuple[int, ...]) -> Iterator[list[tuple[int, ...]]]:
+    """Each way to split the items into groups, with the first item's group first."""
+    if len(items) == 1:
+        yield [items]
+        return
+    for groups in _partitions(items[:-1]):
+        yield [*groups, items[-1:]]
+        for i, group in enumerate(groups):
+            yield [*groups[:i], group + items[-1:], *groups[i + 1 :]]
+
+
+def _power(base: str, power: int) -> str:
+    return {0: "", 1: base}.get(power, f"{base}^{{{power}}}")
+
+
+def _factor_latex(coefficients: tuple[int, ...], letter: str) -> str:
+    rest, variances = np.array(coefficients, float), 0
+    while len(rest) > 2 and not (split := polynomial.polydiv(rest, [1, 0, -1]))[1].any():
+        rest, variances = split[0], variances + 1
+    lowest, mean = int(np.flatnonzero(rest)[0]), f"m_{letter}"
+    terms = [f"{c:+.0f}{_power(mean, k)}" for k, c in enumerate(rest[lowest:]) if c]
+    bracket = f"({''.join(terms)[1:]})" if len(terms) > 1 else ""
+    return " ".join(filter(None, [_power(f"v_{letter}", variances), _power(mean, lowest), bracket]))
