@@ -64,7 +64,7 @@ class IsingEstimator(DensityMixin, BaseEstimator):
         return self
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Each row's log-likelihood; past 20 spins or with missing cells, the pseudolikelihood."""
+        """Each row's log-likelihood; past 20 spins, its log-pseudolikelihood."""
         check_is_fitted(self)
         spins = recode(as_grid(X), self.fit_.names, self.fit_.coding)
         return row_scores(self.fit_.model, spins, self._means)

@@ -63,6 +63,34 @@ def test_a_table_with_no_complete_row_is_fitted_from_the_rest(method):
     close(pf.fit(data, method).model, model, 0.06)
 
 
+def test_many_gaps_do_not_bias_the_default_fit():
+    truth = Enumerated(pf.Ising(0.35 * (1 - np.eye(5)), MODEL.fields))
+    data = truth.draw(0, 20_000)
+    data[np.random.default_rng(1).random(data.shape) < 0.3] = np.nan
+    assert truth.divergence(pf.fit(data).model) < 0.005
+    assert "overstates" in " ".join(pf.assess(pf.fit(data, "pseudolikelihood"), data).warnings)
+
+
+def test_columns_never_observed_together_are_named():
+    data = DATA.copy()
+    data[:300, 0] = data[300:, 1] = np.nan
+    assert "same row: '1' and '2'" in " ".join(pf.assess(pf.fit(data), data).warnings)
+
+
+def test_the_default_gives_constant_columns_no_coupling():
+    assert not np.asarray(pf.fit(np.c_[DATA[:, :3], np.ones((600, 2))]).model.couplings)[3:].any()
+
+
+def test_weights_that_sum_to_one_count_as_many_rows():
+    found = pf.fit(DATA, weights=np.full(600, 1 / 600))
+    close((found.n_samples, found.pseudocount), (600, 1 / 601), 1e-9)
+
+
+def test_an_ordered_category_keeps_its_order():
+    levels = pd.Categorical(np.where(UP[:, 0], "high", "low"), ["low", "high"], ordered=True)
+    assert pf.fit(pd.DataFrame({"a": levels}), "independent").coding == (("low", "high"),)
+
+
 SINGULAR = {
     "constant: '5'": np.c_[DATA[:, :4], np.ones(600)],
     "duplicates or opposites: '1' and '5'": np.c_[DATA[:, :4], -DATA[:, 0]],

@@ -190,10 +190,12 @@ def test_the_gradient_of_monte_carlo_is_near_that_of_exact():
 @pytest.mark.parametrize("method", ["tap", "pseudolikelihood", "exact"])
 def test_a_singular_member_of_a_batch_is_nan_and_spoils_no_other(method):
     constant = DATA * np.array([0, 1, 1, 1, 1]) + np.array([1, 0, 0, 0, 0])
-    found = jax.vmap(lambda data: pf.fit(data, method))(np.stack([DATA, constant]))
-    assert found.converged.tolist() == [True, False]
+    found = jax.vmap(lambda data: pf.fit(data, method))(
+        np.stack([DATA, constant, DATA[:, [0, 1, 2, 3, 0]]])
+    )
+    assert found.converged.tolist() == [True, False, False]
     close(found.model.couplings[0], pf.fit(DATA, method).model.couplings, 1e-7)
-    assert np.isnan(found.model.fields[1]).all()
+    assert np.isnan(found.model.fields[1:]).all()
 
 
 def test_moments_are_batched():

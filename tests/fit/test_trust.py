@@ -85,6 +85,21 @@ def test_bootstrap_survives_a_column_that_turns_constant(method):
     assert intervals.fields[1, 4] < 0
 
 
+@pytest.mark.parametrize("check", [pf.assess, pf.bootstrap])
+def test_other_rows_or_weights_than_the_fits_are_refused(check):
+    weighted = pf.fit(DATA, "nmf", weights=1 + (DATA[:, 0] > 0))
+    for found, data in (weighted, DATA), (pf.fit(DATA, "nmf"), DATA[:, ::-1]):
+        with pytest.raises(ValueError, match="not the rows that were fitted"):
+            check(found, data)
+
+
+def test_the_estimator_sums_over_a_gap_and_leaves_other_rows_alone():
+    estimator = IsingEstimator("exact", l2=1e-4).fit(DATA)
+    log_p = Enumerated(estimator.fit_.model).log_p
+    scores = estimator.score_samples([[-1] * 8, [-1] * 7 + [np.nan]])
+    close(scores, np.array([log_p[0], np.logaddexp(*log_p[:2])]), 1e-10)
+
+
 def test_a_grid_search_picks_the_weaker_penalty_for_ample_data():
     search = GridSearchCV(IsingEstimator("exact"), {"l2": [10.0, 1e-3]}, cv=3).fit(DATA > 0)
     assert search.best_params_ == {"l2": 1e-3}

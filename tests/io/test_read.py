@@ -71,6 +71,9 @@ def test_every_spelling_of_a_table_is_read(
         text(",", ("−1", "1")),
         text(end=",\n"),
         "sep=;\n" + text(";"),
+        "Exported,2024\n" + text(),
+        "Exported,2024,\n" + text(),
+        "Study 1\n" + text(" ", names="abc"),
         "Title,,\n,,\n" + text() + ",,\nSource: a survey,,\n",
         "# a b c\n" + text(" ", ("0.000000000000000000e+00", "1.000000000000000000e+00"), ()),
         pd.DataFrame(UP.astype(int)).to_csv(),
@@ -87,6 +90,32 @@ def test_missing_cells_are_counted_and_their_rows_kept(read):
     table = read("a,b,c\n1,,0\nNA,1,1\n0,0,?\n1,-99,0\n", missing=["-99"])
     same(table, [[1, 0, -1], [0, 1, 1], [-1, -1, 0], [1, 0, -1]])
     assert table.n_missing == 4
+
+
+def test_a_last_row_with_a_gap_is_data_and_no_footnote(read):
+    table = read("name,a,b,c\nann,1,2,1\nbob,2,1,1\ncy,2,2,2\nBob Lee,2,2,\n")
+    same(table, [[-1, 1, -1], [1, -1, -1], [1, 1, 1], [1, 1, 0]])
+    table = read("a,b,c\nr1,1,0,1\nr2,0,1,0\nr3,1,1,0\nr4,0,0,\n")
+    same(table, [[1, -1, 1], [-1, 1, -1], [1, 1, -1], [-1, -1, 0]], ("a", "b", "c"))
+
+
+def test_a_header_is_found_above_ordinal_data_and_words_for_missing(read):
+    ordinal = np.random.default_rng(0).integers(0, 4, (50, 3))
+    same(read(pd.DataFrame(ordinal).to_csv(), threshold=1), 2 * (ordinal > 1) - 1)
+    table = read("a,b\n" + "1,0\n0,1\nrefused,refused\n" * 4, missing="refused")
+    same(table, [[1, -1], [-1, 1], [0, 0]] * 4, ("a", "b"))
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "note"),
+    [
+        ("a,b,c\n0,1,1\n1,0,9\n1,1,1\n", {}, "'c' is coded 1/9"),
+        ("a,b\n1,0\n,1\n1,0\n", {}, "If a gap means no"),
+        ("a,b\n0,1\n1,5\n0,4\n", {"threshold": 3}, "binary columns constant: 'a'"),
+    ],
+)
+def test_a_doubtful_coding_is_noted(read, content, options, note):
+    assert note in " ".join(read(content, **options).notes)
 
 
 def test_id_and_text_columns_are_left_out_with_a_note(read):
@@ -115,6 +144,16 @@ def test_options_choose_turn_and_threshold(read):
 def test_spike_times_are_binned(read, end):
     table = read("time,unit\n0.05,7\n0.3,12\n0.31,7\n0.39,7\n".replace("\n", end), bin_width=0.1)
     same(table, [[1, -1], [-1, -1], [-1, -1], [1, 1]], ("7", "12"))
+
+
+@pytest.mark.parametrize("header", ["spike_templates,sample", "section,onset", "a,b"])
+def test_the_time_column_is_told_from_the_unit_and_named(read, header):
+    table = read(
+        header + "\n1.1,100\n1.10,4000\n1.1,7000\n1.10,9500\n".replace("00\n", "00.5\n"),
+        bin_width=3000,
+    )
+    same(table, [[1, -1], [-1, 1], [1, -1], [-1, 1]], ("1.1", "1.10"))
+    assert f"{header.split(',')[1]!r} as the time" in table.notes[0]
 
 
 def test_a_cell_array_of_spike_times_is_binned(tmp_path):
@@ -183,6 +222,9 @@ def test_nothing_is_unpickled(tmp_path):
         (text() + "0,l,1\n", {}, "stray value 'l' on line 14.*--missing"),
         (text() + '0,"1,1\n0,0,0\n', {}, "quotation mark on line 14"),
         (text() + "0,1\0,1\n" + "0,0,0\n" * 9, {}, "stray value .* on line 14"),
+        (text(names="ab"), {}, "Line 1 has 2 cells"),
+        (text(labels=("left", "right")) + "left,right\n", {}, "Line 14 has 2 cells"),
+        ("a;b\n1,200;5\n80;300\n", {"threshold": 100}, "thousands or decimals"),
         (text(), {"columns": ["z"]}, "no column 'z'.*café"),
         (text(), {"variable": "x"}, "--columns"),
         (gzip.compress(text().encode())[:-9], {}, "gzip data is damaged"),

@@ -12,7 +12,10 @@ Value = float | bool | str | None
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat", ".", "\\n"}
 # These mean "missing" too, unless the column needs them as one of its two labels.
 PERHAPS_MISSING = {"none", "-", "--", "–", "—", "missing"}
-_PAIRS = "no/yes n/y false/true f/t off/on nay/yea absent/present falsch/wahr faux/vrai nein/ja"
+_PAIRS = (
+    "no/yes n/y false/true f/t off/on nay/yea absent/present disagree/agree incorrect/correct "
+    "falsch/wahr faux/vrai nein/ja"
+)
 _TRUTH = {word: bool(side) for pair in _PAIRS.split() for side, word in enumerate(pair.split("/"))}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.ASCII)
 

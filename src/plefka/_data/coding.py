@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ MAX_COLUMNS = 20_000
 _ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
 )
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 class _Column(NamedTuple):
@@ -23,12 +24,13 @@ class _Column(NamedTuple):
     cells: list[Any]  # the distinct ones
     values: list[Value]  # what each means
     which: np.ndarray  # each row's index into both
+    ranks: dict[Value, int]  # the order of its values, if the data states one
 
     @property
     def levels(self) -> list[Any]:
         """The distinct values, from the one that would be -1 upwards."""
         present = {value for value in self.values if value is not None}
-        return sorted(present, key=lambda value: (isinstance(value, str), value))
+        return sorted(present, key=lambda x: (self.ranks.get(x, 0), isinstance(x, str), x))
 
     @property
     def is_numeric(self) -> bool:
@@ -43,7 +45,11 @@ def encode(
 ) -> Table:
     """The grid as spins. Id and text columns are left out with a note, or refused if `strict`."""
     _check_size(*grid.cells.shape)
-    quick = None if missing or grid.vocabulary is not None else _plain_numbers(grid, threshold)
+    quick = (
+        None
+        if missing or grid.vocabulary is not None or grid.orders
+        else _plain_numbers(grid, threshold)
+    )
     if quick is not None:
         return _finished(quick[0], grid.labels, [quick[1]] * len(grid.labels), [])
 
@@ -66,6 +72,7 @@ def encode(
         )
     pairs = Counter(tuple(c.levels) for c in columns if len(c.levels) == 2)
     coded = [_code(column, threshold, pairs) for column in columns]
+    notes += _doubts(columns, threshold, pairs)
     spins = np.stack([spins for spins, _ in coded], axis=1)
     return _finished(spins, [c.name for c in columns], [coding for _, coding in coded], notes)
 
@@ -123,7 +130,8 @@ def _read(grid: Grid, index: int, name: str, absent: set[tuple[type, Value]]) ->
             spelled(cell).casefold() if isinstance(v, bool) else v
             for cell, v in zip(cells, values, strict=True)
         ]
-    return _Column(name, cells, values, which)
+    ranks = {meaning(cell): rank for rank, cell in enumerate((grid.orders or {}).get(name, ()))}
+    return _Column(name, cells, values, which, ranks)
 
 
 def _reason_to_leave_out(column: _Column, threshold: float | None, strict: bool) -> str | None:
@@ -164,6 +172,12 @@ def _check_binary(column: _Column, grid: Grid, threshold: float | None) -> None:
             f"{grid.place(_rows_of(column, rarest)[0])}. Use --threshold T to make values above T "
             "+1 (in Python, data > T), --missing for a code that means no answer, or --exclude."
         )
+    commas = [cell.strip() for cell in column.cells if isinstance(cell, str) and "," in cell]
+    if column.is_numeric and commas and all(map(_THOUSANDS.fullmatch, commas)) and threshold:
+        raise ValueError(
+            f"Column {column.name!r} holds {commas[0]!r}, whose comma could mark thousands or "
+            "decimals. Save the numbers with a decimal point and no grouping."
+        )
     if not column.is_numeric and (len(levels) > 2 or mixed):
         odd = [level for level in levels if isinstance(level, str)] or levels
         stray = min(odd, key=lambda level: len(_rows_of(column, level)))
@@ -195,6 +209,28 @@ def _code(column: _Column, threshold: float | None, pairs: Counter) -> tuple[np.
     return np.array(sides, np.int8)[column.which], coding
 
 
+def _doubts(columns: list[_Column], threshold: float | None, pairs: Counter) -> Iterator[str]:
+    """Notes on codings that follow the rules, but may not be what was meant."""
+    numeric = [column for column in columns if column.is_numeric]
+    ticked = [repr(c.name) for c in columns if len(c.levels) == 1 and None in c.values]
+    if ticked:
+        yield f"Only one value and gaps are in {listed(ticked)}. If a gap means no, write 0 there."
+    if threshold is not None:
+        two = [c for c in numeric if len(c.levels) == 2]
+        flat = [repr(c.name) for c in two if not c.levels[0] <= threshold < c.levels[1]]
+        if flat:
+            yield f"The threshold makes these binary columns constant: {listed(flat)}."
+        return
+    usual = [pair for pair, count in pairs.most_common(1) if count > 1]
+    for column in numeric if usual and type(usual[0][0]) is float else ():
+        if len(column.levels) == 2 and len({*column.levels} & {*usual[0]}) == 1:
+            low, high = map(column.label, column.levels)
+            yield (
+                f"Column {column.name!r} is coded {low}/{high}, unlike the others, so {high} is +1. "
+                "If one of them means no answer, name it with --missing."
+            )
+
+
 def _threshold_coding(threshold: float) -> Coding:
     return f"<= {threshold:g}", f"> {threshold:g}"
 
@@ -223,11 +259,12 @@ def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.nda
     labels = grid.labels
     if grid.names is not None and set(names) <= set(labels):
         places = [labels.index(name) for name in names]
-    elif len(labels) == len(names):
+    elif len(labels) == len(names) and (grid.names is None or all(map(str.isdecimal, names))):
         places = list(range(len(names)))
     else:
         raise ValueError(
-            f"The data has {len(labels)} columns. Pass the {len(names)} that were fitted."
+            f"The data has the columns {listed(labels)}. Pass the {len(names)} that were fitted: "
+            f"{listed(list(names))}."
         )
     spins = np.empty((grid.cells.shape[0], len(names)), np.int8)
     for j, (place, pair) in enumerate(zip(places, coding, strict=True)):

@@ -19,6 +19,7 @@ class Grid:
     vocabulary: Sequence[Any] | None = None
     names: Sequence[str] | None = None
     lines: Sequence[int] | None = None  # where each row stands in its file
+    orders: dict[str, list[Any]] | None = None  # the categories of ordered columns, by name
 
     @property
     def labels(self) -> list[str]:
@@ -63,11 +64,15 @@ def intern(cells: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
 
 def as_grid(data: Any, names: Sequence[str] | None = None) -> Grid:
     """An array, a nested list, a DataFrame or a sparse matrix as a grid."""
+    orders = {}
     if is_sparse(data):
         cells = data.tocsc() if data.ndim == 2 else data
     else:
         if hasattr(data, "columns") and hasattr(data, "to_numpy"):
-            names, data = [str(name) for name in data.columns], data.to_numpy()
+            names = [str(name) for name in data.columns]
+            kinds = zip(names, getattr(data, "dtypes", ()), strict=False)
+            orders = {k: list(x.categories) for k, x in kinds if getattr(x, "ordered", False)}
+            data = data.to_numpy()
         elif getattr(getattr(data, "dtype", None), "names", None) and data.ndim == 1:
             names, data = data.dtype.names, np.array(data.tolist(), object)
         elif isinstance(data, np.ma.MaskedArray):
@@ -82,7 +87,7 @@ def as_grid(data: Any, names: Sequence[str] | None = None) -> Grid:
             "column for each spin."
         )
     if cells.dtype.kind in "biuf":
-        return Grid(cells, names=names)
+        return Grid(cells, names=names, orders=orders)
     if cells.dtype.kind == "c":
         raise ValueError("The data holds complex numbers. Pass two real values a column.")
     flat = cells.astype(str) if cells.dtype.kind == "S" else cells
@@ -90,7 +95,7 @@ def as_grid(data: Any, names: Sequence[str] | None = None) -> Grid:
         codes, vocabulary = intern(map(distinguishable, flat.ravel().tolist()))
     except TypeError:
         raise ValueError("The cells hold lists or arrays. Give each cell one value.") from None
-    return Grid(codes.reshape(cells.shape), vocabulary, names)
+    return Grid(codes.reshape(cells.shape), vocabulary, names, orders=orders)
 
 
 def distinguishable(cell: Any) -> Any:

@@ -21,7 +21,7 @@ from .singular import degeneracies
 
 _MAX_ENUMERATED = 24
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
-_exact_moments = cached_jit(exact_moments)
+_exact_moments, _compiled_overlaps = cached_jit(exact_moments), cached_jit(Rows.overlaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Report:
     """The result of `assess`. Scores are in nats a row, and higher is better.
 
     Attributes:
-        measure: "log-likelihood" up to 20 spins with no missing cell, else "log-pseudolikelihood".
+        measure: "log-likelihood" up to 20 spins, and otherwise "log-pseudolikelihood".
         held_out: The score of the same method and settings on rows that it was not fitted to.
             NaN if leaving rows out makes the data singular.
         held_out_independent: The same for independent spins, with one imaginary row.
@@ -83,18 +83,24 @@ def assess(
     else:
         means, covariance, draws = _sampled_moments(fit.model, options.key)
 
-    pairs, share = np.triu_indices(n, 1), 1 / size + 1 / draws
+    pairs, share = np.triu_indices(n, 1), 1 / np.maximum(_overlaps(rows), 1) + 1 / draws
     pair_variances = np.outer(1 - m**2, 1 - m**2) + 4 * np.outer(m, m) * c - c**2
     errors = (
         _rms(means - m),
-        _rms(np.sqrt((1 - m**2) * share)),
+        _rms(np.sqrt(np.maximum(1 - m**2, 4 / size) * share.diagonal())),
         _rms((covariance - c)[pairs]),
-        _rms(np.sqrt(np.maximum(pair_variances[pairs], 0) * share)),
+        _rms(np.sqrt(np.maximum(pair_variances, 4 / size) * share)[pairs]),
     )
     warnings = data_warnings(fit, inputs) + _fit_warnings(fit, held_out, independent, errors)
     scores = (measure(rows), held_out, independent, log_likelihood)
     how = "enumeration" if n <= _MAX_ENUMERATED else "sampling"
     return Report(*scores, *errors, how, tuple(warnings), m, means, c, covariance)
+
+
+def _overlaps(rows: Rows) -> np.ndarray:
+    if rows.complete:
+        return np.full(2 * rows.spins.shape[-1:], counts(rows).sum())
+    return np.asarray(_compiled_overlaps(rows), float)
 
 
 def _rms(values: np.ndarray) -> float:
@@ -132,6 +138,8 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
             f"In {found.n_unseen:,} of {n * (n - 1) // 2:,} pairs, two values are never seen "
             f"together, as in {found.unseen[0]}. The size of such a coupling comes from {origin}."
         )
+    if isinstance(inputs.data, Rows) and not inputs.data.complete:
+        warnings += _gap_warnings(fit, _overlaps(inputs.data) / size)
     if size < 10 * n:
         hint = " If the spins are the table's rows, use --transpose." if size < n else ""
         warnings.append(
@@ -142,6 +150,23 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
         warnings.append(
             f"The equations of {fit.method} have no root for {int(fit.rootless):,} pairs: the data "
             "is too strongly coupled for it. Use the method auto."
+        )
+    return warnings
+
+
+def _gap_warnings(fit: Fit, overlaps: np.ndarray) -> list[str]:
+    warnings, missing = [], 1 - overlaps.diagonal().mean()
+    apart = np.argwhere(np.triu((overlaps == 0) & np.asarray(fit._mask)))
+    if len(apart) and fit.method != "independent":
+        pairs = [f"{fit.names[i]!r} and {fit.names[j]!r}" for i, j in apart]
+        warnings.append(
+            f"Some columns are never observed in the same row: {listed(pairs, 3)}. The data says "
+            "nothing of their coupling, so do not read it."
+        )
+    if missing > 0.03 and fit.method == "pseudolikelihood":
+        warnings.append(
+            f"{missing:.0%} of the cells are missing, and pseudolikelihood then overstates the "
+            "couplings. The methods exact and monte-carlo do not."
         )
     return warnings
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._arrays import is_concrete
+from .._checks import as_mask
 from .held_out import Fold, cost, counts, cross_validate, make_folds, measure, score
 from .inputs import Inputs
 from .method import Options
@@ -36,11 +37,8 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     size = counts(rows).sum()
     # One imaginary row keeps constant columns and unseen pairs finite.
     given = {"pseudocount": 1 / (size + 1)} | given
-    iterative = (
-        "exact"
-        if n <= _MAX_VALIDATED and rows.complete and "l1" not in given
-        else "pseudolikelihood"
-    )
+    iterative = "exact" if n <= _MAX_VALIDATED and "l1" not in given else "pseudolikelihood"
+    given = _without_constant_columns(inputs, given)
     final = make_options(inputs, iterative, **given)
     folds = make_folds(rows, final.key)
     if size < 5 or not folds:
@@ -61,6 +59,17 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     scores = ", ".join(f"{choice.method} {value:.4f}" for value, choice in ranked)
     held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
     return ranked[0][1]._replace(reason=f"best {measure(rows)} a row on {held} ({scores})")
+
+
+def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
+    """Mask their couplings, which a pseudocount would invent: its rows flip them together."""
+    assert inputs.table is not None
+    counted = (inputs.weights > 0)[:, None]
+    high, low = (f(inputs.table.spins, 0, initial=0, where=counted) for f in (np.max, np.min))
+    varies = (high > 0) & (low < 0)
+    if varies.all():
+        return given
+    return given | {"mask": as_mask(given.get("mask"), len(varies)) & np.outer(varies, varies)}
 
 
 def _best_penalty(
@@ -92,6 +101,8 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
     if given["l1"] != "ebic":
         raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
+    if method == "auto" and inputs.table is not None:
+        given = _without_constant_columns(inputs, given)
     options = make_options(
         inputs, "pseudolikelihood" if method == "auto" else method, **given | {"l1": 1}
     )

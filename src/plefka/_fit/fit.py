@@ -11,7 +11,7 @@ from .inputs import as_inputs
 from .methods import check_method, run
 from .options import make_options
 from .result import Fit
-from .singular import check_outcome
+from .singular import check_outcome, has_maximum
 
 
 def fit(
@@ -42,7 +42,7 @@ def fit(
         pseudocount: The share, below 1, of uniformly random samples mixed into the data.
         l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood", "exact" or "monte-carlo".
         l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects it, eagerly.
-        weights: How many times each row counts, of shape `(rows,)`.
+        weights: How many times each row counts, of shape `(rows,)`; or its share.
         mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
         tol: The gradient at which an iterative method stops; by default it follows the dtype.
     """
@@ -63,7 +63,8 @@ def fit(
         method, options, reason = choose(inputs, given)
     else:
         options, reason = make_options(inputs, method, **given), ""
-    model, estimate = run(method, inputs.data, options, inputs.valid)
+    valid = inputs.valid & has_maximum(inputs, method, options) if options.traced else inputs.valid
+    model, estimate = run(method, inputs.data, options, valid)
     if is_concrete(model):
         check_outcome(inputs, method, options, estimate)
     return Fit(
@@ -81,5 +82,6 @@ def fit(
         inputs.coding,
         inputs.notes,
         options.tol,
-        None if mask is None else options.mask,
+        options.mask,
+        inputs.signature,
     )

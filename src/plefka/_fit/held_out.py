@@ -2,12 +2,14 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from .._arrays import inner
+from .._models.clamp import Clamp, conditioned
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
 from .._trace_cache import cached_jit
@@ -44,9 +46,8 @@ class Fold:
 
 
 def counts(rows: Rows) -> np.ndarray:
-    """The weights as numbers of rows. Small ones are scaled up to Kish's effective size."""
-    weights = np.asarray(rows.weights, float).ravel()
-    return weights * max(1, weights.sum() / np.sum(weights**2))
+    """How often each distinct row counts."""
+    return np.asarray(rows.weights, float).ravel()
 
 
 def cost(rows: Rows) -> float:
@@ -81,30 +82,44 @@ def make_folds(rows: Rows, key: PRNGKeyArray, most: int = FOLDS) -> list[Fold]:
 
 def measure(rows: Rows) -> str:
     """What `score` computes for these rows."""
-    exact = rows.complete and rows.spins.shape[-1] <= _MAX_ENUMERATED
-    return "log-likelihood" if exact else "log-pseudolikelihood"
+    return "log-likelihood" if rows.spins.shape[-1] <= _MAX_ENUMERATED else "log-pseudolikelihood"
 
 
 def score(model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
     """The mean of `measure`, or if asked of the pseudolikelihood, over the held-out rows."""
     exact = measure(fold.test) == "log-likelihood" and not pseudo
-    values = np.asarray(_scores(model, fold.test, fold.moments.means, exact), float)
-    return float(np.average(values, weights=np.asarray(fold.test.weights, float)))
-
-
-def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """`measure` for each row of a table, with missing cells standing at `means`."""
-    dtype = model.fields.dtype
-    rows = in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all()))
-    values = _scores(model, rows, means.astype(dtype), measure(rows) == "log-likelihood")
-    return np.asarray(values).ravel()[: len(spins)]
+    return float(_score(model, fold.test, fold.moments.means, exact))
 
 
 @cached_jit
-def _scores(model: Ising, rows: Rows, means: Any, exact: bool) -> Array:
-    if exact:
-        return jax.lax.map(model.log_weight, rows.spins) - log_partition(model)
-    return log_pseudolikelihoods(model, rows, means)
+def _score(model: Ising, rows: Rows, means: Array, exact: bool) -> Array:
+    if not exact:
+        return jnp.average(log_pseudolikelihoods(model, rows, means), weights=rows.weights)
+    # The log-likelihood is linear in the moments, so those of the observed cells give that of
+    # complete rows. Scoring filled-in rows instead would favour the fit that fills them alike.
+    m = rows.means()
+    second = rows.pairwise_covariance(m) + jnp.outer(m, m)
+    energy = inner(model.couplings, second) / 2 + inner(model.fields, m) + model.offset
+    return energy - log_partition(model)
+
+
+def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """`measure` for each row of a table. A likelihood sums over the row's missing cells."""
+    dtype = model.fields.dtype
+    rows = in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all()))
+    if measure(rows) != "log-likelihood":
+        values = jax.jit(log_pseudolikelihoods)(model, rows, means.astype(dtype))
+        return np.asarray(values).ravel()[: len(spins)]
+    weights, gaps = np.array(model.log_weight(spins)), ~spins.all(axis=1)
+    sums = np.asarray(_log_sums(model, np.r_[0 * spins[:1], spins[gaps]].astype(dtype)))
+    weights[gaps] = sums[1:]
+    return weights - sums[0]
+
+
+@jax.jit
+def _log_sums(model: Ising, rows: Array) -> Array:
+    """For each row, log Z over the states that agree with its observed cells."""
+    return jax.lax.map(lambda row: log_partition(conditioned(model, Clamp(row != 0, row))), rows)
 
 
 def cross_validate(

@@ -38,6 +38,15 @@ class Inputs(NamedTuple):
             return self.data.n_samples
         return self.scalar(self.weights.sum())
 
+    @property
+    def signature(self) -> Array | None:
+        """The weighted mean of each column, gaps as zero, by which concrete rows are recognised."""
+        if self.table is None or not isinstance(self.weights, np.ndarray):
+            return None
+        return self.scalar(
+            np.einsum("i,ij->j", self.weights / self.weights.sum(), self.table.spins)
+        )
+
     def scalar(self, value: Any) -> Array:
         """A number in the data's dtype."""
         return cast(value, self.dtype)
@@ -55,7 +64,7 @@ def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:
     if isinstance(data, jax.core.Tracer):
         return _traced(data, weights, dtype)
     table = as_table(data)
-    weights, valid = as_weights(weights, len(table.spins))
+    weights, valid = _as_counts(weights, len(table.spins))
     rows = pack(table.spins, weights, dtype)
     return Inputs(rows, table.names, table.coding, table.notes, valid, table, weights)
 
@@ -74,6 +83,14 @@ def as_table(data: Any) -> Table:
     return table
 
 
+def _as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
+    """Weights as numbers of rows. Shares are scaled up to Kish's effective number."""
+    weights, valid = as_weights(weights, rows)
+    library: Any = np if isinstance(weights, np.ndarray) else jnp
+    shares = weights / weights.sum()
+    return weights * library.maximum(1, 1 / (weights.sum() * (shares**2).sum())), valid
+
+
 def _numbered(n: int) -> tuple[tuple[str, ...], tuple[Coding, ...]]:
     return tuple(str(i + 1) for i in range(n)), (("-1", "1"),) * n
 
@@ -89,6 +106,6 @@ def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     )
     binary = jnp.all((jnp.abs(spins) == 1) | jnp.isnan(cells))
     spins = jnp.where(jnp.abs(spins) == 1, spins, 0)
-    weights, valid = as_weights(weights, len(data))
+    weights, valid = _as_counts(weights, len(data))
     rows = pack(spins if floats else spins.astype(np.int8), weights, dtype)
     return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from .._arrays import is_concrete
 from .._checks import check_instance
 from .inputs import Inputs, as_inputs
@@ -17,11 +19,21 @@ def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inp
     inputs = as_inputs(data, weights, fit.model.fields.dtype)
     if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
         raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")
-    if len(inputs.names) != len(fit.names):
+    if len(inputs.names) != len(fit.names) or not _is_the_same(inputs, fit):
         raise ValueError(
-            f"The data has {len(inputs.names)} columns, but the fit has {len(fit.names)} spins. "
-            "Pass the data that was fitted."
+            "These are not the rows that were fitted. Pass the same data, with its columns in the "
+            "same order, and the same weights."
         )
     settings = {name: getattr(fit, name) for name in ("pseudocount", "l2", "l1")}
     options = make_options(inputs, fit.method, key=key, mask=fit._mask, tol=fit._tol, **settings)
     return inputs, inputs.data, options._replace(start=fit.model)
+
+
+def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
+    if fit._signature is None:  # fitted to Moments, or under a trace
+        return True
+    ours, theirs = (
+        np.append(np.asarray(means), np.log(np.asarray(count)))
+        for means, count in ((inputs.signature, inputs.n_samples), (fit._signature, fit.n_samples))
+    )
+    return np.allclose(ours, theirs, rtol=0, atol=1e-5)

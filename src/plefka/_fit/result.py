@@ -15,7 +15,7 @@ class Fit(eqx.Module):
         converged: Whether the model is finite and, for an iterative method, met its tolerance.
         residual: What an iterative method left of its equations; zero for a closed form.
         rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`).
-        n_samples: The number of rows, or the sum of their weights; None if it is not known.
+        n_samples: The number of rows, or their effective number under weights; None if unknown.
         pseudocount, l2, l1: The regularisation that was used.
         method: The method that was used, which for `auto` is the one it chose.
         reason: Why the method or its penalty was chosen, if it was not given.
@@ -38,4 +38,5 @@ class Fit(eqx.Module):
     coding: tuple[Coding, ...] = eqx.field(static=True, repr=False)
     notes: tuple[str, ...] = eqx.field(static=True)
     _tol: Float[Array, ""] = eqx.field(repr=False)
-    _mask: Bool[Array, "n n"] | None = eqx.field(repr=False)
+    _mask: Bool[Array, "n n"] = eqx.field(repr=False)
+    _signature: Float[Array, " n"] | None = eqx.field(repr=False)

@@ -51,22 +51,24 @@ class Rows(eqx.Module):
         sums, counts = self.total(lambda s, w: (matmul(w, s), matmul(w, observed(s))))
         return jnp.clip(sums / jnp.where(counts > 0, counts, 1), -1, 1)
 
-    def moments(self) -> Moments:
-        """The moments. Each covariance uses the rows in which both of its cells are observed."""
-        means, count = self.means(), self.weights.sum()
-
-        def gram(x: Array, weights: Array) -> Array:
-            return matmul((x * weights[:, None]).T, x)
-
-        def with_variances(sums: Array) -> Array:
-            return without_diagonal(sums) + jnp.diag(1 - means**2)
-
-        sums = self.total(lambda s, w: gram(centred(s, means), w))
-        filled = with_variances(sums / count)
+    def overlaps(self) -> Float[Array, "n n"]:
+        """For each pair of columns, the weight of the rows in which both are observed."""
         if self.complete:
-            return Moments(means, filled, count)
-        both = self.total(lambda s, w: gram(observed(s), w))
-        pairwise = with_variances(sums / jnp.where(both > 0, both, 1))
+            return jnp.full(2 * self.spins.shape[-1:], self.weights.sum())
+        return self.total(lambda s, w: _gram(observed(s), w))
+
+    def pairwise_covariance(self, means: Array) -> Float[Array, "n n"]:
+        """Each pair's covariance over the rows in which both of its cells are observed."""
+        sums, both = self.total(lambda s, w: _gram(centred(s, means), w)), self.overlaps()
+        return without_diagonal(sums / jnp.where(both > 0, both, 1)) + jnp.diag(1 - means**2)
+
+    def moments(self) -> Moments:
+        """The moments, with a covariance that some distribution could have."""
+        means, count = self.means(), self.weights.sum()
+        pairwise = self.pairwise_covariance(means)
+        if self.complete:
+            return Moments(means, pairwise, count)
+        filled = without_diagonal(pairwise * self.overlaps() / count) + jnp.diag(1 - means**2)
         # Pairwise covariances can contradict each other. Then they are shrunk towards those
         # that treat a missing cell as independent of its row, which never do.
         shares = jnp.asarray([1, 0.75, 0.5, 0.25], means.dtype)
@@ -87,6 +89,10 @@ def moments_of(data: Rows | Moments) -> Moments:
 @cached_jit
 def _moment_arrays(rows: Rows) -> list[Array]:
     return jax.tree.leaves(rows.moments())
+
+
+def _gram(x: Array, weights: Array) -> Array:
+    return matmul((x * weights[:, None]).T, x)
 
 
 def observed(spins: Array) -> Array:

@@ -3,10 +3,12 @@
 import warnings
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import epsilon
 from .._data.table import listed
+from .._fixed_point.implicit import stop_gradient
 from .inputs import Inputs
 from .method import Estimate, Options
 from .methods import METHODS
@@ -70,8 +72,20 @@ def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estim
         )
 
 
+def has_maximum(inputs: Inputs, method: str, options: Options) -> Any:
+    """False, as a value that can be traced, where `check_outcome` would refuse a likelihood."""
+    if not METHODS[method].penalties:
+        return True
+    moments = stop_gradient(moments_of(inputs.data))
+    second = jnp.abs(moments.covariance + jnp.outer(moments.means, moments.means))
+    duplicates = jnp.any(options.mask & (second >= 1 - 8 * epsilon(second.dtype)))
+    few = _has_too_few_rows(inputs) & (options.mask.mean() > 0.5)
+    penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
+    return (penalties > 0) | ~(duplicates | few)
+
+
 def _has_too_few_rows(inputs: Inputs) -> bool:
-    return inputs.table is not None and len(inputs.table.spins) <= len(inputs.names)
+    return inputs.weights is not None and len(inputs.weights) <= len(inputs.names)
 
 
 def _singular_error(inputs: Inputs, method: str) -> ValueError:

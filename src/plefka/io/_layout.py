@@ -22,7 +22,8 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
         raise ValueError("The file is empty. Give it a row for each sample.")
     plain = [cells for _, cells in head if not _is_comment(cells)] or [head[-1][1]]
     width = Counter(len(cells) for cells in reversed(plain)).most_common(1)[0][0]
-    start = _first_table_row(head, width)
+    values = Counter(meaning(cell) for _, cells in head for cell in cells)
+    start = _first_table_row(head, width, values)
     notes = [f"Skipped line {number}, above the table." for number, _ in head[:start]]
     number, first = head[start]
     if _is_comment(first) and tidy(first[0]) != "#":
@@ -30,11 +31,16 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
     elif _is_comment(first) and len(first) == width + 1:
         first = first[1:]
     if len(first) == width - 1 and 2 * sum(map(_is_datum, first)) < len(first):
-        first = ["", *first] if _is_filled(plain[-1][-1]) else [*first, ""]  # R omits the corner
+        rows_below = [cells for _, cells in head[start + 1 :] if len(cells) == width]
+        if not any(_is_filled(cells[-1]) for cells in rows_below):
+            first = [*first, ""]
+        elif len({cells[0] for cells in rows_below}) == len(rows_below):
+            first = ["", *first]  # R omits the corner above its row names
 
     lines: list[int] = []
     body = itertools.chain([(number, first)], head[start + 1 :], remaining)
-    codes, vocabulary = intern(itertools.chain.from_iterable(_even(body, width, lines, notes)))
+    even = _even(body, width, values, lines, notes)
+    codes, vocabulary = intern(itertools.chain.from_iterable(even))
     cells = codes.reshape(-1, width)
     if transpose:
         # The first line would become a column, and be left out if it holds ids.
@@ -54,24 +60,26 @@ def _is_datum(cell: Any) -> bool:
     return isinstance(meaning(cell), float | bool)
 
 
-def _is_prose(cells: list, width: int) -> bool:
-    """Whether a row is a title or a footnote: it starts with words, and is short or has gaps."""
-    filled = [cell for cell in cells if _is_filled(cell)]
-    if not isinstance(meaning(filled[0]), str):
-        return False
-    return len(filled) < width and not any(meaning(cell) in (0, 1, -1) for cell in filled)
+def _is_prose(cells: list, values: Counter) -> bool:
+    """Whether a row starts with words, and holds none of the values that fill the table."""
+    meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
+    usual = any(x in (0, 1, -1) or values[x] > 2 for x in meanings)
+    return isinstance(meanings[0], str) and not usual
 
 
-def _first_table_row(head: list[Row], width: int) -> int:
+def _first_table_row(head: list[Row], width: int, values: Counter) -> int:
     """The index of the header, or of the first row of data if there is none."""
-    values = Counter(meaning(cell) for _, cells in head for cell in cells)
 
-    def is_data(cells: list) -> bool:
+    def is_data(index: int) -> bool:
+        cells = head[index][1]
         meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
-        usual = sum(not isinstance(x, str) or values[x] > 2 for x in meanings)
-        return not _is_comment(cells) and 2 * usual >= len(meanings)
+        usual = [not isinstance(x, str) or values[x] > 2 for x in meanings]
+        # "Exported, 2024" is half a number, but is too short or stands above the header.
+        below = [_repeats_nothing(row, values, width - 1) for _, row in head[index + 1 : index + 2]]
+        title = not usual[0] and len(meanings) < width and (len(cells) != width or any(below))
+        return not _is_comment(cells) and not title and 2 * sum(usual) >= len(usual)
 
-    first = next((i for i, (_, cells) in enumerate(head) if is_data(cells)), None)
+    first = next(filter(is_data, range(len(head))), None)
     if first is None:
         return next((i for i, (_, cells) in enumerate(head) if len(cells) == width), 0)
     used = len({j for _, cells in head[first:] for j, cell in enumerate(cells) if _is_filled(cell)})
@@ -96,7 +104,9 @@ def _repeats_nothing(cells: list, values: Counter, used: int) -> bool:
     return len(meanings) >= used and all(isinstance(x, str) and values[x] == 1 for x in meanings)
 
 
-def _even(rows: Iterable[Row], width: int, lines: list[int], notes: list[str]) -> Iterator[list]:
+def _even(
+    rows: Iterable[Row], width: int, values: Counter, lines: list[int], notes: list[str]
+) -> Iterator[list]:
     """The rows at one width, without comments and footnotes. Their numbers go to `lines`."""
     footnotes: list[Row] = []
     for number, cells in rows:
@@ -105,7 +115,7 @@ def _even(rows: Iterable[Row], width: int, lines: list[int], notes: list[str]) -
         if len(cells) > width and not any(map(_is_filled, cells[width:])):
             cells = cells[:width]
         lone = width > 2 and not _is_filled(cells[-1]) and " " in tidy(str(cells[0]))
-        if lines and (len(cells) != width or lone) and _is_prose(cells, max(width, len(cells) + 1)):
+        if lines and (len(cells) != width or lone) and _is_prose(cells, values):
             footnotes.append((number, cells))
             continue
         for row in [*footnotes, (number, cells)]:
@@ -146,18 +156,16 @@ def _has_header(sample: list[list]) -> bool:
             return True
     if len(sample) == 1:
         return any(isinstance(value, str) for value in first)
-    if (
-        first[0] is None
-        and numbers == [0, 1]
-        and [meaning(row[0]) for row in sample[1:3]] == [0, 1]
-    ):
+    index = [meaning(row[0]) for row in sample[1:4]]
+    if first == [None, *range(len(first) - 1)] and index == [*range(len(index))]:
         return True  # pandas numbers both its columns and its rows
     votes = []
     for j, value in enumerate(first):
         rest = {meaning(row[j]) for row in sample[1:] if row != sample[0]} - {None}
         if value is None or not rest:
             continue
-        if type(value) not in {type(other) for other in rest}:
+        word = isinstance(value, str) and value not in rest and len(rest) > 2
+        if type(value) not in map(type, rest) or (word and sum(map(_is_datum, rest)) >= 2):
             votes.append(True)
         elif len(rest) <= 2:
             unseen = value not in rest and not isinstance(value, bool)

@@ -53,18 +53,25 @@ def read_table(
     with naming(path):
         if threshold is not None and not np.isfinite(threshold):
             raise ValueError(f"--threshold is {threshold}. Give a finite number.")
-        grid, notes = _read_grid(Path(path).read_bytes(), variable, header, transpose, encoding)
+        content, spikes = Path(path).read_bytes(), bin_width is not None
+        grid, notes = _read_grid(content, variable, header, transpose, encoding, spikes)
         if bin_width is not None:
             grid = _spikes.without_blank_columns(grid)
             if grid.cells.shape[1] != 2:
                 grid, columns, exclude = grid.choose(columns, exclude), None, ()
-            grid, threshold = _spikes.binned(grid, bin_width), threshold or 0
+            (grid, note), threshold = _spikes.binned(grid, bin_width), threshold or 0
+            notes.append(note)
         table = encode(grid.choose(columns, exclude), threshold=threshold, missing=missing)
     return dataclasses.replace(table, notes=(*notes, *table.notes))
 
 
 def _read_grid(
-    content: bytes, variable: str | None, header: bool | None, transpose: bool, encoding: str | None
+    content: bytes,
+    variable: str | None,
+    header: bool | None,
+    transpose: bool,
+    encoding: str | None,
+    spikes: bool,
 ) -> tuple[Grid, list[str]]:
     if content.startswith(b"\x1f\x8b"):
         try:
@@ -90,7 +97,9 @@ def _read_grid(
     else:
         return find_table(text_rows(content, encoding), header, transpose)
     if _spikes.is_ragged(array) and array.size:
-        return _spikes.as_events(array), []
+        if not spikes:
+            raise ValueError("It holds a vector of spike times for each unit. Give --bin-width.")
+        return _spikes.as_events(array)
     return as_grid(array.T if transpose else array), []
 
 

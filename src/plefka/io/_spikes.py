@@ -1,14 +1,17 @@
 """Spike times, counted in bins."""
 
+import re
 from typing import Any
 
 import numpy as np
 
 from .._data.cells import meaning, spelled
 from .._data.grid import Grid, as_grid
+from .._data.table import listed
 from .._memory import check_memory
 
-_TIME_WORDS = ("time", "sec", "spike")
+_TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
+_UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
 
 
 def is_ragged(array: Any) -> bool:
@@ -16,10 +19,12 @@ def is_ragged(array: Any) -> bool:
     return array.dtype == object and all(isinstance(cell, np.ndarray) for cell in array.flat)
 
 
-def as_events(trains: np.ndarray) -> Grid:
-    """One vector of times a unit, as rows of unit and time."""
+def as_events(trains: np.ndarray) -> tuple[Grid, list[str]]:
+    """One vector of times a unit, as rows of unit and time; and a note on those that never fire."""
     rows = [np.c_[np.full(t.size, unit), t.ravel()] for unit, t in enumerate(trains.flat, 1)]
-    return as_grid(np.vstack(rows), ["unit", "time"])
+    silent = [str(unit) for unit, events in enumerate(rows, 1) if not events.size]
+    notes = [f"Left out the units that never fire: {listed(silent)}."] * bool(silent)
+    return as_grid(np.vstack(rows), ["unit", "time"]), notes
 
 
 def without_blank_columns(events: Grid) -> Grid:
@@ -34,8 +39,8 @@ def without_blank_columns(events: Grid) -> Grid:
     return events.choose(None, blank)
 
 
-def binned(events: Grid, width: float) -> Grid:
-    """Spike counts, a row a bin and a column a unit, from rows of unit and time.
+def binned(events: Grid, width: float) -> tuple[Grid, str]:
+    """Spike counts, a row a bin and a column a unit, from rows of unit and time; and a note.
 
     Bins are [k·width, (k + 1)·width), from the one with the first spike to the one with the last.
     """
@@ -62,8 +67,8 @@ def binned(events: Grid, width: float) -> Grid:
                 )
     # Rounding keeps a spike at 0.3 out of the bin below, though 0.3 / 0.1 is 2.999….
     bins = np.floor(np.round(np.array([meaning(cell) for cell in stamps]) / width, 6))
-    ids = [value if type(value := meaning(cell)) is float else spelled(cell) for cell in units]
-    order = sorted(set(ids), key=lambda unit: (isinstance(unit, str), unit))
+    ids = [spelled(cell) for cell in units]
+    order = sorted(set(ids), key=lambda x: (m if type(m := meaning(x)) is float else np.inf, x))
     count = bins.max() - bins.min() + 1
     check_memory(4 * count * len(order), f"Counting in {count:,.0f} bins", "Raise --bin-width.")
     position = {unit: k for k, unit in enumerate(order)}
@@ -73,7 +78,10 @@ def binned(events: Grid, width: float) -> Grid:
         (rows, np.array([position[x] for x in ids])[which_unit]),
     )
     counts = scipy.sparse.csc_array(spikes, shape=(int(count), len(order)))
-    return Grid(counts, names=[spelled(unit) for unit in order])
+    note = (
+        f"Took column {events.labels[at]!r} as the time, and {events.labels[1 - at]!r} as the unit."
+    )
+    return Grid(counts, names=order), note
 
 
 def _time_column(events: Grid, values: list[list[Any]]) -> int:
@@ -81,10 +89,9 @@ def _time_column(events: Grid, values: list[list[Any]]) -> int:
 
     def evidence(j: int) -> tuple:
         name = events.labels[j].lower()
-        named = name in ("t", "ms") or any(word in name for word in _TIME_WORDS)
+        named = bool(_TIME.fullmatch(name)) - bool(_UNIT.search(name))
         numbers = [value for value in values[j] if type(value) is float]
-        is_unit = any(word in name for word in ("unit", "cell", "neuron", "cluster", "channel"))
         fractional = any(number % 1 for number in numbers)
-        return named and not is_unit, bool(numbers), fractional, len(values[j]), j
+        return bool(numbers), named, fractional, len(values[j]), j
 
     return max(range(2), key=evidence)

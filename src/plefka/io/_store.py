@@ -29,6 +29,7 @@ _FIT_ARRAYS = (
     "l1",
     "_tol",
     "_mask",
+    "_signature",
 )
 _FIT_TEXT = ("method", "reason", "names", "coding", "notes")
 _DAMAGED = "Copy it again from its source, or save the model again."
