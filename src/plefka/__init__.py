@@ -22,11 +22,14 @@ from ._models.ising import Ising
 from ._models.lattice import lattice
 from ._models.sparse import SparseIsing
 from ._sample.hopfield import hebb, recall
+from ._sample.importance import SampledLogZ, annealed_importance_sampling
 from ._sample.sample import sample
 from ._sample.schedule import Schedule
-from ._solve.response import covariance, response
+from ._solve.minima import ground_state, minima
+from ._solve.response import covariance, pair_marginals, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
+from ._solve.thermodynamics import Thermodynamics, thermodynamics
 from ._status import Status
 from ._train.estimators import (
     Enumeration,
@@ -64,21 +67,27 @@ __all__ = [
     "Plefka",
     "ProductOfMeans",
     "Report",
+    "SampledLogZ",
     "Schedule",
     "Sequential",
     "Solution",
     "SparseIsing",
     "Status",
+    "Thermodynamics",
     "Training",
     "Weiss",
+    "annealed_importance_sampling",
     "assess",
     "bootstrap",
     "covariance",
     "fit",
+    "ground_state",
     "hebb",
     "io",
     "lattice",
     "log_likelihood",
+    "minima",
+    "pair_marginals",
     "papers",
     "predict",
     "recall",
@@ -86,5 +95,6 @@ __all__ = [
     "sample",
     "sherrington_kirkpatrick",
     "solve",
+    "thermodynamics",
     "train",
 ]

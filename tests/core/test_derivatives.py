@@ -65,7 +65,11 @@ def test_a_gradient_can_be_taken_around_jit_and_vmap():
     close(ours(POINTS), theirs(POINTS), 1e-8)
 
 
-@pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.Plefka(4), pf.Exact()], ids=str)
+@pytest.mark.parametrize(
+    "free_energy",
+    [pf.Weiss(), pf.TAP(), pf.Plefka(3), pf.Exact(), pf.Bethe(), pf.AdaptiveTAP()],
+    ids=str,
+)
 def test_log_z_generates_the_means_and_the_covariance(free_energy):
     @jax.jit
     def both_ways(temperature, mask):
@@ -181,7 +185,7 @@ def test_a_gradients_memory_does_not_grow_with_the_steps():
 
 def everything(model, key):
     total = pf.sample(model, key, 4).sum()
-    for free_energy in pf.Weiss(), pf.TAP(), pf.Plefka(4), pf.Exact():
+    for free_energy in pf.Weiss(), pf.TAP(), pf.Plefka(5), pf.Exact(), pf.AdaptiveTAP():
         solution = pf.solve(model, free_energy, solver=pf.Annealed(pf.Newton(), [2.0]))
         total += solution.means.sum() + pf.covariance(model, solution).sum()
     total += pf.solve(model).log_z + pf.solve(model, solver=pf.Sequential()).log_z

@@ -18,11 +18,12 @@ def true_free_energy(couplings, means):
     return fields @ means - Enumerated(pf.Ising(couplings, fields)).log_z
 
 
-@pytest.mark.parametrize("order", [1, 2, 3, 4])
+@pytest.mark.parametrize("order", [1, 2, 3, 4, 7])
 def test_series_matches_the_reference_coefficients(order, shared):
     reference = json.loads(shared("reference/plefka_series.json").read_text())
-    value = pf.Plefka(order)(pf.Ising(reference["couplings"]), reference["means"])
-    close(value, sum(reference["terms"][: order + 1]), 1e-10)
+    model, means, series = pf.Ising(reference["couplings"]), reference["means"], pf.Plefka(order)
+    close(series(model, means), sum(reference["terms"][: order + 1]), 1e-10)
+    close(series.terms(model, means), np.array(reference["terms"][1 : order + 1]), 1e-10)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4])

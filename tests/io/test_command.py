@@ -44,6 +44,16 @@ def test_a_fit_is_reported_saved_drawn_and_sampled(command, table):
     assert command("sample", model, "-n", 2).out.splitlines()[0] == "'=a,[b],$c^$,日本"
 
 
+def test_a_large_table_with_no_finite_fit_gets_a_penalty_and_a_note(command, table, monkeypatch):
+    monkeypatch.setattr("plefka._fit.choose._LARGE", 0)
+    arguments = ("fit", table, "--method", "pseudolikelihood", "--no-check", "--json")
+    assert json.loads(command(*arguments).out)["l2"] == 0
+    FRAME[FRAME["=a"] + FRAME["[b]"] < 2].to_csv(table, index=False)
+    done = command(*arguments)
+    assert f"Using --l2 {json.loads(done.out)['l2']:.2g};" in done.err
+    assert json.loads(command(*arguments, "--l2", 0).out)["l2"] == 0
+
+
 AWKWARD = {
     "Constant columns": FRAME.assign(**{"[b]": 1}),
     "duplicates": FRAME.assign(**{"[b]": FRAME["=a"]}),

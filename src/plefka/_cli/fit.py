@@ -12,6 +12,7 @@ import typer
 from .. import io
 from .._fit.assess import Report, assess, data_warnings
 from .._fit.bootstrap import Intervals, bootstrap
+from .._fit.choose import needed_l2
 from .._fit.fit import fit
 from .._fit.inputs import as_inputs
 from .._fit.methods import METHODS, check_method
@@ -81,6 +82,12 @@ def command(
         )  # see below
         key = jax.random.key(seed)
         announce("fitting")
+        bare = method == "pseudolikelihood" and (pseudocount, l2, l1) == (None, None, None)
+        if bare and (l2 := needed_l2(as_inputs(table))):
+            say(
+                "Note: Some values are never seen together, so no finite fit is best, and on a "
+                f"table this large the search is very long. Using --l2 {l2:.2g}; --l2 0 insists."
+            )
         found = fit(table, method, key=key, pseudocount=pseudocount, l2=l2, l1=_number_or_word(l1))
         if out is not None and found.converged:
             io.save(out, found)
@@ -176,7 +183,7 @@ def _show(found: Fit, table: io.Table, report: Report | None, intervals: Interva
         print(f"and {len(names) - len(rows):,} more; --json lists them all")
     rows = [
         [names[i], names[j], *cells(couplings, intervals.couplings if intervals else None, i, j)]
-        for i, j in strongest_first(couplings)[:10]
+        for i, j in strongest_first(found.model)[0][:10]
     ]
     if rows:
         print()

@@ -226,7 +226,7 @@ def _doubts(columns: list[_Column], threshold: float | None, pairs: Counter) -> 
         if len(column.levels) == 2 and len({*column.levels} & {*usual[0]}) == 1:
             low, high = map(column.label, column.levels)
             yield (
-                f"Column {column.name!r} is coded {low}/{high}, unlike the others, so {high} is +1. "
+                f"Column {column.name!r} is coded {low}/{high}, unlike others, so {high} is +1. "
                 "If one of them means no answer, name it with --missing."
             )
 

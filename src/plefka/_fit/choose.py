@@ -11,7 +11,8 @@ from .inputs import Inputs
 from .method import Options
 from .methods import run
 from .options import make_options
-from .rows import Rows
+from .rows import Rows, moments_of
+from .singular import degeneracies
 
 _MAX_EXACT = 20  # spins up to which a maximum-likelihood fit takes a fraction of a second
 _MAX_VALIDATED = 16  # and up to which the forty of a cross-validation do
@@ -70,6 +71,19 @@ def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str
     if varies.all():
         return given
     return given | {"mask": as_mask(given.get("mask"), len(varies)) & np.outer(varies, varies)}
+
+
+def needed_l2(inputs: Inputs) -> float | None:
+    """A penalty for a large table whose pseudolikelihood has no maximum; None for any other.
+
+    Without one, the fit would spend hundreds of long passes on its way to infinite couplings.
+    """
+    rows = inputs.data
+    if not isinstance(rows, Rows) or cost(rows) <= _LARGE:
+        return None
+    return (
+        64 / counts(rows).sum() if degeneracies(moments_of(rows), inputs.names).n_unseen else None
+    )
 
 
 def _best_penalty(

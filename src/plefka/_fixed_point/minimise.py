@@ -51,7 +51,7 @@ def trust_region(
 
 
 def unit_diagonal(matrix: Array, diagonal: Array) -> Quadratic:
-    """tr A - log det A for A = matrix + diag(diagonal): least where A⁻¹ has ones on its diagonal."""
+    """tr A - log det A for A = matrix + diag(diagonal): least where A⁻¹ has a unit diagonal."""
     whole = matrix + jnp.diag(diagonal)
     inverse = inverse_spd(whole)
     log_det = 2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(whole))))

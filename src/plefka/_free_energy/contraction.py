@@ -109,11 +109,10 @@ def _value(expression: Any, known: dict[Expression, Array]) -> Any:
 
 def _polynomial(m: Array, *coefficients: int) -> Array:
     """By Horner's rule in m², since every factor is even or odd."""
-    odd = (len(coefficients) - 1) % 2
-    even = functools.reduce(
-        lambda total, c: total * m**2 + c, coefficients[::-2][1:], coefficients[-1]
-    )
-    return even * m if odd else even
+    total = jnp.zeros_like(m)
+    for coefficient in coefficients[::-2]:
+        total = total * m**2 + coefficient
+    return total if len(coefficients) % 2 else total * m
 
 
 _OPERATIONS: dict[str, Any] = {

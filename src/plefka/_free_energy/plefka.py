@@ -72,8 +72,9 @@ class Plefka(AbstractFreeEnergy):
             cost = m.size**3 + sum(multiplications(k, m.size) for k in generated)
             if cost > MAX_MULTIPLICATIONS:
                 raise ValueError(
-                    f"Order {self.order} on {m.size:,} spins takes about {cost:.1e} multiplications "
-                    f"a step, and the limit is {MAX_MULTIPLICATIONS:.0e}. Lower the order."
+                    f"Order {self.order} on {m.size:,} spins takes about {cost:.1e} "
+                    f"multiplications a step, and the limit is {MAX_MULTIPLICATIONS:.0e}. "
+                    "Lower the order."
                 )
             terms += [term(w, m) for term in (_third, _fourth)[: self.order - 2]]
             terms += [_generated(k, w, m) for k in generated]

@@ -1,6 +1,6 @@
 """The Ising model with dense couplings."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -34,6 +34,7 @@ class Ising(AbstractSpinModel):
     couplings: Float[Array, "n n"]
     fields: Float[Array, " n"]
     offset: Float[Array, ""]
+    _entries_a_pair: ClassVar[int] = 2
 
     def __init__(
         self, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0
@@ -98,6 +99,10 @@ class Ising(AbstractSpinModel):
 
     def _matrix(self, arcs: Array) -> Array:
         return arcs
+
+    def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        upper = np.triu(self.couplings, 1)
+        return np.argwhere(upper), upper[upper != 0]
 
     def _constrained(self) -> Self:
         return self._with_couplings(_symmetric_tangent(self.couplings))

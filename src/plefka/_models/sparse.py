@@ -137,6 +137,9 @@ class SparseIsing(AbstractSpinModel):
         check_memory(3 * n**2 * arcs.dtype.itemsize, job, "Keep to Weiss, TAP, Bethe and response.")
         return jnp.zeros((n, n), arcs.dtype).at[self.edges.T[::-1], self.edges.T].add(arcs)
 
+    def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(self.edges), np.asarray(self.couplings)
+
     def _constrained(self) -> Self:
         return self
 

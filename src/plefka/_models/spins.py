@@ -1,7 +1,7 @@
 """What all families of ±1 units share."""
 
 import abc
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ class AbstractSpinModel(AbstractModel):
     An arc is a pair of spins in one direction, from its source to its target. An array over the
     arcs has a layout of the family's choosing, and may hold pairs whose coupling is zero.
     """
+
+    _entries_a_pair: ClassVar[int] = 1  # in `couplings`
 
     def entropy(self, means: ArrayLike) -> Float[Array, ""]:
         """The entropy of independent spins with these `(n,)` means, in nats."""
@@ -67,6 +69,10 @@ class AbstractSpinModel(AbstractModel):
     @abc.abstractmethod
     def _matrix(self, arcs: Array) -> Array:
         """The arcs as a matrix, with a row for each target."""
+
+    @abc.abstractmethod
+    def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        """On the host: each coupled pair once as a row, and its coupling."""
 
     def _raised(self, power: int) -> Self:
         return self._with_couplings(self.couplings if power == 1 else self.couplings**power)

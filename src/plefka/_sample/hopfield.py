@@ -9,7 +9,7 @@ from .._arrays import epsilon, float_dtype, matmul, without_diagonal
 from .._checks import as_spins
 from .._models.base import AbstractModel, check_model
 from .._models.ising import Ising
-from .sweeps import sweep_units
+from .chains import AbstractChains, chains_of
 
 
 def hebb(patterns: ArrayLike) -> Ising:
@@ -32,22 +32,22 @@ def recall(model: AbstractModel, states: ArrayLike) -> Float[Array, "*batch n"]:
         raise ValueError(
             f"states has shape {spins.shape}. Put the {model.fields.size} spins on the last axis."
         )
-    return _recall(model.to_dense(), spins.reshape(-1, spins.shape[-1]).T).T.reshape(spins.shape)
+    return _recall(chains_of(model), spins.reshape(-1, spins.shape[-1]).T).T.reshape(spins.shape)
 
 
 @eqx.filter_jit
-def _recall(model: Ising, states: Array) -> Array:
+def _recall(chains: AbstractChains, states: Array) -> Array:
     # A field that is zero but for rounding counts as zero, or ties could flip for ever.
-    noise = 2 * epsilon(states.dtype) * jnp.abs(model.couplings).sum(axis=1)
-    couplings, biases = model.couplings[..., None], (model.fields - noise)[:, None, None]
+    model = chains.model
+    noise = 2 * epsilon(states.dtype) * model._into_targets(jnp.abs(model._arcs()))
 
     def step(local: Array, _: Array) -> Array:
         return jnp.where(local == 0, -1, jnp.sign(local))
 
     def sweep(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        states = sweep_units(couplings, biases, carry[0], step)
+        states = chains.sweep((model.fields - noise)[:, None], carry[0], step)
         return states, jnp.any(states * carry[0] < 0)
 
     valid = model._is_valid()  # asymmetric couplings could cycle
-    relaxed = jax.lax.while_loop(lambda carry: carry[1], sweep, (states[..., None], valid))[0]
-    return jnp.where(valid, relaxed[..., 0], jnp.nan)
+    relaxed = jax.lax.while_loop(lambda carry: carry[1], sweep, (states, valid))[0]
+    return jnp.where(valid, relaxed, jnp.nan)

@@ -9,13 +9,15 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._arrays import concrete
 from .._checks import as_spins, check_count, check_instance, check_key, check_temperature
+from .._fixed_point.implicit import stop_gradient
 from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp, absorb_infinite_fields, as_clamp
+from .._models.clamp import Clamp, as_clamp
 from .._trace_cache import cached_jit
+from .chains import AbstractChains, chains_of
 from .noise import draw_seeds
 from .schedule import Schedule
-from .sweeps import anneal, random_states
+from .sweeps import random_states
 
 _COOLING = np.r_[np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)]
 
@@ -32,7 +34,7 @@ def sample(
     n_chains: int | None = None,
     thin: int = 10,
 ) -> Float[Array, "n_samples n"]:
-    """Draw ±1 states by the heat bath (Gibbs sampling), at O(n²) a sweep and chain.
+    """Draw ±1 states by the heat bath (Gibbs sampling), at O(couplings) a sweep and chain.
 
     Each chain runs the schedule, and then gives a sample after every `thin` sweeps at
     `temperature`. Row r comes from chain `r % n_chains`. Traced invalid input gives NaN.
@@ -72,7 +74,7 @@ def sample(
         check_instance(schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
         burn_in = schedule._each_sweep()
     held, sizes = as_clamp(clamp, model), (n_samples, n_chains, thin)
-    samples, valid = _sample(model, key, temperature, burn_in, held, starts, *sizes)
+    samples, valid = _sample(chains_of(model), key, temperature, burn_in, held, starts, *sizes)
     if concrete(valid) is not None and not valid:
         model._check()
     return samples
@@ -80,7 +82,7 @@ def sample(
 
 @cached_jit
 def _sample(
-    model: AbstractModel,
+    chains: AbstractChains,
     key: PRNGKeyArray,
     temperature: Array,
     burn_in: Array,
@@ -90,15 +92,15 @@ def _sample(
     n_chains: int,
     thin: int,
 ) -> tuple[Array, Array]:
-    dense, clamp, valid = absorb_infinite_fields(jax.lax.stop_gradient(model.to_dense()), clamp)
-    valid &= dense._is_valid() & (temperature > 0)
-    n, dtype = dense.fields.size, dense.fields.dtype
-    biases = jnp.where(clamp.mask, clamp.values * jnp.inf, dense.fields)[:, None]
+    chains = stop_gradient(chains)
+    _, clamp, biases, valid = chains.held(clamp)
+    valid &= temperature > 0
+    n, dtype = len(biases), biases.dtype
     start_key, burn_key, draw_key = jax.random.split(key, 3)
 
     def advance(states: Array, key: PRNGKeyArray, temperatures: Array) -> Array:
         seeds = draw_seeds(key, len(temperatures))
-        return anneal(dense.couplings, biases, states, temperatures, seeds)[0]
+        return chains.anneal(biases, states, temperatures, seeds)
 
     def draw(states: Array, index: Any) -> tuple[Array, Array]:
         states = advance(states, jax.random.fold_in(draw_key, index), jnp.full(thin, temperature))

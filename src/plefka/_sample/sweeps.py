@@ -53,6 +53,15 @@ def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
     return in_lanes(kernel, *seed)
 
 
+def heat_bath(means: Array, units: Any, seed: Seed) -> Array:
+    """±1 with these means, which have a row for each of `units`. NaN stays NaN."""
+    positions = _positions(units, means.shape[1])
+    noise = symmetric_uniform(
+        seed, positions if means.ndim == 3 else positions[..., 0], means.dtype
+    )
+    return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
+
+
 def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
     """One sweep, as a loop over the units."""
 
@@ -73,12 +82,7 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
     def sweep(parts: list[Array], setting: list[Array]) -> list[Array]:
         def update(local: Array, units: Any) -> Array:
             mean = jnp.tanh(local * setting[0][None, None])
-            if not seeds:
-                return mean
-            noise = symmetric_uniform(
-                (setting[1], setting[2]), _positions(units, chains), mean.dtype
-            )
-            return jnp.where(mean > noise, 1, jnp.where(mean <= noise, -1, mean))  # NaN stays NaN
+            return heat_bath(mean, units, (setting[1], setting[2])) if seeds else mean
 
         if blocks is None or links is None:
             return [sweep_units(couplings, biases, parts[0], update)]

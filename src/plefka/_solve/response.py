@@ -3,12 +3,15 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import as_array, concrete
 from .._checks import check_instance
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
+from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
+from .._models.spins import AbstractSpinModel
 from .._status import Status
 from .setting import Setting, bind, prepare, reachable_tolerance
 from .solution import Solution
@@ -25,6 +28,8 @@ def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "n n"]:
     `ValueError`, or gives NaN under a trace.
     """
     _check_arguments(model, solution)
+    n, remedy = model.fields.size, "Use response, which forms no matrix."
+    check_memory(4 * n * model.fields.nbytes, f"The covariance of {n:,} spins", remedy)
     return _explain_failure(model, solution, *_covariance(model, solution))
 
 
@@ -42,6 +47,37 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
         )
     result = _response(model, solution, jnp.asarray(array, model.fields.dtype))
     return _explain_failure(model, solution, *result)
+
+
+def pair_marginals(model: AbstractSpinModel, solution: Solution) -> Float[Array, "*pairs 2 2"]:
+    """p(sᵢ, sⱼ) for each entry of `model.couplings`, with -1 before +1 on the last two axes.
+
+    They follow from the derivative of log Z by the couplings, at O(couplings). Under `Bethe` they
+    are the pairs' beliefs, and under `Weiss` products. Higher orders can give negative entries.
+    """
+    _check_arguments(model, solution)
+    return _explain_failure(model, solution, *_pair_marginals(model, solution))
+
+
+@eqx.filter_jit
+def _pair_marginals(model: AbstractSpinModel, solution: Solution) -> tuple[Array, Array]:
+    def log_z(couplings: Array) -> tuple[Array, tuple[Array, Array]]:
+        _, root, trusted = _recheck(model._with_couplings(couplings), solution)
+        return -solution._setting.temperature * root.value, (root.output, trusted)
+
+    slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(model.couplings)
+
+    def ends(x: Array) -> list[Array]:
+        arcs = model._at_sources(x)
+        return [model._like_couplings(y)[..., None, None] for y in (model._reversed(arcs), arcs)]
+
+    (i, j), (first, second) = ends(jnp.arange(means.size)), ends(means)
+    shares = model._entries_a_pair * slopes[..., None, None]
+    products = jnp.where(i == j, 1, shares)
+    a, b = (
+        jax.lax.broadcast_to_rank(x, i.ndim) for x in np.mgrid[-1:2:2, -1:2:2].astype(means.dtype)
+    )
+    return nan_unless(trusted, (1 + a * first + b * second + a * b * products) / 4), trusted
 
 
 @eqx.filter_jit

@@ -6,14 +6,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._arrays import concrete
-from .._checks import as_spins, check_count
+from .._checks import as_spins, check_count, check_instance
 from .._models.base import AbstractModel, check_model
+from .._models.ising import Ising
 
 
 def as_patterns(
     data: Any, model: AbstractModel, name: str = "data"
 ) -> Float[Array, "rows visible"]:
     """Rows of ±1 for the model's first units."""
+    check_instance(model, Ising, "model", "plefka.Ising(...) or model.to_dense()")
     check_model(model, values=True)
     patterns = as_spins(data, name, model.fields.dtype)
     if patterns.ndim != 2 or len(patterns) == 0 or patterns.shape[1] > model.fields.size:

@@ -3,6 +3,16 @@
 from .._data.table import Table
 from ._export import to_networkx, write_edges
 from ._read import read_table
+from ._read_model import read_model
 from ._store import load, load_fit, save
 
-__all__ = ["Table", "load", "load_fit", "read_table", "save", "to_networkx", "write_edges"]
+__all__ = [
+    "Table",
+    "load",
+    "load_fit",
+    "read_model",
+    "read_table",
+    "save",
+    "to_networkx",
+    "write_edges",
+]

@@ -11,46 +11,49 @@ import numpy as np
 from .._fit.bootstrap import Intervals
 from .._fit.result import Fit
 from .._models.base import check_model
-from .._models.ising import Ising
+from .._models.spins import AbstractSpinModel
 from ._files import write_atomically
 
 
 def write_edges(
-    path: str | os.PathLike, model: Ising | Fit, *, intervals: Intervals | None = None
+    path: str | os.PathLike, model: AbstractSpinModel | Fit, *, intervals: Intervals | None = None
 ) -> None:
     """Write the non-zero couplings as CSV, strongest first: source, target, coupling.
 
     `intervals` adds the columns low and high. A fit's spins have their names, and a bare model's
     their indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
     """
-    names, couplings, _ = _parts(model)
-    if intervals is not None and intervals.couplings.shape[1:] != couplings.shape:
-        raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
-    columns = [couplings, *([] if intervals is None else intervals.couplings)]
+    names, model = _parts(model)
+    pairs, weights = strongest_first(model)
+    columns = [weights]
+    if intervals is not None:
+        if intervals.couplings.shape[1:] != model.couplings.shape:
+            raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
+        columns += [ends[tuple(pairs.T)] for ends in intervals.couplings]
     header = ["source", "target", "coupling", "low", "high"][: 2 + len(columns)]
-    rows = (
-        [names[i], names[j], *(x[i, j] for x in columns)] for i, j in strongest_first(couplings)
-    )
+    rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))
     write_atomically(path, as_csv([header, *rows]).encode(encoding_for(names)))
 
 
-def to_networkx(model: Ising | Fit) -> Any:
+def to_networkx(model: AbstractSpinModel | Fit) -> Any:
     """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling."""
     import networkx
 
-    names, couplings, fields = _parts(model)
-    graph = networkx.Graph()
-    graph.add_nodes_from((name, {"field": float(h)}) for name, h in zip(names, fields, strict=True))
+    names, model = _parts(model)
+    graph, (pairs, weights) = networkx.Graph(), strongest_first(model)
+    fields = np.asarray(model.fields).tolist()
+    graph.add_nodes_from((name, {"field": h}) for name, h in zip(names, fields, strict=True))
     graph.add_weighted_edges_from(
-        (names[i], names[j], float(couplings[i, j])) for i, j in strongest_first(couplings)
+        (names[i], names[j], float(w)) for (i, j), w in zip(pairs, weights, strict=True)
     )
     return graph
 
 
-def strongest_first(couplings: np.ndarray) -> np.ndarray:
-    """The pairs i < j with a non-zero coupling, as rows."""
-    pairs = np.argwhere(np.triu(couplings, 1))
-    return pairs[np.argsort(-np.abs(couplings[pairs[:, 0], pairs[:, 1]]), kind="stable")]
+def strongest_first(model: AbstractSpinModel) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs with a non-zero coupling, each once as a row; and their couplings."""
+    pairs, weights = model._edge_list()
+    order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
+    return pairs[order], weights[order]
 
 
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:
@@ -70,8 +73,8 @@ def encoding_for(names: Sequence[Any]) -> str:
     return "utf-8" if all(str(name).isascii() for name in names) else "utf-8-sig"
 
 
-def _parts(source: Ising | Fit) -> tuple[Sequence[Any], np.ndarray, np.ndarray]:
+def _parts(source: AbstractSpinModel | Fit) -> tuple[Sequence[Any], AbstractSpinModel]:
     model = source.model if isinstance(source, Fit) else source
     check_model(model, values=True)
     names = source.names if isinstance(source, Fit) else range(model.fields.size)
-    return names, np.asarray(model.couplings), np.asarray(model.fields)
+    return names, model

@@ -1,9 +1,11 @@
 """Errors that name their file, and writes that are whole or do not happen."""
 
 import contextlib
+import gzip
 import os
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +17,15 @@ def naming(path: str | os.PathLike) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from error
+
+
+def read_unzipped(path: str | os.PathLike) -> bytes:
+    """The file's content, decompressed if it is gzip."""
+    content = Path(path).read_bytes()
+    try:
+        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"The gzip data is damaged ({error}). Copy the file again.") from None
 
 
 def write_atomically(path: str | os.PathLike, content: bytes) -> None:

@@ -1,11 +1,8 @@
 """Reading a table from a file of any supported format."""
 
 import dataclasses
-import gzip
 import os
-import zlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +11,7 @@ from .._data.coding import encode
 from .._data.grid import Grid, as_grid
 from .._data.table import Table
 from . import _binary, _spikes
-from ._files import naming
+from ._files import naming, read_unzipped
 from ._layout import find_table
 from ._text import text_rows
 
@@ -53,7 +50,7 @@ def read_table(
     with naming(path):
         if threshold is not None and not np.isfinite(threshold):
             raise ValueError(f"--threshold is {threshold}. Give a finite number.")
-        content, spikes = Path(path).read_bytes(), bin_width is not None
+        content, spikes = read_unzipped(path), bin_width is not None
         grid, notes = _read_grid(content, variable, header, transpose, encoding, spikes)
         if bin_width is not None:
             grid = _spikes.without_blank_columns(grid)
@@ -73,11 +70,6 @@ def _read_grid(
     encoding: str | None,
     spikes: bool,
 ) -> tuple[Grid, list[str]]:
-    if content.startswith(b"\x1f\x8b"):
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"The gzip data is damaged ({error}). Copy the file again.") from None
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("It is an old or encrypted Excel file. Save it as xlsx or CSV.")
     zipped = content.startswith(b"PK\x03\x04")

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
+from dataclasses import fields
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,10 +15,11 @@ from .._arrays import is_concrete
 from .._fit.result import Fit
 from .._models.base import check_model
 from .._models.ising import Ising
-from ._files import naming, write_atomically
+from .._models.sparse import SparseIsing
+from ._files import naming, read_unzipped, write_atomically
 
 FORMAT_VERSION = 1
-_MODEL = ("couplings", "fields", "offset")
+_FAMILIES: dict[str, Any] = {"ising": Ising, "sparse-ising": SparseIsing}
 _FIT_ARRAYS = (
     "converged",
     "residual",
@@ -35,7 +36,7 @@ _FIT_TEXT = ("method", "reason", "names", "coding", "notes")
 _DAMAGED = "Copy it again from its source, or save the model again."
 
 
-def save(path: str | os.PathLike, model: Ising | Fit) -> None:
+def save(path: str | os.PathLike, model: Ising | SparseIsing | Fit) -> None:
     """Write a model, or a fit with its names, coding and settings. A failure changes no file."""
     import safetensors.numpy
 
@@ -43,8 +44,9 @@ def save(path: str | os.PathLike, model: Ising | Fit) -> None:
     if not is_concrete(model):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
     check_model(model, values=True)
-    arrays = {name: getattr(model, name) for name in _MODEL}
-    about: dict[str, Any] = {"family": "ising", "written_by": f"plefka {version('plefka')}"}
+    family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
+    arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
+    about: dict[str, Any] = {"family": family, "written_by": f"plefka {version('plefka')}"}
     if fit is not None:
         arrays |= {_key(name): getattr(fit, name) for name in _FIT_ARRAYS}
         about["fit"] = {name: getattr(fit, name) for name in _FIT_TEXT}
@@ -56,7 +58,7 @@ def save(path: str | os.PathLike, model: Ising | Fit) -> None:
     )
 
 
-def load(path: str | os.PathLike) -> Ising:
+def load(path: str | os.PathLike) -> Ising | SparseIsing:
     """Read the model of any file that `save` wrote. Float64 needs JAX's 64-bit mode to stay so."""
     return load_either(path)[0]
 
@@ -69,15 +71,21 @@ def load_fit(path: str | os.PathLike) -> Fit:
     return fit
 
 
-def load_either(path: str | os.PathLike) -> tuple[Ising, Fit | None]:
+def load_either(path: str | os.PathLike) -> tuple[Ising | SparseIsing, Fit | None]:
     """The model, and the fit if one was saved."""
     with naming(path):
-        arrays, about = _read(Path(path).read_bytes())
-        model = Ising(*(arrays[name] for name in _MODEL))
+        arrays, about = _read(read_unzipped(path))
+        family = _FAMILIES[about["family"]]
+        model = family(**{part.name: arrays[part.name] for part in fields(family)})
     if "fit" not in about:
         return model, None
     numbers = jax.tree.map(jnp.asarray, {name: arrays.get(_key(name)) for name in _FIT_ARRAYS})
     return model, Fit(model, **numbers, **{name: _tuples(about["fit"][name]) for name in _FIT_TEXT})
+
+
+def is_safetensors(content: bytes) -> bool:
+    """Whether it starts with a header's length, and then its JSON."""
+    return content[5:9] == b"\0\0\0{"
 
 
 def _key(name: str) -> str:
@@ -124,7 +132,7 @@ def _read(content: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if _digest(arrays, header.get("about", "")) != header.get("sha256"):
         raise ValueError(f"It is damaged: its content does not match its checksum. {_DAMAGED}")
     about = json.loads(header["about"])
-    if about["family"] != "ising":
+    if about["family"] not in _FAMILIES:
         raise ValueError(
             f"It holds a model of the newer family {about['family']!r}. Upgrade plefka."
         )

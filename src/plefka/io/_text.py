@@ -23,17 +23,26 @@ _MARKS = (
 
 def text_rows(content: bytes, encoding: str | None) -> Iterator[Row]:
     """The rows of a delimited file, or of one with a character a cell."""
-    text = _decode(content, encoding).lstrip("\ufeff").rstrip("\x1a")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return split_rows(decode(content, encoding), runs=True)
+
+
+def split_rows(text: str, *, runs: bool = False) -> Iterator[Row]:
+    """The cells of each line. With `runs`, lines of digits have a cell for each character."""
     if declared := re.match(r'"?sep=(.)"?[^\n\w]*\n', text, re.IGNORECASE):
         return _split(text[declared.end() - 1 :], declared[1])
     sample = [line for line in text[: 2**22].split("\n") if line.strip()][:_SAMPLE]
     body = [line for line in sample if not line.startswith("#")] or sample
     bare = [line.strip().strip('"') for line in body]
-    runs = [line for line in bare if _DIGITS.fullmatch(line)]
-    if len(runs) > len(bare) / 2 and not _is_one_column(runs):
+    digits = [line for line in bare if _DIGITS.fullmatch(line)]
+    if runs and len(digits) > len(bare) / 2 and not _is_one_column(digits):
         return _characters(text)
     return _split(text, max(_SEPARATORS, key=lambda separator: _regularity(body, separator)))
+
+
+def decode(content: bytes, encoding: str | None) -> str:
+    """The text, with plain line ends and no marks."""
+    text = _decode(content, encoding).lstrip("\ufeff").rstrip("\x1a")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _decode(content: bytes, encoding: str | None) -> str:
@@ -54,9 +63,7 @@ def _decode(content: bytes, encoding: str | None) -> str:
         # A stray control character can sit in a cell, but binary files are full of them.
         if len(re.findall(r"[\x00-\x08\x0e-\x19]", text[:4096])) <= len(text[:4096]) / 100:
             return text.replace("\0", "\ufffd")
-    raise ValueError(
-        "It is not a table in a known format. Save it as CSV, xlsx, npy, npz or a MATLAB file."
-    )
+    raise ValueError("It is not text, nor in a known format. Save it as CSV or other plain text.")
 
 
 def _is_one_column(runs: list[str]) -> bool:

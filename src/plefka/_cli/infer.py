@@ -1,0 +1,138 @@
+"""plefka infer"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from .._free_energy.adaptive_tap import AdaptiveTAP
+from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.bethe import Bethe
+from .._free_energy.exact import Exact
+from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._sample.importance import annealed_importance_sampling
+from .._solve.minima import distinct, ground_state, solve_starts
+from .._solve.solution import Solution
+from .._solve.solve import solve
+from .._status import Status
+from ..io._files import naming
+from ..io._read_model import read_model
+from .console import AsJson, Seed, progress, say, show_table, to_json
+
+_METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
+_NAMES = f"auto, {', '.join(_METHODS)}, or plefka-3 to plefka-9"
+_MAX_EXACT = 24
+_STARTS, _WORK = 64, 2e6  # fewer starts, once they would hold more couplings than this in all
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A saved model, UAI or libDAI file, or edge list.")],
+    method: Annotated[str, typer.Option(help=f"{_NAMES}.")] = "auto",
+    evidence: Annotated[Path | None, typer.Option(help="A UAI evidence file.")] = None,
+    temperature: Annotated[float, typer.Option(help="1 is the model as it stands.")] = 1.0,
+    starts: Annotated[int | None, typer.Option(min=1, help="Annealed starts; up to 64.")] = None,
+    max_steps: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="For each start.")] = 1000,
+    max_cut: Annotated[
+        bool, typer.Option("--max-cut", help="Negate the couplings, and report the best cut.")
+    ] = False,
+    ais: Annotated[bool, typer.Option("--ais", help="Check log Z by sampling.")] = False,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate a model's marginals and log Z, and round them to a likely state."""
+    if method != "auto":
+        _free_energy(method)
+    model, names = read_model(file, evidence=evidence)
+    model, key = model._with_couplings(-model.couplings) if max_cut else model, jax.random.key(seed)
+    starts = starts or int(np.clip(_WORK // (model.couplings.size + len(names)), 1, _STARTS))
+    automatic = ["exact"] if len(names) <= _MAX_EXACT else ["bethe", "weiss"]
+    with naming(file), progress() as announce:
+        for name in automatic if method == "auto" else [method]:
+            announce(name)
+            tried = _solutions(model, name, key, starts, temperature, max_steps)
+            found = distinct(tried)
+            if len(found.status):
+                break
+            say(f"Note: {name} converged from none of {len(tried.status)} starts.")
+        count, ranked = len(found.status), found if len(found.status) else tried
+        best = jax.tree.map(lambda x: np.asarray(x)[0], ranked)
+        state = np.asarray(ground_state(model, ranked))
+        record: dict[str, Any] = {
+            "method": name,
+            "converged": count > 0,
+            "status": Status(int(best.status)).name.lower(),
+            "log_z": best.log_z,
+            "n_starts": len(tried.status),
+            "n_solutions": count,
+            "names": names,
+            "marginals": np.c_[1 - best.means, 1 + best.means] / 2,
+            "state": state,
+            "log_weight": model.log_weight(state),
+        }
+        if max_cut:
+            record["cut"] = (state @ model.apply(state) - model.apply(state**2).sum()) / 4
+        if ais:
+            announce("annealed importance sampling")
+            record["ais"] = annealed_importance_sampling(model, key, temperature=temperature)
+    print(to_json(record)) if as_json else _show(record)
+    if not count:
+        say(f"Error: the run did not converge, so trust no figure. {_remedy(best.status)}")
+        raise typer.Exit(1)
+    if count > 1:
+        say(
+            f"Warning: there are at least {count} distinct solutions. The marginals and log Z "
+            "are those of the best one, and leave out the weight of the others."
+        )
+
+
+def _free_energy(method: str) -> AbstractFreeEnergy:
+    if method in _METHODS:
+        return _METHODS[method]()
+    if method.startswith("plefka-") and method[7:].isdecimal():
+        return Plefka(int(method[7:]))
+    raise ValueError(f"There is no method {method!r}. Choose from {_NAMES}.")
+
+
+def _solutions(
+    model: Any, method: str, key: Any, starts: int, temperature: float, max_steps: int
+) -> Solution:
+    """A batch, converged or not."""
+    free_energy = _free_energy(method)
+    options: Any = {"temperature": temperature, "max_steps": max_steps}
+    if method == "exact":
+        return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
+    sparse = method in ("weiss", "tap", "bethe", "plefka-1", "plefka-2")
+    return solve_starts(model if sparse else model.to_dense(), free_energy, key, starts, **options)
+
+
+def _remedy(status: Any) -> str:
+    if status == Status.OUTSIDE_VALIDITY:
+        return "The couplings are too strong for this expansion. Use --method weiss or bethe."
+    return "Raise --max-steps, or use --method weiss."
+
+
+def _show(record: dict[str, Any]) -> None:
+    names, marginals, state = record["names"], record["marginals"], record["state"]
+    print(
+        f"{len(names):,} spins. Method: {record['method']}. Status: {record['status']}. "
+        f"Starts: {record['n_starts']}. Distinct solutions: {record['n_solutions']}."
+    )
+    print(f"ln Z: {record['log_z']:.6f}" + ", a lower bound" * (record["method"] == "weiss"))
+    if sampled := record.get("ais"):
+        print(
+            f"ln Z by sampling: {sampled.log_z:.4f} ± {sampled.standard_error:.4f}, from "
+            f"{sampled.effective_chains:.0f} effective chains"
+        )
+    print(f"Log-weight of the rounded state: {record['log_weight']:.6f}")
+    if "cut" in record:
+        print(f"Its cut: {record['cut']:.10g}")
+    rows = [
+        [names[i], *(f"{p:.6f}" for p in marginals[i]), f"{state[i]:+.0f}"]
+        for i in range(min(len(names), 100))
+    ]
+    print()
+    show_table(["Spin", "P(-1)", "P(+1)", "Rounded"], rows)
+    if len(names) > len(rows):
+        print(f"and {len(names) - len(rows):,} more; --json lists them all")

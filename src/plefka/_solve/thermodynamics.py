@@ -1,0 +1,89 @@
+"""Energy, entropy and their responses along a range of temperatures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._checks import check_instance, check_temperatures
+from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.plefka import TAP
+from .._models.base import AbstractModel, check_model
+from .._models.clamp import Clamp, as_clamp
+from .._status import Status
+from .solve import solve
+
+
+class Thermodynamics(eqx.Module):
+    """The result of `thermodynamics`: for each temperature, totals over all spins.
+
+    Attributes:
+        temperatures: As given.
+        log_z: In nats.
+        energy: Minus the mean log-weight, -∂log Z/∂β with β = 1/T.
+        entropy: log Z + energy/T, in nats.
+        heat_capacity: ∂energy/∂T.
+        magnetisation: The sum of the means.
+        susceptibility: Its derivative by a uniform field.
+        status: A `Status` code. Where a solve failed, the derivatives are NaN.
+    """
+
+    temperatures: Float[Array, " count"]
+    log_z: Float[Array, " count"]
+    energy: Float[Array, " count"]
+    entropy: Float[Array, " count"]
+    heat_capacity: Float[Array, " count"]
+    magnetisation: Float[Array, " count"]
+    susceptibility: Float[Array, " count"]
+    status: Int[Array, " count"]
+
+    @property
+    def converged(self) -> Bool[Array, " count"]:
+        """Whether each solve met its tolerance, is stable, and is within validity."""
+        return self.status == Status.CONVERGED.value
+
+
+def thermodynamics(
+    model: AbstractModel,
+    temperatures: ArrayLike | Sequence[float],
+    free_energy: AbstractFreeEnergy | None = None,
+    *,
+    clamp: tuple[ArrayLike, ArrayLike] | None = None,
+) -> Thermodynamics:
+    """Solve at each temperature in turn, and differentiate log Z twice. `TAP()` by default.
+
+    Each solve starts from the last that converged, so the sweep follows one branch, and heating
+    may differ from cooling.
+    """
+    free_energy = TAP() if free_energy is None else free_energy
+    check_model(model, values=True)
+    check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+    values = jnp.asarray(check_temperatures(temperatures), model.fields.dtype)
+    return _sweep(model, values, free_energy, as_clamp(clamp, model))
+
+
+@eqx.filter_jit
+def _sweep(
+    model: AbstractModel, temperatures: Array, free_energy: AbstractFreeEnergy, clamp: Clamp
+) -> Thermodynamics:
+    def stage(init: Array, t: Array) -> tuple[Array, Thermodynamics]:
+        def log_z(x: Array) -> tuple[Array, Any]:
+            shifted = model._with_fields(model.fields + x[1])
+            solution = solve(shifted, free_energy, temperature=x[0], clamp=clamp, init=init)
+            return solution.log_z, solution
+
+        def slopes(x: Array) -> tuple[Array, Any]:
+            gradient, solution = jax.grad(log_z, has_aux=True)(x)
+            return gradient, (gradient, solution)
+
+        second, (first, found) = jax.jacfwd(slopes, has_aux=True)(jnp.stack([t, 0 * t]))
+        energy, capacity = t**2 * first[0], 2 * t * first[0] + t**2 * second[0, 0]
+        figures = (energy, found.log_z + energy / t, capacity, found.means.sum(), t * second[1, 1])
+        row = Thermodynamics(t, found.log_z, *figures, found.status)
+        return jnp.where(found.converged, found.means, init), row
+
+    start = model._activation(jax.lax.stop_gradient(model.fields / temperatures[0]))
+    return jax.lax.scan(stage, start, temperatures)[1]

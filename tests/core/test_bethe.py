@@ -1,0 +1,121 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracles import Enumerated, close, random_model, slope, states
+
+import plefka as pf
+
+
+def tree(seed, coupling, field, dtype=np.float64, n=10):
+    rng = np.random.default_rng(seed)
+    edges = np.array([(rng.integers(i), i) for i in range(1, n)])
+    sizes = coupling * np.maximum(rng.random(n - 1), rng.random() < 0.5)
+    couplings, fields = sizes * rng.choice([-1, 1], n - 1), rng.uniform(-field, field, n)
+    return pf.SparseIsing(edges, couplings.astype(dtype), fields.astype(dtype), 0.5)
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-9), (np.float32, 1e-4)])
+@pytest.mark.parametrize("dense", [False, True])
+@settings(max_examples=100)
+@given(st.integers(0, 10**6), st.sampled_from([0.5, 2, 5]), st.sampled_from([0, 0.1, 4]))
+def test_bethe_is_exact_on_trees(dtype, tol, dense, seed, coupling, field):
+    model = tree(seed, coupling, field, dtype)
+    truth, model = Enumerated(model.to_dense()), model.to_dense() if dense else model
+    solution = pf.solve(model, pf.Bethe())
+    assert solution.converged
+    assert solution.means.dtype == dtype
+    close((solution.means, solution.log_z), (truth.means, truth.log_z), tol)
+    close(pf.covariance(model, solution), truth.covariance, tol)
+
+
+def test_pair_marginals_are_exact_on_a_clamped_tree_in_either_storage():
+    model, clamp = tree(0, 3, 2), (np.arange(10) == 2, -np.ones(10))
+    truth, (i, j) = Enumerated(model.to_dense(), 1.3, clamp), np.asarray(model.edges).T
+    indicators = np.stack([states(10) < 0, states(10) > 0], axis=-1) * 1.0
+    expected = np.einsum("s,sia,sjb->ijab", truth.p, indicators, indicators)
+    sparse, dense = (
+        pf.pair_marginals(x, pf.solve(x, pf.Bethe(), temperature=1.3, clamp=clamp))
+        for x in (model, model.to_dense())
+    )
+    close(
+        (sparse, dense[j, i], dense[0, 0]), (expected[i, j], expected[j, i], expected[0, 0]), 1e-10
+    )
+
+
+def test_the_messages_find_a_stationary_point_of_g():
+    model = random_model(0, 8, 0.9)
+    solution, g = pf.solve(model, pf.Bethe()), jax.jit(lambda m: pf.Bethe()(model, m))
+    close(g(solution.means), -solution.log_z, 1e-11)
+    close(jax.grad(g)(solution.means), 0, 1e-10)
+    close(np.linalg.inv(jax.hessian(g)(solution.means)), pf.covariance(model, solution), 1e-9)
+
+
+@pytest.mark.parametrize("solver", [pf.Damped(), pf.Sequential(), pf.Newton(), pf.Flow()], ids=str)
+def test_every_solver_passes_messages(solver):
+    model = random_model(0, 8, 0.9)
+    solution = pf.solve(model, pf.Bethe(), solver=solver, init=np.zeros(8))
+    close(solution.means, pf.solve(model, pf.Bethe()).means, 1e-10)
+
+
+def test_third_derivatives_match_an_unrolled_loop():
+    model, other = random_model(0, 5, 0.8), random_model(1, 5, 0.8)
+
+    def implicit(x):
+        solution = pf.solve(jax.tree.map(lambda a, b: a + x * b, model, other), pf.Bethe())
+        return solution.means[0]
+
+    def unrolled(x):
+        t, h = jnp.tanh(model.couplings + x * other.couplings), model.fields + x * other.fields
+
+        def step(u, _):
+            return jnp.arctanh(t * jnp.tanh((h + u.sum(axis=1))[None] - u.T)), None
+
+        return jnp.tanh(h + jax.lax.scan(step, 0 * t, length=200)[0].sum(axis=1))[0]
+
+    ours, theirs = (jax.jit(jax.vmap(jax.jacfwd(jax.hessian(f)))) for f in (implicit, unrolled))
+    close(ours(np.array([0.0, 0.3])), theirs(np.array([0.0, 0.3])), 1e-8)
+
+
+def test_the_covariance_of_locked_pairs_has_a_gradient():
+    model = tree(3, 5, 0.1)
+
+    def at(x):
+        return pf.SparseIsing(model.edges, model.couplings.at[0].set(6.0), model.fields + x)
+
+    found = jax.grad(lambda x: pf.covariance(at(x), pf.solve(at(x), pf.Bethe()))[0, 5])(0.1)
+    close(found, slope(lambda x: Enumerated(at(x).to_dense()).covariance[0, 5], 0.1), 1e-7)
+
+
+def test_a_long_strong_chain_has_the_response_of_its_closed_form():
+    model = pf.lattice(300, 3.0, periodic=False)
+    found = pf.response(model, pf.solve(model, pf.Bethe()), np.eye(300)[0])
+    close(found, np.tanh(3.0) ** np.arange(300), 1e-9)
+
+
+def test_a_masked_nan_member_leaves_shared_couplings_unharmed():
+    model = tree(0, 1, 1)
+
+    @eqx.filter_jit
+    @jax.grad
+    def gradient(couplings, fields):
+        batch = jax.vmap(lambda h: pf.solve(pf.SparseIsing(model.edges, couplings, h), pf.Bethe()))
+        return batch(fields).means[0, 0] + batch(fields).log_z[0]
+
+    spoiled, healthy = (np.stack([model.fields, np.full(10, x)]) for x in (np.nan, 0))
+    close(gradient(model.couplings, spoiled), gradient(model.couplings, healthy), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("free_energy", "critical"), [(pf.Weiss(), 4), (pf.Bethe(), 2 / np.log(2))]
+)
+def test_the_square_lattice_orders_at_its_known_temperature(free_energy, critical):
+    above, below = critical * np.array([[1.0001, 1.0002], [0.999, 0.99]])
+    sweep = pf.thermodynamics(pf.lattice((6, 6)), np.r_[above, below], free_energy)
+    assert sweep.converged.all()
+    assert np.abs(sweep.magnetisation[:2]).max() < 1e-6 < 1 < np.abs(sweep.magnetisation[2:]).min()
+    inverse = 1 / np.asarray(sweep.susceptibility[:2])
+    close(np.polyfit(inverse, above, 1)[1], critical, 1e-6)

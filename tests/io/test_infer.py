@@ -1,0 +1,152 @@
+import gzip
+import json
+import re
+
+import equinox as eqx
+import numpy as np
+import pytest
+from oracles import close
+
+import plefka as pf
+
+UNARY, FIRST, SECOND = (
+    np.array([1.0, 3]),
+    np.array([[1.0, 2], [3, 5]]),
+    np.array([[4.0, 1], [2, 7]]),
+)
+JOINT = np.einsum("a,ab,cb->abc", UNARY, FIRST, SECOND)
+UAI = "MARKOV\n3\n2 2 2\n3\n1 0\n2 0 1\n2 2 1\n\n2\n1 3\n4\n1 2\n3 5\n4\n4 1 2 7\n"
+LIBDAI = (
+    "# a chain\n3\n\n1\n0\n2\n2\n0 1\n1 3\n\n2\n0 1\n2 2\n4\n0 1\n1 3\n2 2\n3 5\n\n"
+    "2\n2 1\n2 2\n4\n3 7\n0 4\n1 2\n2 1\n"
+)
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content, name="model.dat"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+def matches(done, joint):
+    found = json.loads(done.out)
+    marginals = np.array([np.einsum(joint, [0, 1, 2], [k]) for k in range(3)]) / joint.sum()
+    assert (done.code, found["converged"]) == (0, True)
+    close((found["log_z"], np.array(found["marginals"])), (np.log(joint.sum()), marginals), 1e-10)
+
+
+@pytest.mark.parametrize("method", ["auto", "bethe"])
+@pytest.mark.parametrize(
+    "content",
+    [UAI, LIBDAI, gzip.compress(UAI.encode()), UAI.replace("\n", "\r\n").encode("utf-16")],
+    ids=["uai", "libdai", "gzip", "windows"],
+)
+def test_factor_graphs_give_their_own_marginals_and_log_z(command, file, content, method):
+    matches(command("infer", file(content), "--method", method, "--json"), JOINT)
+
+
+@pytest.mark.parametrize("evidence", ["1 1 0", "1\n1 1 0\n"])
+def test_evidence_is_a_clamp(command, file, evidence):
+    done = command(
+        "infer", file(UAI), "--evidence", file(evidence, "e"), "--method", "bethe", "--json"
+    )
+    matches(done, JOINT * np.array([1, 0])[None, :, None])
+
+
+def test_zeros_are_clamps_and_one_clamp_can_force_the_next(command, file):
+    content = UAI.replace("1 3\n", "0 3\n").replace("3 5\n", "3 0\n")
+    expected = JOINT * np.array([[0, 0], [1, 0]])[..., None]
+    matches(command("infer", file(content), "--method", "bethe", "--json"), expected)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1 2 0.5\n2 3 -2\n",
+        "3 2\r\n1 2 0.5\r\n3 2 -2\r\n",
+        "# a graph\n1\t2\t0.5\n2\t1\t0.5\n2\t3\t-2\n",
+        "My network\n\nsource;target;weight\n1;2;0,5\n2;3;-2\n",
+        ",weight,from,to\n0,0.5,1,2\n1,-2,2,3\n",
+        "%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 0.5\n3 2 -2\n",
+    ],
+)
+def test_edge_lists_as_people_write_them(file, content):
+    model, names = pf.io.read_model(file(content))
+    assert names == ("1", "2", "3")
+    close(model.to_dense().couplings, np.array([[0, 0.5, 0], [0.5, 0, -2], [0, -2, 0]]), 0)
+
+
+def test_named_nodes_unweighted_edges_and_fields(file):
+    model, names = pf.io.read_model(file("source,target\nAnn Lee,'=b\n'=b,c\nc,c\n"))
+    assert names == ("Ann Lee", "=b", "c")
+    assert (model.couplings.tolist(), model.fields.tolist()) == ([1, 1], [0, 0, 1])
+
+
+def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
+    model, path = pf.lattice(3, [0.5, -1, 2], [0, 0.1, np.inf]), tmp_path / "model"
+    pf.io.save(path, model)
+    assert eqx.tree_equal(pf.io.load(path), model)
+    assert "3 spins. Method: exact" in command("infer", path).out
+    assert len(json.loads(command("sample", path, "-n", 4, "--json").out)["samples"]) == 4
+    pf.io.write_edges(path, model)
+    close(pf.io.read_model(path)[0].to_dense().couplings, model.to_dense().couplings, 0)
+
+
+def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):
+    ring = file("".join(f"{i} {(i + 1) % 5} 2\n" for i in range(5)))
+    done = command("infer", ring, "--max-cut", "--method", "weiss", "--ais")
+    assert "Its cut: 8\n" in done.out
+    assert "distinct solutions" in done.err
+    sampled = float(re.search(r"by sampling: (\S+)", done.out)[1])
+    close(sampled, np.log(32 * (np.cosh(2) ** 5 - np.sinh(2) ** 5)), 0.1)
+
+
+def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
+    done = command("infer", file(UAI), "--method", "bethe", "--max-steps", 0, "--json")
+    assert (done.code, json.loads(done.out)["converged"]) == (1, False)
+    assert "did not converge" in done.err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (UAI.replace("2 0 1\n", "3 0 1 2\n"), r"Line 6 has factor 1 \(variables 0, 1, 2\)"),
+        (UAI.replace("2 2 2", "2 3 2"), "Variable 1 has 3 states"),
+        (UAI.replace("3 5", "3 0"), r"factor 1 \(variables 0, 1\), a zero forbids"),
+        (UAI.replace("1 3\n", "0 0\n"), "No state is possible: factor 0"),
+        (UAI.replace("3 5", "3 -5"), "Line 13 has '-5'"),
+        (UAI.replace("2 2 1", "2 7 1"), "Line 7 has '7'.*0 to 2"),
+        (UAI[:-4], "ends at line 15"),
+        (UAI + "4\n", "Line 16 goes on"),
+        (LIBDAI.replace("3 7", "4 7"), "Line 24 has '4'"),
+        ("3 5\n1 2 1\n2 3 1\n", "announces 5 edges, but 2"),
+        ("1 2 1\n2 1 3\n", "Line 2 repeats"),
+        ("1 2 1\n2 3\n3 4 1\n", "Line 2 lacks"),
+        ("1 2 1\n2 3 nan\n", "Line 2 has the weight"),
+        ("0,1,1,0\n1,0,0,1\n", "over three cells"),
+        ("", "two nodes and a weight"),
+    ],
+    ids=lambda x: "" if "\n" in x else x,
+)
+def test_an_error_names_the_file_the_place_and_the_cause(file, content, message):
+    with pytest.raises(ValueError, match=f"model.dat: .*{message}"):
+        pf.io.read_model(file(content))
+
+
+def test_bethe_matches_libdai(command, shared):
+    published = shared("data/models/testfast.out").read_text().split("BP_SEQMAX ")[1]
+    marginals = np.array(re.findall(r"\(([\d.e+-]+), ([\d.e+-]+)\)", published)[:16], float)
+    done = command("infer", shared("data/models/testfast.fg"), "--method", "bethe", "--json")
+    close(np.array(json.loads(done.out)["marginals"]), marginals, 1e-4)
+    close(json.loads(done.out)["log_z"], 14.328233 + 7.187e-4, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "exact"), [("DBN_11", 134, 134.7718), ("Grids_11", 380, 390.0772)]
+)
+def test_annealed_weiss_is_a_tight_lower_bound(command, shared, name, least, exact):
+    done = command("infer", shared(f"data/models/{name}.uai"), "--method", "weiss", "--json")
+    assert least <= json.loads(done.out)["log_z"] <= exact
