@@ -54,6 +54,8 @@ class Anderson(AbstractUpdateRule):
         self, problem: AbstractProblem, x: Array, tol: Array, max_steps: Array
     ) -> tuple[Array, Array]:
         """Solve one surrogate after another, for as long as each cuts the true residual."""
+        if problem.is_cheap:
+            return plain_steps(problem, x, tol, max_steps)
         if problem.surrogate(x) is None:
             return super()._head_start(problem, x, tol, max_steps)
 
@@ -70,6 +72,24 @@ class Anderson(AbstractUpdateRule):
         start: tuple[Array, ...] = (x, zero, jnp.full_like(tol, jnp.inf), zero == 0)
         x, steps, _, _ = jax.lax.while_loop(lambda carry: carry[-1], refresh, start)
         return x, steps
+
+
+def plain_steps(
+    problem: AbstractProblem, x: Array, tol: Array, max_steps: Array
+) -> tuple[Array, Array]:
+    """Undamped steps, for as long as they cut the residual by a quarter each on average."""
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, steps, _, bound = carry
+        point = problem.evaluate(x)
+        bound = jnp.where(steps == 0, 2 * point.residual, 0.75 * bound)
+        onward = (point.residual > tol) & (point.residual <= bound) & (steps < max_steps)
+        return jnp.where(onward, x + point.step, x), steps + onward, onward, bound
+
+    zero = jnp.zeros_like(max_steps)
+    start: tuple[Array, ...] = (x, zero, zero == 0, tol)
+    x, steps, _, _ = jax.lax.while_loop(lambda carry: carry[2], advance, start)
+    return x, steps
 
 
 def _push(rows: Array, newest: Array) -> Array:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._arrays import epsilon
-from .anderson import Anderson
+from .anderson import Anderson, plain_steps
 from .driver import iterate
 from .linear import Operator, largest
 from .problem import Point
@@ -37,7 +37,8 @@ def approach(jacobian: Operator, rhs: Array, tol: float, max_steps: int) -> tupl
     scale = largest(rhs)
     problem: Any = _Affine(jacobian, rhs / scale)
     zero = jnp.zeros_like(scale, jnp.int32)
-    point, _ = iterate(Anderson(4), problem, problem.rhs, zero, 0 * scale + tol, zero + max_steps)
+    limits = (jnp.full_like(scale, tol), zero + max_steps)
+    point, _ = iterate(Anderson(4), problem, *plain_steps(problem, problem.rhs, *limits), *limits)
     return scale * point.x, jnp.max(jnp.abs(point.step), initial=0)
 
 

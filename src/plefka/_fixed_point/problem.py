@@ -1,7 +1,7 @@
 """What the loop needs to know about a fixed-point problem."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 from jaxtyping import Array, Bool, Float
@@ -23,6 +23,8 @@ class Point(NamedTuple):
 
 class AbstractProblem(eqx.Module):
     """A map F whose stable fixed points are wanted. J stands for its Jacobian."""
+
+    is_cheap: ClassVar[bool] = False  # whether F costs less than extrapolating from past steps
 
     @abc.abstractmethod
     def evaluate(self, x: Array) -> Point:

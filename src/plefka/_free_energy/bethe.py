@@ -1,5 +1,7 @@
 """The Bethe free energy, and belief propagation."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
@@ -46,6 +48,7 @@ class _Messages(AbstractEquations):
 
     model: AbstractSpinModel  # at T = 1, with the held spins cut off
     clamp: Clamp
+    is_cheap: ClassVar[bool] = True
 
     def start(self, means: Array | None) -> Array:
         if means is None:

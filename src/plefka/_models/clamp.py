@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -33,7 +34,8 @@ def as_clamp(clamp: Any, model: AbstractModel) -> Clamp:
     """Check a user's `(mask, values)`. None holds nothing."""
     shape, dtype = model.fields.shape, model.fields.dtype
     if clamp is None:
-        return Clamp(jnp.zeros(shape, bool), jnp.zeros(shape, dtype))
+        # Under jit these would be constants, which XLA takes seconds to fold for a large model.
+        return jax.lax.optimization_barrier(Clamp(jnp.zeros(shape, bool), jnp.zeros(shape, dtype)))
     if not isinstance(clamp, tuple | list) or len(clamp) != 2:
         raise ValueError("clamp must be a pair. Pass clamp=(mask, values), each of shape (n,).")
     mask, values = as_array(clamp[0], "the clamp's mask"), as_array(clamp[1], "the clamp's values")
