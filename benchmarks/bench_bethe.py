@@ -82,9 +82,8 @@ def compare(title, model, edges, couplings, build):
         ours_found, *others = times.values()
         reference = truth if label == "means" else others[0].result
         ratios = " and ".join(f"{other.warm / ours_found.warm:.1f}" for other in others)
-        print(
-            f"  {label}: speed-up {ratios}; off by {np.abs(ours_found.result - reference).max():.0e}"
-        )
+        gap = np.abs(ours_found.result - reference).max()
+        print(f"  {label}: speed-up {ratios}; off by {gap:.0e}")
 
 
 def main():

@@ -1,4 +1,4 @@
-"""The cost of a step from 10⁴ to 10⁶ spins, and the peak memory of a process that differentiates."""
+"""The cost of a step from 10⁴ to 10⁶ spins, and the peak memory with a gradient."""
 
 import resource
 import subprocess

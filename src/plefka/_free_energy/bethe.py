@@ -110,16 +110,19 @@ class _Messages(AbstractEquations):
         links = rho / (1 - rho**2)
         diagonal = 1 + model._into_targets(rho * links)
 
-        def hessian(y: Array) -> Array:
-            return diagonal * y - model._into_targets(links * model._at_sources(y))
-
         dominant = jnp.all(model._into_targets(jnp.abs(links)) < diagonal)
+        scale = jax.lax.rsqrt(diagonal)  # a unit diagonal saves a third of the probe's steps
+        links *= model._at_sources(scale) * model._reversed(model._at_sources(scale))
+
+        def hessian(y: Array) -> Array:
+            return y - model._into_targets(links * model._at_sources(y))
+
         start = jnp.where(dominant, 0, fixed_noise(diagonal) + 0.5)
         probe = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
         y = probe.direction
-        saddle = inner(y, hessian(y)) < -100 * epsilon(y.dtype) * inner(y, diagonal * y)
-        deviation = model._deviation(self._fields(point.x)[0])
-        return probe.indefinite & saddle, gains * model._at_sources(y / (deviation + 0.01))
+        saddle = inner(y, hessian(y)) < -100 * epsilon(y.dtype) * inner(y, y)
+        away = scale * y / (model._deviation(self._fields(point.x)[0]) + 0.01)
+        return probe.indefinite & saddle, gains * model._at_sources(away)
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:
         # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly

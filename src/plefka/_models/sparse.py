@@ -123,7 +123,9 @@ class SparseIsing(AbstractSpinModel):
 
     def _into_targets(self, arcs: Array) -> Array:
         sums = jnp.zeros_like(arcs, shape=(self.fields.size, *arcs.shape[2:]))
-        return sums.at[self._reversed(self.edges.T)].add(arcs, wrap_negative_indices=False)
+        # In one dimension, XLA need not transpose the arcs at each use.
+        targets, flat = self._reversed(self.edges.T).ravel(), jax.lax.collapse(arcs, 0, 2)
+        return sums.at[targets].add(flat, wrap_negative_indices=False)
 
     def _reversed(self, arcs: Array) -> Array:
         return arcs[::-1]
