@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 os.environ["PLEFKA_CACHE_DIR"] = ""
+os.environ["MPLBACKEND"] = "agg"
 
 from pathlib import Path
 from types import SimpleNamespace

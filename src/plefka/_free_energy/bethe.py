@@ -111,7 +111,7 @@ class _Messages(AbstractEquations):
         diagonal = 1 + model._into_targets(rho * links)
 
         dominant = jnp.all(model._into_targets(jnp.abs(links)) < diagonal)
-        scale = jax.lax.rsqrt(diagonal)  # a unit diagonal saves a third of the probe's steps
+        scale = jax.lax.rsqrt(diagonal)  # a unit diagonal saves the probe some steps
         links *= model._at_sources(scale) * model._reversed(model._at_sources(scale))
 
         def hessian(y: Array) -> Array:

@@ -1,0 +1,81 @@
+"""The manual's tables of accuracy on public data. Usage: accuracy.py DATA_FOLDER [fits|models]"""
+
+import contextlib
+import io
+import json
+import re
+import sys
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import plefka as pf
+from plefka._cli import main
+
+FITS = ("independent", "nmf", "tap", "bethe", "pseudolikelihood", "exact", "monte-carlo", "auto")
+METHODS = ("weiss", "tap", "plefka-3", "plefka-4", "bethe", "adaptive-tap")
+
+
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def fits(data):
+    warnings.simplefilter("ignore")  # of pairs that never fire together
+    votes = pf.io.read_table(data / "tables/SCOTUS_n9_N895_Data.dat").spins
+    retina = pf.io.read_table(data / "neural/retina50.mat").spins
+    train, test = np.split(retina, [int(0.8 * len(retina))])
+    for method in FITS:
+        with jax.enable_x64(True):
+            cells = [f"{pf.log_likelihood(pf.fit(votes, method).model, votes).mean():.5f}", ""]
+        if method != "exact":
+            model = jax.tree.map(np.float64, pf.fit(train, method).model)
+            local = test @ model.couplings + model.fields
+            cells[1] = f"{-np.logaddexp(0, -2 * test * local).sum(axis=1).mean():.3f}"
+        row(f"`{method}`", *cells)
+    found = pf.fit(retina, "monte-carlo")
+    drawn = np.asarray(pf.sample(found.model, jax.random.key(1), 2_000_000, thin=4))
+    ours, theirs = (np.c_[np.ones(len(x)), x] for x in (drawn, retina))
+    ours, theirs = (x.T @ x / len(x) for x in (ours, theirs))
+    errors = (ours - theirs)[np.triu_indices(51, 1)] ** 2
+    errors /= (1 - theirs[np.triu_indices(51, 1)] ** 2) / len(retina)
+    means, pairs = errors[:50].mean() ** 0.5, errors[50:].mean() ** 0.5
+    print(f"monte-carlo, RMS in sampling errors: means {means:.2f}, pair products {pairs:.2f}")
+
+
+def infer(*arguments):
+    with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
+        main(["infer", *map(str, arguments), "--json"])
+    return json.loads(out.getvalue())
+
+
+def truths(folder):
+    pairs = re.findall(r"\(([\d.e+-]+), [\d.e+-]+\)", (folder / "testfast.out").read_text())
+    yield folder / "testfast.fg", 14.328233, np.array(pairs[:16], float)
+    for name in ("DBN_11.uai", "Grids_11.uai"):
+        log10, marginals = ((folder / f"{name}.{x}").read_text().split() for x in ("PR", "MAR"))
+        yield folder / name, float(log10[1]) * np.log(10), np.array(marginals[3::3], float)
+
+
+def models(data):
+    files = list(truths(data / "models"))
+    for method in METHODS:
+        cells = []
+        for path, log_z, marginals in files:
+            found = infer(path, "--method", method)
+            error = np.abs(np.array(found["marginals"], float)[:, 0] - marginals).mean()
+            flag = "" if found["converged"] else f" ({found['status'].replace('_', ' ')})"
+            cells.append(f"{(found['log_z'] or np.nan) - log_z:+.3g}; {error:.2g}{flag}")
+        row(f"`{method}`", *cells)
+    sampled = [(infer(x[0], "--method", "weiss", "--ais")["ais"], x[1]) for x in files]
+    row("`--ais`", *(f"{x['log_z'] - z:+.2g} ± {x['standard_error']:.1g}" for x, z in sampled))
+    for method in ("weiss", "tap", "bethe"):
+        found = infer(data / "models/G1.txt", "--method", method, "--max-cut")
+        print(f"G1 by {method}: cut {found['cut']}, {found['status']}", flush=True)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[2:] or ("fits", "models"):
+        {"fits": fits, "models": models}[name](Path(sys.argv[1]))
