@@ -1,6 +1,7 @@
 """Weighted edge lists."""
 
 import math
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -47,13 +48,22 @@ def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
         matrix_market |= bool(cells) and cells[0].startswith("%%MatrixMarket")
         if cells and not cells[0].startswith(("#", "%")):
             lines.append((number, cells))
-    start = next((k for k, (_, cells) in enumerate(lines) if _is_edge(cells, lines[-1][1])), None)
+    starts = (
+        k
+        for k, (_, cells) in enumerate(lines)
+        if (k and _is_header(lines[k - 1][1])) or _is_edge(cells, lines[-1][1])
+    )
+    start = next(starts, None)
     if start is None:
         raise ValueError(
             "It is no saved model, UAI file, libDAI file or edge list. For an edge list, write two "
             "nodes and a weight on each line."
         )
     above, lines, size = lines[:start], lines[start:], None
+    nodes = {cell for _, cells in lines for cell in cells[:2]}
+    for number, cells in above:
+        if {*cells[:2]} & nodes and not all(map(str.isdecimal, cells)):
+            raise ValueError(f"Line {number} starts like an edge, but has no weight. Give it one.")
     if matrix_market:
         above, lines = lines[:1], lines[1:]
     if above and all(cell.isdecimal() for cell in above[-1][1]) and len(above[-1][1]) > 1:
@@ -63,7 +73,7 @@ def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
                 f"Line {above[-1][0]} announces {count:,} edges, but {len(lines):,} follow. Copy "
                 "the file again, or correct that line."
             )
-    elif above and len(above[-1][1]) == len(lines[0][1]) > 2:
+    elif above and (_is_header(above[-1][1]) or len({*above[-1][1]}) == len(lines[0][1]) > 2):
         lines = _in_order(above[-1][1], lines)
     elif len(lines[0][1]) > 3:
         raise ValueError(f"Line {lines[0][0]} has over three cells. Give two nodes and a weight.")
@@ -79,11 +89,17 @@ def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
 def _is_edge(cells: list[str], last: list[str]) -> bool:
     """Whether a row is like the last one, rather than a title or a header."""
     numeric = [[type(meaning(cell)) is float for cell in row] for row in (cells, last)]
-    if len(cells) < 2 or ({cell.lower() for cell in cells[:2]} <= _ENDS and not any(numeric[0])):
+    if len(cells) < 2 or _is_header(cells):
         return False
     if len(cells) == 2:
         return len(last) == 2 and (any(numeric[0]) or not all(numeric[1]))
     return any(numeric[0][2:]) or all(numeric[0][:2])
+
+
+def _is_header(cells: list[str]) -> bool:
+    names = {cell.lower() for cell in cells}
+    is_words = not any(type(meaning(cell)) is float for cell in cells)
+    return is_words and (len(names & _ENDS) == 2 or (len(cells) > 1 and bool(names & _WEIGHTS)))
 
 
 def _in_order(header: list[str], lines: list[Row]) -> list[Row]:
@@ -94,11 +110,20 @@ def _in_order(header: list[str], lines: list[Row]) -> list[Row]:
     ends = [k for k in others if names[k] in _ENDS]
     ends = ends if len(ends) == 2 else others[:2]
     order = [*ends, *weights[:1], *(k for k in others if k not in ends)][:3]
-    return [(n, [x[k] for k in order] if len(x) == len(names) else x[:1]) for n, x in lines]
+    if len(ends) < 2:
+        raise ValueError("The header names no two columns of nodes. Name them source and target.")
+    for number, cells in lines:
+        if not max(order) < len(cells) <= len(names):
+            raise ValueError(
+                f"Line {number} has {len(cells)} cells under a header of {len(names)}. Give each "
+                "edge two nodes and a weight."
+            )
+    return [(number, [cells[k] for k in order]) for number, cells in lines]
 
 
 def _name(cell: str) -> str:
     """A node's name, without a spreadsheet's guard, and one spelling for each whole number."""
+    cell = unicodedata.normalize("NFC", cell)
     value: Any = meaning(cell)
     if type(value) is float and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
