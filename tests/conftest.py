@@ -3,6 +3,7 @@ import os
 # Compiling is most of the suite's time, and its arrays are too small to repay optimisation.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, and stall other workers
 os.environ["PLEFKA_CACHE_DIR"] = ""
 os.environ["MPLBACKEND"] = "agg"
 

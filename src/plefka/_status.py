@@ -35,7 +35,7 @@ _MESSAGES = {
         "with init."
     ),
     Status.OUTSIDE_VALIDITY: (
-        "The solution breaks Plefka's condition, so the expansion does not hold there. Raise the "
-        "temperature, start from magnetised means, or use Weiss or Exact."
+        "The approximation does not hold here: the solution breaks Plefka's condition, or has a "
+        "negative Bethe entropy. Raise the temperature, try minima, or use Weiss or Exact."
     ),
 }

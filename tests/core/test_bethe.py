@@ -96,6 +96,25 @@ def test_a_long_strong_chain_has_the_response_of_its_closed_form():
     close(found, np.tanh(3.0) ** np.arange(300), 1e-9)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_response_is_found_where_plain_messages_would_diverge(dtype):
+    couplings = np.random.default_rng(0).choice([-0.8, 0.8], 72).astype(dtype)
+    model, ones = pf.lattice((6, 6), couplings, np.zeros(36, dtype)), np.ones(36, dtype)
+    solution = pf.solve(model, pf.Bethe())
+    expected = pf.covariance(model, solution) @ ones
+    tol = 1000 * np.finfo(dtype).eps * np.abs(expected).max()
+    close(pf.response(model, solution, ones), expected, tol)
+    close(
+        eqx.filter_grad(lambda m: pf.solve(m, pf.Bethe()).means.sum())(model).fields, expected, tol
+    )
+
+
+def test_a_negative_entropy_is_outside_validity():
+    models = [pf.Ising(w * (1 - np.eye(10))) for w in (-2.0, -0.2, 2.0)]
+    statuses = [pf.solve(model, pf.Bethe()).status for model in models]
+    assert statuses == [pf.Status.OUTSIDE_VALIDITY, pf.Status.CONVERGED, pf.Status.CONVERGED]
+
+
 def test_a_masked_nan_member_leaves_shared_couplings_unharmed():
     model = tree(0, 1, 1)
 

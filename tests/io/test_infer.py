@@ -70,6 +70,8 @@ def test_zeros_are_clamps_and_one_clamp_can_force_the_next(command, file):
         "# a graph\n1\t2\t0.5\n2\t1\t0.5\n2\t3\t-2\n",
         "My network\n\nsource;target;weight\n1;2;0,5\n2;3;-2\n",
         "source,target,weight,note\n1,2,0.5,\n2,3,-2,checked\n",
+        "1 2 {'weight': 0.5}\n2 3 {'colour': 'red', 'weight': -2}\n",
+        "3\n1 2 .5 # strong\n2 3 -2\n",
         ",weight,from,to\n0,0.5,1,2\n1,-2,2,3\n",
         "%%MatrixMarket matrix coordinate real symmetric\n3 3 2\n2 1 0.5\n3 2 -2\n",
     ],
@@ -84,6 +86,28 @@ def test_named_nodes_unweighted_edges_and_fields(file):
     model, names = pf.io.read_model(file("source,target\nAnn Lee,'=b\n'=b,c\nc,c\n"))
     assert names == ("Ann Lee", "=b", "c")
     assert (model.couplings.tolist(), model.fields.tolist()) == ([1, 1], [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("u v\nv w\nw x\n", "uvwx"),
+        ("a b\nb c\nc 1\n1 2\n", "abc12"),
+        ("gene1,gene2\nA,B\nB,C\n", "ABC"),
+        ("Source,Target,Id\n1,2,0\n2,3,7\n", "123"),
+        ("0 1 {}\n1 2 {}\n", "012"),
+    ],
+)
+def test_an_unweighted_path_keeps_each_edge_and_gains_none(file, content, names):
+    model, found = pf.io.read_model(file(content))
+    assert (found, model.couplings.tolist()) == (tuple(names), [1] * (len(names) - 1))
+
+
+def test_auto_falls_back_on_weiss_where_bethe_is_invalid(command, file):
+    complete = file("".join(f"{i} {j} -1\n" for i in range(30) for j in range(i)))
+    found = json.loads(command("infer", complete, "--json", "--starts", 2, "--max-steps", 200).out)
+    assert found["method"] == "weiss"
+    assert found["log_z"] <= 15 + 30 * np.log(2)
 
 
 def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
@@ -131,6 +155,8 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
         ("source,target,weight\n,,-\nb,c,1\n", "Line 2 lacks"),
         ("1 2 1\n2 3 nan\n", "Line 2 has the weight"),
         ("0,1,1,0\n1,0,0,1\n", "over three cells"),
+        ("a b\nb c\nc d 0.5\n", "Line 2 starts like an edge"),
+        ('{"a": 1, "b": 2}', "JSON"),
         ("", "two nodes and a weight"),
     ],
     ids=lambda x: "" if "\n" in x else x,

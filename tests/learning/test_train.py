@@ -115,6 +115,14 @@ def test_training_goes_on_from_its_optimizer_state():
     close(run(half.model, 3, half.optimizer_state).model, run(random_model(0, 6), 6).model, 1e-12)
 
 
+def test_a_second_training_is_not_traced_again():
+    traces, sgd = [], optax.sgd(0.1)
+    counted = optax.GradientTransformation(sgd.init, lambda *x: traces.append(1) or sgd.update(*x))
+    for seed in 0, 1:
+        pf.train(random_model(seed, 6), DATA, counted, key=jax.random.key(seed), steps=2)
+    assert len(traces) == 1
+
+
 def test_training_is_differentiable_by_its_learning_rate():
     @jax.jit
     @jax.value_and_grad

@@ -24,7 +24,7 @@ from .console import AsJson, Seed, progress, say, show_table, to_json
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
 _NAMES = f"auto, {', '.join(_METHODS)}, or plefka-3 to plefka-9"
 _MAX_EXACT = 24
-_STARTS, _WORK = 64, 2e6  # fewer starts, once they would hold more couplings than this in all
+_STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more multiplications
 
 
 def command(
@@ -46,7 +46,6 @@ def command(
         _free_energy(method)
     model, names = read_model(file, evidence=evidence)
     model, key = model._with_couplings(-model.couplings) if max_cut else model, jax.random.key(seed)
-    starts = starts or int(np.clip(_WORK // (model.couplings.size + len(names)), 1, _STARTS))
     automatic = ["exact"] if len(names) <= _MAX_EXACT else ["bethe", "weiss"]
     with naming(file), progress() as announce:
         for name in automatic if method == "auto" else [method]:
@@ -96,7 +95,7 @@ def _free_energy(method: str) -> AbstractFreeEnergy:
 
 
 def _solutions(
-    model: Any, method: str, key: Any, starts: int, temperature: float, max_steps: int
+    model: Any, method: str, key: Any, starts: int | None, temperature: float, max_steps: int
 ) -> Solution:
     """A batch, converged or not."""
     free_energy = _free_energy(method)
@@ -104,12 +103,14 @@ def _solutions(
     if method == "exact":
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
     sparse = method in ("weiss", "tap", "bethe", "plefka-1", "plefka-2")
+    work = model.couplings.size + model.fields.size if sparse else model.fields.size**3
+    starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
     return solve_starts(model if sparse else model.to_dense(), free_energy, key, starts, **options)
 
 
 def _remedy(status: Any) -> str:
     if status == Status.OUTSIDE_VALIDITY:
-        return "The couplings are too strong for this expansion. Use --method weiss or bethe."
+        return "The couplings are too strong for this method. Use --method weiss."
     return "Raise --max-steps, or use --method weiss."
 
 

@@ -13,6 +13,8 @@ from .. import _trace_cache
 def configure_jax() -> None:
     """Allow float64, and keep traced and compiled code on disk so that later runs start quickly."""
     gc.freeze()  # tracing triggers many collections, which need not scan the imported modules
+    # JAX loads LAPACK later. On small matrices its threads only spin, and stall a busy machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     jax.config.update("jax_enable_x64", True)
     folder = os.environ.get("PLEFKA_CACHE_DIR")
     if folder == "" or (folder is None and jax.config.values["jax_compilation_cache_dir"]):

@@ -43,9 +43,9 @@ class AbstractFreeEnergy(eqx.Module):
         return type(self).interaction is owner.interaction
 
 
-def as_means(value: ArrayLike, model: AbstractModel, name: str) -> Array:
-    """Check a user's means."""
-    means = as_array(value, name)
+def as_means(value: Any, model: AbstractModel, name: str) -> Array:
+    """Check a user's means, which may be those of a solution."""
+    means = as_array(getattr(value, "means", value), name)
     if means.shape != model.fields.shape:
         raise ValueError(
             f"{name} has shape {means.shape}, but the model's means have shape "

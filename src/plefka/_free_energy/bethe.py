@@ -7,23 +7,25 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, fixed_noise, inner
+from .._arrays import epsilon
 from .._fixed_point.implicit import stop_gradient
-from .._fixed_point.linear import conjugate_gradients
-from .._fixed_point.nonsymmetric import approach, solve_affine, stays_near
+from .._fixed_point.linear import Operator
+from .._fixed_point.nonsymmetric import solve_affine, stays_near
 from .._fixed_point.problem import Point
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp, conditioned
 from .._models.spins import AbstractSpinModel, log_2cosh, tanh
 from .base import AbstractFreeEnergy
-from .equations import PROBE_STEPS, PROBE_TOLERANCE, AbstractEquations
+from .bethe_hessian import Reduced, reduced_system
+from .equations import AbstractEquations
 
 
 class Bethe(AbstractFreeEnergy):
     """Each coupled pair is treated exactly, so the whole is exact on a tree.
 
     `solve` passes messages in the log domain, at O(edges) a step, and its residual is the largest
-    change of a message. With strong, frustrated loops the messages may never settle.
+    change of a message. With strong, frustrated loops the messages may never settle, or
+    settle at a negative entropy, which `solve` flags.
     """
 
     def interaction(self, model: AbstractSpinModel, m: Float[Array, " n"]) -> Float[Array, ""]:
@@ -87,42 +89,38 @@ class _Messages(AbstractEquations):
         return jax.lax.fori_loop(0, self.model.fields.size, send, x)
 
     def newton_step(self, point: Point) -> Array:
-        return approach(jax.linearize(self._image, point.x)[1], point.step, 0.01, 50)[0]
+        return self._reduced(point.x).invert(point.step)
 
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
-        model, gains = self.model, self._gains(x)
+        reduced = self._reduced(x)
 
-        def forward(change: Array) -> Array:
-            return gains * self._cavity(model._into_targets(change), change)
+        def jacobian(change: Array) -> Array:
+            return reduced.gains * self._cavity(self.model._into_targets(change), change)
 
-        def backward(change: Array) -> Array:
-            sent = model._reversed(gains * change)
-            return model._reversed(model._at_sources(model._into_targets(sent))) - sent
+        def oriented(operator: Operator) -> Operator:
+            return (lambda y: jax.linear_transpose(operator, x)(y)[0]) if transpose else operator
 
-        return solve_affine(backward if transpose else forward, rhs)
+        return solve_affine(oriented(jacobian), rhs, oriented(reduced.invert))
 
     def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
-        # G's Hessian by the means, scaled by their deviations, depends only on each pair's
-        # correlation coefficient ρ. The clip keeps rounding from passing for negative curvature.
-        model, gains = self.model, self._gains(point.x)
-        size = jnp.sqrt(jnp.maximum(gains * model._reversed(gains), 0))
-        rho = jnp.sign(gains) * jnp.minimum(size, 1 - epsilon(size.dtype) ** 0.5)
-        links = rho / (1 - rho**2)
-        diagonal = 1 + model._into_targets(rho * links)
+        return self._reduced(point.x).instability()
 
-        dominant = jnp.all(model._into_targets(jnp.abs(links)) < diagonal)
-        scale = jax.lax.rsqrt(diagonal)  # a unit diagonal saves the probe some steps
-        links *= model._at_sources(scale) * model._reversed(model._at_sources(scale))
+    def within_validity(self, point: Point) -> Bool[Array, ""]:
+        # Frustration can leave a stable fixed point whose entropy is negative, and whose log Z
+        # is far too high. A pair's mutual information is at most tanh² W, which often settles it.
+        def at_scale(scale: Array) -> Array:
+            return -_Messages(self.model._scaled(scale), self.clamp).evaluate(point.x).value
 
-        def hessian(y: Array) -> Array:
-            return y - model._into_targets(links * model._at_sources(y))
+        def is_sound() -> Array:
+            log_z, energy = jax.jvp(at_scale, (one,), (one,))
+            held = jnp.log(2 * one) * self.clamp.mask.sum(dtype=one.dtype)  # counted as if free
+            slack = 1e-3 + 100 * epsilon(one.dtype) * jnp.abs(log_z)
+            return ~(log_z - energy - held < -slack)
 
-        start = jnp.where(dominant, 0, fixed_noise(diagonal) + 0.5)
-        probe = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
-        y = probe.direction
-        saddle = inner(y, hessian(y)) < -100 * epsilon(y.dtype) * inner(y, y)
-        away = scale * y / (model._deviation(self._fields(point.x)[0]) + 0.01)
-        return probe.indefinite & saddle, gains * model._at_sources(away)
+        one = jnp.ones_like(point.residual)
+        single = jnp.sum(1 - point.output**2) * jnp.log(2 * one)  # at most the spins' entropy
+        certain = single >= jnp.sum(jnp.tanh(self.model._arcs()) ** 2) / 2
+        return jax.lax.cond(certain, lambda: certain, is_sound)
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:
         # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly
@@ -167,6 +165,10 @@ class _Messages(AbstractEquations):
 
     def _image(self, x: Array) -> Array:
         return self._sent(self._fields(x)[1])
+
+    def _reduced(self, x: Array) -> Reduced:
+        deviation = self.model._deviation(self._fields(x)[0])
+        return reduced_system(self.model, self._gains(x), deviation)
 
     def _gains(self, x: Array) -> Array:
         """The derivative of each message by its cavity field."""

@@ -87,8 +87,10 @@ class SparseIsing(AbstractSpinModel):
 
         An edge without the attribute `weight` has coupling 1, and a node without `field` has none.
         """
-        if graph.is_directed() or graph.is_multigraph():
-            raise ValueError("The graph is directed or has parallel edges. Pass networkx.Graph.")
+        if not hasattr(graph, "is_directed") or graph.is_directed() or graph.is_multigraph():
+            raise ValueError(
+                "graph must be undirected, with no parallel edges. Pass a networkx.Graph."
+            )
         number = {node: i for i, node in enumerate(graph)}
         links = list(graph.edges(data=weight, default=1.0))
         return cls(

@@ -152,7 +152,10 @@ def ground_state(model: AbstractModel, solutions: Solution) -> Float[Array, " n"
             f"of this model, which has {n} spins; if none converged, use Weiss."
         )
     means = solutions.means.reshape(-1, n)
-    mask, values = (x.reshape(-1, n)[0] for x in solutions._setting.clamp)
+    masks, sides = (x.reshape(-1, n) for x in solutions._setting.clamp)
+    mask, values = masks[0], sides[0]
+    if is_concrete(sides) and np.any(np.asarray(sides) != np.asarray(sides)[:1]):
+        raise ValueError("The solutions have different clamps. Round each of them on its own.")
     pinned = model._with_fields(jnp.where(mask, jnp.copysign(jnp.inf, values), model.fields))
     states = recall(pinned, jnp.where(means > 0, 1, -1))
     best = jnp.argmax(model.log_weight(states))

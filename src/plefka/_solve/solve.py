@@ -37,7 +37,8 @@ def solve(
 
     Works under `jit`, `vmap` and derivatives of any order, which are implicit and so need no
     memory for the steps. Concrete bad input raises `ValueError`; traced bad input shows in
-    `status`. Check `converged` before you use the result.
+    `status`. Check `converged` before you use the result. At strong coupling it is one local
+    minimum of many, and `minima` looks for the best.
 
     Args:
         model: The model, such as an `Ising`.
@@ -60,8 +61,6 @@ def solve(
     if tol is not None:
         check_non_negative(tol, "tol")
     check_scalar(max_steps, "max_steps", "a whole number from 0 to 2³¹ - 1", _is_step_count)
-    if isinstance(init, Solution):
-        init = init.means
     dtype = model.fields.dtype
     solution = _solve(
         model,

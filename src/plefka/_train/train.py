@@ -1,6 +1,6 @@
 """The Boltzmann learning rule."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -89,22 +89,52 @@ def train(
         batches = jax.random.choice(batch_key, count, shape, p=None if weights is None else shares)
         shares = jnp.where(valid, jnp.full(batch_size, 1 / batch_size, dtype), jnp.nan)
 
+    known = concrete(links)
+    layout = _Layout(n_inputs, None if known is None else known.tobytes())
+    draws = ([draw_seeds(key, steps) for key in phase_keys], batches)
+    return _train(
+        model, optimizer_state, patterns, shares, links, draws, optimizer, estimator, layout
+    )
+
+
+class _Layout(NamedTuple):
+    """What the compiled loop is specialised to."""
+
+    n_inputs: int
+    links: bytes | None
+
+
+@eqx.filter_jit
+def _train(
+    model: Ising,
+    state: PyTree,
+    patterns: Array,
+    shares: Array,
+    links: Array,
+    draws: tuple[list[Seed], Array | None],
+    optimizer: Any,
+    estimator: AbstractEstimator,
+    layout: _Layout,
+) -> Training:
+    import optax
+
+    n_inputs, known = layout.n_inputs, None
+    if layout.links is not None:
+        known = np.frombuffer(layout.links, bool).reshape(links.shape)
+
     def connected(model: Ising) -> Ising:
         return model._with_couplings(jnp.where(links, model.couplings, 0))
 
     def step(carry: tuple[Ising, PyTree], draws: tuple[list[Seed], Array | None]) -> Any:
         (current, state), (seeds, rows) = carry, draws
         batch = patterns.T if rows is None else patterns[rows].T
-        gradient, record = _gradient(
-            current, batch, shares, n_inputs, estimator, concrete(links), seeds
-        )
+        gradient, record = _gradient(current, batch, shares, n_inputs, estimator, known, seeds)
         updates, state = optimizer.update(connected(gradient), state, current)
         moved = connected(optax.apply_updates(current, updates))
         return (eqx.tree_at(lambda m: m.offset, moved, current.offset), state), record
 
     model = connected(model)
-    state = optimizer.init(model) if optimizer_state is None else optimizer_state
-    draws = ([draw_seeds(key, steps) for key in phase_keys], batches)
+    state = optimizer.init(model) if state is None else state
     (model, state), records = jax.lax.scan(step, (model, state), draws)
     return Training(model, records[0], records[1], state)
 

@@ -1,7 +1,9 @@
 """Weighted edge lists."""
 
 import math
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,15 +12,21 @@ import numpy as np
 from .._data.cells import meaning, tidy
 from .._memory import check_memory
 from .._models.sparse import SparseIsing
-from ._text import Row
+from ._text import Row, split_rows
 
 _ENDS = {"source", "target", "from", "to", "i", "j", "u", "v", "node1", "node2"}
 _WEIGHTS = {"weight", "coupling", "w", "value"}
+_NO_WEIGHTS = {"id", "index", "key", "label", "type", "time", "timestamp", "year"}
 
 
-def read_edges(rows: Iterable[Row]) -> tuple[SparseIsing, tuple[str, ...]]:
+def read_edges(text: str) -> tuple[SparseIsing, tuple[str, ...]]:
     """Rows of two nodes and a weight, which is 1 if absent. A node joined to itself has a field."""
-    lines, size = _body(rows)
+    if text.lstrip()[:1] in ("{", "<") or re.match(r"%%MatrixMarket.*(skew|complex|array)", text):
+        raise ValueError(
+            "It is JSON, XML or a kind of matrix that is not read. Write an edge list."
+        )
+    text = re.sub(r" \{.*\}$", _weight_attribute, text, flags=re.MULTILINE)
+    lines, size = _body(split_rows(re.sub(r"[ \t]+# .*", "", text)))
     weights: dict[tuple[str, str], float] = {}
     for number, cells in lines:
         weight = 1.0 if len(cells) == 2 else meaning(cells[2])
@@ -38,6 +46,12 @@ def read_edges(rows: Iterable[Row]) -> tuple[SparseIsing, tuple[str, ...]]:
     return SparseIsing(pairs[~loops], values[~loops], fields.astype(float)), tuple(names)
 
 
+def _weight_attribute(attributes: re.Match) -> str:
+    """The weight in the dictionary that networkx writes after each edge."""
+    weight = re.search(r"'weight': (?:np\.\w+\()?([^,})]+)", attributes[0])
+    return f" {weight[1] if weight else 1}"
+
+
 def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
     """The rows of edges, at one width; and the number of nodes, if a first line states it."""
     lines, matrix_market = [], False
@@ -48,12 +62,13 @@ def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
         matrix_market |= bool(cells) and cells[0].startswith("%%MatrixMarket")
         if cells and not cells[0].startswith(("#", "%")):
             lines.append((number, cells))
-    starts = (
-        k
-        for k, (_, cells) in enumerate(lines)
-        if (k and _is_header(lines[k - 1][1])) or _is_edge(cells, lines[-1][1])
-    )
-    start = next(starts, None)
+    counts = Counter(cell for _, cells in lines for cell in cells[:2])
+    headers = [k for k, (_, cells) in enumerate(lines[:20]) if _is_header(cells, counts)]
+    edges = (k for k in range(len(lines)) if _is_edge(lines, k))
+    start = next(edges, None)
+    named = bool(headers) and (start is None or headers[0] <= start)
+    if named:
+        start = headers[0] + 1 if headers[0] + 1 < len(lines) else None
     if start is None:
         raise ValueError(
             "It is no saved model, UAI file, libDAI file or edge list. For an edge list, write two "
@@ -73,7 +88,7 @@ def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
                 f"Line {above[-1][0]} announces {count:,} edges, but {len(lines):,} follow. Copy "
                 "the file again, or correct that line."
             )
-    elif above and (_is_header(above[-1][1]) or len({*above[-1][1]}) == len(lines[0][1]) > 2):
+    elif named or (above and len({*above[-1][1]}) == len(lines[0][1]) > 2):
         lines = _in_order(above[-1][1], lines)
     elif len(lines[0][1]) > 3:
         raise ValueError(f"Line {lines[0][0]} has over three cells. Give two nodes and a weight.")
@@ -86,20 +101,25 @@ def _body(rows: Iterable[Row]) -> tuple[list[Row], int | None]:
     return lines, size
 
 
-def _is_edge(cells: list[str], last: list[str]) -> bool:
-    """Whether a row is like the last one, rather than a title or a header."""
-    numeric = [[type(meaning(cell)) is float for cell in row] for row in (cells, last)]
-    if len(cells) < 2 or _is_header(cells):
+def _is_edge(lines: list[Row], index: int) -> bool:
+    """Whether a row is like those below it, rather than a title."""
+    cells, last = lines[index][1], lines[-1][1]
+    numeric = [type(meaning(cell)) is float for cell in cells]
+    if len(cells) == 2 == len(last):
+        below = [cell for _, row in lines[index + 1 : index + 20] for cell in row]
+        return any(numeric) or not below or not all(map(str.isdecimal, below))
+    return len(cells) > 2 and (any(numeric[2:]) or all(numeric[:2]))
+
+
+def _is_header(cells: list[str], counts: Counter) -> bool:
+    """Whether a row names columns, as source,target and gene1,gene2 do, and no nodes."""
+    if len(cells) < 2 or any(counts[x] > 1 or type(meaning(x)) is float for x in cells):
         return False
-    if len(cells) == 2:
-        return len(last) == 2 and (any(numeric[0]) or not all(numeric[1]))
-    return any(numeric[0][2:]) or all(numeric[0][:2])
-
-
-def _is_header(cells: list[str]) -> bool:
-    names = {cell.lower() for cell in cells}
-    is_words = not any(type(meaning(cell)) is float for cell in cells)
-    return is_words and (len(names & _ENDS) == 2 or (len(cells) > 1 and bool(names & _WEIGHTS)))
+    names, stem = {cell.lower() for cell in cells}, cells[0][:-1]
+    paired = (
+        len(stem) > 2 and cells[1][:-1] == stem and sum(x.startswith(stem) for x in counts) == 2
+    )
+    return paired or len(names & _ENDS) == 2 or bool(names & _WEIGHTS)
 
 
 def _in_order(header: list[str], lines: list[Row]) -> list[Row]:
@@ -109,7 +129,8 @@ def _in_order(header: list[str], lines: list[Row]) -> list[Row]:
     others = [k for k, name in enumerate(names) if name and k not in weights[:1]]
     ends = [k for k in others if names[k] in _ENDS]
     ends = ends if len(ends) == 2 else others[:2]
-    order = [*ends, *weights[:1], *(k for k in others if k not in ends)][:3]
+    rest = [k for k in others if k not in ends and names[k] not in _NO_WEIGHTS]
+    order = [*ends, *weights[:1], *rest][:3]
     if len(ends) < 2:
         raise ValueError("The header names no two columns of nodes. Name them source and target.")
     for number, cells in lines:

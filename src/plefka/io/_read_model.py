@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import islice
 from pathlib import Path
 
 from .._models.ising import Ising
@@ -10,7 +11,7 @@ from . import _factors
 from ._edges import read_edges
 from ._files import naming, read_unzipped
 from ._store import is_safetensors, load_either
-from ._text import decode, split_rows
+from ._text import decode
 
 
 def read_model(
@@ -24,16 +25,16 @@ def read_model(
     with naming(path):
         content = read_unzipped(path)
         text = "" if is_safetensors(content) else decode(content, None)
-        first = re.search(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
-        words = first[1].upper().split() if first else [""]
-        is_uai = words[0] in ("MARKOV", "BAYES")
-        is_libdai = len(words) == 1 and words[0].isdecimal()
+        starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
+        first, second, *_ = [*(line[1].split() for line in islice(starts, 2)), [""], [""]]
+        is_uai = first[0].upper() in ("MARKOV", "BAYES")
+        is_libdai = len(first) == len(second) == 1 and first[0].isdecimal()
         if is_uai or is_libdai:
             variables, factors = (_factors.read_uai if is_uai else _factors.read_libdai)(text)
         elif evidence is not None:
             raise ValueError("Evidence goes with UAI and libDAI files. Leave it out.")
         elif not is_safetensors(content):
-            return read_edges(split_rows(text))
+            return read_edges(text)
     if not text:
         model, fit = load_either(path)
         return model, fit.names if fit else tuple(str(i + 1) for i in range(model.fields.size))

@@ -1,0 +1,69 @@
+"""The linearised messages, with each pair's two eliminated: a symmetric system over the spins.
+
+It is G's Hessian by the means, scaled by their deviations, and depends only on each pair's
+correlation coefficient ρ. Its diagonal is 1 + Σ ρ²/(1 - ρ²), and its other entries -ρ/(1 - ρ²).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from .._arrays import epsilon, fixed_noise, inner
+from .._fixed_point.linear import Operator, conjugate_gradients, largest
+from .._models.spins import AbstractSpinModel
+from .equations import PROBE_STEPS, PROBE_TOLERANCE
+
+
+class Reduced(NamedTuple):
+    """That system, scaled to a unit diagonal, which saves conjugate gradients some steps."""
+
+    model: AbstractSpinModel
+    gains: Array  # the derivative of each message by its cavity field
+    slack: Array  # 1 - ρ² for each arc
+    links: Array  # minus the entries off the diagonal
+    scale: Array  # one over the root of the diagonal as it was
+    deviation: Array
+
+    def hessian(self, y: Array) -> Array:
+        return y - self.model._into_targets(self.links * self.model._at_sources(y))
+
+    def instability(self) -> tuple[Bool[Array, ""], Array]:
+        """Whether the Hessian has negative curvature, and messages that lead that way."""
+        pulls = self.model._into_targets(jnp.abs(self.links) / self.model._at_sources(self.scale))
+        dominant = jnp.all(pulls * self.scale < 1)
+        start = jnp.where(dominant, 0, fixed_noise(self.scale) + 0.5)
+        probe = conjugate_gradients(self.hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
+        y = probe.direction
+        saddle = inner(y, self.hessian(y)) < -100 * epsilon(y.dtype) * inner(y, y)
+        away = self.model._at_sources(self.scale * y / (self.deviation + 0.01))
+        return probe.indefinite & saddle, self.gains * away
+
+    def invert(self, rhs: Array) -> Array:
+        """Roughly (I - J)⁻¹ rhs for the messages. It is linear, so it can be transposed."""
+        model, gains = self.model, self.gains
+
+        def paired(x: Array) -> Array:
+            return (x - gains * model._reversed(x)) / self.slack
+
+        def solve(hessian: Operator, b: Array) -> Array:
+            size, b = largest(b), b / largest(b)
+            tol = epsilon(b.dtype) ** 0.5 * jnp.linalg.norm(b)
+            return size * conjugate_gradients(hessian, b, tol).solution
+
+        push = self.scale * self.deviation * model._into_targets(paired(rhs))
+        y = jax.lax.custom_linear_solve(self.hessian, push, solve, symmetric=True)
+        local = self.scale * y / jnp.maximum(self.deviation, epsilon(y.dtype) ** 0.5)
+        return paired(rhs + gains * model._at_sources(local))
+
+
+def reduced_system(model: AbstractSpinModel, gains: Array, deviation: Array) -> Reduced:
+    """The system at a point. A clip on ρ keeps rounding from passing for negative curvature."""
+    size = jnp.sqrt(jnp.maximum(gains * model._reversed(gains), 0))
+    rho = jnp.sign(gains) * jnp.minimum(size, 1 - epsilon(size.dtype) ** 0.5)
+    slack = 1 - rho**2
+    scale = jax.lax.rsqrt(1 + model._into_targets(rho**2 / slack))
+    ends = model._at_sources(scale)
+    links = rho / slack * ends * model._reversed(ends)
+    return Reduced(model, gains, slack, links, scale, deviation)
