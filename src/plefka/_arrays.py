@@ -88,28 +88,3 @@ def unchecked(kind: type[Module], *values: Any) -> Module:
 def without_diagonal(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The matrix with zeros on its diagonal."""
     return jnp.where(jnp.eye(matrix.shape[0], dtype=bool), 0, matrix)
-
-
-@jax.custom_jvp
-def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The inverse of a symmetric matrix; NaN unless it is positive definite."""
-    size = matrix.shape[0]
-    if size <= 256:
-        factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-        identity = jnp.eye(size, dtype=matrix.dtype)
-        half = jax.lax.linalg.triangular_solve(factor, identity, left_side=True, lower=True)
-        return matmul(half.T, half)
-    # By Schur complements nearly all the work is matrix products, and there is less of it
-    # than in two triangular solves.
-    k = size // 2
-    top = inverse_spd(matrix[:k, :k])
-    gain = matmul(top, matrix[:k, k:])
-    bottom = inverse_spd(matrix[k:, k:] - matmul(matrix[k:, :k], gain))
-    corner = -matmul(gain, bottom)
-    return jnp.block([[top - matmul(corner, gain.T), corner], [corner.T, bottom]])
-
-
-@inverse_spd.defjvp
-def _inverse_spd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    inverse = inverse_spd(*primals)
-    return inverse, -matmul(inverse, matmul(tangents[0], inverse))

@@ -195,6 +195,24 @@ def everything(model, key):
     return total
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="other devices batch without threads")
+def test_no_factorisation_is_batched_on_a_cpu_where_two_at_once_can_hang():
+    def factorise(model):
+        rows, total = jnp.sign(model.couplings + 0.1), 0
+        for method in "weiss-lsq", "exact", "pseudolikelihood":
+            total += pf.fit(rows, method, pseudocount=model.fields[0]).model.fields.sum()
+        for free_energy in pf.AdaptiveTAP(), pf.Bethe():
+            total += pf.covariance(model, pf.solve(model, free_energy)).sum()
+        return total
+
+    batch = jax.tree.map(lambda x: jnp.stack([x] * 7), MODEL)
+    calls = re.findall(
+        r"custom_call @lapack.*", jax.jit(jax.vmap(factorise)).lower(batch).as_text()
+    )
+    assert len(calls) > 3
+    assert [call for call in calls if "tensor<7x" in call] == []
+
+
 def test_every_matrix_product_asks_for_full_precision():
     model = random_model(0, 20, dtype=np.float32)
     text = jax.jit(jax.value_and_grad(everything)).lower(model, jax.random.key(0)).as_text()

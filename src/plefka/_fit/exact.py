@@ -6,7 +6,8 @@ from jaxtyping import Array
 
 from .._arrays import epsilon, inner
 from .._fixed_point.implicit import stop_gradient
-from .._fixed_point.minimise import Quadratic, differentiable_minimum, solve_dense, trust_region
+from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
+from .._linalg import solve_dense
 from .._models.enumeration import check_enumerable, product_moments
 from .._models.ising import Ising
 from .method import Estimate, Options

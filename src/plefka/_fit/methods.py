@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._arrays import epsilon, inverse_spd, unchecked
+from .._arrays import epsilon, unchecked
 from .._fixed_point.implicit import finite_part, nan_unless
+from .._linalg import inverse_spd
 from .._models.ising import Ising
 from .._trace_cache import cached_jit
 from . import closed_forms

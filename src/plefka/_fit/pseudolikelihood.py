@@ -15,6 +15,7 @@ from .._arrays import epsilon, inner, matmul, without_diagonal
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import differentiable_minimum
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
+from .._linalg import lapack
 from .._models.ising import Ising
 from .method import Estimate, Options, allowed
 from .rows import Rows, centred, observed
@@ -114,7 +115,9 @@ def _preconditioner(rows: Rows, means: Array, options: Options) -> Preconditione
         return matmul(inputs.T, weights[:, None] * inputs)
 
     correlation = rows.total(gram) * jax.lax.rsqrt(products)
-    values, vectors = jnp.linalg.eigh(correlation, symmetrize_input=False)
+    values, vectors = lapack(
+        lambda a: tuple(jnp.linalg.eigh(a, symmetrize_input=False)), correlation
+    )
     eigenvalues = (values[:, None] + values[None]) / 2 + 0.05
 
     def survey(theta: Array, gradient: Array) -> _Curvature:

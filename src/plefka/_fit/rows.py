@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int8, PyTree
 
-from .._arrays import concrete, inverse_spd, matmul, unchecked, without_diagonal
+from .._arrays import concrete, matmul, unchecked, without_diagonal
+from .._linalg import inverse_spd
 from .._trace_cache import cached_jit
 from .moments import Moments
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from .._arrays import epsilon, inner, matmul, select
 from .._checks import check_count
+from .._linalg import lapack
 from .driver import AbstractUpdateRule, iterate
 from .problem import AbstractProblem, Point
 
@@ -104,7 +105,8 @@ def _extrapolate(point: Point, memory: _History) -> Array:
     norms = jnp.where(norms > 0, norms, 1)
     basis = basis / norms[:, None]
     ridge = 100 * epsilon(step.dtype) * jnp.eye(len(basis), dtype=step.dtype)
-    mixture = jnp.linalg.solve(matmul(basis, basis.T) + ridge, matmul(basis, weight * step)) / norms
+    gram, overlaps = matmul(basis, basis.T) + ridge, matmul(basis, weight * step)
+    mixture = lapack(lambda a, b: jnp.linalg.solve(a, b), gram, overlaps) / norms
     plain = memory.mixing * (step - matmul(mixture, memory.changes))
     leap = -matmul(mixture, memory.moves)
     # Extrapolation heads for saddles as readily as for minima; then the way on is backwards.

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import epsilon, inner, inverse_spd, matmul, select
+from .._arrays import epsilon, inner, matmul, select
+from .._linalg import inverse_spd, log_det_spd, solve_dense
 from .linear import Operator, solve_spd
 
 _MAX_STEPS = 200
@@ -54,21 +55,13 @@ def unit_diagonal(matrix: Array, diagonal: Array) -> Quadratic:
     """tr A - log det A for A = matrix + diag(diagonal): least where A⁻¹ has a unit diagonal."""
     whole = matrix + jnp.diag(diagonal)
     inverse = inverse_spd(whole)
-    log_det = 2 * jnp.sum(jnp.log(jnp.diagonal(jnp.linalg.cholesky(whole))))
-    return Quadratic(diagonal.sum() - log_det, 1 - jnp.diagonal(inverse), inverse**2)
+    return Quadratic(diagonal.sum() - log_det_spd(whole), 1 - jnp.diagonal(inverse), inverse**2)
 
 
 def change_or_estimate(old: Array, new: Array, estimate: Array, size: float) -> Array:
     """`new - old`, or an estimate from slopes once that is lost in the rounding of `size` terms."""
     noise = 16 * epsilon(old.dtype) * (jnp.abs(old) + size)
     return jnp.where(jnp.abs(new - old) <= noise, estimate, new - old)
-
-
-def solve_dense(matrix: Array, rhs: Array, ridge: ArrayLike = 0.0) -> Array:
-    """(matrix + ridge·I)⁻¹ rhs by Cholesky; NaN unless that is positive definite."""
-    shifted = matrix + ridge * jnp.eye(len(matrix), dtype=matrix.dtype)
-    factor = jax.lax.linalg.cholesky(shifted, symmetrize_input=False)
-    return jax.scipy.linalg.cho_solve((factor, True), rhs)
 
 
 def differentiable_minimum(

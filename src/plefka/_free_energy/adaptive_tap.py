@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._arrays import epsilon, inner, inverse_spd, matmul
+from .._arrays import epsilon, inner, matmul
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import trust_region, unit_diagonal
+from .._linalg import inverse, inverse_spd, log_det
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
 from .base import AbstractFreeEnergy
@@ -38,7 +39,7 @@ class _Adaptive(MeanField):
         w, v = self._couplings(), 1 - means**2
         reactions = _reactions(w, v)
         resolvent, mismatch = _mismatch(w, v, reactions)
-        slopes = jnp.linalg.solve(resolvent.T**2, mismatch**2)  # of the reactions, by v
+        slopes = matmul(inverse(resolvent.T**2), mismatch**2)  # of the reactions, by v
         return w - jnp.diag(reactions) + 2 * jnp.outer(means, means) * slopes
 
     def _stiffness(self, means: Array) -> Operator:
@@ -53,8 +54,8 @@ def _interaction(w: Array, m: Array) -> tuple[Array, Array]:
     """Its value, and minus its gradient."""
     v, direct = 1 - m**2, matmul(w, m)
     reactions = _reactions(w, v)
-    log_det = jnp.linalg.slogdet(_shifted(w, v, reactions))[1]
-    return (log_det - inner(v, reactions) - inner(m, direct)) / 2, direct - m * reactions
+    reaction = log_det(_shifted(w, v, reactions)) - inner(v, reactions)
+    return (reaction - inner(m, direct)) / 2, direct - m * reactions
 
 
 def _shifted(w: Array, v: Array, reactions: Array) -> Array:
@@ -66,7 +67,7 @@ def _mismatch(w: Array, v: Array, reactions: Array) -> tuple[Array, Array]:
 
     Neither divides by a variance, so both survive clamps.
     """
-    resolvent = jnp.linalg.inv(_shifted(w, v, reactions))
+    resolvent = inverse(_shifted(w, v, reactions))
     return resolvent, matmul(jnp.diag(reactions) - w, resolvent)
 
 
@@ -90,4 +91,4 @@ def _reactions(w: Array, v: Array) -> Array:
 def _reactions_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
     reactions = _reactions(*primals)
     (resolvent, _), (_, moved) = jax.jvp(lambda w, v: _mismatch(w, v, reactions), primals, tangents)
-    return reactions, -jnp.linalg.solve(resolvent.T**2, jnp.diagonal(moved))
+    return reactions, -matmul(inverse(resolvent.T**2), jnp.diagonal(moved))

@@ -12,6 +12,7 @@ from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.linear import Operator
 from .._fixed_point.nonsymmetric import solve_affine, stays_near
 from .._fixed_point.problem import Point
+from .._linalg import inverse
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp, conditioned
 from .._models.spins import AbstractSpinModel, log_2cosh, tanh
@@ -132,7 +133,7 @@ class _Messages(AbstractEquations):
         def by_inverse() -> Array:
             links = jnp.where(benign, gains, 0) / jnp.where(benign, slack, 1)
             diagonal = 1 + model._into_targets(links * model._reversed(gains))
-            return jnp.linalg.inv(jnp.diag(diagonal) - model._matrix(links))
+            return inverse(jnp.diag(diagonal) - model._matrix(links))
 
         def by_messages() -> Array:
             frozen, point = stop_gradient((self, x))

@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, fixed_noise, inner, inverse_spd
+from .._arrays import epsilon, fixed_noise, inner
 from .._fixed_point.linear import Operator, conjugate_gradients, largest, solve_spd
 from .._fixed_point.minimise import change_or_estimate
 from .._fixed_point.problem import AbstractProblem, Point
+from .._linalg import inverse_spd
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
 

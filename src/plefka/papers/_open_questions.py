@@ -10,10 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from .._arrays import inverse_spd, matmul, without_diagonal
+from .._arrays import matmul, without_diagonal
 from .._fit.moments import Moments
 from .._fixed_point.quasi_newton import lbfgs
 from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._linalg import inverse_spd
 from .._models.ensembles import sherrington_kirkpatrick
 from .._models.enumeration import all_states
 from .._models.ising import Ising

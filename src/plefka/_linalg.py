@@ -1,0 +1,79 @@
+"""Dense factorisations. Every call to LAPACK goes through `lapack`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from ._arrays import inner, matmul
+
+
+def lapack(function: Callable, *arrays: Array) -> Any:
+    """Call a factorisation, with no derivatives, and on a CPU one matrix of a batch at a time.
+
+    jaxlib shares a batch out to XLA's threads and waits for them. Once as many such calls run side
+    by side as there are cores, no thread is left to do the work, and the process hangs.
+    """
+    if jax.default_backend() == "cpu":
+        function = jax.custom_batching.sequential_vmap(function)
+    return function(*jax.lax.stop_gradient(arrays))
+
+
+def _cholesky(matrix: Array) -> Array:
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+def _inverse_factor(matrix: Array) -> Array:
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.lax.linalg.triangular_solve(_cholesky(matrix), identity, left_side=True, lower=True)
+
+
+def solve_dense(matrix: Array, rhs: Array, ridge: ArrayLike = 0.0) -> Array:
+    """(matrix + ridge·I)⁻¹ rhs, with no derivatives; NaN unless that is positive definite."""
+    shifted = matrix + ridge * jnp.eye(len(matrix), dtype=matrix.dtype)
+    return lapack(lambda a, b: jax.scipy.linalg.cho_solve((_cholesky(a), True), b), shifted, rhs)
+
+
+def log_det_spd(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
+    """log det, with no derivatives; NaN unless the matrix is positive definite."""
+    return 2 * jnp.sum(jnp.log(jnp.diagonal(lapack(_cholesky, matrix))))
+
+
+@jax.custom_jvp
+def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of a symmetric matrix; NaN unless it is positive definite."""
+    size = matrix.shape[0]
+    if size <= 256:
+        half = lapack(_inverse_factor, matrix)
+        return matmul(half.T, half)
+    # By Schur complements nearly all the work is matrix products, and there is less of it
+    # than in two triangular solves.
+    k = size // 2
+    top = inverse_spd(matrix[:k, :k])
+    gain = matmul(top, matrix[:k, k:])
+    bottom = inverse_spd(matrix[k:, k:] - matmul(matrix[k:, :k], gain))
+    corner = -matmul(gain, bottom)
+    return jnp.block([[top - matmul(corner, gain.T), corner], [corner.T, bottom]])
+
+
+@jax.custom_jvp
+def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of any square matrix."""
+    return lapack(lambda a: jnp.linalg.inv(a), matrix)
+
+
+@jax.custom_jvp
+def log_det(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
+    """log |det| of any square matrix."""
+    return lapack(lambda a: jnp.linalg.slogdet(a)[1], matrix)
+
+
+def _inverse_tangent(tangent: Array, inverted: Array, _: Array) -> Array:
+    return -matmul(inverted, matmul(tangent, inverted))
+
+
+inverse_spd.defjvps(_inverse_tangent)
+inverse.defjvps(_inverse_tangent)
+log_det.defjvps(lambda tangent, _, matrix: inner(inverse(matrix).T, tangent))
