@@ -71,7 +71,7 @@ def models(data):
         row(f"`{method}`", *cells)
     sampled = [(infer(x[0], "--method", "weiss", "--ais")["ais"], x[1]) for x in files]
     row("`--ais`", *(f"{x['log_z'] - z:+.2g} ± {x['standard_error']:.1g}" for x, z in sampled))
-    for method in ("weiss", "tap", "bethe"):
+    for method in ("weiss", "tap"):
         found = infer(data / "models/G1.txt", "--method", method, "--max-cut")
         print(f"G1 by {method}: cut {found['cut']}, {found['status']}", flush=True)
 

@@ -104,6 +104,7 @@ def _solutions(
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
     sparse = method in ("weiss", "tap", "bethe", "plefka-1", "plefka-2")
     work = model.couplings.size + model.fields.size if sparse else model.fields.size**3
+    work *= 20 if method == "bethe" else 1  # a message is dear, and may use up every step
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
     return solve_starts(model if sparse else model.to_dense(), free_energy, key, starts, **options)
 

@@ -81,6 +81,8 @@ def _mean_divergences(axes: Any, results: dict[str, Any]) -> None:
     for method in results["kl"]:
         if method != "exact":
             settings, values = _instances(results, method)
-            singular = np.ma.count_masked(values)
-            label = _NAMES.get(method, method) + (f" ({singular} singular)" if singular else "")
+            label = _NAMES.get(method, method)
+            for flaw in ("singular", "not_converged"):
+                if count := sum(results[flaw][method].values()):
+                    label += f" ({count} of {values.size} {flaw.replace('_', ' ')})"
             axes.semilogy(settings, values.mean(axis=1), "o-", label=label)
