@@ -28,7 +28,7 @@ class Degeneracies(NamedTuple):
 def degeneracies(moments: Moments, names: tuple[str, ...], mask: Any = True) -> Degeneracies:
     """Find them from concrete moments, among the pairs in `mask`."""
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
-    slack = 16 * epsilon(moments.means.dtype)
+    slack = float(_slack(moments, np))
     varies = np.abs(m) < 1 - slack / 8
     pairs = np.triu(np.outer(varies, varies) & mask, 1)
     empty = sum(
@@ -43,6 +43,16 @@ def degeneracies(moments: Moments, names: tuple[str, ...], mask: Any = True) -> 
 
     constant = [repr(names[i]) for i in np.flatnonzero(~varies)]
     return Degeneracies(constant, named(duplicate[:1000]), named(unseen[:3]), len(unseen))
+
+
+def _slack(moments: Moments, library: Any) -> Any:
+    """A difference of moments that is put down to the rounding of sums, but is under one row's."""
+    eps = epsilon(moments.means.dtype)
+    if moments.n_samples is None:
+        return 16 * eps
+    return library.maximum(
+        library.minimum(1 / library.asarray(moments.n_samples), eps**0.5), 16 * eps
+    )
 
 
 def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:
@@ -78,7 +88,7 @@ def has_maximum(inputs: Inputs, method: str, options: Options) -> Any:
         return True
     moments = stop_gradient(moments_of(inputs.data))
     second = jnp.abs(moments.covariance + jnp.outer(moments.means, moments.means))
-    duplicates = jnp.any(options.mask & (second >= 1 - 8 * epsilon(second.dtype)))
+    duplicates = jnp.any(options.mask & (second >= 1 - _slack(moments, jnp) / 2))
     few = _has_too_few_rows(inputs) & (options.mask.mean() > 0.5)
     penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
     return (penalties > 0) | ~(duplicates | few)
