@@ -20,7 +20,10 @@ from ._free_energy.plefka import TAP, Plefka, Weiss
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.ising import Ising
 from ._models.lattice import lattice
+from ._models.potts import Potts
+from ._models.rbm import RBM
 from ._models.sparse import SparseIsing
+from ._models.triplets import TripletIsing
 from ._sample.hopfield import hebb, recall
 from ._sample.importance import SampledLogZ, annealed_importance_sampling
 from ._sample.sample import sample
@@ -45,6 +48,7 @@ from ._train.train import Training, train
 __version__ = "0.1.0"
 
 __all__ = [
+    "RBM",
     "TAP",
     "AbstractFreeEnergy",
     "AdaptiveTAP",
@@ -65,6 +69,7 @@ __all__ = [
     "Newton",
     "PairEquations",
     "Plefka",
+    "Potts",
     "ProductOfMeans",
     "Report",
     "SampledLogZ",
@@ -75,6 +80,7 @@ __all__ = [
     "Status",
     "Thermodynamics",
     "Training",
+    "TripletIsing",
     "Weiss",
     "annealed_importance_sampling",
     "assess",

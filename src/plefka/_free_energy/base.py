@@ -21,17 +21,17 @@ class AbstractFreeEnergy(eqx.Module):
     """
 
     @abc.abstractmethod
-    def interaction(self, model: Any, m: Float[Array, " n"]) -> Float[Array, ""]:
+    def interaction(self, model: Any, m: Float[Array, " n *q"]) -> Float[Array, ""]:
         """The part of G that the couplings add. The model arrives already divided by T."""
 
     def __call__(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
-        """G at the means `m`, of shape `(n,)`, at T = 1. At a solution, log Z ≈ -G."""
+        """G at the means `m`, in the shape of the fields, at T = 1. At a solution, log Z ≈ -G."""
         check_model(model)
         means = as_means(m, model, "m")
         model = model._constrained()
-        fields = jnp.where(jnp.isinf(model.fields), 0, model.fields)
-        forbidden = jnp.any(jnp.isinf(model.fields) & (means != jnp.sign(model.fields)))
-        free = -model.entropy(means) - inner(fields, means) - model.offset
+        mask, values = model._pinned()
+        forbidden = jnp.any(mask & (means != values))
+        free = -model.entropy(means) - inner(model._finite_fields(), means) - model.offset
         return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
@@ -52,8 +52,6 @@ def as_means(value: Any, model: AbstractModel, name: str) -> Array:
             f"{model.fields.shape}. Pass one mean for each spin, or use jax.vmap for a batch."
         )
     known = concrete(means)
-    if known is not None and not (abs(known) <= 1).all():
-        raise ValueError(
-            f"{name} holds {known[~(abs(known) <= 1)][0]:g}. Pass means between -1 and 1."
-        )
+    for wrong in () if known is None else known[~model._are_means(known)][:1]:
+        raise ValueError(f"{name} holds {wrong}. Pass {model._means_rule}.")
     return jnp.asarray(means, model.fields.dtype)

@@ -14,8 +14,9 @@ from .._fixed_point.nonsymmetric import solve_affine, stays_near
 from .._fixed_point.problem import Point
 from .._linalg import inverse
 from .._models.base import AbstractModel
+from .._models.binary import log_2cosh, tanh
 from .._models.clamp import Clamp, conditioned
-from .._models.spins import AbstractSpinModel, log_2cosh, tanh
+from .._models.spins import AbstractSpinModel
 from .base import AbstractFreeEnergy
 from .bethe_hessian import Reduced, reduced_system
 from .equations import AbstractEquations

@@ -1,7 +1,8 @@
 """The stationarity conditions of a free energy, as a fixed-point problem."""
 
 import abc
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +32,8 @@ class AbstractEquations(AbstractProblem):
         """A state with about these means, or a cold start."""
 
     @abc.abstractmethod
-    def covariance(self, x: Array) -> Float[Array, "n n"]:
-        """The linear-response covariance at a stable fixed point."""
+    def covariance(self, x: Array) -> Array:
+        """The linear-response covariance at a stable fixed point, in the means' shape twice."""
 
     def finished(self, point: Point) -> Point:
         """The point to report once the loop has ended."""
@@ -43,13 +44,42 @@ class AbstractEquations(AbstractProblem):
         return jnp.asarray(True)
 
 
+class Spread(NamedTuple):
+    """A root S of the covariance SSᵀ of independent units. For spins it is diagonal."""
+
+    deviation: Array
+    project: Callable[[Array, Array], Array]
+
+    def __call__(self, y: Array) -> Array:
+        return self.deviation * self.project(self.deviation, y)
+
+    def transposed(self, y: Array) -> Array:
+        return self.project(self.deviation, self.deviation * y)
+
+    def inside(self, matrix: Array) -> Array:
+        """SᵀMS, for a symmetric matrix over the flattened means."""
+        scale = jnp.outer(self.deviation, self.deviation)
+        return self._projected(scale * jnp.where(scale == 0, 0, matrix))
+
+    def outside(self, matrix: Array) -> Array:
+        """SMSᵀ, in the shape of the means twice."""
+        scale = jnp.outer(self.deviation, self.deviation)
+        return (scale * self._projected(matrix)).reshape(2 * self.deviation.shape)
+
+    def _projected(self, matrix: Array) -> Array:
+        def row(y: Array) -> Array:
+            return self.project(self.deviation, y.reshape(self.deviation.shape)).ravel()
+
+        return jax.vmap(row, 1, 1)(jax.vmap(row)(matrix))
+
+
 class MeanField(AbstractEquations):
     """u = h/T + pull(m) with m = activation(u), where pull is minus the interaction's gradient.
 
     The state is the local fields u rather than the means: any u is allowed, so extrapolation
     needs no clipping, and nothing is lost where the means round to ±1. With K the Jacobian of
-    the pull and S = diag(deviation), all linear algebra uses the symmetric operator I - SKS,
-    which is G's Hessian scaled to stay finite. Held units have u = 0 and S = 0.
+    the pull and S the `Spread`, all linear algebra uses the symmetric operator I - SᵀKS,
+    which is G's Hessian scaled to stay finite. Held entries have u = 0 and S = 0.
     """
 
     model: AbstractModel
@@ -72,8 +102,9 @@ class MeanField(AbstractEquations):
     def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
         """K in full, a few rows at a time: from order 3, each row needs n² memory."""
         n = means.size
-        identity = jnp.eye(n, dtype=means.dtype)
-        return jax.lax.map(self._stiffness(means), identity, batch_size=max(1, 2**22 // n**2))
+        basis = jnp.eye(n, dtype=means.dtype).reshape(n, *means.shape)
+        rows = jax.lax.map(self._stiffness(means), basis, batch_size=max(1, 2**22 // n**2))
+        return rows.reshape(n, n)
 
     def start(self, means: Array | None) -> Array:
         if means is None:
@@ -84,7 +115,8 @@ class MeanField(AbstractEquations):
         means, fields = self._means(x), self.beta * self.model.fields
         interaction, pull = self.interaction_and_pull(means)
         image = self.clamp.free(fields + pull)
-        own = jnp.sum(self.clamp.free(self.model._local_entropy(x)) + fields * means)
+        entropy = self.model._local_entropy(self.model._restricted(x, self.clamp))
+        own = jnp.sum(self.clamp.free(entropy) + fields * means)
         value = interaction - own - self.beta * self.model.offset
         step, change = image - x, jnp.abs(self._means(image) - means)
         residual = jnp.max(jnp.where(jnp.isfinite(value + step), change, jnp.nan))
@@ -93,8 +125,9 @@ class MeanField(AbstractEquations):
         return Point(x, step, jax.lax.stop_gradient(weight), means, value, residual)
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
-        # G's gradient by x is -S²·step, so the trapezoid rule estimates G's change.
-        slopes = sum(self._deviation(point.x) ** 2 * point.step for point in (old, new))
+        # G's gradient by x is -SSᵀ·step, so the trapezoid rule estimates G's change.
+        spreads = ((self._spread(point.x), point.step) for point in (old, new))
+        slopes = sum(spread(spread.transposed(step)) for spread, step in spreads)
         estimate = -jnp.sum(slopes * (new.x - old.x)) / 2
         change = change_or_estimate(old.value, new.value, estimate, old.x.size)
         return (change <= 0) & jnp.isfinite(new.residual)
@@ -102,60 +135,62 @@ class MeanField(AbstractEquations):
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             x, means = carry
-            local = self.beta * self.model.fields[unit] + self.unit_pull(means, unit)
-            held = self.clamp.mask[unit]
-            mean = jnp.where(held, means[unit], self.model._activation(local))
-            return x.at[unit].set(jnp.where(held, 0, local)), means.at[unit].set(mean)
+            own = Clamp(self.clamp.mask[unit], self.clamp.values[unit])
+            local = own.free(self.beta * self.model.fields[unit] + self.unit_pull(means, unit))
+            mean = own.impose(self.model._activation(self.model._restricted(local, own)))
+            return x.at[unit].set(local), means.at[unit].set(mean)
 
         return jax.lax.fori_loop(0, len(x), update, (x, self._means(x)))[0]
 
     def newton_step(self, point: Point) -> Array:
-        deviation, stiffness, hessian = self._linearised(point.x)
-        rhs = deviation * point.step
+        spread, stiffness, hessian = self._linearised(point.x)
+        rhs = spread.transposed(point.step)
         forcing = jnp.clip(point.residual, epsilon(rhs.dtype) ** 0.5, 0.1)
         descent = conjugate_gradients(hessian, rhs, forcing * jnp.linalg.norm(rhs))
-        return point.step + stiffness(deviation * descent.solution)
+        return point.step + stiffness(spread(descent.solution))
 
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
-        # J = KS², and (I - KS²)⁻¹ = I + KS (I - SKS)⁻¹ S.
-        deviation, stiffness, hessian = self._linearised(x)
+        # J = KSSᵀ, and (I - J)⁻¹ = I + KS (I - SᵀKS)⁻¹ Sᵀ.
+        spread, stiffness, hessian = self._linearised(x)
         if transpose:
-            rest = deviation * solve_spd(hessian, deviation * stiffness(rhs))
+            rest = spread(solve_spd(hessian, spread.transposed(stiffness(rhs))))
         else:
-            rest = stiffness(deviation * solve_spd(hessian, deviation * rhs))
+            rest = stiffness(spread(solve_spd(hessian, spread.transposed(rhs))))
         return jnp.where(jnp.all(rhs == 0), 0, rhs + rest)
 
     def instability(self, point: Point, *, needed: Any = True) -> tuple[Bool[Array, ""], Array]:
-        deviation, stiffness, hessian = self._linearised(point.x)
+        spread, stiffness, hessian = self._linearised(point.x)
         start = jnp.where(needed, self._probe(point.x), 0)
         probe = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
         direction = probe.direction / largest(probe.direction)
-        away = stiffness(deviation * direction)
+        away = stiffness(spread(direction))
         # Curvature that is zero to rounding is a critical point, and no saddle.
-        gain = inner(deviation * direction, away) / inner(direction, direction)
+        gain = inner(spread(direction), away) / inner(direction, direction)
         return probe.indefinite & (gain > 1 + 100 * epsilon(away.dtype)), away
 
-    def covariance(self, x: Array) -> Float[Array, "n n"]:
-        deviation = self._deviation(x)
-        scale = jnp.outer(deviation, deviation)
-        stiffness = jnp.where(scale == 0, 0, self.stiffness_matrix(self._means(x)))
-        return scale * inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scale * stiffness)
+    def covariance(self, x: Array) -> Array:
+        spread = self._spread(x)
+        scaled = spread.inside(self.stiffness_matrix(self._means(x)))
+        return spread.outside(inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scaled))
 
     def _means(self, x: Array) -> Array:
-        return self.clamp.impose(self.model._activation(x))
+        return self.clamp.impose(self.model._activation(self.model._restricted(x, self.clamp)))
 
     def _deviation(self, x: Array) -> Array:
-        return self.clamp.free(self.model._deviation(x))
+        return self.clamp.free(self.model._deviation(self.model._restricted(x, self.clamp)))
+
+    def _spread(self, x: Array) -> Spread:
+        return Spread(self._deviation(x), self.model._project)
 
     def _probe(self, x: Array) -> Array:
         # The uniform part makes a ferromagnet leave its saddle as one domain.
-        return self.clamp.free(fixed_noise(x) + 0.5)
+        return self.clamp.free(fixed_noise(x) + self.model._uniform_field() / 2)
 
     def _stiffness(self, means: Array) -> Operator:
-        """x ↦ Kx, on the free units."""
+        """x ↦ Kx, on the free entries."""
         return jax.linearize(lambda m: self.clamp.free(self.interaction_and_pull(m)[1]), means)[1]
 
-    def _linearised(self, x: Array) -> tuple[Array, Operator, Operator]:
-        """S, K and I - SKS."""
-        deviation, stiffness = self._deviation(x), self._stiffness(self._means(x))
-        return deviation, stiffness, lambda y: y - deviation * stiffness(deviation * y)
+    def _linearised(self, x: Array) -> tuple[Spread, Operator, Operator]:
+        """S, K and I - SᵀKS."""
+        spread, stiffness = self._spread(x), self._stiffness(self._means(x))
+        return spread, stiffness, lambda y: y - spread.transposed(stiffness(spread(y)))

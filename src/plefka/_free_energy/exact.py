@@ -1,5 +1,8 @@
 """The exact Gibbs free energy, by enumeration."""
 
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
@@ -8,55 +11,62 @@ from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
 from .._fixed_point.problem import Point, default_tolerance
 from .._models.base import AbstractModel
-from .._models.clamp import Clamp, conditioned
-from .._models.enumeration import check_enumerable, exact_moments
-from .._models.ising import Ising
+from .._models.clamp import Clamp
+from .._models.exact_sums import exact_sums
 from .base import AbstractFreeEnergy
 from .equations import AbstractEquations
 
 
 class Exact(AbstractFreeEnergy):
-    """The true free energy, by summing over all 2ⁿ states in chunks. The limit is 30 spins.
+    """The true free energy, by summing over all states in chunks.
 
-    `solve` takes no steps, and gives the true means and log Z. G at other means is the Legendre
-    transform of log Z, which costs a sum for each Newton step.
+    The limit is 30 spins for `Ising` and `SparseIsing`, and 2²⁶ states for the other families; of
+    an `RBM`, only those of the smaller layer count. `solve` takes no steps. G at other means is
+    the Legendre transform of log Z, which costs a sum for each Newton step.
     """
 
-    def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
-        """The maximum over θ of θ·m - log Z(W, θ), plus the entropy of independent spins."""
-        check_enumerable(m.size)
-        held = jnp.abs(m) >= 1
-        clamp = Clamp(held, jnp.where(held, jnp.sign(m), 0))
-        dense = model.to_dense()
-        free, target = conditioned(dense._with_fields(jnp.zeros_like(m)), clamp), clamp.free(m)
+    def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
+        """The maximum over θ of θ·m - log Z(W, θ), plus the entropy of independent units."""
+        clamp = model._saturated(m)
+        free = clamp.free(jnp.ones_like(m))
+        level = free / jnp.sqrt(jnp.maximum(jnp.sum(free, axis=-1, keepdims=True), 1))
 
-        def expand(free: Ising, target: Array, theta: Array) -> Quadratic:
-            log_z, means, covariance = exact_moments(free._with_fields(free.fields + theta))
-            return Quadratic(log_z - inner(theta, target), means - target, covariance)
+        def idle(theta: Array) -> Array:
+            """The part of θ that moves no mean, which is held at zero."""
+            theta = theta.reshape(m.shape)
+            return (theta - model._project(level, clamp.free(theta))).ravel()
 
-        (frozen, goal), tol = stop_gradient((free, target)), default_tolerance(m)
-        start = dense._local_fields(goal)
-        theta, found = trust_region(lambda theta: expand(frozen, goal, theta), start, tol)
-        theta = differentiable_minimum(lambda theta: expand(free, target, theta).gradient, theta)
-        value = dense.entropy(target) - jnp.log(2.0) * held.sum(dtype=m.dtype) + dense.offset
-        value -= expand(free, target, theta).value
+        def expand(model: AbstractModel, target: Array, theta: Array) -> Quadratic:
+            fields = (theta - idle(theta)).reshape(m.shape)
+            log_z, means, covariance = exact_sums(model._with_fields(fields), clamp)
+            gap = (means - target).ravel()
+            hessian = covariance().reshape(m.size, m.size) + jax.jacfwd(idle)(theta)
+            value = log_z - inner(fields, target) + inner(theta, idle(theta)) / 2
+            return Quadratic(value, gap + idle(theta - gap), hessian)
+
+        (frozen, goal), tol = stop_gradient((model, m)), default_tolerance(m)
+        start = model._local_fields(goal).ravel()
+        theta, found = trust_region(lambda x: expand(frozen, goal, x), start - idle(start), tol)
+        theta = differentiable_minimum(lambda theta: expand(model, m, theta).gradient, theta)
+        # Held entries have no entropy, but an infinite slope, so they stand at zero instead.
+        zero = jnp.zeros_like(m)
+        entropy = model.entropy(clamp.free(m)) + model.entropy(stop_gradient(clamp.values))
+        entropy -= model.entropy(zero)
+        value = entropy + model.offset - expand(model, m, theta).value
         return nan_unless(jnp.max(jnp.abs(found.gradient)) <= 100 * tol, value)
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         if not self._inherits_interaction(Exact):
             return super()._equations(model, beta, clamp)
-        check_enumerable(model.fields.size)
-        log_z, means, covariance = exact_moments(conditioned(model.to_dense()._scaled(beta), clamp))
-        held = clamp.mask[:, None] | clamp.mask[None]
-        return _Solved(clamp.impose(means), log_z, jnp.where(held, 0, covariance))
+        return _Solved(*exact_sums(model._scaled(beta), clamp))
 
 
 class _Solved(AbstractEquations):
     """Equations whose map is constant: the state is the means, and they are known."""
 
-    means: Float[Array, " n"]
     log_z: Float[Array, ""]
-    known_covariance: Float[Array, "n n"]
+    means: Float[Array, " n *q"]
+    find_covariance: Callable[[], Array]
 
     def start(self, means: Array | None) -> Array:
         return self.means
@@ -80,5 +90,5 @@ class _Solved(AbstractEquations):
     def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
         return jnp.asarray(False), jnp.ones_like(point.x)
 
-    def covariance(self, x: Array) -> Float[Array, "n n"]:
-        return self.known_covariance
+    def covariance(self, x: Array) -> Array:
+        return self.find_covariance()

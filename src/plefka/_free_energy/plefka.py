@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,11 +13,12 @@ from .._arrays import inner, matmul
 from .._checks import check_count
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
+from .._models.spins import AbstractSpinModel
 from .base import AbstractFreeEnergy, as_means
 from .contraction import multiplications, order_term
 from .diagrams import Diagram, diagrams
-from .equations import AbstractEquations
-from .plefka_equations import SeriesEquations, TAPEquations, WeissEquations
+from .equations import AbstractEquations, MeanField
+from .plefka_equations import SeriesEquations, SpinSeriesEquations, TAPEquations, WeissEquations
 
 MAX_ORDER = 9  # each order has three times the diagrams of the last, and compiles accordingly
 MAX_MULTIPLICATIONS = 1e12
@@ -27,7 +29,7 @@ class Plefka(AbstractFreeEnergy):
 
     G and its gradient cost O(n²) through order 2, O(n³) through order 5, and O(n⁴) beyond. A G
     of over 10¹² multiplications is refused. From order 2, `solve` flags a solution that breaks
-    Plefka's condition for the series to converge.
+    Plefka's condition for the series to converge. Potts and triplet models go to order 2.
     """
 
     order: int = eqx.field(static=True)
@@ -62,32 +64,34 @@ class Plefka(AbstractFreeEnergy):
         lines = " \\\\\n  &".join(diagram.latex() for diagram in self.diagrams())
         return f"\\begin{{aligned}}\nG_{{{self.order}}} = &{lines}\n\\end{{aligned}}"
 
-    def _terms(self, model: AbstractModel, m: Array) -> list[Array]:
-        terms = [term(model, m) for term in (_first, _second)[: self.order]]
+    def _terms(self, model: Any, m: Array) -> list[Array]:
+        terms = [-model._coupled_weight(m)]
+        if self.order > 1:
+            terms.append(-model._fluctuation(m) / 2)
         if self.order > 2:
-            w, generated = (
-                model._dense_for(f"Order {self.order}").couplings,
-                range(5, self.order + 1),
-            )
-            cost = m.size**3 + sum(multiplications(k, m.size) for k in generated)
+            dense, generated = model._dense_for(f"Order {self.order}"), range(5, self.order + 1)
+            cost = model.couplings.size**1.5 + sum(multiplications(k, m.size) for k in generated)
             if cost > MAX_MULTIPLICATIONS:
                 raise ValueError(
                     f"Order {self.order} on {m.size:,} spins takes about {cost:.1e} "
                     f"multiplications a step, and the limit is {MAX_MULTIPLICATIONS:.0e}. "
                     "Lower the order."
                 )
-            terms += [term(w, m) for term in (_third, _fourth)[: self.order - 2]]
-            terms += [_generated(k, w, m) for k in generated]
+            terms.append(_third(model, m))
+        if self.order > 3:
+            terms += [_fourth(dense.couplings, m)]
+            terms += [_generated(k, dense.couplings, m) for k in generated]
         return terms
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
+        parts = (beta, clamp, self)
+        if not isinstance(model, AbstractSpinModel):
+            return (MeanField if self.order == 1 else SeriesEquations)(model, *parts)
         closed_form = self._inherits_interaction(Plefka)
         if self.order == 1:
-            if closed_form:
-                return WeissEquations(model, beta, clamp, self)
-            return super()._equations(model, beta, clamp)
-        kind = TAPEquations if self.order == 2 and closed_form else SeriesEquations
-        return kind(model, beta, clamp, self, model._raised(2))
+            return (WeissEquations if closed_form else MeanField)(model, *parts)
+        kind = TAPEquations if self.order == 2 and closed_form else SpinSeriesEquations
+        return kind(model, *parts, model._raised(2))
 
 
 class Weiss(Plefka):
@@ -105,20 +109,9 @@ class TAP(Plefka):
 
 
 # In the terms, v = 1 - m², k = m·v and A = W diag(v). Powers of W are elementwise.
-def _first(model: AbstractModel, m: Array) -> Array:
-    return -inner(m, model._product(m)) / 2
-
-
-def _second(model: AbstractModel, m: Array) -> Array:
+def _third(model: AbstractSpinModel, m: Array) -> Array:
     v = 1 - m**2
-    return -inner(v, model._raised(2)._product(v)) / 4
-
-
-def _third(w: Array, m: Array) -> Array:
-    v = 1 - m**2
-    k, paths = m * v, matmul(w * v[None], w)
-    triangles = inner(v, matmul(w * paths, v))  # tr AAA
-    return -inner(k, matmul(w**3, k)) / 3 - triangles / 6
+    return -inner(m * v, model._raised(3)._product(m * v)) / 3 - model._triangles(v) / 6
 
 
 def _fourth(w: Array, m: Array) -> Array:

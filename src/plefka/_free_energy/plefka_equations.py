@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._arrays import inner
 from .._fixed_point.linear import conjugate_gradients
 from .._fixed_point.problem import AbstractProblem, Point
-from .._models.base import AbstractModel
+from .._models.spins import AbstractSpinModel
 from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField
 
 # From this size, reading W and W² in each step is bound by memory, and lagging W² pays.
@@ -21,6 +21,8 @@ _LAG_FROM = 1000
 
 class WeissEquations(MeanField):
     """Eq. 3.10 of Peterson and Anderson."""
+
+    model: AbstractSpinModel
 
     def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
         pull = self.beta * self.model._product(means)
@@ -36,26 +38,36 @@ class WeissEquations(MeanField):
 class SeriesEquations(MeanField):
     """The expansion from order 2 up, which can be stable where it means nothing."""
 
-    squared: AbstractModel  # built once, outside the loop
+    def within_validity(self, point: Point, *, needed: Any = True) -> Bool[Array, ""]:
+        # The feedback maps variances to variances, so its leading eigenvector overlaps the unit
+        # variances by at least 1, and a tolerance below that makes the test exact.
+        feedback, ones = self.model._feedback(point.output)
+        start = jnp.where(needed, ones, 0)
+        probe = conjugate_gradients(
+            lambda y: y - self.beta**2 * feedback(y), start, 0.9, PROBE_STEPS
+        )
+        return ~probe.indefinite
+
+
+class SpinSeriesEquations(SeriesEquations):
+    """The same for pairs of spins, whose feedback is diag(v) W² diag(v)."""
+
+    model: AbstractSpinModel
+    squared: AbstractSpinModel  # built once, outside the loop
 
     def evaluate(self, x: Array) -> Point:
         # Under TAP this product is in the pull too, and the compiler computes it once.
         return super().evaluate(x)._replace(saved=self._reaction(1 - self._means(x) ** 2))
 
-    def within_validity(self, point: Point) -> Bool[Array, ""]:
-        # Plefka's condition: the spectral radius of diag(v) W² diag(v) is below 1. The matrix
-        # has no negative entry, so its leading eigenvector overlaps a vector of ones by at
-        # least 1, and a tolerance below that makes the test exact. Row sums often settle it.
-        v = self._deviation(point.x) ** 2
-        ones = jnp.where(jnp.max(v * point.saved) >= 1, jnp.ones_like(v), 0)
-        probe = conjugate_gradients(lambda y: y - v * self._reaction(v * y), ones, 0.9, PROBE_STEPS)
-        return ~probe.indefinite
+    def within_validity(self, point: Point, *, needed: Any = True) -> Bool[Array, ""]:
+        row_sums = (1 - point.output**2) * point.saved  # which bound the spectral radius
+        return super().within_validity(point, needed=jnp.max(row_sums) >= 1)
 
     def _reaction(self, x: Array) -> Array:
         return self.beta**2 * self.squared._product(x)
 
 
-class TAPEquations(SeriesEquations):
+class TAPEquations(SpinSeriesEquations):
     """Eqs. 4 and 5 of Kappen and Rodríguez."""
 
     def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:

@@ -2,21 +2,14 @@
 
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import (
-    as_array,
-    cast,
-    concrete,
-    epsilon,
-    float_dtype,
-    matmul,
-    without_diagonal,
-)
-from .spins import AbstractSpinModel, check_fields
+from .._arrays import as_array, cast, float_dtype, matmul
+from .base import check_fields
+from .spins import AbstractSpinModel
+from .symmetric import check_symmetric, is_symmetric, symmetric_tangent
 
 
 class Ising(AbstractSpinModel):
@@ -43,11 +36,7 @@ class Ising(AbstractSpinModel):
         matrix = as_array(couplings, "couplings")
         vector = np.zeros(matrix.shape[:1]) if fields is None else as_array(fields, "fields")
         _check_shapes(matrix, vector)
-        _check_values(matrix, vector, offset)
-        known = concrete(matrix)
-        if known is not None and not np.array_equal(known, known.T):
-            matrix = (known + known.T) / 2  # they differ by rounding alone
-        self.couplings = cast(matrix, dtype)
+        self.couplings = cast(_check_values(matrix, vector, offset), dtype)
         self.fields = cast(vector, dtype)
         self.offset = cast(offset, dtype)
 
@@ -71,10 +60,6 @@ class Ising(AbstractSpinModel):
         shift = weights.sum(axis=1)
         own = jnp.where(pinned, jnp.where(self.fields > 0, 2 * shift, 0), self.fields)
         return 4 * weights, 2 * (self.fields - shift), self.offset + jnp.sum(shift / 2 - own)
-
-    def to_dense(self) -> Self:
-        """The model itself, whose couplings are dense already."""
-        return self
 
     def _product(self, x: Array) -> Array:
         return matmul(self.couplings, x)
@@ -105,39 +90,16 @@ class Ising(AbstractSpinModel):
         return np.argwhere(upper), upper[upper != 0]
 
     def _constrained(self) -> Self:
-        return self._with_couplings(_symmetric_tangent(self.couplings))
+        return self._with_couplings(symmetric_tangent(self.couplings))
 
     def _is_valid(self) -> Bool[Array, ""]:
-        # Comparing Wx with xW reads the matrix in order, which is many times faster than
-        # comparing it with its transpose. NaN and infinity show in the products too.
-        right, left = self._row_sums(), matmul(self._row_weights(), self.couplings)
-        slack = 10 * _rounding(right.dtype) * jnp.max(jnp.abs(right))
-        symmetric = jnp.all(jnp.isfinite(right) & (jnp.abs(right - left) <= slack))
-        hollow = jnp.all(jnp.diagonal(self.couplings) == 0)
-        return symmetric & hollow & ~jnp.any(jnp.isnan(self.fields)) & jnp.isfinite(self.offset)
+        symmetric = is_symmetric(self.couplings, self._row_sums(), self._row_weights())
+        return symmetric & self._has_sound_fields()
 
     def _check(self, *, values: bool = True) -> None:
         _check_shapes(self.couplings, self.fields)
         if values:
             _check_values(self.couplings, self.fields, self.offset)
-
-
-@jax.custom_jvp
-def _symmetric_tangent(couplings: Array) -> Array:
-    return couplings
-
-
-_symmetric_tangent.defjvp(
-    lambda primals, tangents: (
-        _symmetric_tangent(*primals),
-        without_diagonal((tangents[0] + tangents[0].T) / 2),
-    )
-)
-
-
-def _rounding(dtype: Any) -> float:
-    """The relative asymmetry that is put down to rounding, as left by a matrix inverse."""
-    return epsilon(dtype) ** (2 / 3)
 
 
 def _check_shapes(couplings: Any, fields: Any) -> None:
@@ -155,30 +117,6 @@ def _check_shapes(couplings: Any, fields: Any) -> None:
         )
 
 
-def _check_values(couplings: Any, fields: Any, offset: Any) -> None:
+def _check_values(couplings: Any, fields: Any, offset: Any) -> Any:
     check_fields(fields, offset)
-    matrix = concrete(couplings)
-    if matrix is None:
-        return
-    dtype = float_dtype(matrix)
-    matrix = matrix.astype(np.result_type(dtype, matrix.dtype), copy=False)
-    if not np.isfinite(matrix).all():
-        i, j = np.argwhere(~np.isfinite(matrix))[0]
-        raise ValueError(
-            f"couplings[{i}, {j}] is {'NaN' if np.isnan(matrix[i, j]) else 'infinite'}, but "
-            "couplings must be finite. Use 0 for a pair that is not coupled."
-        )
-    if matrix.diagonal().any():
-        i = np.flatnonzero(matrix.diagonal())[0]
-        raise ValueError(
-            f"couplings has a non-zero diagonal: couplings[{i}, {i}] is {matrix[i, i]:g}. Set the "
-            "diagonal to zero; for ±1 spins it only adds half its sum to the offset."
-        )
-    gap = np.abs(matrix - matrix.T)
-    if gap.max() > _rounding(dtype) * np.abs(matrix).max():
-        i, j = np.unravel_index(gap.argmax(), gap.shape)
-        raise ValueError(
-            f"couplings is not symmetric: couplings[{i}, {j}] is {matrix[i, j]:.9g}, but "
-            f"couplings[{j}, {i}] is {matrix[j, i]:.9g}. Pass (W + W.T) / 2, or W + W.T if only "
-            "one triangle is filled."
-        )
+    return check_symmetric(couplings, "for ±1 spins it only adds half its sum to the offset")

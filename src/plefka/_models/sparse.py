@@ -7,10 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._arrays import as_array, cast, concrete, float_dtype, unchecked
+from .._arrays import as_array, cast, float_dtype, unchecked
 from .._memory import check_memory
+from .base import check_fields
+from .groups import Groups
 from .ising import Ising
-from .spins import AbstractSpinModel, check_fields
+from .spins import AbstractSpinModel
+
+_EDGES = Groups(2, "edges", "couplings")
 
 
 class SparseIsing(AbstractSpinModel):
@@ -38,18 +42,9 @@ class SparseIsing(AbstractSpinModel):
         offset: ArrayLike = 0.0,
     ) -> None:
         dtype = float_dtype(couplings, fields)
-        pairs, weights = as_array(edges, "edges"), as_array(couplings, "couplings")
-        pairs = pairs if pairs.size else np.zeros((0, 2), int)
-        if weights.ndim == 0:
-            library: Any = np if isinstance(weights, np.ndarray) else jnp
-            weights = library.broadcast_to(weights, pairs.shape[:1])
-        if fields is None and concrete(pairs) is None:
-            raise ValueError("Traced edges do not tell the number of spins. Pass fields too.")
-        if fields is None:
-            fields = np.zeros(int(np.asarray(pairs).max(initial=-1)) + 1)
-        vector = as_array(fields, "fields")
-        _check_shapes(pairs, weights, vector)
-        _check_values(pairs, weights, vector, offset)
+        pairs, weights = _EDGES.read(edges, couplings)
+        vector = _EDGES.zero_fields(pairs) if fields is None else as_array(fields, "fields")
+        _check(pairs, weights, vector, offset, values=True)
         self.edges = cast(pairs, np.int32)
         self.couplings = cast(weights, dtype)
         self.fields = cast(vector, dtype)
@@ -144,51 +139,18 @@ class SparseIsing(AbstractSpinModel):
     def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(self.edges), np.asarray(self.couplings)
 
-    def _constrained(self) -> Self:
-        return self
-
     def _is_valid(self) -> Bool[Array, ""]:
-        # A repeated edge would take a sort to find, so under a trace it passes.
-        inside = jnp.all((self.edges >= 0) & (self.edges < self.fields.size))
-        sound = jnp.all((self.edges[:, 0] != self.edges[:, 1]) & jnp.isfinite(self.couplings))
-        return inside & sound & ~jnp.any(jnp.isnan(self.fields)) & jnp.isfinite(self.offset)
+        sound = _EDGES.are_valid(self.edges, self.couplings, self.fields.size)
+        return sound & self._has_sound_fields()
 
     def _check(self, *, values: bool = True) -> None:
-        _check_shapes(self.edges, self.couplings, self.fields)
-        if values:
-            _check_values(self.edges, self.couplings, self.fields, self.offset)
+        _check(self.edges, self.couplings, self.fields, self.offset, values=values)
 
 
-def _check_shapes(edges: Any, couplings: Any, fields: Any) -> None:
-    if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype.kind not in "iu":
-        raise ValueError(
-            f"edges has shape {edges.shape} and dtype {edges.dtype}. Pass integers of shape "
-            "(E, 2), and use jax.vmap for a batch."
-        )
-    if couplings.shape != edges.shape[:1]:
-        raise ValueError(
-            f"couplings has shape {couplings.shape}. Pass one for each of the {len(edges)} edges."
-        )
+def _check(edges: Any, couplings: Any, fields: Any, offset: Any, *, values: bool) -> None:
+    _EDGES.check_shapes(edges, couplings)
     if fields.ndim != 1 or fields.size == 0:
         raise ValueError(f"fields has shape {fields.shape}. Pass one field for each spin.")
-
-
-def _check_values(edges: Any, couplings: Any, fields: Any, offset: Any) -> None:
-    check_fields(fields, offset)
-    pairs, weights, n = concrete(edges), concrete(couplings), fields.size
-    for e in () if weights is None else np.flatnonzero(~np.isfinite(weights))[:1]:
-        raise ValueError(f"couplings[{e}] is not finite. Use 0 for a pair that is not coupled.")
-    if pairs is None:
-        return
-    low, high = np.minimum(*pairs.T).astype(np.int64), np.maximum(*pairs.T).astype(np.int64)
-    for e in np.flatnonzero((low < 0) | (high >= n))[:1]:
-        raise ValueError(
-            f"edges[{e}] is {pairs[e].tolist()}, but there are {n} fields. Number the spins from 0."
-        )
-    for e in np.flatnonzero(low == high)[:1]:
-        raise ValueError(f"edges[{e}] joins spin {low[e]} to itself. Remove that edge.")
-    keys = np.sort(low * n + high)
-    for key in keys[1:][keys[1:] == keys[:-1]][:1]:
-        raise ValueError(
-            f"The edge ({key // n}, {key % n}) appears twice. List each pair once, in either order."
-        )
+    if values:
+        check_fields(fields, offset)
+        _EDGES.check_values(edges, couplings, fields.size)

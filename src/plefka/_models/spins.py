@@ -1,4 +1,4 @@
-"""What all families of ±1 units share."""
+"""What all families of ±1 spins that are coupled in pairs share."""
 
 import abc
 from typing import Any, ClassVar, Self
@@ -6,15 +6,14 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import xlogy
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array
 
-from .._arrays import concrete, epsilon
-from .._checks import check_scalar
-from .base import AbstractModel
+from .._arrays import inner, matmul
+from .._fixed_point.linear import Operator
+from .binary import AbstractBinaryModel
 
 
-class AbstractSpinModel(AbstractModel):
+class AbstractSpinModel(AbstractBinaryModel):
     """p(s) ∝ exp(½ sᵀWs + hᵀs + offset) for s = ±1, however W is stored.
 
     An arc is a pair of spins in one direction, from its source to its target. An array over the
@@ -23,28 +22,9 @@ class AbstractSpinModel(AbstractModel):
 
     _entries_a_pair: ClassVar[int] = 1  # in `couplings`
 
-    def entropy(self, means: ArrayLike) -> Float[Array, ""]:
-        """The entropy of independent spins with these `(n,)` means, in nats."""
-        m = jnp.asarray(means, self.fields.dtype)
-        up, down = (1 + m) / 2, (1 - m) / 2
-        return -jnp.sum(xlogy(up, up) + xlogy(down, down))
-
-    def log_weight(self, states: ArrayLike) -> Float[Array, "*batch"]:
-        """½ sᵀWs + hᵀs + offset for ±1 states of shape `(..., n)`.
-
-        An infinite field adds nothing to a state that obeys it, and -inf to one that does not.
-        """
-        spins = jnp.asarray(states, self.fields.dtype)
-        if spins.shape[-1:] != self.fields.shape:
-            raise ValueError(
-                f"states has shape {spins.shape}, but the model has {self.fields.size} spins. "
-                "Put the spins on the last axis."
-            )
-        columns, fields = spins.reshape(-1, self.fields.size).T, self.fields[:, None]
-        pinned = jnp.isinf(fields)
-        total = jnp.sum(columns * (self.apply(columns) / 2 + jnp.where(pinned, 0, fields)), axis=0)
-        forbidden = jnp.any(pinned & (columns * jnp.sign(fields) < 0), axis=0)
-        return jnp.where(forbidden, -jnp.inf, total + self.offset).reshape(spins.shape[:-1])
+    @abc.abstractmethod
+    def _row_product(self, unit: Array, x: Array) -> Array:
+        """(W @ x)[unit], at the cost of one row."""
 
     @abc.abstractmethod
     def _arcs(self) -> Array:
@@ -74,60 +54,35 @@ class AbstractSpinModel(AbstractModel):
     def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         """On the host: each coupled pair once as a row, and its coupling."""
 
-    def _raised(self, power: int) -> Self:
-        return self._with_couplings(self.couplings if power == 1 else self.couplings**power)
-
     def _without(self, units: Array) -> Self:
+        """The model with the couplings of these units set to zero."""
         cut = self._at_sources(units)
         cut = self._like_couplings(cut | self._reversed(cut))
         return self._with_couplings(jnp.where(cut, 0, self.couplings))
 
-    def _activation(self, local: Array) -> Array:
-        return tanh(local)
+    def _dense_for(self, user: str) -> Any:
+        return self.to_dense()
 
-    def _local_fields(self, means: Array) -> Array:
-        edge = 1 - epsilon(means.dtype)
-        return jnp.arctanh(jnp.clip(means, -edge, edge))
+    def _fluctuation(self, means: Array) -> Array:
+        v = 1 - means**2
+        return inner(v, self._raised(2)._product(v)) / 2
 
-    def _deviation(self, local: Array) -> Array:
-        return _sech(local)
+    def _triangles(self, v: Array) -> Array:
+        """tr (W diag v)³."""
+        w = self._dense_for("Order 3").couplings
+        return inner(v, matmul(w * matmul(w * v[None], w), v))
 
-    def _local_entropy(self, local: Array) -> Array:
-        # Only values and first derivatives at a fixed `local` are taken, so |·| does no harm.
-        size = jnp.abs(local)
-        odds = jnp.exp(-2 * size)
-        return jnp.log1p(odds) + 2 * size * odds / (1 + odds)
+    def _feedback(self, means: Array) -> tuple[Operator, Array]:
+        v, squared = 1 - means**2, self._raised(2)
+        return lambda y: v * squared._product(v * y), jnp.ones_like(v)
 
+    def _pair_tables(self, slopes: Array, means: Array) -> Array:
+        def ends(x: Array) -> list[Array]:
+            arcs = self._at_sources(x)
+            return [self._like_couplings(y)[..., None, None] for y in (self._reversed(arcs), arcs)]
 
-def check_fields(fields: Any, offset: Any) -> None:
-    """Refuse concrete NaN fields, and an offset that is not one finite number."""
-    check_scalar(offset, "offset", "finite", np.isfinite)
-    vector = concrete(fields)
-    if vector is not None and np.isnan(vector).any():
-        raise ValueError(
-            f"fields[{np.argmax(np.isnan(vector))}] is NaN. Use 0 for no field, "
-            "or ±inf to clamp a spin."
-        )
-
-
-@jax.custom_jvp
-def log_2cosh(x: Array) -> Array:
-    """log(2 cosh x), which does not overflow."""
-    return jnp.abs(x) + jnp.log(1 + jnp.exp(-2 * jnp.abs(x)))
-
-
-# tanh rounds to ±1 from about 8 in float32, where its usual derivative 1 - tanh² is exactly zero.
-@jax.custom_jvp
-def tanh(x: Array) -> Array:
-    return jnp.tanh(x)
-
-
-@jax.custom_jvp
-def _sech(x: Array) -> Array:
-    decay = jnp.exp(-jnp.abs(x))
-    return 2 * decay / (1 + decay**2)
-
-
-log_2cosh.defjvps(lambda dx, _, x: tanh(x) * dx)
-tanh.defjvps(lambda dx, _, x: _sech(x) ** 2 * dx)
-_sech.defjvps(lambda dx, _, x: -_sech(x) * tanh(x) * dx)
+        (i, j), (first, second) = ends(jnp.arange(means.size)), ends(means)
+        products = jnp.where(i == j, 1, self._entries_a_pair * slopes[..., None, None])
+        signs = np.mgrid[-1:2:2, -1:2:2].astype(means.dtype)
+        a, b = (jax.lax.broadcast_to_rank(x, i.ndim) for x in signs)
+        return (1 + a * first + b * second + a * b * products) / 4

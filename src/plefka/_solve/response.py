@@ -3,7 +3,6 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import as_array, concrete
@@ -11,7 +10,6 @@ from .._checks import check_instance
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
-from .._models.spins import AbstractSpinModel
 from .._status import Status
 from .setting import Setting, bind, prepare, reachable_tolerance
 from .solution import Solution
@@ -19,12 +17,13 @@ from .solution import Solution
 Parameters = tuple[AbstractModel, Setting]
 
 
-def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "n n"]:
+def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
     """⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ as the inverse Hessian of G (Kappen and Rodríguez, eq. 5), in O(n³).
 
-    `solution` must come from `solve` on this `model`, and brings its free energy, temperature
-    and clamp along. Clamped spins have zero rows. The Hessian of `log_z` by the fields is this
-    matrix over T². If `solution` is not a stable solution of `model`, the call raises
+    It has the shape of the means twice: `(n, n)`, or for `Potts`, `(n, q, n, q)`. `solution` must
+    come from `solve` on this `model`, and brings its free energy, temperature and clamp along.
+    Clamped spins have zero rows. The Hessian of `log_z` by the fields is this matrix over T².
+    If `solution` is not a stable solution of `model`, the call raises
     `ValueError`, or gives NaN under a trace.
     """
     _check_arguments(model, solution)
@@ -33,8 +32,8 @@ def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "n n"]:
     return _explain_failure(model, solution, *_covariance(model, solution))
 
 
-def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Float[Array, " n"]:
-    """`covariance(model, solution) @ vector` for a `(n,)` vector, without forming the matrix.
+def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Float[Array, " n *q"]:
+    """`covariance(model, solution) @ vector` for a vector shaped like the means, with no matrix.
 
     It costs about one solve. Divided by T, it is the means' response to a change of the fields.
     """
@@ -49,35 +48,25 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
     return _explain_failure(model, solution, *result)
 
 
-def pair_marginals(model: AbstractSpinModel, solution: Solution) -> Float[Array, "*pairs 2 2"]:
+def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*pairs q q"]:
     """p(sᵢ, sⱼ) for each entry of `model.couplings`, with -1 before +1 on the last two axes.
 
-    They follow from the derivative of log Z by the couplings, at O(couplings). Under `Bethe` they
-    are the pairs' beliefs, and under `Weiss` products. Higher orders can give negative entries.
+    For `Potts` the shape is `(n, n, q, q)`. They follow from the derivative of log Z by the
+    couplings, at O(couplings). Under `Bethe` they are the pairs' beliefs, and under `Weiss`
+    products. Higher orders can give negative entries.
     """
     _check_arguments(model, solution)
     return _explain_failure(model, solution, *_pair_marginals(model, solution))
 
 
 @eqx.filter_jit
-def _pair_marginals(model: AbstractSpinModel, solution: Solution) -> tuple[Array, Array]:
+def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
     def log_z(couplings: Array) -> tuple[Array, tuple[Array, Array]]:
         _, root, trusted = _recheck(model._with_couplings(couplings), solution)
         return -solution._setting.temperature * root.value, (root.output, trusted)
 
     slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(model.couplings)
-
-    def ends(x: Array) -> list[Array]:
-        arcs = model._at_sources(x)
-        return [model._like_couplings(y)[..., None, None] for y in (model._reversed(arcs), arcs)]
-
-    (i, j), (first, second) = ends(jnp.arange(means.size)), ends(means)
-    shares = model._entries_a_pair * slopes[..., None, None]
-    products = jnp.where(i == j, 1, shares)
-    a, b = (
-        jax.lax.broadcast_to_rank(x, i.ndim) for x in np.mgrid[-1:2:2, -1:2:2].astype(means.dtype)
-    )
-    return nan_unless(trusted, (1 + a * first + b * second + a * b * products) / 4), trusted
+    return nan_unless(trusted, model._pair_tables(slopes, means)), trusted
 
 
 @eqx.filter_jit
@@ -85,7 +74,7 @@ def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]
     parameters, root, trusted = _recheck(model, solution)
     parameters, x = jax.tree.map(finite_part, (parameters, root.x))
     matrix = bind(parameters).covariance(x)
-    trusted &= jnp.all(jnp.isfinite(jnp.diagonal(matrix)))
+    trusted &= jnp.all(jnp.isfinite(jnp.diagonal(matrix.reshape(root.output.size, -1))))
     return nan_unless(trusted, matrix), trusted
 
 

@@ -11,14 +11,15 @@ class Solution(eqx.Module):
     """What `solve` found. It holds no copy of the model.
 
     Attributes:
-        means: ⟨s⟩, of shape `(n,)`. NaN if the input was invalid or the run not finite.
+        means: ⟨s⟩, of shape `(n,)`; for `Potts`, probabilities of shape `(n, q)`. NaN if the
+            input was invalid or the run not finite.
         log_z: -G at the solution, in nats, offset included; NaN in the same cases.
         status: A `Status` code.
         steps: The number of solver steps taken.
         residual: The largest change of any mean under one undamped update.
     """
 
-    means: Float[Array, " n"]
+    means: Float[Array, " n *q"]
     log_z: Float[Array, ""]
     status: Int[Array, ""]
     steps: Int[Array, ""]

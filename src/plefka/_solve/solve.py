@@ -45,8 +45,8 @@ def solve(
         free_energy: The approximation; `TAP()` by default.
         temperature: T > 0. The whole log-weight is divided by it.
         clamp: `(mask, values)`, each of shape `(n,)`. Spins where `mask` is true are held at
-            their value, +1 or -1, and keep their energy in `log_z`.
-        init: Means of shape `(n,)`, or an earlier solution, to start from.
+            their value, and keep their energy in `log_z`. A value is ±1, or a Potts state.
+        init: Means in the shape of the fields, or an earlier solution, to start from.
         solver: The update rule; `Anderson()` by default.
         tol: The residual to reach; by default 2e-6 in float32 and 1e-12 in float64, or more
             where couplings far above T make the local fields round coarsely.
@@ -91,7 +91,7 @@ def _solve(
     parameters, valid = prepare(model, setting)
     frozen, init, solver, tol = stop_gradient((parameters, init, solver, tol))
     if init is not None:
-        valid &= jnp.all(jnp.abs(init) <= 1)
+        valid &= jnp.all(model._are_means(init))
 
     def at_temperature(temperature: Array) -> AbstractProblem:
         return bind(eqx.tree_at(lambda p: p[1].temperature, frozen, temperature))

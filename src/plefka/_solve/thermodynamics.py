@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from .._arrays import inner
 from .._checks import check_instance, check_temperatures
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import TAP
@@ -26,7 +27,7 @@ class Thermodynamics(eqx.Module):
         energy: Minus the mean log-weight, -∂log Z/∂β with β = 1/T.
         entropy: log Z + energy/T, in nats.
         heat_capacity: ∂energy/∂T.
-        magnetisation: The sum of the means.
+        magnetisation: The sum of the means; for `Potts`, of the probabilities of state 0.
         susceptibility: Its derivative by a uniform field.
         status: A `Status` code. Where a solve failed, the derivatives are NaN.
     """
@@ -69,9 +70,11 @@ def thermodynamics(
 def _sweep(
     model: AbstractModel, temperatures: Array, free_energy: AbstractFreeEnergy, clamp: Clamp
 ) -> Thermodynamics:
+    uniform = model._uniform_field()
+
     def stage(init: Array, t: Array) -> tuple[Array, Thermodynamics]:
         def log_z(x: Array) -> tuple[Array, Any]:
-            shifted = model._with_fields(model.fields + x[1])
+            shifted = model._with_fields(model.fields + x[1] * uniform)
             solution = solve(shifted, free_energy, temperature=x[0], clamp=clamp, init=init)
             return solution.log_z, solution
 
@@ -81,9 +84,15 @@ def _sweep(
 
         second, (first, found) = jax.jacfwd(slopes, has_aux=True)(jnp.stack([t, 0 * t]))
         energy, capacity = t**2 * first[0], 2 * t * first[0] + t**2 * second[0, 0]
-        figures = (energy, found.log_z + energy / t, capacity, found.means.sum(), t * second[1, 1])
+        figures = (
+            energy,
+            found.log_z + energy / t,
+            capacity,
+            inner(found.means, uniform),
+            t * second[1, 1],
+        )
         row = Thermodynamics(t, found.log_z, *figures, found.status)
         return jnp.where(found.converged, found.means, init), row
 
-    start = model._activation(jax.lax.stop_gradient(model.fields / temperatures[0]))
+    start = model._activation(jax.lax.stop_gradient(jnp.nan_to_num(model.fields / temperatures[0])))
     return jax.lax.scan(stage, start, temperatures)[1]

@@ -13,13 +13,22 @@ import numpy as np
 
 from .._arrays import is_concrete
 from .._fit.result import Fit
-from .._models.base import check_model
+from .._models.base import AbstractModel, check_model
 from .._models.ising import Ising
+from .._models.potts import Potts
+from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
+from .._models.triplets import TripletIsing
 from ._files import naming, read_unzipped, write_atomically
 
 FORMAT_VERSION = 1
-_FAMILIES: dict[str, Any] = {"ising": Ising, "sparse-ising": SparseIsing}
+_FAMILIES: dict[str, Any] = {
+    "ising": Ising,
+    "sparse-ising": SparseIsing,
+    "rbm": RBM,
+    "potts": Potts,
+    "triplet-ising": TripletIsing,
+}
 _FIT_ARRAYS = (
     "converged",
     "residual",
@@ -36,7 +45,7 @@ _FIT_TEXT = ("method", "reason", "names", "coding", "notes")
 _DAMAGED = "Copy it again from its source, or save the model again."
 
 
-def save(path: str | os.PathLike, model: Ising | SparseIsing | Fit) -> None:
+def save(path: str | os.PathLike, model: AbstractModel | Fit) -> None:
     """Write a model, or a fit with its names, coding and settings. A failure changes no file."""
     import safetensors.numpy
 
@@ -58,7 +67,7 @@ def save(path: str | os.PathLike, model: Ising | SparseIsing | Fit) -> None:
     )
 
 
-def load(path: str | os.PathLike) -> Ising | SparseIsing:
+def load(path: str | os.PathLike) -> Any:
     """Read the model of any file that `save` wrote. Float64 needs JAX's 64-bit mode to stay so."""
     return load_either(path)[0]
 
@@ -71,7 +80,7 @@ def load_fit(path: str | os.PathLike) -> Fit:
     return fit
 
 
-def load_either(path: str | os.PathLike) -> tuple[Ising | SparseIsing, Fit | None]:
+def load_either(path: str | os.PathLike) -> tuple[Any, Fit | None]:
     """The model, and the fit if one was saved."""
     with naming(path):
         arrays, about = _read(read_unzipped(path))

@@ -1,0 +1,116 @@
+"""Each family's exact log Z, means and covariance, under a clamp and with finite fields."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._arrays import matmul
+from .base import AbstractModel
+from .binary import log_2cosh
+from .clamp import Clamp, conditioned
+from .enumeration import check_enumerable, exact_moments
+from .ising import Ising
+from .potts import Potts
+from .rbm import RBM
+from .sparse import SparseIsing
+
+MAX_STATES = 2**26
+_CHUNK_CELLS = 2**18
+
+Sums = tuple[Float[Array, ""], Array, Callable[[], Array]]  # the covariance only on request
+
+
+@functools.singledispatch
+def exact_sums(model: AbstractModel, clamp: Clamp) -> Sums:
+    """By default, as derivatives of log Z."""
+
+    def log_z(fields: Array) -> Array:
+        return _log_partition(model._with_fields(fields), clamp)
+
+    def covariance() -> Array:
+        shape, push = model.fields.shape, jax.linearize(jax.grad(log_z), model.fields)[1]
+        basis = jnp.eye(model.fields.size, dtype=model.fields.dtype).reshape(-1, *shape)
+        rows = jax.lax.map(lambda y: clamp.free(push(clamp.free(y))).ravel(), basis, batch_size=16)
+        return ((rows + rows.T) / 2).reshape(2 * shape)
+
+    value, means = jax.value_and_grad(log_z)(model.fields)
+    return value, clamp.impose(means), covariance
+
+
+@exact_sums.register
+def _(model: Ising | SparseIsing, clamp: Clamp) -> Sums:
+    check_enumerable(model.fields.size)
+    log_z, means, covariance = exact_moments(conditioned(model.to_dense(), clamp))
+    held = clamp.mask[:, None] | clamp.mask[None]
+    return log_z, clamp.impose(means), lambda: jnp.where(held, 0, covariance)
+
+
+@functools.singledispatch
+def _log_partition(model: AbstractModel, clamp: Clamp) -> Array:
+    def weights(digits: Array) -> Array:
+        return _obeying(clamp, (2 * digits - 1).astype(model.fields.dtype), model._mean_weight)
+
+    return _sum(len(model.fields), 2, model.fields.size, weights, "spins")
+
+
+@_log_partition.register
+def _(model: Potts, clamp: Clamp) -> Array:
+    n, q = model.fields.shape
+
+    def weights(digits: Array) -> Array:
+        columns = jax.nn.one_hot(digits, q, dtype=model.fields.dtype, axis=1)
+        return _obeying(clamp, columns, model._mean_weight)
+
+    return _sum(n, q, n * q, weights, "units")
+
+
+@_log_partition.register
+def _(model: RBM, clamp: Clamp) -> Array:
+    """Over the smaller layer, given which the units of the other are independent."""
+    order = slice(None, None, 1 if model.weights.shape[0] <= model.weights.shape[1] else -1)
+    (own, other), masks, values = (model._layers(x)[order] for x in (model.fields, *clamp))
+    couplings = model.weights.T if order.step == 1 else model.weights
+
+    def marginal(spins: Array) -> Array:
+        local = matmul(couplings, spins) + other[:, None]
+        terms = jnp.where(masks[1][:, None], values[1][:, None] * local, log_2cosh(local))
+        return terms.sum(axis=0) + matmul(own, spins) + model.offset
+
+    def weights(digits: Array) -> Array:
+        return _obeying(Clamp(masks[0], values[0]), (2 * digits - 1).astype(own.dtype), marginal)
+
+    return _sum(len(own), 2, len(other), weights, "units in the smaller layer")
+
+
+def _obeying(clamp: Clamp, columns: Array, log_weights: Callable[[Array], Array]) -> Array:
+    broken = clamp.mask[..., None] & (columns != clamp.values[..., None])
+    return _unless(jax.lax.collapse(broken, 0, -1).any(axis=0), log_weights(columns))
+
+
+def _unless(excluded: Array, log_weights: Array) -> Array:
+    # With -inf, a chunk in which every state is excluded would have NaN derivatives.
+    return jnp.where(excluded, jnp.finfo(log_weights.dtype).min / 2, log_weights)
+
+
+def _sum(n: int, q: int, width: int, log_weights: Callable[[Array], Array], units: str) -> Any:
+    """log Σ exp(log_weights) over the qⁿ columns of n digits, each of which needs `width` cells."""
+    if n * (q - 1).bit_length() > 64 or q**n > MAX_STATES:
+        raise ValueError(
+            f"Exact enumeration of {n} {units} would visit {q}^{n} states, and the limit is "
+            f"2^{MAX_STATES.bit_length() - 1}. Use an approximation such as plefka.TAP()."
+        )
+    chunks = -(-(q**n) // max(1, _CHUNK_CELLS // width))
+    size = -(-(q**n) // chunks)
+    places = jnp.asarray([q**k for k in range(n)], jnp.int32)
+
+    @jax.checkpoint
+    def chunk(index: Array) -> Array:
+        numbers = index * size + jnp.arange(size, dtype=jnp.int32)
+        digits = jax.lax.rem(jax.lax.div(numbers[None], places[:, None]), jnp.int32(q))
+        return jax.nn.logsumexp(_unless(numbers >= q**n, log_weights(digits)))
+
+    return jax.nn.logsumexp(jax.lax.map(chunk, jnp.arange(chunks, dtype=jnp.int32)))
