@@ -69,3 +69,51 @@ def close(actual, expected, tol):
     """Equal to an absolute tolerance, with no NaN on either side."""
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(a, b, rtol=0, atol=tol, equal_nan=False)
+
+
+def random_family(family, seed, scale):
+    """An RBM of 4 + 3 units, 5 Potts units of 3 states, or 6 spins with 5 triplets."""
+    rng = np.random.default_rng(seed)
+    if family == "rbm":
+        fields = rng.normal(0, 0.5, 7)
+        return pf.RBM(rng.normal(0, scale / 2, (4, 3)), fields[:4], fields[4:], 0.1)
+    if family == "potts":
+        upper = rng.normal(0, scale / 2, (5, 3, 5, 3)) * np.tri(5, k=-1)[:, None, :, None]
+        return pf.Potts(upper + upper.transpose(2, 3, 0, 1), rng.normal(0, 0.5, (5, 3)), 0.1)
+    triplets, pairs = [[0, 1, 2], [3, 1, 0], [2, 4, 5], [5, 0, 3], [1, 4, 2]], random_model(seed, 6)
+    strengths = rng.normal(0, scale / 3, 5)
+    return pf.TripletIsing(triplets, strengths, scale * pairs.couplings, pairs.fields, 0.1)
+
+
+def as_potts(ising):
+    signs = np.array([-1.0, 1.0])
+    couplings = np.einsum("ij,a,b->iajb", ising.couplings, signs, signs)
+    return pf.Potts(couplings, np.outer(ising.fields, signs), ising.offset)
+
+
+class Summed:
+    """Like `Enumerated`, for the families of `random_family`."""
+
+    def __init__(self, model, temperature=1.0, clamp=None):
+        h, w = np.asarray(model.fields, float), np.asarray(model.couplings, float)
+        if isinstance(model, pf.Potts):
+            s = np.array(list(itertools.product(range(h.shape[1]), repeat=len(h))))
+            x = np.eye(h.shape[1])[s]
+            h = np.where((h == np.inf).any(axis=1)[:, None], np.where(h == np.inf, 0, -np.inf), h)
+            weights = np.einsum("sia,iajb,sjb->s", x, w, x) / 2 + h[range(len(h)), s].sum(axis=1)
+        elif isinstance(model, pf.RBM):
+            s = x = states(len(h))
+            weights = np.sum(s[:, : len(w)] @ w * s[:, len(w) :], axis=1) + s @ h
+        else:
+            s = x = states(len(h))
+            weights = np.sum(s @ w * s, axis=1) / 2 + s @ h
+            weights += s[:, np.asarray(model.triplets)].prod(axis=2) @ np.asarray(model.strengths)
+        self.states, self.log_weights = s, weights + float(model.offset)
+        logits = self.log_weights / temperature
+        if clamp is not None:
+            logits[((s != clamp[1]) & clamp[0]).any(axis=1)] = -np.inf
+        self.log_z = logsumexp(logits)
+        self.p = np.exp(logits - self.log_z)
+        self.means = np.tensordot(self.p, x, 1)
+        centred = (x - self.means).reshape(len(s), -1)
+        self.covariance = (centred.T * self.p @ centred).reshape(2 * h.shape)

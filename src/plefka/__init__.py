@@ -43,7 +43,10 @@ from ._train.estimators import (
     ProductOfMeans,
 )
 from ._train.inference import log_likelihood, predict
-from ._train.train import Training, train
+from ._train.restore import restore
+from ._train.restricted import ContrastiveDivergence, PersistentMeans
+from ._train.train import train
+from ._train.training import Training
 
 __version__ = "0.1.0"
 
@@ -55,6 +58,7 @@ __all__ = [
     "Anderson",
     "Annealed",
     "Bethe",
+    "ContrastiveDivergence",
     "Damped",
     "Enumeration",
     "Exact",
@@ -68,6 +72,7 @@ __all__ = [
     "Moments",
     "Newton",
     "PairEquations",
+    "PersistentMeans",
     "Plefka",
     "Potts",
     "ProductOfMeans",
@@ -98,6 +103,7 @@ __all__ = [
     "predict",
     "recall",
     "response",
+    "restore",
     "sample",
     "sherrington_kirkpatrick",
     "solve",

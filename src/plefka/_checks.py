@@ -73,9 +73,14 @@ def check_instance(value: Any, kind: type, name: str, example: str) -> None:
         raise ValueError(f"{name} must be an object such as {example}, but is {got}.")
 
 
+def is_key(value: Any) -> bool:
+    """Whether this is an array of typed random keys."""
+    return isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def check_key(key: Any) -> None:
     """Refuse what is not one random key."""
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    typed = is_key(key)
     raw = getattr(key, "dtype", None) == np.uint32 and not typed
     if not ((typed and key.ndim == 0) or (raw and key.ndim == 1)):
         raise ValueError("key must be one random key. Pass jax.random.key(seed), or use jax.vmap.")

@@ -56,6 +56,28 @@ def test_evidence_is_a_clamp(command, file, evidence):
     matches(done, JOINT * np.array([1, 0])[None, :, None])
 
 
+@pytest.mark.parametrize("method", ["exact", "bethe"])
+def test_variables_with_other_numbers_of_states_make_a_potts_model(command, file, method):
+    rng = np.random.default_rng(0)
+    own, first, second = rng.random(3) * [1, 0, 1], rng.random((2, 3)), rng.random((4, 3))
+    tables = "\n".join(f"{x.size} {' '.join(map(str, x.ravel()))}" for x in (own, first, second))
+    model = file(f"MARKOV 3\n2 3 4\n3\n1 1\n2 0 1\n2 2 1\n{tables}")
+    evidence = model.with_name("evidence")
+    evidence.write_text("1 2 1")
+    joint = np.einsum("b,ab,cb,c->abc", own, first, second, np.eye(4)[1])
+    found = json.loads(
+        command("infer", model, "--evidence", evidence, "--method", method, "--json").out
+    )
+    close(found["log_z"], np.log(joint.sum()), 1e-10)
+    for row, others in zip(found["marginals"], [(1, 2), (0, 2), (0, 1)], strict=True):
+        close(np.array(row), joint.sum(axis=others) / joint.sum(), 1e-10)
+    assert found["state"] == [*np.unravel_index(joint.argmax(), joint.shape)]
+    assert (
+        "0: 0.000000  1: 1.000000  2: 0.000000  3: 0.000000"
+        in command("infer", model, "--evidence", evidence, "--method", method).out
+    )
+
+
 def test_zeros_are_clamps_and_one_clamp_can_force_the_next(command, file):
     content = UAI.replace("1 3\n", "0 3\n").replace("3 5\n", "3 0\n")
     expected = JOINT * np.array([[0, 0], [1, 0]])[..., None]
@@ -139,7 +161,8 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
     ("content", "message"),
     [
         (UAI.replace("2 0 1\n", "3 0 1 2\n"), r"Line 6 has factor 1 \(variables 0, 1, 2\)"),
-        (UAI.replace("2 2 2", "2 3 2"), "Variable 1 has 3 states"),
+        (UAI.replace("2 2 2", "2 0 2"), "Variable 1 has 0 states"),
+        (f"MARKOV 5000 {'900 ' * 5000} 0", "5,000 variables with up to 900 states needs about"),
         (UAI.replace("3 5", "3 0"), r"factor 1 \(variables 0, 1\), a zero forbids"),
         (UAI.replace("1 3\n", "0 0\n"), "No state is possible: factor 0"),
         (UAI.replace("3 5", "3 -5"), "Line 13 has '-5'"),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors
-from oracles import Enumerated, close, random_model
+from oracles import Enumerated, close, random_family, random_model
 
 import plefka as pf
 
@@ -33,6 +33,13 @@ def test_a_model_comes_back_bit_for_bit(path, dtype):
         np.testing.assert_array_equal(file.get_tensor("couplings"), model.couplings)
     with pytest.raises(ValueError, match="without a fit"):
         pf.io.load_fit(path)
+
+
+@pytest.mark.parametrize("family", ["rbm", "potts", "triplets"])
+def test_every_family_comes_back_bit_for_bit(path, family):
+    model = random_family(family, 0, 1.0)
+    pf.io.save(path, model)
+    assert eqx.tree_equal(pf.io.load(path), model)
 
 
 def test_a_fit_comes_back_with_its_names_coding_and_settings(path):

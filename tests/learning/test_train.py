@@ -106,13 +106,16 @@ def test_weights_and_minibatches_lead_to_the_weighted_distribution():
         assert teacher.divergence(training.model) < tol
 
 
-def test_training_goes_on_from_its_optimizer_state():
-    def run(model, steps, state=None):
-        options = {"estimator": pf.Enumeration(), "optimizer_state": state}
-        return pf.train(model, DATA, optax.adam(0.1), key=KEY, steps=steps, **options)
+def test_a_training_goes_on_as_if_it_had_not_stopped():
+    def run(start, steps):
+        options = {"estimator": pf.HeatBath(), "batch_size": 3}
+        return pf.train(start, DATA, optax.adam(0.1), key=KEY, steps=steps, **options)
 
-    half = run(random_model(0, 6), 3)
-    close(run(half.model, 3, half.optimizer_state).model, run(random_model(0, 6), 6).model, 1e-12)
+    halves = run(run(random_model(0, 6), 3), 3)
+    close(halves.model, run(random_model(0, 6), 6).model, 1e-12)
+    assert halves.steps == 6
+    with pytest.raises(ValueError, match="another optimizer"):
+        pf.train(halves, DATA, optax.sgd(0.1), key=KEY)
 
 
 def test_a_second_training_is_not_traced_again():

@@ -12,13 +12,16 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.bethe import Bethe
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._models.exact_sums import log2_states
+from .._models.potts import Potts
+from .._models.spins import AbstractSpinModel
 from .._sample.importance import annealed_importance_sampling
 from .._solve.minima import distinct, ground_state, solve_starts
 from .._solve.solution import Solution
 from .._solve.solve import solve
 from .._status import Status
 from ..io._files import naming
-from ..io._read_model import read_model
+from ..io._read_model import read_labelled
 from .console import AsJson, Seed, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
@@ -44,9 +47,12 @@ def command(
     """Estimate a model's marginals and log Z, and round them to a likely state."""
     if method != "auto":
         _free_energy(method)
-    model, names = read_model(file, evidence=evidence)
+    model, names, labels = read_labelled(file, evidence)
+    if max_cut and not isinstance(model, AbstractSpinModel):
+        raise ValueError(f"{file}: --max-cut is for pairs of spins. Leave it out.")
     model, key = model._with_couplings(-model.couplings) if max_cut else model, jax.random.key(seed)
-    automatic = ["exact"] if len(names) <= _MAX_EXACT else ["bethe", "weiss"]
+    automatic = ["bethe", "weiss"] if isinstance(model, AbstractSpinModel | Potts) else ["weiss"]
+    automatic = ["exact"] if log2_states(model) <= _MAX_EXACT else automatic
     with naming(file), progress() as announce:
         for name in automatic if method == "auto" else [method]:
             announce(name)
@@ -58,6 +64,9 @@ def command(
         count, ranked = len(found.status), found if len(found.status) else tried
         best = jax.tree.map(lambda x: np.asarray(x)[0], ranked)
         state = np.asarray(ground_state(model, ranked))
+        table = (
+            best.means if isinstance(model, Potts) else np.c_[1 - best.means, 1 + best.means] / 2
+        )
         record: dict[str, Any] = {
             "method": name,
             "converged": count > 0,
@@ -66,7 +75,7 @@ def command(
             "n_starts": len(tried.status),
             "n_solutions": count,
             "names": names,
-            "marginals": np.c_[1 - best.means, 1 + best.means] / 2,
+            "marginals": [row[: len(own)] for row, own in zip(table, labels, strict=True)],
             "state": state,
             "log_weight": model.log_weight(state),
         }
@@ -75,7 +84,7 @@ def command(
         if ais:
             announce("annealed importance sampling")
             record["ais"] = annealed_importance_sampling(model, key, temperature=temperature)
-    print(to_json(record)) if as_json else _show(record)
+    print(to_json(record)) if as_json else _show(record, labels)
     if not count:
         say(f"Error: the run did not converge, so trust no figure. {_remedy(best.status)}")
         raise typer.Exit(1)
@@ -102,11 +111,11 @@ def _solutions(
     options: Any = {"temperature": temperature, "max_steps": max_steps}
     if method == "exact":
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
-    sparse = method in ("weiss", "tap", "bethe", "plefka-1", "plefka-2")
-    work = model.couplings.size + model.fields.size if sparse else model.fields.size**3
+    dense = free_energy._needs_dense()
+    work = model.fields.size**3 if dense else model.couplings.size + model.fields.size
     work *= 20 if method == "bethe" else 1  # a message is dear, and may use up every step
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
-    return solve_starts(model if sparse else model.to_dense(), free_energy, key, starts, **options)
+    return solve_starts(model.to_dense() if dense else model, free_energy, key, starts, **options)
 
 
 def _remedy(status: Any) -> str:
@@ -115,10 +124,10 @@ def _remedy(status: Any) -> str:
     return "Raise --max-steps, or use --method weiss."
 
 
-def _show(record: dict[str, Any]) -> None:
+def _show(record: dict[str, Any], labels: Any) -> None:
     names, marginals, state = record["names"], record["marginals"], record["state"]
     print(
-        f"{len(names):,} spins. Method: {record['method']}. Status: {record['status']}. "
+        f"{len(names):,} units. Method: {record['method']}. Status: {record['status']}. "
         f"Starts: {record['n_starts']}. Distinct solutions: {record['n_solutions']}."
     )
     print(f"ln Z: {record['log_z']:.6f}" + ", a lower bound" * (record["method"] == "weiss"))
@@ -130,11 +139,16 @@ def _show(record: dict[str, Any]) -> None:
     print(f"Log-weight of the rounded state: {record['log_weight']:.6f}")
     if "cut" in record:
         print(f"Its cut: {record['cut']:.10g}")
-    rows = [
-        [names[i], *(f"{p:.6f}" for p in marginals[i]), f"{state[i]:+.0f}"]
-        for i in range(min(len(names), 100))
-    ]
     print()
-    show_table(["Spin", "P(-1)", "P(+1)", "Rounded"], rows)
+    shown = range(min(len(names), 100))
+    if np.issubdtype(state.dtype, np.integer):
+        header = ["Unit", "Rounded", "Probabilities"]
+        tables = (zip(labels[i], marginals[i], strict=True) for i in shown)
+        cells = ["  ".join(f"{label}: {p:.6f}" for label, p in table) for table in tables]
+        rows = [[names[i], labels[i][state[i]], cells[i]] for i in shown]
+    else:
+        header = ["Spin", "P(-1)", "P(+1)", "Rounded"]
+        rows = [[names[i], *(f"{p:.6f}" for p in marginals[i]), f"{state[i]:+.0f}"] for i in shown]
+    show_table(header, rows)
     if len(names) > len(rows):
         print(f"and {len(names) - len(rows):,} more; --json lists them all")

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 import typer
 
+from .._models.potts import Potts
 from .._sample.sample import sample
 from ..io._export import as_csv, encoding_for
 from ..io._files import write_atomically
-from ..io._store import load_either
+from ..io._store import read_saved
 from .console import AsJson, Seed, check_outputs, to_json
 
 
@@ -23,15 +24,19 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Draw rows of ±1 from a saved model with the heat bath."""
+    """Draw rows from a saved model with the heat bath: ±1 for spins, and labels for categories."""
     check_outputs(model, out)
-    ising, fit = load_either(model)
-    names = fit.names if fit else [str(i + 1) for i in range(ising.fields.size)]
-    drawn = sample(ising, jax.random.key(seed), samples, temperature=temperature)
-    rows = np.asarray(drawn).astype(np.int8).tolist()
+    machine, fit, *_ = read_saved(model)
+    names = fit.names if fit else [str(i + 1) for i in range(len(machine.fields))]
+    drawn = sample(machine, jax.random.key(seed), samples, temperature=temperature)
+    rows = np.asarray(drawn).astype(int).tolist()
+    table, words = [names, *rows], [*names]
+    if fit and isinstance(machine, Potts):
+        table[1:] = ([labels[k] for labels, k in zip(fit.coding, row, strict=True)] for row in rows)
+        words += [label for labels in fit.coding for label in labels]
     if out is not None:
-        write_atomically(out, as_csv([names, *rows]).encode(encoding_for(names)))
+        write_atomically(out, as_csv(table).encode(encoding_for(words)))
     if as_json:
         print(to_json({"names": names, "coding": fit.coding if fit else None, "samples": rows}))
     elif out is None:
-        sys.stdout.write(as_csv([names, *rows]).replace("\r\n", "\n"))
+        sys.stdout.write(as_csv(table).replace("\r\n", "\n"))

@@ -24,6 +24,9 @@ class AdaptiveTAP(AbstractFreeEnergy):
         """-½ mᵀWm + ½ max over reactions V of log det(I + D(V - W)) - tr DV, with D = 1 - m²."""
         return _interaction(model._dense_for("AdaptiveTAP").couplings, m)[0]
 
+    def _needs_dense(self) -> bool:
+        return True
+
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         kind = _Adaptive if self._inherits_interaction(AdaptiveTAP) else MeanField
         return kind(model._dense_for("AdaptiveTAP"), beta, clamp, self)

@@ -38,6 +38,10 @@ class AbstractFreeEnergy(eqx.Module):
         """The stationarity conditions at T = 1/beta. Override to supply faster or other ones."""
         return MeanField(model, beta, clamp, self)
 
+    def _needs_dense(self) -> bool:
+        """Whether a step costs O(n³), and a sparse model must be made dense for it."""
+        return False
+
     def _inherits_interaction(self, owner: type["AbstractFreeEnergy"]) -> bool:
         """Whether `owner`'s shortcuts apply: a user's subclass may have another interaction."""
         return type(self).interaction is owner.interaction

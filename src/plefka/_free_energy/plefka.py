@@ -69,7 +69,7 @@ class Plefka(AbstractFreeEnergy):
         if self.order > 1:
             terms.append(-model._fluctuation(m) / 2)
         if self.order > 2:
-            dense, generated = model._dense_for(f"Order {self.order}"), range(5, self.order + 1)
+            generated = range(5, self.order + 1)
             cost = model.couplings.size**1.5 + sum(multiplications(k, m.size) for k in generated)
             if cost > MAX_MULTIPLICATIONS:
                 raise ValueError(
@@ -79,9 +79,12 @@ class Plefka(AbstractFreeEnergy):
                 )
             terms.append(_third(model, m))
         if self.order > 3:
-            terms += [_fourth(dense.couplings, m)]
-            terms += [_generated(k, dense.couplings, m) for k in generated]
+            w = model._dense_for(f"Order {self.order}").couplings
+            terms += [_fourth(w, m), *(_generated(k, w, m) for k in generated)]
         return terms
+
+    def _needs_dense(self) -> bool:
+        return self.order > 2
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         parts = (beta, clamp, self)
@@ -111,7 +114,7 @@ class TAP(Plefka):
 # In the terms, v = 1 - m², k = m·v and A = W diag(v). Powers of W are elementwise.
 def _third(model: AbstractSpinModel, m: Array) -> Array:
     v = 1 - m**2
-    return -inner(m * v, model._raised(3)._product(m * v)) / 3 - model._triangles(v) / 6
+    return -model._triangles(v) / 6 - inner(m * v, model._raised(3)._product(m * v)) / 3
 
 
 def _fourth(w: Array, m: Array) -> Array:

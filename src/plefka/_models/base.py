@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import concrete, fixed_noise
+from .._arrays import concrete, fixed_noise, inner, matmul
 from .._checks import check_instance, check_scalar
 from .._fixed_point.linear import Operator
 from .clamp import Clamp
@@ -101,6 +101,11 @@ class AbstractModel(eqx.Module):
             f"{user} is defined for pairs of ±1 spins, and this model is a {type(self).__name__}. "
             f"Use {self._free_energies}."
         )
+
+    def _triangles(self, v: Array) -> Array:
+        """tr (W diag v)³."""
+        w = self._dense_for("An order above 2").couplings
+        return inner(v, matmul(w * matmul(w * v[None], w), v))
 
     def _row_weights(self) -> Array:
         """Weights near 1, random so that no structure of the couplings cancels them."""

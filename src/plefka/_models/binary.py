@@ -17,6 +17,7 @@ from .clamp import Clamp
 class AbstractBinaryModel(AbstractModel):
     """A model of ±1 spins, whose means and fields have the shape `(n,)`."""
 
+    _entries_a_pair: ClassVar[int] = 1  # in `couplings`
     _means_rule: ClassVar[str] = "means between -1 and 1"
 
     def entropy(self, means: ArrayLike) -> Float[Array, ""]:

@@ -1,6 +1,7 @@
 """Each family's exact log Z, means and covariance, under a clamp and with finite fields."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,13 @@ MAX_STATES = 2**26
 _CHUNK_CELLS = 2**18
 
 Sums = tuple[Float[Array, ""], Array, Callable[[], Array]]  # the covariance only on request
+
+
+def log2_states(model: AbstractModel) -> float:
+    """The size of an exact sum, as the number of spins that would have as many states."""
+    if isinstance(model, RBM):
+        return min(model.weights.shape)
+    return len(model.fields) * (math.log2(model.fields.shape[1]) if isinstance(model, Potts) else 1)
 
 
 @functools.singledispatch
@@ -98,7 +106,7 @@ def _unless(excluded: Array, log_weights: Array) -> Array:
 
 def _sum(n: int, q: int, width: int, log_weights: Callable[[Array], Array], units: str) -> Any:
     """log Σ exp(log_weights) over the qⁿ columns of n digits, each of which needs `width` cells."""
-    if n * (q - 1).bit_length() > 64 or q**n > MAX_STATES:
+    if q**n > MAX_STATES:
         raise ValueError(
             f"Exact enumeration of {n} {units} would visit {q}^{n} states, and the limit is "
             f"2^{MAX_STATES.bit_length() - 1}. Use an approximation such as plefka.TAP()."

@@ -77,13 +77,13 @@ class RBM(AbstractSpinModel):
         means = spins.sum(axis=0) / (len(spins) + 1)  # one imaginary row keeps them off ±1
         return cls(weights, jnp.arctanh(means), -matmul(means, weights))
 
-    @property
-    def couplings(self) -> Float[Array, "visible hidden"]:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def couplings(self) -> Float[Array, "visible hidden"]:  # type: ignore[override]
         """The weights."""
         return self.weights
 
-    @property
-    def fields(self) -> Float[Array, " n"]:  # type: ignore[misc]
+    @property  # type: ignore[misc]
+    def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
         """The visible fields, and then the hidden ones."""
         return jnp.concatenate([self.visible_fields, self.hidden_fields], axis=-1)
 

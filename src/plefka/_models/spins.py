@@ -1,14 +1,14 @@
 """What all families of ±1 spins that are coupled in pairs share."""
 
 import abc
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import inner, matmul
+from .._arrays import inner
 from .._fixed_point.linear import Operator
 from .binary import AbstractBinaryModel
 
@@ -19,8 +19,6 @@ class AbstractSpinModel(AbstractBinaryModel):
     An arc is a pair of spins in one direction, from its source to its target. An array over the
     arcs has a layout of the family's choosing, and may hold pairs whose coupling is zero.
     """
-
-    _entries_a_pair: ClassVar[int] = 1  # in `couplings`
 
     @abc.abstractmethod
     def _row_product(self, unit: Array, x: Array) -> Array:
@@ -66,11 +64,6 @@ class AbstractSpinModel(AbstractBinaryModel):
     def _fluctuation(self, means: Array) -> Array:
         v = 1 - means**2
         return inner(v, self._raised(2)._product(v)) / 2
-
-    def _triangles(self, v: Array) -> Array:
-        """tr (W diag v)³."""
-        w = self._dense_for("Order 3").couplings
-        return inner(v, matmul(w * matmul(w * v[None], w), v))
 
     def _feedback(self, means: Array) -> tuple[Operator, Array]:
         v, squared = 1 - means**2, self._raised(2)

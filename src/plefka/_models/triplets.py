@@ -35,6 +35,7 @@ class TripletIsing(AbstractBinaryModel):
     couplings: Float[Array, "n n"]
     fields: Float[Array, " n"]
     offset: Float[Array, ""]
+    _entries_a_pair: ClassVar[int] = 2
     _free_energies: ClassVar[str] = "Weiss, TAP or Exact"
 
     def __init__(

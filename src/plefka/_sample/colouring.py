@@ -37,16 +37,20 @@ def plan_blocks(model: SparseIsing) -> Blocks | None:
     block[order] = np.unique(colours[order] * n + (work // share).astype(int), return_inverse=True)[
         1
     ]
-    units, slot = _table(block, np.arange(n), n, block.max() + 1)
+    units, slot = ragged_table(block, np.arange(n), n, block.max() + 1)
     columns = (
         (sources, 0),
         (slot[targets], units.shape[1]),
         (np.tile(np.arange(len(pairs)), 2), 0),
     )
-    return Blocks(units, *(_table(block[targets], x, pad, len(units))[0] for x, pad in columns))
+    return Blocks(
+        units, *(ragged_table(block[targets], x, pad, len(units))[0] for x, pad in columns)
+    )
 
 
-def _table(rows: np.ndarray, values: np.ndarray, padding: int, height: int) -> tuple[Any, Any]:
+def ragged_table(
+    rows: np.ndarray, values: np.ndarray, padding: int, height: int
+) -> tuple[Any, Any]:
     """The values laid out in their rows, and the column that each got."""
     order, columns = np.argsort(rows, kind="stable"), np.empty_like(rows)
     columns[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])

@@ -3,11 +3,12 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Shaped
 
-from .._arrays import epsilon, float_dtype, matmul, without_diagonal
+from .._arrays import float_dtype, matmul, without_diagonal
 from .._checks import as_spins
 from .._models.base import AbstractModel, check_model
+from .._models.clamp import Clamp, as_clamp
 from .._models.ising import Ising
 from .chains import AbstractChains, chains_of
 
@@ -20,34 +21,33 @@ def hebb(patterns: ArrayLike) -> Ising:
     return Ising(without_diagonal(matmul(spins.T, spins)) / spins.shape[1])
 
 
-def recall(model: AbstractModel, states: ArrayLike) -> Float[Array, "*batch n"]:
-    """Relax ±1 states of shape `(..., n)` at zero temperature, until no spin changes.
+def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]:
+    """Relax states of shape `(..., n)` at zero temperature, until no unit changes.
 
     Each spin in turn becomes +1 if its local field is positive, and -1 otherwise (eq. 2.3 of
-    Peterson and Anderson). The energy never rises, so this ends in a local minimum.
+    Peterson and Anderson); a Potts unit takes its best state. The energy never rises, so this
+    ends in a local minimum.
     """
     check_model(model, values=True)
-    spins = as_spins(states, "states", model.fields.dtype)
-    if spins.shape[-1:] != model.fields.shape:
-        raise ValueError(
-            f"states has shape {spins.shape}. Put the {model.fields.size} spins on the last axis."
-        )
-    return _recall(chains_of(model), spins.reshape(-1, spins.shape[-1]).T).T.reshape(spins.shape)
+    given, n = model._as_states(states, "states"), len(model.fields)
+    if given.shape[-1:] != (n,):
+        raise ValueError(f"states has shape {given.shape}. Put the {n} spins on the last axis.")
+    return relax(chains_of(model), given.reshape(-1, n).T, as_clamp(None, model)).T.reshape(
+        given.shape
+    )
 
 
 @eqx.filter_jit
-def _recall(chains: AbstractChains, states: Array) -> Array:
-    # A field that is zero but for rounding counts as zero, or ties could flip for ever.
-    model = chains.model
-    noise = 2 * epsilon(states.dtype) * model._into_targets(jnp.abs(model._arcs()))
-
-    def step(local: Array, _: Array) -> Array:
-        return jnp.where(local == 0, -1, jnp.sign(local))
+def relax(chains: AbstractChains, states: Array, clamp: Clamp) -> Array:
+    """The local minima below `(n, chains)` states."""
+    model, _, biases, valid = chains.held(clamp)
+    descend = chains.descent(biases)
 
     def sweep(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        states = chains.sweep((model.fields - noise)[:, None], carry[0], step)
-        return states, jnp.any(states * carry[0] < 0)
+        states = descend(carry[0])
+        return states, jnp.any(jnp.abs(states - carry[0]) > 0)
 
-    valid = model._is_valid()  # asymmetric couplings could cycle
+    # Asymmetric couplings could cycle.
     relaxed = jax.lax.while_loop(lambda carry: carry[1], sweep, (states, valid))[0]
-    return jnp.where(valid, relaxed, jnp.nan)
+    sound = jnp.isfinite(jax.lax.collapse(model._as_columns(states.T), 0, -1)).all(axis=0)
+    return jnp.where(valid & sound[None], relaxed, chains.invalid)

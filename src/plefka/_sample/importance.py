@@ -13,7 +13,6 @@ from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
 from .chains import AbstractChains, chains_of
 from .noise import Seed, draw_seeds
-from .sweeps import random_states
 
 
 class SampledLogZ(eqx.Module):
@@ -72,14 +71,14 @@ def _estimate(
     def step(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
         return chains.anneal(biases, states, *setting), model.log_weight(states.T)
 
-    states = random_states(draw_seeds(start_key), len(biases), n_chains, dtype)
-    states = jnp.where(clamp.mask[:, None], clamp.values[:, None], states)
+    states = chains.start(biases, draw_seeds(start_key), n_chains)
     temperatures = cold * n_steps / jnp.arange(1, n_steps + 1, dtype=dtype)[:, None]
     states, visited = jax.lax.scan(step, states, (temperatures, draw_seeds(key, n_steps, 1)))
     # The weighted last states sample the model, so this zero has the derivative of log Z.
     last = live.held(clamp)[0].log_weight(states.T) / temperature
     log_weights = visited.mean(axis=0) / cold + (last - stop_gradient(last))
-    uniform = jnp.log(2.0) * jnp.sum(~clamp.mask, dtype=dtype)
+    level = model._restricted(jnp.zeros_like(model.fields), clamp)
+    uniform = clamp.free(model._local_entropy(level)).sum()
     squares = jnp.sum(jax.nn.softmax(stop_gradient(log_weights)) ** 2)
     figures = (
         uniform + jax.nn.logsumexp(log_weights) - jnp.log(n_chains * 1.0),

@@ -23,8 +23,13 @@ def draw_seeds(key: PRNGKeyArray, *shape: int) -> Seed:
 
 def derive_seeds(seed: Seed, count: int) -> Seed:
     """More seeds from one, at positions that `symmetric_uniform` never reaches."""
-    positions = ~np.arange(2 * count, dtype=np.uint32)
-    return _hash(seed, positions[:count]), _hash(seed, positions[count:])
+    return seeds_at(seed, np.arange(count))
+
+
+def seeds_at(seed: Seed, numbers: Any) -> Seed:
+    """Those of them that have these numbers."""
+    even = ~(2 * numbers.astype(np.uint32))
+    return _hash(seed, even), _hash(seed, even - 1)
 
 
 def symmetric_uniform(seed: Seed, position: Any, dtype: np.dtype) -> Array:

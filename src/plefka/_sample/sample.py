@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
 
 from .._arrays import concrete
-from .._checks import as_spins, check_count, check_instance, check_key, check_temperature
+from .._checks import check_count, check_instance, check_key, check_temperature
 from .._fixed_point.implicit import stop_gradient
 from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
@@ -17,7 +17,6 @@ from .._trace_cache import cached_jit
 from .chains import AbstractChains, chains_of
 from .noise import draw_seeds
 from .schedule import Schedule
-from .sweeps import random_states
 
 _COOLING = np.r_[np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)]
 
@@ -33,11 +32,12 @@ def sample(
     init: ArrayLike | None = None,
     n_chains: int | None = None,
     thin: int = 10,
-) -> Float[Array, "n_samples n"]:
-    """Draw ±1 states by the heat bath (Gibbs sampling), at O(couplings) a sweep and chain.
+) -> Shaped[Array, "n_samples n"]:
+    """Draw states by the heat bath (Gibbs sampling), at O(couplings) a sweep and chain.
 
     Each chain runs the schedule, and then gives a sample after every `thin` sweeps at
-    `temperature`. Row r comes from chain `r % n_chains`. Traced invalid input gives NaN.
+    `temperature`. Row r comes from chain `r % n_chains`. Spins are floats of ±1, and NaN for
+    traced invalid input. Potts states are integers from 0, and -1 for such input.
 
     Args:
         model: The model.
@@ -54,14 +54,14 @@ def sample(
     check_model(model)
     check_key(key)
     check_temperature(temperature)
-    n, dtype = model.fields.size, model.fields.dtype
+    n, dtype = len(model.fields), model.fields.dtype
     n_samples, thin = check_count(n_samples, "n_samples"), check_count(thin, "thin")
     check_memory(
         3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer."
     )
-    starts = None if init is None else as_spins(init, "init", dtype)
+    starts = None if init is None else model._as_states(init, "init")
     if n_chains is None:
-        n_chains = min(n_samples, max(64, 2**16 // n))
+        n_chains = min(n_samples, max(64, 2**16 // model.fields.size))
         if starts is not None and starts.ndim == 2:
             n_chains = len(starts)
     n_chains = check_count(n_chains, "n_chains")
@@ -93,9 +93,9 @@ def _sample(
     thin: int,
 ) -> tuple[Array, Array]:
     chains = stop_gradient(chains)
-    _, clamp, biases, valid = chains.held(clamp)
+    _, _, biases, valid = chains.held(clamp)
     valid &= temperature > 0
-    n, dtype = len(biases), biases.dtype
+    n = len(biases)
     start_key, burn_key, draw_key = jax.random.split(key, 3)
 
     def advance(states: Array, key: PRNGKeyArray, temperatures: Array) -> Array:
@@ -106,11 +106,10 @@ def _sample(
         states = advance(states, jax.random.fold_in(draw_key, index), jnp.full(thin, temperature))
         return states, states.T
 
-    if starts is None:
-        states = random_states(draw_seeds(start_key), n, n_chains, dtype)
-    else:
-        states = jnp.broadcast_to(starts, (n_chains, n)).T
-    states = jnp.where(clamp.mask[:, None], clamp.values[:, None], states)
+    if starts is not None:
+        valid &= jnp.all(jnp.isfinite(chains.model._as_columns(starts)))
+        starts = jnp.broadcast_to(starts, (n_chains, n)).T
+    states = chains.start(biases, draw_seeds(start_key), n_chains, starts)
     states = advance(states, burn_key, burn_in) if burn_in.size else states
     rounds = jax.lax.scan(draw, states, jnp.arange(-(-n_samples // n_chains)))[1]
-    return jnp.where(valid, rounds.reshape(-1, n)[:n_samples], jnp.nan), valid
+    return jnp.where(valid, rounds.reshape(-1, n)[:n_samples], chains.invalid), valid

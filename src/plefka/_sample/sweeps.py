@@ -47,7 +47,7 @@ def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
     """±1 at random, in shape (n, chains)."""
 
     def kernel(first: Array, second: Array) -> Array:
-        noise = symmetric_uniform((first, second), _positions(np.arange(n), chains), dtype)
+        noise = unit_noise((first, second), np.arange(n), chains, dtype, lanes=True)
         return jnp.where(noise > 0, jnp.ones_like(noise), -1)
 
     return in_lanes(kernel, *seed)
@@ -55,11 +55,15 @@ def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
 
 def heat_bath(means: Array, units: Any, seed: Seed) -> Array:
     """±1 with these means, which have a row for each of `units`. NaN stays NaN."""
-    positions = _positions(units, means.shape[1])
-    noise = symmetric_uniform(
-        seed, positions if means.ndim == 3 else positions[..., 0], means.dtype
-    )
+    noise = unit_noise(seed, units, means.shape[1], means.dtype, lanes=means.ndim == 3)
     return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
+
+
+def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any, *, lanes: bool = False) -> Array:
+    """Numbers uniform on (-1, 1), with a row for each of `units` and a column for each chain."""
+    first = units.astype(np.uint32)[:, None] * np.uint32(chains)
+    positions = first + np.arange(chains, dtype=np.uint32)[None]
+    return symmetric_uniform(seed, positions[..., None] if lanes else positions, dtype)
 
 
 def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
@@ -114,11 +118,6 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
         return jnp.concatenate(jax.lax.scan(silent, parts, [betas, *seeds])[0])[None]
     parts = jax.lax.scan(silent, parts, [x[:-keep] for x in (betas, *seeds)])[0]
     return jax.lax.scan(recorded, parts, [x[-keep:] for x in (betas, *seeds)])[1]
-
-
-def _positions(units: Any, chains: int) -> Array:
-    first = units.astype(np.uint32)[:, None, None] * np.uint32(chains)
-    return first + np.arange(chains, dtype=np.uint32)[None, :, None]
 
 
 def _independent_blocks(links: np.ndarray) -> list[slice] | None:

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
 
 from .._arrays import fixed_noise, is_concrete
 from .._checks import check_count, check_instance, check_key, check_temperature
@@ -16,8 +16,9 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
 from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
-from .._models.clamp import as_clamp
-from .._sample.hopfield import recall
+from .._models.clamp import Clamp, as_clamp
+from .._sample.chains import chains_of
+from .._sample.hopfield import relax
 from .setting import Setting, bind, prepare
 from .solution import Solution
 from .solve import solve
@@ -77,7 +78,7 @@ def solve_starts(
     setting = Setting(
         free_energy, jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
     )
-    # The first start is annealed from the hottest temperature, and the last is quenched.
+    # Starts are annealed from ever lower temperatures. The last, at zero, is that of `solve`.
     heats = np.resize(np.linspace(1, 0, n_starts) ** 0.3, (batches, -(-n_starts // batches)))
     parts = [
         _solve_batch(model, setting, keys, heat.astype(model.fields.dtype), jnp.asarray(max_steps))
@@ -107,7 +108,9 @@ def _solve_batch(
         keys = jax.random.split(key, _STAGES + 1)
         temperatures = cold * (hot / cold) ** jnp.linspace(heat, 0, _STAGES, dtype=cold.dtype)
         x = held.clamp.free(jax.random.normal(keys[0], shape, cold.dtype))
-        means = model._activation(jax.lax.scan(stage, x, (temperatures, keys[1:]))[0])
+        x = jax.lax.scan(stage, x, (temperatures, keys[1:]))[0]
+        x = jnp.where(heat > 0, x, finite.fields / cold)
+        means = model._activation(model._restricted(x, held.clamp))
         options: Any = {"clamp": setting.clamp, "init": means, "max_steps": max_steps}
         return solve(model, setting.free_energy, temperature=cold, **options)
 
@@ -116,13 +119,15 @@ def _solve_batch(
 
 def _ordering_temperature(model: AbstractModel) -> Array:
     """About the highest eigenvalue of the couplings, above which Weiss has one minimum."""
+    noise = fixed_noise(model.fields)
+    product = jax.linearize(jax.grad(model._coupled_weight), model._activation(noise))[1]
 
     def power(shift: Array) -> Array:
         def step(_: int, x: Array) -> Array:
             x /= jnp.maximum(jnp.linalg.norm(x), 1e-30)
-            return model._product(x) + shift * x
+            return product(x) + shift * x
 
-        return jnp.linalg.norm(jax.lax.fori_loop(0, 30, step, fixed_noise(model.fields))) - shift
+        return jnp.linalg.norm(jax.lax.fori_loop(0, 30, step, noise)) - shift
 
     return power(power(jnp.zeros_like(model.offset)))  # the shift makes the highest the largest
 
@@ -137,26 +142,26 @@ def distinct(solutions: Solution) -> Solution:
     return jax.tree.map(lambda x: x[np.array(kept, int)] if eqx.is_array(x) else x, solutions)
 
 
-def ground_state(model: AbstractModel, solutions: Solution) -> Float[Array, " n"]:
-    """The best ±1 state that a solution, or a batch such as `minima` gives, rounds to.
+def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n"]:
+    """The best state that a solution, or a batch such as `minima` gives, rounds to.
 
-    The signs of the means are relaxed until no single flip raises `model.log_weight`; clamps are
-    kept. Solutions at a low temperature give the best states, but none is proven to be the best.
+    The likeliest states are relaxed until no change of one unit raises `model.log_weight`; clamps
+    are kept. Solutions at a low temperature give the best states, but none is proven the best.
     """
-    check_model(model)
+    check_model(model, values=True)
     check_instance(solutions, Solution, "solutions", "plefka.minima(model)")
-    n = model.fields.size
-    if solutions.means.shape[-1] != n or solutions.means.size == 0:
+    shape = model.fields.shape
+    if solutions.means.shape[-len(shape) :] != shape or solutions.means.size == 0:
         raise ValueError(
             f"The solutions' means have shape {solutions.means.shape}. Pass at least one solution "
-            f"of this model, which has {n} spins; if none converged, use Weiss."
+            f"of this model, which has {shape[0]} spins; if none converged, use Weiss."
         )
-    means = solutions.means.reshape(-1, n)
-    masks, sides = (x.reshape(-1, n) for x in solutions._setting.clamp)
-    mask, values = masks[0], sides[0]
+    means, masks, sides = (
+        x.reshape(-1, *shape) for x in (solutions.means, *solutions._setting.clamp)
+    )
     if is_concrete(sides) and np.any(np.asarray(sides) != np.asarray(sides)[:1]):
         raise ValueError("The solutions have different clamps. Round each of them on its own.")
-    pinned = model._with_fields(jnp.where(mask, jnp.copysign(jnp.inf, values), model.fields))
-    states = recall(pinned, jnp.where(means > 0, 1, -1))
+    chains = chains_of(model)
+    states = relax(chains, model._rounded(means).T, Clamp(masks[0], sides[0])).T
     best = jnp.argmax(model.log_weight(states))
-    return jnp.where(jnp.isnan(means[best]), jnp.nan, states[best])
+    return jnp.where(jnp.isnan(means[best]).any(), chains.invalid, states[best])

@@ -1,6 +1,5 @@
 """Ways to estimate ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩ in the clamped and the free phase."""
 
-import abc
 from typing import ClassVar
 
 import equinox as eqx
@@ -10,43 +9,68 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import matmul, without_diagonal
 from .._checks import check_instance, check_temperature
+from .._fixed_point.implicit import stop_gradient
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
+from .._models.binary import AbstractBinaryModel
 from .._models.ising import Ising
+from .._sample.chains import chains_of
 from .._sample.noise import Seed, derive_seeds
 from .._sample.schedule import Schedule
 from .._sample.sweeps import anneal, random_states
 from .._solve.response import covariance
 from .._solve.solution import Solution
 from .._solve.solve import solve
+from .held import Held, solve_held
 from .phase import Phase, Statistics
+from .two_phases import AbstractTwoPhases
 
 
-class AbstractEstimator(eqx.Module):
-    """A way to measure a phase."""
-
-    _is_random: ClassVar[bool] = True
-
-    @abc.abstractmethod
-    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        """The statistics of the free units, for each pattern."""
-
-
-class _AbstractAnnealing(AbstractEstimator):
+class _AbstractAnnealing(AbstractTwoPhases):
     """Runs a schedule from a random state, and measures at its last temperature."""
 
     schedule: Schedule = eqx.field(default_factory=lambda: Schedule([4, 2, 1.4, 1], [2, 4, 8, 32]))
+    _is_noisy: ClassVar[bool] = False
 
     def __check_init__(self) -> None:
         check_instance(self.schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
 
-    def _anneal(self, phase: Phase, seed: Seed, *, noisy: bool = False, keep: int = 1) -> Array:
+    def _kept(self) -> int:
+        return self.schedule.sweeps[-1] if self._is_noisy else 1
+
+    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
         temperatures = self.schedule._each_sweep()
         n, patterns = phase.biases.shape
         start = random_states(seed, n, patterns, phase.biases.dtype)
-        seeds = derive_seeds(seed, len(temperatures)) if noisy else None
-        return anneal(*phase[:2], start, temperatures, seeds, links=phase.links, keep=keep)
+        seeds = derive_seeds(seed, len(temperatures)) if self._is_noisy else None
+        states = anneal(
+            *phase[:2], start, temperatures, seeds, links=phase.links, keep=self._kept()
+        )
+        return Statistics(states)
+
+    def _observe(self, model: AbstractBinaryModel, patterns: Array, seed: Seed) -> Held:
+        chains, (count, width) = chains_of(stop_gradient(model)), patterns.shape
+        free = jnp.broadcast_to(
+            chains.model.fields[width:, None], (len(model.fields) - width, count)
+        )
+        biases = jnp.concatenate([patterns.T * jnp.inf, free])
+        temperatures = self.schedule._each_sweep().astype(biases.dtype)
+
+        def sweep(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
+            def update(local: Array, units: Array) -> Array:
+                local /= setting[0]
+                return chains.draw(local, units, setting[1]) if self._is_noisy else jnp.tanh(local)
+
+            states = chains.sweep(biases, states, update)
+            return states, states
+
+        settings = (temperatures, derive_seeds(seed, len(temperatures)))
+        states = jax.lax.scan(sweep, chains.start(biases, seed, count), settings)[1][
+            -self._kept() :
+        ]
+        weights = jax.vmap(model._constrained()._mean_weight)(states)
+        return Held(weights.mean(axis=0), states.mean(axis=0).T, jnp.ones(count, bool))
 
 
 class ProductOfMeans(_AbstractAnnealing):
@@ -56,9 +80,6 @@ class ProductOfMeans(_AbstractAnnealing):
     schedule cools from T = 4 to T = 1 in 46 sweeps.
     """
 
-    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        return Statistics(self._anneal(phase, seed))
-
 
 class HeatBath(_AbstractAnnealing):
     """The stochastic machine: averages over the sweeps at the last temperature of `schedule`.
@@ -66,8 +87,7 @@ class HeatBath(_AbstractAnnealing):
     The default schedule cools from T = 4 in 14 sweeps, and measures 32 at T = 1.
     """
 
-    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        return Statistics(self._anneal(phase, seed, noisy=True, keep=self.schedule.sweeps[-1]))
+    _is_noisy: ClassVar[bool] = True
 
 
 class PairEquations(_AbstractAnnealing):
@@ -77,8 +97,10 @@ class PairEquations(_AbstractAnnealing):
     steps at its last temperature. Strong biases make the equations inexact even without couplings.
     """
 
+    _needs_ising: ClassVar[bool] = True
+
     def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        states = self._anneal(phase, seed)
+        states = super()._measure(phase, seed).states
         beta = 1 / self.schedule.temperatures[-1].astype(states.dtype)
         identity = jnp.eye(len(phase.couplings), dtype=states.dtype)
 
@@ -100,7 +122,7 @@ def _as_temperature(value: ArrayLike) -> Float[Array, ""]:
     return jnp.asarray(value, float)
 
 
-class _AbstractSolved(AbstractEstimator):
+class _AbstractSolved(AbstractTwoPhases):
     """Solves a free energy for each pattern. A pattern that does not converge is left out."""
 
     free_energy: AbstractFreeEnergy = eqx.field(default_factory=TAP)
@@ -126,12 +148,19 @@ class _AbstractSolved(AbstractEstimator):
         means, covariances, solved = jax.vmap(one_pattern, in_axes=1)(phase.biases)
         return Statistics(means.T[None], covariances, solved)
 
+    def _observe(self, model: AbstractBinaryModel, patterns: Array, seed: Seed) -> Held:
+        temperature = self.temperature.astype(patterns.dtype)
+        held = solve_held(model, patterns, self.free_energy, temperature)
+        return held._replace(potential=temperature * held.potential)
+
 
 class LinearResponse(_AbstractSolved):
     """⟨sᵢsⱼ⟩ ≈ mᵢmⱼ + `covariance`: the rule of Kappen and Rodríguez, at O(n³) a pattern.
 
     It takes any free energy, `TAP()` by default.
     """
+
+    _needs_ising: ClassVar[bool] = True
 
 
 class FreeEnergyGradient(_AbstractSolved):
@@ -147,7 +176,7 @@ class FreeEnergyGradient(_AbstractSolved):
 
 
 class Enumeration(_AbstractSolved):
-    """Exact statistics, by summing over the states of the free units: at most 30 of them."""
+    """Exact statistics, by summing over the states of the free units, as far as `Exact` can."""
 
     def __init__(self, *, temperature: ArrayLike = 1.0) -> None:
         self.free_energy, self.temperature = Exact(), _as_temperature(temperature)

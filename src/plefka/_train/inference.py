@@ -9,18 +9,16 @@ from .._checks import check_count, check_instance, check_key, check_temperature
 from .._fixed_point.implicit import nan_unless
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
-from .._models.ising import Ising
+from .._models.binary import AbstractBinaryModel
 from .._sample.noise import draw_seeds
-from .._solve.solve import solve
-from .estimators import AbstractEstimator, ProductOfMeans
+from .estimators import ProductOfMeans
+from .held import solve_held
 from .patterns import as_patterns, check_inputs
-from .phase import all_units, clamped
-
-_BATCH = 256  # patterns solved at once
+from .two_phases import AbstractTwoPhases
 
 
 def log_likelihood(
-    model: Ising,
+    model: AbstractBinaryModel,
     data: ArrayLike,
     free_energy: AbstractFreeEnergy | None = None,
     *,
@@ -43,53 +41,42 @@ def log_likelihood(
 
 @eqx.filter_jit
 def _log_likelihood(
-    model: Ising,
+    model: AbstractBinaryModel,
     patterns: Array,
     free_energy: AbstractFreeEnergy,
     n_inputs: int,
     temperature: Array,
 ) -> Array:
-    model = model._constrained()
-
     def log_z(held: Array) -> Array:
-        width = held.shape[1]
-        padded = jnp.pad(held, ((0, 0), (0, model.fields.size - width)))
-        own = model.log_weight(padded) / temperature
-        if width == model.fields.size:
-            return own
-        phase = clamped(model, held.T, width, None)
-
-        def rest(biases: Array) -> Array:
-            solution = solve(Ising(phase.couplings, biases), free_energy, temperature=temperature)
-            return nan_unless(solution.converged, solution.log_z)
-
-        return own + jax.lax.map(rest, phase.biases.T, batch_size=_BATCH)
+        found = solve_held(model, held, free_energy, temperature)
+        return jax.vmap(nan_unless)(found.solved, found.potential)
 
     return log_z(patterns) - log_z(patterns[:, :n_inputs] if n_inputs else patterns[:1, :0])
 
 
 def predict(
-    model: Ising,
+    model: AbstractBinaryModel,
     inputs: ArrayLike,
     n_outputs: int,
     *,
-    estimator: AbstractEstimator | None = None,
+    estimator: AbstractTwoPhases | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, "rows n_outputs"]:
     """The means of the `n_outputs` units that follow the inputs, for each ±1 row of `inputs`.
 
     Their signs are the prediction. Pass the `estimator` that the machine was trained with;
-    the default is that of `train`. `key` is fixed by default. A failed solve gives NaN.
+    the default is `ProductOfMeans()`. `key` is fixed by default. A failed solve gives NaN.
     """
-    patterns = as_patterns(inputs, model, "inputs").T
-    n_visible = len(patterns) + check_count(n_outputs, "n_outputs")
+    patterns = as_patterns(inputs, model, "inputs")
+    n_visible = patterns.shape[1] + check_count(n_outputs, "n_outputs")
     if n_visible > model.fields.size:
         raise ValueError(
-            f"{len(patterns)} inputs and {n_outputs} outputs exceed the model's "
+            f"{patterns.shape[1]} inputs and {n_outputs} outputs exceed the model's "
             f"{model.fields.size} units. Pass the input columns alone."
         )
     estimator = ProductOfMeans() if estimator is None else estimator
-    check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
+    check_instance(estimator, AbstractTwoPhases, "estimator", "plefka.ProductOfMeans()")
+    estimator._check_use(model, 1)
     key = jax.random.key(0) if key is None else key
     check_key(key)
     return _predict(model, patterns, n_visible, estimator, key)
@@ -97,11 +84,11 @@ def predict(
 
 @eqx.filter_jit
 def _predict(
-    model: Ising, patterns: Array, n_visible: int, estimator: AbstractEstimator, key: PRNGKeyArray
+    model: AbstractBinaryModel,
+    patterns: Array,
+    n_visible: int,
+    estimator: AbstractTwoPhases,
+    key: PRNGKeyArray,
 ) -> Array:
-    phase = clamped(model._constrained(), patterns, n_visible, None)
-    statistics = estimator._measure(phase, draw_seeds(key))
-    means = all_units(statistics.states, patterns, n_visible)[:, len(patterns) : n_visible].mean(
-        axis=0
-    )
-    return jnp.where(jnp.reshape(statistics.solved, (-1, 1)), means.T, jnp.nan)
+    means, solved = estimator._means(model._constrained(), patterns, n_visible, draw_seeds(key))
+    return jnp.where(solved[:, None], means, jnp.nan)

@@ -8,20 +8,26 @@ from jaxtyping import Array, Float
 from .._arrays import concrete
 from .._checks import as_spins, check_count, check_instance
 from .._models.base import AbstractModel, check_model
-from .._models.ising import Ising
+from .._models.binary import AbstractBinaryModel
+from .._models.rbm import RBM
 
 
 def as_patterns(
     data: Any, model: AbstractModel, name: str = "data"
 ) -> Float[Array, "rows visible"]:
     """Rows of ±1 for the model's first units."""
-    check_instance(model, Ising, "model", "plefka.Ising(...) or model.to_dense()")
+    check_instance(model, AbstractBinaryModel, "model", "plefka.Ising(...), with ±1 units")
     check_model(model, values=True)
     patterns = as_spins(data, name, model.fields.dtype)
     if patterns.ndim != 2 or len(patterns) == 0 or patterns.shape[1] > model.fields.size:
         raise ValueError(
             f"{name} has shape {patterns.shape}. Pass a row for each pattern, with a column for "
             f"each of the first units of the model, which has {model.fields.size}."
+        )
+    if isinstance(model, RBM) and name == "data" and patterns.shape[1] != len(model.weights):
+        raise ValueError(
+            f"data has {patterns.shape[1]} columns. Pass one for each of the RBM's "
+            f"{len(model.weights)} visible units."
         )
     fields = concrete(model.fields)
     if fields is not None and np.isinf(fields).any():

@@ -1,4 +1,4 @@
-"""The Boltzmann learning rule."""
+"""The loop of learning."""
 
 from typing import Any, NamedTuple
 
@@ -6,36 +6,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._arrays import concrete, unchecked
-from .._checks import as_mask, as_weights, check_count, check_instance, check_key
-from .._models.ising import Ising
-from .._sample.noise import Seed, draw_seeds
-from .estimators import AbstractEstimator, ProductOfMeans
+from .._arrays import concrete
+from .._checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
+from .._models.binary import AbstractBinaryModel
+from .._models.rbm import RBM
+from .._sample.noise import draw_seeds, seeds_at
+from .estimators import ProductOfMeans
 from .patterns import as_patterns, check_inputs
-from .phase import Phase, Statistics, all_units, averages, clamped
-
-
-class Training(eqx.Module):
-    """The result of `train`.
-
-    Attributes:
-        model: The trained model.
-        errors: For each step, the share of its patterns in which the mean of some output, in the
-            free phase and before the update, lacked the target's sign.
-        skipped: For each step, how many patterns were left out because a solve failed.
-        optimizer_state: To pass back to `train`, with a new key, to go on.
-    """
-
-    model: Ising
-    errors: Float[Array, " steps"]
-    skipped: Int[Array, " steps"]
-    optimizer_state: PyTree = eqx.field(repr=False)
+from .restricted import PersistentMeans
+from .step import AbstractEstimator, Batch
+from .training import Training
 
 
 def train(
-    model: Ising,
+    model: AbstractBinaryModel | Training,
     data: ArrayLike,
     optimizer: Any,
     *,
@@ -46,7 +32,6 @@ def train(
     mask: ArrayLike | None = None,
     batch_size: int | None = None,
     weights: ArrayLike | None = None,
-    optimizer_state: PyTree = None,
 ) -> Training:
     """Train a Boltzmann machine, whose units are its inputs, then its outputs, then hidden ones.
 
@@ -56,120 +41,137 @@ def train(
     rates or schedules.
 
     Args:
-        model: The starting point. Hidden units need non-zero couplings to tell them apart.
+        model: The starting point, of any ±1 family. Hidden units need non-zero couplings to tell
+            them apart. An earlier `Training` goes on as if it had never stopped, given the same
+            other arguments.
         data: ±1 patterns, of shape `(rows, inputs + outputs)`.
         optimizer: Any optax optimiser that needs only gradients and parameters.
         key: For minibatches, starting states and the heat bath.
         steps: The number of updates.
         n_inputs: With 0, the machine learns the joint distribution of the columns.
-        estimator: How the phases are measured; `ProductOfMeans()` by default.
+        estimator: How the phases are measured. By default `ProductOfMeans()`, or for an `RBM`
+            with no inputs, `PersistentMeans()`.
         mask: Symmetric booleans of shape `(n, n)`, true where units are connected. Other couplings
             are set to zero. A concrete mask lets unconnected units be updated at once.
         batch_size: Rows drawn, with replacement, for each step. By default all rows are used.
         weights: How much each row counts, or with `batch_size` how often it is drawn.
-        optimizer_state: From an earlier `Training`.
     """
     import optax
 
-    patterns = as_patterns(data, model)
+    earlier = model if isinstance(model, Training) else None
+    machine: Any = model if earlier is None else earlier.model
+    patterns = as_patterns(data, machine)
     (count, n_visible), dtype = patterns.shape, patterns.dtype
     n_inputs, steps = check_inputs(n_inputs, n_visible), check_count(steps, "steps")
-    estimator = ProductOfMeans() if estimator is None else estimator
+    if estimator is None:
+        estimator = (
+            PersistentMeans() if isinstance(machine, RBM) and not n_inputs else ProductOfMeans()
+        )
     check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
+    estimator._check_use(machine, n_inputs)
     check_instance(optimizer, optax.GradientTransformation, "optimizer", "optax.sgd(0.1)")
     check_key(key)
-    links = as_mask(mask, model.fields.size)
+    if batch_size is not None:
+        batch_size = check_count(batch_size, "batch_size")
     shares, valid = as_weights(weights, count)
     shares = jnp.asarray(jnp.where(valid, shares / shares.sum(), jnp.nan), dtype)
-
-    batch_key, *phase_keys = jax.random.split(key, 3)
-    batches = None
-    if batch_size is not None:
-        shape = (steps, check_count(batch_size, "batch_size"))
-        batches = jax.random.choice(batch_key, count, shape, p=None if weights is None else shares)
-        shares = jnp.where(valid, jnp.full(batch_size, 1 / batch_size, dtype), jnp.nan)
-
-    known = concrete(links)
-    layout = _Layout(n_inputs, None if known is None else known.tobytes())
-    draws = ([draw_seeds(key, steps) for key in phase_keys], batches)
-    return _train(
-        model, optimizer_state, patterns, shares, links, draws, optimizer, estimator, layout
+    links = _as_links(mask, machine)
+    known = None if links is None else concrete(links)
+    plan = _Plan(
+        steps, n_inputs, batch_size, weights is not None, None if known is None else known.tobytes()
     )
+    memory = None if earlier is None else (earlier.steps, earlier._optimizer, earlier._chains)
+    return _train(machine, memory, patterns, shares, links, key, optimizer, estimator, plan)
 
 
-class _Layout(NamedTuple):
+def _as_links(mask: Any, model: AbstractBinaryModel) -> Any:
+    if model._entries_a_pair == 2:
+        return as_mask(mask, model.fields.size)
+    if mask is not None:
+        raise ValueError(
+            f"A {type(model).__name__} has its own connections. Leave out mask, or train "
+            "model.to_dense()."
+        )
+    return None
+
+
+class _Plan(NamedTuple):
     """What the compiled loop is specialised to."""
 
+    steps: int
     n_inputs: int
+    batch_size: int | None
+    weighted: bool
     links: bytes | None
 
 
 @eqx.filter_jit
 def _train(
-    model: Ising,
-    state: PyTree,
+    model: Any,
+    memory: tuple[Array, list[Array], list[Array]] | None,
     patterns: Array,
     shares: Array,
-    links: Array,
-    draws: tuple[list[Seed], Array | None],
+    links: Any,
+    key: PRNGKeyArray,
     optimizer: Any,
     estimator: AbstractEstimator,
-    layout: _Layout,
+    plan: _Plan,
 ) -> Training:
-    import optax
+    known = None if plan.links is None else np.frombuffer(plan.links, bool).reshape(links.shape)
+    seed, bounds = draw_seeds(key), jnp.cumsum(shares) if plan.weighted else None
 
-    n_inputs, known = layout.n_inputs, None
-    if layout.links is not None:
-        known = np.frombuffer(layout.links, bool).reshape(links.shape)
+    def batch_at(number: Array) -> Batch:
+        seeds = [seeds_at(seed, 2 * number + phase) for phase in range(2)]
+        if plan.batch_size is None:
+            return Batch(patterns, shares, seeds, plan.n_inputs, known)
+        own, shape = jax.random.fold_in(key, number), (plan.batch_size,)
+        if bounds is None:
+            rows = jax.random.randint(own, shape, 0, len(patterns))
+        else:
+            rows = jnp.searchsorted(bounds, bounds[-1] * (1 - jax.random.uniform(own, shape)))
+        even = jnp.full(shape, 1 / plan.batch_size + 0 * shares[0])  # NaN for bad weights
+        return Batch(patterns[rows], even, seeds, plan.n_inputs, known)
 
-    def connected(model: Ising) -> Ising:
-        return model._with_couplings(jnp.where(links, model.couplings, 0))
+    def connected(tree: Any) -> Any:
+        return tree if links is None else tree._with_couplings(jnp.where(links, tree.couplings, 0))
 
-    def step(carry: tuple[Ising, PyTree], draws: tuple[list[Seed], Array | None]) -> Any:
-        (current, state), (seeds, rows) = carry, draws
-        batch = patterns.T if rows is None else patterns[rows].T
-        gradient, record = _gradient(current, batch, shares, n_inputs, estimator, known, seeds)
-        updates, state = optimizer.update(connected(gradient), state, current)
-        moved = connected(optax.apply_updates(current, updates))
-        return (eqx.tree_at(lambda m: m.offset, moved, current.offset), state), record
+    def advance(carry: tuple, number: Array) -> tuple[tuple, tuple]:
+        parameters, state, chains = carry
+        found = estimator._step(eqx.combine(parameters, layout), batch_at(number), chains)
+        move, state = optimizer.update(connected(found.gradient), state, parameters)
+        moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, found.finish(move))
+        moved = eqx.tree_at(lambda model: model.offset, connected(moved), parameters.offset)
+        return (moved, state, found.chains), (found.errors, found.skipped, found.log_likelihood)
 
-    model = connected(model)
-    state = optimizer.init(model) if state is None else state
-    (model, state), records = jax.lax.scan(step, (model, state), draws)
-    return Training(model, records[0], records[1], state)
+    model, first = connected(model), jnp.int32(0) if memory is None else memory[0]
+    parameters, layout = eqx.partition(model, eqx.is_inexact_array)
+    state, chains = optimizer.init(parameters), estimator._first_chains(model, batch_at(first))
+    if memory is not None:
+        state = _refilled(state, memory[1], "optimizer")
+        chains = _refilled(chains, memory[2], "estimator and batch_size")
+    numbers = first + jnp.arange(plan.steps, dtype=jnp.int32)
+    (parameters, *kept), records = jax.lax.scan(advance, (parameters, state, chains), numbers)
+    model = eqx.combine(parameters, layout)
+    return Training(model, first + plan.steps, *records, *map(_numbers, kept))
 
 
-def _gradient(
-    model: Ising,
-    batch: Float[Array, "visible patterns"],
-    shares: Array,
-    n_inputs: int,
-    estimator: AbstractEstimator,
-    links: np.ndarray | None,
-    seeds: list[Seed],
-) -> tuple[Ising, tuple[Array, Array]]:
-    """Free minus clamped statistics, in the shape of a model; and the step's errors and skips."""
-    n_visible = len(batch)
+def _numbers(tree: Any) -> list[Array]:
+    """The leaves as arrays that can be saved."""
+    return [jax.random.key_data(x) if is_key(x) else jnp.asarray(x) for x in jax.tree.leaves(tree)]
 
-    def measure(phase: Phase, seed: Seed) -> Statistics:
-        return (
-            estimator._measure(phase, seed) if len(phase.biases) else Statistics(phase.biases[None])
+
+def _refilled(tree: Any, numbers: list[Array], what: str) -> Any:
+    """The inverse of `_numbers`, for a tree like this one."""
+    if [x.shape for x in _numbers(tree)] != [x.shape for x in numbers]:
+        raise ValueError(
+            f"This Training was made with another {what}. Pass the same, or start afresh from its "
+            "model."
         )
 
-    # Without inputs every pattern has the same free phase, which a solver need find only once.
-    once = n_inputs == 0 and not estimator._is_random
-    inputs = batch[:n_inputs, :1] if once else batch[:n_inputs]
-    awake = measure(clamped(model, batch, n_visible, links), seeds[0])
-    asleep = measure(clamped(model, inputs, n_visible, links), seeds[1])
-    solved = jnp.broadcast_to(jnp.asarray(awake.solved) & asleep.solved, shares.shape)
-    kept = jnp.where(solved, shares, 0)
-    rows = averages(asleep, inputs, n_inputs, n_visible, kept.sum()[None] if once else kept)
-    rows -= averages(awake, batch, n_inputs, n_visible, kept)
-    rows = jnp.pad(rows, [(n_inputs, 0), (0, 0)])  # inputs are the same in both phases
-    lower = jnp.tril(rows[:, :-1], -1)
-    gradient = unchecked(Ising, lower + lower.T, rows[:, -1], jnp.zeros_like(model.offset))
+    def refilled(blank: Any, x: Array) -> Array:
+        if is_key(blank):
+            return jax.random.wrap_key_data(x, impl=jax.random.key_impl(blank))
+        return x.astype(jnp.result_type(blank))
 
-    outputs = all_units(asleep.states, inputs, n_visible)[:, n_inputs:n_visible].sum(axis=0)
-    completed = jnp.all(outputs * batch[n_inputs:] > 0, axis=0)
-    record = (jnp.sum(jnp.where(completed, 0, shares)), jnp.sum(~solved, dtype=jnp.int32))
-    return gradient, record
+    blanks, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(structure, map(refilled, blanks, numbers))

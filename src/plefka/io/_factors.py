@@ -1,4 +1,4 @@
-"""From factor graphs, in the UAI and libDAI formats, to Ising models."""
+"""From factor graphs, in the UAI and libDAI formats, to Ising and Potts models."""
 
 import math
 from collections import defaultdict
@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.table import listed
+from .._memory import check_memory
+from .._models.potts import Potts
 from .._models.sparse import SparseIsing
+
+MAX_STATES = 1000
+Variables = dict[int, int]  # each one's number of states
 
 
 class Factor(NamedTuple):
@@ -49,13 +54,13 @@ class _Words:
             )
 
 
-def read_uai(text: str) -> tuple[list[int], list[Factor]]:
+def read_uai(text: str) -> tuple[Variables, list[Factor]]:
     """The variables and factors of a MARKOV or BAYES file, where the last variable runs fastest."""
     words = _Words(text)
     next(words.words)
     n = words.take("the number of variables")
-    for i in range(n):
-        _check_states(i, words.take(f"the states of variable {i}"))
+    variables = {i: _states(words, i) for i in range(n)}
+    _check_size(variables)
     scopes = []
     for k in range(words.take("the number of factors")):
         size = words.take(f"the size of factor {k}")
@@ -63,53 +68,77 @@ def read_uai(text: str) -> tuple[list[int], list[Factor]]:
         scopes.append((_checked_name(k, scope, words.line), scope))
     factors = []
     for name, scope in scopes:
-        if (count := words.take(f"the length of {name}")) != 2 ** len(scope):
+        shape = [variables[variable] for variable in scope]
+        if (count := words.take(f"the length of {name}")) != math.prod(shape):
             raise ValueError(
-                f"Line {words.line} gives {count} values for {name}. Give {2 ** len(scope)}."
+                f"Line {words.line} gives {count} values for {name}. Give {math.prod(shape)}."
             )
         table = np.array([words.take(f"a value of {name}", float) for _ in range(count)])
-        factors.append(Factor(name, scope, table.reshape([2] * len(scope))))
+        factors.append(Factor(name, scope, table.reshape(shape)))
     words.finish()
-    return list(range(n)), factors
+    return variables, factors
 
 
-def read_libdai(text: str) -> tuple[list[int], list[Factor]]:
+def read_libdai(text: str) -> tuple[Variables, list[Factor]]:
     """The same for a .fg file, where the first variable runs fastest and zeros are left out."""
     words, factors = _Words(text), []
+    variables: Variables = {}
     for k in range(words.take("the number of factors")):
         size = words.take(f"the size of factor {k}")
         scope = tuple(words.take(f"a variable of factor {k}") for _ in range(size))
         name = _checked_name(k, scope, words.line)
         for variable in scope:
-            _check_states(variable, words.take(f"the states of variable {variable}"))
-        table = np.zeros(2**size)
+            states = _states(words, variable)
+            if variables.setdefault(variable, states) != states:
+                raise ValueError(
+                    f"Line {words.line} gives variable {variable} {states} states, and an earlier "
+                    f"factor {variables[variable]}. Make them agree."
+                )
+        shape = [variables[variable] for variable in scope]
+        table = np.zeros(math.prod(shape))
         for _ in range(words.take(f"the length of {name}", int, len(table) + 1)):
             index = words.take(f"an index of {name}", int, len(table))
             table[index] = words.take(f"a value of {name}", float)
-        factors.append(Factor(name, scope, table.reshape([2] * size, order="F")))
+        factors.append(Factor(name, scope, table.reshape(shape, order="F")))
     words.finish()
-    return sorted({variable for factor in factors for variable in factor.scope}), factors
+    _check_size(variables)
+    return dict(sorted(variables.items())), factors
 
 
-def read_evidence(text: str, variables: list[int]) -> Iterator[Factor]:
+def read_evidence(text: str, variables: Variables) -> Iterator[Factor]:
     """A count, then a variable and its state for each. An older form starts with a 1."""
-    words, known = _Words(text), set(variables)
+    words = _Words(text)
     total = sum(1 for _ in _Words(text).words)
     if total % 2 == 0 and total and words.take("the number of cases") != 1:
         raise ValueError("It is not one case of evidence. Give a count, then variable and state.")
     for _ in range(words.take("the number of observed variables") if total else 0):
-        if (variable := words.take("an observed variable")) not in known:
+        if (variable := words.take("an observed variable")) not in variables:
             raise ValueError(
                 f"Line {words.line} has variable {variable}, which the model lacks. Correct it."
             )
-        state = words.take(f"the state of variable {variable}", int, 2)
-        yield Factor("the evidence", (variable,), np.eye(2)[state])
+        state = words.take(f"the state of variable {variable}", int, variables[variable])
+        yield Factor("the evidence", (variable,), np.eye(variables[variable])[state])
     words.finish()
 
 
-def _check_states(variable: int, states: int) -> None:
-    if states != 2:
-        raise ValueError(f"Variable {variable} has {states} states. Use only binary variables.")
+def _states(words: _Words, variable: int) -> int:
+    states = words.take(f"the states of variable {variable}")
+    if not 1 <= states <= MAX_STATES:
+        raise ValueError(
+            f"Variable {variable} has {states} states. Give it from 1 to {MAX_STATES}."
+        )
+    return states
+
+
+def _is_binary(variables: Variables) -> bool:
+    return all(states == 2 for states in variables.values())
+
+
+def _check_size(variables: Variables) -> None:
+    if not _is_binary(variables):
+        n, q = len(variables), max(variables.values())
+        job = f"A Potts model of {n:,} variables with up to {q} states"
+        check_memory(3 * 8 * (n * q) ** 2, job, "Use a model with fewer.")
 
 
 def _checked_name(index: int, scope: tuple[int, ...], line: int) -> str:
@@ -122,37 +151,66 @@ def _checked_name(index: int, scope: tuple[int, ...], line: int) -> str:
     return name
 
 
-def as_model(variables: list[int], factors: list[Factor]) -> SparseIsing:
-    """The model with the same Z, in which state 1 is +1 and a forbidden state is a clamp."""
+def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts:
+    """The model with the same Z. A state that is forbidden gets an infinite field."""
     if not variables:
         raise ValueError("It has no variables. Give it at least one.")
     possible = _possible_states(variables, factors)
     number = {variable: i for i, variable in enumerate(variables)}
-    fields, offset = np.zeros(len(variables)), 0.0
-    couplings: dict[tuple[int, ...], float] = defaultdict(float)
+    terms = []
     for name, scope, table in factors:
-        # A forbidden state takes the other's entries, so that the factor ignores that spin.
-        table = table[np.ix_(*(np.resize(possible[variable], 2) for variable in scope))]
+        # A forbidden state takes the entries of one that is possible, to keep them finite.
+        stand_ins = (
+            [k if k in possible[x] else possible[x][0] for k in range(variables[x])] for x in scope
+        )
+        table = table[np.ix_(*stand_ins)]
         if not table.all():
             raise ValueError(
                 f"In {name}, a zero forbids a combination, which no finite coupling can. Replace "
                 "it by a small positive number."
             )
-        logs, spins = np.log(table), [number[variable] for variable in scope]
+        terms.append(([number[variable] for variable in scope], np.log(table)))
+    if _is_binary(variables):
+        return _as_spins([*possible.values()], terms)
+    return _as_potts([*possible.values()], terms, max(variables.values()))
+
+
+def _as_spins(possible: list[list[int]], terms: list[tuple[list[int], Any]]) -> SparseIsing:
+    """State 1 is +1."""
+    fields, offset = np.zeros(len(possible)), 0.0
+    couplings: dict[tuple[int, ...], float] = defaultdict(float)
+    for spins, logs in terms:
         offset += logs.mean()
         for axis, spin in enumerate(spins):
             fields[spin] += np.diff(logs, axis=axis).mean() / 2
         if len(spins) == 2:
             couplings[tuple(sorted(spins))] += (logs.trace() - logs[::-1].trace()) / 4
-    for variable, states in possible.items():
+    for spin, states in enumerate(possible):
         if len(states) == 1:
-            fields[number[variable]] = np.inf if states[0] else -np.inf
+            fields[spin] = np.inf if states[0] else -np.inf
     return SparseIsing(np.array([*couplings]), np.array([*couplings.values()]), fields, offset)
 
 
-def _possible_states(variables: list[int], factors: list[Factor]) -> dict[int, list[int]]:
+def _as_potts(possible: list[list[int]], terms: list[tuple[list[int], Any]], q: int) -> Potts:
+    n, offset = len(possible), 0.0
+    couplings, fields = np.zeros((n, q, n, q)), np.full((n, q), -np.inf)
+    for unit, states in enumerate(possible):
+        fields[unit, states] = 0
+    for units, logs in terms:
+        if len(units) == 2:
+            (i, j), (a, b) = units, logs.shape
+            couplings[i, :a, j, :b] += logs
+            couplings[j, :b, i, :a] += logs.T
+        elif units:
+            fields[units[0], : len(logs)] += logs
+        else:
+            offset += logs
+    return Potts(couplings, fields, offset)
+
+
+def _possible_states(variables: Variables, factors: list[Factor]) -> dict[int, list[int]]:
     """What the zeros leave of each variable, where one clamp can force the next."""
-    possible = {variable: [0, 1] for variable in variables}
+    possible = {variable: [*range(states)] for variable, states in variables.items()}
     pending = [factor for factor in factors if not factor.table.all()]
     touching = defaultdict(list)
     for factor in pending:

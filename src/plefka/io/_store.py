@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import fields
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
+from .._train.training import Training
 from ._files import naming, read_unzipped, write_atomically
 
 FORMAT_VERSION = 1
@@ -42,23 +43,70 @@ _FIT_ARRAYS = (
     "_signature",
 )
 _FIT_TEXT = ("method", "reason", "names", "coding", "notes")
+_TRAINING_ARRAYS = ("steps", "errors", "skipped", "log_likelihoods")
+_TRAINING_LISTS = ("_optimizer", "_chains")
 _DAMAGED = "Copy it again from its source, or save the model again."
 
 
-def save(path: str | os.PathLike, model: AbstractModel | Fit) -> None:
-    """Write a model, or a fit with its names, coding and settings. A failure changes no file."""
+class Saved(NamedTuple):
+    """What a file holds."""
+
+    model: Any
+    fit: Fit | None
+    training: Training | None
+    run: dict[str, Any] | None  # the settings of the command that wrote a checkpoint
+
+
+def save(path: str | os.PathLike, model: AbstractModel | Fit | Training) -> None:
+    """Write a model, a fit with its names and settings, or a training that can be taken up again.
+
+    A failure changes no file.
+    """
+    write_saved(path, model)
+
+
+def load(path: str | os.PathLike) -> Any:
+    """Read the model of any file that `save` wrote. Float64 needs JAX's 64-bit mode to stay so."""
+    return read_saved(path).model
+
+
+def load_fit(path: str | os.PathLike) -> Fit:
+    """Read a saved fit: the model, with its names, its coding and how it was fitted."""
+    return _required(read_saved(path).fit, path, "fit")
+
+
+def load_training(path: str | os.PathLike) -> Training:
+    """Read a saved training, to pass to `train` with the arguments that it was made with."""
+    return _required(read_saved(path).training, path, "training")
+
+
+def _required(part: Any, path: str | os.PathLike, name: str) -> Any:
+    if part is None:
+        raise ValueError(
+            f"{os.fspath(path)} holds a model that was saved without a {name}. Use load."
+        )
+    return part
+
+
+def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None = None) -> None:
+    """`save`, with the settings of a run."""
     import safetensors.numpy
 
-    fit, model = (model, model.model) if isinstance(model, Fit) else (None, model)
-    if not is_concrete(model):
+    model = source.model if isinstance(source, Fit | Training) else source
+    if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
     check_model(model, values=True)
     family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
     arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
     about: dict[str, Any] = {"family": family, "written_by": f"plefka {version('plefka')}"}
-    if fit is not None:
-        arrays |= {_key(name): getattr(fit, name) for name in _FIT_ARRAYS}
-        about["fit"] = {name: getattr(fit, name) for name in _FIT_TEXT}
+    if isinstance(source, Fit):
+        arrays |= {_key("fit", name): getattr(source, name) for name in _FIT_ARRAYS}
+        about["fit"] = {name: getattr(source, name) for name in _FIT_TEXT}
+    if isinstance(source, Training):
+        arrays |= {_key("training", name): getattr(source, name) for name in _TRAINING_ARRAYS}
+        for name in _TRAINING_LISTS:
+            arrays |= {_key("training", name, k): x for k, x in enumerate(getattr(source, name))}
+        about["training"] = {"run": run}
     arrays = {name: np.array(x, order="C") for name, x in arrays.items() if x is not None}
     text = json.dumps(about)
     header = {"format": "plefka", "version": str(FORMAT_VERSION), "about": text}
@@ -67,29 +115,27 @@ def save(path: str | os.PathLike, model: AbstractModel | Fit) -> None:
     )
 
 
-def load(path: str | os.PathLike) -> Any:
-    """Read the model of any file that `save` wrote. Float64 needs JAX's 64-bit mode to stay so."""
-    return load_either(path)[0]
-
-
-def load_fit(path: str | os.PathLike) -> Fit:
-    """Read a saved fit: the model, with its names, its coding and how it was fitted."""
-    fit = load_either(path)[1]
-    if fit is None:
-        raise ValueError(f"{os.fspath(path)} holds a model that was saved without a fit. Use load.")
-    return fit
-
-
-def load_either(path: str | os.PathLike) -> tuple[Any, Fit | None]:
-    """The model, and the fit if one was saved."""
+def read_saved(path: str | os.PathLike) -> Saved:
+    """All that `write_saved` wrote."""
     with naming(path):
         arrays, about = _read(read_unzipped(path))
         family = _FAMILIES[about["family"]]
         model = family(**{part.name: arrays[part.name] for part in fields(family)})
-    if "fit" not in about:
-        return model, None
-    numbers = jax.tree.map(jnp.asarray, {name: arrays.get(_key(name)) for name in _FIT_ARRAYS})
-    return model, Fit(model, **numbers, **{name: _tuples(about["fit"][name]) for name in _FIT_TEXT})
+
+    def array(*key: Any) -> Any:
+        return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))
+
+    if "fit" in about:
+        parts = {name: array("fit", name) for name in _FIT_ARRAYS}
+        parts |= {name: _tuples(about["fit"][name]) for name in _FIT_TEXT}
+        return Saved(model, Fit(model, **parts), None, None)
+    if "training" in about:
+        parts = {name: array("training", name) for name in _TRAINING_ARRAYS}
+        for name in _TRAINING_LISTS:
+            count = sum(key.startswith(_key("training", name, "")) for key in arrays)
+            parts[name] = [array("training", name, k) for k in range(count)]
+        return Saved(model, None, Training(model, **parts), about["training"]["run"])
+    return Saved(model, None, None, None)
 
 
 def is_safetensors(content: bytes) -> bool:
@@ -97,8 +143,8 @@ def is_safetensors(content: bytes) -> bool:
     return content[5:9] == b"\0\0\0{"
 
 
-def _key(name: str) -> str:
-    return "fit." + name.lstrip("_")
+def _key(*parts: Any) -> str:
+    return ".".join(str(part).lstrip("_") for part in parts)
 
 
 def _tuples(value: Any) -> Any:

@@ -1,0 +1,150 @@
+"""Belief propagation between ±1 spins."""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import xlogy
+from jaxtyping import Array, Bool, Float
+
+from .._arrays import epsilon
+from .._fixed_point.linear import Operator
+from .._fixed_point.nonsymmetric import solve_affine
+from .._fixed_point.problem import Point
+from .._linalg import inverse
+from .._models.binary import log_2cosh, tanh
+from .._models.clamp import Clamp, conditioned
+from .._models.spins import AbstractSpinModel
+from .bethe_hessian import Reduced, reduced_system
+from .messages import AbstractMessages
+
+
+class SpinMessages(AbstractMessages):
+    """Messages have the layout of the model's arcs."""
+
+    model: AbstractSpinModel  # with the held spins cut off
+
+    @classmethod
+    def of(cls, model: AbstractSpinModel, clamp: Clamp) -> "SpinMessages":
+        return cls(conditioned(model, clamp), clamp)
+
+    @staticmethod
+    def interaction(model: AbstractSpinModel, m: Array) -> Float[Array, ""]:
+        """Each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
+        w, a = model._arcs(), model._at_sources(m)
+        t, b = jnp.tanh(w), model._reversed(a)
+        root = jnp.sqrt(jnp.maximum((1 - t**2) ** 2 - 4 * t * (a - t * b) * (b - t * a), 0))
+        pair = 2 * (t * (1 - a**2 - b**2) + (1 + t**2) * a * b) / (1 + t**2 + root)
+        joint = [(1 + x * a + y * b + x * y * pair) / 4 for x in (1, -1) for y in (1, -1)]
+        entropy = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in joint)
+        single = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in ((1 + a) / 2, (1 - a) / 2))
+        return jnp.sum(2 * single - entropy - w * pair) / 2
+
+    def start(self, means: Array | None) -> Array:
+        if means is None:
+            return self._sent(self.model._at_sources(self.model.fields))
+        local = self.model._at_sources(self.model._local_fields(means))
+        x = jnp.zeros_like(local)
+        for _ in range(2):  # each pair's cavity fields, as if it alone had to give these means
+            x = self._sent(local - self.model._reversed(x))
+        return x
+
+    def evaluate(self, x: Array) -> Point:
+        model, (local, cavity) = self.model, self._fields(x)
+        image, w, at_source = self._sent(cavity), model._arcs(), model._at_sources(local)
+        step = image - x
+        # Each bracket is exactly zero for a pair that is not coupled, so none adds rounding.
+        pairs = (log_2cosh(cavity + w) + log_2cosh(cavity - w)) / 2 - log_2cosh(at_source)
+        pairs += log_2cosh(at_source + model._reversed(step)) - log_2cosh(at_source)
+        log_z = jnp.sum(log_2cosh(local)) + jnp.sum(pairs) / 2 + model.offset
+        residual = jnp.max(jnp.abs(step), initial=0) + 0 * jnp.sum(local)  # NaN shows
+        means = self.clamp.impose(tanh(local))
+        return Point(x, step, jnp.ones_like(residual), means, -log_z, residual)
+
+    def newton_step(self, point: Point) -> Array:
+        return self._reduced(point.x).invert(point.step)
+
+    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
+        reduced = self._reduced(x)
+
+        def jacobian(change: Array) -> Array:
+            return reduced.gains * self._cavity(self.model._into_targets(change), change)
+
+        def oriented(operator: Operator) -> Operator:
+            return (lambda y: jax.linear_transpose(operator, x)(y)[0]) if transpose else operator
+
+        return solve_affine(oriented(jacobian), rhs, oriented(reduced.invert))
+
+    def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
+        return self._reduced(point.x).instability()
+
+    def within_validity(self, point: Point) -> Bool[Array, ""]:
+        # A pair's mutual information is at most tanh² W, which often settles it.
+        bit = jnp.log(2 * jnp.ones_like(point.residual))
+        held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
+        single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
+        certain = single >= jnp.sum(jnp.tanh(self.model._arcs()) ** 2) / 2
+        return jax.lax.cond(certain, lambda: certain, lambda: self._has_entropy(point.x, held))
+
+    def covariance(self, x: Array) -> Float[Array, "n n"]:
+        # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly
+        # locked makes it ill-conditioned, and then each column is solved among the messages.
+        model, gains = self.model, self._gains(x)
+        slack = 1 - gains * model._reversed(gains)
+        benign = jnp.all(slack > epsilon(x.dtype) ** 0.25)
+
+        def by_inverse() -> Array:
+            links = jnp.where(benign, gains, 0) / jnp.where(benign, slack, 1)
+            diagonal = 1 + model._into_targets(links * model._reversed(gains))
+            return inverse(jnp.diag(diagonal) - model._matrix(links))
+
+        def by_messages() -> Array:
+            def column(push: Array) -> Array:
+                sent = jnp.where(benign, 0, gains * model._at_sources(push))  # vmap runs both
+                return push + model._into_targets(self._answer(x, sent))
+
+            return jax.lax.map(column, jnp.eye(model.fields.size, dtype=x.dtype)).T
+
+        variances = self.clamp.free(model._deviation(self._fields(x)[0])) ** 2
+        matrix = variances[:, None] * jax.lax.cond(benign, by_inverse, by_messages)
+        return (matrix + matrix.T) / 2
+
+    def _sources(self) -> Array:
+        return self.model._at_sources(jnp.arange(self.model.fields.size))
+
+    def _cavity(self, local: Array, x: Array) -> Array:
+        return self.model._at_sources(local) - self.model._reversed(x)
+
+    def _fields(self, x: Array) -> tuple[Array, Array]:
+        """Each spin's local field; and for each arc, its source's without its target."""
+        local = self.model.fields + self.model._into_targets(x)
+        return local, self._cavity(local, x)
+
+    def _sent(self, cavity: Array) -> Array:
+        return _message(self.model._arcs(), cavity)
+
+    def _image(self, x: Array) -> Array:
+        return self._sent(self._fields(x)[1])
+
+    def _reduced(self, x: Array) -> Reduced:
+        deviation = self.model._deviation(self._fields(x)[0])
+        return reduced_system(self.model, self._gains(x), deviation)
+
+    def _gains(self, x: Array) -> Array:
+        """The derivative of each message by its cavity field."""
+        cavity = self._fields(x)[1]
+        return jax.jvp(self._sent, (cavity,), (jnp.ones_like(cavity),))[1]
+
+
+@jax.custom_jvp
+def _message(w: Array, cavity: Array) -> Array:
+    """arctanh(tanh w · tanh cavity), finite however large they are."""
+    a, b = jnp.abs(w), jnp.abs(cavity)
+    ratio = (1 + jnp.exp(-2 * (a + b))) / (1 + jnp.exp(-2 * jnp.abs(a - b)))
+    size = jnp.minimum(a, b) + jnp.log(ratio) / 2
+    return jnp.where((w < 0) == (cavity < 0), size, -size)
+
+
+@_message.defjvp
+def _message_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple:
+    (w, cavity), (dw, d_cavity) = primals, tangents
+    plus, minus = tanh(cavity + w), tanh(cavity - w)
+    return _message(w, cavity), (plus + minus) / 2 * dw + (plus - minus) / 2 * d_cavity

@@ -1,0 +1,46 @@
+"""What `train` gives an estimator at each step, and what it gets back."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._sample.noise import Seed
+
+
+class Batch(NamedTuple):
+    """One step's patterns."""
+
+    patterns: Float[Array, "rows visible"]
+    shares: Float[Array, " rows"]  # they sum to 1
+    seeds: list[Seed]  # one for each phase
+    n_inputs: int
+    links: np.ndarray | None  # which couplings can be non-zero, if that is known
+
+
+class Step(NamedTuple):
+    """What an estimator found."""
+
+    gradient: Any  # free minus clamped statistics, by the pair, in the shape of the model
+    errors: Array | None = None
+    skipped: Array | None = None
+    log_likelihood: Array | None = None
+    chains: Any = None  # for the next step
+    finish: Callable[[Any], Any] = lambda move: move  # from the optimiser's move to the model's
+
+
+class AbstractEstimator(eqx.Module):
+    """A way to estimate the gradient of the likelihood."""
+
+    @abc.abstractmethod
+    def _step(self, model: Any, batch: Batch, chains: Any) -> Step: ...
+
+    def _first_chains(self, model: Any, batch: Batch) -> Any:
+        """What it carries from step to step, if anything."""
+        return None
+
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        """Refuse a machine that it cannot train."""

@@ -1,0 +1,31 @@
+"""The result of `train`."""
+
+from typing import Any
+
+import equinox as eqx
+from jaxtyping import Array, Float, Int
+
+
+class Training(eqx.Module):
+    """A trained model. Pass it to `train` to go on, or to `io.save` as a checkpoint.
+
+    The records have an entry for each step of the last call, and are None if the estimator
+    keeps no such record.
+
+    Attributes:
+        model: The trained model.
+        steps: The number of updates so far, over all calls.
+        errors: The share of a step's patterns in which the mean of some output, in the free phase
+            and before the update, lacked the target's sign.
+        skipped: How many of a step's patterns were left out because a solve failed.
+        log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with -G at the
+            persistent means in place of log Z.
+    """
+
+    model: Any
+    steps: Int[Array, ""]
+    errors: Float[Array, " steps"] | Any
+    skipped: Int[Array, " steps"] | Any
+    log_likelihoods: Float[Array, " steps"] | Any
+    _optimizer: list[Array] = eqx.field(repr=False)
+    _chains: list[Array] = eqx.field(repr=False)
