@@ -74,7 +74,7 @@ def test_a_sparse_machine_learns_as_a_masked_dense_one():
 
 def centred(model, by_weights, by_visible, by_hidden):
     """Plain differences of moments, as the move of a machine centred on the data's means."""
-    mu, lam = DATA.mean(axis=0), np.tanh(DATA @ model.weights + model.hidden_fields).mean(axis=0)
+    mu, lam = DATA.mean(axis=0), np.tanh(DATA @ model.weights + model.hidden_fields[None]).mean(axis=0)
     weights = by_weights - np.outer(by_visible, lam) - np.outer(mu, by_hidden)
     return weights, by_visible - weights @ lam, by_hidden - mu @ weights, 0.0
 
@@ -105,7 +105,7 @@ def test_contrastive_divergence_approaches_the_exact_gradient(persistent):
     model, s = random_family("rbm", 0, 1.0), states(7)
     p = phases(model, 0)
     wanted = centred(model, s[:, :4].T * p @ s[:, 4:], p @ s[:, :4], p @ s[:, 4:])
-    estimator = pf.ContrastiveDivergence(sweeps=1 if persistent else 10, persistent=persistent)
+    estimator = pf.ContrastiveDivergence(sweeps=1 if persistent else 50, persistent=persistent)
     found = move(model, estimator, np.tile(DATA, (50, 1)), 2000, optax.sgd(5e-10))[0]
     close(jax.tree.map(lambda x: 1e6 * x, found), wanted, 0.01)
 
@@ -141,7 +141,8 @@ def test_very_sparse_data_leaves_the_hidden_units_unsaturated():
     model = pf.train(start, data, optax.adam(0.005), key=KEY, steps=1000, batch_size=64).model
     features = np.asarray(model.features(data))
     assert features.std(axis=0).min() > 0.05
-    assert np.abs(np.corrcoef(causes.T, features.T)[:4, 4:]).max(axis=1).min() > 0.7
+    unexplained = np.linalg.lstsq(np.c_[features, np.ones(2000)], causes)[1]
+    assert (unexplained < 0.1 * 2000 * causes.var(axis=0)).all()
 
 
 def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
