@@ -1,6 +1,7 @@
 """Array helpers that every layer shares."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -75,6 +76,19 @@ def fixed_noise(like: Array) -> Array:
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def when(condition: Array, compute: Callable[[Array], Any], otherwise: Any) -> Any:
+    """`compute(condition)` if the condition holds, with no derivatives.
+
+    Under `vmap`, `lax.cond` would run it regardless, on a copy of its inputs for each member.
+    This loop runs it only if some member needs it, and tells each member whether it does.
+    """
+    return jax.lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (carry[0] & False, compute(carry[0])),
+        (condition, otherwise),
+    )[1]
 
 
 def unchecked(kind: type[Module], *values: Any) -> Module:

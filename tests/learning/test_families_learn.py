@@ -74,7 +74,10 @@ def test_a_sparse_machine_learns_as_a_masked_dense_one():
 
 def centred(model, by_weights, by_visible, by_hidden):
     """Plain differences of moments, as the move of a machine centred on the data's means."""
-    mu, lam = DATA.mean(axis=0), np.tanh(DATA @ model.weights + model.hidden_fields[None]).mean(axis=0)
+    mu, lam = (
+        DATA.mean(axis=0),
+        np.tanh(DATA @ model.weights + model.hidden_fields[None]).mean(axis=0),
+    )
     weights = by_weights - np.outer(by_visible, lam) - np.outer(mu, by_hidden)
     return weights, by_visible - weights @ lam, by_hidden - mu @ weights, 0.0
 

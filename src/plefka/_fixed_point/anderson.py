@@ -1,15 +1,14 @@
 """Safeguarded Anderson acceleration."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._arrays import epsilon, inner, matmul, select
 from .._checks import check_count
-from .._linalg import lapack
 from .driver import AbstractUpdateRule, iterate
 from .problem import AbstractProblem, Point
 
@@ -18,6 +17,7 @@ class _History(NamedTuple):
     moves: Float[Array, "history size"]  # differences of x, newest first; zero where unused
     changes: Float[Array, "history size"]  # the matching differences of F(x) - x
     mixing: Float[Array, ""]  # the length of the plain step
+    is_empty: Bool[Array, ""]
 
 
 class Anderson(AbstractUpdateRule):
@@ -28,28 +28,31 @@ class Anderson(AbstractUpdateRule):
     """
 
     history: int = eqx.field(static=True)
+    _starts_blank: ClassVar[bool] = True
 
     def __init__(self, history: int = 6) -> None:
         self.history = check_count(history, "history")
 
     def _init(self, point: Point) -> _History:
         empty = jnp.zeros_like(point.x, shape=(self.history, point.x.size))
-        return _History(empty, empty, jnp.full_like(point.residual, 0.8))
+        return _History(
+            empty, empty, jnp.full_like(point.residual, 0.8), jnp.ones_like(point.residual, bool)
+        )
 
     def _step(
         self, problem: AbstractProblem, point: Point, memory: _History
     ) -> tuple[Point, _History]:
         move = _extrapolate(point, memory)
-        trial = problem.evaluate(point.x + move)
-        extended = _History(
-            _push(memory.moves, move),
-            _push(memory.changes, trial.step - point.step),
-            jnp.minimum(1.1 * memory.mixing, 1),
+        trial, first = problem.evaluate(point.x + move), point.residual == jnp.inf
+        learnt = problem.improves(point, trial) & ~first
+        shorter = jnp.where(memory.is_empty & ~first, memory.mixing / 2, memory.mixing)
+        history = _History(
+            jnp.where(learnt, _push(memory.moves, move), 0),
+            jnp.where(learnt, _push(memory.changes, trial.step - point.step), 0),
+            jnp.where(learnt, jnp.minimum(1.1 * memory.mixing, 1), shorter),
+            ~learnt,
         )
-        was_plain = jnp.all(memory.moves[0] == 0)
-        mixing = jnp.where(was_plain, memory.mixing / 2, memory.mixing)
-        cleared = self._init(point)._replace(mixing=mixing)
-        return select(problem.improves(point, trial), (trial, extended), (point, cleared))
+        return select(learnt | first, trial, point), history
 
     def _head_start(
         self, problem: AbstractProblem, x: Array, tol: Array, max_steps: Array
@@ -100,15 +103,25 @@ def _push(rows: Array, newest: Array) -> Array:
 def _extrapolate(point: Point, memory: _History) -> Array:
     """The plain step from the mixture of past points that has the least weighted residual."""
     weight, step = point.weight.ravel(), point.step.ravel()
-    basis = memory.changes * weight[None]
-    norms = jnp.linalg.norm(basis, axis=1)
-    norms = jnp.where(norms > 0, norms, 1)
-    basis = basis / norms[:, None]
-    ridge = 100 * epsilon(step.dtype) * jnp.eye(len(basis), dtype=step.dtype)
-    gram, overlaps = matmul(basis, basis.T) + ridge, matmul(basis, weight * step)
-    mixture = lapack(lambda a, b: jnp.linalg.solve(a, b), gram, overlaps) / norms
-    plain = memory.mixing * (step - matmul(mixture, memory.changes))
-    leap = -matmul(mixture, memory.moves)
+    basis = jnp.concatenate([memory.changes, step[None]]) * weight[None]
+    mixture = _regression(matmul(basis, basis.T))
+    move = memory.mixing * step - matmul(mixture, memory.mixing * memory.changes + memory.moves)
     # Extrapolation heads for saddles as readily as for minima; then the way on is backwards.
-    uphill = inner(weight**2 * step, plain + leap) < 0
-    return jnp.where(uphill, -plain - leap, plain + leap).reshape(point.x.shape)
+    uphill = inner(weight**2 * step, move) < 0
+    return jnp.where(uphill, -move, move).reshape(point.x.shape)
+
+
+def _regression(gram: Array) -> Array:
+    """The coefficients of the last vector on the others, from all their inner products.
+
+    By Gauss-Jordan elimination with a ridge. Unlike a call to LAPACK, it is one small kernel
+    for a whole batch.
+    """
+    ridge, rows = 100 * epsilon(gram.dtype), jnp.arange(len(gram))[:, None]
+
+    def eliminate(k: Array, a: Array) -> Array:
+        pivot = a[k, k] + ridge * gram[k, k]
+        row = jnp.where(pivot > 0, a[k] / pivot, 0)[None]
+        return jnp.where(rows == k, row, a - a[:, k, None] * row)
+
+    return jax.lax.fori_loop(0, len(gram) - 1, eliminate, gram)[:-1, -1]

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -42,6 +42,10 @@ class AbstractSolver(eqx.Module):
 class AbstractUpdateRule(AbstractSolver):
     """A solver that repeats one step until the residual is small."""
 
+    # Whether `_step` can evaluate the start, from a point with a zero step and an infinite
+    # residual. The problem is then compiled once rather than twice.
+    _starts_blank: ClassVar[bool] = False
+
     def _init(self, point: Point) -> Any:
         """The rule's own memory."""
         return None
@@ -79,10 +83,16 @@ class AbstractUpdateRule(AbstractSolver):
             escape = last.unstable & (attempts <= _MAX_ESCAPES) & (last.steps < max_steps)
             return (attempts == 0) | escape
 
-        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: problem.evaluate(x)))
+        blank = _blank(problem, x)
         x, steps = self._head_start(problem, x, tol, max_steps)
         zero = jnp.zeros_like(steps)
         return jax.lax.while_loop(again, attempt, (Outcome(blank, steps, zero > 0), x, zero))[0]
+
+
+def _blank(problem: AbstractProblem, x: Array) -> Point:
+    shapes = jax.eval_shape(lambda: problem.evaluate(x))
+    blank = jax.tree.map(lambda like: jnp.zeros_like(x, like.dtype, like.shape), shapes)
+    return blank._replace(x=x, residual=blank.residual + jnp.inf)
 
 
 def iterate(
@@ -98,12 +108,15 @@ def iterate(
     def unfinished(carry: tuple[Point, Any, Array]) -> Array:
         point, _, steps = carry
         # NaN ends the loop too, so callers must test `residual <= tol` for success.
-        return (point.residual > tol) & (steps < max_steps)
+        return ((point.residual > tol) & (steps < max_steps)) | (steps < first)
 
     def advance(carry: tuple[Point, Any, Array]) -> tuple[Point, Any, Array]:
         point, memory, steps = carry
         return *rule._step(problem, point, memory), steps + 1
 
-    point = problem.evaluate(x)
+    first = steps
+    point, steps = (
+        (_blank(problem, x), steps - 1) if rule._starts_blank else (problem.evaluate(x), steps)
+    )
     point, _, steps = jax.lax.while_loop(unfinished, advance, (point, rule._init(point), steps))
     return point, steps

@@ -19,6 +19,7 @@ class Descent(NamedTuple):
 
     solution: Array
     residual: Array
+    size: Float[Array, ""]  # the square of its norm
     direction: Array  # once `indefinite` is set, the direction whose curvature is not positive
     indefinite: Bool[Array, ""]
     steps: Array
@@ -36,26 +37,27 @@ def conjugate_gradients(
     max_steps = min(max_steps, 20 + 10 * rhs.size)
 
     def unfinished(state: Descent) -> Array:
-        large = jnp.linalg.norm(state.residual) > tol
-        return large & ~state.indefinite & (state.steps < max_steps)
+        return (state.size > tol**2) & ~state.indefinite & (state.steps < max_steps)
 
     def advance(state: Descent) -> Descent:
         image = operator(state.direction)
-        curvature, size = inner(state.direction, image), inner(state.residual, state.residual)
+        curvature = inner(state.direction, image)
         indefinite = curvature <= 0
-        length = jnp.where(indefinite, 0, size / curvature)
+        length = jnp.where(indefinite, 0, state.size / curvature)
         residual = state.residual - length * image
-        direction = residual + inner(residual, residual) / size * state.direction
+        size = inner(residual, residual)
+        direction = residual + size / state.size * state.direction
         return Descent(
             state.solution + length * state.direction,
             residual,
+            size,
             jnp.where(indefinite, state.direction, direction),
             indefinite,
             state.steps + 1,
         )
 
     zero = jnp.zeros_like(rhs, jnp.int32, shape=())
-    start = Descent(jnp.zeros_like(rhs), rhs, rhs, zero > 0, zero)
+    start = Descent(jnp.zeros_like(rhs), rhs, inner(rhs, rhs), rhs, zero > 0, zero)
     return jax.lax.while_loop(unfinished, advance, start)
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon
+from .._arrays import epsilon, when
 from .._fixed_point.linear import Operator
 from .._fixed_point.nonsymmetric import solve_affine
 from .._fixed_point.problem import Point
@@ -82,7 +82,7 @@ class SpinMessages(AbstractMessages):
         held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
         single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
         certain = single >= jnp.sum(jnp.tanh(self.model._arcs()) ** 2) / 2
-        return jax.lax.cond(certain, lambda: certain, lambda: self._has_entropy(point.x, held))
+        return when(~certain, lambda needed: self._has_entropy(needed * point.x, held), certain)
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:
         # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly

@@ -5,11 +5,10 @@ They scale vectors by 1/T, never the couplings, so a batch of temperatures share
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import inner
+from .._arrays import inner, when
 from .._fixed_point.linear import conjugate_gradients
 from .._fixed_point.problem import AbstractProblem, Point
 from .._models.spins import AbstractSpinModel
@@ -90,6 +89,8 @@ class TAPEquations(SpinSeriesEquations):
         return _LaggedTAP(self.model, self.beta, self.clamp, self.free_energy, reaction)
 
     def instability(self, point: Point, *, needed: Any = True) -> tuple[Bool[Array, ""], Array]:
+        if point.x.size < _LAG_FROM:
+            return super().instability(point)
         # With a = S·m, Gershgorin's theorem bounds the term 2 diag(a) W² diag(a) of SKS by
         # 2 diag(W²a²). That leaves an operator which reads one matrix rather than two, and if
         # it is positive definite, so is the Hessian.
@@ -101,11 +102,10 @@ class TAPEquations(SpinSeriesEquations):
             return diagonal * y - self.beta * deviation * self.model._product(deviation * y)
 
         quick = conjugate_gradients(lower_bound, self._probe(point.x), PROBE_TOLERANCE, PROBE_STEPS)
-        certain = jnp.linalg.norm(quick.residual) <= PROBE_TOLERANCE
-        return jax.lax.cond(
-            certain,
-            lambda: (~certain, jnp.ones_like(point.x)),
-            lambda: MeanField.instability(self, point, needed=~certain),  # vmap runs both branches
+        return when(
+            ~(quick.size <= PROBE_TOLERANCE**2),
+            lambda needed: MeanField.instability(self, point, needed=needed),
+            (jnp.zeros_like(quick.indefinite), jnp.ones_like(point.x)),
         )
 
 
