@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import math
 import sys
@@ -10,6 +11,8 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+from .._progress import bar, is_watched
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
@@ -57,17 +60,12 @@ def to_json(value: Any) -> str:
 @contextlib.contextmanager
 def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
     """A function to call as each stage begins: a bar on a terminal, and a line a stage in a log."""
-    if not sys.stderr.isatty():
-        numbers = iter(range(1, sys.maxsize))
+    numbers = itertools.count(1)
+    if not is_watched():
         yield (lambda stage: say(f"[{next(numbers)}/{total}] {stage}")) if total else lambda _: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("", total=total, completed=-1)
-        yield lambda stage: bar.update(task, advance=1, description=stage)
+    with bar(total) as show:
+        yield lambda stage: show(next(numbers) - 1, stage)
 
 
 def check_outputs(source: Path, *targets: Path | None) -> None:
