@@ -1,10 +1,7 @@
 """Models on disk: a safetensors file, with a JSON description in its header. See docs/files.md."""
 
-import hashlib
-import json
 import os
 from dataclasses import fields
-from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import jax
@@ -20,7 +17,8 @@ from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
 from .._train.training import Training
-from ._files import naming, read_unzipped, write_atomically
+from ._files import naming, read_unzipped
+from ._tensors import Format
 
 FORMAT_VERSION = 1
 _FAMILIES: dict[str, Any] = {
@@ -45,7 +43,12 @@ _FIT_ARRAYS = (
 _FIT_TEXT = ("method", "reason", "names", "coding", "notes")
 _TRAINING_ARRAYS = ("steps", "errors", "skipped", "log_likelihoods")
 _TRAINING_LISTS = ("_optimizer", "_chains")
-_DAMAGED = "Copy it again from its source, or save the model again."
+_FORMAT = Format(
+    "plefka",
+    FORMAT_VERSION,
+    foreign="It is not a plefka model file. Write one with plefka fit --out or plefka.io.save.",
+    remedy="Copy it again from its source, or save the model again.",
+)
 
 
 class Saved(NamedTuple):
@@ -90,15 +93,13 @@ def _required(part: Any, path: str | os.PathLike, name: str) -> Any:
 
 def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None = None) -> None:
     """`save`, with the settings of a run."""
-    import safetensors.numpy
-
     model = source.model if isinstance(source, Fit | Training) else source
     if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
     check_model(model, values=True)
     family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
     arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
-    about: dict[str, Any] = {"family": family, "written_by": f"plefka {version('plefka')}"}
+    about: dict[str, Any] = {"family": family}
     if isinstance(source, Fit):
         arrays |= {_key("fit", name): getattr(source, name) for name in _FIT_ARRAYS}
         about["fit"] = {name: getattr(source, name) for name in _FIT_TEXT}
@@ -107,12 +108,7 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
         for name in _TRAINING_LISTS:
             arrays |= {_key("training", name, k): x for k, x in enumerate(getattr(source, name))}
         about["training"] = {"run": run}
-    arrays = {name: np.array(x, order="C") for name, x in arrays.items() if x is not None}
-    text = json.dumps(about)
-    header = {"format": "plefka", "version": str(FORMAT_VERSION), "about": text}
-    write_atomically(
-        path, safetensors.numpy.save(arrays, header | {"sha256": _digest(arrays, text)})
-    )
+    _FORMAT.write(path, {name: x for name, x in arrays.items() if x is not None}, about)
 
 
 def read_saved(path: str | os.PathLike) -> Saved:
@@ -151,42 +147,8 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _digest(arrays: dict[str, np.ndarray], about: str) -> str:
-    digest = hashlib.sha256(about.encode())
-    for name in sorted(arrays):
-        digest.update(name.encode() + arrays[name].tobytes())
-    return digest.hexdigest()
-
-
 def _read(content: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    import safetensors.numpy
-
-    foreign = "It is not a plefka model file. Write one with plefka fit --out or plefka.io.save."
-    if len(content) > 8 and content[8:9] != b"{":
-        raise ValueError(foreign)
-    try:
-        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-    except ValueError:
-        raise ValueError(
-            f"It is cut off or damaged in its header ({len(content)} bytes). {_DAMAGED}"
-        ) from None
-    header = header.get("__metadata__") or {}
-    if header.get("format") != "plefka" or not str(header.get("version")).isdecimal():
-        raise ValueError(foreign)
-    if int(header["version"]) > FORMAT_VERSION:
-        raise ValueError(
-            f"It has format version {header['version']}, which is newer than this plefka's "
-            f"{FORMAT_VERSION}. Upgrade plefka."
-        )
-    try:
-        arrays = safetensors.numpy.load(content)
-    except safetensors.SafetensorError:
-        raise ValueError(
-            f"It is cut off or damaged in its arrays ({len(content)} bytes). {_DAMAGED}"
-        ) from None
-    if _digest(arrays, header.get("about", "")) != header.get("sha256"):
-        raise ValueError(f"It is damaged: its content does not match its checksum. {_DAMAGED}")
-    about = json.loads(header["about"])
+    arrays, about = _FORMAT.read(content)
     if about["family"] not in _FAMILIES:
         raise ValueError(
             f"It holds a model of the newer family {about['family']!r}. Upgrade plefka."
