@@ -34,6 +34,8 @@ from ._solve.solution import Solution
 from ._solve.solve import solve
 from ._solve.thermodynamics import Thermodynamics, thermodynamics
 from ._status import Status
+from ._sweep.result import Sweep
+from ._sweep.sweep import sweep
 from ._train.estimators import (
     Enumeration,
     FreeEnergyGradient,
@@ -83,6 +85,7 @@ __all__ = [
     "Solution",
     "SparseIsing",
     "Status",
+    "Sweep",
     "Thermodynamics",
     "Training",
     "TripletIsing",
@@ -107,6 +110,7 @@ __all__ = [
     "sample",
     "sherrington_kirkpatrick",
     "solve",
+    "sweep",
     "thermodynamics",
     "train",
 ]

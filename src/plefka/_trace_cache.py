@@ -37,7 +37,7 @@ def cached_jit(function: Function) -> Function:
         signature = (*map(jax.typeof, leaves), structure, *jax.tree.leaves(static))
         signature += (jax.config.values["jax_enable_x64"],)
         if signature not in known:
-            text = repr((function.__module__, function.__qualname__, signature, _environment()))
+            text = repr((function.__module__, function.__qualname__, signature, environment()))
             known[signature] = _load_or_trace(
                 place / f"{hashlib.sha256(text.encode()).hexdigest()}-trace",
                 lambda leaves: function(
@@ -64,7 +64,7 @@ def _load_or_trace(path: Path, function: Callable, leaves: list) -> Callable:
 
 
 @functools.cache
-def _environment() -> tuple:
+def environment() -> tuple:
     """All else that a trace depends on."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

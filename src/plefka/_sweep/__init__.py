@@ -1,0 +1,1 @@
+"""Many experiments at once: over seeds and a grid, in chunks, on every device."""

@@ -1,0 +1,170 @@
+"""The experiments that share their static parameters, and so their compiled code."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
+
+from .._arrays import is_concrete
+from .._trees import is_private, named_leaves, named_nodes
+from .grid import Grid
+
+_LARGE = 2**16  # bytes from which a constant is an argument, which XLA neither copies nor folds
+
+
+class Block:
+    """One trace of the user's function, and the results of its experiments so far.
+
+    Attributes:
+        indices: The experiments' indices, in rising order.
+        jaxpr: From a key and the traced parameters to the arrays that `layout` names.
+        layout: The shape and dtype of each array of one result, and of its flag `diverged`.
+        internal: Those of the names that plefka's classes chose, and a release may change.
+        arrays: After `allocate`, each of those arrays with a row for each experiment.
+        done: After `allocate`, which of those rows are filled in.
+    """
+
+    def __init__(
+        self,
+        function: Callable,
+        grid: Grid,
+        key: PRNGKeyArray,
+        static: dict[str, Any],
+        indices: np.ndarray,
+    ) -> None:
+        self.grid, self.key, self.indices = grid, key, indices
+
+        def flat(key: PRNGKeyArray, traced: dict[str, Any]) -> dict[str, Array]:
+            return self._flatten(function(key, **traced, **static))
+
+        first = jax.tree.map(lambda table: table[0], grid.tables)
+        remedy = (
+            f"sweep traces the key and {list(grid.tables)}. Name a parameter in static=[...] if it "
+            "must be a Python value."
+        )
+        try:
+            self.jaxpr, self.layout = jax.make_jaxpr(flat, return_shape=True)(key, first)
+        except jax.errors.JAXTypeError as error:
+            cause = str(error).splitlines()[0]
+            raise ValueError(f"The function does not work under jit. {cause}\n{remedy}") from error
+        except (TypeError, ValueError) as error:
+            error.add_note(f"In the experiments with {static}. {remedy}" if static else remedy)
+            raise
+        if not is_concrete((key, self.jaxpr.consts)):
+            raise ValueError("The sweep is being traced. Call it outside jit, vmap and grad.")
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all its results."""
+        one = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.layout.values())
+        return one * len(self.indices)
+
+    @property
+    def pending(self) -> np.ndarray:
+        """The indices of the experiments that have no result yet."""
+        return self.indices[~self.done]
+
+    @property
+    def shared(self) -> Any:
+        """What `experiment` needs beside an index."""
+        constants = dict(enumerate(self.jaxpr.consts))
+        large = {i: x for i, x in constants.items() if getattr(x, "nbytes", 0) >= _LARGE}
+        return self.key, self.grid.tables, large
+
+    def experiment(self, shared: Any, index: Int[Array, ""]) -> dict[str, Array]:
+        """The arrays of one result."""
+        key, tables, large = shared
+        shape = self.grid.shape
+        # Along an axis of length 1 nothing is batched, so that a chunk shares the work.
+        positions = [
+            index // math.prod(shape[axis + 1 :]) % size if size > 1 else 0
+            for axis, size in enumerate(shape)
+        ]
+        at = dict(zip(self.grid.axes, positions, strict=True))
+        traced = [x[at[name]] for name in sorted(tables) for x in jax.tree.leaves(tables[name])]
+        constants = [large.get(i, x) for i, x in enumerate(self.jaxpr.consts)]
+        key = jax.random.fold_in(key, at["seed"])
+        arrays = jax.core.eval_jaxpr(self.jaxpr.jaxpr, constants, key, *traced)
+        return dict(zip(sorted(self.layout), arrays, strict=True))
+
+    def allocate(self) -> None:
+        """Make room for the results, which are NaN or zero until they are stored."""
+        self.done = np.zeros(len(self.indices), bool)
+        self.arrays = {
+            name: np.full((len(self.indices), *x.shape), np.nan if _is_inexact(x) else 0, x.dtype)
+            for name, x in self.layout.items()
+        }
+
+    def store(self, indices: np.ndarray, arrays: dict[str, np.ndarray]) -> None:
+        """Take in the results of some experiments."""
+        rows = np.searchsorted(self.indices, indices)
+        for name, array in arrays.items():
+            self.arrays[name][rows] = array
+        self.done[rows] = True
+
+    def tree(self) -> Any:
+        """The results in the function's own structure, with a first axis of experiments."""
+        leaves = [
+            self.arrays[name] if name in self.arrays else np.full(len(self.indices), leaf, object)
+            for name, leaf in self._leaves.items()
+        ]
+        return jax.tree.unflatten(self._structure, leaves)
+
+    def _flatten(self, result: Any) -> dict[str, Array]:
+        """The arrays of a traced result. What else it holds is the same throughout the block."""
+        leaves, self._structure = dict(named_leaves(result, "result")), jax.tree.structure(result)
+        if len(leaves) < self._structure.num_leaves:
+            raise ValueError("Two parts of the result have the same dotted name. Rename one.")
+        arrays = {name: _as_numbers(x) for name, x in leaves.items() if eqx.is_array_like(x)}
+        if not arrays:
+            raise ValueError(f"The function returned {result!r}. Return arrays, or a pytree.")
+        self._leaves = {name: None if name in arrays else x for name, x in leaves.items()}
+        self.internal = tuple(
+            f"{name}."
+            for name, node in named_nodes(result, "result")
+            if type(node).__module__.startswith("plefka.")
+        )
+        return arrays | {"diverged": _diverged(result)}
+
+
+def check_signature(function: Any, grid: Grid) -> None:
+    """Refuse a function that cannot take a key and the grid's parameters."""
+    names = list(grid.axes)[:-1]
+    try:
+        inspect.signature(function).bind(None, **dict.fromkeys(names))
+    except TypeError as error:
+        raise ValueError(
+            f"sweep calls function({', '.join(['key', *(f'{name}=...' for name in names)])}), "
+            f"which fails: {error}. Give it a first argument for the key, and one for each "
+            "parameter of the grid."
+        ) from None
+
+
+def _as_numbers(leaf: Any) -> Array:
+    array = jnp.asarray(leaf)
+    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(array) if is_key else array
+
+
+def _is_inexact(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.inexact)
+
+
+def _diverged(result: Any) -> Bool[Array, ""]:
+    """Whether a public part of the result is not finite, or says that it has not converged."""
+    sound = jnp.asarray(True)
+    for name, node in named_nodes(result):
+        if is_private(name):
+            continue
+        if isinstance(node, float | complex) or (eqx.is_array(node) and _is_inexact(node)):
+            sound &= jnp.all(jnp.isfinite(node))
+        flag = node.get("converged") if isinstance(node, Mapping) else None
+        if eqx.is_array_like(flag := getattr(node, "converged", flag)):
+            sound &= jnp.all(flag)
+    return ~sound

@@ -1,0 +1,142 @@
+"""A folder of finished chunks, each of which says what sweep it is from. See docs/batching.md."""
+
+import math
+import os
+import platform
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._trace_cache import environment
+from ..io._files import naming
+from ..io._tensors import Format, NewerFormatError
+from .block import Block
+from .fingerprint import fingerprint
+from .grid import plain
+
+_FORMAT = Format("plefka-sweep", 1, "It is not a chunk of a sweep.", "")
+_REMEDY = "Restore what it was run with, or use another folder."
+
+
+def describe(blocks: list[Block]) -> dict[str, Any]:
+    """What makes a sweep the same sweep. `trace` is comparable only in one `environment`."""
+    grid, key = blocks[0].grid, blocks[0].key
+    *axes, (_, seeds) = grid.axes.items()
+    traces = [(block.jaxpr, sorted(block.layout)) for block in blocks]
+    libraries = [version(name) for name in ("optax", "numpy", "scipy", "jaxlib")]
+    machine = platform.machine(), platform.python_version(), jax.local_devices()[0].device_kind
+    return {
+        "grid": [[name, [_label(value) for value in values]] for name, values in axes],
+        "seeds": len(seeds),
+        "key": np.asarray(jax.random.key_data(key)).tolist(),
+        "trace": fingerprint(traces, jax.tree.leaves(grid.tables)),
+        "environment": fingerprint(environment(), libraries, machine),
+    }
+
+
+def save(
+    folder: Path, about: dict[str, Any], indices: np.ndarray, arrays: dict[str, np.ndarray]
+) -> None:
+    """Write one chunk."""
+    tensors = {name: _storable(array) for name, array in arrays.items()}
+    _FORMAT.write(
+        folder / f"chunk-{indices[0]:010}.safetensors", tensors | {"index": indices}, about
+    )
+
+
+def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
+    """Put the saved results into their blocks. A refusal leaves the folder as it was."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file. Name a folder, which need not exist yet.")
+    folder.mkdir(parents=True, exist_ok=True)
+    owners = np.empty(blocks[0].grid.size, np.int32)
+    for number, block in enumerate(blocks):
+        owners[block.indices] = number
+    damaged, doubts = {}, set()
+    for path in sorted(folder.glob("chunk-*.safetensors")):
+        with naming(path):
+            try:
+                tensors, saved = _FORMAT.read(path.read_bytes())
+            except NewerFormatError:
+                raise
+            except ValueError as error:
+                damaged[path] = str(error).strip()
+                continue
+            _check_settings(saved, about)
+            doubts |= _restore(tensors, blocks, owners)
+            if saved["trace"] != about["trace"]:
+                if saved["environment"] == about["environment"]:
+                    raise ValueError(
+                        "It is from a sweep of another function, or of other values that the "
+                        f"function closes over or takes from the grid. {_REMEDY}"
+                    )
+                doubts.add("they could not be checked against the function")
+    if any(len(block.pending) for block in blocks) and not os.access(folder, os.W_OK):
+        raise ValueError(f"{folder} cannot be written to. Change its permissions, or copy it.")
+    if doubts:
+        _warn(f"{folder} has results from other versions or hardware: {'; '.join(sorted(doubts))}.")
+    for path, cause in damaged.items():
+        _warn(f"{path}: {cause} It is renamed to end in .damaged, and its experiments run again.")
+        path.replace(path.with_suffix(".damaged"))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=5)
+
+
+def _label(value: Any) -> Any:
+    """A value as JSON that no upgrade changes. What it leaves out shows in the trace."""
+    value = plain(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, int | float | str | None) else {}
+
+
+def _check_settings(saved: dict[str, Any], about: dict[str, Any]) -> None:
+    def same(old: Any, new: Any) -> bool:
+        if isinstance(old, list) and isinstance(new, list):
+            return old == new or (len(old) == len(new) and all(map(same, old, new)))
+        if isinstance(old, float) and isinstance(new, float):
+            return math.isclose(old, new, rel_tol=1e-6)  # an upgrade may round a linspace anew
+        return bool(old == new)
+
+    for name in ("grid", "seeds", "key"):
+        if not same(saved[name], about[name]):
+            old, new = (str(x[name]) for x in (saved, about))
+            old, new = (text if len(text) < 200 else f"{text[:200]}..." for text in (old, new))
+            raise ValueError(f"It is from a sweep with {name} {old}, not {new}. {_REMEDY}")
+
+
+def _restore(tensors: dict[str, np.ndarray], blocks: list[Block], owners: np.ndarray) -> set[str]:
+    """Store a chunk, and say what it lacks. Only the fields of plefka's classes may differ."""
+    indices, lacking = tensors.pop("index"), set()
+    for number in np.unique(owners[indices]):
+        block, rows, arrays = blocks[number], owners[indices] == number, {}
+        wanted = {name: _storable(array[:1]) for name, array in block.arrays.items()}
+        for name in sorted(tensors.keys() | wanted.keys()):
+            before, now = _kind(tensors.get(name)), _kind(wanted.get(name))
+            if before == now:
+                like = block.arrays[name]
+                saved = tensors[name][rows].view(like.dtype)
+                arrays[name] = saved.reshape(len(saved), *like.shape[1:])
+            elif not name.startswith(block.internal):
+                raise ValueError(
+                    f"It is from a sweep with other results: {name} was {before}, and is now "
+                    f"{now}. {_REMEDY}"
+                )
+        block.store(indices[rows], arrays)
+        lacking |= {f"they lack {name}, left NaN or zero" for name in wanted.keys() - arrays}
+    return lacking
+
+
+def _kind(rows: np.ndarray | None) -> str:
+    return "absent" if rows is None else f"{rows.dtype}{list(rows.shape[1:])}"
+
+
+def _storable(array: np.ndarray) -> np.ndarray:
+    """Dtypes that safetensors lacks, such as complex ones, go as a last axis of bytes."""
+    return array if array.dtype.kind in "biuf" else np.array(array[..., None]).view(np.uint8)

@@ -1,0 +1,152 @@
+"""A function over seeds and a grid of parameters."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray, PyTree
+
+from .._checks import check_count, check_key, check_scalar
+from .._memory import check_memory
+from .._progress import bar, is_watched
+from . import checkpoint, hosts
+from .block import Block, check_signature
+from .devices import Program, compile_within, default_width
+from .fingerprint import fingerprint
+from .grid import Grid, as_grid
+from .result import Sweep, assemble
+
+_FEWEST_SAVES = 10
+
+
+def sweep(
+    function: Callable[..., PyTree],
+    grid: Mapping[str, Any] | None = None,
+    *,
+    seeds: int = 1,
+    key: PRNGKeyArray | None = None,
+    static: Collection[str] = (),
+    folder: str | os.PathLike | None = None,
+    chunk_size: int | None = None,
+    memory_gb: float | None = None,
+    progress: bool | None = None,
+) -> Sweep:
+    """Run `function(key, **parameters)` for each seed at each point of a grid, on all devices.
+
+    Seed `s` gets `jax.random.fold_in(key, s)` at every point, so comparisons along a parameter are
+    paired, and chunks and devices change nothing but rounding. After `jax.distributed.initialize`,
+    make the same call on every host; each gets all the results.
+
+    Args:
+        function: Returns a pytree, and must work under `jit` and `vmap`.
+        grid: Each parameter's values, as a list or along an array's first axis. Arrays, floats,
+            and pytrees of floats in one shape are traced, and share compiled code. Anything else,
+            such as a list of integers, strings or free energies, is static: the function gets
+            the value itself, and is compiled for each.
+        seeds: The number of experiments at each point.
+        key: The root of their keys; `jax.random.key(0)` by default.
+        static: Parameters to treat as static although they could be traced.
+        folder: Where finished chunks are saved, and found again by the same call. One that holds
+            another sweep is refused.
+        chunk_size: The most experiments on one device at once.
+        memory_gb: The most memory for a chunk on one device, which makes chunks smaller if need
+            be. By default CPU devices share a quarter of the machine's, and others use half of
+            their own. The results are held on the host, beside that.
+        progress: By default a bar on a terminal or in a notebook. True also writes to a log, and
+            False shows nothing.
+
+    Returns:
+        A `Sweep`, whose arrays have shape `(*lengths of the parameters, seeds, ...)`.
+    """
+    if chunk_size is not None:
+        check_count(chunk_size, "chunk_size")
+    if memory_gb is not None:
+        check_scalar(memory_gb, "memory_gb", "positive", lambda x: x > 0)
+    checked = as_grid(grid, seeds, static)
+    blocks = _trace(function, checked, jax.random.key(0) if key is None else key)
+    widest = chunk_size or default_width()
+    if folder is not None and chunk_size is None:
+        widest = min(widest, -(-checked.size // (_FEWEST_SAVES * jax.device_count())))
+    place = None if folder is None else Path(folder).expanduser()
+    about = _resume(place, blocks, widest)
+
+    seconds = 0.0
+    with _progress(blocks, progress) as advance:
+        for block in blocks:
+            if block.done.all():
+                continue
+            program = compile_within(block, widest, memory_gb)
+            pending, size = block.pending, program.width * jax.device_count()
+            for indices in np.split(pending, range(size, len(pending), size)):
+                start = time.perf_counter()
+                arrays = _run(program, indices)
+                seconds += time.perf_counter() - start
+                if place is not None:
+                    hosts.on_first(checkpoint.save, place, about, indices, arrays)
+                block.store(indices, arrays)
+                advance(len(indices))
+    return assemble(blocks, seconds)
+
+
+def _trace(function: Callable, grid: Grid, key: PRNGKeyArray) -> list[Block]:
+    """Every block, so that a mistake in the last shows before the first has run."""
+    check_key(key)
+    check_signature(function, grid)
+    key = jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
+    job, remedy = f"Holding {grid.size:,} results", "Return less, or use fewer seeds or values."
+    needed, blocks = 16 * grid.size, []  # for the indices
+    check_memory(needed, job, remedy)
+    for static, indices in grid.blocks():
+        blocks.append(Block(function, grid, key, static, indices))
+        needed += blocks[-1].nbytes * (1 if len(indices) == grid.size else 2)  # joining copies
+        check_memory(needed, job, remedy)
+    for block in blocks:
+        block.allocate()
+    return blocks
+
+
+def _resume(folder: Path | None, blocks: list[Block], widest: int) -> dict[str, Any]:
+    """Give every host what the first finds saved. Returns the description of the sweep."""
+    if folder is None and jax.process_count() == 1:
+        return {}
+    about = checkpoint.describe(blocks)
+    hosts.check_agreement(fingerprint(repr(about | {"environment": None}), widest, folder is None))
+    if folder is not None:
+        hosts.on_first(checkpoint.resume, folder, about, blocks)
+        for block in blocks:
+            block.done = hosts.broadcast(block.done)
+            if block.done.any():
+                block.arrays = {name: hosts.broadcast(x) for name, x in block.arrays.items()}
+    return about
+
+
+def _run(program: Program, indices: np.ndarray) -> dict[str, np.ndarray]:
+    """One chunk, padded to fill every device of every host."""
+    padded = np.pad(indices, (0, program.width * jax.device_count() - len(indices)), "edge")
+    arrays = program(padded.reshape(jax.process_count(), -1)[jax.process_index()])
+    return {name: hosts.gather(array)[: len(indices)] for name, array in arrays.items()}
+
+
+@contextlib.contextmanager
+def _progress(blocks: list[Block], wanted: bool | None) -> Iterator[Callable[[int], None]]:
+    """A function to call with the number of experiments that have just finished."""
+    if jax.process_index() > 0 or not (is_watched() if wanted is None else wanted):
+        yield lambda _: None
+        return
+    total, done = blocks[0].grid.size, sum(int(block.done.sum()) for block in blocks)
+    log = contextlib.nullcontext(lambda _, caption: print(caption, file=sys.stderr))
+    with bar(total) if is_watched() else log as show:
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            show(done, f"{done:,} of {total:,} experiments")
+
+        advance(0)
+        yield advance

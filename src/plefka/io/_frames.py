@@ -1,0 +1,34 @@
+"""Labelled arrays as a pandas table."""
+
+from typing import Any
+
+import numpy as np
+
+from .._trees import is_private, named_leaves
+
+
+def to_frame(labels: dict[str, list], values: Any, flags: dict[str, np.ndarray]) -> Any:
+    """A row for each combination of labels, which index the first axes of each leaf and flag."""
+    import pandas
+
+    shape = tuple(map(len, labels.values()))
+    positions = np.indices(shape).reshape(len(shape), -1)
+    columns = {
+        name: pandas.Series(axis).take(position).reset_index(drop=True)
+        for (name, axis), position in zip(labels.items(), positions, strict=True)
+    }
+    results: dict[str, Any] = {}
+    for name, leaf in _public(values).items():
+        rows = leaf.reshape(positions.shape[1], *leaf.shape[len(shape) :])
+        if leaf.dtype == object:  # each row has a tree of its own
+            results |= dict(pandas.DataFrame([_public(row, name) for row in rows]).items())
+        else:
+            results[name] = rows if rows.ndim == 1 else pandas.Series(list(rows))
+    for name, column in results.items():
+        name = name or "result"
+        columns[f"result.{name}" if name in labels or name in flags else name] = column
+    return pandas.DataFrame(columns | {name: flag.ravel() for name, flag in flags.items()})
+
+
+def _public(tree: Any, name: str = "") -> dict[str, Any]:
+    return {path: leaf for path, leaf in named_leaves(tree, name) if not is_private(path)}
