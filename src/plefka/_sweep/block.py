@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from .._arrays import is_concrete
 from .._trees import is_private, named_leaves, named_nodes
@@ -34,15 +34,16 @@ class Block:
         self,
         function: Callable,
         grid: Grid,
-        key: PRNGKeyArray,
+        keys: Key[Array, " seeds"],
         static: dict[str, Any],
         indices: np.ndarray,
     ) -> None:
-        self.grid, self.key, self.indices = grid, key, indices
+        self.grid, self._keys, self.indices = grid, keys, indices
 
         def flat(key: PRNGKeyArray, traced: dict[str, Any]) -> dict[str, Array]:
             return self._flatten(function(key, **traced, **static))
 
+        key = jax.ShapeDtypeStruct((), keys.dtype)
         first = jax.tree.map(lambda table: table[0], grid.tables)
         remedy = (
             f"sweep traces the key and {list(grid.tables)}. Name a parameter in static=[...] if it "
@@ -56,7 +57,7 @@ class Block:
         except (TypeError, ValueError) as error:
             error.add_note(f"In the experiments with {static}. {remedy}" if static else remedy)
             raise
-        if not is_concrete((key, self.jaxpr.consts)):
+        if not is_concrete((keys, self.jaxpr.consts)):
             raise ValueError("The sweep is being traced. Call it outside jit, vmap and grad.")
 
     @property
@@ -75,11 +76,11 @@ class Block:
         """What `experiment` needs beside an index."""
         constants = dict(enumerate(self.jaxpr.consts))
         large = {i: x for i, x in constants.items() if getattr(x, "nbytes", 0) >= _LARGE}
-        return self.key, self.grid.tables, large
+        return self._keys, self.grid.tables, large
 
     def experiment(self, shared: Any, index: Int[Array, ""]) -> dict[str, Array]:
         """The arrays of one result."""
-        key, tables, large = shared
+        keys, tables, large = shared
         shape = self.grid.shape
         # Along an axis of length 1 nothing is batched, so that a chunk shares the work.
         positions = [
@@ -89,8 +90,7 @@ class Block:
         at = dict(zip(self.grid.axes, positions, strict=True))
         traced = [x[at[name]] for name in sorted(tables) for x in jax.tree.leaves(tables[name])]
         constants = [large.get(i, x) for i, x in enumerate(self.jaxpr.consts)]
-        key = jax.random.fold_in(key, at["seed"])
-        arrays = jax.core.eval_jaxpr(self.jaxpr.jaxpr, constants, key, *traced)
+        arrays = jax.core.eval_jaxpr(self.jaxpr.jaxpr, constants, keys[at["seed"]], *traced)
         return dict(zip(sorted(self.layout), arrays, strict=True))
 
     def allocate(self) -> None:
@@ -119,7 +119,7 @@ class Block:
     def _flatten(self, result: Any) -> dict[str, Array]:
         """The arrays of a traced result. What else it holds is the same throughout the block."""
         leaves, self._structure = dict(named_leaves(result, "result")), jax.tree.structure(result)
-        if len(leaves) < self._structure.num_leaves:
+        if len(leaves) < len(jax.tree.leaves(result)):
             raise ValueError("Two parts of the result have the same dotted name. Rename one.")
         arrays = {name: _as_numbers(x) for name, x in leaves.items() if eqx.is_array_like(x)}
         if not arrays:
@@ -164,7 +164,7 @@ def _diverged(result: Any) -> Bool[Array, ""]:
             continue
         if isinstance(node, float | complex) or (eqx.is_array(node) and _is_inexact(node)):
             sound &= jnp.all(jnp.isfinite(node))
-        flag = node.get("converged") if isinstance(node, Mapping) else None
+        flag: Any = node.get("converged") if isinstance(node, Mapping) else None
         if eqx.is_array_like(flag := getattr(node, "converged", flag)):
             sound &= jnp.all(flag)
     return ~sound

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from .._trace_cache import environment
 from ..io._files import naming
@@ -22,9 +23,9 @@ _FORMAT = Format("plefka-sweep", 1, "It is not a chunk of a sweep.", "")
 _REMEDY = "Restore what it was run with, or use another folder."
 
 
-def describe(blocks: list[Block]) -> dict[str, Any]:
+def describe(blocks: list[Block], key: PRNGKeyArray) -> dict[str, Any]:
     """What makes a sweep the same sweep. `trace` is comparable only in one `environment`."""
-    grid, key = blocks[0].grid, blocks[0].key
+    grid = blocks[0].grid
     *axes, (_, seeds) = grid.axes.items()
     traces = [(block.jaxpr, sorted(block.layout)) for block in blocks]
     libraries = [version(name) for name in ("optax", "numpy", "scipy", "jaxlib")]
@@ -85,7 +86,7 @@ def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
 
 
 def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=5)
+    warnings.warn(message, stacklevel=6)
 
 
 def _label(value: Any) -> Any:

@@ -11,7 +11,7 @@ from .block import Block
 from .hosts import largest
 
 _AXIS = "experiments"
-_WIDEST_ON_CPU, _WIDEST = 256, 2**16  # a CPU gains nothing from a batch that outgrows its caches
+_WIDEST_ON_CPU, _WIDEST = 128, 2**16  # a CPU gains nothing from a batch that outgrows its caches
 
 
 def default_width() -> int:

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._arrays import is_concrete
 from .._checks import check_count
+from .._memory import check_memory
 
 _MAX_EXPERIMENTS = 2**31 - 1  # indices are int32
 
@@ -64,6 +65,7 @@ def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str])
             f"The sweep has {size:,} experiments, and the limit is {_MAX_EXPERIMENTS:,}. "
             "Use fewer seeds or values."
         )
+    check_memory(32 * size, f"Indexing {size:,} experiments", "Use fewer seeds or values.")
     axes, tables = {}, {}
     for name, values in grid.items():
         if not is_concrete(values):

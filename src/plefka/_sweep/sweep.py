@@ -1,6 +1,7 @@
 """A function over seeds and a grid of parameters."""
 
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -9,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
 from .._checks import check_count, check_key, check_scalar
 from .._memory import check_memory
@@ -69,12 +71,13 @@ def sweep(
     if memory_gb is not None:
         check_scalar(memory_gb, "memory_gb", "positive", lambda x: x > 0)
     checked = as_grid(grid, seeds, static)
-    blocks = _trace(function, checked, jax.random.key(0) if key is None else key)
+    key = jax.random.key(0) if key is None else key
+    blocks = _trace(function, checked, key)
     widest = chunk_size or default_width()
     if folder is not None and chunk_size is None:
         widest = min(widest, -(-checked.size // (_FEWEST_SAVES * jax.device_count())))
     place = None if folder is None else Path(folder).expanduser()
-    about = _resume(place, blocks, widest)
+    about = _resume(place, blocks, key, widest)
 
     seconds = 0.0
     with _progress(blocks, progress) as advance:
@@ -98,12 +101,11 @@ def _trace(function: Callable, grid: Grid, key: PRNGKeyArray) -> list[Block]:
     """Every block, so that a mistake in the last shows before the first has run."""
     check_key(key)
     check_signature(function, grid)
-    key = jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
     job, remedy = f"Holding {grid.size:,} results", "Return less, or use fewer seeds or values."
-    needed, blocks = 16 * grid.size, []  # for the indices
-    check_memory(needed, job, remedy)
+    needed, blocks = 0, []
+    keys = _seed_keys(key, grid.shape[-1])
     for static, indices in grid.blocks():
-        blocks.append(Block(function, grid, key, static, indices))
+        blocks.append(Block(function, grid, keys, static, indices))
         needed += blocks[-1].nbytes * (1 if len(indices) == grid.size else 2)  # joining copies
         check_memory(needed, job, remedy)
     for block in blocks:
@@ -111,11 +113,20 @@ def _trace(function: Callable, grid: Grid, key: PRNGKeyArray) -> list[Block]:
     return blocks
 
 
-def _resume(folder: Path | None, blocks: list[Block], widest: int) -> dict[str, Any]:
+@functools.partial(jax.jit, static_argnums=1)
+def _seed_keys(key: PRNGKeyArray, seeds: int) -> Key[Array, " seeds"]:
+    """Made apart from the experiments, each of whose programs would compile the generator again."""
+    key = jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
+    return jax.vmap(functools.partial(jax.random.fold_in, key))(jnp.arange(seeds))
+
+
+def _resume(
+    folder: Path | None, blocks: list[Block], key: PRNGKeyArray, widest: int
+) -> dict[str, Any]:
     """Give every host what the first finds saved. Returns the description of the sweep."""
     if folder is None and jax.process_count() == 1:
         return {}
-    about = checkpoint.describe(blocks)
+    about = checkpoint.describe(blocks, key)
     hosts.check_agreement(fingerprint(repr(about | {"environment": None}), widest, folder is None))
     if folder is not None:
         hosts.on_first(checkpoint.resume, folder, about, blocks)
