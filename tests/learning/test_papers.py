@@ -43,9 +43,8 @@ def test_a_verdict_follows_from_the_interval():
 )
 def test_learning_rates_agree_with_an_independent_c_program(task, least, stochastic):
     def learned(algorithm, count):
-        keys = jax.random.split(jax.random.key(0), count)
         with jax.enable_x64(False):
-            completed = _learning.run_experiments(task, algorithm, keys)[0]
+            completed = _learning.run_experiments(task, algorithm, jax.random.key(0), count).values
         return (
             100 * _learning.has_learned(completed, _learning.PROTOCOLS[task].streak)[:, -1].mean()
         )

@@ -33,7 +33,7 @@ def command(
     from ..papers._reproduce import STAGES, Run
     from ..plot._canvas import render
 
-    check_memory(1e6 * experiments, f"Running {experiments:,} experiments", "Lower --experiments.")
+    check_memory(1e5 * experiments, f"Running {experiments:,} experiments", "Lower --experiments.")
     out.mkdir(parents=True, exist_ok=True)
     parts = [item.name for item in Paper if paper in (None, item)]
     parts += ["open_questions"] * open_questions

@@ -1,6 +1,5 @@
 """Peterson and Anderson, section 4: mean-field learning against the stochastic machine."""
 
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +8,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._sample.schedule import Schedule
+from .._sweep.result import Sweep
+from .._sweep.sweep import sweep
 from .._train.estimators import HeatBath, ProductOfMeans
 from .._train.train import train
 from ._claims import Claim, Interval, about, above, below, bootstrap, percentage
@@ -70,12 +71,9 @@ def experiment(
     return run
 
 
-def run_experiments(name: str, algorithm: str, keys: PRNGKeyArray) -> tuple[np.ndarray, float]:
-    """All experiments in one `vmap`, and the seconds that they took once compiled."""
-    compiled = jax.jit(jax.vmap(experiment(PROTOCOLS[name], algorithm))).lower(keys).compile()
-    start = time.perf_counter()
-    completed = np.asarray(compiled(keys))
-    return completed, time.perf_counter() - start
+def run_experiments(name: str, algorithm: str, key: PRNGKeyArray, count: int) -> Sweep:
+    """Which cycles each of `count` experiments completed, and the seconds that they took."""
+    return sweep(experiment(PROTOCOLS[name], algorithm), seeds=count, key=key, progress=False)
 
 
 def has_learned(completed: np.ndarray, streak: int) -> np.ndarray:

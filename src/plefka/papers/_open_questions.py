@@ -18,6 +18,7 @@ from .._linalg import inverse_spd
 from .._models.ensembles import sherrington_kirkpatrick
 from .._models.enumeration import all_states
 from .._models.ising import Ising
+from .._sweep.sweep import sweep
 from .._train.estimators import Enumeration, LinearResponse, ProductOfMeans
 from .._train.train import train
 from . import _learning, _spin_glass
@@ -25,23 +26,21 @@ from ._learning import PROTOCOLS, Protocol
 from ._tasks import encoder, symmetry
 
 
-def ferromagnet(keys: PRNGKeyArray) -> dict[str, Any]:
+def ferromagnet(key: PRNGKeyArray, count: int) -> dict[str, Any]:
     """Does mean-field learning survive a ferromagnet's two modes? J = 1.5, as J₀ grows."""
     means = (0.0, 1.0, 1.5, 2.0, 3.0, 4.0)
-    targets = _spin_glass.draw_targets(keys, jnp.full(len(means), 1.5), jnp.asarray(means))
+    targets = _spin_glass.draw_targets(key, count, 1.5, means)
     methods = ("independent", "weiss-lsq", "nmf", "tap-lsq", "bethe")
-    runs = {method: _spin_glass.run_method(method, targets, len(keys)) for method in methods}
+    runs = {method: _spin_glass.run_method(method, targets) for method in methods}
     return {"J": 1.5, **_spin_glass.summary(runs, means)}
 
 
-def higher_orders(keys: PRNGKeyArray) -> dict[str, Any]:
+def higher_orders(key: PRNGKeyArray, count: int) -> dict[str, Any]:
     """Do orders 3 and 4 help in the spin glass? Eq. 7 by least squares, at each order."""
     scales = (0.3, 0.5, 1.0, 1.5, 2.0, 3.0)
-    targets = _spin_glass.draw_targets(keys, jnp.asarray(scales), jnp.zeros(len(scales)))
+    targets = _spin_glass.draw_targets(key, count, scales)
 
-    def one(order: int, problem: tuple[Ising, Moments]) -> dict[str, Array]:
-        target, moments = problem
-
+    def learn(order: int, moments: Moments) -> tuple[Ising, Array, Array]:
         def model(x: Array) -> Ising:
             return Ising(without_diagonal(x + x.T) / 2)  # zero means need zero fields
 
@@ -52,17 +51,16 @@ def higher_orders(keys: PRNGKeyArray) -> dict[str, Any]:
 
         start = jnp.zeros_like(moments.covariance)
         found = lbfgs(jax.value_and_grad(loss), start, tol=1e-6, max_steps=1000, longest=0.05)
-        kl = _spin_glass.divergence(target, model(found.x))
-        return {"kl": kl, "converged": found.residual <= 1e-6, "rootless": found.value > 1e-8}
+        return model(found.x), found.residual <= 1e-6, found.value > 1e-8
 
-    def run(order: int) -> dict[str, np.ndarray]:
-        results = jax.lax.map(functools.partial(one, order), targets, batch_size=len(keys))
-        return {name: np.reshape(values, (len(scales), -1)) for name, values in results.items()}
+    runs = {
+        f"order {k}": _spin_glass.run_learner(functools.partial(learn, k), targets)
+        for k in (1, 2, 3, 4)
+    }
+    return _spin_glass.summary(runs, scales)
 
-    return _spin_glass.summary({f"order {order}": run(order) for order in (1, 2, 3, 4)}, scales)
 
-
-def hidden_units(keys: PRNGKeyArray) -> dict[str, Any]:
+def hidden_units(key: PRNGKeyArray, count: int) -> dict[str, Any]:
     """Does linear response beat the product of means when units are hidden? By exact KL.
 
     Teacher and student have 5 visible and 3 hidden units. The teacher is SK with J = 0.7.
@@ -80,7 +78,7 @@ def hidden_units(keys: PRNGKeyArray) -> dict[str, Any]:
         joint = jax.nn.log_softmax(model.log_weight(states))
         return jax.nn.logsumexp(joint.reshape(-1, len(patterns)), axis=0)
 
-    def one(estimator: Any, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def one(key: PRNGKeyArray, name: str) -> tuple[Array, Array]:
         teacher_key, student_key, train_key = jax.random.split(key, 3)
         target = marginal(sherrington_kirkpatrick(teacher_key, size, scale=0.7, field_scale=0.3))
 
@@ -88,23 +86,25 @@ def hidden_units(keys: PRNGKeyArray) -> dict[str, Any]:
             return jnp.sum(jnp.exp(target) * (target - marginal(model)))
 
         def stage(model: Ising, key: PRNGKeyArray) -> tuple[Ising, tuple[Array, Array]]:
-            options: Any = {"steps": steps, "estimator": estimator, "weights": jnp.exp(target)}
-            training = train(model, patterns, optax.sgd(0.1), key=key, **options)
+            options: Any = {"estimator": estimators[name], "weights": jnp.exp(target)}
+            training = train(model, patterns, optax.sgd(0.1), key=key, steps=steps, **options)
             return training.model, (kl(training.model), training.skipped.sum())
 
         start = sherrington_kirkpatrick(student_key, size, scale=0.2)
         later, skipped = jax.lax.scan(stage, start, jax.random.split(train_key, stages))[1]
         return jnp.r_[kl(start), later], skipped.sum() / (stages * steps * len(patterns))
 
-    runs = {k: jax.jit(jax.vmap(functools.partial(one, e)))(keys) for k, e in estimators.items()}
+    grid = {"name": list(estimators)}
+    kl, skipped = sweep(one, grid, seeds=count, key=key, progress=False).values
+    quartiles = np.percentile(kl, [25, 50, 75], axis=1).swapaxes(0, 1)
     return {
         "steps": steps * np.arange(stages + 1),
-        "kl_quartiles": {k: np.percentile(run[0], [25, 50, 75], axis=0) for k, run in runs.items()},
-        "share_skipped": {k: np.mean(run[1]) for k, run in runs.items()},
+        "kl_quartiles": dict(zip(estimators, quartiles, strict=True)),
+        "share_skipped": dict(zip(estimators, skipped.mean(axis=1), strict=True)),
     }
 
 
-def larger_tasks(keys: PRNGKeyArray) -> dict[str, Any]:
+def larger_tasks(key: PRNGKeyArray, count: int) -> dict[str, Any]:
     """Does MFT scale? The paper's settings on larger tasks, beside back-propagation."""
     cycles = 3000
     protocols = {
@@ -117,10 +117,10 @@ def larger_tasks(keys: PRNGKeyArray) -> dict[str, Any]:
             "mft": _learning.experiment(protocol, "mft", cycles),
             "backprop": _back_propagation(protocol, cycles),
         }
-        runs = {k: np.asarray(jax.jit(jax.vmap(learner))(keys)) for k, learner in learners.items()}
+        runs = {k: sweep(f, seeds=count, key=key, progress=False) for k, f in learners.items()}
         results[name] = {
-            k: 100 * _learning.has_learned(completed, protocol.streak).mean(axis=0)
-            for k, completed in runs.items()
+            k: 100 * _learning.has_learned(run.values, protocol.streak).mean(axis=0)
+            for k, run in runs.items()
         }
     return results
 

@@ -37,23 +37,23 @@ class Run:
         }
 
     def stage(self, name: str) -> PRNGKeyArray:
-        """Announce a stage and give its keys, which do not depend on what else is run."""
+        """Announce a stage and give its key, which does not depend on what else is run."""
         self.announce(name)
-        key = jax.random.fold_in(jax.random.key(self.seed), zlib.crc32(name.encode()))
-        return jax.random.split(key, self.experiments)
+        return jax.random.fold_in(jax.random.key(self.seed), zlib.crc32(name.encode()))
 
     def peterson_anderson(self) -> None:
         """Figures 3 to 16, in float32."""
         runs: dict[str, dict[str, np.ndarray]] = {name: {} for name in _learning.PROTOCOLS}
         with jax.enable_x64(False):
-            convergence = _validity.convergence(self.stage("validity, by sweeps")[0])
-            sizes = _validity.size_dependence(self.stage("validity, by size"))
+            key = self.stage("validity, by sweeps")
+            convergence = _validity.convergence(jax.random.fold_in(key, 0))
+            sizes = _validity.size_dependence(self.stage("validity, by size"), self.experiments)
             for name in runs:
                 self.seconds[name] = {}
                 for algorithm in _learning.SWEEPS:
-                    keys = self.stage(f"{name}, {algorithm.upper()}")
-                    outcome = _learning.run_experiments(name, algorithm, keys)
-                    runs[name][algorithm], self.seconds[name][algorithm] = outcome
+                    key = self.stage(f"{name}, {algorithm.upper()}")
+                    run = _learning.run_experiments(name, algorithm, key, self.experiments)
+                    runs[name][algorithm], self.seconds[name][algorithm] = run.values, run.seconds
         self.results["settings"]["peterson-anderson"] = _learning.settings()
         self.results |= _learning.summary(runs) | {"validity": convergence | {"by_size": sizes}}
         self.claims += _validity.claims(sizes) + _learning.claims(runs)
@@ -63,10 +63,10 @@ class Run:
         """Figure 1, in float64."""
         scales, runs = np.array(_spin_glass.SCALES), {}
         with jax.enable_x64(True):
-            targets = _spin_glass.draw_targets(self.stage("SK models"), scales, 0 * scales)
+            targets = _spin_glass.draw_targets(self.stage("SK models"), self.experiments, scales)
             for method in _spin_glass.METHODS:
                 self.announce(f"SK models, {method}")
-                runs[method] = _spin_glass.run_method(method, targets, self.experiments)
+                runs[method] = _spin_glass.run_method(method, targets)
         settings = {"n": _spin_glass.SIZE, "J": scales, "J0": 0}
         self.results["settings"]["kappen-rodriguez"] = settings
         self.results |= _spin_glass.summary(runs, _spin_glass.SCALES)
@@ -77,7 +77,7 @@ class Run:
         answers = self.results["open_questions"] = {}
         for name, question in QUESTIONS.items():
             with jax.enable_x64(name in ("ferromagnet", "higher-orders")):
-                answers[name] = question(self.stage(f"open question: {name}"))
+                answers[name] = question(self.stage(f"open question: {name}"), self.experiments)
 
 
 STAGES = {

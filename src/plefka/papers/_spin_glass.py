@@ -1,18 +1,20 @@
 """Kappen and Rodríguez, section 5: learning an SK model from its exact moments."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
+from numpy.typing import ArrayLike
 
 from .._fit.fit import fit
 from .._fit.moments import Moments
 from .._models.ensembles import sherrington_kirkpatrick
 from .._models.enumeration import all_states, exact_moments
 from .._models.ising import Ising
+from .._sweep.sweep import sweep
 from ._claims import Claim, above, below, bootstrap
 
 SIZE = 10
@@ -27,36 +29,46 @@ def divergence(target: Ising, model: Ising) -> Array:
     return jnp.sum(jnp.exp(log_p) * (log_p - log_q))
 
 
-@jax.jit
-def draw_targets(keys: PRNGKeyArray, scales: Array, means: Array) -> tuple[Ising, Moments]:
-    """For each J and J₀ and each key, a model in zero field and its moments, in one flat batch."""
+def draw_targets(
+    key: PRNGKeyArray, count: int, scales: ArrayLike, means: ArrayLike = 0.0
+) -> tuple[Ising, Moments]:
+    """Models in zero field and their moments: a row of `count` for each J and J₀."""
+    settings = np.stack(np.broadcast_arrays(scales, means), axis=1)
 
-    def one(key: PRNGKeyArray, index: Array) -> tuple[Ising, Moments]:
-        key = jax.random.fold_in(key, index)
-        model = sherrington_kirkpatrick(key, SIZE, scale=scales[index], mean=means[index])
+    def one(key: PRNGKeyArray, row: Array) -> tuple[Ising, Moments]:
+        key, (scale, mean) = jax.random.fold_in(key, row), jnp.asarray(settings)[row]
+        model = sherrington_kirkpatrick(key, SIZE, scale=scale, mean=mean)
         return model, Moments(*exact_moments(model)[1:])
 
-    indices = jnp.repeat(jnp.arange(len(scales)), len(keys))
-    return jax.vmap(one)(jnp.tile(keys, len(scales)), indices)
+    grid = {"row": np.arange(len(settings))}
+    return sweep(one, grid, seeds=count, key=key, progress=False).values
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
-def _fit_all(method: str, targets: Ising, moments: Moments, instances: int) -> dict[str, Array]:
-    def one(problem: tuple[Ising, Moments]) -> dict[str, Array]:
-        found = fit(problem[1], method)
-        kl = divergence(problem[0], found.model)
-        return {"kl": kl, "converged": found.converged, "rootless": found.rootless > 0}
-
-    # One vmap for each J, so that easy instances do not wait for the hardest.
-    results = jax.lax.map(one, (targets, moments), batch_size=instances)
-    return {name: values.reshape(-1, instances) for name, values in results.items()}
-
-
-def run_method(
-    method: str, targets: tuple[Ising, Moments], instances: int
+def run_learner(
+    learn: Callable[[Moments], tuple[Ising, Array, Array]], targets: tuple[Ising, Moments]
 ) -> dict[str, np.ndarray]:
-    """Each instance's KL divergence and flags, with a row for each setting."""
-    return jax.tree.map(np.asarray, _fit_all(method, *targets, instances))
+    """Each target's KL divergence, and the learner's flags: converged, and without a root."""
+    rows, count = targets[0].offset.shape
+
+    def one(_: PRNGKeyArray, row: Array, column: Array) -> dict[str, Array]:
+        target, moments = jax.tree.map(lambda x: jnp.asarray(x)[row, column], targets)
+        model, converged, rootless = learn(moments)
+        return {"kl": divergence(target, model), "converged": converged, "rootless": rootless}
+
+    # One chunk for each J, so that easy instances do not wait for the hardest.
+    grid = {"row": np.arange(rows), "column": np.arange(count)}
+    results = sweep(one, grid, chunk_size=count, progress=False).values
+    return {name: values[..., 0] for name, values in results.items()}
+
+
+def run_method(method: str, targets: tuple[Ising, Moments]) -> dict[str, np.ndarray]:
+    """`run_learner` for one of `fit`'s methods."""
+
+    def learn(moments: Moments) -> tuple[Ising, Array, Array]:
+        found = fit(moments, method)
+        return found.model, found.converged, found.rootless > 0
+
+    return run_learner(learn, targets)
 
 
 def finite_mean(values: np.ndarray) -> float:

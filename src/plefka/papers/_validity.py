@@ -13,6 +13,7 @@ from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
 from .._sample.schedule import Schedule
+from .._sweep.sweep import sweep
 from .._train.estimators import ProductOfMeans
 from .._train.inference import predict
 from ._claims import Claim, above, below, bootstrap
@@ -76,7 +77,7 @@ def convergence(key: PRNGKeyArray) -> dict[str, Any]:
     }
 
 
-def size_dependence(keys: PRNGKeyArray) -> dict[str, Any]:
+def size_dependence(key: PRNGKeyArray, count: int) -> dict[str, Any]:
     """Figure 7: eq. 3.17, as a mean over links, for each number of hidden units and network."""
     task = parity(2, hidden=max(HIDDEN))
 
@@ -90,8 +91,8 @@ def size_dependence(keys: PRNGKeyArray) -> dict[str, Any]:
         sampled = matmul(states[:, 0].T, states[:, 0]) / len(states)
         return tuple(jnp.abs(x - field_pairs).mean(where=links) for x in (sampled, pairs))
 
-    run = jax.jit(jax.vmap(one, in_axes=(0, None)))
-    sampled, exact = np.array([run(keys, hidden) for hidden in HIDDEN]).swapaxes(0, 1)
+    grid = {"hidden": np.array(HIDDEN)}
+    sampled, exact = sweep(one, grid, seeds=count, key=key, progress=False).values
     return {"hidden": HIDDEN, "bm": sampled, "exact": exact}
 
 
