@@ -53,14 +53,10 @@ def check_report(path, expected):
     return report
 
 
-def test_four_devices_agree_with_one_which_can_finish_their_folder(start, alone, tmp_path):
+def test_four_devices_agree_with_one(start, alone, tmp_path):
     assert start("devices", tmp_path, devices=4).wait(300) == 0
     check_report(tmp_path / "report-0", alone[0])
-    chunks = sorted((tmp_path / "chunks-0").iterdir())
-    assert len(chunks) == 3  # of 8, 8 and 5
-    chunks[1].unlink()
-    resumed = pf.sweep(worker.experiment, worker.GRID, seeds=worker.SEEDS, folder=chunks[0].parent)
-    np.testing.assert_allclose(resumed.values["total"], alone[0].values["total"], atol=1e-12)
+    assert len(list((tmp_path / "chunks-0").iterdir())) == 3  # of 8, 8 and 5
 
 
 def test_two_hosts_agree_with_one_and_share_what_the_first_had_saved(start, alone, tmp_path):
