@@ -1,9 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
-PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: run test setup lint bench
+.PHONY: run test setup lint bench bench-tiny
 
 run: setup
 	$(BIN)/plefka reproduce
@@ -16,16 +15,12 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: setup $(PEERS)/installed
-	for name in solve train fit lattice; do $(BIN)/python benchmarks/bench_$$name.py || exit 1; done
-	$(PEERS)/bin/python benchmarks/bench_bethe.py
+bench: setup
+	$(BIN)/python benchmarks/peers.py
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
-# PGMax pins an old JAX, on which it is far slower, so it goes in without its dependencies.
-$(PEERS)/installed: pyproject.toml
-	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/python -m pip install --quiet --editable . numba
-	$(PEERS)/bin/python -m pip install --quiet --no-deps pgmax==0.6.1
-	touch $@
+bench-tiny: setup
+	$(BIN)/python benchmarks/run.py --tiny --out results/benchmarks-tiny.json
 
 setup: $(VENV)/installed
 

@@ -1,27 +1,28 @@
-"""100 mean-field experiments on line symmetry, against a plain vmap of a unit-by-unit loop."""
+"""Mean-field experiments on line symmetry, and a plain vmap of a unit-by-unit loop."""
+
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from timing import heading, race
 
 import plefka as pf
 from plefka.papers import symmetry
 
-TASK, CYCLES, BATCH, EXPERIMENTS = symmetry(6), 500, 10, 100
+TASK, BATCH = symmetry(6), 10
 TEMPERATURES = jnp.array([30, 25, 20, 15, 10, 5, 1, 0.5])
 INPUTS, OUTPUT, UNITS = 6, 6, 13
 
 
-def ours(key):
+def _ours(key, cycles):
     model_key, key = jax.random.split(key)
     training = pf.train(
         TASK.random_model(model_key, 1.0),
         TASK.data,
         optax.sgd(1.0),
         key=key,
-        steps=CYCLES,
+        steps=cycles,
         n_inputs=INPUTS,
         estimator=pf.ProductOfMeans(pf.Schedule(TEMPERATURES)),
         mask=TASK.mask,
@@ -31,7 +32,7 @@ def ours(key):
     return training.errors == 0
 
 
-def plain(key):
+def _plain(key, cycles):
     """The same algorithm and update order (hidden units, then the output), written directly."""
     data, hidden = jnp.asarray(TASK.data, float), np.arange(OUTPUT + 1, UNITS)
 
@@ -58,20 +59,13 @@ def plain(key):
 
     model_key, key = jax.random.split(key)
     model = TASK.random_model(model_key, 1.0)
-    return jax.lax.scan(cycle, (model.couplings, model.fields), jax.random.split(key, CYCLES))[1]
+    return jax.lax.scan(cycle, (model.couplings, model.fields), jax.random.split(key, cycles))[1]
 
 
-def main():
-    heading(f"{EXPERIMENTS} experiments of {CYCLES} cycles on line symmetry, float32")
-    keys = jax.random.split(jax.random.key(0), EXPERIMENTS)
-    fast, slow = jax.jit(jax.vmap(ours)), jax.jit(jax.vmap(plain))
-    times = race({"plefka": lambda: fast(keys), "plain vmap": lambda: slow(keys)}, repeats=7)
-    for name, timing in times.items():
-        print(
-            f"  {name}: {100 * timing.result[:, -100:].mean():.1f}% of the last 100 sets completed"
-        )
-    print(f"  speed-up: {times['plain vmap'].warm / times['plefka'].warm:.2f}")
+def _batched(experiment, experiments, cycles):
+    run = jax.jit(jax.vmap(lambda key: experiment(key, cycles)))
+    keys = jax.random.split(jax.random.key(0), experiments)
+    return lambda: {"completed": run(keys)}
 
 
-if __name__ == "__main__":
-    main()
+ours, plain = (functools.partial(_batched, experiment) for experiment in (_ours, _plain))

@@ -1,0 +1,130 @@
+"""plefka. Rows that time a part of an algorithm against its floor reach into private modules."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import plefka as pf
+from plefka._fit import pseudolikelihood as regressions
+from plefka._fit.inputs import as_inputs
+from plefka._fit.options import make_options
+from plefka._fixed_point.driver import iterate
+from plefka._models.clamp import as_clamp
+
+
+def _model(couplings, fields, edges=None):
+    return (
+        pf.Ising(couplings, fields) if edges is None else pf.SparseIsing(edges, couplings, fields)
+    )
+
+
+def _means(model, free_energy, tol):
+    solution = pf.solve(model, free_energy, tol=tol)
+    return jnp.where(solution.converged, solution.means, jnp.nan)
+
+
+def _with_gradient(model, free_energy, tol=None):
+    def loss(model):
+        means = _means(model, free_energy, tol)
+        return jnp.sum(means**2) / 2, means
+
+    gradient, means = eqx.filter_grad(loss, has_aux=True)(model)
+    return {"means": means, "gradient": gradient.fields, "by_couplings": gradient.couplings}
+
+
+def tap(couplings, fields, tol):
+    model, run = pf.Ising(couplings, fields), jax.jit(lambda model: _means(model, pf.TAP(), tol))
+    return lambda: {"means": run(model)}
+
+
+def tap_gradient(couplings, fields, tol):
+    model, run = pf.Ising(couplings, fields), jax.jit(lambda x: _with_gradient(x, pf.TAP(), tol))
+    return lambda: run(model)
+
+
+def tap_covariance(couplings, fields, tol):
+    model = pf.Ising(couplings, fields)
+    solution = pf.solve(model, tol=tol)
+    return lambda: {"covariance": pf.covariance(model, solution)}
+
+
+def tap_steps(couplings, fields, steps):
+    """Whole steps of the default solver, with no lagged Onsager term and no checks."""
+    model = pf.Ising(couplings)
+    equations = pf.TAP()._equations(model, jnp.float32(1), as_clamp(None, model))
+
+    def one(equations, own):
+        equations = eqx.tree_at(lambda x: x.model.fields, equations, own)
+        zero = jnp.zeros_like(own, jnp.int32, shape=())
+        return iterate(pf.Anderson(), equations, own, zero, -1.0, zero + steps - 1)[0].output
+
+    run = jax.jit(jax.vmap(one, (None, 0)) if len(fields) > 1 else one)
+    fields = jnp.asarray(fields.squeeze())
+    return lambda: {"means": run(equations, fields)}
+
+
+def bethe(tol, gradient, **parts):
+    model = _model(**parts)
+
+    @jax.jit
+    def run(model):
+        if gradient:  # by the fields alone, as the peer's is
+            return _with_gradient(model, pf.Bethe(), tol) | {"by_couplings": 0.0}
+        return {"means": _means(model, pf.Bethe(), tol), "gradient": 0.0}
+
+    return lambda: run(model)
+
+
+def bethe_steps(steps, **parts):
+    model = _model(**parts)
+
+    @jax.jit
+    def run(model):
+        equations = pf.Bethe()._equations(model, jnp.float32(1), as_clamp(None, model))
+        x = jax.lax.fori_loop(
+            1, steps, lambda _, x: x + equations.evaluate(x).step, jnp.zeros_like(model._arcs())
+        )
+        return {"residual": equations.evaluate(x).residual}
+
+    return lambda: run(model)
+
+
+def lattice(name, gradient=False, **parts):
+    model, free_energy = _model(**parts), getattr(pf, name)()
+
+    @jax.jit
+    def run(model):
+        if gradient:
+            return _with_gradient(model, free_energy)
+        solution = pf.solve(model, free_energy)
+        return {"converged": solution.converged, "steps": solution.steps, "means": solution.means}
+
+    return lambda: run(model)
+
+
+def heat_bath(chains, sweeps, **parts):
+    model, key = _model(**parts), jax.random.key(0)
+    options = {"n_chains": chains, "schedule": pf.Schedule([1.0], sweeps - 1), "thin": 1}
+    return lambda: {"spins": pf.sample(model, key, chains, **options)}
+
+
+def rbm_epoch(data, hidden, batch, estimator):
+    rows, key = jnp.asarray(np.where(data, 1, -1), jnp.float32), jax.random.key(0)
+    model, optimizer = pf.RBM.from_data(key, rows, hidden), optax.sgd(0.01)
+    kind = pf.PersistentMeans() if estimator == "tap" else pf.ContrastiveDivergence(persistent=True)
+    options = {"key": key, "steps": len(rows) // batch, "batch_size": batch, "estimator": kind}
+    return lambda: {"weights": pf.train(model, rows, optimizer, **options).model.weights}
+
+
+def pseudolikelihood(data):
+    return lambda: {"couplings": pf.fit(data, "pseudolikelihood", tol=1e-4).model.couplings}
+
+
+def pseudolikelihood_pass(data):
+    inputs = as_inputs(data)
+    rows, options = inputs.data, make_options(inputs, "pseudolikelihood")
+    theta, means = jnp.full(2 * data.shape[1:], 0.01), rows.means()
+    run = eqx.filter_jit(regressions._loss_and_gradient)
+    return lambda: dict(zip(("loss", "gradient"), run(theta, rows, means, options), strict=True))

@@ -1,0 +1,24 @@
+"""Plain iteration of the TAP map, damped by 0.5."""
+
+import jax
+import jax.numpy as jnp
+import optimistix as optx
+
+
+def _damped(m, args):
+    couplings, squared, fields = args
+    direct = jnp.matmul(couplings, m, precision="highest")
+    reaction = jnp.matmul(squared, 1 - m**2, precision="highest")
+    return (m + jnp.tanh(fields + direct - m * reaction)) / 2
+
+
+def tap(couplings, fields, tol):
+    # A damped step is half the residual, so half the tolerance stops at the same residual.
+    solver = optx.FixedPointIteration(rtol=0.0, atol=tol / 2)
+
+    @jax.jit
+    def run(w, h):
+        return optx.fixed_point(_damped, solver, jnp.tanh(h), (w, w**2, h), max_steps=1000).value
+
+    arguments = jax.device_put((couplings, fields))
+    return lambda: {"means": run(*arguments)}

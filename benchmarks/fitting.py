@@ -1,0 +1,87 @@
+"""Cases: fitting tables and alignments. Each takes whether to be tiny."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import problems
+from harness import Entry, race, race_commands
+from peers import interpreter
+from report import Row, cost, speed_up
+
+PLEFKA = Path(sys.executable).with_name("plefka")
+
+
+def pseudolikelihood(tiny):
+    n, rows = (8, 500) if tiny else (100, 10_000)
+    model = problems.dense(n)
+    many = problems.samples(**model, count=10 * rows)
+    table = {"data": many[:rows]}
+    ours, sklearn, coniii, large, passes, floor = race(
+        Entry("ours:pseudolikelihood", table),
+        Entry("with_sklearn:pseudolikelihood", table, "scikit-learn"),
+        Entry("with_coniii:pseudolikelihood", table, "ConIII"),
+        Entry("ours:pseudolikelihood", {"data": many}),
+        Entry("ours:pseudolikelihood_pass", {"data": many}),
+        Entry("floors:regression_products", {"data": many}),
+        repeats=1 if tiny else 7,
+    )
+
+    def error(side):
+        return np.sqrt(np.mean((side.result["couplings"] - model["couplings"]) ** 2))
+
+    assert all(error(ours) < 1.02 * error(peer) for peer in filter(None, (sklearn, coniii)))
+    assert error(large) < error(ours) / 2
+    yield speed_up(
+        f"Pseudolikelihood, n = {n}, {rows:,} rows", ours, "scikit-learn", sklearn, "≥ 15"
+    )
+    yield speed_up("The same", ours, "ConIII", coniii)
+    yield cost("Ten times the rows", large, f"{rows:,} rows", ours, "≤ 12")
+    yield cost("One pass over those", passes, "its products", floor)
+
+
+def command(tiny):
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "table.csv")
+        np.savetxt(table, problems.samples(**problems.dense(9), count=1000), "%d", ",")
+        arguments = [PLEFKA, "fit", table, "--json", *["--method", "tap"] * tiny]
+        settings = {"PLEFKA_CACHE_DIR": str(Path(folder, "cache"))}
+        (found,) = race_commands(arguments, repeats=1 if tiny else 5, settings=settings)
+    assert json.loads(found.result["out"])["converged"]
+    yield Row("A second `plefka fit`, 1,000 × 9", found, "", None, found.warm, " s", "≤ 3")
+
+
+def _found(side, planted):
+    scores = {
+        (i, j): score for i, j, score in json.loads(side.result["out"].splitlines()[-1])["pairs"]
+    }
+    return len(planted.intersection(sorted(scores, key=scores.get)[-len(planted) :]))
+
+
+def contacts(tiny):
+    rows, columns = (2000, 8) if tiny else (2030, 195)
+    script = Path(__file__).parent / "contenders" / "with_dca_peers.py"
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "family.fasta")
+        planted = problems.write_family(path, rows, columns)
+        command = [PLEFKA, "contacts", path, "--drop-duplicates", "--json"]
+        for peer, repeats in ("adabmDCA", 5), ("EVcouplings", 1), ("pydca", 1):
+            other = interpreter(peer) and [interpreter(peer), script, peer, path]
+            ours, theirs = race_commands(command, other, repeats=1 if tiny else repeats)
+            assert _found(ours, planted) >= (_found(theirs, planted) - 1 if theirs else 1)
+            if peer != "adabmDCA":
+                yield speed_up("The same", ours, peer, theirs)
+                continue
+            yield speed_up(f"`plefka contacts`, {rows:,} × {columns}", ours, peer, theirs, "≥ 2")
+            memory = theirs and ours.megabytes / theirs.megabytes
+            yield Row("Its memory", ours, peer, theirs, memory, "× the memory", "≤ 1")
+            if tiny:
+                return
+        problems.write_family(path, 5000, 500)
+        (wide,) = race_commands(command, repeats=0)
+    yield Row("5,000 × 500", wide, "", None, wide.megabytes / 1e3, " GB", "≤ 3")
+
+
+CASES = [pseudolikelihood, command, contacts]

@@ -1,0 +1,119 @@
+"""Cases: solving, derivatives and linear response. Each takes whether to be tiny."""
+
+import sys
+
+import numpy as np
+import problems
+from harness import Entry, race, race_commands
+from report import Row, cost, speed_up
+
+TAP_TOLERANCE, BETHE_TOLERANCE = 1e-6, 1e-5
+
+
+def _tap_residual(couplings, fields, means):
+    reaction = np.float64(1 - means**2) @ couplings**2
+    return np.abs(np.tanh(fields + np.float64(means) @ couplings - means * reaction) - means).max()
+
+
+def tap(tiny):
+    n = 50 if tiny else 2000
+    model = problems.dense(n) | {"tol": TAP_TOLERANCE}
+    names = ("tap", "tap_gradient", "tap_covariance")
+    ours, gradient, covariance, peer, inverse = race(
+        *(Entry(f"ours:{name}", model) for name in names),
+        Entry("with_optimistix:tap", model, "optimistix"),
+        Entry("floors:cholesky_inverse", model),
+        repeats=1 if tiny else 31,
+    )
+    for side in ours, peer:
+        assert _tap_residual(model["couplings"], model["fields"], side.result["means"]) < 3e-6
+    # The gradient of half the squared means by the fields is the covariance times the means.
+    response = covariance.result["covariance"] @ ours.result["means"]
+    assert np.abs(gradient.result["gradient"] - response).max() < 1e-4
+    yield speed_up(f"TAP, dense, n = {n:,}", ours, "optimistix", peer, "≥ 2")
+    yield cost("Its value and gradient", gradient, "a solve", ours, "≤ 3")
+    yield cost("Its covariance", covariance, "a Cholesky inverse", inverse, "≤ 1.5")
+    if not tiny:
+        larger = problems.dense(round(n * 10**0.5)) | {"tol": TAP_TOLERANCE}
+        large, small = race(Entry("ours:tap", larger), Entry("ours:tap", model), repeats=7)
+        yield cost("Ten times the couplings", large, f"n = {n:,}", small)
+
+
+def tap_steps(tiny):
+    n, steps = 30 if tiny else 4000, 20
+    for count in (3,) if tiny else (1, 100):
+        model = problems.dense(n) | {"steps": steps}
+        model["fields"] = np.random.default_rng(0).normal(0, 0.3, (count, n)).astype(np.float32)
+        entries = Entry("ours:tap_steps", model), Entry("floors:tap_products", model)
+        ours, floor = race(*entries, repeats=1 if tiny else 9)
+        assert _tap_residual(model["couplings"], model["fields"], ours.result["means"]) < 1e-3
+        task = f"{steps} TAP steps, n = {n:,}, {count} field vector{'s' * (count > 1)}"
+        yield cost(task, ours, "their products", floor, "≤ 1.5")
+
+
+def bethe(tiny):
+    n, side = (10, 4) if tiny else (100, 50)
+    dense, grid = problems.dense(n), problems.grid(side)
+    cases = [
+        (f"dense, n = {n}", dense, problems.as_edges(**dense)),
+        (f"{side} × {side} grid", grid, grid),
+    ]
+    for name, model, graph in cases[tiny:]:
+        target = {"truth": problems.beliefs(**graph), "tol": BETHE_TOLERANCE}
+        for gradient in False, True:
+            ours, peer = race(
+                Entry("ours:bethe", model | {"tol": BETHE_TOLERANCE / 2, "gradient": gradient}),
+                Entry("with_pgmax:bethe", graph | target | {"gradient": gradient}, "PGMax"),
+                repeats=1 if tiny else 41,
+            )
+            for each in filter(None, (ours, peer)):
+                assert np.abs(each.result["means"] - target["truth"]).max() <= BETHE_TOLERANCE
+                assert np.abs(each.result["gradient"] - ours.result["gradient"]).max() < 1e-3
+            task = "With its gradient" if gradient else f"Bethe, {name}"
+            yield speed_up(task, ours, "PGMax", peer, "≥ 3")
+
+
+def lattices(tiny):
+    sides = (3, 10) if tiny else (100, 316, 1000)
+    for name in ("TAP",) if tiny else ("TAP", "Bethe"):
+        models = [problems.grid(side, 0.2) | {"name": name} for side in sides]
+        *found, gradient = race(
+            *(Entry("ours:lattice", model) for model in models),
+            Entry("ours:lattice", models[-1] | {"gradient": True}),
+            repeats=1 if tiny else 3,
+        )
+        assert all(each.result["converged"] for each in found)
+        assert np.isfinite(gradient.result["gradient"]).all()
+        for k in range(1, len(sides)):
+            small, large = (each.warm / each.result["steps"] for each in found[k - 1 : k + 1])
+            task, against = f"{name}, {sides[k]:,}² lattice", f"{sides[k - 1]}²"
+            yield Row(task, found[k], against, found[k - 1], large / small, "× the time a step")
+        yield Row("With its gradient", gradient, "", None, gradient.megabytes / 1e3, " GB", "≤ 2")
+
+
+def message_steps(tiny):
+    side = 10 if tiny else 1000
+    model = problems.grid(side, 0.2) | {"steps": 20}
+    entries = Entry("ours:bethe_steps", model), Entry("floors:message_traffic", model)
+    ours, floor = race(*entries, repeats=1 if tiny else 5)
+    assert ours.result["residual"] < 1e-4
+    yield cost(f"20 Bethe steps, {side:,}² lattice", ours, "their gathers and sums", floor)
+
+
+def start_up(tiny):
+    model = problems.dense(100) | {"tol": TAP_TOLERANCE}
+    runs = [race(Entry("ours:tap_gradient", model), repeats=1)[0] for _ in range(1 if tiny else 5)]
+    middle = sorted(runs, key=lambda run: run.cold)[len(runs) // 2]
+    yield Row(
+        "A first solve with its gradient, n = 100", middle, "", None, middle.cold, " s", "≤ 2"
+    )
+    script = (
+        "import time, jax, equinox, optax; start = time.perf_counter(); import plefka; "
+        "print(time.perf_counter() - start)"
+    )
+    runs = [race_commands([sys.executable, "-c", script], repeats=0)[0] for _ in runs]
+    added = float(np.median([float(run.result["out"]) for run in runs]))
+    yield Row("`import plefka`", runs[0], "jax, equinox and optax", None, added, " s more", "≤ 0.3")
+
+
+CASES = [tap, tap_steps, bethe, lattices, message_steps, start_up]

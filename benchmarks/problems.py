@@ -1,0 +1,68 @@
+"""Seeded problems in plain NumPy, the same for every contender."""
+
+import numpy as np
+
+_LETTERS = np.array(list("-ACDEFGHIKLMNPQRSTVWY"))
+
+
+def dense(n, scale=0.5):
+    """A Sherrington-Kirkpatrick model with fields N(0, 0.3²)."""
+    rng = np.random.default_rng(0)
+    upper = np.triu(rng.standard_normal((n, n), np.float32), 1) * np.float32(scale / (n - 1) ** 0.5)
+    return {"couplings": upper + upper.T, "fields": rng.normal(0, 0.3, n).astype(np.float32)}
+
+
+def as_edges(couplings, fields):
+    edges = np.argwhere(np.triu(couplings))
+    return {"edges": edges, "couplings": couplings[tuple(edges.T)], "fields": fields}
+
+
+def grid(side, scale=0.3):
+    """An open square lattice with couplings N(0, scale²) and fields N(0, 0.3²)."""
+    rng, sites = np.random.default_rng(0), np.arange(side**2, dtype=np.int32).reshape(side, side)
+    ends = [(sites[:-1], sites[1:]), (sites[:, :-1], sites[:, 1:])]
+    edges = np.concatenate([np.stack(pair, axis=-1).reshape(-1, 2) for pair in ends])
+    couplings, fields = rng.normal(0, scale, len(edges)), rng.normal(0, 0.3, side**2)
+    return {"edges": edges, "couplings": np.float32(couplings), "fields": np.float32(fields)}
+
+
+def beliefs(edges, couplings, fields):
+    """The means of belief propagation, in float64."""
+    targets, sources = np.r_[edges[:, 0], edges[:, 1]], np.r_[edges[:, 1], edges[:, 0]]
+    strengths, messages = np.tanh(np.tile(couplings, 2).astype(float)), np.zeros(len(targets))
+    for _ in range(200):
+        local = fields + np.bincount(targets, messages, len(fields))
+        cavity = local[sources] - np.roll(messages, len(edges))
+        messages = (messages + np.arctanh(strengths * np.tanh(cavity))) / 2
+    return np.tanh(local)
+
+
+def samples(couplings, fields, count):
+    """Rows of ±1 from the heat bath, ten a chain."""
+    rng, rounds = np.random.default_rng(1), []
+    spins = rng.choice(np.float32([-1, 1]), (len(fields), count // 10))
+    for _ in range(70):
+        for i, row in enumerate(couplings):
+            means = np.tanh(row @ spins + fields[i])
+            spins[i] = np.where(means > rng.uniform(-1, 1, count // 10), 1, -1)
+        rounds.append(spins.T.astype(np.int8))
+    return np.concatenate(rounds[20::5])
+
+
+def write_family(path, rows, columns):
+    """Clades of related sequences, in which some pairs of columns covary. Returns those pairs."""
+    rng = np.random.default_rng(0)
+    profiles = rng.dirichlet(np.full(21, 0.3), columns)
+    pairs = np.sort(rng.permutation(columns)[: columns // 2 * 2].reshape(-1, 2), axis=1)
+    partners = [(rng.permutation(21), rng.uniform(0.02, 0.3)) for _ in pairs]
+
+    def draw(count):
+        states = np.stack([rng.choice(21, count, p=p) for p in profiles], axis=1)
+        for (i, j), (partner, share) in zip(pairs, partners, strict=True):
+            states[:, j] = np.where(rng.random(count) < share, partner[states[:, i]], states[:, j])
+        return states
+
+    founders = draw(rows // 2)[rng.integers(rows // 2, size=rows)]
+    states = np.where(rng.random((rows, columns)) < 0.1, draw(rows), founders)
+    path.write_text("".join(f">s{k}\n{''.join(_LETTERS[row])}\n" for k, row in enumerate(states)))
+    return {(i + 1, j + 1) for i, j in pairs.tolist()}
