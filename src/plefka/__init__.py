@@ -1,11 +1,13 @@
 """Mean-field inference and learning in Boltzmann machines."""
 
 from . import io, papers
+from ._dca.contacts import contact_scores
 from ._fit.assess import Report, assess
 from ._fit.bootstrap import Intervals, bootstrap
 from ._fit.fit import fit
 from ._fit.moments import Moments
 from ._fit.result import Fit
+from ._fit.reweighting import sequence_weights
 from ._fixed_point.anderson import Anderson
 from ._fixed_point.annealed import Annealed
 from ._fixed_point.damped import Damped
@@ -93,6 +95,7 @@ __all__ = [
     "annealed_importance_sampling",
     "assess",
     "bootstrap",
+    "contact_scores",
     "covariance",
     "fit",
     "ground_state",
@@ -108,6 +111,7 @@ __all__ = [
     "response",
     "restore",
     "sample",
+    "sequence_weights",
     "sherrington_kirkpatrick",
     "solve",
     "sweep",

@@ -6,13 +6,14 @@ from typing import Annotated
 
 import typer
 
-from . import fit, infer, reproduce, sample
+from . import contacts, fit, infer, reproduce, sample
 from .console import say
 from .setup import configure_jax
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("fit")(fit.command)
 app.command("infer")(infer.command)
+app.command("contacts")(contacts.command)
 app.command("sample")(sample.command)
 app.command("reproduce")(reproduce.command)
 

@@ -1,1 +1,1 @@
-"""From cells as people write them to ±1 spins. Runs on the host, in NumPy."""
+"""From cells and sequences as people write them to spins or states. Runs on the host, in NumPy."""

@@ -1,10 +1,10 @@
-"""A table of spins that remembers what its columns meant."""
+"""Tables of spins or states that remember what their columns meant."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
-Coding = tuple[str, str]  # the labels that became -1 and +1; "" for one that never occurs
+Coding = tuple[str, ...]  # the labels of a column's states, -1 first; "" for one that never occurs
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,34 @@ class Table:
     def n_missing(self) -> int:
         """The number of missing cells."""
         return int(self.spins.size - np.count_nonzero(self.spins))
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalTable:
+    """Categorical data, ready for `plefka.fit`.
+
+    Attributes:
+        states: int8, of shape `(rows, n)`: an index into the column's coding, or -1 if missing.
+        names: The name of each column.
+        coding: For each column, the labels of its states in order.
+        notes: What was left out, missing or changed.
+    """
+
+    states: np.ndarray = field(repr=False)
+    names: tuple[str, ...] = field(repr=False)
+    coding: tuple[Coding, ...] = field(repr=False)
+    notes: tuple[str, ...]
+
+    @property
+    def n_missing(self) -> int:
+        """The number of missing cells."""
+        return int(np.count_nonzero(self.states < 0))
+
+
+def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of each distinct row's first copy, and for each row the number of its group."""
+    rows = np.ascontiguousarray(cells).view(f"V{cells.shape[1] * cells.itemsize}").ravel()
+    return np.unique(rows, return_index=True, return_inverse=True)[1:]
 
 
 def listed(items: list[str], most: int = 5) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int8, PyTree
 
 from .._arrays import concrete, matmul, unchecked, without_diagonal
+from .._data.table import distinct_rows
 from .._linalg import inverse_spd
 from .._trace_cache import cached_jit
 from .moments import Moments
@@ -22,6 +23,7 @@ class Rows(eqx.Module):
     """Samples of ±1, with 0 for a missing cell, padded with rows of zero weight to fill chunks.
 
     A fold or a bootstrap resample is the same rows with other weights, so it compiles nothing.
+    A Potts fit keeps its states here too, counted from 1, and takes their moments in its own way.
     """
 
     spins: Int8[Array, "chunks rows n"]
@@ -141,10 +143,10 @@ def in_chunks(spins: Any, weights: Any, dtype: Any, *, complete: bool) -> Rows:
 
 
 def _distinct(spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The index of each distinct row's first copy, and for each row the number of its group."""
+    """`distinct_rows`, by one or two bits a cell where that is enough."""
+    if spins.max() > 1:
+        return distinct_rows(spins)
     bits = [np.packbits(spins > 0, axis=1)]
     if not spins.all():
         bits.append(np.packbits(spins == 0, axis=1))
-    keys = np.ascontiguousarray(np.hstack(bits))
-    rows = keys.view(f"V{keys.shape[1]}").ravel()
-    return np.unique(rows, return_index=True, return_inverse=True)[1:]
+    return distinct_rows(np.hstack(bits))

@@ -1,16 +1,21 @@
 """Files in and out."""
 
-from .._data.table import Table
+from .._data.alignment import Alignment
+from .._data.table import CategoricalTable, Table
+from ._alignment import read_alignment
 from ._export import to_networkx, write_edges
 from ._read import read_table
 from ._read_model import read_model
 from ._store import load, load_fit, load_training, save
 
 __all__ = [
+    "Alignment",
+    "CategoricalTable",
     "Table",
     "load",
     "load_fit",
     "load_training",
+    "read_alignment",
     "read_model",
     "read_table",
     "save",

@@ -1,0 +1,157 @@
+"""From aligned text to states: which characters are columns, and which state each is."""
+
+import string
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from .table import CategoricalTable, listed
+
+GAP = "-"  # state 0 of every alphabet
+ALPHABETS = {"protein": "-ACDEFGHIKLMNPQRSTVWY", "rna": "-ACGU"}
+NOT_RESIDUES = "-.~_"
+_NO_INSERTS = str.maketrans("", "", string.ascii_lowercase + ".")
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment(CategoricalTable):
+    """A family of aligned sequences: a categorical table with a row for each, and no missing cell.
+
+    Attributes:
+        states: int8, of shape `(sequences, n)`. The gap is 0, and the letters follow in order.
+        coding: For each column, the gap and the letters.
+        notes: What was left out or changed, with counts.
+        alphabet: "protein" or "rna".
+        records: The name of each sequence.
+        positions: The number of each column: from 1, or that of the reference's residue.
+        reference: The reference's letter in each column, if one was given.
+    """
+
+    alphabet: str
+    records: tuple[str, ...] = field(repr=False)
+    positions: tuple[int, ...] = field(repr=False)
+    reference: str | None
+
+
+class Record(NamedTuple):
+    """A sequence as its file has it."""
+
+    name: str
+    line: int
+    text: str
+
+
+class Columns(NamedTuple):
+    """Which characters of a record are columns: those marked, those in upper case, or all."""
+
+    marked: np.ndarray | None = None
+    by_case: bool = False
+
+    def of(self, text: str) -> np.ndarray:
+        """Whether each character is a column."""
+        if self.by_case:
+            return ~_is_insert(as_codes(text))
+        return np.ones(len(text), bool) if self.marked is None else self.marked
+
+
+def as_codes(text: str) -> np.ndarray:
+    """ASCII text as bytes."""
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def find_columns(records: list[Record], marks: str) -> tuple[np.ndarray, Columns, list[str]]:
+    """The characters in each column, the rule that found them, and notes. `marks` is an RF line."""
+    texts = [record.text for record in records]
+    matches = [text.translate(_NO_INSERTS) for text in texts]
+    lengths, match_lengths = ([len(text) for text in x] for x in (texts, matches))
+    even = len(set(lengths)) == 1
+    # Neither a file in lower case throughout, nor one with "." for every gap, has inserts.
+    by_case = not marks and any(text.strip(GAP) for text in matches)
+    if by_case and even:
+        inserts = _is_insert(_stacked(texts))
+        by_case = bool((inserts == inserts[:1]).all())
+    elif by_case:
+        by_case = _commonest(match_lengths)[1] >= _commonest(lengths)[1]
+    _check_lengths(records, match_lengths if by_case else lengths, by_case and matches != texts)
+    if marks and len(marks) != lengths[0]:
+        raise ValueError(
+            f"Its #=GC RF line has {len(marks)} columns, and the sequences have {lengths[0]}. "
+            "Correct or remove that line."
+        )
+    rule = Columns(~np.isin(as_codes(marks), as_codes(NOT_RESIDUES)) if marks else None, by_case)
+    codes = _stacked(matches if by_case else texts)
+    codes = codes if rule.marked is None else codes[:, rule.marked]
+    residues = sum(len(text) - sum(map(text.count, NOT_RESIDUES)) for text in texts)
+    inserted = residues - np.count_nonzero(~np.isin(codes, as_codes(NOT_RESIDUES)))
+    lower = np.count_nonzero(_is_insert(codes) & (codes != ord(".")))
+    where = "outside the columns that the RF line marks" if marks else "in lower case"
+    notes = [f"Left out {inserted:,} inserted residues, {where}."] if inserted else []
+    notes += [f"Read {lower:,} lower-case letters as upper case."] if lower else []
+    return codes, rule, notes
+
+
+def _stacked(texts: list[str]) -> np.ndarray:
+    return as_codes("".join(texts)).reshape(len(texts), -1)
+
+
+def _is_insert(codes: np.ndarray) -> np.ndarray:
+    return ((codes >= ord("a")) & (codes <= ord("z"))) | (codes == ord("."))
+
+
+def _commonest(lengths: list[int]) -> tuple[int, int]:
+    return Counter(lengths).most_common(1)[0]
+
+
+def _check_lengths(records: list[Record], lengths: list[int], without_inserts: bool) -> None:
+    usual, count = _commonest(lengths)
+    if count == len(records):
+        return
+    odd = [
+        f"{record.name!r} on line {record.line} has {length}"
+        for record, length in zip(records, lengths, strict=True)
+        if length != usual
+    ]
+    facts = (
+        f"{count:,} of {len(records):,} records have {usual} columns"
+        f"{' without their inserts' if without_inserts else ''}, but {listed(odd)}"
+    )
+    if count < 0.9 * len(records) and not any(GAP in r.text or "." in r.text for r in records):
+        raise ValueError(
+            f"The sequences are not aligned: they have no gaps, and are of unequal length. {facts}. "
+            "Align them first, as with MAFFT or hmmalign."
+        )
+    raise ValueError(
+        f"The records are of unequal length: {facts}. Correct or remove those, or align them again."
+    )
+
+
+def to_states(codes: np.ndarray, alphabet: str | None) -> tuple[np.ndarray, str, list[str]]:
+    """The state of each character, the alphabet, which is detected if None, and notes."""
+    totals = np.sum([np.bincount(x.ravel(), minlength=128) for x in np.array_split(codes, 16)], 0)
+    counts: Counter[str] = Counter()
+    for code in np.flatnonzero(totals):
+        counts[chr(code).upper()] += int(totals[code])
+    letters = Counter({x: count for x, count in counts.items() if x not in NOT_RESIDUES})
+    if not letters:
+        raise ValueError("Its columns hold only gaps. Give it aligned protein or RNA sequences.")
+    if alphabet is None:
+        bases = sum(letters[base] for base in "ACGTUN")
+        alphabet = "rna" if bases >= 0.9 * letters.total() else "protein"
+    known = {letter: state for state, letter in enumerate(ALPHABETS[alphabet])}
+    notes = []
+    if alphabet == "rna" and letters["T"]:
+        known["T"] = known["U"]
+        notes.append(f"Read {letters['T']:,} T as U.")
+    other = Counter({x: count for x, count in letters.items() if x not in known})
+    kinds = listed([f"{letter} {count:,}" for letter, count in other.most_common()])
+    if other.total() > letters.total() / 2:
+        raise ValueError(
+            f"Most of its letters are not of the {alphabet} alphabet ({kinds}). Check the file, "
+            "and --alphabet."
+        )
+    if other:
+        notes.append(f"Read {other.total():,} ambiguous or unusual letters as gaps ({kinds}).")
+    lookup = np.array([known.get(chr(code).upper(), 0) for code in range(128)], np.int8)
+    return lookup[codes], alphabet, notes

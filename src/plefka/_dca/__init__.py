@@ -1,0 +1,1 @@
+"""Direct coupling analysis: from an alignment or its Potts model to contacts and mutations."""

@@ -1,0 +1,56 @@
+"""One number for each pair of columns, from its block of couplings. State 0 is the gap."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._arrays import epsilon
+
+_MAX_STEPS = 5000
+
+
+def frobenius(blocks: Float[Array, "... letters letters"]) -> Float[Array, "..."]:
+    """The norm of the couplings between letters, in the gauge where they sum to zero both ways."""
+    blocks -= blocks.mean(axis=-1, keepdims=True)
+    blocks -= blocks.mean(axis=-2, keepdims=True)
+    return jnp.sqrt(jnp.sum(blocks**2, axis=(-2, -1)))
+
+
+def direct_information(
+    blocks: Float[Array, "... letters letters"],
+    first: Float[Array, "... q"],
+    second: Float[Array, "... q"],
+) -> Float[Array, "..."]:
+    """The letters' part of the mutual information of a pair alone, in nats; NaN if not found.
+
+    The pair keeps its couplings, which are zero for the gap, and gets the fields at which it has
+    the frequencies `first` and `second`. Those are found by scaling rows and columns in turn.
+    """
+    logits = jnp.pad(blocks, [(0, 0)] * (blocks.ndim - 2) + [(1, 0)] * 2)
+    logits -= logits.max(axis=-1, keepdims=True)
+    kernel = jnp.exp(logits - logits.max(axis=-2, keepdims=True))
+    tol = max(30 * epsilon(blocks.dtype), 1e-10)
+
+    def advance(state: tuple) -> tuple:
+        rows, _, _, steps = state
+        columns = second / jnp.sum(kernel * rows[..., None], axis=-2)
+        sums = jnp.sum(kernel * columns[..., None, :], axis=-1)
+        return first / sums, columns, jnp.abs(rows * sums - first).max(axis=-1), steps + 1
+
+    rows, columns, error, _ = jax.lax.while_loop(
+        lambda state: jnp.any(state[2] > tol) & (state[3] < _MAX_STEPS),
+        advance,
+        (first, second, jnp.ones_like(first[..., 0]), 0),
+    )
+    joint = kernel * rows[..., None] * columns[..., None, :]
+    terms = jax.scipy.special.xlogy(joint, joint / (first[..., None] * second[..., None, :]))
+    return jnp.where(error <= max(tol, 1e-4), terms[..., 1:, 1:].sum(axis=(-2, -1)), jnp.nan)
+
+
+def without_average_product(scores: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
+    """Each score less the product of its two columns' mean scores over the mean of all (APC)."""
+    means = scores.sum(axis=1) / max(len(scores) - 1, 1)
+    corrected = scores - np.outer(means, means) / (means.mean() or 1)
+    np.fill_diagonal(corrected, 0)
+    return corrected

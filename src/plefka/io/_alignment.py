@@ -1,0 +1,57 @@
+"""Reading a multiple sequence alignment."""
+
+import os
+
+import numpy as np
+
+from .._data.alignment import ALPHABETS, Alignment, find_columns, to_states
+from .._data.table import distinct_rows
+from ._files import naming, read_unzipped
+from ._reference import number_columns
+from ._sequences import split_records
+from ._text import decode
+
+
+def read_alignment(
+    path: str | os.PathLike,
+    *,
+    reference: str | os.PathLike | None = None,
+    alphabet: str | None = None,
+    drop_duplicates: bool = False,
+) -> Alignment:
+    """Read aligned protein or RNA sequences: FASTA, A2M, A3M or Stockholm, gzipped or not.
+
+    Inserts are left out and ambiguous letters become gaps; the result's `notes` count them.
+    A file that cannot be used raises `ValueError`.
+
+    Args:
+        path: The file, whose format is told from its content.
+        reference: A record's name, or a FASTA file of one sequence. Only the columns in which it
+            has a residue are kept, and they take its residue numbers.
+        alphabet: "protein" or "rna"; detected by default.
+        drop_duplicates: Keep only the first of the sequences that are the same in every column.
+    """
+    if alphabet is not None and alphabet not in ALPHABETS:
+        raise ValueError(f"There is no alphabet {alphabet!r}. Choose protein or rna.")
+    with naming(path):
+        records, marks, notes = split_records(decode(read_unzipped(path), None))
+        if len(records) < 2 or not any(record.text for record in records):
+            held = "one sequence" if any(record.text for record in records) else "no sequences"
+            raise ValueError(f"It holds {held}. Give it a whole family of aligned sequences.")
+        codes, rule, on_columns = find_columns(records, marks)
+        states, alphabet, on_letters = to_states(codes, alphabet)
+        notes += on_columns + on_letters
+        positions, letters = list(range(1, states.shape[1] + 1)), None
+        if reference is not None:
+            kept, positions, letters, note = number_columns(reference, records, rule, alphabet)
+            states = states[:, kept]
+            notes.append(note)
+        if len(positions) < 2:
+            raise ValueError("Fewer than two columns are left, so no pair. Give longer sequences.")
+    if drop_duplicates:
+        first = np.sort(distinct_rows(states)[0])
+        notes.append(f"Left out {len(states) - len(first):,} duplicate sequences.")
+        states, records = states[first], [records[row] for row in first]
+    coding = (tuple(ALPHABETS[alphabet]),) * len(positions)
+    table = (states, tuple(map(str, positions)), coding, tuple(notes))
+    return Alignment(*table, alphabet, tuple(r.name for r in records), tuple(positions), letters)

@@ -1,0 +1,80 @@
+"""Splitting FASTA, A2M, A3M and Stockholm text into records.
+
+Biopython's readers give no line numbers, and do not say which record is of the wrong length.
+"""
+
+import re
+
+from .._data.alignment import Record
+
+# HH-suite writes secondary structure and a consensus as if they were sequences.
+_ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
+_STRAY = re.compile(r"[^A-Za-z.~_*?-]")
+
+
+def split_records(text: str) -> tuple[list[Record], str, list[str]]:
+    """The records, the consensus columns if a Stockholm file marks them, and notes."""
+    # MMseqs2 ends an alignment with a NUL, which `decode` has replaced.
+    stripped = (line.strip(" \t\xa0\ufeff\ufffd") for line in text.split("\n"))
+    lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
+    if not lines:
+        raise ValueError("The file is empty. Give it aligned sequences, as FASTA or Stockholm.")
+    if any(line.upper().startswith("# STOCKHOLM") for _, line in lines[:10]):
+        (records, marks), notes = _stockholm(lines), []
+    else:
+        (records, notes), marks = _fasta(lines), ""
+    for record in records:
+        if stray := _STRAY.search(record.text):
+            raise ValueError(
+                f"Record {record.name!r}, from line {record.line}, holds {stray[0]!r}, which is "
+                "neither a letter nor a gap. Correct or remove it."
+            )
+    return records, marks, notes
+
+
+def _fasta(lines: list[tuple[int, str]]) -> tuple[list[Record], list[str]]:
+    entries: list[tuple[str, int, list[str]]] = []
+    above = 0
+    for number, line in lines:
+        if line[0] == ">":
+            entries.append(("".join(line[1:].split()[:1]), number, []))
+        elif line[0] in "#;":
+            continue
+        elif entries:
+            entries[-1][2].extend(line.split())
+        else:
+            above += 1
+    if not entries:
+        raise ValueError(
+            "It holds no sequences: no line starts with '>', and it has no Stockholm header. "
+            "Save the alignment as FASTA, A2M, A3M or Stockholm."
+        )
+    records = [Record(x, at, "".join(p)) for x, at, p in entries if not _ANNOTATION.fullmatch(x)]
+    notes = [f"Skipped {above:,} lines above the first record."] if above else []
+    if len(records) < len(entries):
+        notes.append(f"Left out {len(entries) - len(records)} annotation records, such as ss_pred.")
+    return records, notes
+
+
+def _stockholm(lines: list[tuple[int, str]]) -> tuple[list[Record], str]:
+    entries: dict[str, tuple[int, list[str]]] = {}
+    marks, ended = "", False
+    for number, line in lines:
+        words = line.split()
+        if line == "//":
+            ended = True
+        elif words[:2] == ["#=GC", "RF"]:
+            marks += "".join(words[2:])
+        elif line[0] == "#":
+            continue
+        elif ended:
+            raise ValueError(
+                f"A second alignment follows the first, on line {number}. Give each its own file."
+            )
+        else:
+            entries.setdefault(words[0], (number, []))[1].extend(words[1:])
+    if not ended:
+        raise ValueError("It lacks Stockholm's last line, '//', so may be cut off. Copy it again.")
+    if not marks.isascii():
+        raise ValueError("Its #=GC RF line is not plain ASCII. Correct or remove that line.")
+    return [Record(name, at, "".join(parts)) for name, (at, parts) in entries.items()], marks
