@@ -2,6 +2,7 @@
 
 from . import io, papers
 from ._dca.contacts import contact_scores
+from ._dca.mutations import mutation_energies
 from ._fit.assess import Report, assess
 from ._fit.bootstrap import Intervals, bootstrap
 from ._fit.fit import fit
@@ -104,6 +105,7 @@ __all__ = [
     "lattice",
     "log_likelihood",
     "minima",
+    "mutation_energies",
     "pair_marginals",
     "papers",
     "predict",

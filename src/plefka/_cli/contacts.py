@@ -74,11 +74,15 @@ def command(
         write_picture(plot, contact_map(scores, distant[:n], alignment.positions, title, axis))
     if as_json:
         record = {"effective_sequences": effective, "n_sequences": rows, "score": score}
-        record |= {x: getattr(alignment, x) for x in ("alphabet", "positions", "reference", "notes")}
+        record |= {
+            x: getattr(alignment, x) for x in ("alphabet", "positions", "reference", "notes")
+        }
         ranked = [row[:3] for row in _table(alignment, scores, pairs)[1:]]
         print(to_json(record | {"warnings": cautions, "pairs": ranked}))
     else:
-        print(f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns.")
+        print(
+            f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns."
+        )
         print(f"The best pairs over {_NEIGHBOURS} apart, by {title}; --out writes them all.\n")
         header, *best = _table(alignment, scores, distant[:20])
         show_table(header, [[str(i), str(j), f"{x:.4f}", *rest] for i, j, x, *rest in best])

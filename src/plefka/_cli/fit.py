@@ -1,28 +1,16 @@
-"""plefka fit"""
+"""plefka fit: its options, and the table. Each family's fit and report have a file of their own."""
 
-import dataclasses
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-import jax
-import numpy as np
 import typer
 
 from .. import io
-from .._fit.assess import Report, assess, data_warnings
-from .._fit.bootstrap import Intervals, bootstrap
-from .._fit.choose import needed_l2
-from .._fit.fit import fit
-from .._fit.inputs import as_inputs
 from .._fit.methods import METHODS, check_method
-from .._fit.result import Fit
-from ..io._export import strongest_first
-from ..io._files import naming, write_atomically
-from .console import AsJson, Seed, check_outputs, progress, say, show_table, to_json
-
-_FLOAT64_CELLS = 2_000_000  # larger tables are fitted in float32, at twice the speed
-_PICTURES = ("png", "pdf", "svg")
+from . import fit_ising, fit_potts
+from .console import AsJson, Seed, check_outputs, say
+from .fit_request import Request
+from .picture import check_picture
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -34,6 +22,9 @@ def command(
         Path, typer.Argument(help="A table: CSV or other text, xlsx, npy, npz or mat.")
     ],
     method: Annotated[str, _option("Fit", f"auto (the default), {', '.join(METHODS)}.")] = "auto",
+    categorical: Annotated[
+        bool, _option("Fit", "Keep each column's values as states: a Potts model.", "--categorical")
+    ] = False,
     pseudocount: Annotated[float | None, _option("Fit", "Share of uniform rows to mix in.")] = None,
     l2: Annotated[float | None, _option("Fit", "L2 penalty on the couplings.")] = None,
     l1: Annotated[str | None, _option("Fit", "L1 penalty, or ebic to select it.")] = None,
@@ -56,13 +47,17 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit an Ising model to a binary table, and report how far to trust it."""
+    """Fit an Ising model to a binary table, or a Potts model, and report how far to trust it."""
     check_method(method)
     check_outputs(file, out, edges, plot)
-    if plot is not None and (plot.suffix[1:].lower() or "png") not in _PICTURES:
-        raise ValueError(f"Cannot draw {plot}. End the name in .png, .pdf or .svg.")
+    check_picture(plot)
+    settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}
+    request = Request(file, method, settings, seed, out, edges, plot, resamples, check, as_json)
+    if categorical:
+        fit_potts.check_request(request)
     table = io.read_table(
         file,
+        categorical=categorical,
         columns=columns,
         exclude=exclude or (),
         transpose=transpose,
@@ -75,45 +70,10 @@ def command(
     )
     for note in table.notes:
         say(f"Note: {note}")
-    precise = table.spins.size <= _FLOAT64_CELLS and method != "monte-carlo"
-    with jax.enable_x64(precise), naming(file), progress() as announce, warnings.catch_warnings():
-        warnings.filterwarnings(
-            "ignore", "Two values are never|The .* did not converge"
-        )  # see below
-        key = jax.random.key(seed)
-        announce("fitting")
-        bare = method == "pseudolikelihood" and (pseudocount, l2, l1) == (None, None, None)
-        if bare and (l2 := needed_l2(as_inputs(table))):
-            say(
-                "Note: Some values are never seen together, so no finite fit is best, and on a "
-                f"table this large the search is very long. Using --l2 {l2:.2g}; --l2 0 insists."
-            )
-        found = fit(table, method, key=key, pseudocount=pseudocount, l2=l2, l1=_number_or_word(l1))
-        if out is not None and found.converged:
-            io.save(out, found)
-        announce("checking the fit")
-        report = assess(found, table, key=key) if check or plot else None
-        cautions = report.warnings if report else tuple(data_warnings(found, as_inputs(table)))
-        announce("resampling")
-        intervals = bootstrap(found, table, key=key, n_resamples=resamples) if resamples else None
-    if intervals and intervals.n_failed:
-        cautions += (f"{intervals.n_failed} resamples did not converge. Add --l2.",)
-    if as_json:
-        print(to_json(_record(found, table, report, intervals) | {"warnings": cautions}))
+    if isinstance(table, io.CategoricalTable):
+        fit_potts.run(table, request)
     else:
-        _show(found, table, report, intervals)
-    for caution in cautions:
-        say(f"Warning: {caution}")
-    if not found.converged:
-        say("Error: the fit did not converge, so no file was written.")
-        raise typer.Exit(1)
-    if edges is not None:
-        io.write_edges(edges, found, intervals=intervals)
-    if plot is not None and report is not None:
-        from ..plot._canvas import render
-        from ..plot._fit import overview
-
-        write_atomically(plot, render(overview(found, report), plot.suffix[1:].lower() or "png"))
+        fit_ising.run(table, request)
 
 
 def _number_or_word(text: str | None) -> Any:
@@ -121,70 +81,3 @@ def _number_or_word(text: str | None) -> Any:
         return None if text is None else float(text)
     except ValueError:
         return text
-
-
-def _record(
-    found: Fit, table: io.Table, report: Report | None, intervals: Intervals | None
-) -> dict:
-    settings = ("method", "reason", "pseudocount", "l2", "l1", "converged", "rootless", "notes")
-    record = {
-        "names": found.names,
-        "coding": found.coding,
-        "fields": found.model.fields,
-        "couplings": found.model.couplings,
-        "n_samples": len(table.spins),
-        "n_missing": table.n_missing,
-        **{name: getattr(found, name) for name in settings},
-    }
-    if report is not None:
-        record |= {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.repr}
-    return record | ({} if intervals is None else {"intervals": intervals})
-
-
-def _show(found: Fit, table: io.Table, report: Report | None, intervals: Intervals | None) -> None:
-    penalties = {name: float(getattr(found, name)) for name in ("pseudocount", "l2", "l1")}
-    settings = "".join(f", {name} {value:.3g}" for name, value in penalties.items() if value)
-    print(
-        f"{len(table.spins):,} rows, {len(found.names):,} spins. Method: {found.method}{settings}."
-    )
-    if found.reason:
-        print(f"Why: {found.reason}.")
-    if report is not None:
-        print()
-        if report.log_likelihood is not None:
-            print(f"Mean log-likelihood: {report.log_likelihood:.5f} nats a row")
-        held = "not available" if np.isnan(report.held_out) else f"{report.held_out:.5f}"
-        print(
-            f"Held-out {report.measure}: {held} (no couplings: {report.held_out_independent:.5f})"
-        )
-        print(
-            f"RMS error by {report.moments_by} (sampling error): means {report.means_error:.2g} "
-            f"({report.means_noise:.2g}), covariances {report.covariance_error:.2g} "
-            f"({report.covariance_noise:.2g})"
-        )
-
-    def cells(values: np.ndarray, ends: np.ndarray | None, *index: int) -> list[str]:
-        span = [] if ends is None else [f"{ends[0][index]:+.3f} to {ends[1][index]:+.3f}"]
-        return [f"{values[index]:+.4f}", *span]
-
-    couplings, fields, names = (
-        np.asarray(found.model.couplings),
-        np.asarray(found.model.fields),
-        found.names,
-    )
-    extra = ["95% interval"] if intervals else []
-    rows = [
-        [names[i], *found.coding[i], *cells(fields, intervals.fields if intervals else None, i)]
-        for i in range(min(len(names), 30))
-    ]
-    print()
-    show_table(["Spin", "-1 is", "+1 is", "Field", *extra], rows)
-    if len(names) > len(rows):
-        print(f"and {len(names) - len(rows):,} more; --json lists them all")
-    rows = [
-        [names[i], names[j], *cells(couplings, intervals.couplings if intervals else None, i, j)]
-        for i, j in strongest_first(found.model)[0][:10]
-    ]
-    if rows:
-        print()
-        show_table(["Strongest pairs", "", "Coupling", *extra], rows)

@@ -13,13 +13,15 @@ from .grid import Grid, is_sparse
 from .table import Coding, Table, listed
 
 MAX_COLUMNS = 20_000
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
 )
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-class _Column(NamedTuple):
+class Column(NamedTuple):
+    """A column's cells, and what they mean."""
+
     name: str
     cells: list[Any]  # the distinct ones
     values: list[Value]  # what each means
@@ -44,7 +46,7 @@ def encode(
     grid: Grid, *, threshold: float | None = None, missing: Sequence[str] = (), strict: bool = False
 ) -> Table:
     """The grid as spins. Id and text columns are left out with a note, or refused if `strict`."""
-    _check_size(*grid.cells.shape)
+    check_size(*grid.cells.shape)
     quick = (
         None
         if missing or grid.vocabulary is not None or grid.orders
@@ -57,7 +59,7 @@ def encode(
     columns, notes = [], []
     for index, name in enumerate(grid.labels):
         column = _read(grid, index, name, absent)
-        reason = _reason_to_leave_out(column, threshold, strict)
+        reason = reason_to_leave_out(column, threshold, strict)
         if reason is None:
             _check_binary(column, grid, threshold)
             columns.append(column)
@@ -68,7 +70,7 @@ def encode(
     if not columns:
         raise ValueError(
             f"No column holds binary data. {' '.join(notes[:3])} Give each spin a column of two "
-            "values, such as 0 and 1."
+            "values, such as 0 and 1, or use --categorical (categorical=True) for more."
         )
     pairs = Counter(tuple(c.levels) for c in columns if len(c.levels) == 2)
     coded = [_code(column, threshold, pairs) for column in columns]
@@ -77,7 +79,8 @@ def encode(
     return _finished(spins, [c.name for c in columns], [coding for _, coding in coded], notes)
 
 
-def _check_size(rows: int, columns: int) -> None:
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a table that is empty or too large."""
     if rows == 0 or columns == 0:
         raise ValueError(
             f"The table is empty: it has {rows} rows and {columns} columns of data. Give it a row "
@@ -115,7 +118,7 @@ def _plain_numbers(grid: Grid, threshold: float | None) -> tuple[np.ndarray, Cod
     return spins, coding
 
 
-def _read(grid: Grid, index: int, name: str, absent: set[tuple[type, Value]]) -> _Column:
+def _read(grid: Grid, index: int, name: str, absent: set[tuple[type, Value]]) -> Column:
     cells, which = grid.column(index)
     values = [None if (type(v), v) in absent else v for v in map(meaning, cells)]
     words = {v for v in values if isinstance(v, str)} - PERHAPS_MISSING
@@ -131,10 +134,11 @@ def _read(grid: Grid, index: int, name: str, absent: set[tuple[type, Value]]) ->
             for cell, v in zip(cells, values, strict=True)
         ]
     ranks = {meaning(cell): rank for rank, cell in enumerate((grid.orders or {}).get(name, ()))}
-    return _Column(name, cells, values, which, ranks)
+    return Column(name, cells, values, which, ranks)
 
 
-def _reason_to_leave_out(column: _Column, threshold: float | None, strict: bool) -> str | None:
+def reason_to_leave_out(column: Column, threshold: float | None, strict: bool) -> str | None:
+    """Why a column is no spin, to follow "which"; None if it is one, or is an error."""
     levels, rows = column.levels, len(column.which)
     if not levels:
         return "is empty"
@@ -145,7 +149,7 @@ def _reason_to_leave_out(column: _Column, threshold: float | None, strict: bool)
         distinct = len(levels) == rows
         counting = distinct and np.all(np.diff(numbers) > 0) and (rows > 5 or numbers[0] in (0, 1))
         codes = distinct and threshold is None and rows >= 10 and np.all(numbers % 1 == 0)
-        is_id = counting or codes or _ID_NAME.fullmatch(column.name)
+        is_id = counting or codes or ID_NAME.fullmatch(column.name)
         return "looks like an id" if is_id else None
     if len(levels) <= 2:
         only_a_word = len(levels) == 1 and isinstance(levels[0], str)
@@ -156,12 +160,12 @@ def _reason_to_leave_out(column: _Column, threshold: float | None, strict: bool)
     )
     present = sum(n for n, v in zip(counts, column.values, strict=True) if v is not None)
     # A column that is mostly numbers or yes and no has a stray cell, which must not pass unseen.
-    if known > present / 2 and not _ID_NAME.fullmatch(column.name):
+    if known > present / 2 and not ID_NAME.fullmatch(column.name):
         return None
     return f"holds text ({len(levels)} different values)"
 
 
-def _check_binary(column: _Column, grid: Grid, threshold: float | None) -> None:
+def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
     levels = column.levels
     mixed = any(isinstance(v, str) for v in levels) and any(type(v) is float for v in levels)
     if column.is_numeric and len(levels) > 2 and threshold is None:
@@ -170,7 +174,8 @@ def _check_binary(column: _Column, grid: Grid, threshold: float | None) -> None:
             f"Column {column.name!r} is not binary: it has {len(levels)} values "
             f"({listed([spelled(level) for level in levels])}), with {spelled(rarest)} on "
             f"{grid.place(_rows_of(column, rarest)[0])}. Use --threshold T to make values above T "
-            "+1 (in Python, data > T), --missing for a code that means no answer, or --exclude."
+            "+1 (in Python, data > T), --categorical to keep every value as a state "
+            "(categorical=True), --missing for a code that means no answer, or --exclude."
         )
     commas = [cell.strip() for cell in column.cells if isinstance(cell, str) and "," in cell]
     if column.is_numeric and commas and all(map(_THOUSANDS.fullmatch, commas)) and threshold:
@@ -184,15 +189,15 @@ def _check_binary(column: _Column, grid: Grid, threshold: float | None) -> None:
         raise ValueError(
             f"Column {column.name!r} has the stray value {column.label(stray)!r} on "
             f"{grid.place(_rows_of(column, stray)[0])}. Correct it, count it as missing with "
-            "--missing, or leave the column out with --exclude."
+            "--missing, leave the column out with --exclude, or keep it as a state by --categorical."
         )
 
 
-def _rows_of(column: _Column, level: Any) -> np.ndarray:
+def _rows_of(column: Column, level: Any) -> np.ndarray:
     return np.flatnonzero(np.array([value == level for value in column.values])[column.which])
 
 
-def _code(column: _Column, threshold: float | None, pairs: Counter) -> tuple[np.ndarray, Coding]:
+def _code(column: Column, threshold: float | None, pairs: Counter) -> tuple[np.ndarray, Coding]:
     levels = column.levels
     if threshold is not None and column.is_numeric:
         up, coding = {level for level in levels if level > threshold}, _threshold_coding(threshold)
@@ -209,7 +214,7 @@ def _code(column: _Column, threshold: float | None, pairs: Counter) -> tuple[np.
     return np.array(sides, np.int8)[column.which], coding
 
 
-def _doubts(columns: list[_Column], threshold: float | None, pairs: Counter) -> Iterator[str]:
+def _doubts(columns: list[Column], threshold: float | None, pairs: Counter) -> Iterator[str]:
     """Notes on codings that follow the rules, but may not be what was meant."""
     numeric = [column for column in columns if column.is_numeric]
     ticked = [repr(c.name) for c in columns if len(c.levels) == 1 and None in c.values]
@@ -236,6 +241,13 @@ def _threshold_coding(threshold: float) -> Coding:
 
 
 def _finished(spins: np.ndarray, names: list[str], coding: list[Coding], notes: list[str]) -> Table:
+    distinct, more = final_notes(names, None if spins.all() else spins == 0)
+    return Table(spins, distinct, tuple(coding), (*notes, *more))
+
+
+def final_notes(names: list[str], gaps: np.ndarray | None) -> tuple[tuple[str, ...], list[str]]:
+    """The names made distinct, and notes on that and on the missing cells."""
+    names, notes = list(names), []
     taken: set[str] = set()
     for i, name in enumerate(names):
         copy = 1
@@ -245,13 +257,12 @@ def _finished(spins: np.ndarray, names: list[str], coding: list[Coding], notes: 
         if copy > 1:
             notes.append(f"Another column is also named {name!r}; this one is {names[i]!r}.")
         taken.add(names[i])
-    if not spins.all():
-        gaps = spins == 0
+    if gaps is not None and gaps.any():
         notes.append(
-            f"{gaps.sum():,} cells are missing, in {gaps.any(axis=1).sum():,} of {len(spins):,} "
+            f"{gaps.sum():,} cells are missing, in {gaps.any(axis=1).sum():,} of {len(gaps):,} "
             "rows. The rest of each row is used."
         )
-    return Table(spins, tuple(names), tuple(coding), tuple(notes))
+    return tuple(names), notes
 
 
 def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.ndarray:

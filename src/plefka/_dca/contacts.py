@@ -54,7 +54,9 @@ def check_job(alignment: Alignment, score: str, pseudocount: float, dtype: np.dt
     check_instance(alignment, Alignment, "source", "plefka.io.read_alignment(path)")
     if score not in SCORES:
         raise ValueError(f"There is no score {score!r}. Choose {' or '.join(SCORES)}.")
-    check_scalar(pseudocount, "pseudocount", "above 0 and below 1, such as 0.5", lambda x: 0 < x < 1)
+    check_scalar(
+        pseudocount, "pseudocount", "above 0 and below 1, such as 0.5", lambda x: 0 < x < 1
+    )
     rows, n = alignment.states.shape
     tiling = Tiling(n, len(alignment.coding[0]))
     numbers = tiling.size * (1 + 10 / tiling.groups) + 3 * rows * tiling.width
@@ -80,23 +82,33 @@ def _of_fit(fit: Fit, plain: bool) -> np.ndarray:
 def _of_alignment(
     alignment: Alignment, tiling: Tiling, score: str, pseudocount: float, weights: ArrayLike
 ) -> np.ndarray:
-    counts = as_weights(weights, len(alignment.states))[0]
-    shares, columns = counts / counts.sum(), tiling.grouped(alignment.states.T)
+    counts, dtype = as_weights(weights, len(alignment.states))[0], float_dtype()
+    whole = np.rint(counts / counts.sum() * 2.0 ** (8 * dtype.itemsize - 2)).astype(
+        f"i{dtype.itemsize}"
+    )
+    shares, columns = whole / whole.sum(), tiling.grouped(alignment.states.T)
     seen = np.array([[np.bincount(x, shares, tiling.q) for x in group] for group in columns])
-    numbers = shares, (1 - pseudocount) * seen + pseudocount / tiling.q, pseudocount
-    (tiles,) = _score_tiles(tiling, score, columns, *(np.array(x, float_dtype()) for x in numbers))
+    frequencies = ((1 - pseudocount) * seen + pseudocount / tiling.q).astype(dtype)
+    (tiles,) = _score_tiles(
+        tiling, score, columns, whole, frequencies, np.array(pseudocount, dtype)
+    )
     scores = tiling.assembled(np.asarray(tiles))
     if not np.isfinite(scores).all():
         raise ValueError(
             f"With a pseudocount of {pseudocount:g} the couplings are too strong to be scored. "
-            f"Use a larger one, such as {max(PSEUDOCOUNT, (1 + pseudocount) / 2):g}."
+            "Use a larger one, or the score frobenius."
         )
     return scores
 
 
 @cached_jit
 def _score_tiles(
-    tiling: Tiling, score: str, states: Array, shares: Array, frequencies: Array, pseudocount: Array
+    tiling: Tiling,
+    score: str,
+    states: Array,
+    weights: Array,
+    frequencies: Array,
+    pseudocount: Array,
 ) -> tuple[Float[Array, "tiles width width"]]:
     width, q = tiling.width, tiling.q
 
@@ -109,5 +121,5 @@ def _score_tiles(
         first, second = jnp.broadcast_arrays(frequencies[i, :, None], frequencies[j, None])
         return direct_information(jnp.where(itself, 0, blocks), first, second)
 
-    tiles = couplings(tiling, covariance(tiling, states, shares, frequencies, pseudocount))
+    tiles = couplings(tiling, covariance(tiling, states, weights, frequencies, pseudocount))
     return (jax.lax.map(one, (tiles, *tiling.pairs)),)

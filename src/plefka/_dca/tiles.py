@@ -9,11 +9,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int8
+from jaxtyping import Array, Float, Int, Int8
 
 from .._arrays import matmul
+from .._linalg import inverse_spd
 
-_SIDE = 400  # of a tile, at most: enough for an efficient product
+_SIDE = 256  # of a tile, at most: enough for an efficient product, and one call to LAPACK
 
 
 class Tiling(NamedTuple):
@@ -57,27 +58,34 @@ class Tiling(NamedTuple):
 def covariance(
     tiling: Tiling,
     states: Int8[Array, "groups width rows"],
-    shares: Float[Array, " rows"],
+    weights: Int[Array, " rows"],
     frequencies: Float[Array, "groups width q"],
     pseudocount: Array,
 ) -> Float[Array, "tiles side side"]:
-    """Of the letters, without the gap. Counting pairs takes q² times less work than a product."""
+    """Of the letters, without the gap. Counting pairs takes q² times less work than a product.
+
+    The weights are integers, since long float32 sums lose the digits that the inverse needs.
+    """
     q, width = tiling.q, tiling.width
     offsets = q * q * np.arange(width, dtype=np.int32)[:, None]
-    spread = jnp.tile(shares, width)
+    spread, dtype = jnp.tile(weights, width), frequencies.dtype
+    share = (1 - pseudocount) / weights.sum().astype(dtype)
 
     def tile(pair: tuple[Array, Array]) -> Array:
         def count(column: Array) -> Array:
             cells = offsets + q * column.astype(jnp.int32)[None] + states[pair[1]]
-            zero = jnp.zeros(width * q * q, shares.dtype).at[cells.ravel()]
+            zero = jnp.zeros(width * q * q, weights.dtype).at[cells.ravel()]
             return zero.add(spread, mode="promise_in_bounds", wrap_negative_indices=False)
 
         counts = jax.lax.map(count, states[pair[0]]).reshape(width, width, q, q)[..., 1:, 1:]
         i, j = (group * width + np.arange(width, dtype=np.int32) for group in pair)
         i, j = i[:, None, None, None], j[None, :, None, None]
-        ours, theirs = frequencies[pair[0], :, None, 1:, None], frequencies[pair[1], None, :, None, 1:]
-        same = jnp.eye(q - 1, dtype=shares.dtype)[None, None]
-        between = (1 - pseudocount) * counts + pseudocount / q**2 - ours * theirs
+        ours, theirs = (
+            frequencies[pair[0], :, None, 1:, None],
+            frequencies[pair[1], None, :, None, 1:],
+        )
+        same = jnp.eye(q - 1, dtype=dtype)[None, None]
+        between = share * counts.astype(dtype) + pseudocount / q**2 - ours * theirs
         block = jnp.where(i == j, ours * (same - theirs), between)
         block = jnp.where(jnp.maximum(i, j) < tiling.n, block, (i == j) * same)
         return block.transpose(0, 2, 1, 3).reshape(width * (q - 1), -1)
@@ -99,7 +107,7 @@ def couplings(tiling: Tiling, tiles: Array) -> Float[Array, "tiles side side"]:
         high, low = jnp.maximum(groups, k), jnp.minimum(groups, k)
         stored = tiles[high * (high + 1) // 2 + low]
         column = jnp.where((groups < k)[:, None, None], stored.mT, stored)
-        inverse = 2 * identity - _swept(column[k])
+        inverse = inverse_spd(column[k])
         column = column.at[k].add(-identity)
         gain = matmul(column, inverse)
 
@@ -109,14 +117,3 @@ def couplings(tiling: Tiling, tiles: Array) -> Float[Array, "tiles side side"]:
         return jax.lax.fori_loop(0, len(tiles), update, tiles), None
 
     return jax.lax.scan(sweep, tiles, groups)[0]
-
-
-def _swept(matrix: Array) -> Array:
-    """The same for one tile, a number at a time. Loading LAPACK for it would take longer."""
-    index = np.arange(len(matrix), dtype=np.int32)
-
-    def sweep(matrix: Array, k: Array) -> tuple[Array, None]:
-        column = (matrix[k] - (index == k)) * jax.lax.rsqrt(matrix[k, k])
-        return matrix - jnp.outer(column, column), None
-
-    return jax.lax.scan(sweep, matrix, index)[0]

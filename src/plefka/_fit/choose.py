@@ -17,7 +17,7 @@ from .singular import degeneracies
 _MAX_EXACT = 20  # spins up to which a maximum-likelihood fit takes a fraction of a second
 _MAX_VALIDATED = 16  # and up to which the forty of a cross-validation do
 _LARGE = 2e10  # rows × spins² from which each further fit takes minutes
-_ROUGH = 1e-4  # a tolerance that is enough to rank penalties
+ROUGH = 1e-4  # a tolerance that is enough to rank penalties
 _EBIC_GAMMA = 0.25
 
 
@@ -31,7 +31,7 @@ class Choice(NamedTuple):
 
 def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     """The method `auto`. Regularisation that the user gives is kept, and narrows the field."""
-    _check_eager(inputs, given, "The method 'auto'", "Name a method")
+    check_eager(inputs, given, "The method 'auto'", "Name a method")
     if not isinstance(inputs.data, Rows):
         return _by_rule(inputs, given)
     rows, n = inputs.data, len(inputs.names)
@@ -54,12 +54,16 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     strengths = (64, 16) if cost(rows) > _LARGE else (1024, 256, 64, 16, 4, 1, 0.25)
     penalties = [given["l2"]] if "l2" in given else [strength / size for strength in strengths]
     trials.append(_best_penalty(inputs, Choice(iterative, final), folds, penalties))
+    return best_of(trials, measure(rows), len(folds))
 
+
+def best_of(trials: list[tuple[float, Choice]], scored_by: str, n_folds: int) -> Choice:
+    """The choice with the highest held-out score, and all of the scores as its reason."""
     trials = [(value if np.isfinite(value) else -np.inf, choice) for value, choice in trials]
     ranked = sorted(trials, key=lambda trial: -trial[0])
     scores = ", ".join(f"{choice.method} {value:.4f}" for value, choice in ranked)
-    held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
-    return ranked[0][1]._replace(reason=f"best {measure(rows)} a row on {held} ({scores})")
+    held = "5-fold cross-validation" if n_folds > 1 else "a held-out fifth of the rows"
+    return ranked[0][1]._replace(reason=f"best {scored_by} a row on {held} ({scores})")
 
 
 def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +94,7 @@ def _best_penalty(
     inputs: Inputs, choice: Choice, folds: list[Fold], penalties: list[float]
 ) -> tuple[float, Choice]:
     """Weaken the L2 penalty, each fit starting from the last, until the score stops rising."""
-    rough = choice.options._replace(tol=inputs.scalar(max(_ROUGH, float(choice.options.tol))))
+    rough = choice.options._replace(tol=inputs.scalar(max(ROUGH, float(choice.options.tol))))
     best, best_options, models = -np.inf, choice.options, None
     for penalty in map(inputs.scalar, penalties):
         value, models = cross_validate(choice.method, folds, rough._replace(l2=penalty), models)
@@ -112,7 +116,7 @@ def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
 
 def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     """The L1 penalty with the least extended BIC, on a falling path from the empty network."""
-    _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
+    check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
     if given["l1"] != "ebic":
         raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
     if method == "auto" and inputs.table is not None:
@@ -146,6 +150,7 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     return Choice("pseudolikelihood", best[1], reason)
 
 
-def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
+def check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
+    """Refuse traced data or options."""
     if not is_concrete((inputs.data, given)):
         raise ValueError(f"{what} compares fits as it goes, so it cannot be traced. {remedy}.")

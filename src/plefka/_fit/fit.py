@@ -2,15 +2,16 @@
 
 from typing import Any
 
-import jax.numpy as jnp
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._arrays import is_concrete
+from .._data.table import CategoricalTable
 from .choose import choose, select_l1
 from .inputs import as_inputs
 from .methods import check_method, run
 from .options import make_options
-from .result import Fit
+from .potts.fit import fit_potts
+from .result import Fit, make_fit
 from .singular import check_outcome, has_maximum
 
 
@@ -18,6 +19,7 @@ def fit(
     data: Any,
     method: str = "auto",
     *,
+    categorical: bool = False,
     key: PRNGKeyArray | None = None,
     pseudocount: ArrayLike | None = None,
     l2: ArrayLike | None = None,
@@ -26,7 +28,7 @@ def fit(
     mask: ArrayLike | None = None,
     tol: ArrayLike | None = None,
 ) -> Fit:
-    """Fit an Ising model to binary data.
+    """Fit an Ising model to binary data, or a Potts model to categorical data.
 
     Named methods are unregularised unless asked, and work under `jit`, `vmap` and `grad`.
     Concrete singular data raises `ValueError`; under a trace it gives NaN, not `converged`.
@@ -38,16 +40,19 @@ def fit(
         method: "auto", which chooses on held-out rows; a closed form: "independent", "nmf", "tap",
             "bethe", "sessak-monasson"; Kappen and Rodríguez's "weiss-lsq" or "tap-lsq";
             "pseudolikelihood"; or maximum likelihood: "exact" (to 24 spins), "monte-carlo".
+        categorical: Each column's values are its states, and the model is a `Potts` in the
+            zero-sum gauge, by "auto", "independent", "nmf" or "pseudolikelihood". An alignment, or
+            a table that was read as categorical, implies it.
         key: For "auto" and "monte-carlo"; fixed by default.
         pseudocount: The share, below 1, of uniformly random samples mixed into the data.
         l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood", "exact" or "monte-carlo".
         l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects it, eagerly.
-        weights: How many times each row counts, of shape `(rows,)`; or its share.
+        weights: How many times each row counts, of shape `(rows,)`; or its share. An alignment
+            gets its `sequence_weights` by default.
         mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
         tol: The gradient at which an iterative method stops; by default it follows the dtype.
     """
     check_method(method)
-    inputs = as_inputs(data, weights)
     settings = {
         "key": key,
         "pseudocount": pseudocount,
@@ -57,6 +62,9 @@ def fit(
         "tol": tol,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    if categorical or isinstance(data, CategoricalTable):
+        return fit_potts(data, method, weights, given)
+    inputs = as_inputs(data, weights)
     if isinstance(l1, str):
         method, options, reason = select_l1(inputs, method, given)
     elif method == "auto":
@@ -67,21 +75,4 @@ def fit(
     model, estimate = run(method, inputs.data, options, valid)
     if is_concrete(model):
         check_outcome(inputs, method, options, estimate)
-    return Fit(
-        model,
-        jnp.asarray(estimate.converged),
-        jnp.asarray(estimate.residual),
-        jnp.asarray(estimate.rootless),
-        inputs.n_samples,
-        options.pseudocount,
-        options.l2,
-        inputs.scalar(0) if options.l1 is None else options.l1,
-        method,
-        reason,
-        inputs.names,
-        inputs.coding,
-        inputs.notes,
-        options.tol,
-        options.mask,
-        inputs.signature,
-    )
+    return make_fit(model, estimate, inputs, method, options, reason)

@@ -11,8 +11,8 @@ from jaxtyping import Array
 from .._arrays import cast, float_dtype
 from .._checks import as_weights
 from .._data.coding import encode
-from .._data.grid import as_grid
-from .._data.table import Coding, Table
+from .._data.grid import Grid, as_grid
+from .._data.table import CategoricalTable, Coding, Table
 from .moments import Moments
 from .rows import Rows, pack
 
@@ -64,7 +64,7 @@ def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:
     if isinstance(data, jax.core.Tracer):
         return _traced(data, weights, dtype)
     table = as_table(data)
-    weights, valid = _as_counts(weights, len(table.spins))
+    weights, valid = as_counts(weights, len(table.spins))
     rows = pack(table.spins, weights, dtype)
     return Inputs(rows, table.names, table.coding, table.notes, valid, table, weights)
 
@@ -73,9 +73,9 @@ def as_table(data: Any) -> Table:
     """Concrete rows as a table of spins."""
     if isinstance(data, Table):
         return data
-    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
-    grid = as_grid(data)
+    if isinstance(data, CategoricalTable):
+        raise ValueError("This needs binary data. Read the table without categorical=True.")
+    grid = grid_of(data)
     # Leaving out a column that has no name would silently shift the numbering of the spins.
     table = encode(grid, strict=grid.names is None)
     if len(table.names) < grid.cells.shape[1]:
@@ -83,7 +83,14 @@ def as_table(data: Any) -> Table:
     return table
 
 
-def _as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
+def grid_of(data: Any) -> Grid:
+    """The cells of concrete rows."""
+    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
+        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
+    return as_grid(data)
+
+
+def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
     """Weights as numbers of rows. Shares are scaled up to Kish's effective number."""
     weights, valid = as_weights(weights, rows)
     library: Any = np if isinstance(weights, np.ndarray) else jnp
@@ -106,6 +113,6 @@ def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     )
     binary = jnp.all((jnp.abs(spins) == 1) | jnp.isnan(cells))
     spins = jnp.where(jnp.abs(spins) == 1, spins, 0)
-    weights, valid = _as_counts(weights, len(data))
+    weights, valid = as_counts(weights, len(data))
     rows = pack(spins if floats else spins.astype(np.int8), weights, dtype)
     return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)

@@ -1,13 +1,12 @@
 """What a fitting method takes and gives."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from .._arrays import without_diagonal
-from .._models.ising import Ising
 from .moments import Moments
 from .rows import Rows
 
@@ -21,7 +20,7 @@ class Options(NamedTuple):
     mask: Bool[Array, "n n"]  # the allowed couplings
     tol: Float[Array, ""]
     key: PRNGKeyArray
-    start: Ising  # for a warm start; all zero for a cold one, which thus shares compiled code
+    start: Any  # a model for a warm start; all zero for a cold one, which thus shares compiled code
     traced: bool  # if not, no derivative can be wanted, and tracing its rule would be wasted
 
 

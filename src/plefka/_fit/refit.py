@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays import is_concrete
 from .._checks import check_instance
+from .._models.ising import Ising
 from .inputs import Inputs, as_inputs
 from .method import Options
 from .options import make_options
@@ -16,6 +17,12 @@ from .rows import Rows
 def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inputs, Rows, Options]:
     """The data, which must be the fit's own samples, and options that start from its model."""
     check_instance(fit, Fit, "fit", "plefka.fit(data)")
+    if not isinstance(fit.model, Ising):
+        raise ValueError(
+            f"assess and bootstrap take an Ising fit, and this model is a {type(fit.model).__name__}. "
+            "Fit other rows or weights to see how it varies; the method 'auto' gives held-out "
+            "scores in its reason."
+        )
     inputs = as_inputs(data, weights, fit.model.fields.dtype)
     if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
         raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")

@@ -1,17 +1,22 @@
 """The result of `fit`."""
 
+from typing import Any
+
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from .._data.table import Coding
-from .._models.ising import Ising
+from .inputs import Inputs
+from .method import Estimate, Options
 
 
 class Fit(eqx.Module):
     """A fitted model, and how it was fitted.
 
     Attributes:
-        model: The `Ising` model, in ±1 coding. Under a trace, singular data makes it NaN.
+        model: An `Ising` in ±1 coding, or for categorical data a `Potts` in the zero-sum gauge.
+            Under a trace, singular data makes it NaN.
         converged: Whether the model is finite and, for an iterative method, met its tolerance.
         residual: What an iterative method left of its equations; zero for a closed form.
         rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`).
@@ -20,11 +25,12 @@ class Fit(eqx.Module):
         method: The method that was used, which for `auto` is the one it chose.
         reason: Why the method or its penalty was chosen, if it was not given.
         names: The name of each spin's column.
-        coding: For each spin, the labels that became -1 and +1.
+        coding: For each spin, the labels that became -1 and +1; for a Potts unit, those of its
+            states in order.
         notes: What was left out of the data, or missing from it.
     """
 
-    model: Ising
+    model: Any
     converged: Bool[Array, ""]
     residual: Float[Array, ""]
     rootless: Int[Array, ""]
@@ -38,5 +44,29 @@ class Fit(eqx.Module):
     coding: tuple[Coding, ...] = eqx.field(static=True, repr=False)
     notes: tuple[str, ...] = eqx.field(static=True)
     _tol: Float[Array, ""] = eqx.field(repr=False)
-    _mask: Bool[Array, "n n"] = eqx.field(repr=False)
+    _mask: Bool[Array, "n n"] | None = eqx.field(repr=False)
     _signature: Float[Array, " n"] | None = eqx.field(repr=False)
+
+
+def make_fit(
+    model: Any, estimate: Estimate, inputs: Inputs, method: str, options: Options, reason: str
+) -> Fit:
+    """The record of a finished run."""
+    return Fit(
+        model,
+        jnp.asarray(estimate.converged),
+        jnp.asarray(estimate.residual),
+        jnp.asarray(estimate.rootless),
+        inputs.n_samples,
+        options.pseudocount,
+        options.l2,
+        inputs.scalar(0) if options.l1 is None else options.l1,
+        method,
+        reason,
+        inputs.names,
+        inputs.coding,
+        inputs.notes,
+        options.tol,
+        options.mask,
+        inputs.signature,
+    )

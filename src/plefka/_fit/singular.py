@@ -74,11 +74,16 @@ def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estim
                 "coupling is as large as the tolerance makes it. Add a pseudocount or l2.",
                 stacklevel=3,
             )
+    warn_unless_converged(method, estimate, stacklevel=4)
+
+
+def warn_unless_converged(method: str, estimate: Estimate, stacklevel: int) -> None:
+    """Warn of a concrete run that did not meet its tolerance."""
     if not np.asarray(estimate.converged):
         warnings.warn(
             f"The {method} fit did not converge (residual {np.asarray(estimate.residual):.2g}). "
             "Add a pseudocount or l2, or raise tol.",
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
 
 

@@ -11,17 +11,22 @@ import numpy as np
 from .._fit.bootstrap import Intervals
 from .._fit.result import Fit
 from .._models.base import check_model
+from .._models.potts import Potts
 from .._models.spins import AbstractSpinModel
 from ._files import write_atomically
 
 
 def write_edges(
-    path: str | os.PathLike, model: AbstractSpinModel | Fit, *, intervals: Intervals | None = None
+    path: str | os.PathLike,
+    model: AbstractSpinModel | Potts | Fit,
+    *,
+    intervals: Intervals | None = None,
 ) -> None:
     """Write the non-zero couplings as CSV, strongest first: source, target, coupling.
 
     `intervals` adds the columns low and high. A fit's spins have their names, and a bare model's
     their indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
+    A Potts pair has a strength in place of a coupling: the norm of its zero-sum block.
     """
     names, model = _parts(model)
     pairs, weights = strongest_first(model)
@@ -30,13 +35,17 @@ def write_edges(
         if intervals.couplings.shape[1:] != model.couplings.shape:
             raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
         columns += [ends[tuple(pairs.T)] for ends in intervals.couplings]
-    header = ["source", "target", "coupling", "low", "high"][: 2 + len(columns)]
+    kind = "strength" if isinstance(model, Potts) else "coupling"
+    header = ["source", "target", kind, "low", "high"][: 2 + len(columns)]
     rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))
     write_atomically(path, as_csv([header, *rows]).encode(encoding_for(names)))
 
 
-def to_networkx(model: AbstractSpinModel | Fit) -> Any:
-    """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling."""
+def to_networkx(model: AbstractSpinModel | Potts | Fit) -> Any:
+    """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling.
+
+    For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives.
+    """
     import networkx
 
     names, model = _parts(model)
@@ -49,9 +58,14 @@ def to_networkx(model: AbstractSpinModel | Fit) -> Any:
     return graph
 
 
-def strongest_first(model: AbstractSpinModel) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs with a non-zero coupling, each once as a row; and their couplings."""
-    pairs, weights = model._edge_list()
+def strongest_first(model: AbstractSpinModel | Potts) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs with a non-zero coupling, each once as a row; and their couplings or strengths."""
+    if isinstance(model, Potts):
+        norms = np.linalg.norm(np.asarray(model.zero_sum_gauge().couplings), axis=(1, 3))
+        pairs = np.argwhere(np.triu(norms))
+        weights = norms[tuple(pairs.T)]
+    else:
+        pairs, weights = model._edge_list()
     order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
     return pairs[order], weights[order]
 
@@ -73,8 +87,12 @@ def encoding_for(names: Sequence[Any]) -> str:
     return "utf-8" if all(str(name).isascii() for name in names) else "utf-8-sig"
 
 
-def _parts(source: AbstractSpinModel | Fit) -> tuple[Sequence[Any], AbstractSpinModel]:
+def _parts(source: AbstractSpinModel | Potts | Fit) -> tuple[Sequence[Any], Any]:
     model = source.model if isinstance(source, Fit) else source
     check_model(model, values=True)
-    names = source.names if isinstance(source, Fit) else range(model.fields.size)
+    if not isinstance(model, AbstractSpinModel | Potts):
+        raise ValueError(
+            f"A {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."
+        )
+    names = source.names if isinstance(source, Fit) else range(len(model.fields))
     return names, model

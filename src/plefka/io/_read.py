@@ -3,22 +3,36 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 
+from .._data.categories import categorise, starts_with_names
 from .._data.coding import encode
 from .._data.grid import Grid, as_grid
-from .._data.table import Table
+from .._data.table import CategoricalTable, Table
 from . import _binary, _spikes
 from ._files import naming, read_unzipped
 from ._layout import find_table
 from ._text import text_rows
 
 
+@overload
 def read_table(
+    path: str | os.PathLike, *, categorical: Literal[False] = False, **options: Any
+) -> Table: ...
+@overload
+def read_table(
+    path: str | os.PathLike, *, categorical: Literal[True], **options: Any
+) -> CategoricalTable: ...
+@overload
+def read_table(
+    path: str | os.PathLike, *, categorical: bool, **options: Any
+) -> Table | CategoricalTable: ...
+def read_table(  # type: ignore[misc]
     path: str | os.PathLike,
     *,
+    categorical: bool = False,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] = (),
     transpose: bool = False,
@@ -28,13 +42,14 @@ def read_table(
     missing: Sequence[str] = (),
     header: bool | None = None,
     encoding: str | None = None,
-) -> Table:
-    """Read binary data, a row a sample: delimited text, xlsx, npy, npz or MATLAB, gzipped or not.
+) -> Table | CategoricalTable:
+    """Read a table, a row a sample: delimited text, xlsx, npy, npz or MATLAB, gzipped or not.
 
     The format is told from the content. A file that cannot be used raises `ValueError`.
 
     Args:
         path: The file.
+        categorical: Each column's values are its states, up to 64 of them, in place of -1 and +1.
         columns: The columns to keep: names, numbers from 1, or ranges such as "3-7".
         exclude: The columns to leave out, given in the same way.
         transpose: The file has a row for each spin.
@@ -50,15 +65,26 @@ def read_table(
     with naming(path):
         if threshold is not None and not np.isfinite(threshold):
             raise ValueError(f"--threshold is {threshold}. Give a finite number.")
+        if categorical and (threshold, bin_width) != (None, None):
+            raise ValueError(
+                "--threshold and --bin-width make binary data. Leave them out, or --categorical."
+            )
         content, spikes = read_unzipped(path), bin_width is not None
         grid, notes = _read_grid(content, variable, header, transpose, encoding, spikes)
+        if categorical and header is None and starts_with_names(grid):
+            grid, notes = _read_grid(content, variable, True, transpose, encoding, spikes)
         if bin_width is not None:
             grid = _spikes.without_blank_columns(grid)
             if grid.cells.shape[1] != 2:
                 grid, columns, exclude = grid.choose(columns, exclude), None, ()
             (grid, note), threshold = _spikes.binned(grid, bin_width), threshold or 0
             notes.append(note)
-        table = encode(grid.choose(columns, exclude), threshold=threshold, missing=missing)
+        grid = grid.choose(columns, exclude)
+        table: Table | CategoricalTable = (
+            categorise(grid, missing=missing)
+            if categorical
+            else encode(grid, threshold=threshold, missing=missing)
+        )
     return dataclasses.replace(table, notes=(*notes, *table.notes))
 
 

@@ -1,0 +1,1 @@
+"""From categorical data to a Potts model."""
