@@ -21,13 +21,11 @@ import numpy as np
 LETTERS = np.array(list("-ACDEFGHIKLMNPQRSTVWY"))
 OURS = "from plefka._cli import main; main()"
 PEER = """
-import json, sys, time, numpy as np
+import json, sys, numpy as np
 from adabmDCA.api.contacts import predict_contacts
-start = time.perf_counter()
 scores = predict_contacts(fasta_path=sys.argv[1], device="cpu", dtype="float32").scores
-print(time.perf_counter() - start, file=sys.stderr)
-pairs = [[int(i) + 1, int(j) + 1, float(scores[i, j])] for i, j in zip(*np.triu_indices(len(scores), 1))]
-print(json.dumps({"pairs": pairs}))
+i, j = np.triu_indices(len(scores), 1)
+print(json.dumps({"pairs": [*zip((i + 1).tolist(), (j + 1).tolist(), scores[i, j].tolist())]}))
 """
 
 

@@ -119,7 +119,7 @@ def _check_lengths(records: list[Record], lengths: list[int], without_inserts: b
     )
     if count < 0.9 * len(records) and not any(GAP in r.text or "." in r.text for r in records):
         raise ValueError(
-            f"The sequences are not aligned: they have no gaps, and are of unequal length. {facts}. "
+            f"The sequences are not aligned: they have no gaps and unequal lengths. {facts}. "
             "Align them first, as with MAFFT or hmmalign."
         )
     raise ValueError(

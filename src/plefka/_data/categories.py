@@ -102,7 +102,7 @@ def _word(cell: Any) -> str:
 def _is_scattered(column: Column) -> bool:
     """Whether its values hardly recur."""
     levels = len(column.levels)
-    present = np.count_nonzero(np.array([v is not None for v in column.values])[column.which])
+    present = int(np.array([v is not None for v in column.values])[column.which].sum())
     return levels > max(present / 2, _FEW) or (levels == present > 2 and not column.is_numeric)
 
 
@@ -136,8 +136,8 @@ def _doubts(column: Column) -> Iterator[str]:
     words = [level for level in column.levels if isinstance(level, str)]
     if 0 < len(words) <= len(column.levels) / 2:
         yield (
-            f"Column {column.name!r} has {listed([repr(column.label(x)) for x in words])} among its "
-            "numbers, as a level. If that means no answer, name it with --missing."
+            f"Column {column.name!r} has {listed([repr(column.label(x)) for x in words])} among "
+            "its numbers, as a level. If that means no answer, name it with --missing."
         )
     for word in words:
         forms = {spelled(c) for c, v in zip(column.cells, column.values, strict=True) if v == word}

@@ -98,6 +98,7 @@ def check_size(rows: int, columns: int) -> None:
 def _plain_numbers(grid: Grid, threshold: float | None) -> tuple[np.ndarray, Coding] | None:
     """The whole matrix at once, if it is all 0/1 or all ±1, or is sparse and has a threshold."""
     cells = grid.cells
+    coding: Coding
     stored = cells.data if is_sparse(cells) else cells
     if threshold is None:
         ones = np.count_nonzero(stored == 1)
@@ -189,7 +190,7 @@ def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
         raise ValueError(
             f"Column {column.name!r} has the stray value {column.label(stray)!r} on "
             f"{grid.place(_rows_of(column, stray)[0])}. Correct it, count it as missing with "
-            "--missing, leave the column out with --exclude, or keep it as a state by --categorical."
+            "--missing, leave the column out with --exclude, or use --categorical."
         )
 
 

@@ -89,9 +89,8 @@ def _of_alignment(
     shares, columns = whole / whole.sum(), tiling.grouped(alignment.states.T)
     seen = np.array([[np.bincount(x, shares, tiling.q) for x in group] for group in columns])
     frequencies = ((1 - pseudocount) * seen + pseudocount / tiling.q).astype(dtype)
-    (tiles,) = _score_tiles(
-        tiling, score, columns, whole, frequencies, np.array(pseudocount, dtype)
-    )
+    arrays = jax.device_put((columns, whole, frequencies, np.array(pseudocount, dtype)))
+    (tiles,) = _score_tiles(tiling, score, *arrays)
     scores = tiling.assembled(np.asarray(tiles))
     if not np.isfinite(scores).all():
         raise ValueError(

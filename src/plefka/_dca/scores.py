@@ -7,7 +7,8 @@ from jaxtyping import Array, Float
 
 from .._arrays import epsilon
 
-_MAX_STEPS = 5000
+_STEPS = 8  # of scaling in a round, after which the scales go into the logits, lest they overflow
+_MAX_ROUNDS = 1000
 
 
 def frobenius(blocks: Float[Array, "... letters letters"]) -> Float[Array, "..."]:
@@ -29,21 +30,28 @@ def direct_information(
     """
     logits = jnp.pad(blocks, [(0, 0)] * (blocks.ndim - 2) + [(1, 0)] * 2)
     logits -= logits.max(axis=-1, keepdims=True)
-    kernel = jnp.exp(logits - logits.max(axis=-2, keepdims=True))
+    logits -= logits.max(axis=-2, keepdims=True)
     tol = max(30 * epsilon(blocks.dtype), 1e-10)
 
     def advance(state: tuple) -> tuple:
-        rows, _, _, steps = state
-        columns = second / jnp.sum(kernel * rows[..., None], axis=-2)
-        sums = jnp.sum(kernel * columns[..., None, :], axis=-1)
-        return first / sums, columns, jnp.abs(rows * sums - first).max(axis=-1), steps + 1
+        logits, _, rounds = state
+        kernel = jnp.exp(logits)
 
-    rows, columns, error, _ = jax.lax.while_loop(
-        lambda state: jnp.any(state[2] > tol) & (state[3] < _MAX_STEPS),
+        def scale(_: int, scales: tuple) -> tuple:
+            columns = second / jnp.sum(kernel * scales[0][..., None], axis=-2)
+            sums = jnp.sum(kernel * columns[..., None, :], axis=-1)
+            return first / sums, columns, jnp.abs(scales[0] * sums - first).max(axis=-1)
+
+        start = jnp.ones_like(first), second, first[..., 0]
+        rows, columns, error = jax.lax.fori_loop(0, _STEPS, scale, start)
+        return logits + jnp.log(rows)[..., None] + jnp.log(columns)[..., None, :], error, rounds + 1
+
+    logits, error, _ = jax.lax.while_loop(
+        lambda state: jnp.any(state[1] > tol) & (state[2] < _MAX_ROUNDS),
         advance,
-        (first, second, jnp.ones_like(first[..., 0]), 0),
+        (logits, jnp.ones_like(first[..., 0]), 0),
     )
-    joint = kernel * rows[..., None] * columns[..., None, :]
+    joint = jnp.exp(logits)
     terms = jax.scipy.special.xlogy(joint, joint / (first[..., None] * second[..., None, :]))
     return jnp.where(error <= max(tol, 1e-4), terms[..., 1:, 1:].sum(axis=(-2, -1)), jnp.nan)
 

@@ -100,7 +100,7 @@ def couplings(tiling: Tiling, tiles: Array) -> Float[Array, "tiles side side"]:
     A - U P Uᵀ throughout. That keeps A symmetric, and adds 2I to a pivot that is not used again.
     """
     later, earlier = map(jnp.asarray, tiling.pairs)
-    groups, side = np.arange(tiling.groups, dtype=np.int32), tiles.shape[-1]
+    groups, side = jnp.arange(tiling.groups, dtype=np.int32), tiles.shape[-1]
     identity = jnp.eye(side, dtype=tiles.dtype)
 
     def sweep(tiles: Array, k: Array) -> tuple[Array, None]:

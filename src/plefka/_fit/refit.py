@@ -19,7 +19,7 @@ def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inp
     check_instance(fit, Fit, "fit", "plefka.fit(data)")
     if not isinstance(fit.model, Ising):
         raise ValueError(
-            f"assess and bootstrap take an Ising fit, and this model is a {type(fit.model).__name__}. "
+            f"assess and bootstrap take an Ising fit, and this is {type(fit.model).__name__}. "
             "Fit other rows or weights to see how it varies; the method 'auto' gives held-out "
             "scores in its reason."
         )

@@ -31,7 +31,8 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
     planes = np.stack([np.packbits(states >> bit & 1, axis=1).view(np.uint32) for bit in bits])
     blocks = planes.reshape(len(bits), *copies.shape, -1).transpose(1, 3, 0, 2)
     furthest = np.array(n - math.ceil(round(float(identity) * n, 4)), np.int32)
-    return 1 / np.asarray(_count_neighbours(blocks, copies, furthest)[0]).ravel()[group]
+    (counts,) = _count_neighbours(*jax.device_put((blocks, copies, furthest)))
+    return 1 / np.asarray(counts).ravel()[group]
 
 
 @cached_jit
@@ -55,4 +56,4 @@ def _count_neighbours(
         return counts.at[i].add(own).at[j].add(other), None
 
     pairs = np.transpose(np.tril_indices(len(blocks))).astype(np.int32)
-    return (jax.lax.scan(add_pair, jnp.zeros_like(copies), pairs)[0],)
+    return (jax.lax.scan(add_pair, jnp.zeros_like(copies), jnp.asarray(pairs))[0],)

@@ -22,7 +22,7 @@ _LEAST_IDENTITY = {"protein": 0.4, "rna": 0.7}  # unrelated sequences reach abou
 def number_columns(
     reference: str | os.PathLike, records: list[Record], rule: Columns, alphabet: str
 ) -> tuple[np.ndarray, list[int], str, str]:
-    """The columns in which the reference has a residue, its numbers and letters there, and a note."""
+    """The columns where the reference has a residue, its numbers and letters there, and a note."""
     name = os.fspath(reference)
     named = [r for r in records if r.name == name] or [
         r for r in records if r.name.rpartition("/")[0] == name != ""

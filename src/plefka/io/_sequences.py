@@ -19,6 +19,7 @@ def split_records(text: str) -> tuple[list[Record], str, list[str]]:
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
     if not lines:
         raise ValueError("The file is empty. Give it aligned sequences, as FASTA or Stockholm.")
+    notes: list[str]
     if any(line.upper().startswith("# STOCKHOLM") for _, line in lines[:10]):
         (records, marks), notes = _stockholm(lines), []
     else:

@@ -20,8 +20,8 @@ def independent(data: States, frequencies: Array, options: Options) -> Estimate:
 def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
     """W = -C⁻¹, without each column's commonest state, whose indicator follows from the others.
 
-    As for spins, the fields have diagonal weights: Dᵢ = -Σⱼ Wᵢⱼ Cⱼᵢ Cᵢᵢ⁻¹ adds ½ (x - p)ᵀ Dᵢ (x - p)
-    to the log-weight of the state whose indicator is x.
+    As for spins, the fields have diagonal weights: Dᵢ = -Σⱼ Wᵢⱼ Cⱼᵢ Cᵢᵢ⁻¹ adds
+    ½ (x - p)ᵀ Dᵢ (x - p) to the log-weight of the state whose indicator is x.
     """
     pseudocount, p = options.pseudocount, data.smoothed(frequencies, options.pseudocount)
     (n, q), shift = p.shape, frequencies - data.uniform

@@ -1,4 +1,4 @@
-"""Scoring Potts fits on rows that they were not fitted to, and choosing among them. Runs eagerly."""
+"""Scoring Potts fits on held-out rows, and choosing among them. Runs eagerly."""
 
 from typing import Any
 
@@ -64,7 +64,7 @@ def choose(inputs: Inputs, data: States, given: dict[str, Any]) -> Choice:
         rough = options._replace(tol=inputs.scalar(max(ROUGH, float(options.tol))))
         best, best_options, starts = -np.inf, options, None
         for value in [given[name]] if name in given else values:
-            change = {name: inputs.scalar(value)}
+            change: dict[str, Any] = {name: inputs.scalar(value)}
             score, models = cross_validate(method, folds, rough._replace(**change), starts)
             if not score > best:
                 break

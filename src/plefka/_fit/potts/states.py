@@ -23,7 +23,7 @@ class States(NamedTuple):
         return levels / levels.sum(axis=1, keepdims=True)
 
     def indicators(self, chunk: Array) -> Float[Array, "n q rows"]:
-        """1 at each cell's state, and all 0 for a missing cell. Rows are last, to fill SIMD lanes."""
+        """1 at each cell's state, and all 0 for a missing cell. Rows are last, for speed."""
         states = np.arange(1, self.levels.shape[1] + 1, dtype=np.int8)
         return (chunk.T[:, None] == states[None, :, None]).astype(self.rows.weights.dtype)
 
