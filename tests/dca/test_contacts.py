@@ -2,6 +2,7 @@ import csv
 import dataclasses
 import itertools
 import json
+import re
 
 import jax
 import numpy as np
@@ -53,7 +54,7 @@ def plain_scores(states, score):
     scores, centre = np.zeros((N, N)), np.eye(20) - 1 / 20
     for i, j in itertools.combinations(range(N), 2):
         pair = np.exp(np.pad(couplings[i, :, j], (1, 0)))
-        for _ in range(200):
+        while np.abs(pair.sum(axis=1) - single[i]).max() > 1e-13:
             pair *= (single[i] / pair.sum(axis=1))[:, None]
             pair *= single[j] / pair.sum(axis=0)
         information = (pair * np.log(pair / np.outer(single[i], single[j])))[1:, 1:].sum()
@@ -145,7 +146,8 @@ def test_a_job_too_large_is_refused_with_its_estimate(command, tmp_path, monkeyp
     (tmp_path / "wide.fasta").write_text(f">a\n{'MKVLE' * 1000}\n>b\n{'MRVIE' * 1000}\n")
     done = command("contacts", tmp_path / "wide.fasta")
     assert done.code == 2
-    assert "5,000 columns of 2 sequences needs about 25.5 GB" in done.err
+    estimate = re.search(r"5,000 columns of 2 sequences needs about ([\d.]+) GB", done.err)
+    assert 20 < float(estimate[1]) < 30  # half of a float32 matrix of 100,000² is 20 GB
 
 
 def test_the_contacts_of_pf00014(command, shared):

@@ -147,7 +147,7 @@ def test_a_table_of_words_gets_its_header_and_levels(tmp_path):
         for k, row in enumerate(STATES)
     ]
     path = tmp_path / "words.csv"
-    path.write_text("\n".join(map(",".join, ["id pain acid ok dose text".split(), *rows])))
+    path.write_text("\n".join(map(",".join, [["id", "pain", "acid", "ok", "dose", "text"], *rows])))
     table = pf.io.read_table(path, categorical=True)
     assert table.names == ("pain", "acid", "ok", "dose")
     assert table.coding == (*(tuple(sorted(x)) for x in labels[:3]), ("2", "10"))

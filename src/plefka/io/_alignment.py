@@ -9,7 +9,6 @@ from .._data.table import distinct_rows
 from ._files import naming, read_unzipped
 from ._reference import number_columns
 from ._sequences import split_records
-from ._text import decode
 
 
 def read_alignment(
@@ -34,7 +33,7 @@ def read_alignment(
     if alphabet is not None and alphabet not in ALPHABETS:
         raise ValueError(f"There is no alphabet {alphabet!r}. Choose protein or rna.")
     with naming(path):
-        records, marks, notes = split_records(decode(read_unzipped(path), None))
+        records, marks, notes = split_records(read_unzipped(path))
         if len(records) < 2 or not any(record.text for record in records):
             held = "one sequence" if any(record.text for record in records) else "no sequences"
             raise ValueError(f"It holds {held}. Give it a whole family of aligned sequences.")

@@ -10,7 +10,6 @@ from .._data.alignment import NOT_RESIDUES, Columns, Record, as_codes
 from .._data.table import listed
 from ._files import naming, read_unzipped
 from ._sequences import split_records
-from ._text import decode
 
 _RANGE = re.compile(r"(.*)/(\d+)-(\d+)")
 _NO_GAPS = str.maketrans("", "", NOT_RESIDUES)
@@ -62,7 +61,7 @@ def _residues(record: Record, alphabet: str) -> str:
 
 def _read_one(path: str) -> Record:
     with naming(path):
-        records = split_records(decode(read_unzipped(path), None))[0]
+        records = split_records(read_unzipped(path))[0]
         if len(records) != 1 or not records[0].text.translate(_NO_GAPS):
             raise ValueError("A reference file must hold one sequence. Give it just that one.")
     return records[0]

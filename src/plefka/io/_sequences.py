@@ -6,16 +6,18 @@ Biopython's readers give no line numbers, and do not say which record is of the 
 import re
 
 from .._data.alignment import Record
+from ._text import decode
 
 # HH-suite writes secondary structure and a consensus as if they were sequences.
 _ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
 _STRAY = re.compile(r"[^A-Za-z.~_*?-]")
 
 
-def split_records(text: str) -> tuple[list[Record], str, list[str]]:
+def split_records(content: bytes) -> tuple[list[Record], str, list[str]]:
     """The records, the consensus columns if a Stockholm file marks them, and notes."""
-    # MMseqs2 ends an alignment with a NUL, which `decode` has replaced.
-    stripped = (line.strip(" \t\xa0\ufeff\ufffd") for line in text.split("\n"))
+    if content.count(0) < len(content) / 10:  # MMseqs2 writes a few, and UTF-16 has many
+        content = content.replace(b"\0", b"")
+    stripped = (line.strip(" \t\xa0\ufeff") for line in decode(content, None).split("\n"))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
     if not lines:
         raise ValueError("The file is empty. Give it aligned sequences, as FASTA or Stockholm.")

@@ -5,21 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import is_concrete
+from ..._arrays import float_dtype, is_concrete
 from ..method import Estimate, Options
 from ..result import Fit, make_fit
 from ..singular import warn_unless_converged
 from .doubts import unseen_pairs
 from .held_out import choose
-from .inputs import as_states
-from .methods import check_method, potts_options, run
+from .inputs import as_categories, as_states
+from .methods import check_method, check_size, potts_options, run
 from .states import States
 
 
 def fit_potts(data: Any, method: str, weights: Any, given: dict[str, Any]) -> Fit:
     """Fit a Potts model, with the options of `fit` that were `given`."""
     check_method(method, given.get("l1"), given.get("l2"))
-    inputs, states = as_states(data, weights)
+    table, dtype = as_categories(data), float_dtype(data, weights)
+    check_size(table, method, dtype)
+    inputs, states = as_states(table, weights, dtype)
     if method == "auto":
         method, options, reason = choose(inputs, states, given)
     else:

@@ -18,9 +18,11 @@ from ..rows import pack
 from .states import States
 
 
-def as_states(data: Any, weights: Any = None) -> tuple[Inputs, States]:
-    """Check and code the data."""
-    table, dtype = _as_table(data), float_dtype(data, weights)
+def as_states(
+    table: CategoricalTable, weights: Any = None, dtype: Any = None
+) -> tuple[Inputs, States]:
+    """Check the weights, and pack the rows."""
+    dtype = float_dtype() if dtype is None else dtype
     if isinstance(table, Alignment):  # its weights count sequences as they are
         weights = sequence_weights(table) if weights is None else weights
         weights, valid = as_weights(weights, len(table.states))
@@ -32,7 +34,8 @@ def as_states(data: Any, weights: Any = None) -> tuple[Inputs, States]:
     return inputs, States(rows, jax.device_put(np.arange(sizes.max()) < sizes[:, None]))
 
 
-def _as_table(data: Any) -> CategoricalTable:
+def as_categories(data: Any) -> CategoricalTable:
+    """Concrete rows as a table of states."""
     if isinstance(data, CategoricalTable):
         return data
     if isinstance(data, Table):
@@ -50,5 +53,5 @@ def _as_table(data: Any) -> CategoricalTable:
         return categorise_together(grid)
     table = categorise(grid, strict=grid.names is None)
     if len(table.names) < grid.cells.shape[1]:
-        warnings.warn(" ".join(table.notes), stacklevel=5)
+        warnings.warn(" ".join(table.notes), stacklevel=4)
     return table

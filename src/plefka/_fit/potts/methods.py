@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..._arrays import cast, concrete, unchecked
+from ..._data.table import CategoricalTable
 from ..._fixed_point.implicit import finite_part, nan_unless
 from ..._memory import check_memory
 from ..._models.potts import Potts
@@ -39,14 +40,20 @@ def check_method(name: str, l1: Any, l2: Any) -> None:
         raise ValueError(f"Method {name!r} takes no l2. Use pseudocount, or 'pseudolikelihood'.")
 
 
-def potts_options(inputs: Inputs, name: str, given: dict[str, Any]) -> Options:
-    """The options as arrays, with the defaults of the method `name` filled in."""
-    n, q, dtype = len(inputs.names), max(map(len, inputs.coding)), inputs.dtype
+def check_size(table: CategoricalTable, name: str, dtype: np.dtype) -> None:
+    """Refuse a fit that is too large for the memory."""
+    n, q = len(table.names), max(map(len, table.coding))
+    name = "pseudolikelihood" if name == "auto" else name
     check_memory(
         (METHODS[name][1] * n * q + 10_000) * n * q * dtype.itemsize,
         f"Fitting {n:,} columns of up to {q} states by {name}",
         "Choose fewer columns, merge rare levels, or use the method nmf.",
     )
+
+
+def potts_options(inputs: Inputs, name: str, given: dict[str, Any]) -> Options:
+    """The options as arrays, with the defaults of the method `name` filled in."""
+    n, q, dtype = len(inputs.names), max(map(len, inputs.coding)), inputs.dtype
     options = make_options(inputs, name, **given)
     if name != "pseudolikelihood":
         return options._replace(start=None)
