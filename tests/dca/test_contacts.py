@@ -51,7 +51,7 @@ def plain_scores(states, score):
         joint[i, :, i] = np.diag(single[i])
     covariance = (joint - np.multiply.outer(single, single))[:, 1:, :, 1:]
     couplings = -np.linalg.inv(covariance.reshape(20 * N, -1)).reshape(covariance.shape)
-    scores, centre = np.zeros((N, N)), np.eye(20) - 1 / 20
+    scores, centre = np.zeros((N, N)), (np.eye(21) - 1 / 21)[1:, 1:]
     for i, j in itertools.combinations(range(N), 2):
         pair = np.exp(np.pad(couplings[i, :, j], (1, 0)))
         while np.abs(pair.sum(axis=1) - single[i]).max() > 1e-13:

@@ -162,6 +162,8 @@ def test_a_table_of_words_gets_its_header_and_levels(tmp_path):
         path.write_text(content)
         table = pf.io.read_table(path, categorical=True)
         assert (table.names, len(table.states)) == (names, len(STATES))
+    path.write_text(body + "\nmild.,N,no")
+    assert "'mild.' in '1'" in pf.io.read_table(path, categorical=True).notes[0]
 
 
 def test_an_ordered_category_keeps_its_order():

@@ -41,6 +41,13 @@ def categorise(
     names, more = final_notes([column.name for column in columns], states < 0)
     coding = tuple(tuple(map(column.label, column.levels)) for column in columns)
     notes += [note for column in columns for note in _doubts(column)]
+    lone = [
+        f"{labels[state]!r} in {name!r}"
+        for name, labels, column in zip(names, coding, states.T, strict=True)
+        for state in np.flatnonzero(np.bincount(column[column >= 0]) == 1)
+    ]
+    if lone and len(states) > 2 * _FEW:
+        notes.append(f"Some levels occur once, as a typo or a total would: {listed(lone)}.")
     return CategoricalTable(states, names, coding, (*notes, *more))
 
 

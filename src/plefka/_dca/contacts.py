@@ -76,7 +76,7 @@ def _of_fit(fit: Fit, plain: bool) -> np.ndarray:
             "A fit has only the score 'frobenius', and its own pseudocount and weights. Leave "
             "those options out, or pass the alignment."
         )
-    return np.array(frobenius(fit.model.couplings[:, 1:, :, 1:].transpose(0, 2, 1, 3)))
+    return np.array(frobenius(fit.model.couplings.transpose(0, 2, 1, 3)))
 
 
 def _of_alignment(
@@ -114,6 +114,7 @@ def _score_tiles(
     def one(item: tuple[Array, Array, Array]) -> Array:
         tile, i, j = item
         blocks = tile.reshape(width, q - 1, width, q - 1).transpose(0, 2, 1, 3)
+        blocks = jnp.pad(blocks, [(0, 0), (0, 0), (1, 0), (1, 0)])  # the gap has no couplings
         if score == "frobenius":
             return frobenius(blocks)
         itself = (i == j) & np.eye(width, dtype=bool)[..., None, None]

@@ -11,25 +11,24 @@ _STEPS = 8  # of scaling in a round, after which the scales go into the logits, 
 _MAX_ROUNDS = 1000
 
 
-def frobenius(blocks: Float[Array, "... letters letters"]) -> Float[Array, "..."]:
-    """The norm of the couplings between letters, in the gauge where they sum to zero both ways."""
+def frobenius(blocks: Float[Array, "... q q"]) -> Float[Array, "..."]:
+    """The norm of the couplings between letters, in the zero-sum gauge of all states."""
     blocks -= blocks.mean(axis=-1, keepdims=True)
     blocks -= blocks.mean(axis=-2, keepdims=True)
-    return jnp.sqrt(jnp.sum(blocks**2, axis=(-2, -1)))
+    return jnp.sqrt(jnp.sum(blocks[..., 1:, 1:] ** 2, axis=(-2, -1)))
 
 
 def direct_information(
-    blocks: Float[Array, "... letters letters"],
+    blocks: Float[Array, "... q q"],
     first: Float[Array, "... q"],
     second: Float[Array, "... q"],
 ) -> Float[Array, "..."]:
     """The letters' part of the mutual information of a pair alone, in nats; NaN if not found.
 
-    The pair keeps its couplings, which are zero for the gap, and gets the fields at which it has
-    the frequencies `first` and `second`. Those are found by scaling rows and columns in turn.
+    The pair keeps its couplings, and gets the fields at which it has the frequencies `first` and
+    `second`. Those are found by scaling rows and columns in turn.
     """
-    logits = jnp.pad(blocks, [(0, 0)] * (blocks.ndim - 2) + [(1, 0)] * 2)
-    logits -= logits.max(axis=-1, keepdims=True)
+    logits = blocks - blocks.max(axis=-1, keepdims=True)
     logits -= logits.max(axis=-2, keepdims=True)
     tol = max(30 * epsilon(blocks.dtype), 1e-10)
 
