@@ -5,6 +5,9 @@
 PEER_PYTHON is an interpreter with adabmdca 1.0. Both sides read the same simulated family, drop
 duplicates, reweight at 80% identity, and give Frobenius scores with APC at a pseudocount of 0.5,
 in float32 on the CPU. No cache of compiled code is used.
+
+Accuracy is the number of planted pairs found. The scores are not identical: adabmDCA also gives a
+pseudocount to two different letters of one column, and needs over 80% identity, not at least 80%.
 """
 
 import json
@@ -106,8 +109,8 @@ def main():
             f"  adabmDCA takes {theirs[0] / ours[0]:.2f}× the time, {theirs[1] / ours[1]:.2f}× the "
             f"CPU and {theirs[2] / ours[2]:.2f}× the memory; scores correlate at {agreement:.5f}"
         )
-        if agreement < 0.999 or ours[3] < theirs[3] - 1:
-            sys.exit("The two sides are not equally accurate, so their times do not compare.")
+        if ours[3] < theirs[3]:
+            sys.exit("plefka finds fewer of the planted pairs, so the times do not compare.")
     compare(5000, 500, None, repeats=1)
 
 

@@ -175,12 +175,15 @@ def test_an_ordered_category_keeps_its_order():
 
 def test_the_command_reports_a_potts_fit(command, tmp_path):
     path, edges = tmp_path / "table.csv", tmp_path / "edges.csv"
+    out = tmp_path / "model.safetensors"
     rows = np.random.default_rng(0).choice(STATES, 2000, p=potts(7)[2])
     np.savetxt(path, rows, "%d", ",", header="=a,b,c,d", comments="")
     arguments = "fit", path, "--categorical", "--method", "nmf", "--pseudocount", 0.1
-    record = json.loads(command(*arguments, "--json", "--edges", edges).out)
+    record = json.loads(command(*arguments, "--json", "--edges", edges, "--out", out).out)
     expected = fit("nmf", None, rows, pseudocount=0.1)
     close(np.array(record["couplings"]), expected.model.couplings, 1e-9)
+    close(pf.io.load(out), expected.model, 1e-9)
+    assert pf.io.load_fit(out).coding == expected.coding
     assert record["held_out"] > record["held_out_independent"]
     shares = [np.bincount(column) / len(rows) for column in rows.T]
     close(record["held_out_independent"], sum(p @ np.log(p) for p in shares), 0.02)
