@@ -1,0 +1,63 @@
+"""One number for each pair of columns, from its block of couplings. State 0 is the gap."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._arrays import epsilon
+
+_STEPS = 8  # of scaling in a round, after which the scales go into the logits, lest they overflow
+_MAX_ROUNDS = 1000
+
+
+def frobenius(blocks: Float[Array, "... q q"]) -> Float[Array, "..."]:
+    """The norm of the couplings between letters, in the zero-sum gauge of all states."""
+    blocks -= blocks.mean(axis=-1, keepdims=True)
+    blocks -= blocks.mean(axis=-2, keepdims=True)
+    return jnp.sqrt(jnp.sum(blocks[..., 1:, 1:] ** 2, axis=(-2, -1)))
+
+
+def direct_information(
+    blocks: Float[Array, "... q q"],
+    first: Float[Array, "... q"],
+    second: Float[Array, "... q"],
+) -> Float[Array, "..."]:
+    """The letters' part of the mutual information of a pair alone, in nats; NaN if not found.
+
+    The pair keeps its couplings, and gets the fields at which it has the frequencies `first` and
+    `second`. Those are found by scaling rows and columns in turn.
+    """
+    logits = blocks - blocks.max(axis=-1, keepdims=True)
+    logits -= logits.max(axis=-2, keepdims=True)
+    tol = max(30 * epsilon(blocks.dtype), 1e-10)
+
+    def advance(state: tuple) -> tuple:
+        logits, _, rounds = state
+        kernel = jnp.exp(logits)
+
+        def scale(_: int, scales: tuple) -> tuple:
+            columns = second / jnp.sum(kernel * scales[0][..., None], axis=-2)
+            sums = jnp.sum(kernel * columns[..., None, :], axis=-1)
+            return first / sums, columns, jnp.abs(scales[0] * sums - first).max(axis=-1)
+
+        start = jnp.ones_like(first), second, first[..., 0]
+        rows, columns, error = jax.lax.fori_loop(0, _STEPS, scale, start)
+        return logits + jnp.log(rows)[..., None] + jnp.log(columns)[..., None, :], error, rounds + 1
+
+    logits, error, _ = jax.lax.while_loop(
+        lambda state: jnp.any(state[1] > tol) & (state[2] < _MAX_ROUNDS),
+        advance,
+        (logits, jnp.ones_like(first[..., 0]), 0),
+    )
+    joint = jnp.exp(logits)
+    terms = jax.scipy.special.xlogy(joint, joint / (first[..., None] * second[..., None, :]))
+    return jnp.where(error <= max(tol, 1e-4), terms[..., 1:, 1:].sum(axis=(-2, -1)), jnp.nan)
+
+
+def without_average_product(scores: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
+    """Each score less the product of its two columns' mean scores over the mean of all (APC)."""
+    means = scores.sum(axis=1) / max(len(scores) - 1, 1)
+    corrected = scores - np.outer(means, means) / (means.mean() or 1)
+    np.fill_diagonal(corrected, 0)
+    return corrected
