@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ._sharding import is_sharded
+
 Module = TypeVar("Module")
 
 
@@ -28,8 +30,8 @@ def is_concrete(tree: Any) -> bool:
 
 
 def concrete(value: Any) -> np.ndarray | None:
-    """The value as a NumPy array, or None while it is being traced."""
-    return np.asarray(value) if is_concrete(value) else None
+    """The value as a NumPy array; None if it is being traced, or would have to be gathered."""
+    return np.asarray(value) if is_concrete(value) and not is_sharded(value) else None
 
 
 def as_array(value: Any, name: str) -> Any:

@@ -7,7 +7,7 @@ import typer
 
 from .. import io
 from .._fit.methods import METHODS, check_method
-from . import fit_ising, fit_potts
+from . import fit_ising, fit_potts, fit_rbm
 from .console import AsJson, Seed, check_outputs, say
 from .fit_request import Request
 from .picture import check_picture
@@ -28,6 +28,16 @@ def command(
     pseudocount: Annotated[float | None, _option("Fit", "Share of uniform rows to mix in.")] = None,
     l2: Annotated[float | None, _option("Fit", "L2 penalty on the couplings.")] = None,
     l1: Annotated[str | None, _option("Fit", "L1 penalty, or ebic to select it.")] = None,
+    hidden: Annotated[
+        int | None,
+        _option("Hidden units", f"Train an RBM, by {', '.join(fit_rbm.ESTIMATORS)}.", min=1),
+    ] = None,
+    epochs: Annotated[int | None, _option("Hidden units", "Else 10,000 steps.", min=1)] = None,
+    batch_size: Annotated[int | None, _option("Hidden units", "Rows a step; 32.", min=1)] = None,
+    learning_rate: Annotated[float | None, _option("Hidden units", "Adam's, at first.")] = None,
+    checkpoint: Annotated[
+        Path | None, _option("Hidden units", "Save progress here, and resume from it.")
+    ] = None,
     columns: Annotated[list[str] | None, _option("Input", "Keep: names, numbers or 3-7.")] = None,
     exclude: Annotated[list[str] | None, _option("Input", "Columns to leave out.")] = None,
     transpose: Annotated[bool, _option("Input", "The spins are rows.", "--transpose")] = False,
@@ -47,12 +57,22 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Fit an Ising model to a binary table, or a Potts model, and report how far to trust it."""
-    check_method(method)
-    check_outputs(file, out, edges, plot)
+    """Fit an Ising model, a Potts model or an RBM to a table, and report how far to trust it."""
+    check_outputs(file, out, edges, plot, checkpoint)
     check_picture(plot)
     settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}
     request = Request(file, method, settings, seed, out, edges, plot, resamples, check, as_json)
+    layer = fit_rbm.Layer(hidden or 0, epochs, batch_size, learning_rate, checkpoint)
+    if hidden and categorical:
+        raise ValueError("--hidden is for binary data. Leave out it or --categorical.")
+    if not hidden and any(option is not None for option in layer[1:]):
+        raise ValueError(
+            "--epochs, --batch-size, --learning-rate and --checkpoint are for an RBM. Add --hidden."
+        )
+    if hidden:
+        fit_rbm.check_request(request, layer)
+    else:
+        check_method(method)
     if categorical:
         fit_potts.check_request(request)
     table = io.read_table(
@@ -72,6 +92,8 @@ def command(
         say(f"Note: {note}")
     if isinstance(table, io.CategoricalTable):
         fit_potts.run(table, request)
+    elif hidden:
+        fit_rbm.run(table, request, layer)
     else:
         fit_ising.run(table, request)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from .._arrays import is_concrete
 from .._checks import as_mask
+from .._sharding import is_sharded
 from .held_out import Fold, cost, counts, cross_validate, make_folds, measure, score
 from .inputs import Inputs
 from .method import Options
@@ -68,10 +69,11 @@ def best_of(trials: list[tuple[float, Choice]], scored_by: str, n_folds: int) ->
 
 def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
     """Mask their couplings, which a pseudocount would invent: its rows flip them together."""
-    assert inputs.table is not None
-    counted = (inputs.weights > 0)[:, None]
-    high, low = (f(inputs.table.spins, 0, initial=0, where=counted) for f in (np.max, np.min))
-    varies = (high > 0) & (low < 0)
+    rows: Any = inputs.data
+    spins = rows.spins if is_sharded(rows.spins) else np.asarray(rows.spins)
+    counted = np.asarray(rows.weights)[..., None] > 0
+    seen = [np.asarray(((spins == side) & counted).any(axis=(0, 1))) for side in (-1, 1)]
+    varies = seen[0] & seen[1]
     if varies.all():
         return given
     return given | {"mask": as_mask(given.get("mask"), len(varies)) & np.outer(varies, varies)}
@@ -119,7 +121,7 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
     if given["l1"] != "ebic":
         raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
-    if method == "auto" and inputs.table is not None:
+    if method == "auto" and isinstance(inputs.data, Rows):
         given = _without_constant_columns(inputs, given)
     options = make_options(
         inputs, "pseudolikelihood" if method == "auto" else method, **given | {"l1": 1}

@@ -1,11 +1,14 @@
 """The front door: from data to a model."""
 
+import functools
 from typing import Any
 
+import jax
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._arrays import is_concrete
 from .._data.table import CategoricalTable
+from .._sharding import explicit_mesh, on_any_mesh
 from .choose import choose, select_l1
 from .inputs import as_inputs
 from .methods import check_method, run
@@ -62,6 +65,9 @@ def fit(
         "tol": tol,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
+        again = functools.partial(fit, method=method, categorical=categorical, **given)
+        return on_any_mesh(lambda data, weights: again(data, weights=weights))(data, weights)
     if categorical or isinstance(data, CategoricalTable):
         return fit_potts(data, method, weights, given)
     inputs = as_inputs(data, weights)

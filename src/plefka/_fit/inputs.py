@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import cast, float_dtype
+from .._arrays import cast, concrete, float_dtype
 from .._checks import as_weights
 from .._data.coding import encode
 from .._data.grid import Grid, as_grid
 from .._data.table import CategoricalTable, Coding, Table
+from .._sharding import is_sharded, with_automatic_axes
 from .moments import Moments
 from .rows import Rows, pack
 
@@ -63,6 +64,8 @@ def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:
     dtype = float_dtype(data, weights) if dtype is None else dtype
     if isinstance(data, jax.core.Tracer):
         return _traced(data, weights, dtype)
+    if is_sharded(data):
+        return _sharded(with_automatic_axes(data), weights, dtype)
     table = as_table(data)
     weights, valid = as_counts(weights, len(table.spins))
     rows = pack(table.spins, weights, dtype)
@@ -100,6 +103,18 @@ def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
 
 def _numbered(n: int) -> tuple[tuple[str, ...], tuple[Coding, ...]]:
     return tuple(str(i + 1) for i in range(n)), (("-1", "1"),) * n
+
+
+def _sharded(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
+    """Rows that stay on their devices, and so are coded as traced ones are."""
+    inputs = _traced(data, weights, dtype)
+    if concrete(inputs.valid) is not None and not inputs.valid:
+        raise ValueError("Sharded rows must be coded 0/1, ±1 or 1/2 throughout. Recode them.")
+    assert isinstance(inputs.data, Rows)
+    complete = bool(jnp.all(data == data))
+    return inputs._replace(
+        data=Rows(inputs.data.spins.astype(np.int8), inputs.data.weights, complete)
+    )
 
 
 def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:

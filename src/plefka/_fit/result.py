@@ -16,7 +16,7 @@ class Fit(eqx.Module):
 
     Attributes:
         model: An `Ising` in ±1 coding, or for categorical data a `Potts` in the zero-sum gauge.
-            Under a trace, singular data makes it NaN.
+            `plefka fit --hidden` saves an `RBM`. Under a trace, singular data makes it NaN.
         converged: Whether the model is finite and, for an iterative method, met its tolerance.
         residual: What an iterative method left of its equations; zero for a closed form.
         rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`).

@@ -122,17 +122,20 @@ def pack(spins: Any, weights: Any, dtype: Any) -> Rows:
 
 
 def in_chunks(spins: Any, weights: Any, dtype: Any, *, complete: bool) -> Rows:
-    """Rows in the order given."""
+    """Host rows stay in order. Others are dealt out, so that each device has part of a chunk."""
     count, n = spins.shape
     # Rounding the count up lets tables of about the same size share compiled code.
     grain = 1 << max(6, count.bit_length() - 4)
     padded = -(-count // grain) * grain
     chunks = -(-padded // max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // n))
-    size = -(-padded // chunks)
+    size, dealt = -(-padded // chunks), not isinstance(spins, np.ndarray)
+    size = -(-size // 64) * 64 if dealt else size
 
     def chunked(x: Any, dtype: Any) -> Array:
         library: Any = np if isinstance(x, np.ndarray) else jnp
         x = library.pad(x.astype(dtype), [(0, chunks * size - count)] + [(0, 0)] * (x.ndim - 1))
+        if dealt:
+            return jnp.asarray(x.reshape(size, chunks, *x.shape[1:]).swapaxes(0, 1))
         return jax.device_put(x.reshape(chunks, size, *x.shape[1:]))
 
     # Traced floats stay floats, so that they can be differentiated.

@@ -10,6 +10,7 @@ from .._checks import check_instance
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
+from .._sharding import on_any_mesh
 from .._status import Status
 from .setting import Setting, bind, prepare, reachable_tolerance
 from .solution import Solution
@@ -70,6 +71,7 @@ def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Ar
 
 
 @eqx.filter_jit
+@on_any_mesh
 def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
     parameters, root, trusted = _recheck(model, solution)
     parameters, x = jax.tree.map(finite_part, (parameters, root.x))
@@ -79,6 +81,7 @@ def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]
 
 
 @eqx.filter_jit
+@on_any_mesh
 def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[Array, Array]:
     def means(fields: Array) -> tuple[Array, Array]:
         _, root, trusted = _recheck(model._with_fields(fields), solution)

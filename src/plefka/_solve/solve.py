@@ -17,6 +17,7 @@ from .._free_energy.base import AbstractFreeEnergy, as_means
 from .._free_energy.plefka import TAP
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
+from .._sharding import on_any_mesh
 from .._status import Status
 from .setting import Setting, bind, prepare, reachable_tolerance
 from .solution import Solution
@@ -80,6 +81,7 @@ def _is_step_count(value: Any) -> bool:
 
 
 @eqx.filter_jit
+@on_any_mesh
 def _solve(
     model: AbstractModel,
     setting: Setting,

@@ -9,10 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import io
 from .._data.table import Table
 from .._fit.result import Fit
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._memory import check_memory
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
 from .._solve.solve import solve
@@ -20,7 +22,8 @@ from .._train.held import solve_held
 from .._train.restricted import ContrastiveDivergence, PersistentMeans
 from .._train.train import train
 from ..io._store import read_saved, write_saved
-from .console import progress, say
+from .console import progress, say, to_json
+from .fit_request import Request, fit_record, show_held_out, show_method
 
 ESTIMATORS: dict[str, Any] = {
     "weiss": lambda: PersistentMeans(Weiss()),
@@ -29,82 +32,106 @@ ESTIMATORS: dict[str, Any] = {
     "cd": ContrastiveDivergence,
     "pcd": lambda: ContrastiveDivergence(persistent=True),
 }
-_STEPS, _STAGES, _STAGE_STEPS = 10_000, 20, 2000
+_STEPS, _STAGES, _STAGE_STEPS, _MAX_STEPS = 10_000, 20, 2000, 10**9
 _MAX_SCORED, _MAX_EXACT = 2000, 20
 
 
-class Settings(NamedTuple):
-    """All that decides a training's result, besides the rows. None stands for a default."""
+class Layer(NamedTuple):
+    """The options of a training. None stands for a default."""
 
     hidden: int
-    method: str
     epochs: int | None
     batch_size: int | None
     learning_rate: float | None
-    seed: int
-    check: bool
+    checkpoint: Path | None
 
 
-def check_settings(settings: Settings) -> None:
-    """Refuse bad ones, before the table is read."""
-    if settings.method not in ("auto", *ESTIMATORS):
+def check_request(request: Request, layer: Layer) -> None:
+    """Refuse, before the table is read, what a training does not offer."""
+    if request.method not in ("auto", *ESTIMATORS):
         raise ValueError(
-            f"There is no method {settings.method!r} for hidden units. Choose from auto, "
+            f"There is no method {request.method!r} for hidden units. Choose from auto, "
             f"{', '.join(ESTIMATORS)}."
         )
-    if settings.learning_rate is not None and not 0 < settings.learning_rate < math.inf:
-        raise ValueError(f"--learning-rate is {settings.learning_rate}. Make it positive.")
+    others = request.settings | {"plot": request.plot, "bootstrap": request.resamples}
+    for name in (name for name, value in others.items() if value is not None):
+        raise ValueError(f"--{name} is for fits with no hidden units. Leave it out.")
+    if layer.learning_rate is not None and not 0 < layer.learning_rate < math.inf:
+        raise ValueError(f"--learning-rate is {layer.learning_rate}. Make it positive.")
 
 
-def train_table(
-    table: Table, settings: Settings, checkpoint: Path | None
-) -> tuple[Fit, dict[str, Any]]:
-    """The trained RBM with the table's names, and its scores. A checkpoint is taken up."""
+def run(table: Table, request: Request, layer: Layer) -> None:
+    """Train an RBM, report on it, and write the files that were asked for."""
+    method = "tap" if request.method == "auto" else request.method
+    with jax.enable_x64(False):
+        rows, held_out = _split(table, request)
+        model, scores = _train(rows, method, request.seed, layer)
+        found = _as_fit(model, table, method, len(rows))
+        if request.out is not None:
+            io.save(request.out, found)
+        if request.check:
+            scores |= _scores(model, rows, held_out, jax.random.key(request.seed))
+    if request.as_json:
+        record = fit_record(found, len(table.spins), table.n_missing)
+        print(to_json(record | {"n_hidden": layer.hidden} | scores))
+    else:
+        size = f"{len(rows):,} rows, {rows.shape[1]:,} visible and {layer.hidden:,} hidden units"
+        show_method(found, size)
+        _show(scores)
+    if request.edges is not None:
+        io.write_edges(request.edges, found)
+
+
+def _train(rows: np.ndarray, method: str, seed: int, layer: Layer) -> tuple[RBM, dict[str, Any]]:
+    """In stages of one length, after each of which the checkpoint is written."""
     import optax
 
-    rows, held_out = _split(table, settings)
-    method = "tap" if settings.method == "auto" else settings.method
-    batch = settings.batch_size or 32
-    rate = settings.learning_rate or min(0.02, 0.5 / (rows.shape[1] * settings.hidden) ** 0.5)
-    steps = _STEPS if settings.epochs is None else math.ceil(settings.epochs * len(rows) / batch)
+    batch, checkpoint = layer.batch_size or 32, layer.checkpoint
+    rate = layer.learning_rate or min(0.02, 0.5 / (rows.shape[1] * layer.hidden) ** 0.5)
+    steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
+    check_memory(40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size.")
+    if steps > _MAX_STEPS:
+        raise ValueError(
+            f"That is {steps:,} steps, and the limit is {_MAX_STEPS:,}. Lower --epochs."
+        )
     stages = min(steps, max(_STAGES, math.ceil(steps / _STAGE_STEPS)))
     length = math.ceil(steps / stages)
-    run = {"rows": hashlib.sha256(table.spins.tobytes()).hexdigest(), "columns": rows.shape[1]}
-    run |= settings._replace(method=method, batch_size=batch, learning_rate=rate)._asdict()
+    run: dict[str, Any] = {
+        "seed": seed,
+        "rows": [*rows.shape, hashlib.sha256(rows > 0).hexdigest()],
+    }
+    run |= {"hidden_units": layer.hidden, "method": method, "batch_size": batch}
+    run |= {"learning_rate": rate, "steps": stages * length}
 
-    start_key, key, check_key = jax.random.split(jax.random.key(settings.seed), 3)
+    start_key, key = jax.random.split(jax.random.key(seed))
     state: Any = _resumed(checkpoint, run)
     done = 0 if state is None else int(state.steps) // length
-    model = RBM.from_data(start_key, rows, settings.hidden) if state is None else state.model
+    model = RBM.from_data(start_key, rows, layer.hidden) if state is None else state.model
     optimizer = optax.adam(optax.linear_schedule(rate, 0.0, stages * length))
     options: Any = {"steps": length, "batch_size": batch, "estimator": ESTIMATORS[method]()}
     scored, patterns = rows[:_MAX_SCORED], jnp.asarray(rows)
     with progress(stages - done) as announce:
         for _ in range(done, stages):
-            announce(f"TAP log-likelihood {float(_monitor(model, scored)):.3f}")
+            announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
             state = train(state or model, patterns, optimizer, key=key, **options)
             model = state.model
             if not model._is_valid():
                 raise ValueError("The training diverged. Lower --learning-rate.")
             if checkpoint is not None:
                 write_saved(checkpoint, state, run)
-
-    scores = {"n_hidden": settings.hidden, "steps": stages * length, "learning_rate": rate}
-    scores["tap_log_likelihood"] = float(_monitor(model, scored))
-    if settings.check:
-        scores |= _scores(model, rows, held_out, check_key)
-    return _as_fit(model, table, method, len(rows)), scores
+    summary = {name: run[name] for name in ("steps", "batch_size", "learning_rate")}
+    return model, summary | {"tap_log_likelihood": _monitor(model, scored)}
 
 
-def _split(table: Table, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:
     """Shuffled rows to train on, and those held out. Gaps are drawn from their column's mean."""
-    generator = np.random.default_rng(settings.seed)
-    rows = table.spins[generator.permutation(len(table.spins))].astype(np.float32)
+    generator = np.random.default_rng(request.seed)
+    rows = table.spins[generator.permutation(len(table.spins))].astype(np.float32, order="C")
     if table.n_missing:
         means, gaps = rows.sum(axis=0) / np.count_nonzero(rows, axis=0), np.nonzero(rows == 0)
         rows[gaps] = np.where(generator.uniform(-1, 1, len(gaps[1])) < means[gaps[1]], 1, -1)
         say("Note: Missing cells were drawn at random from their columns, which weakens features.")
-    held = min(len(rows) // 10, _MAX_SCORED) if settings.check else 0
+    held = min(len(rows) // 10, _MAX_SCORED) if request.check else 0
     return rows[held:], rows[:held]
 
 
@@ -128,8 +155,8 @@ def _clamped(model: RBM, rows: Any) -> Any:
     return solve_held(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
 
 
-def _monitor(model: RBM, rows: np.ndarray) -> Any:
-    return _clamped(model, rows) - solve(model, TAP(), max_steps=200).log_z
+def _monitor(model: RBM, rows: np.ndarray) -> float:
+    return float(_clamped(model, rows) - solve(model, TAP(), max_steps=200).log_z)
 
 
 def _scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:
@@ -146,6 +173,17 @@ def _scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dic
         scores["held_out"] = float(_clamped(model, held_out) - log_z)
         scores["held_out_independent"] = float(np.log((1 + held_out * means) / 2).sum(1).mean())
     return scores
+
+
+def _show(scores: dict[str, Any]) -> None:
+    print(
+        "{steps:,} steps of {batch_size:,} rows, from a learning rate of {learning_rate:.3g}.\n\n"
+        "TAP log-likelihood, which reads high: {tap_log_likelihood:.5f} nats a row".format(**scores)
+    )
+    if "log_z_by" in scores:
+        print("Mean log-likelihood, by {log_z_by}: {log_likelihood:.5f}".format(**scores))
+    if "held_out" in scores:
+        show_held_out("log-likelihood", scores["held_out"], scores["held_out_independent"])
 
 
 def _as_fit(model: RBM, table: Table, method: str, count: int) -> Fit:
