@@ -16,6 +16,14 @@ from peers import interpreter
 _PATIENCE = 20  # seconds of warm calls after which a contender sits out
 # Contenders take turns on one GPU, and none may use a cache of compiled code.
 _SETTINGS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PLEFKA_CACHE_DIR": ""}
+# A child starts with its parent's peak memory, so a small process stands between them.
+_WATCHER = """
+import resource, subprocess, sys
+code = subprocess.call(sys.argv[2:])
+with open(sys.argv[1], "w") as file:
+    print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=file)
+sys.exit(code)
+"""
 
 
 class Entry(NamedTuple):
@@ -37,7 +45,7 @@ class Measure:
 
 
 def race(*entries, repeats):
-    """A measure for each entry, or None for a missing peer. They take turns, a call each."""
+    """A measure for each entry, or None for a missing peer. They take turns."""
     with tempfile.TemporaryDirectory() as folder:
         workers = [
             _Worker(entry, Path(folder, str(k))) if interpreter(entry.peer) else None
@@ -57,7 +65,9 @@ class _Worker:
         command = [interpreter(entry.peer), script, self.name, f"{stem}-in.npz", f"{stem}-out.npz"]
         with stem.open("w") as log:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            self.child = subprocess.Popen(command, text=True, env=os.environ | _SETTINGS, **pipes)
+            self.child = subprocess.Popen(
+                _watched(command, stem), text=True, env=os.environ | _SETTINGS, **pipes
+            )
         self._answer()
 
     def take_turn(self):
@@ -95,18 +105,22 @@ def _run(command, settings):
         out, log, start = Path(folder, "out"), Path(folder, "log"), time.perf_counter()
         with out.open("w") as stdout, log.open("w") as stderr:
             environment = os.environ | _SETTINGS | (settings or {})
-            child = subprocess.Popen(command, stdout=stdout, stderr=stderr, env=environment)
+            child = subprocess.Popen(
+                _watched(command, log), stdout=stdout, stderr=stderr, env=environment
+            )
         megabytes = _wait(child, log)
         return Measure(time.perf_counter() - start, None, megabytes, {"out": out.read_text()})
 
 
+def _watched(command, log):
+    return [sys.executable, "-S", "-c", _WATCHER, log.with_suffix(".peak"), *command]
+
+
 def _wait(child, log):
     """The child's peak megabytes, once it has ended well."""
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise RuntimeError(f"{child.args} failed:\n{log.read_text()[-3000:]}")
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    if child.wait():
+        raise RuntimeError(f"{child.args[5:]} failed:\n{log.read_text()[-3000:]}")
+    return int(log.with_suffix(".peak").read_text()) / (1e6 if sys.platform == "darwin" else 976.6)
 
 
 def _median(seconds):

@@ -23,7 +23,7 @@ def tap(tiny):
         *(Entry(f"ours:{name}", model) for name in names),
         Entry("with_optimistix:tap", model, "optimistix"),
         Entry("floors:cholesky_inverse", model),
-        repeats=1 if tiny else 31,
+        repeats=1 if tiny else 9,
     )
     for side in ours, peer:
         assert _tap_residual(model["couplings"], model["fields"], side.result["means"]) < 3e-6
@@ -45,7 +45,7 @@ def tap_steps(tiny):
         model = problems.dense(n) | {"steps": steps}
         model["fields"] = np.random.default_rng(0).normal(0, 0.3, (count, n)).astype(np.float32)
         entries = Entry("ours:tap_steps", model), Entry("floors:tap_products", model)
-        ours, floor = race(*entries, repeats=1 if tiny else 9)
+        ours, floor = race(*entries, repeats=1 if tiny else 5)
         assert _tap_residual(model["couplings"], model["fields"], ours.result["means"]) < 1e-3
         task = f"{steps} TAP steps, n = {n:,}, {count} field vector{'s' * (count > 1)}"
         yield cost(task, ours, "their products", floor, "≤ 1.5")
@@ -64,7 +64,7 @@ def bethe(tiny):
             ours, peer = race(
                 Entry("ours:bethe", model | {"tol": BETHE_TOLERANCE / 2, "gradient": gradient}),
                 Entry("with_pgmax:bethe", graph | target | {"gradient": gradient}, "PGMax"),
-                repeats=1 if tiny else 41,
+                repeats=1 if tiny else 5,
             )
             for each in filter(None, (ours, peer)):
                 assert np.abs(each.result["means"] - target["truth"]).max() <= BETHE_TOLERANCE

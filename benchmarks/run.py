@@ -31,7 +31,7 @@ def main():
     if options.manual and (options.tiny or options.cases):
         parser.error("the manual takes only a whole run at full size")
 
-    # This process stays small and off the accelerator, since its children inherit its peak memory.
+    # This process stays off the accelerator, which its children need.
     device = subprocess.check_output([sys.executable, "-c", _DEVICE], text=True).strip()
     machine = f"{device}, Python {platform.python_version()}, {os.cpu_count()} cores"
     rows, failed = [], []

@@ -11,7 +11,7 @@ from report import Row, cost, speed_up
 
 
 def _check_samples(graph, *sides):
-    """Each side's mean log-weight must be that of belief propagation's means, roughly, and ours."""
+    """Each side's mean log-weight must agree with ours, and its means with belief propagation's."""
     weights = []
     for side in filter(None, sides):
         spins = np.float64(side.result["spins"])

@@ -1,7 +1,7 @@
 """One contender in a process of its own: worker.py MODULE:FUNCTION INPUTS RESULT.
 
 The function takes the inputs as keywords and returns what to time. Each line on standard input
-asks for one call, which is answered with its seconds.
+gives it a turn, which is answered with the seconds of a call.
 """
 
 import importlib
@@ -18,11 +18,15 @@ with np.load(sys.argv[2]) as file:
     inputs = {name: x if x.ndim else x.item() for name, x in file.items()}
 run = getattr(importlib.import_module(f"contenders.{module}"), function)(**inputs)
 print("ready", file=answers)
-for _ in sys.stdin:
-    result = None  # so that two results are never held at once
-    start = time.perf_counter()
-    result = run()
-    if "jax" in sys.modules:
-        sys.modules["jax"].block_until_ready(result)
-    print(time.perf_counter() - start, file=answers)
+for turn, _ in enumerate(sys.stdin):
+    # Short calls are repeated, since the last contender's threads may still be spinning.
+    seconds = []
+    while not seconds or (turn and sum(seconds) < 0.3):
+        result = None  # so that two results are never held at once
+        start = time.perf_counter()
+        result = run()
+        if "jax" in sys.modules:
+            sys.modules["jax"].block_until_ready(result)
+        seconds.append(time.perf_counter() - start)
+    print(np.median(seconds), file=answers)
 np.savez(sys.argv[3], **result)

@@ -98,7 +98,7 @@ def _train(rows: np.ndarray, method: str, seed: int, layer: Layer) -> tuple[RBM,
     length = math.ceil(steps / stages)
     run: dict[str, Any] = {
         "seed": seed,
-        "rows": [*rows.shape, hashlib.sha256(rows > 0).hexdigest()],
+        "rows": [*rows.shape, hashlib.sha256(np.packbits(rows > 0).tobytes()).hexdigest()],
     }
     run |= {"hidden_units": layer.hidden, "method": method, "batch_size": batch}
     run |= {"learning_rate": rate, "steps": stages * length}

@@ -66,8 +66,10 @@ def fit(
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
-        again = functools.partial(fit, method=method, categorical=categorical, **given)
-        return on_any_mesh(lambda data, weights: again(data, weights=weights))(data, weights)
+        again = functools.partial(fit, categorical=categorical, **given)
+        return on_any_mesh(lambda data, weights: again(data, method, weights=weights))(
+            data, weights
+        )
     if categorical or isinstance(data, CategoricalTable):
         return fit_potts(data, method, weights, given)
     inputs = as_inputs(data, weights)
