@@ -16,6 +16,7 @@ from peers import interpreter
 _PATIENCE = 20  # seconds of warm calls after which a contender sits out
 # Contenders take turns on one GPU, and none may use a cache of compiled code.
 _SETTINGS = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PLEFKA_CACHE_DIR": ""}
+_SETTINGS["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
 # A child starts with its parent's peak memory, so a small process stands between them.
 _WATCHER = """
 import resource, subprocess, sys
