@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test setup lint bench bench-tiny
+.PHONY: run test setup lint docs notebooks bench bench-tiny
 
 run: setup
 	$(BIN)/plefka reproduce
@@ -14,6 +14,12 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/mkdocs build
+
+notebooks: setup
+	$(BIN)/python notebooks/execute.py $(ARGS)
 
 bench: setup
 	$(BIN)/python benchmarks/peers.py

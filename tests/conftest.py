@@ -3,9 +3,11 @@ from importlib.metadata import version
 
 # Compiling is most of the suite's time, and its arrays are too small to repay optimisation.
 # The older emitter, which later versions lack, then takes a quarter of the time.
-_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-_OLDER = " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
-os.environ.setdefault("XLA_FLAGS", _FLAGS + _OLDER)
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, and stall other workers
 os.environ["PLEFKA_CACHE_DIR"] = ""

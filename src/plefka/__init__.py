@@ -1,5 +1,7 @@
 """Mean-field inference and learning in Boltzmann machines."""
 
+import importlib as _importlib
+
 from . import io, papers
 from ._dca.contacts import contact_scores
 from ._dca.mutations import mutation_energies
@@ -120,3 +122,10 @@ __all__ = [
     "thermodynamics",
     "train",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`plefka.plot` loads matplotlib, and so waits until it is used."""
+    if name != "plot":
+        raise AttributeError(f"module 'plefka' has no attribute {name!r}")
+    return _importlib.import_module("plefka.plot")

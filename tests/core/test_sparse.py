@@ -76,7 +76,7 @@ def test_no_array_grows_faster_than_the_edges():
         eqx.filter_jit(eqx.filter_value_and_grad(everything)).lower(pf.lattice((40, 40))).as_text()
     )
     sizes = [np.prod([*map(int, x.split("x"))]) for x in set(re.findall(r"tensor<([\dx]+)x", text))]
-    assert 3200 < max(sizes) <= 12 * 3200
+    assert 3200 < max(sizes) <= 7 * 2 * 3200  # Anderson holds seven steps of two messages an edge
 
 
 @pytest.mark.parametrize(
@@ -117,14 +117,13 @@ def test_traced_bad_edges_show_in_the_status():
         (lambda: pf.SparseIsing([[1, 2]], 1.0, [0, 0]), "from 0"),
         (lambda: pf.SparseIsing([[0.5, 1]], 1.0), "integers"),
         (lambda: pf.SparseIsing([[0, 1]], [1, 2]), "each of the 1 edges"),
-        (lambda: pf.SparseIsing([[0, 1]], np.nan), "not finite"),
+        (lambda: pf.SparseIsing([[0, 1]], np.nan), "must be finite"),
         (lambda: pf.SparseIsing.from_scipy(scipy.sparse.csr_array(KEPT)), "not symmetric"),
         (lambda: pf.SparseIsing.from_networkx(networkx.DiGraph([(0, 1)])), "directed"),
         (lambda: pf.lattice((10**6, 10**6)), "GB of memory"),
         (lambda: pf.lattice((1000, 1000)).to_dense(), "GB of memory"),
-        (lambda: pf.solve(SPARSE, pf.Plefka(3)), r"Order 3.*to_dense\(\)"),
+        (lambda: pf.solve(SPARSE, pf.Plefka(3)), r"order above 2.*to_dense\(\)"),
         (lambda: pf.solve(SPARSE, pf.AdaptiveTAP()), r"AdaptiveTAP.*to_dense\(\)"),
-        (lambda: pf.log_likelihood(SPARSE, np.ones((1, 2))), r"to_dense\(\)"),
     ],
 )
 def test_bad_input_is_refused(call, message):

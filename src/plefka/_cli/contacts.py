@@ -9,13 +9,13 @@ import typer
 
 from .. import io
 from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
+from .._dca.scores import NEIGHBOURS, ranked_pairs
 from .._fit.reweighting import sequence_weights
 from ..io._export import as_csv
 from ..io._files import naming, write_atomically
 from .console import AsJson, check_outputs, progress, say, show_table, to_json
 from .picture import check_picture, write_picture
 
-_NEIGHBOURS = 4  # pairs up to this far apart along the chain touch in any fold
 _TITLES = {"frobenius": "Frobenius norm", "di": "direct information"}
 
 
@@ -61,9 +61,7 @@ def command(
             alignment, score=score, pseudocount=pseudocount, weights=weights, apc=apc
         )
     (rows, n), effective = alignment.states.shape, float(weights.sum())
-    pairs = np.transpose(np.triu_indices(n, 1))
-    pairs = pairs[np.argsort(-scores[tuple(pairs.T)], kind="stable")]
-    distant = pairs[np.ptp(np.array(alignment.positions)[pairs], axis=1) > _NEIGHBOURS]
+    pairs, distant = ranked_pairs(scores, np.array(alignment.positions))
     title, cautions = _TITLES[score] + (" with APC" if apc else ""), _cautions(alignment, effective)
     if out is not None:
         write_atomically(out, as_csv(_table(alignment, scores, pairs)).encode())
@@ -71,7 +69,7 @@ def command(
         from ..plot._contacts import contact_map
 
         axis = "column" if reference is None else "residue"
-        write_picture(plot, contact_map(scores, distant[:n], alignment.positions, title, axis))
+        write_picture(plot, contact_map(scores, alignment.positions, title, axis))
     if as_json:
         record = {"effective_sequences": effective, "n_sequences": rows, "score": score}
         record |= {
@@ -83,7 +81,7 @@ def command(
         print(
             f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns."
         )
-        print(f"The best pairs over {_NEIGHBOURS} apart, by {title}; --out writes them all.\n")
+        print(f"The best pairs over {NEIGHBOURS} apart, by {title}; --out writes them all.\n")
         header, *best = _table(alignment, scores, distant[:20])
         show_table(header, [[str(i), str(j), f"{x:.4f}", *rest] for i, j, x, *rest in best])
     for caution in cautions:

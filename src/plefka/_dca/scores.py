@@ -9,6 +9,7 @@ from .._arrays import epsilon
 
 _STEPS = 8  # of scaling in a round, after which the scales go into the logits, lest they overflow
 _MAX_ROUNDS = 1000
+NEIGHBOURS = 4  # pairs up to this far apart along the chain touch in any fold
 
 
 def frobenius(blocks: Float[Array, "... q q"]) -> Float[Array, "..."]:
@@ -61,3 +62,10 @@ def without_average_product(scores: Float[np.ndarray, "n n"]) -> Float[np.ndarra
     corrected = scores - np.outer(means, means) / (means.mean() or 1)
     np.fill_diagonal(corrected, 0)
     return corrected
+
+
+def ranked_pairs(scores: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair i < j as a row, best first; and those of them that are no neighbours."""
+    pairs = np.transpose(np.triu_indices(len(scores), 1))
+    pairs = pairs[np.argsort(-scores[tuple(pairs.T)], kind="stable")]
+    return pairs, pairs[np.ptp(positions[pairs], axis=1) > NEIGHBOURS]

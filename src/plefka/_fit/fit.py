@@ -66,7 +66,7 @@ def fit(
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
-        again = functools.partial(fit, categorical=categorical, **given)
+        again: Any = functools.partial(fit, categorical=categorical, **given)
         return on_any_mesh(lambda data, weights: again(data, method, weights=weights))(
             data, weights
         )

@@ -4,9 +4,11 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._data.table import Coding
+from .._summary import span, summary
 from .inputs import Inputs
 from .method import Estimate, Options
 
@@ -46,6 +48,16 @@ class Fit(eqx.Module):
     _tol: Float[Array, ""] = eqx.field(repr=False)
     _mask: Bool[Array, "n n"] | None = eqx.field(repr=False)
     _signature: Float[Array, " n"] | None = eqx.field(repr=False)
+
+    @summary
+    def __repr__(self) -> str:
+        penalties = {name: getattr(self, name) for name in ("pseudocount", "l2", "l1")}
+        parts = [self.method, *(f"{k} {span(x)}" for k, x in penalties.items() if np.any(x))]
+        parts += [] if self.n_samples is None else [f"{span(self.n_samples)} rows"]
+        failed = np.count_nonzero(~np.asarray(self.converged))
+        count = f"{failed:,} " * (self.converged.ndim > 0)
+        parts += [f"{count}not converged" if failed else "converged"]
+        return f"{', '.join(parts)}\n  {self.model!r}"
 
 
 def make_fit(

@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from .._arrays import concrete, fixed_noise, inner, matmul
 from .._checks import check_instance, check_scalar
 from .._fixed_point.linear import Operator
+from .._summary import batch_of, span, summary
 from .clamp import Clamp
 
 
@@ -52,6 +53,15 @@ class AbstractModel(eqx.Module):
         broken = jax.lax.collapse(mask[..., None] & (columns != values[..., None]), 0, -1)
         weights = self._constrained()._mean_weight(columns)
         return jnp.where(broken.any(axis=0), -jnp.inf, weights).reshape(shape[:-1])
+
+    @summary
+    def __repr__(self) -> str:
+        batch = self.offset.shape
+        values = f"couplings {span(self.couplings)}, fields {span(self.fields)}"
+        return f"{batch_of(batch)}{self._size(len(batch))}, {self.offset.dtype}; {values}"
+
+    def _size(self, batch_axes: int) -> str:
+        return f"{self.fields.shape[batch_axes]:,} spins"
 
     def to_dense(self) -> Any:
         """The same distribution, with its pair couplings in one dense array."""

@@ -14,7 +14,7 @@ from .base import AbstractModel, check_fields
 from .clamp import Clamp
 from .symmetric import check_symmetric, is_symmetric, symmetric_tangent, without_self
 
-_NEVER = -1e30  # the local field of a state that is ruled out; -inf would give 0 · inf
+NEVER = -1e30  # the local field of a state that is ruled out; -inf would give 0 · inf
 
 
 class Potts(AbstractModel):
@@ -69,6 +69,9 @@ class Potts(AbstractModel):
         """The entropy of independent units with these `(n, q)` probabilities, in nats."""
         p = jnp.asarray(means, self.fields.dtype)
         return -jnp.sum(xlogy(p, jnp.where(p == 0, 1, p)))
+
+    def _size(self, batch_axes: int) -> str:
+        return "{:,} units of {:,} states".format(*self.fields.shape[batch_axes:])
 
     def _gauged(self, centre: Array) -> "Potts":
         """The gauge in which every average over a unit's states, weighted by `centre`, is zero."""
@@ -191,7 +194,7 @@ class Potts(AbstractModel):
         return jnp.all(clamp.values.sum(axis=1) == clamp.mask.all(axis=1))
 
     def _restricted(self, local: Array, clamp: Clamp) -> Array:
-        return jnp.where(clamp.mask & (clamp.values == 0), _NEVER, local)
+        return jnp.where(clamp.mask & (clamp.values == 0), NEVER, local)
 
     def _constrained(self) -> Self:
         return self._with_couplings(symmetric_tangent(self.couplings))

@@ -102,6 +102,9 @@ class RBM(AbstractSpinModel):
         """The same distribution as an `Ising`, which holds the whole square matrix."""
         return unchecked(Ising, self._matrix(self._arcs()), self.fields, self.offset)
 
+    def _size(self, batch_axes: int) -> str:
+        return "{:,} visible and {:,} hidden units".format(*self.weights.shape[batch_axes:])
+
     def _layers(self, x: Array) -> tuple[Array, Array]:
         return x[: len(self.weights)], x[len(self.weights) :]
 

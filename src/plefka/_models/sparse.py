@@ -98,6 +98,9 @@ class SparseIsing(AbstractSpinModel):
         """The same distribution as an `Ising`, which holds n² couplings."""
         return unchecked(Ising, self._matrix(self._arcs()), self.fields, self.offset)
 
+    def _size(self, batch_axes: int) -> str:
+        return f"{super()._size(batch_axes)}, {self.couplings.shape[-1]:,} edges"
+
     def _dense_for(self, user: str) -> Ising:
         raise ValueError(
             f"{user} needs all n² couplings, and this model is sparse. Pass model.to_dense(), or "

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from .._arrays import as_array, cast, float_dtype, inner, matmul, unchecked
 from .._fixed_point.linear import Operator
 from .._memory import check_memory
+from .._summary import span
 from .binary import AbstractBinaryModel
 from .groups import Groups
 from .ising import Ising
@@ -59,6 +60,10 @@ class TripletIsing(AbstractBinaryModel):
         self.couplings = cast(pairs.couplings, dtype)
         self.fields = cast(pairs.fields, dtype)
         self.offset = cast(offset, dtype)
+
+    def _size(self, batch_axes: int) -> str:
+        count = self.strengths.shape[-1]
+        return f"{super()._size(batch_axes)}, {count:,} triplets of {span(self.strengths)}"
 
     def _pairs(self) -> Ising:
         return unchecked(Ising, self.couplings, self.fields, self.offset)

@@ -1,9 +1,13 @@
 """The result of `solve`."""
 
+from collections import Counter
+
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._status import Status
+from .._summary import batch_of, span, summary
 from .setting import Setting
 
 
@@ -31,3 +35,16 @@ class Solution(eqx.Module):
     def converged(self) -> Bool[Array, ""]:
         """Whether the solution met the tolerance, is stable, and is within validity."""
         return self.status == Status.CONVERGED.value
+
+    @summary
+    def __repr__(self) -> str:
+        batch, name = self.status.shape, type(self._setting.free_energy).__name__
+        name += f"({getattr(self._setting.free_energy, 'order', '')})" * (name == "Plefka")
+        counts = Counter(Status(code).name.lower() for code in np.ravel(self.status).tolist())
+        outcomes = [
+            f"{count:,} " * bool(batch) + x.replace("_", " ") for x, count in counts.items()
+        ]
+        return (
+            f"{name}, {batch_of(batch)}{', '.join(outcomes) or 'empty'}; log Z {span(self.log_z)}, "
+            f"means {span(self.means)}, {span(self.steps)} steps"
+        )

@@ -5,6 +5,8 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
+from .._summary import span, summary
+
 
 class Training(eqx.Module):
     """A trained model. Pass it to `train` to go on, or to `io.save` as a checkpoint.
@@ -29,3 +31,9 @@ class Training(eqx.Module):
     log_likelihoods: Float[Array, " steps"] | Any
     _optimizer: list[Array] = eqx.field(repr=False)
     _chains: list[Array] = eqx.field(repr=False)
+
+    @summary
+    def __repr__(self) -> str:
+        records = {"errors": self.errors, "log-likelihood": self.log_likelihoods}
+        last = [f", last {name} {span(x[..., -1])}" for name, x in records.items() if x is not None]
+        return f"{span(self.steps)} steps{''.join(last)}\n  {self.model!r}"

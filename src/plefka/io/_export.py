@@ -28,7 +28,7 @@ def write_edges(
     their indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
     A Potts pair has a strength in place of a coupling: the norm of its zero-sum block.
     """
-    names, model = _parts(model)
+    names, model = named_pairwise(model)
     pairs, weights = strongest_first(model)
     columns = [weights]
     if intervals is not None:
@@ -48,7 +48,7 @@ def to_networkx(model: AbstractSpinModel | Potts | Fit) -> Any:
     """
     import networkx
 
-    names, model = _parts(model)
+    names, model = named_pairwise(model)
     graph, (pairs, weights) = networkx.Graph(), strongest_first(model)
     fields = np.asarray(model.fields).tolist()
     graph.add_nodes_from((name, {"field": h}) for name, h in zip(names, fields, strict=True))
@@ -87,7 +87,8 @@ def encoding_for(names: Sequence[Any]) -> str:
     return "utf-8" if all(str(name).isascii() for name in names) else "utf-8-sig"
 
 
-def _parts(source: AbstractSpinModel | Potts | Fit) -> tuple[Sequence[Any], Any]:
+def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
+    """The units' names, and a model whose units are coupled in pairs alone."""
     model = source.model if isinstance(source, Fit) else source
     check_model(model, values=True)
     if not isinstance(model, AbstractSpinModel | Potts):

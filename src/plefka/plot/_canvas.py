@@ -15,6 +15,15 @@ def canvas(
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
+def or_current(ax: Any) -> Any:
+    """The given axes, or pyplot's current ones."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.gca()
+
+
 def finish(axes: Any, x: str, y: str, title: str = "") -> None:
     """Label a panel, and give it a grid and a legend."""
     axes.set(xlabel=x, ylabel=y, title=title)

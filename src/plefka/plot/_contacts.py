@@ -3,32 +3,53 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import ArrayLike
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ._canvas import canvas
+from .._dca.scores import NEIGHBOURS, ranked_pairs
+from ._canvas import canvas, or_current
 
 
-def contact_map(
-    scores: np.ndarray, best: np.ndarray, positions: Sequence[int], score: str, axis: str
-) -> Figure:
-    """Every pair's score above the diagonal, and below it the pairs in `best`, as rows of i < j."""
-    figure, (axes,) = canvas("Predicted contacts", width=6.8)
-    figure.set_figheight(6.6)
-    places = np.asarray(positions)
-    low, size = places.min(), np.ptp(places) + 1
+def contacts(
+    scores: ArrayLike, *, positions: Sequence[int] | None = None, ax: Axes | None = None
+) -> Axes:
+    """The `(n, n)` scores above the diagonal, and below it the n best pairs more than 4 apart.
+
+    `positions` numbers the columns, as `Alignment.positions` does; by default from 1.
+    """
+    matrix = np.asarray(scores, float)
+    places = (
+        np.arange(1, len(np.atleast_1d(matrix)) + 1) if positions is None else np.asarray(positions)
+    )
+    if places.ndim != 1 or matrix.shape != 2 * places.shape or not places.size:
+        raise ValueError(
+            f"scores has shape {matrix.shape}, for {places.size} positions. Pass the square "
+            "matrix of plefka.contact_scores."
+        )
+    ax, best = or_current(ax), ranked_pairs(matrix, places)[1][: len(places)]
+    low, size = places.min(), int(np.ptp(places)) + 1
     # Residues that have no column stay blank, so that the axes are to scale.
     image = np.full((size, size), np.nan)
-    image[np.ix_(places - low, places - low)] = scores
+    image[np.ix_(places - low, places - low)] = matrix
     image[np.tril_indices(size)] = np.nan
     ends = (low - 0.5, low + size - 0.5)
     # Neighbours along the chain can outscore every contact, and would wash the others out.
-    top = max(scores[tuple(best.T)].max() if len(best) else scores.max(), 1e-12)
-    shown = axes.imshow(image, cmap="Blues", vmin=0, vmax=top, extent=(*ends, *ends[::-1]))
-    figure.colorbar(shown, ax=axes, label=score, shrink=0.8, extend="both")
-    axes.plot(ends, ends, color="0.6", lw=0.8)
+    top = max(matrix[tuple(best.T)].max() if len(best) else matrix.max(), 1e-12)
+    shown = ax.imshow(image, cmap="Blues", vmin=0, vmax=top, extent=(*ends, *ends[::-1]))
+    ax.figure.colorbar(shown, ax=ax, label="score", shrink=0.8, extend="both")
+    ax.plot(ends, ends, color="0.6", lw=0.8)
     area = float(np.clip((300 / size) ** 2, 3, 40))
-    axes.scatter(*places[best.T], s=area, color="#b2182b", linewidths=0)
-    title = f"Above: every pair. Below: the {len(best)} best that are over 4 apart"
-    axes.set(xlabel=axis, ylabel=axis, xlim=ends, ylim=ends[::-1])
-    axes.set_title(title, fontsize="medium")
+    ax.scatter(*places[best.T], s=area, color="#b2182b", linewidths=0)
+    title = f"Above: every pair. Below: the {len(best)} best that are over {NEIGHBOURS} apart"
+    ax.set(xlabel="position", ylabel="position", xlim=ends, ylim=ends[::-1])
+    ax.set_title(title, fontsize="medium")
+    return ax
+
+
+def contact_map(scores: np.ndarray, positions: Sequence[int], score: str, axis: str) -> Figure:
+    """The command's picture."""
+    figure, (ax,) = canvas(f"Predicted contacts: {score}", width=6.8)
+    figure.set_figheight(6.6)
+    contacts(scores, positions=positions, ax=ax).set(xlabel=axis, ylabel=axis)
     return figure

@@ -15,12 +15,11 @@ from ..._arrays import epsilon, inner, matmul
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.minimise import differentiable_minimum
 from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
-from ..._models.potts import Potts
+from ..._models.potts import NEVER, Potts
 from ..method import Estimate, Options
 from .states import States, allowed, apply, centred, log_where_possible, outer, zero_sum
 
 _MAX_STEPS = 2000
-_NEVER = -1e30  # the local field of a state that is ruled out; -inf would give 0 · inf
 
 
 class _Problem(NamedTuple):
@@ -89,7 +88,7 @@ def _local(couplings: Array, biases: Array, inputs: Array) -> Float[Array, "n q 
 
 def _loss_and_gradient(theta: Array, problem: _Problem) -> tuple[Array, Array]:
     (data, frequencies, options), (couplings, biases) = problem, problem.split(theta)
-    biases = jnp.where(problem.possible, biases, _NEVER)
+    biases = jnp.where(problem.possible, biases, NEVER)
 
     def chunk(states: Array, weights: Array) -> tuple[Array, Array, Array]:
         x = data.indicators(states)

@@ -1,0 +1,52 @@
+site_name: plefka
+site_description: Mean-field inference and learning in Boltzmann machines, in JAX
+site_dir: build/manual
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: readthedocs
+  highlightjs: false
+
+markdown_extensions:
+  - pymdownx.highlight: {noclasses: true}
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_toc_entry: false
+            show_bases: false
+            show_source: false
+            separate_signature: true
+            merge_init_into_class: true
+            inherited_members: true
+            filters: ["!^_", "^__call__$"]
+
+nav:
+  - index.md
+  - Using it:
+      - solving.md
+      - graphs.md
+      - families.md
+      - fitting.md
+      - contacts.md
+      - learning.md
+      - batching.md
+      - files.md
+  - Evidence:
+      - papers.md
+      - benchmarks.md
+  - Reference:
+      - api.md
+      - architecture.md

@@ -1,0 +1,90 @@
+"""The public interface, which every release keeps.
+
+After adding to it, run this file to write interface.txt anew. In the diff, a name, an argument with
+a default or a flag may appear; nothing may go, move or change.
+"""
+
+import dataclasses
+import enum
+import importlib
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+import plefka
+from plefka._cli import app
+
+PINNED = Path(__file__).with_name("interface.txt")
+MODULES = ("plefka", "plefka.io", "plefka.papers", "plefka.plot", "plefka.sklearn")
+RESULTS = {  # which only the library constructs
+    *("Fit", "Intervals", "Report", "SampledLogZ", "Solution", "Sweep", "Thermodynamics"),
+    *("Training", "Alignment", "CategoricalTable", "Table"),
+}
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [x.replace(annotation=x.empty) for x in found.parameters.values() if x.name != "self"]
+    return str(inspect.Signature(bare))
+
+
+def public():
+    """Each public object, by its dotted name."""
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            if not inspect.ismodule(value := getattr(module, name)):
+                yield f"{module.__name__}.{name}", value
+
+
+def members(kind):
+    own = [vars(base) for base in kind.__mro__[::-1] if base.__module__.startswith("plefka")]
+    found = {name: value for names in own for name, value in names.items()}
+    if dataclasses.is_dataclass(kind):
+        found |= dict.fromkeys(field.name for field in dataclasses.fields(kind))
+    hidden = re.compile(r"_(?!_call__).*|set_.*_request")  # the last are scikit-learn's own
+    return {name: value for name, value in sorted(found.items()) if not hidden.fullmatch(name)}
+
+
+def lines():
+    for name, value in public():
+        if not inspect.isclass(value):
+            yield name + signature(value)
+        elif issubclass(value, enum.Enum):
+            yield from (f"{name}.{member.name} = {member.value}" for member in value)
+        else:
+            yield name + ("" if value.__name__ in RESULTS else signature(value.__init__))
+            for member, found in members(value).items():
+                method = getattr(value, member, None) if found is not None else None
+                yield f"{name}.{member}" + (signature(method) if callable(method) else "")
+    for name, command in typer.main.get_command(app).commands.items():
+        for option in command.params:
+            flags = " ".join([*option.opts, *option.secondary_opts])
+            default = "" if option.default is None else f" = {option.default}"
+            yield f"plefka {name} {flags}{default}"
+
+
+def test_the_public_interface_is_the_pinned_one():
+    assert list(lines()) == PINNED.read_text("utf-8").splitlines()
+
+
+def test_nothing_else_is_exported():
+    for module in map(importlib.import_module, MODULES[:-1]):
+        names = {name for name in vars(module) if not name.startswith("_")}
+        assert names - {"plot", "sklearn"} == set(module.__all__)
+    assert plefka.plot is importlib.import_module("plefka.plot")
+
+
+def test_every_public_name_has_a_docstring():
+    objects = dict(public())
+    for name, kind in dict(objects).items():
+        if inspect.isclass(kind) and not issubclass(kind, enum.Enum):
+            methods = [x for x, found in members(kind).items() if hasattr(found, "__get__")]
+            objects |= {f"{name}.{method}": getattr(kind, method) for method in methods}
+    assert len(objects) > 100
+    assert [name for name, value in objects.items() if not inspect.getdoc(value)] == []
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in lines()), "utf-8")
