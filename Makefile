@@ -8,7 +8,7 @@ run: setup
 	$(BIN)/plefka reproduce
 
 test: setup
-	$(BIN)/python -m pytest -n 2
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, and sta
 os.environ["PLEFKA_CACHE_DIR"] = ""
 os.environ["MPLBACKEND"] = "agg"
 
+import gc
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,6 +25,10 @@ from plefka._cli import main
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_traceback_in_locations_limit", 0)
+# Tracing makes many small objects, which set off needless collections.
+gc.freeze()
+gc.set_threshold(100_000, 20, 100)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )

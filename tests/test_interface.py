@@ -20,7 +20,7 @@ PINNED = Path(__file__).with_name("interface.txt")
 MODULES = ("plefka", "plefka.io", "plefka.papers", "plefka.plot", "plefka.sklearn")
 RESULTS = {  # which only the library constructs
     *("Fit", "Intervals", "Report", "SampledLogZ", "Solution", "Sweep", "Thermodynamics"),
-    *("Training", "Alignment", "CategoricalTable", "Table"),
+    *("Training", "Alignment", "CategoricalTable", "Diagram", "NamedModel", "Table"),
 }
 
 

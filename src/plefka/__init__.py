@@ -20,8 +20,10 @@ from ._fixed_point.sequential import Sequential
 from ._free_energy.adaptive_tap import AdaptiveTAP
 from ._free_energy.base import AbstractFreeEnergy
 from ._free_energy.bethe import Bethe
+from ._free_energy.diagrams import Diagram
 from ._free_energy.exact import Exact
 from ._free_energy.plefka import TAP, Plefka, Weiss
+from ._models.base import AbstractModel
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.ising import Ising
 from ._models.lattice import lattice
@@ -50,7 +52,7 @@ from ._train.estimators import (
     ProductOfMeans,
 )
 from ._train.inference import log_likelihood, predict
-from ._train.restore import restore
+from ._train.reconstruct import reconstruct
 from ._train.restricted import ContrastiveDivergence, PersistentMeans
 from ._train.train import train
 from ._train.training import Training
@@ -61,12 +63,14 @@ __all__ = [
     "RBM",
     "TAP",
     "AbstractFreeEnergy",
+    "AbstractModel",
     "AdaptiveTAP",
     "Anderson",
     "Annealed",
     "Bethe",
     "ContrastiveDivergence",
     "Damped",
+    "Diagram",
     "Enumeration",
     "Exact",
     "Fit",
@@ -112,8 +116,8 @@ __all__ = [
     "papers",
     "predict",
     "recall",
+    "reconstruct",
     "response",
-    "restore",
     "sample",
     "sequence_weights",
     "sherrington_kirkpatrick",

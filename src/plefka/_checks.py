@@ -1,6 +1,10 @@
 """Checks of options. Concrete values raise; traced ones pass, and show in a status later."""
 
+import inspect
 import operator
+import os
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +14,15 @@ import numpy as np
 from jaxtyping import Array
 
 from ._arrays import as_array, concrete
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called the library, however deep in it the doubt arose."""
+    frames = enumerate(traceback.walk_stack(inspect.currentframe()), 1)
+    outside = (k for k, (frame, _) in frames if not frame.f_code.co_filename.startswith(_PACKAGE))
+    warnings.warn(message, stacklevel=next(outside, 1))
 
 
 def check_scalar(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) -> None:
@@ -87,8 +100,10 @@ def check_key(key: Any) -> None:
 
 
 def as_spins(value: Any, name: str, dtype: Any) -> Array:
-    """An array of ±1. Traced entries that are anything else become NaN."""
-    array = as_array(value, name)
+    """An array of ±1, or a table's. Traced entries that are anything else become NaN."""
+    if getattr(value, "n_missing", 0):
+        raise ValueError(f"{name} has missing cells. Pass the complete rows of its .spins.")
+    array = as_array(getattr(value, "spins", value), name)
     known = concrete(array)
     if known is None:
         return jnp.where(jnp.abs(array) == 1, array.astype(dtype), jnp.nan)

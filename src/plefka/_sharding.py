@@ -1,5 +1,6 @@
 """Arrays that are split over devices. The compiler then splits the work in the same way."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -50,10 +51,27 @@ def on_any_mesh(function: Function) -> Function:
     return cast(Function, call)
 
 
-def with_automatic_axes(array: Any) -> Any:
-    """A concrete sharded array, unmoved, on a mesh that leaves the splitting to the compiler."""
-    if not isinstance(array.sharding, NamedSharding):
-        return array
-    old: Any = array.sharding.mesh
+def on_automatic_axes(function: Function) -> Function:
+    """The same for a function that runs eagerly. Its concrete arrays stay where they are."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            if not jax.sharding.get_abstract_mesh().empty:
+                with contextlib.suppress(ValueError):  # under jit, the mesh cannot be left
+                    stack.enter_context(jax.set_mesh(None))
+            named = {name: _automatic(value) for name, value in options.items()}
+            return function(*map(_automatic, arguments), **named)
+
+    return cast(Function, call)
+
+
+def _automatic(value: Any) -> Any:
+    if isinstance(value, eqx.Module):
+        return jax.tree.map(_automatic, value)
+    known = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    if not known or not jax.typeof(value).sharding.mesh.explicit_axes:
+        return value
+    old = value.sharding.mesh
     mesh = Mesh(old.devices, old.axis_names, (AxisType.Auto,) * len(old.axis_names))
-    return jax.device_put(array, NamedSharding(mesh, array.sharding.spec))
+    return jax.device_put(value, NamedSharding(mesh, value.sharding.spec))

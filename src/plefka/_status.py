@@ -28,7 +28,7 @@ _MESSAGES = {
     ),
     Status.INVALID_INPUT: (
         "The model, temperature, clamp or start is invalid. Repeat the call outside jit and "
-        "vmap to get an error that names the cause."
+        "vmap, on one device, to get an error that names the cause."
     ),
     Status.UNSTABLE: (
         "The solver stopped on a saddle of the free energy. Raise max_steps, or start elsewhere "

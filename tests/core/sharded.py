@@ -64,4 +64,16 @@ report["errors"] = [
     np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in zip(found, plain, strict=True)
 ]
 assert gathered  # by that comparison, which shows that the spy sees
+with jax.set_mesh(mesh):
+    counts = jax.device_put(np.arange(len(rows)) % 3.0, split)
+    weighted = pf.fit(sharded_rows > 0, "tap", weights=counts)
+    swept = pf.sweep(lambda key: jax.random.normal(key), n_seeds=5).values
+on_host = pf.fit((rows > 0).astype(int), "tap", weights=np.asarray(counts))
+assert weighted.coding == on_host.coding
+pairs = [
+    (weighted.model.couplings, on_host.model.couplings),
+    (weighted._signature, on_host._signature),
+]
+pairs += [(swept[3], jax.random.normal(jax.random.fold_in(jax.random.key(0), 3)))]
+report["errors"] += [np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in pairs]
 print(json.dumps(report))

@@ -46,7 +46,7 @@ def test_thermodynamics_by_autodiff_are_the_moments_of_the_energy():
 
 
 def test_importance_sampling_finds_log_z_and_its_gradient_within_its_error():
-    model, options = random_model(0, 12, 2.0), {"temperature": 0.8, "clamp": CLAMP, "n_steps": 100}
+    model, options = random_model(0, 12, 2.0), {"temperature": 0.8, "clamp": CLAMP, "steps": 100}
 
     def estimate(model):
         found = pf.annealed_importance_sampling(model, KEY, n_chains=4000, **options)

@@ -37,7 +37,7 @@ def test_a_killed_training_resumes_to_the_result_of_an_unbroken_one(command, tab
 
     assert "Resuming from" in command(*arguments).err
     found = json.loads(command("fit", table, *OPTIONS, "--out", whole, "--json").out)
-    assert eqx.tree_equal(pf.io.load_fit(resumed), pf.io.load_fit(whole))
+    assert eqx.tree_equal(pf.io.load(resumed), pf.io.load(whole))
 
     ours, theirs = (x.p.reshape(16, 8).sum(axis=1) for x in (Summed(pf.io.load(whole)), TRUTH))
     close(found["log_likelihood"], theirs @ np.log(ours), 0.06)
@@ -51,7 +51,7 @@ def test_gaps_are_noted_and_other_estimators_run(command, tmp_path):
     done = command("fit", tmp_path / "gaps.csv", "--hidden", 2, "--method", "pcd", "--no-check")
     assert done.code == 0
     assert "drawn at random" in done.err
-    assert "30 rows, 2 visible and 2 hidden units. Method: pcd." in done.out
+    assert "30 rows, 2 visible and 2 hidden units. Method: rbm-pcd." in done.out
 
 
 @pytest.mark.parametrize(

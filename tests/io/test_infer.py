@@ -22,6 +22,11 @@ LIBDAI = (
 )
 
 
+def read(path):
+    found = pf.io.read_model(path)
+    return found.model, found.names
+
+
 @pytest.fixture
 def file(tmp_path):
     def write(content, name="model.dat"):
@@ -99,13 +104,13 @@ def test_zeros_are_clamps_and_one_clamp_can_force_the_next(command, file):
     ],
 )
 def test_edge_lists_as_people_write_them(file, content):
-    model, names = pf.io.read_model(file(content))
+    model, names = read(file(content))
     assert names == ("1", "2", "3")
     close(model.to_dense().couplings, np.array([[0, 0.5, 0], [0.5, 0, -2], [0, -2, 0]]), 0)
 
 
 def test_named_nodes_unweighted_edges_and_fields(file):
-    model, names = pf.io.read_model(file("source,target\nAnn Lee,'=b\n'=b,c\nc,c\n"))
+    model, names = read(file("source,target\nAnn Lee,'=b\n'=b,c\nc,c\n"))
     assert names == ("Ann Lee", "=b", "c")
     assert (model.couplings.tolist(), model.fields.tolist()) == ([1, 1], [0, 0, 1])
 
@@ -121,7 +126,7 @@ def test_named_nodes_unweighted_edges_and_fields(file):
     ],
 )
 def test_an_unweighted_path_keeps_each_edge_and_gains_none(file, content, names):
-    model, found = pf.io.read_model(file(content))
+    model, found = read(file(content))
     assert (found, model.couplings.tolist()) == (tuple(names), [1] * (len(names) - 1))
 
 
@@ -136,10 +141,10 @@ def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
     model, path = pf.lattice(3, [0.5, -1, 2], [0, 0.1, np.inf]), tmp_path / "model"
     pf.io.save(path, model)
     assert eqx.tree_equal(pf.io.load(path), model)
-    assert "3 spins. Method: exact" in command("infer", path).out
+    assert "3 units. Method: exact" in command("infer", path).out
     assert len(json.loads(command("sample", path, "-n", 4, "--json").out)["samples"]) == 4
     pf.io.write_edges(path, model)
-    close(pf.io.read_model(path)[0].to_dense().couplings, model.to_dense().couplings, 0)
+    close(pf.io.read_model(path).model.to_dense().couplings, model.to_dense().couplings, 0)
 
 
 def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):

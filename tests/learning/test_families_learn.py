@@ -130,7 +130,7 @@ def test_restoring_gives_the_posterior_means(noise):
         axis=2
     )
     wanted = posterior @ truth.states[:, :4] / posterior.sum(axis=1, keepdims=True)
-    close(pf.restore(model, damaged, pf.Exact(), noise=noise), wanted, 1e-12)
+    close(pf.reconstruct(model, damaged, pf.Exact(), noise=noise), wanted, 1e-12)
 
 
 def test_very_sparse_data_leaves_the_hidden_units_unsaturated():
@@ -194,10 +194,21 @@ RBM = pf.RBM(np.zeros((4, 2)))
         (lambda: move(RBM, pf.LinearResponse()), "needs an Ising model"),
         (lambda: move(pf.Potts(np.zeros((4, 2, 4, 2))), None), "±1 units"),
         (lambda: pf.PersistentMeans(pf.Bethe()), "FreeEnergyGradient"),
-        (lambda: pf.restore(RBM, DATA, noise=0.5), "below 0.5"),
-        (lambda: pf.restore(RBM, (DATA + 1) / 2), r"2 \* x - 1"),
+        (lambda: pf.reconstruct(RBM, DATA, noise=0.5), "below 0.5"),
+        (lambda: pf.reconstruct(RBM, (DATA + 1) / 2), r"2 \* x - 1"),
     ],
 )
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_table_is_taken_for_its_spins(tmp_path):
+    model, path = random_family("rbm", 1, 2.0), tmp_path / "rows.csv"
+    np.savetxt(path, DATA, "%d", ",")
+    close(pf.log_likelihood(model, pf.io.read_table(path)), pf.log_likelihood(model, DATA), 0)
+    np.savetxt(path, gaps := np.where(np.eye(5, 4), np.nan, DATA), "%g", ",")
+    table = pf.io.read_table(path)
+    close(pf.reconstruct(model, table, pf.Exact()), pf.reconstruct(model, gaps, pf.Exact()), 0)
+    with pytest.raises(ValueError, match="has missing cells"):
+        pf.log_likelihood(model, table)

@@ -36,7 +36,7 @@ def start():
 def alone(tmp_path_factory):
     """The workers' sweep on one CPU device, and the folder that it saved."""
     folder = tmp_path_factory.mktemp("alone")
-    options = {"seeds": worker.SEEDS, "folder": folder, "chunk_size": 3}
+    options = {"n_seeds": worker.SEEDS, "folder": folder, "chunk_size": 3}
     if jax.device_count() > 1 or jax.default_backend() != "cpu":
         pytest.skip("the reference is one CPU device")
     return pf.sweep(worker.experiment, worker.GRID, **options), folder

@@ -29,7 +29,7 @@ def make(weights=(1.0, 2.0), activation=jnp.tanh, name="y"):
 
 
 def run(folder, function=None, **changes):
-    options = {"grid": GRID, "seeds": 3, "folder": folder, "chunk_size": 2} | changes
+    options = {"grid": GRID, "n_seeds": 3, "folder": folder, "chunk_size": 2} | changes
     return pf.sweep(function or make(), **options)
 
 
@@ -64,7 +64,7 @@ def test_a_finished_sweep_is_read_back_without_running(finished, folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"seeds": 4}, "seeds 3, not 4"),
+        ({"n_seeds": 4}, "seeds 3, not 4"),
         ({"key": jax.random.key(1)}, r"key \[0, 0\], not \[0, 1\]"),
         ({"grid": GRID | {"x": [1.0, 3.0]}}, "with grid"),
         ({"grid": GRID | {"kind": ["b"]}}, "with grid"),
@@ -130,7 +130,7 @@ def test_a_folder_of_format_version_1_always_resumes(tmp_path):
         return {"mark": jnp.int32(1), "parts": (model, jnp.log(x) * len(kind))}
 
     folder = shutil.copytree(Path(__file__).with_name("format-v1"), tmp_path / "copy")
-    options = {"seeds": 2, "key": jax.random.key(7), "folder": folder, "chunk_size": 8}
+    options = {"n_seeds": 2, "key": jax.random.key(7), "folder": folder, "chunk_size": 8}
     before = contents(folder)
     result = pf.sweep(function, {"x": [0.0, 2.0], "kind": ["a", "bb"]}, **options)
     assert before.items() < contents(folder).items()

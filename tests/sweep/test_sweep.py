@@ -58,7 +58,7 @@ def test_any_grid_in_any_chunks_equals_a_plain_loop(order, lengths, chunk_size):
         "power": [1, 2],
     }
     grid, seeds = {name: values[name] for name in order}, lengths[2]
-    result = pf.sweep(function, grid, seeds=seeds, key=KEY, chunk_size=chunk_size)
+    result = pf.sweep(function, grid, n_seeds=seeds, key=KEY, chunk_size=chunk_size)
     assert list(result.axes) == [*order, "seed"]
     assert result.diverged.shape == (*map(len, grid.values()), seeds)
     for *point, seed in np.ndindex(result.diverged.shape):
@@ -78,7 +78,7 @@ def test_ten_thousand_xor_experiments_run_in_bounded_memory(programs):
         return errors[0], errors[-1]
 
     with jax.enable_x64(False):
-        result = pf.sweep(experiment, seeds=10_000, memory_gb=0.005)
+        result = pf.sweep(experiment, n_seeds=10_000, memory_gb=0.005)
     assert programs[-1].nbytes <= 5e6 < programs[-1].nbytes / programs[-1].width * 10_000
     first, last = result.values
     assert first.shape == (10_000,)
@@ -93,7 +93,7 @@ def test_a_chunk_shrinks_around_memory_that_it_shares(programs):
     def function(key):
         return jnp.asarray(matrix) @ jax.random.normal(key, (300,))
 
-    result = pf.sweep(function, seeds=100, key=KEY, memory_gb=8e-4)
+    result = pf.sweep(function, n_seeds=100, key=KEY, memory_gb=8e-4)
     assert matrix.nbytes < programs[-1].nbytes <= 8e5
     assert programs[-1].width > 1
     assert len(programs) <= 3
@@ -116,7 +116,7 @@ def test_the_library_works_inside_and_a_member_that_diverges_spoils_no_other():
         return gradient, pf.covariance(shifted, solution), pf.fit(states, "nmf").model
 
     fields = np.array([[0.1, 0.2, 0.3], [0.1, np.nan, 0.3], [-0.2, 0.0, 0.1]])
-    result = pf.sweep(function, {"fields": fields}, seeds=2, key=KEY)
+    result = pf.sweep(function, {"fields": fields}, n_seeds=2, key=KEY)
     assert result.diverged.tolist() == [[False] * 2, [True] * 2, [False] * 2]
     plain = jax.jit(function)
     for row, seed in itertools.product((0, 2), range(2)):
@@ -144,7 +144,7 @@ def test_solutions_of_several_free_energies_and_sizes_stay_whole():
         return pf.solve(model, free_energy, solver=pf.Damped(), max_steps=max_steps)
 
     choices = [(pf.TAP(), 3, 500), (pf.Weiss(), 4, 1)]
-    result = pf.sweep(function, {"approximation": choices}, seeds=2, key=KEY)
+    result = pf.sweep(function, {"approximation": choices}, n_seeds=2, key=KEY)
     assert (result.values.log_z.dtype, result.values.means.dtype) == (float, object)
     assert result.diverged.tolist() == [[False, False], [True, True]]  # finite, but out of steps
     assert np.isfinite(result.values.log_z).all()
@@ -178,7 +178,7 @@ def test_a_table_has_a_row_for_each_experiment():
         extra = {"double": 2 * x} if kind == "long" else {}
         return {"x": -x, "pair": jnp.stack([x, x]), "key": key, "text": kind, "extra": extra}
 
-    frame = pf.sweep(function, {"x": [1.0, 2.0], "kind": ["short", "long"]}, seeds=3).to_pandas()
+    frame = pf.sweep(function, {"x": [1.0, 2.0], "kind": ["short", "long"]}, n_seeds=3).to_pandas()
     assert list(frame) == [
         *("x", "kind", "seed", "extra.double", "key", "pair", "text", "result.x", "diverged")
     ]
@@ -200,14 +200,14 @@ def test_a_table_has_a_row_for_each_experiment():
         ({"grid": {"x": "tap"}}, "Pass a list"),
         ({"grid": {"x": []}}, "one value or more"),
         ({"grid": {"x": {1.0, 2.0}}}, "no order"),
-        ({"grid": {"x": jax.random.split(KEY)}}, "Pass seeds"),
-        ({"grid": {"seed": [1]}}, "Pass seeds"),
+        ({"grid": {"x": jax.random.split(KEY)}}, "Pass n_seeds"),
+        ({"grid": {"seed": [1]}}, "Pass n_seeds"),
         ({"grid": {"y": [1.0]}}, r"function\(key, y=...\)"),
         ({"static": ["y"]}, "static names"),
-        ({"seeds": 0}, "seeds is 0"),
-        ({"seeds": 10**12}, "the limit is 2,147,483,647"),
-        ({"seeds": 10**9}, "GB of memory"),
-        ({"seeds": 10**3, "function": lambda key, x: jnp.zeros(10**7)}, "Return less"),
+        ({"n_seeds": 0}, "seeds is 0"),
+        ({"n_seeds": 10**12}, "the limit is 2,147,483,647"),
+        ({"n_seeds": 10**9}, "GB of memory"),
+        ({"n_seeds": 10**3, "function": lambda key, x: jnp.zeros(10**7)}, "Return less"),
         ({"function": lambda key, x: None}, "Return arrays"),
         ({"function": lambda key, x: {"a": {"b": x}, "a.b": x}}, "Rename"),
         ({"key": 0}, "one random key"),
@@ -233,7 +233,7 @@ def test_progress_goes_to_a_terminal_or_a_notebook_and_to_a_log_only_if_asked(mo
         stream = io.StringIO()
         stream.isatty = lambda: terminal
         with contextlib.redirect_stderr(stream):
-            pf.sweep(lambda key: 1.0, seeds=4, chunk_size=2, **options)
+            pf.sweep(lambda key: 1.0, n_seeds=4, chunk_size=2, **options)
         return stream.getvalue()
 
     monkeypatch.setenv("TERM", "xterm")
@@ -248,3 +248,8 @@ def test_progress_goes_to_a_terminal_or_a_notebook_and_to_a_log_only_if_asked(mo
     monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display))
     assert shown(False) == ""
     assert updates[-2:] == ['<progress value="4" max="4"></progress> 4 of 4 experiments', None]
+
+
+def test_a_clamp_in_a_model_is_no_divergence():
+    result = pf.sweep(lambda key, h: pf.Ising(np.zeros((1, 1)), h[None]), {"h": [np.inf, np.nan]})
+    assert result.diverged.tolist() == [[False], [True]]

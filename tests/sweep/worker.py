@@ -65,9 +65,9 @@ def main(job, folder, process="0", port=None):
         pf.sweep(function, {"x": jnp.arange(23)}, folder=folder / "chunks", chunk_size=4)
     if job == "hosts":
         join_on_loopback(int(process), port)
-        report["unlike"] = refusal(lambda key: 1.0, seeds=2 + int(process))
+        report["unlike"] = refusal(lambda key: 1.0, n_seeds=2 + int(process))
     chunks = folder / f"chunks-{process}"  # the hosts share no files
-    result = pf.sweep(experiment, GRID, seeds=SEEDS, folder=chunks, chunk_size=2)
+    result = pf.sweep(experiment, GRID, n_seeds=SEEDS, folder=chunks, chunk_size=2)
     report |= {"devices": jax.device_count(), "leaves": jax.tree.leaves(result.values)}
     report |= {"diverged": result.diverged, "refused": refusal(lambda key: 1.0, folder=chunks)}
     (folder / f"report-{process}").write_bytes(pickle.dumps(report))

@@ -1,9 +1,7 @@
 """plefka fit --hidden"""
 
-import hashlib
 import math
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,38 +10,12 @@ import numpy as np
 from .. import io
 from .._data.table import Table
 from .._fit.result import Fit
-from .._free_energy.exact import Exact
-from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._memory import check_memory
 from .._models.rbm import RBM
-from .._sample.importance import annealed_importance_sampling
-from .._solve.solve import solve
-from .._train.held import solve_held
-from .._train.restricted import ContrastiveDivergence, PersistentMeans
-from .._train.train import train
-from ..io._store import read_saved, write_saved
-from .console import progress, say, to_json
+from .console import say, to_json
 from .fit_request import Request, fit_record, show_held_out, show_method
+from .rbm_run import ESTIMATORS, Layer, final_scores, train_in_stages
 
-ESTIMATORS: dict[str, Any] = {
-    "weiss": lambda: PersistentMeans(Weiss()),
-    "tap": lambda: PersistentMeans(TAP()),
-    "plefka-3": lambda: PersistentMeans(Plefka(3)),
-    "cd": ContrastiveDivergence,
-    "pcd": lambda: ContrastiveDivergence(persistent=True),
-}
-_STEPS, _STAGES, _STAGE_STEPS, _MAX_STEPS = 10_000, 20, 2000, 10**9
-_MAX_SCORED, _MAX_EXACT = 2000, 20
-
-
-class Layer(NamedTuple):
-    """The options of a training. None stands for a default."""
-
-    hidden: int
-    epochs: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    checkpoint: Path | None
+_MAX_HELD_OUT = 2000
 
 
 def check_request(request: Request, layer: Layer) -> None:
@@ -65,12 +37,12 @@ def run(table: Table, request: Request, layer: Layer) -> None:
     method = "tap" if request.method == "auto" else request.method
     with jax.enable_x64(False):
         rows, held_out = _split(table, request)
-        model, scores = _train(rows, method, request.seed, layer)
+        model, scores = train_in_stages(rows, method, request.seed, layer)
         found = _as_fit(model, table, method, len(rows))
         if request.out is not None:
             io.save(request.out, found)
         if request.check:
-            scores |= _scores(model, rows, held_out, jax.random.key(request.seed))
+            scores |= final_scores(model, rows, held_out, jax.random.key(request.seed))
     if request.as_json:
         record = fit_record(found, len(table.spins), table.n_missing)
         print(to_json(record | {"n_hidden": layer.hidden} | scores))
@@ -82,47 +54,6 @@ def run(table: Table, request: Request, layer: Layer) -> None:
         io.write_edges(request.edges, found)
 
 
-def _train(rows: np.ndarray, method: str, seed: int, layer: Layer) -> tuple[RBM, dict[str, Any]]:
-    """In stages of one length, after each of which the checkpoint is written."""
-    import optax
-
-    batch, checkpoint = layer.batch_size or 32, layer.checkpoint
-    rate = layer.learning_rate or min(0.02, 0.5 / (rows.shape[1] * layer.hidden) ** 0.5)
-    steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
-    check_memory(40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size.")
-    if steps > _MAX_STEPS:
-        raise ValueError(
-            f"That is {steps:,} steps, and the limit is {_MAX_STEPS:,}. Lower --epochs."
-        )
-    stages = min(steps, max(_STAGES, math.ceil(steps / _STAGE_STEPS)))
-    length = math.ceil(steps / stages)
-    run: dict[str, Any] = {
-        "seed": seed,
-        "rows": [*rows.shape, hashlib.sha256(np.packbits(rows > 0).tobytes()).hexdigest()],
-    }
-    run |= {"hidden_units": layer.hidden, "method": method, "batch_size": batch}
-    run |= {"learning_rate": rate, "steps": stages * length}
-
-    start_key, key = jax.random.split(jax.random.key(seed))
-    state: Any = _resumed(checkpoint, run)
-    done = 0 if state is None else int(state.steps) // length
-    model = RBM.from_data(start_key, rows, layer.hidden) if state is None else state.model
-    optimizer = optax.adam(optax.linear_schedule(rate, 0.0, stages * length))
-    options: Any = {"steps": length, "batch_size": batch, "estimator": ESTIMATORS[method]()}
-    scored, patterns = rows[:_MAX_SCORED], jnp.asarray(rows)
-    with progress(stages - done) as announce:
-        for _ in range(done, stages):
-            announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
-            state = train(state or model, patterns, optimizer, key=key, **options)
-            model = state.model
-            if not model._is_valid():
-                raise ValueError("The training diverged. Lower --learning-rate.")
-            if checkpoint is not None:
-                write_saved(checkpoint, state, run)
-    summary = {name: run[name] for name in ("steps", "batch_size", "learning_rate")}
-    return model, summary | {"tap_log_likelihood": _monitor(model, scored)}
-
-
 def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:
     """Shuffled rows to train on, and those held out. Gaps are drawn from their column's mean."""
     generator = np.random.default_rng(request.seed)
@@ -131,48 +62,8 @@ def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:
         means, gaps = rows.sum(axis=0) / np.count_nonzero(rows, axis=0), np.nonzero(rows == 0)
         rows[gaps] = np.where(generator.uniform(-1, 1, len(gaps[1])) < means[gaps[1]], 1, -1)
         say("Note: Missing cells were drawn at random from their columns, which weakens features.")
-    held = min(len(rows) // 10, _MAX_SCORED) if request.check else 0
+    held = min(len(rows) // 10, _MAX_HELD_OUT) if request.check else 0
     return rows[held:], rows[:held]
-
-
-def _resumed(checkpoint: Path | None, run: dict[str, Any]) -> Any:
-    if checkpoint is None or not checkpoint.exists():
-        return None
-    saved = read_saved(checkpoint)
-    if saved.training is None or saved.run is None:
-        raise ValueError(f"{checkpoint} is no checkpoint of this command. Name another file.")
-    if changed := [name.replace("_", " ") for name in run if saved.run.get(name) != run[name]]:
-        raise ValueError(
-            f"The checkpoint {checkpoint} is of a run that differs in its {', '.join(changed)}. "
-            "Repeat that run's command, or remove the file to start afresh."
-        )
-    say(f"Note: Resuming from {checkpoint}, after {int(saved.training.steps):,} steps.")
-    return saved.training
-
-
-@jax.jit
-def _clamped(model: RBM, rows: Any) -> Any:
-    return solve_held(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
-
-
-def _monitor(model: RBM, rows: np.ndarray) -> float:
-    return float(_clamped(model, rows) - solve(model, TAP(), max_steps=200).log_z)
-
-
-def _scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:
-    if min(model.weights.shape) <= _MAX_EXACT:
-        log_z, how = solve(model, Exact()).log_z, "enumeration"
-    else:
-        sampled = annealed_importance_sampling(model, key, n_steps=5000)
-        log_z, how = sampled.log_z, f"sampling, ± {float(sampled.standard_error):.2g}"
-        if sampled.effective_chains < 10:
-            say("Warning: Few chains carry the sampled log Z, so both scores may be too high.")
-    scores = {"log_z_by": how, "log_likelihood": float(_clamped(model, rows[:_MAX_SCORED]) - log_z)}
-    if len(held_out):
-        means = rows.sum(axis=0) / (len(rows) + 1)
-        scores["held_out"] = float(_clamped(model, held_out) - log_z)
-        scores["held_out_independent"] = float(np.log((1 + held_out * means) / 2).sum(1).mean())
-    return scores
 
 
 def _show(scores: dict[str, Any]) -> None:
@@ -192,13 +83,13 @@ def _as_fit(model: RBM, table: Table, method: str, count: int) -> Fit:
     return Fit(
         model,
         converged=zero == 0,
-        residual=zero,
+        residual=zero * jnp.nan,  # a training has no equations to meet
         rootless=zero.astype(jnp.int32),
         n_samples=zero + count,
         pseudocount=zero,
         l2=zero,
         l1=zero,
-        method=method,
+        method=f"rbm-{method}",
         reason="",
         names=(*table.names, *hidden),
         coding=(*table.coding, *[("-1", "1")] * len(hidden)),

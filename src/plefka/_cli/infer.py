@@ -21,7 +21,7 @@ from .._solve.solution import Solution
 from .._solve.solve import solve
 from .._status import Status
 from ..io._files import naming
-from ..io._read_model import read_labelled
+from ..io._read_model import read_model
 from .console import AsJson, Seed, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
@@ -35,7 +35,7 @@ def command(
     method: Annotated[str, typer.Option(help=f"{_NAMES}.")] = "auto",
     evidence: Annotated[Path | None, typer.Option(help="A UAI evidence file.")] = None,
     temperature: Annotated[float, typer.Option(help="1 is the model as it stands.")] = 1.0,
-    starts: Annotated[int | None, typer.Option(min=1, help="Annealed starts; up to 64.")] = None,
+    starts: Annotated[int | None, typer.Option(min=1, help="Annealed starts; 64 or fewer.")] = None,
     max_steps: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="For each start.")] = 1000,
     max_cut: Annotated[
         bool, typer.Option("--max-cut", help="Negate the couplings, and report the best cut.")
@@ -47,7 +47,8 @@ def command(
     """Estimate a model's marginals and log Z, and round them to a likely state."""
     if method != "auto":
         _free_energy(method)
-    model, names, labels = read_labelled(file, evidence)
+    source = read_model(file, evidence=evidence)
+    model, names, labels = source.model, source.names, source.coding
     if max_cut and not isinstance(model, AbstractSpinModel):
         raise ValueError(f"{file}: --max-cut is for pairs of spins. Leave it out.")
     model, key = model._with_couplings(-model.couplings) if max_cut else model, jax.random.key(seed)

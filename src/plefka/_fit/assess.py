@@ -11,6 +11,7 @@ from .._data.table import listed
 from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
+from .._sharding import on_automatic_axes
 from .._trace_cache import cached_jit
 from .held_out import FOLDS, counts, cross_validate, make_folds, measure
 from .inputs import Inputs
@@ -58,6 +59,7 @@ class Report:
     model_covariance: np.ndarray = field(repr=False)
 
 
+@on_automatic_axes
 def assess(
     fit: Fit, data: Any, *, key: PRNGKeyArray | None = None, weights: ArrayLike | None = None
 ) -> Report:

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._checks import check_count, check_scalar
 from .._memory import check_memory
+from .._sharding import on_automatic_axes
 from .held_out import counts, host_generator
 from .method import Options
 from .methods import METHODS, run
@@ -39,6 +40,7 @@ class Intervals:
     n_failed: int
 
 
+@on_automatic_axes
 def bootstrap(
     fit: Fit,
     data: Any,

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._arrays import is_concrete
 from .._data.table import CategoricalTable
-from .._sharding import explicit_mesh, on_any_mesh
+from .._sharding import explicit_mesh, on_any_mesh, on_automatic_axes
 from .choose import choose, select_l1
 from .inputs import as_inputs
 from .methods import check_method, run
@@ -18,6 +18,7 @@ from .result import Fit, make_fit
 from .singular import check_outcome, has_maximum
 
 
+@on_automatic_axes
 def fit(
     data: Any,
     method: str = "auto",

@@ -20,7 +20,7 @@ from .pseudolikelihood import log_pseudolikelihoods
 from .rows import Rows, in_chunks, moments_of
 
 FOLDS = 5
-_MAX_ENUMERATED = 20
+_MAX_SCORED_EXACTLY = 20
 _SMALL = 5e7  # rows × spins² up to which every fold is used
 
 
@@ -82,7 +82,9 @@ def make_folds(rows: Rows, key: PRNGKeyArray, most: int = FOLDS) -> list[Fold]:
 
 def measure(rows: Rows) -> str:
     """What `score` computes for these rows."""
-    return "log-likelihood" if rows.spins.shape[-1] <= _MAX_ENUMERATED else "log-pseudolikelihood"
+    return (
+        "log-likelihood" if rows.spins.shape[-1] <= _MAX_SCORED_EXACTLY else "log-pseudolikelihood"
+    )
 
 
 def score(model: Ising, fold: Fold, *, pseudo: bool = False) -> float:

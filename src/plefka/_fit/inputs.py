@@ -1,6 +1,5 @@
 """A user's data and weights, checked and put in the form that methods read."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -8,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import cast, concrete, float_dtype
-from .._checks import as_weights
+from .._arrays import cast, concrete, float_dtype, is_concrete, matmul
+from .._checks import as_weights, warn
 from .._data.coding import encode
 from .._data.grid import Grid, as_grid
 from .._data.table import CategoricalTable, Coding, Table
-from .._sharding import is_sharded, with_automatic_axes
+from .._sharding import is_sharded
 from .moments import Moments
 from .rows import Rows, pack
 
@@ -42,8 +41,11 @@ class Inputs(NamedTuple):
     @property
     def signature(self) -> Array | None:
         """The weighted mean of each column, gaps as zero, by which concrete rows are recognised."""
-        if self.table is None or not isinstance(self.weights, np.ndarray):
+        if not (is_concrete(self.data) and isinstance(self.weights, np.ndarray)):
             return None
+        if self.table is None:
+            sharded = isinstance(self.data, Rows) and is_sharded(self.data.spins)
+            return _column_means(self.data) if sharded else None
         return self.scalar(
             np.einsum("i,ij->j", self.weights / self.weights.sum(), self.table.spins)
         )
@@ -61,11 +63,12 @@ def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:
         if data.means.ndim != 1:
             raise ValueError("These Moments are a batch. Use jax.vmap to fit each of them.")
         return Inputs(data, *_numbered(data.means.size))
+    weights = np.asarray(weights) if is_sharded(weights) else weights
     dtype = float_dtype(data, weights) if dtype is None else dtype
     if isinstance(data, jax.core.Tracer):
         return _traced(data, weights, dtype)
     if is_sharded(data):
-        return _sharded(with_automatic_axes(data), weights, dtype)
+        return _sharded(data, weights, dtype)
     table = as_table(data)
     weights, valid = as_counts(weights, len(table.spins))
     rows = pack(table.spins, weights, dtype)
@@ -82,7 +85,7 @@ def as_table(data: Any) -> Table:
     # Leaving out a column that has no name would silently shift the numbering of the spins.
     table = encode(grid, strict=grid.names is None)
     if len(table.names) < grid.cells.shape[1]:
-        warnings.warn(" ".join(table.notes), stacklevel=4)
+        warn(" ".join(table.notes))
     return table
 
 
@@ -111,10 +114,18 @@ def _sharded(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     if concrete(inputs.valid) is not None and not inputs.valid:
         raise ValueError("Sharded rows must be coded 0/1, ±1 or 1/2 throughout. Recode them.")
     assert isinstance(inputs.data, Rows)
-    complete = bool(jnp.all(data == data))
-    return inputs._replace(
-        data=Rows(inputs.data.spins.astype(np.int8), inputs.data.weights, complete)
-    )
+    seen = np.asarray(jnp.sum(data == data, axis=0))
+    for index in np.flatnonzero(seen == 0)[:1]:
+        raise ValueError(f"Column {index + 1} is empty. Remove it.")
+    coding = ("-1", "1") if jnp.any(data < 0) else ("1", "2") if jnp.any(data == 2) else ("0", "1")
+    spins, complete = inputs.data.spins.astype(np.int8), bool(seen.min() == len(data))
+    rows = Rows(spins, inputs.data.weights, complete)
+    return inputs._replace(data=rows, coding=(coding,) * len(seen))
+
+
+@jax.jit
+def _column_means(rows: Any) -> Array:
+    return rows.total(lambda spins, weights: matmul(weights, spins)) / rows.weights.sum()
 
 
 def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:

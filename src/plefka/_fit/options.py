@@ -47,7 +47,7 @@ def make_options(
     check_memory(
         method.footprint(n) * dtype.itemsize,
         f"Fitting {n:,} spins by {name}",
-        "Choose fewer with --columns, or use --transpose if the spins are the table's rows.",
+        "Choose fewer columns (--columns), or transpose the table if the spins are its rows.",
     )
     return Options(
         inputs.scalar(0 if pseudocount is None else pseudocount),

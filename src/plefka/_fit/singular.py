@@ -1,12 +1,12 @@
 """Saying what makes a data set singular."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from .._arrays import epsilon
+from .._checks import warn
 from .._data.table import listed
 from .._fixed_point.implicit import stop_gradient
 from .inputs import Inputs
@@ -69,21 +69,19 @@ def check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estim
         ):
             raise _singular_error(inputs, method)
         if found.unseen:
-            warnings.warn(
+            warn(
                 f"Two values are never seen together in {listed(found.unseen, 3)}, so that "
                 "coupling is as large as the tolerance makes it. Add a pseudocount or l2.",
-                stacklevel=3,
             )
-    warn_unless_converged(method, estimate, stacklevel=4)
+    warn_unless_converged(method, estimate)
 
 
-def warn_unless_converged(method: str, estimate: Estimate, stacklevel: int) -> None:
+def warn_unless_converged(method: str, estimate: Estimate) -> None:
     """Warn of a concrete run that did not meet its tolerance."""
     if not np.asarray(estimate.converged):
-        warnings.warn(
+        warn(
             f"The {method} fit did not converge (residual {np.asarray(estimate.residual):.2g}). "
             "Add a pseudocount or l2, or raise tol.",
-            stacklevel=stacklevel,
         )
 
 

@@ -17,12 +17,14 @@ from .clamp import Clamp
 
 
 class AbstractModel(eqx.Module):
-    """A family owns its entropy, its activation and its products with the couplings.
+    """Any family of models, for annotations and `isinstance`. It is not open to subclassing.
 
-    Every array of a model is linear in the log-weight, unless it holds integers. Means, local
-    fields and clamps have the shape of `fields`, whose first axis runs over the units. Local
-    fields are dimensionless: a unit in the local field u has the mean `_activation(u)`.
+    Means have the shape of `fields`: `(n,)` for spins, and `(n, q)` for Potts units.
     """
+
+    # A family owns its entropy, its activation and its products with the couplings. Every array
+    # of a model is linear in the log-weight, unless it holds integers. Local fields and clamps
+    # have the shape of the means, and a unit in the local field u has the mean `_activation(u)`.
 
     couplings: eqx.AbstractVar[Array]
     fields: eqx.AbstractVar[Array]
@@ -221,6 +223,8 @@ class AbstractModel(eqx.Module):
 
 def check_model(model: AbstractModel, *, values: bool = False) -> None:
     """Refuse what is not one model."""
+    if isinstance(getattr(model, "model", None), AbstractModel):
+        raise ValueError(f"model is a {type(model).__name__}. Pass its .model.")
     check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")
     model._check(values=values)
 

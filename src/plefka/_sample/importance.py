@@ -36,20 +36,20 @@ def annealed_importance_sampling(
     temperature: ArrayLike = 1.0,
     clamp: tuple[ArrayLike, ArrayLike] | None = None,
     n_chains: int = 128,
-    n_steps: int = 1000,
+    steps: int = 1000,
 ) -> SampledLogZ:
     """Estimate log Z by sampling, as a check that shares nothing with the free energies.
 
-    Each chain cools from uniform states in `n_steps` equal steps of 1/T, with a sweep of the heat
+    Each chain cools from uniform states in `steps` equal steps of 1/T, with a sweep of the heat
     bath at each. The other arguments are those of `solve`. Its derivatives are estimates too.
     """
     check_model(model)
     check_key(key)
     check_temperature(temperature)
-    n_chains, n_steps = check_count(n_chains, "n_chains", 2), check_count(n_steps, "n_steps")
+    n_chains, steps = check_count(n_chains, "n_chains", 2), check_count(steps, "steps")
     check_memory(4 * n_chains * model.fields.nbytes, f"Running {n_chains:,} chains", "Run fewer.")
     temperature, held = jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
-    result = _estimate(chains_of(model), key, temperature, held, n_chains, n_steps)
+    result = _estimate(chains_of(model), key, temperature, held, n_chains, steps)
     if concrete(result.log_z) is not None and jnp.isnan(result.log_z):
         model._check()
     return result
@@ -62,7 +62,7 @@ def _estimate(
     temperature: Array,
     clamp: Clamp,
     n_chains: int,
-    n_steps: int,
+    steps: int,
 ) -> SampledLogZ:
     live, (chains, cold) = chains, stop_gradient((chains, temperature))
     model, clamp, biases, valid = chains.held(clamp)
@@ -72,8 +72,8 @@ def _estimate(
         return chains.anneal(biases, states, *setting), model.log_weight(states.T)
 
     states = chains.start(biases, draw_seeds(start_key), n_chains)
-    temperatures = cold * n_steps / jnp.arange(1, n_steps + 1, dtype=dtype)[:, None]
-    states, visited = jax.lax.scan(step, states, (temperatures, draw_seeds(key, n_steps, 1)))
+    temperatures = cold * steps / jnp.arange(1, steps + 1, dtype=dtype)[:, None]
+    states, visited = jax.lax.scan(step, states, (temperatures, draw_seeds(key, steps, 1)))
     # The weighted last states sample the model, so this zero has the derivative of log Z.
     last = live.held(clamp)[0].log_weight(states.T) / temperature
     log_weights = visited.mean(axis=0) / cold + (last - stop_gradient(last))

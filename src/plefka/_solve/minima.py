@@ -43,7 +43,8 @@ def minima(
     Each start is random, is annealed under Weiss from a temperature of its own, and is then solved
     under `free_energy`, which is `Weiss()` by default. The batch is empty if none converged. The
     starts run in a `vmap`, but the result's size is not known beforehand, so this cannot be traced.
-    `key` is fixed by default, and the other arguments are those of `solve`.
+    `key` is fixed by default, and the other arguments are those of `solve`. The best solution is
+    `jax.tree.map(lambda x: x[0], found)`.
     """
     free_energy = Weiss() if free_energy is None else free_energy
     key = jax.random.key(0) if key is None else key

@@ -61,6 +61,7 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
 
 
 @eqx.filter_jit
+@on_any_mesh
 def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
     def log_z(couplings: Array) -> tuple[Array, tuple[Array, Array]]:
         _, root, trusted = _recheck(model._with_couplings(couplings), solution)

@@ -12,6 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from .._arrays import is_concrete
+from .._checks import is_key
+from .._models.base import AbstractModel
 from .._trees import is_private, named_leaves, named_nodes
 from .grid import Grid
 
@@ -148,8 +150,7 @@ def check_signature(function: Any, grid: Grid) -> None:
 
 def _as_numbers(leaf: Any) -> Array:
     array = jnp.asarray(leaf)
-    is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(array) if is_key else array
+    return jax.random.key_data(array) if is_key(array) else array
 
 
 def _is_inexact(array: Any) -> bool:
@@ -158,12 +159,15 @@ def _is_inexact(array: Any) -> bool:
 
 def _diverged(result: Any) -> Bool[Array, ""]:
     """Whether a public part of the result is not finite, or says that it has not converged."""
-    sound = jnp.asarray(True)
+    sound, nodes = jnp.asarray(True), {}
     for name, node in named_nodes(result):
+        nodes[name] = node
         if is_private(name):
             continue
         if isinstance(node, float | complex) or (eqx.is_array(node) and _is_inexact(node)):
-            sound &= jnp.all(jnp.isfinite(node))
+            owner = nodes.get(name.rpartition(".")[0])
+            clamps = isinstance(owner, AbstractModel) and name.endswith("fields")
+            sound &= jnp.all(~jnp.isnan(node) if clamps else jnp.isfinite(node))
         flag: Any = node.get("converged") if isinstance(node, Mapping) else None
         if eqx.is_array_like(flag := getattr(node, "converged", flag)):
             sound &= jnp.all(flag)

@@ -3,7 +3,6 @@
 import math
 import os
 import platform
-import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from .._checks import warn
 from .._trace_cache import environment
 from ..io._files import naming
 from ..io._tensors import Format, NewerFormatError
@@ -79,14 +79,10 @@ def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
     if any(len(block.pending) for block in blocks) and not os.access(folder, os.W_OK):
         raise ValueError(f"{folder} cannot be written to. Change its permissions, or copy it.")
     if doubts:
-        _warn(f"{folder} has results from other versions or hardware: {'; '.join(sorted(doubts))}.")
+        warn(f"{folder} has results from other versions or hardware: {'; '.join(sorted(doubts))}.")
     for path, cause in damaged.items():
-        _warn(f"{path}: {cause} It is renamed to end in .damaged, and its experiments run again.")
+        warn(f"{path}: {cause} It is renamed to end in .damaged, and its experiments run again.")
         path.replace(path.with_suffix(".damaged"))
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=6)
 
 
 def _label(value: Any) -> Any:

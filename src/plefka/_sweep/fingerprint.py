@@ -13,6 +13,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from .._checks import is_key
+
 
 def fingerprint(*parts: Any) -> str:
     """The digest of jaxprs, arrays, plain values, and lists of them."""
@@ -26,7 +28,7 @@ def _digest(value: Any, known: dict[int, str]) -> str:
         return known[id(value)]
     if isinstance(value, tuple | list):
         return _hash(*(_digest(item, known) for item in value))
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if is_key(value):
         value = jax.random.key_data(value)
     if eqx.is_array_like(value):
         array = np.asarray(value)

@@ -56,10 +56,10 @@ def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str])
             "such as {'temperature': [0.5, 1.0]}."
         )
     if "seed" in grid:
-        raise ValueError("grid names 'seed', which is the sweep's own axis. Pass seeds=count.")
+        raise ValueError("grid names 'seed', which is the sweep's own axis. Pass n_seeds=count.")
     if unknown := [name for name in static if name not in grid]:
         raise ValueError(f"static names {unknown}, but the grid has only {list(grid)}.")
-    size = check_count(seeds, "seeds") * math.prod(itertools.starmap(_length, grid.items()))
+    size = check_count(seeds, "n_seeds") * math.prod(itertools.starmap(_length, grid.items()))
     if size > _MAX_EXPERIMENTS:
         raise ValueError(
             f"The sweep has {size:,} experiments, and the limit is {_MAX_EXPERIMENTS:,}. "
@@ -91,7 +91,7 @@ def _length(name: str, values: Any) -> int:
             f"grid[{name!r}] is {values!r}. Pass a list or an array of one value or more.{order}"
         )
     if isinstance(values, jax.Array) and not _is_numeric(values):
-        raise ValueError(f"grid[{name!r}] holds random keys. Pass seeds=count instead.")
+        raise ValueError(f"grid[{name!r}] holds random keys. Pass n_seeds=count instead.")
     return len(values)
 
 

@@ -17,6 +17,7 @@ from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 from .._checks import check_count, check_key, check_scalar
 from .._memory import check_memory
 from .._progress import bar, is_watched
+from .._sharding import on_automatic_axes
 from . import checkpoint, hosts
 from .block import Block, check_signature
 from .devices import Program, compile_within, default_width
@@ -27,11 +28,12 @@ from .result import Sweep, assemble
 _FEWEST_SAVES = 10
 
 
+@on_automatic_axes
 def sweep(
     function: Callable[..., PyTree],
     grid: Mapping[str, Any] | None = None,
     *,
-    seeds: int = 1,
+    n_seeds: int = 1,
     key: PRNGKeyArray | None = None,
     static: Collection[str] = (),
     folder: str | os.PathLike | None = None,
@@ -51,7 +53,7 @@ def sweep(
             and pytrees of floats in one shape are traced, and share compiled code. Anything else,
             such as a list of integers, strings or free energies, is static: the function gets
             the value itself, and is compiled for each.
-        seeds: The number of experiments at each point.
+        n_seeds: The number of experiments at each point.
         key: The root of their keys; `jax.random.key(0)` by default.
         static: Parameters to treat as static although they could be traced.
         folder: Where finished chunks are saved, and found again by the same call. One that holds
@@ -64,13 +66,13 @@ def sweep(
             False shows nothing.
 
     Returns:
-        A `Sweep`, whose arrays have shape `(*lengths of the parameters, seeds, ...)`.
+        A `Sweep`, whose arrays have shape `(*lengths of the parameters, n_seeds, ...)`.
     """
     if chunk_size is not None:
         check_count(chunk_size, "chunk_size")
     if memory_gb is not None:
         check_scalar(memory_gb, "memory_gb", "positive", lambda x: x > 0)
-    checked = as_grid(grid, seeds, static)
+    checked = as_grid(grid, n_seeds, static)
     key = jax.random.key(0) if key is None else key
     blocks = _trace(function, checked, key)
     widest = chunk_size or default_width()

@@ -64,8 +64,9 @@ def predict(
 ) -> Float[Array, "rows n_outputs"]:
     """The means of the `n_outputs` units that follow the inputs, for each ±1 row of `inputs`.
 
-    Their signs are the prediction. Pass the `estimator` that the machine was trained with;
-    the default is `ProductOfMeans()`. `key` is fixed by default. A failed solve gives NaN.
+    Their signs are the prediction. Pass the `estimator` that the machine was trained with, if it
+    takes inputs; the default is `ProductOfMeans()`. `key` is fixed by default. A failed solve
+    gives NaN.
     """
     patterns = as_patterns(inputs, model, "inputs")
     n_visible = patterns.shape[1] + check_count(n_outputs, "n_outputs")

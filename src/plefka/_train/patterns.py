@@ -16,8 +16,8 @@ def as_patterns(
     data: Any, model: AbstractModel, name: str = "data"
 ) -> Float[Array, "rows visible"]:
     """Rows of ±1 for the model's first units."""
-    check_instance(model, AbstractBinaryModel, "model", "plefka.Ising(...), with ±1 units")
     check_model(model, values=True)
+    check_instance(model, AbstractBinaryModel, "model", "plefka.Ising(...), with ±1 units")
     patterns = as_spins(data, name, model.fields.dtype)
     if patterns.ndim != 2 or len(patterns) == 0 or patterns.shape[1] > model.fields.size:
         raise ValueError(

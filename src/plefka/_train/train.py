@@ -44,7 +44,7 @@ def train(
         model: The starting point, of any ±1 family. Hidden units need non-zero couplings to tell
             them apart. An earlier `Training` goes on as if it had never stopped, given the same
             other arguments.
-        data: ±1 patterns, of shape `(rows, inputs + outputs)`.
+        data: ±1 patterns, of shape `(rows, inputs + outputs)`, or a table of them.
         optimizer: Any optax optimiser that needs only gradients and parameters.
         key: For minibatches, starting states and the heat bath.
         steps: The number of updates.

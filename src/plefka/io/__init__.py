@@ -5,12 +5,13 @@ from .._data.table import CategoricalTable, Table
 from ._alignment import read_alignment
 from ._export import to_networkx, write_edges
 from ._read import read_table
-from ._read_model import read_model
+from ._read_model import NamedModel, read_model
 from ._store import load, load_fit, load_training, save
 
 __all__ = [
     "Alignment",
     "CategoricalTable",
+    "NamedModel",
     "Table",
     "load",
     "load_fit",

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._data.table import Coding
 from .._models.potts import Potts
 from . import _factors
 from ._edges import read_edges
@@ -15,28 +16,28 @@ from ._store import is_safetensors, read_saved
 from ._text import decode
 
 
-class Labelled(NamedTuple):
-    """A model, with a name for each unit and a label for each of its states."""
+@dataclass(frozen=True, eq=False)
+class NamedModel:
+    """The result of `read_model`.
+
+    Attributes:
+        model: The model.
+        names: The name of each unit.
+        coding: For each unit, the labels of its states in order; for a spin, -1 comes first.
+    """
 
     model: Any
-    names: tuple[str, ...]
-    labels: Sequence[Sequence[str]]
+    names: tuple[str, ...] = field(repr=False)
+    coding: tuple[Coding, ...] = field(repr=False)
 
 
-def read_model(
-    path: str | os.PathLike, *, evidence: str | os.PathLike | None = None
-) -> tuple[Any, tuple[str, ...]]:
-    """A model and its units' names, from a saved model, UAI or libDAI file, or an edge list.
+def read_model(path: str | os.PathLike, *, evidence: str | os.PathLike | None = None) -> NamedModel:
+    """Read a saved model, a UAI or libDAI file, or an edge list.
 
     The format is told from the content. Binary variables give a `SparseIsing` in which state 1 is
     +1, and any others a `Potts`. log Z is that of the file's factors. `evidence` is a UAI evidence
     file, whose observations become clamps.
     """
-    return read_labelled(path, evidence)[:2]
-
-
-def read_labelled(path: str | os.PathLike, evidence: str | os.PathLike | None = None) -> Labelled:
-    """`read_model`, with the labels."""
     with naming(path):
         content = read_unzipped(path)
         text = "" if is_safetensors(content) else decode(content, None)
@@ -62,9 +63,9 @@ def read_labelled(path: str | os.PathLike, evidence: str | os.PathLike | None = 
     return _labelled(model, tuple(map(str, variables)), labels)
 
 
-def _labelled(model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> Labelled:
+def _labelled(model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> NamedModel:
     n = len(model.fields)
-    if not isinstance(model, Potts):
-        labels = [("-1", "+1")] * n
-    labels = labels or [[*map(str, range(model.fields.shape[1]))]] * n
-    return Labelled(model, names or tuple(str(i + 1) for i in range(n)), labels)
+    states = range(model.fields.shape[1]) if isinstance(model, Potts) else (-1, 1)
+    labels = labels or [[*map(str, states)]] * n
+    names = names or tuple(str(i + 1) for i in range(n))
+    return NamedModel(model, names, tuple(map(tuple, labels)))

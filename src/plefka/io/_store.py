@@ -96,7 +96,7 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
     model = source.model if isinstance(source, Fit | Training) else source
     if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
-    check_model(model, values=True)
+    check_model(jax.device_get(model), values=True)
     family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
     arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
     about: dict[str, Any] = {"family": family}

@@ -38,8 +38,8 @@ class Protocol(NamedTuple):
 _RATES, _HALVED, _TINY = {"mft": 1.0, "bm": 2.0}, {"mft": 0.5, "bm": 1.0}, {"mft": 5e-4, "bm": 0.0}
 PROTOCOLS = {
     "xor": Protocol(parity(2), _RATES, _RATES),
-    "encoder-4-2-4": Protocol(encoder(4, hidden=2), _HALVED, _TINY),
-    "encoder-4-3-4": Protocol(encoder(4, hidden=3), _HALVED, _TINY),
+    "encoder-4-2-4": Protocol(encoder(4, n_hidden=2), _HALVED, _TINY),
+    "encoder-4-3-4": Protocol(encoder(4, n_hidden=3), _HALVED, _TINY),
     "symmetry": Protocol(symmetry(6), _RATES, _RATES, batch_size=10),
 }
 
@@ -73,7 +73,7 @@ def experiment(
 
 def run_experiments(name: str, algorithm: str, key: PRNGKeyArray, count: int) -> Sweep:
     """Which cycles each of `count` experiments completed, and the seconds that they took."""
-    return sweep(experiment(PROTOCOLS[name], algorithm), seeds=count, key=key, progress=False)
+    return sweep(experiment(PROTOCOLS[name], algorithm), n_seeds=count, key=key, progress=False)
 
 
 def has_learned(completed: np.ndarray, streak: int) -> np.ndarray:

@@ -95,7 +95,7 @@ def hidden_units(key: PRNGKeyArray, count: int) -> dict[str, Any]:
         return jnp.r_[kl(start), later], skipped.sum() / (stages * steps * len(patterns))
 
     grid = {"name": list(estimators)}
-    kl, skipped = sweep(one, grid, seeds=count, key=key, progress=False).values
+    kl, skipped = sweep(one, grid, n_seeds=count, key=key, progress=False).values
     quartiles = np.percentile(kl, [25, 50, 75], axis=1).swapaxes(0, 1)
     return {
         "steps": steps * np.arange(stages + 1),
@@ -117,7 +117,7 @@ def larger_tasks(key: PRNGKeyArray, count: int) -> dict[str, Any]:
             "mft": _learning.experiment(protocol, "mft", cycles),
             "backprop": _back_propagation(protocol, cycles),
         }
-        runs = {k: sweep(f, seeds=count, key=key, progress=False) for k, f in learners.items()}
+        runs = {k: sweep(f, n_seeds=count, key=key, progress=False) for k, f in learners.items()}
         results[name] = {
             k: 100 * _learning.has_learned(run.values, protocol.streak).mean(axis=0)
             for k, run in runs.items()

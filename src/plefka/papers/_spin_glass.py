@@ -41,7 +41,7 @@ def draw_targets(
         return model, Moments(*exact_moments(model)[1:])
 
     grid = {"row": np.arange(len(settings))}
-    return sweep(one, grid, seeds=count, key=key, progress=False).values
+    return sweep(one, grid, n_seeds=count, key=key, progress=False).values
 
 
 def run_learner(

@@ -42,27 +42,29 @@ class Task:
         return Ising(upper + upper.T, jnp.where(is_input, 0, jnp.diagonal(draws)))
 
 
-def parity(size: int = 2, *, hidden: int | None = None) -> Task:
+def parity(size: int = 2, *, n_hidden: int | None = None) -> Task:
     """Whether an odd number of `size` inputs is on: by default XOR, with 2·size hidden units."""
     inputs = _all_inputs(size)
     odd = np.sum(inputs > 0, axis=1) % 2
     return Task(
-        np.c_[inputs, 2 * odd - 1], size, _layers(size, 1, 2 * size if hidden is None else hidden)
+        np.c_[inputs, 2 * odd - 1],
+        size,
+        _layers(size, 1, 2 * size if n_hidden is None else n_hidden),
     )
 
 
-def encoder(size: int = 4, *, hidden: int | None = None) -> Task:
-    """Copy which one of `size` inputs is on through `hidden` units, log₂ size by default.
+def encoder(size: int = 4, *, n_hidden: int | None = None) -> Task:
+    """Copy which one of `size` inputs is on through `n_hidden` units, log₂ size by default.
 
     Hidden units are linked to each other, and so are outputs.
     """
     size = check_count(size, "size", minimum=2)
-    hidden = (size - 1).bit_length() if hidden is None else hidden
+    hidden = (size - 1).bit_length() if n_hidden is None else n_hidden
     one_on = 2 * np.eye(size, dtype=int) - 1
     return Task(np.c_[one_on, one_on], size, _layers(size, size, hidden, lateral=True))
 
 
-def symmetry(size: int = 6, *, hidden: int | None = None) -> Task:
+def symmetry(size: int = 6, *, n_hidden: int | None = None) -> Task:
     """Whether an even number of inputs reads the same backwards; `size` hidden units by default.
 
     The weights present symmetric patterns as often as the others.
@@ -72,7 +74,7 @@ def symmetry(size: int = 6, *, hidden: int | None = None) -> Task:
         raise ValueError(f"size is {size}. Line symmetry needs an even number of inputs.")
     mirrored = np.all(inputs == inputs[:, ::-1], axis=1)
     weights = 0.5 / np.where(mirrored, mirrored.sum(), (~mirrored).sum())
-    mask = _layers(size, 1, size if hidden is None else hidden)
+    mask = _layers(size, 1, size if n_hidden is None else n_hidden)
     return Task(np.c_[inputs, 2 * mirrored - 1], size, mask, weights)
 
 
@@ -83,7 +85,7 @@ def _all_inputs(size: int) -> np.ndarray:
 
 
 def _layers(inputs: int, outputs: int, hidden: int, *, lateral: bool = False) -> np.ndarray:
-    layer = np.repeat([0, 2, 1], [inputs, outputs, check_count(hidden, "hidden")])
+    layer = np.repeat([0, 2, 1], [inputs, outputs, check_count(hidden, "n_hidden")])
     gap = np.abs(layer[:, None] - layer[None])
     within = (gap == 0) & (layer > 0) & ~np.eye(len(layer), dtype=bool)
     return (gap == 1) | (within & lateral)

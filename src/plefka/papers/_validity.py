@@ -79,7 +79,7 @@ def convergence(key: PRNGKeyArray) -> dict[str, Any]:
 
 def size_dependence(key: PRNGKeyArray, count: int) -> dict[str, Any]:
     """Figure 7: eq. 3.17, as a mean over links, for each number of hidden units and network."""
-    task = parity(2, hidden=max(HIDDEN))
+    task = parity(2, n_hidden=max(HIDDEN))
 
     def one(key: PRNGKeyArray, hidden: Array) -> tuple[Array, ...]:
         # Smaller networks are the largest with units cut off, so that all share compiled code.
@@ -92,7 +92,7 @@ def size_dependence(key: PRNGKeyArray, count: int) -> dict[str, Any]:
         return tuple(jnp.abs(x - field_pairs).mean(where=links) for x in (sampled, pairs))
 
     grid = {"hidden": np.array(HIDDEN)}
-    sampled, exact = sweep(one, grid, seeds=count, key=key, progress=False).values
+    sampled, exact = sweep(one, grid, n_seeds=count, key=key, progress=False).values
     return {"hidden": HIDDEN, "bm": sampled, "exact": exact}
 
 

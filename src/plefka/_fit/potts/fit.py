@@ -1,11 +1,11 @@
 """`fit` for categorical data."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from ..._arrays import float_dtype, is_concrete
+from ..._checks import warn
 from ..method import Estimate, Options
 from ..result import Fit, make_fit
 from ..singular import warn_unless_converged
@@ -44,9 +44,8 @@ def _check_outcome(
     # A pseudolikelihood with no maximum flattens out, so its optimiser reports success.
     if method == "pseudolikelihood" and float(options.pseudocount) == 0 == float(options.l2):
         for i, j in unseen_pairs(data, options.mask)[:1]:
-            warnings.warn(
+            warn(
                 f"Two values are never seen together in {names[i]!r} and {names[j]!r}, so that "
                 "coupling is as large as the tolerance makes it. Add a pseudocount or l2.",
-                stacklevel=4,
             )
-    warn_unless_converged(method, estimate, stacklevel=5)
+    warn_unless_converged(method, estimate)

@@ -1,13 +1,12 @@
 """A user's categorical data and weights, checked and put in the form that methods read."""
 
-import warnings
 from typing import Any
 
 import jax
 import numpy as np
 
 from ..._arrays import float_dtype
-from ..._checks import as_weights
+from ..._checks import as_weights, warn
 from ..._data.alignment import Alignment
 from ..._data.categories import categorise, categorise_together
 from ..._data.table import CategoricalTable, Table
@@ -53,5 +52,5 @@ def as_categories(data: Any) -> CategoricalTable:
         return categorise_together(grid)
     table = categorise(grid, strict=grid.names is None)
     if len(table.names) < grid.cells.shape[1]:
-        warnings.warn(" ".join(table.notes), stacklevel=4)
+        warn(" ".join(table.notes))
     return table

@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import as_array, concrete
 from .._checks import check_instance, check_scalar
+from .._data.table import Table
 from .._fixed_point.implicit import nan_unless
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
@@ -17,9 +18,9 @@ from .held import BATCH
 from .patterns import as_patterns
 
 
-def restore(
+def reconstruct(
     model: AbstractBinaryModel,
-    data: ArrayLike,
+    data: ArrayLike | Table,
     free_energy: AbstractFreeEnergy | None = None,
     *,
     noise: ArrayLike = 0.0,
@@ -28,7 +29,7 @@ def restore(
 
     Args:
         model: A machine whose first units are the columns of `data`.
-        data: Rows of ±1, with NaN for a missing cell.
+        data: Rows of ±1, of shape `(rows, visible)`, with NaN for a missing cell; or a table.
         free_energy: `Weiss()` by default, which holds at any coupling. A row whose solve does not
             converge is NaN.
         noise: The probability, below ½, that a cell was flipped. With 0, cells are clamped.
@@ -36,15 +37,17 @@ def restore(
     free_energy = Weiss() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
     check_scalar(noise, "noise", "a probability from 0 to below 0.5", lambda p: 0 <= p < 0.5)
+    if isinstance(data, Table):
+        data = np.where(data.spins == 0, np.nan, data.spins)
     cells = as_array(data, "data")
     library = jnp if concrete(cells) is None else np
     missing = library.isnan(cells)
     patterns = jnp.where(missing, 0, as_patterns(library.where(missing, 1, cells), model))
-    return _restore(model, patterns, free_energy, jnp.asarray(noise, patterns.dtype))
+    return _reconstruct(model, patterns, free_energy, jnp.asarray(noise, patterns.dtype))
 
 
 @eqx.filter_jit
-def _restore(
+def _reconstruct(
     model: AbstractBinaryModel, patterns: Array, free_energy: AbstractFreeEnergy, noise: Array
 ) -> Array:
     width, certain = patterns.shape[1], noise == 0

@@ -1,0 +1,126 @@
+"""Training an RBM in stages, with progress and a checkpoint, and scoring it."""
+
+import hashlib
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._free_energy.exact import Exact
+from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._memory import check_memory
+from .._models.rbm import RBM
+from .._sample.importance import annealed_importance_sampling
+from .._solve.solve import solve
+from .._train.held import solve_held
+from .._train.restricted import ContrastiveDivergence, PersistentMeans
+from .._train.train import train
+from ..io._store import read_saved, write_saved
+from .console import progress, say
+
+ESTIMATORS: dict[str, Any] = {
+    "weiss": lambda: PersistentMeans(Weiss()),
+    "tap": lambda: PersistentMeans(TAP()),
+    "plefka-3": lambda: PersistentMeans(Plefka(3)),
+    "cd": ContrastiveDivergence,
+    "pcd": lambda: ContrastiveDivergence(persistent=True),
+}
+_STEPS, _STAGES, _STAGE_STEPS, _MAX_STEPS = 10_000, 20, 2000, 10**9
+_MAX_SCORED, _MAX_EXACT = 2000, 20
+
+
+class Layer(NamedTuple):
+    """The options of a training. None stands for a default."""
+
+    hidden: int
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    checkpoint: Path | None
+
+
+def train_in_stages(
+    rows: np.ndarray, method: str, seed: int, layer: Layer
+) -> tuple[RBM, dict[str, Any]]:
+    """In stages of one length, after each of which the checkpoint is written."""
+    import optax
+
+    batch, checkpoint = layer.batch_size or 32, layer.checkpoint
+    rate = layer.learning_rate or min(0.02, 0.5 / (rows.shape[1] * layer.hidden) ** 0.5)
+    steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
+    check_memory(40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size.")
+    if steps > _MAX_STEPS:
+        raise ValueError(
+            f"That is {steps:,} steps, and the limit is {_MAX_STEPS:,}. Lower --epochs."
+        )
+    stages = min(steps, max(_STAGES, math.ceil(steps / _STAGE_STEPS)))
+    length = math.ceil(steps / stages)
+    run: dict[str, Any] = {
+        "seed": seed,
+        "rows": [*rows.shape, hashlib.sha256(np.packbits(rows > 0).tobytes()).hexdigest()],
+    }
+    run |= {"hidden_units": layer.hidden, "method": method, "batch_size": batch}
+    run |= {"learning_rate": rate, "steps": stages * length}
+
+    start_key, key = jax.random.split(jax.random.key(seed))
+    state: Any = _resumed(checkpoint, run)
+    done = 0 if state is None else int(state.steps) // length
+    model = RBM.from_data(start_key, rows, layer.hidden) if state is None else state.model
+    optimizer = optax.adam(optax.linear_schedule(rate, 0.0, stages * length))
+    options: Any = {"steps": length, "batch_size": batch, "estimator": ESTIMATORS[method]()}
+    scored, patterns = rows[:_MAX_SCORED], jnp.asarray(rows)
+    with progress(stages - done) as announce:
+        for _ in range(done, stages):
+            announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
+            state = train(state or model, patterns, optimizer, key=key, **options)
+            model = state.model
+            if not model._is_valid():
+                raise ValueError("The training diverged. Lower --learning-rate.")
+            if checkpoint is not None:
+                write_saved(checkpoint, state, run)
+    summary = {name: run[name] for name in ("steps", "batch_size", "learning_rate")}
+    return model, summary | {"tap_log_likelihood": _monitor(model, scored)}
+
+
+def _resumed(checkpoint: Path | None, run: dict[str, Any]) -> Any:
+    if checkpoint is None or not checkpoint.exists():
+        return None
+    saved = read_saved(checkpoint)
+    if saved.training is None or saved.run is None:
+        raise ValueError(f"{checkpoint} is no checkpoint of this command. Name another file.")
+    if changed := [name.replace("_", " ") for name in run if saved.run.get(name) != run[name]]:
+        raise ValueError(
+            f"The checkpoint {checkpoint} is of a run that differs in its {', '.join(changed)}. "
+            "Repeat that run's command, or remove the file to start afresh."
+        )
+    say(f"Note: Resuming from {checkpoint}, after {int(saved.training.steps):,} steps.")
+    return saved.training
+
+
+@jax.jit
+def _clamped(model: RBM, rows: Any) -> Any:
+    return solve_held(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
+
+
+def _monitor(model: RBM, rows: np.ndarray) -> float:
+    return float(_clamped(model, rows) - solve(model, TAP(), max_steps=200).log_z)
+
+
+def final_scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:
+    """Log-likelihoods with log Z exact or sampled, rather than by mean-field theory."""
+    if min(model.weights.shape) <= _MAX_EXACT:
+        log_z, how = solve(model, Exact()).log_z, "enumeration"
+    else:
+        sampled = annealed_importance_sampling(model, key, steps=5000)
+        log_z, how = sampled.log_z, f"sampling, ± {float(sampled.standard_error):.2g}"
+        if sampled.effective_chains < 10:
+            say("Warning: Few chains carry the sampled log Z, so both scores may be too high.")
+    scores = {"log_z_by": how, "log_likelihood": float(_clamped(model, rows[:_MAX_SCORED]) - log_z)}
+    if len(held_out):
+        means = rows.sum(axis=0) / (len(rows) + 1)
+        scores["held_out"] = float(_clamped(model, held_out) - log_z)
+        scores["held_out_independent"] = float(np.log((1 + held_out * means) / 2).sum(1).mean())
+    return scores
