@@ -1,13 +1,12 @@
 import csv
 import os
-from pathlib import Path
 
 import equinox as eqx
 import numpy as np
 import pandas as pd
 import pytest
 import safetensors
-from oracles import Enumerated, close, random_family, random_model
+from oracles import Enumerated, random_family, random_model
 
 import plefka as pf
 
@@ -47,14 +46,6 @@ def test_a_fit_comes_back_with_its_names_coding_and_settings(path):
     pf.io.save(path, found)
     assert eqx.tree_equal(pf.io.load_fit(path), found)
     assert eqx.tree_equal(pf.io.load(path), found.model)
-
-
-def test_format_version_1_always_loads():
-    found = pf.io.load_fit(Path(__file__).with_name("ising-v1.safetensors"))
-    assert (found.method, found.n_samples) == ("exact", 10)
-    assert (found.names, found.coding) == (("rain", "café"), (("no", "yes"), ("0", "1")))
-    # It was fitted to counts of 4, 1, 2 and 3, and two spins can match any four counts.
-    close(Enumerated(found.model).p, np.array([0.4, 0.1, 0.2, 0.3]), 1e-11)
 
 
 def test_a_file_cut_off_anywhere_or_changed_is_refused(path):

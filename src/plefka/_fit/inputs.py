@@ -98,6 +98,8 @@ def grid_of(data: Any) -> Grid:
 
 def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
     """Weights as numbers of rows. Shares are scaled up to Kish's effective number."""
+    if weights is None:
+        return as_weights(None, rows)
     weights, valid = as_weights(weights, rows)
     library: Any = np if isinstance(weights, np.ndarray) else jnp
     shares = weights / weights.sum()

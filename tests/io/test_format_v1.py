@@ -1,0 +1,72 @@
+"""Files of format version 1, which every release must open whole. They are never written again."""
+
+import shutil
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+import pytest
+from oracles import Enumerated, Summed, close
+
+import plefka as pf
+
+FOLDER = Path(__file__).with_name("format-v1")
+PAIRS = np.array([[0, 0.5, 0], [0.5, 0, -1], [0, -1, 0]])
+FIELDS = np.array([0.25, np.inf, -2])
+MODELS = {
+    "ising": lambda: pf.Ising(PAIRS.astype(np.float32), FIELDS.astype(np.float32), 1.5),
+    "sparse-ising": lambda: pf.SparseIsing([[0, 1], [2, 1]], [0.5, -1], FIELDS, 1.5),
+    "rbm": lambda: pf.RBM(PAIRS[:, :2], FIELDS, [1.0, 3.0], 1.5),
+    "potts": lambda: pf.Potts(
+        np.einsum("ij,ab->iajb", PAIRS, [[1, 2], [2, 3]]), np.c_[-FIELDS, np.ones(3)], 1.5
+    ),
+    "triplet-ising": lambda: pf.TripletIsing([[2, 0, 1]], [0.75], PAIRS, FIELDS, 1.5),
+}
+ROWS = np.array([[1, 1, -1], [-1, -1, 1], [1, -1, 1.0]])
+
+
+def saved(name):
+    return FOLDER / f"{name}.safetensors"
+
+
+@pytest.mark.parametrize("family", MODELS)
+def test_a_model_of_each_family(family):
+    assert eqx.tree_equal(pf.io.load(saved(family)), MODELS[family]())
+
+
+def test_an_ising_fit():
+    found = pf.io.load_fit(saved("ising-fit"))
+    assert (found.method, found.n_samples) == ("exact", 10)
+    assert (found.names, found.coding) == (("rain", "café"), (("no", "yes"), ("0", "1")))
+    # It was fitted to counts of 4, 1, 2 and 3, and two spins can match any four counts.
+    close(Enumerated(found.model).p, np.array([0.4, 0.1, 0.2, 0.3]), 1e-11)
+
+
+def test_a_potts_fit():
+    found = pf.io.load_fit(saved("potts-fit"))
+    assert (found.method, found.n_samples, found.names) == ("pseudolikelihood", 21, ("sky", "wet"))
+    assert found.coding == (("blue", "grey", "red"), ("no", "yes"))
+    close(Summed(found.model).p, np.arange(1, 7) / 21, 1e-7)
+
+
+def test_a_training_goes_on():
+    def run(start):
+        return pf.train(start, ROWS, optax.adam(0.1), key=jax.random.key(0), steps=2)
+
+    earlier = pf.io.load_training(saved("training"))
+    assert (earlier.steps, earlier.log_likelihoods.shape, earlier.errors) == (3, (3,), None)
+    later = run(earlier)
+    assert later.steps == 5
+    assert np.abs(later.model.weights - run(earlier.model).model.weights).max() > 1e-3
+
+
+def test_a_checkpoint_of_the_command_resumes(command, tmp_path):
+    np.savetxt(tmp_path / "rows.csv", ROWS, "%d", ",")
+    checkpoint = shutil.copy(saved("checkpoint"), tmp_path)
+    options = ("--hidden", 2, "--epochs", 320, "--no-check", "--checkpoint", checkpoint)
+    done = command("fit", tmp_path / "rows.csv", *options)
+    assert done.code == 0
+    assert "after 10 steps" in done.err
+    assert pf.io.load_training(checkpoint).steps == 40
