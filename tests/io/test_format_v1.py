@@ -48,7 +48,7 @@ def test_a_potts_fit():
     found = pf.io.load_fit(saved("potts-fit"))
     assert (found.method, found.n_samples, found.names) == ("pseudolikelihood", 21, ("sky", "wet"))
     assert found.coding == (("blue", "grey", "red"), ("no", "yes"))
-    close(Summed(found.model).p, np.arange(1, 7) / 21, 1e-7)
+    close(Summed(found.model).p, np.array([1, 2, 0, 3, 4, 0, 5, 6, 0]) / 21, 1e-7)
 
 
 def test_a_training_goes_on():
