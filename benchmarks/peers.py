@@ -19,7 +19,7 @@ RECIPES = {
         ["numba", "biopython", "matplotlib", "requests", "scipy"],
         ["--no-deps", "pydca==1.23"],
     ],
-    "EVcouplings": [["evcouplings==0.2.1"]],
+    "EVcouplings": [["evcouplings==0.2.1", "numpy<2.3"]],
     "ConIII": [
         ["numpy==1.26.*", "scipy==1.11.*", "numba", "multiprocess", "matplotlib", "mpmath", "dill"],
         ["setuptools", "wheel"],

@@ -38,6 +38,7 @@ def main():
     for name in options.cases or CASES:
         try:
             for row in CASES[name](options.tiny):
+                row.goal = "" if options.tiny else row.goal
                 print(row.line(), flush=True)
                 rows.append(row)
         except (AssertionError, RuntimeError):

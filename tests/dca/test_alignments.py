@@ -119,3 +119,15 @@ def test_a_whole_chain_is_aligned_to_the_nearest_record(read, tmp_path):
     chain.write_text(">other\n" + "PG" * 15)
     with pytest.raises(ValueError, match="identical to the nearest record"):
         read(family, reference=chain)
+
+
+def test_inserts_are_found_where_the_lengths_agree_by_chance(tmp_path):
+    (tmp_path / "a.a3m").write_text(">a\nACDwEFGHK\n>b\nACDEFwGHK\n>c\nAwCDEFGHK\n")
+    states = pf.io.read_alignment(tmp_path / "a.a3m").states
+    assert states.tolist() == [[1, 2, 3, 4, 5, 6, 7, 9]] * 3
+
+
+def test_a_consensus_is_named_when_left_out_and_kept_as_a_reference(tmp_path):
+    (path := tmp_path / "a.fa").write_text(">Homo_consensus\nKL-M\n>b\nKLEM\n>c\nKIEM\n")
+    assert "Homo_consensus" in pf.io.read_alignment(path).notes[0]
+    assert pf.io.read_alignment(path, reference="Homo_consensus").reference == "KLM"

@@ -11,6 +11,7 @@ import plefka as pf
 
 KEY = jax.random.key(0)
 DATA = np.array([[1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, -1], [-1, -1, 1, 1], [1, 1, 1, -1.0]])
+FALLING = optax.adam(optax.linear_schedule(0.02, 0, 2000))
 XOR = np.array([[-1, -1, -1], [-1, 1, 1], [1, -1, 1], [1, 1, -1.0]])
 
 
@@ -154,9 +155,8 @@ def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
 
     data = np.random.default_rng(0).permutation(np.where(load_digits().data >= 8, 1.0, -1.0))
     rows, held = data[:1400], data[1400:]
-    optimizer = optax.adam(optax.linear_schedule(0.02, 0, 2000))
     start = pf.RBM.from_data(KEY, rows, 16)
-    ours = pf.train(start, rows, optimizer, key=KEY, steps=2000, batch_size=32).model
+    ours = pf.train(start, rows, FALLING, key=KEY, steps=2000, batch_size=32).model
     peer = BernoulliRBM(16, learning_rate=0.03, n_iter=46, random_state=0).fit((rows + 1) / 2)
     w = peer.components_.T / 4
     theirs = pf.RBM(
@@ -212,3 +212,31 @@ def test_a_table_is_taken_for_its_spins(tmp_path):
     close(pf.reconstruct(model, table, pf.Exact()), pf.reconstruct(model, gaps, pf.Exact()), 0)
     with pytest.raises(ValueError, match="has missing cells"):
         pf.log_likelihood(model, table)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_two_distant_modes_get_their_odds_and_the_monitor_sees_both(seed):
+    modes, key = np.array([[1.0] * 8, [-1.0] * 8]), jax.random.key(seed)
+    data = np.repeat(modes, [90, 10], axis=0)
+    found = pf.train(pf.RBM.from_data(key, data, 3), data, FALLING, key=key, steps=2000)
+    scores = pf.log_likelihood(found.model, modes)
+    close(scores[0] - scores[1], np.log(9), 0.1)
+    close(found.log_likelihoods[-1], scores @ np.array([0.9, 0.1]), 0.05)
+
+
+def test_a_narrow_silent_mode_is_not_lost_to_a_broad_one():
+    # With the hidden unit off the 30 cells rarely fire, and with it on they fire at random.
+    model = pf.RBM(np.full((30, 1), 1.15), np.full(30, -1.15), [22.0])
+    exact, silence = pf.solve(model, pf.Exact()), -np.ones((1, 30))
+    assert exact.means[-1] < -0.97
+    close(pf.sample(model, KEY, 2000).mean(), exact.means.mean(), 0.01)
+    close(pf.minima(model, pf.TAP()).log_z[0], exact.log_z, 0.02)
+    close(pf.log_likelihood(model, silence, pf.TAP()), pf.log_likelihood(model, silence), 0.02)
+
+
+def test_a_wide_rbm_is_drawn_exactly_under_a_clamp():
+    tall = random_family("rbm", 3, 3.0)
+    model = pf.RBM(tall.weights.T, tall.hidden_fields, tall.visible_fields)
+    clamp = (np.isin(np.arange(7), (0, 5)), -np.ones(7))
+    drawn = pf.sample(model, KEY, 9000, temperature=0.8, clamp=clamp, thin=1)
+    close(drawn.mean(axis=0), Summed(model, 0.8, clamp).means, 4 / 9000**0.5)

@@ -12,10 +12,14 @@ from .._data.table import Table
 from .._fit.result import Fit
 from .._models.rbm import RBM
 from .console import say, to_json
-from .fit_request import Request, fit_record, show_held_out, show_method
+from .fit_request import Request, conclude, fit_record, show_held_out, show_method
 from .rbm_run import ESTIMATORS, Layer, final_scores, train_in_stages
 
 _MAX_HELD_OUT = 2000
+_WORSE = (
+    "On held-out rows the model is worse than one with no couplings. Lower --learning-rate or "
+    "--hidden, or use --method tap."
+)
 
 
 def check_request(request: Request, layer: Layer) -> None:
@@ -43,13 +47,16 @@ def run(table: Table, request: Request, layer: Layer) -> None:
             io.save(request.out, found)
         if request.check:
             scores |= final_scores(model, rows, held_out, jax.random.key(request.seed))
+    worse = scores.get("held_out", 0) < scores.get("held_out_independent", 0)
+    cautions = [_WORSE] * worse
     if request.as_json:
         record = fit_record(found, len(table.spins), table.n_missing)
-        print(to_json(record | {"n_hidden": layer.hidden} | scores))
+        print(to_json(record | {"n_hidden": layer.hidden} | scores | {"warnings": cautions}))
     else:
         size = f"{len(rows):,} rows, {rows.shape[1]:,} visible and {layer.hidden:,} hidden units"
         show_method(found, size)
         _show(scores)
+    conclude(found, cautions)
     if request.edges is not None:
         io.write_edges(request.edges, found)
 
@@ -69,7 +76,7 @@ def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:
 def _show(scores: dict[str, Any]) -> None:
     print(
         "{steps:,} steps of {batch_size:,} rows, from a learning rate of {learning_rate:.3g}.\n\n"
-        "TAP log-likelihood, which reads high: {tap_log_likelihood:.5f} nats a row".format(**scores)
+        "TAP log-likelihood: {tap_log_likelihood:.5f} nats a row".format(**scores)
     )
     if "log_z_by" in scores:
         print("Mean log-likelihood, by {log_z_by}: {log_likelihood:.5f}".format(**scores))

@@ -14,9 +14,11 @@ from .._free_energy.plefka import TAP, Plefka, Weiss
 from .._memory import check_memory
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
+from .._sample.noise import draw_seeds
 from .._solve.solve import solve
 from .._train.held import solve_held
 from .._train.restricted import ContrastiveDivergence, PersistentMeans
+from .._train.step import Batch
 from .._train.train import train
 from ..io._store import read_saved, write_saved
 from .console import progress, say
@@ -49,7 +51,9 @@ def train_in_stages(
     import optax
 
     batch, checkpoint = layer.batch_size or 32, layer.checkpoint
-    rate = layer.learning_rate or min(0.02, 0.5 / (rows.shape[1] * layer.hidden) ** 0.5)
+    rate = min(0.02, 0.5 / (rows.shape[1] * layer.hidden) ** 0.5)
+    # Persistent samples must mix faster than the model changes, or the weights run away.
+    rate = layer.learning_rate or (rate / 10 if method == "pcd" else rate)
     steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
     check_memory(40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size.")
     if steps > _MAX_STEPS:
@@ -105,8 +109,12 @@ def _clamped(model: RBM, rows: Any) -> Any:
     return solve_held(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
 
 
-def _monitor(model: RBM, rows: np.ndarray) -> float:
-    return float(_clamped(model, rows) - solve(model, TAP(), max_steps=200).log_z)
+@jax.jit
+def _monitor(model: RBM, rows: Any) -> Any:
+    """The TAP log-likelihood, from the valleys that these rows lead to."""
+    estimator, shares = PersistentMeans(sweeps=20), jnp.full(len(rows), 1 / len(rows))
+    batch = Batch(rows, shares, [draw_seeds(jax.random.key(0))], 0, None)
+    return estimator._step(model, batch, estimator._first_chains(model, batch)).log_likelihood
 
 
 def final_scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:

@@ -71,7 +71,8 @@ def find_columns(records: list[Record], marks: str) -> tuple[np.ndarray, Columns
     by_case = not marks and any(text.strip(GAP) for text in matches)
     if by_case and even:
         inserts = _is_insert(_stacked(texts))
-        by_case = bool((inserts == inserts[:1]).all())
+        by_chance = len(set(match_lengths)) == 1 and not any("." in text for text in texts)
+        by_case = by_chance or bool((inserts == inserts[:1]).all())
     elif by_case:
         by_case = _commonest(match_lengths)[1] >= _commonest(lengths)[1]
     _check_lengths(records, match_lengths if by_case else lengths, by_case and matches != texts)

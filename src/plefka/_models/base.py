@@ -168,6 +168,10 @@ class AbstractModel(eqx.Module):
     def _uniform_field(self) -> Array:
         """The change of the fields that the magnetisation answers to."""
 
+    def _ordered(self, sign: Array) -> Array:
+        """Local fields that put the units all along the uniform field, or all against it."""
+        return 4 * sign * self._uniform_field()
+
     # Clamps.
 
     @abc.abstractmethod

@@ -78,8 +78,13 @@ def _(model: Potts, clamp: Clamp) -> Array:
 
 @_log_partition.register
 def _(model: RBM, clamp: Clamp) -> Array:
-    """Over the smaller layer, given which the units of the other are independent."""
-    order = slice(None, None, 1 if model.weights.shape[0] <= model.weights.shape[1] else -1)
+    size, weights = smaller_layer(model, clamp)
+    return _sum(size, 2, len(model.fields) - size, weights, "units in the smaller layer")
+
+
+def smaller_layer(model: RBM, clamp: Clamp) -> tuple[int, Callable[[Array], Array]]:
+    """Its size, and its log-weights for columns of 0/1 digits, with the other layer summed out."""
+    order = slice(None, None, 1 if model.weights.shape[0] < model.weights.shape[1] else -1)
     (own, other), masks, values = (model._layers(x)[order] for x in (model.fields, *clamp))
     couplings = model.weights.T if order.step == 1 else model.weights
 
@@ -91,7 +96,7 @@ def _(model: RBM, clamp: Clamp) -> Array:
     def weights(digits: Array) -> Array:
         return _obeying(Clamp(masks[0], values[0]), (2 * digits - 1).astype(own.dtype), marginal)
 
-    return _sum(len(own), 2, len(other), weights, "units in the smaller layer")
+    return len(own), weights
 
 
 def _obeying(clamp: Clamp, columns: Array, log_weights: Callable[[Array], Array]) -> Array:

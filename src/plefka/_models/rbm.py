@@ -117,6 +117,10 @@ class RBM(AbstractSpinModel):
         visible, hidden = self._layers(x)
         return jnp.sum(visible * matmul(self.weights, hidden), axis=0)
 
+    def _ordered(self, sign: Array) -> Array:
+        visible = jnp.broadcast_to(sign, self.visible_fields.shape)
+        return jnp.concatenate([4 * visible, matmul(visible, self.weights) + self.hidden_fields])
+
     def _triangles(self, v: Array) -> Array:
         return jnp.zeros_like(self.offset)
 

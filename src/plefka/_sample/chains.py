@@ -8,20 +8,23 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from .._arrays import epsilon, matmul
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp, absorb_infinite_fields
+from .._models.exact_sums import smaller_layer
 from .._models.ising import Ising
 from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
 from .colouring import Blocks, plan_blocks, sweep_graph
-from .noise import Seed
+from .noise import Seed, draw_seeds
 from .sweeps import Update, anneal, heat_bath, random_states, sweep_units
 from .unit_sweeps import draw_state, plan_triplets, sweep_potts, sweep_triplets
+
+_MAX_CELLS = 2**25  # of the table from which an RBM is drawn exactly
 
 
 class AbstractChains(eqx.Module):
@@ -64,6 +67,15 @@ class AbstractChains(eqx.Module):
         if given is None:
             given = random_states(seed, len(biases), count, biases.dtype)
         return jnp.where(jnp.isinf(biases), jnp.sign(biases), given)
+
+    @property
+    def draws_exactly(self) -> bool:
+        """Whether `equilibrium` is available, so that no burn-in is needed."""
+        return False
+
+    def equilibrium(self, clamp: Clamp, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
+        """Independent states of the model itself."""
+        raise NotImplementedError
 
     def descent(self, biases: Array) -> Callable[[Array], Array]:
         """A sweep at zero temperature."""
@@ -111,6 +123,29 @@ class _Layers(AbstractChains):
         (a, b), units = map(self.model._layers, (biases, jnp.arange(len(states))))
         hidden = update(matmul(self.model.weights.T, states[: len(a)]) + b, units[1])
         return jnp.concatenate([update(matmul(self.model.weights, hidden) + a, units[0]), hidden])
+
+    @property
+    def draws_exactly(self) -> bool:
+        return 2 ** min(self.model.weights.shape) * self.model.fields.size <= _MAX_CELLS
+
+    def equilibrium(self, clamp: Clamp, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
+        model, clamp, biases, _ = self.held(clamp)
+        size, log_weights = smaller_layer(model._scaled(1 / temperature), clamp)
+        digits, keys = (
+            jnp.arange(2**size)[None] >> jnp.arange(size)[:, None] & 1,
+            jax.random.split(key),
+        )
+        chosen = jax.random.choice(
+            keys[0], 2**size, (count,), p=jax.nn.softmax(log_weights(digits))
+        )
+        rest = len(biases) - size
+        padding = [
+            (0, rest) if len(model.weights) < len(model.hidden_fields) else (rest, 0),
+            (0, 0),
+        ]
+        own = jnp.pad((2 * digits[:, chosen] - 1).astype(biases.dtype), padding)
+        local = (model._product(own) + biases) / temperature
+        return jnp.where(own == 0, self.draw(local, jnp.arange(len(own)), draw_seeds(keys[1])), own)
 
 
 class _Triplets(AbstractChains):

@@ -45,7 +45,7 @@ def sample(
         n_samples: How many states to draw.
         temperature: T > 0, at which the samples are taken.
         schedule: The burn-in. By default 100 sweeps that cool from 4T to T, and 100 at T; or
-            none if `init` is given.
+            none if `init` is given, or if an `RBM` is small enough to be drawn exactly.
         clamp: `(mask, values)`, as in `solve`.
         init: Starting states, of shape `(n,)` or `(n_chains, n)`; random by default.
         n_chains: By default, as many as stay in a processor's cache.
@@ -68,13 +68,15 @@ def sample(
     if starts is not None and starts.shape not in ((n,), (n_chains, n)):
         raise ValueError(f"init has shape {starts.shape}. Pass {(n,)} or {(n_chains, n)}.")
     temperature = jnp.asarray(temperature, dtype)
+    chains = chains_of(model)
     if schedule is None:
-        burn_in = temperature * jnp.asarray(_COOLING if init is None else [], dtype)
+        cold = init is None and not chains.draws_exactly
+        burn_in = temperature * jnp.asarray(_COOLING if cold else [], dtype)
     else:
         check_instance(schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
         burn_in = schedule._each_sweep()
     held, sizes = as_clamp(clamp, model), (n_samples, n_chains, thin)
-    samples, valid = _sample(chains_of(model), key, temperature, burn_in, held, starts, *sizes)
+    samples, valid = _sample(chains, key, temperature, burn_in, held, starts, *sizes)
     if concrete(valid) is not None and not valid:
         model._check()
     return samples
@@ -109,6 +111,8 @@ def _sample(
     if starts is not None:
         valid &= jnp.all(jnp.isfinite(chains.model._as_columns(starts)))
         starts = jnp.broadcast_to(starts, (n_chains, n)).T
+    elif not burn_in.size:
+        starts = chains.equilibrium(clamp, temperature, start_key, n_chains)
     states = chains.start(biases, draw_seeds(start_key), n_chains, starts)
     states = advance(states, burn_key, burn_in) if burn_in.size else states
     rounds = jax.lax.scan(draw, states, jnp.arange(-(-n_samples // n_chains)))[1]

@@ -40,7 +40,7 @@ def minima(
 ) -> Solution:
     """The distinct converged solutions from many starts, as a batch with the highest log Z first.
 
-    Each start is random, is annealed under Weiss from a temperature of its own, and is then solved
+    Most starts are random, and annealed under Weiss from a temperature of their own. Each is solved
     under `free_energy`, which is `Weiss()` by default. The batch is empty if none converged. The
     starts run in a `vmap`, but the result's size is not known beforehand, so this cannot be traced.
     `key` is fixed by default, and the other arguments are those of `solve`. The best solution is
@@ -79,8 +79,11 @@ def solve_starts(
     setting = Setting(
         free_energy, jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
     )
-    # Starts are annealed from ever lower temperatures. The last, at zero, is that of `solve`.
-    heats = np.resize(np.linspace(1, 0, n_starts) ** 0.3, (batches, -(-n_starts // batches)))
+    # Starts are annealed from ever lower temperatures. Cooling can miss a narrow valley, such as
+    # silence in a model of spikes, so the last few are not cooled: see `_solve_batch`.
+    ordered = [-1, -2] * (n_starts >= 8)
+    heats = np.r_[np.linspace(1, 0, n_starts - len(ordered)) ** 0.3, ordered]
+    heats = np.resize(heats, (batches, -(-n_starts // batches)))
     parts = [
         _solve_batch(model, setting, keys, heat.astype(model.fields.dtype), jnp.asarray(max_steps))
         for keys, heat in zip(jax.random.split(key, heats.shape), heats, strict=True)
@@ -107,10 +110,15 @@ def _solve_batch(
             return point.x, None
 
         keys = jax.random.split(key, _STAGES + 1)
-        temperatures = cold * (hot / cold) ** jnp.linspace(heat, 0, _STAGES, dtype=cold.dtype)
+        temperatures = cold * (hot / cold) ** jnp.linspace(
+            jnp.abs(heat), 0, _STAGES, dtype=cold.dtype
+        )
         x = held.clamp.free(jax.random.normal(keys[0], shape, cold.dtype))
         x = jax.lax.scan(stage, x, (temperatures, keys[1:]))[0]
-        x = jnp.where(heat > 0, x, finite.fields / cold)
+        # Heat 0 stands for the start of `solve`, and -1 and -2 for the two ordered states.
+        x = jnp.select(
+            [heat > 0, heat == 0], [x, finite.fields / cold], finite._ordered(2 * heat + 3)
+        )
         means = model._activation(model._restricted(x, held.clamp))
         options: Any = {"clamp": setting.clamp, "init": means, "max_steps": max_steps}
         return solve(model, setting.free_energy, temperature=cold, **options)

@@ -10,11 +10,15 @@ from .._fixed_point.implicit import nan_unless
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
 from .._models.binary import AbstractBinaryModel
+from .._models.rbm import RBM
 from .._sample.noise import draw_seeds
+from .._solve.solve import solve
 from .estimators import ProductOfMeans
 from .held import solve_held
 from .patterns import as_patterns, check_inputs
 from .two_phases import AbstractTwoPhases
+
+_STARTS = 32
 
 
 def log_likelihood(
@@ -29,7 +33,7 @@ def log_likelihood(
 
     Units are ordered as in `train`, and the hidden ones are summed out. Each value is a difference
     of two log Z under `free_energy`, which is `Exact()` by default. It is differentiable, and NaN
-    where a solve did not converge.
+    where a solve did not converge. An `RBM`'s approximate log Z is the best from up to 32 rows.
     """
     patterns = as_patterns(data, model)
     n_inputs = check_inputs(n_inputs, patterns.shape[1])
@@ -51,7 +55,20 @@ def _log_likelihood(
         found = solve_held(model, held, free_energy, temperature)
         return jax.vmap(nan_unless)(found.solved, found.potential)
 
+    if isinstance(model, RBM) and not n_inputs and not isinstance(free_energy, Exact):
+        return log_z(patterns) - _best_valley(model, patterns, free_energy, temperature)
     return log_z(patterns) - log_z(patterns[:, :n_inputs] if n_inputs else patterns[:1, :0])
+
+
+def _best_valley(
+    model: RBM, patterns: Array, free_energy: AbstractFreeEnergy, temperature: Array
+) -> Array:
+    """log Z from the best of several starts: a trained machine has a valley near each pattern."""
+    rows = jax.lax.stop_gradient(patterns[:: -(-len(patterns) // _STARTS)])
+    starts = jnp.pad(jnp.hstack([rows, model.features(rows)]), [(1, 0), (0, 0)])
+    found = jax.vmap(lambda x: solve(model, free_energy, temperature=temperature, init=x))(starts)
+    best = jnp.argmax(jnp.where(found.converged, found.log_z, -jnp.inf))
+    return nan_unless(found.converged[best], found.log_z[best])
 
 
 def predict(

@@ -100,6 +100,7 @@ class PersistentMeans(AbstractRestricted):
     """An RBM's free phase by mean-field theory, from means that persist from step to step.
 
     There is a chain for each row of a batch, up to 256, and ⟨vh⟩ is -∂G/∂W at its means.
+    Half of the chains' weight is shared evenly, and half by their valleys' exp(-G).
 
     Args:
         free_energy: `Weiss()`, `TAP()`, which is the default, or `Plefka(3)`.
@@ -152,20 +153,29 @@ class PersistentMeans(AbstractRestricted):
         start = (chains, [jnp.zeros_like(chains.hidden) for _ in orders])
         means, upward = jax.lax.fori_loop(0, self.sweeps, sweep, start)
         visible, hidden = means
-        beyond = sum(
-            k
-            * _WEIGHTS[k]
-            / count
-            * powers[k - 2]
-            * matmul(_cumulant(visible, k).T, _cumulant(hidden, k))
-            for k in orders[1:]
-        )
-        minus_g = model.entropy(visible) + model.entropy(hidden)
-        minus_g += (
-            matmul(visible, model.visible_fields).sum() + matmul(hidden, model.hidden_fields).sum()
-        )
-        minus_g += sum(_WEIGHTS[k] * jnp.sum(_cumulant(hidden, k) * upward[k - 1]) for k in orders)
-        return _Free(means, _even(means), beyond, minus_g / count, means)
+        minus_g = jax.vmap(model.entropy)(jnp.hstack(means))
+        minus_g += matmul(visible, model.visible_fields) + matmul(hidden, model.hidden_fields)
+        minus_g += sum(_WEIGHTS[k] * (_cumulant(hidden, k) * upward[k - 1]).sum(1) for k in orders)
+        valleys = minus_g - _log_crowding(means)
+        # Chains visit valleys as often as the data does, so even shares would never correct a
+        # valley's weight. Shares by that weight alone often fall to one chain, which is noisy.
+        shares = (_even(means) + jax.nn.softmax(valleys)) / 2
+
+        def term(k: int) -> Array:
+            pairs = matmul(_cumulant(visible, k).T, shares[:, None] * _cumulant(hidden, k))
+            return k * _WEIGHTS[k] * powers[k - 2] * pairs
+
+        return _Free(means, shares, sum(map(term, orders[1:])), jax.nn.logsumexp(valleys), means)
+
+
+def _log_crowding(means: Layers) -> Array:
+    """For each chain, about the log of the number that share its valley."""
+    # In these angles, the overlap of two product distributions is near exp(-distance²/8).
+    angles = jnp.arcsin(jax.lax.stop_gradient(jnp.hstack(means)))
+    angles -= angles[:1]
+    products = matmul(angles, angles.T)
+    sizes = jnp.diagonal(products)
+    return jax.nn.logsumexp((2 * products - sizes[:, None] - sizes[None]) / 8, axis=1)
 
 
 # With no triangles, -G's term of order k is its weight times Σ Wᵏ cₖ(visible) cₖ(hidden).

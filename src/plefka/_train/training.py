@@ -20,8 +20,8 @@ class Training(eqx.Module):
         errors: The share of a step's patterns in which the mean of some output, in the free phase
             and before the update, lacked the target's sign.
         skipped: How many of a step's patterns were left out because a solve failed.
-        log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with -G at the
-            persistent means in place of log Z.
+        log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with Z summed over
+            the valleys of the free energy that the chains are in.
     """
 
     model: Any

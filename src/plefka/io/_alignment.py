@@ -33,7 +33,7 @@ def read_alignment(
     if alphabet is not None and alphabet not in ALPHABETS:
         raise ValueError(f"There is no alphabet {alphabet!r}. Choose protein or rna.")
     with naming(path):
-        records, marks, notes = split_records(read_unzipped(path))
+        records, marks, notes = split_records(read_unzipped(path), reference)
         if len(records) < 2 or not any(record.text for record in records):
             held = "one sequence" if any(record.text for record in records) else "no sequences"
             raise ValueError(f"It holds {held}. Give it a whole family of aligned sequences.")

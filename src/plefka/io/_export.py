@@ -62,7 +62,8 @@ def strongest_first(model: AbstractSpinModel | Potts) -> tuple[np.ndarray, np.nd
     """The pairs with a non-zero coupling, each once as a row; and their couplings or strengths."""
     if isinstance(model, Potts):
         norms = np.linalg.norm(np.asarray(model.zero_sum_gauge().couplings), axis=(1, 3))
-        pairs = np.argwhere(np.triu(norms))
+        varies = np.asarray(model._possible()).sum(axis=1) > 1  # else the norm is only rounding
+        pairs = np.argwhere(np.triu(norms) * np.outer(varies, varies))
         weights = norms[tuple(pairs.T)]
     else:
         pairs, weights = model._edge_list()

@@ -4,17 +4,23 @@ Biopython's readers give no line numbers, and do not say which record is of the 
 """
 
 import re
+from typing import Any
 
 from .._data.alignment import Record
+from .._data.table import listed
 from ._text import decode
 
 # HH-suite writes secondary structure and a consensus as if they were sequences.
 _ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
+_MOST_ANNOTATIONS = 8
 _STRAY = re.compile(r"[^A-Za-z.~_*?-]")
 
 
-def split_records(content: bytes) -> tuple[list[Record], str, list[str]]:
-    """The records, the consensus columns if a Stockholm file marks them, and notes."""
+def split_records(content: bytes, wanted: Any = None) -> tuple[list[Record], str, list[str]]:
+    """The records, the consensus columns if a Stockholm file marks them, and notes.
+
+    A record whose name is `wanted` is never taken for an annotation.
+    """
     if content.count(0) < len(content) / 10:  # MMseqs2 writes a few, and UTF-16 has many
         content = content.replace(b"\0", b"")
     stripped = (line.strip(" \t\xa0\ufeff") for line in decode(content, None).split("\n"))
@@ -25,7 +31,7 @@ def split_records(content: bytes) -> tuple[list[Record], str, list[str]]:
     if any(line.upper().startswith("# STOCKHOLM") for _, line in lines[:10]):
         (records, marks), notes = _stockholm(lines), []
     else:
-        (records, notes), marks = _fasta(lines), ""
+        (records, notes), marks = _fasta(lines, wanted), ""
     for record in records:
         if stray := _STRAY.search(record.text):
             raise ValueError(
@@ -35,7 +41,7 @@ def split_records(content: bytes) -> tuple[list[Record], str, list[str]]:
     return records, marks, notes
 
 
-def _fasta(lines: list[tuple[int, str]]) -> tuple[list[Record], list[str]]:
+def _fasta(lines: list[tuple[int, str]], wanted: Any) -> tuple[list[Record], list[str]]:
     entries: list[tuple[str, int, list[str]]] = []
     above = 0
     for number, line in lines:
@@ -52,10 +58,13 @@ def _fasta(lines: list[tuple[int, str]]) -> tuple[list[Record], list[str]]:
             "It holds no sequences: no line starts with '>', and it has no Stockholm header. "
             "Save the alignment as FASTA, A2M, A3M or Stockholm."
         )
-    records = [Record(x, at, "".join(p)) for x, at, p in entries if not _ANNOTATION.fullmatch(x)]
+    names = [name for name, _, _ in entries if name != wanted and _ANNOTATION.fullmatch(name)]
+    # A file of one record is a reference, and one with many such names is a set of consensuses.
+    dropped = set(names) if len(names) <= min(_MOST_ANNOTATIONS, len(entries) - 1) else set()
+    records = [Record(x, at, "".join(parts)) for x, at, parts in entries if x not in dropped]
     notes = [f"Skipped {above:,} lines above the first record."] if above else []
     if len(records) < len(entries):
-        notes.append(f"Left out {len(entries) - len(records)} annotation records, such as ss_pred.")
+        notes.append(f"Left out {len(names)} annotation records: {listed(names, 8)}.")
     return records, notes
 
 
