@@ -59,10 +59,12 @@ def bethe(tiny):
         (f"{side} × {side} grid", grid, grid),
     ]
     for name, model, graph in cases[tiny:]:
+        # The residual is that of one message, and a mean adds up those of all its neighbours.
+        tol = BETHE_TOLERANCE / (10 if model is dense else 2)
         target = {"truth": problems.beliefs(**graph), "tol": BETHE_TOLERANCE}
         for gradient in False, True:
             ours, peer = race(
-                Entry("ours:bethe", model | {"tol": BETHE_TOLERANCE / 2, "gradient": gradient}),
+                Entry("ours:bethe", model | {"tol": tol, "gradient": gradient}),
                 Entry("with_pgmax:bethe", graph | target | {"gradient": gradient}, "PGMax"),
                 repeats=1 if tiny else 5,
             )
@@ -76,7 +78,7 @@ def bethe(tiny):
 def lattices(tiny):
     sides = (3, 10) if tiny else (100, 316, 1000)
     for name in ("TAP",) if tiny else ("TAP", "Bethe"):
-        models = [problems.grid(side, 0.2) | {"name": name} for side in sides]
+        models = [problems.signed_grid(side) | {"name": name} for side in sides]
         *found, gradient = race(
             *(Entry("ours:lattice", model) for model in models),
             Entry("ours:lattice", models[-1] | {"gradient": True}),
@@ -93,7 +95,7 @@ def lattices(tiny):
 
 def message_steps(tiny):
     side = 10 if tiny else 1000
-    model = problems.grid(side, 0.2) | {"steps": 20}
+    model = problems.signed_grid(side) | {"steps": 20}
     entries = Entry("ours:bethe_steps", model), Entry("floors:message_traffic", model)
     ours, floor = race(*entries, repeats=1 if tiny else 5)
     assert ours.result["residual"] < 1e-4

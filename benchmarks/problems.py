@@ -17,13 +17,19 @@ def as_edges(couplings, fields):
     return {"edges": edges, "couplings": couplings[tuple(edges.T)], "fields": fields}
 
 
-def grid(side, scale=0.3):
-    """An open square lattice with couplings N(0, scale²) and fields N(0, 0.3²)."""
+def grid(side):
+    """An open square lattice with couplings and fields N(0, 0.3²)."""
     rng, sites = np.random.default_rng(0), np.arange(side**2, dtype=np.int32).reshape(side, side)
     ends = [(sites[:-1], sites[1:]), (sites[:, :-1], sites[:, 1:])]
     edges = np.concatenate([np.stack(pair, axis=-1).reshape(-1, 2) for pair in ends])
-    couplings, fields = rng.normal(0, scale, len(edges)), rng.normal(0, 0.3, side**2)
+    couplings, fields = rng.normal(0, 0.3, len(edges)), rng.normal(0, 0.3, side**2)
     return {"edges": edges, "couplings": np.float32(couplings), "fields": np.float32(fields)}
+
+
+def signed_grid(side):
+    """With couplings ±0.2: among a million normal ones, some would be too strong for TAP."""
+    model = grid(side)
+    return model | {"couplings": np.float32(0.2) * np.sign(model["couplings"])}
 
 
 def beliefs(edges, couplings, fields):

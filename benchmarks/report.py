@@ -33,7 +33,7 @@ class Row:
             name: side and {key: x for key, x in vars(side).items() if key != "result"}
             for name, side in (("ours", self.ours), ("other", self.other))
         }
-        return vars(self) | sides | {"met": self.met}
+        return vars(self) | sides | {"met": self.met, "line": self.line()}
 
     def line(self):
         figure = "missing" if self.value is None else f"{_rounded(self.value)}{self.unit}"
@@ -50,13 +50,10 @@ def cost(task, ours, against, other, goal=""):
     return Row(task, ours, against, other, ours.warm / other.warm, "× the time", goal)
 
 
-def table(rows):
-    head = "| Task | plefka | Against | Its figures | Result | Goal |\n|---|---|---|---|---|---|\n"
-    return head + "".join(f"{row.line()}\n" for row in rows)
-
-
-def into_manual(page, text):
+def into_manual(page, machine, lines):
     """Replace what stands between the page's two markers."""
+    head = ["| Task | plefka | Against | Its figures | Result | Goal |", "|---" * 6 + "|"]
+    text = "\n".join(["", f"Measured on: {machine}.", "", *head, *lines, "", ""])
     page.write_text(_TABLE.sub(lambda _: text, page.read_text("utf-8")), "utf-8")
 
 

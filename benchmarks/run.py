@@ -28,31 +28,39 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
-    if options.manual and (options.tiny or options.cases):
-        parser.error("the manual takes only a whole run at full size")
+    if options.manual and options.tiny:
+        parser.error("the manual takes only full sizes")
 
     # This process stays off the accelerator, which its children need.
     device = subprocess.check_output([sys.executable, "-c", _DEVICE], text=True).strip()
     machine = f"{device}, Python {platform.python_version()}, {os.cpu_count()} cores"
-    rows, failed = [], []
+    record, failed = {"machine": machine, "tiny": options.tiny, "cases": {}}, []
+    if options.cases and options.out.exists():  # the other cases are kept, if they are alike
+        earlier = json.loads(options.out.read_text())
+        record = earlier if earlier | {"cases": {}} == record else record
+    options.out.parent.mkdir(parents=True, exist_ok=True)
     for name in options.cases or CASES:
+        record["cases"].pop(name, None)
         try:
-            for row in CASES[name](options.tiny):
-                row.goal = "" if options.tiny else row.goal
-                print(row.line(), flush=True)
-                rows.append(row)
+            rows = [_shown(row, options.tiny) for row in CASES[name](options.tiny)]
+            record["cases"][name] = {"date": str(date.today()), "rows": rows}
         except (AssertionError, RuntimeError):
             traceback.print_exc()
             failed.append(name)
-    records = {"machine": machine, "date": str(date.today()), "tiny": options.tiny}
-    records |= {"failed": failed, "rows": [row.record() for row in rows]}
-    options.out.parent.mkdir(parents=True, exist_ok=True)
-    options.out.write_text(json.dumps(records, indent=1))
+        options.out.write_text(json.dumps(record, indent=1))
     if failed:
         sys.exit(f"These cases failed: {', '.join(failed)}")
     if options.manual:
-        page = Path(__file__).parents[1] / "docs" / "benchmarks.md"
-        report.into_manual(page, f"\nMeasured on: {machine}.\n\n{report.table(rows)}\n")
+        if absent := [name for name in CASES if name not in record["cases"]]:
+            sys.exit(f"The manual needs every case. Run these too: {' '.join(absent)}")
+        lines = [row["line"] for name in CASES for row in record["cases"][name]["rows"]]
+        report.into_manual(Path(__file__).parents[1] / "docs" / "benchmarks.md", machine, lines)
+
+
+def _shown(row, tiny):
+    row.goal = "" if tiny else row.goal
+    print(row.line(), flush=True)
+    return row.record()
 
 
 if __name__ == "__main__":
