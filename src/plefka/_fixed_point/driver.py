@@ -114,9 +114,8 @@ def iterate(
         point, memory, steps = carry
         return *rule._step(problem, point, memory), steps + 1
 
-    first = steps
-    point, steps = (
-        (_blank(problem, x), steps - 1) if rule._starts_blank else (problem.evaluate(x), steps)
-    )
+    # A cheap problem has mostly been solved by its head start, and then takes no step here.
+    first, blank = steps, rule._starts_blank and not problem.is_cheap
+    point, steps = (_blank(problem, x), steps - 1) if blank else (problem.evaluate(x), steps)
     point, _, steps = jax.lax.while_loop(unfinished, advance, (point, rule._init(point), steps))
     return point, steps

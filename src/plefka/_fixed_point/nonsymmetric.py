@@ -23,6 +23,7 @@ def stays_near(old: Point, new: Point) -> Bool[Array, ""]:
 class _Affine(NamedTuple):
     jacobian: Operator
     rhs: Array
+    is_cheap: bool = False
 
     def evaluate(self, x: Array) -> Point:
         step = self.jacobian(x) + self.rhs - x
