@@ -3,6 +3,7 @@ import dataclasses
 import itertools
 import json
 import re
+from unittest import mock
 
 import jax
 import numpy as np
@@ -70,8 +71,10 @@ def test_weights_count_every_neighbour_even_at_the_threshold(alignment, seed, n,
     states = np.where(mutated, rng.integers(21, size=(330, n)), 3).astype(np.int8)
     states[300:] = states[:30]
     family = dataclasses.replace(alignment, states=states)
-    found = pf.sequence_weights(family, identity=percent / 100)
-    close(found, plain_weights(states, -(-percent * n // 100)), 0)
+    for limit in 0, np.inf:  # compiled, and on the host
+        with mock.patch("plefka._fit.reweighting._ON_HOST", limit):
+            found = pf.sequence_weights(family, identity=percent / 100)
+        close(found, plain_weights(states, -(-percent * n // 100)), 0)
 
 
 @pytest.mark.parametrize("score", ["frobenius", "di"])

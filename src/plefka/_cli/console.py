@@ -54,7 +54,10 @@ def to_json(value: Any) -> str:
             return [plain(entry) for entry in item]
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
-    return json.dumps(plain(value), allow_nan=False)
+    try:  # most results need no more than this, which is far quicker
+        return json.dumps(value, allow_nan=False, default=lambda item: item.tolist())
+    except (AttributeError, ValueError):
+        return json.dumps(plain(value), allow_nan=False)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from .._data.table import distinct_rows
 from .._trace_cache import cached_jit
 
 _BLOCK = 256  # sequences; two blocks' distances stay in a core's cache
+_ON_HOST = 3e8  # comparisons of words that NumPy makes in the time that XLA takes to compile
 
 
 def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np.ndarray, " rows"]:
@@ -31,8 +32,23 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
     planes = np.stack([np.packbits(states >> bit & 1, axis=1).view(np.uint32) for bit in bits])
     blocks = planes.reshape(len(bits), *copies.shape, -1).transpose(1, 3, 0, 2)
     furthest = np.array(n - math.ceil(round(float(identity) * n, 4)), np.int32)
-    (counts,) = _count_neighbours(*jax.device_put((blocks, copies, furthest)))
+    if planes.size * len(states) <= _ON_HOST:
+        counts = _count_on_host(np.ascontiguousarray(blocks), copies, furthest)
+    else:
+        (counts,) = _count_neighbours(*jax.device_put((blocks, copies, furthest)))
     return 1 / np.asarray(counts).ravel()[group]
+
+
+def _count_on_host(blocks: np.ndarray, copies: np.ndarray, furthest: np.ndarray) -> np.ndarray:
+    counts = np.zeros_like(copies)
+    for i, j in zip(*np.tril_indices(len(blocks)), strict=True):
+        distances = np.zeros((_BLOCK, _BLOCK), np.int32)
+        for ours, theirs in zip(blocks[i], blocks[j], strict=True):
+            distances += np.bitwise_count(np.bitwise_or.reduce(ours[..., None] ^ theirs[:, None]))
+        near = distances <= furthest
+        counts[i] += near @ copies[j]
+        counts[j] += (i != j) * copies[i] @ near
+    return counts
 
 
 @cached_jit
