@@ -5,7 +5,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from oracles import Summed, close, random_family, states
+from oracles import Summed, close, random_family, slope, states
 
 import plefka as pf
 
@@ -86,11 +86,11 @@ def centred(model, by_weights, by_visible, by_hidden):
 @pytest.mark.parametrize("order", [1, 2, 3])
 def test_persistent_means_climb_the_likelihood_of_their_free_energy(order):
     model, free_energy = random_family("rbm", 0, 0.5), pf.Plefka(order)
-    value, slope = jax.value_and_grad(lambda m: pf.log_likelihood(m, DATA, free_energy).mean())(
+    value, gradient = jax.value_and_grad(lambda m: pf.log_likelihood(m, DATA, free_energy).mean())(
         model
     )
     found, training = move(model, pf.PersistentMeans(free_energy, sweeps=200))
-    close(found, centred(model, *jax.tree.leaves(slope)[:3]), 1e-10)
+    close(found, centred(model, *jax.tree.leaves(gradient)[:3]), 1e-10)
     close(training.log_likelihoods[0], value, 1e-10)
 
 
@@ -240,3 +240,16 @@ def test_a_wide_rbm_is_drawn_exactly_under_a_clamp():
     clamp = (np.isin(np.arange(7), (0, 5)), -np.ones(7))
     drawn = pf.sample(model, KEY, 9000, temperature=0.8, clamp=clamp, thin=1)
     close(drawn.mean(axis=0), Summed(model, 0.8, clamp).means, 4 / 9000**0.5)
+
+
+def test_training_a_saturated_rbm_is_differentiable_by_its_learning_rate():
+    base = random_family("rbm", 0, 1.0)
+    model = pf.RBM(base.weights, base.visible_fields.at[2].set(50.0), base.hidden_fields)
+    data = np.where(np.arange(4) == 2, 1, DATA)
+
+    @jax.jit
+    @jax.value_and_grad
+    def size(rate):
+        return (pf.train(model, data, optax.sgd(rate), key=KEY, steps=2).model.weights ** 2).sum()
+
+    close(size(0.3)[1], slope(lambda rate: size(rate)[0], 0.3), 1e-7)

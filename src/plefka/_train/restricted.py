@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import matmul, select, unchecked
+from .._arrays import epsilon, matmul, select, unchecked
 from .._checks import check_count, check_scalar
 from .._free_energy.plefka import TAP, Plefka
 from .._models.binary import log_2cosh
@@ -139,7 +139,8 @@ class PersistentMeans(AbstractRestricted):
         def moved(m: Array, fields: Array, pulls: list[Array]) -> Array:
             slopes = [jnp.ones_like(m), -m, 2 / 3 - 2 * m**2]  # of the weighted cumulants
             local = sum(map(jnp.multiply, slopes, pulls), fields[None])
-            return (m + jnp.tanh(local)) / 2
+            edge = 1 - epsilon(m.dtype)  # at ±1 the entropy has no derivative
+            return jnp.clip((m + jnp.tanh(local)) / 2, -edge, edge)
 
         def sweep(_: int, carry: tuple[Layers, list[Array]]) -> tuple[Layers, list[Array]]:
             visible, hidden = carry[0]
