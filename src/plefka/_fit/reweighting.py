@@ -35,8 +35,8 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
     if planes.size * len(states) <= _ON_HOST:
         counts = _count_on_host(np.ascontiguousarray(blocks), copies, furthest)
     else:
-        (counts,) = _count_neighbours(*jax.device_put((blocks, copies, furthest)))
-    return 1 / np.asarray(counts).ravel()[group]
+        counts = np.asarray(_count_neighbours(*jax.device_put((blocks, copies, furthest)))[0])
+    return 1 / counts.ravel()[group]
 
 
 def _count_on_host(blocks: np.ndarray, copies: np.ndarray, furthest: np.ndarray) -> np.ndarray:
