@@ -172,7 +172,7 @@ class PersistentMeans(AbstractRestricted):
 def _log_crowding(means: Layers) -> Array:
     """For each chain, about the log of the number that share its valley."""
     # In these angles, the overlap of two product distributions is near exp(-distance²/8).
-    angles = jnp.arcsin(jax.lax.stop_gradient(jnp.hstack(means)))
+    angles = jnp.arcsin(jnp.hstack(means))
     angles -= angles[:1]
     products = matmul(angles, angles.T)
     sizes = jnp.diagonal(products)
