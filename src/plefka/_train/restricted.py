@@ -114,7 +114,7 @@ class PersistentMeans(AbstractRestricted):
     sweeps: int = eqx.field(static=True)
 
     def __init__(
-        self, free_energy: Plefka | None = None, *, sweeps: int = 3, restart: ArrayLike = 0.2
+        self, free_energy: Plefka | None = None, *, sweeps: int = 3, restart: ArrayLike = 0.5
     ) -> None:
         check_scalar(restart, "restart", "a share from 0 to 1", lambda x: 0 <= x <= 1)
         self.free_energy = TAP() if free_energy is None else free_energy
