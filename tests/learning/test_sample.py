@@ -31,11 +31,14 @@ def test_samples_obey_a_clamp_a_temperature_and_a_schedule():
     assert p_value(samples, Enumerated(model, 2.0, clamp).p) > 1e-3
 
 
-def test_a_batch_of_models_draws_what_each_would_alone():
-    models, keys = [random_model(seed, 6, 1.0) for seed in range(3)], jax.random.split(KEY, 3)
-    batch = jax.vmap(lambda model, key: pf.sample(model, key, 64))(stack(models), keys)
-    for drawn, model, key in zip(batch, models, keys, strict=True):
-        np.testing.assert_array_equal(drawn, pf.sample(model, key, 64))
+@pytest.mark.parametrize("chains", [2, 64])  # the batch goes last for few, and first for many
+def test_a_batch_of_models_and_keys_draws_what_each_would_alone(chains):
+    def draw(model, key):
+        return pf.sample(model, key, 64, n_chains=chains)
+
+    models, keys = [random_model(seed, 6, 1.0) for seed in range(3)], jax.random.split(KEY, 2)
+    batch = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(stack(models), keys)
+    np.testing.assert_array_equal(batch, [[draw(model, key) for key in keys] for model in models])
 
 
 def test_a_long_chain_has_the_correlations_of_its_closed_form():

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from oracles import Enumerated, close, random_model, slope, states
+from oracles import Enumerated, close, random_model, slope, stack, states
 
 import plefka as pf
 from plefka.papers import encoder, parity, symmetry
@@ -79,6 +79,17 @@ def test_blocks_and_lanes_give_the_results_of_a_plain_unit_loop(task, kind):
     plain = jax.jit(run)(keys[1], rates[1], task.mask)  # a traced mask has no known blocks
     close(jax.tree.map(lambda x: x[1], fast.model), plain.model, 1e-11)
     assert not np.asarray(plain.model.couplings)[~task.mask].any()
+
+
+def test_a_batch_of_wide_networks_learns_what_each_would_alone():
+    mask = np.not_equal.outer(*[np.arange(23) < 3] * 2)
+    data = states(3)[states(3).prod(axis=1) > 0].repeat(2, axis=0)
+
+    def run(model):
+        return pf.train(model, data, optax.sgd(0.1), key=KEY, steps=2, mask=mask).model
+
+    models = [pf.Ising(random_model(seed, 23, 1.0).couplings * mask) for seed in range(2)]
+    close(jax.vmap(run)(stack(models)), stack([run(model) for model in models]), 1e-11)
 
 
 def test_xor_is_learned_with_adam_and_predicted():

@@ -55,12 +55,24 @@ def in_lanes(kernel: Callable[..., Array], *arrays: Array) -> Array:
     return differentiable(*(array[..., None] for array in arrays))[..., 0]
 
 
+def lanes_first(kernel: Callable[..., Array], *arrays: Array) -> Array:
+    """Call such a kernel on one lane at a time, batched as `vmap` would have done."""
+    axes = [-1 if array.shape[-1] > 1 else None for array in arrays]
+    split = (x[..., None, :] if axis else x for x, axis in zip(arrays, axes, strict=True))
+    return jax.vmap(kernel, axes, out_axes=-1)(*split)[..., 0, :]
+
+
 def lane_product(left: Array, right: Array) -> Array:
     """(rows, n, lanes) times (n, chains, lanes), lane by lane."""
+    if len(right) > MAX_UNROLLED:
+        return lane_matmul(left, right)
+    terms = (left[:, j, None] * right[None, j] for j in range(len(right)))
+    return functools.reduce(operator.add, terms)
+
+
+def lane_matmul(left: Array, right: Array) -> Array:
+    """`lane_product`, never written out."""
     n, chains, lanes = right.shape
-    if n <= MAX_UNROLLED:
-        terms = (left[:, j, None] * right[None, j] for j in range(n))
-        return functools.reduce(operator.add, terms)
     if left.shape[-1] == 1:
         return matmul(left[..., 0], right.reshape(n, -1)).reshape(-1, chains, lanes)
     return jnp.einsum("ijl,jcl->icl", left, right, precision="highest")

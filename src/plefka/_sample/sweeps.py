@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .lanes import in_lanes, lane_product
+from .lanes import MAX_UNROLLED, in_lanes, lane_matmul, lane_product, lanes_first
 from .noise import Seed, symmetric_uniform
 
 Update = Callable[[Array, Any], Array]  # from local fields and their units' numbers to new states
 
 _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
+_FEW_UNITS, _FEW_CHAINS = 32, 4  # up to these, a model's own rows are too short for a product
 
 
 def anneal(
@@ -71,7 +72,7 @@ def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) 
 
     def visit(unit: Array, states: Array) -> Array:
         row = jax.lax.dynamic_slice_in_dim(couplings, unit, 1)
-        local = lane_product(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
+        local = lane_matmul(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
         return jax.lax.dynamic_update_slice_in_dim(states, update(local, unit[None]), unit, 0)
 
     return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(states)), visit, states)
@@ -80,8 +81,12 @@ def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) 
 def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
     couplings, biases, states, betas, *seeds = arrays
     n, chains, _ = states.shape
-    states = jnp.broadcast_to(states, (n, chains, max(array.shape[-1] for array in arrays)))
     blocks = None if links is None else _independent_blocks(links)
+    written_out = blocks is not None and all(x.stop - x.start <= MAX_UNROLLED for x in blocks)
+    if couplings.shape[-1] > 1 and not written_out and (n > _FEW_UNITS or chains > _FEW_CHAINS):
+        # A batched product wants its batch in front, and would transpose all states each time.
+        return lanes_first(functools.partial(_anneal, links=links, keep=keep), *arrays)
+    states = jnp.broadcast_to(states, (n, chains, max(array.shape[-1] for array in arrays)))
 
     def sweep(parts: list[Array], setting: list[Array]) -> list[Array]:
         def update(local: Array, units: Any) -> Array:
