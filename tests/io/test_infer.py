@@ -147,6 +147,13 @@ def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
     close(pf.io.read_model(path).model.to_dense().couplings, model.to_dense().couplings, 0)
 
 
+def test_a_model_that_was_read_keeps_its_names_in_exports(file, tmp_path):
+    found = pf.io.read_model(file("ant bee 0.5\nbee cat -2\n"))
+    pf.io.write_edges(tmp_path / "edges.csv", found)
+    assert (tmp_path / "edges.csv").read_text().split()[1:] == ["bee,cat,-2.0", "ant,bee,0.5"]
+    assert pf.io.to_networkx(found)["cat"]["bee"]["weight"] == -2
+
+
 def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):
     ring = file("".join(f"{i} {(i + 1) % 5} 2\n" for i in range(5)))
     done = command("infer", ring, "--max-cut", "--method", "weiss", "--ais")

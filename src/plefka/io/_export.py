@@ -14,18 +14,19 @@ from .._models.base import check_model
 from .._models.potts import Potts
 from .._models.spins import AbstractSpinModel
 from ._files import write_atomically
+from ._read_model import NamedModel
 
 
 def write_edges(
     path: str | os.PathLike,
-    model: AbstractSpinModel | Potts | Fit,
+    model: AbstractSpinModel | Potts | Fit | NamedModel,
     *,
     intervals: Intervals | None = None,
 ) -> None:
     """Write the non-zero couplings as CSV, strongest first: source, target, coupling.
 
-    `intervals` adds the columns low and high. A fit's spins have their names, and a bare model's
-    their indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
+    `intervals` adds the columns low and high. Spins have their names, or in a bare model their
+    indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
     A Potts pair has a strength in place of a coupling: the norm of its zero-sum block.
     """
     names, model = named_pairwise(model)
@@ -41,7 +42,7 @@ def write_edges(
     write_atomically(path, as_csv([header, *rows]).encode(encoding_for(names)))
 
 
-def to_networkx(model: AbstractSpinModel | Potts | Fit) -> Any:
+def to_networkx(model: AbstractSpinModel | Potts | Fit | NamedModel) -> Any:
     """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling.
 
     For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives.
@@ -90,11 +91,12 @@ def encoding_for(names: Sequence[Any]) -> str:
 
 def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
     """The units' names, and a model whose units are coupled in pairs alone."""
-    model = source.model if isinstance(source, Fit) else source
+    is_named = isinstance(source, Fit | NamedModel)
+    model = source.model if is_named else source
     check_model(model, values=True)
     if not isinstance(model, AbstractSpinModel | Potts):
         raise ValueError(
             f"A {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."
         )
-    names = source.names if isinstance(source, Fit) else range(len(model.fields))
+    names = source.names if is_named else range(len(model.fields))
     return names, model

@@ -16,13 +16,14 @@ from .._models.base import AbstractModel, check_model
 from .._models.potts import Potts
 from .._models.rbm import RBM
 from ..io._export import named_pairwise, strongest_first
+from ..io._read_model import NamedModel
 from ._canvas import or_current
 
 _MAX_LABELS, _MAX_EDGES = 50, 150
 _POSITIVE, _NEGATIVE = "#b2182b", "#2166ac"
 
 
-def _as_matrix(source: AbstractModel | Fit) -> tuple[np.ndarray, list[str], str]:
+def _as_matrix(source: AbstractModel | Fit | NamedModel) -> tuple[np.ndarray, list[str], str]:
     """The pairs' couplings or strengths, the units' names, and which of the two it is."""
     names, model = named_pairwise(source)
     check_memory(50.0 * len(names) ** 2, f"Drawing {len(names):,} units", "Draw a part of them.")
@@ -43,7 +44,7 @@ def _drawable(names: tuple[str, ...]) -> list[str]:
     ]
 
 
-def couplings(model: AbstractModel | Fit, *, ax: Axes | None = None) -> Axes:
+def couplings(model: AbstractModel | Fit | NamedModel, *, ax: Axes | None = None) -> Axes:
     """The matrix of pair couplings; for `Potts`, of the norms of their zero-sum blocks."""
     (couplings, names, label), axes = _as_matrix(model), or_current(ax)
     limit = np.abs(couplings).max() or 1
@@ -59,7 +60,7 @@ def couplings(model: AbstractModel | Fit, *, ax: Axes | None = None) -> Axes:
     return axes
 
 
-def network(model: AbstractModel | Fit, *, ax: Axes | None = None) -> Axes:
+def network(model: AbstractModel | Fit | NamedModel, *, ax: Axes | None = None) -> Axes:
     """The units on a ring, joined by their strongest couplings: three a unit, up to 150."""
     (couplings, names, _), axes = _as_matrix(model), or_current(ax)
     n = len(names)
