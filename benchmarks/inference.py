@@ -102,6 +102,18 @@ def message_steps(tiny):
     yield cost(f"20 Bethe steps, {side:,}² lattice", ours, "their gathers and sums", floor)
 
 
+def chunks(tiny):
+    count, sizes = (16, [10]) if tiny else (128, [20, 300])
+    for n in sizes:
+        job = problems.many_dense(count, n, scale=1.0)
+        entries = (Entry("ours:many_solves", job | {"width": width}) for width in (8, count))
+        narrow, wide = race(*entries, repeats=1 if tiny else 5)
+        assert np.allclose(narrow.result["values"], wide.result["values"], rtol=1e-4)
+        yield speed_up(
+            f"TAP, {count} dense models, n = {n}, 8 at a time", narrow, "all at once", wide
+        )
+
+
 def start_up(tiny):
     model = problems.dense(100) | {"tol": TAP_TOLERANCE}
     runs = [race(Entry("ours:tap_gradient", model), repeats=1)[0] for _ in range(1 if tiny else 5)]
@@ -118,4 +130,4 @@ def start_up(tiny):
     yield Row("`import plefka`", runs[0], "jax, equinox and optax", None, added, " s more", "≤ 0.3")
 
 
-CASES = [tap, tap_steps, bethe, lattices, message_steps, start_up]
+CASES = [tap, tap_steps, chunks, bethe, lattices, message_steps, start_up]

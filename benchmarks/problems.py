@@ -5,11 +5,16 @@ import numpy as np
 _LETTERS = np.array(list("-ACDEFGHIKLMNPQRSTVWY"))
 
 
-def dense(n, scale=0.5):
+def dense(n, scale=0.5, seed=0):
     """A Sherrington-Kirkpatrick model with fields N(0, 0.3²)."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     upper = np.triu(rng.standard_normal((n, n), np.float32), 1) * np.float32(scale / (n - 1) ** 0.5)
     return {"couplings": upper + upper.T, "fields": rng.normal(0, 0.3, n).astype(np.float32)}
+
+
+def many_dense(count, n, scale=0.5):
+    models = [dense(n, scale, seed) for seed in range(count)]
+    return {name: np.stack([model[name] for model in models]) for name in models[0]}
 
 
 def as_edges(couplings, fields):

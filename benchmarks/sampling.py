@@ -49,6 +49,16 @@ def heat_bath(tiny):
         yield cost("Ten times the spins", large, f"{side} × {side}", small)
 
 
+def many_heat_baths(tiny):
+    count, n = (3, 10) if tiny else (32, 100)
+    job = problems.many_dense(count, n) | {"chains": 64}
+    entries = (Entry("ours:many_heat_baths", job | {"width": width}) for width in (count, 0))
+    batch, loop = race(*entries, repeats=1 if tiny else 5)
+    assert np.mean(batch.result["values"] == loop.result["values"]) > 0.999
+    task = f"Heat bath under `vmap`, {count} dense models, n = {n}, 64 chains each"
+    yield cost(task, batch, "one model after another", loop)
+
+
 def symmetry(tiny):
     size = {"experiments": 4, "cycles": 5} if tiny else {"experiments": 100, "cycles": 500}
     entries = (Entry(f"symmetry:{name}", size) for name in ("ours", "plain"))
@@ -87,4 +97,4 @@ def papers(tiny):
         yield Row("`plefka reproduce`", found, "", None, found.cold, " s", "≤ 120")
 
 
-CASES = [heat_bath, symmetry, restricted, papers]
+CASES = [heat_bath, many_heat_baths, symmetry, restricted, papers]

@@ -110,6 +110,24 @@ def heat_bath(chains, sweeps, **parts):
     return lambda: {"spins": pf.sample(model, key, chains, **options)}
 
 
+def many_heat_baths(couplings, fields, chains, width):
+    def draw(parts):
+        return pf.sample(pf.Ising(*parts), jax.random.key(0), chains)
+
+    return _in_chunks(draw, (couplings, fields), width)
+
+
+def many_solves(couplings, fields, width):
+    return _in_chunks(lambda parts: pf.solve(pf.Ising(*parts)).log_z, (couplings, fields), width)
+
+
+def _in_chunks(function, batch, width):
+    """Under `vmap`, `width` at a time; for a width of 0, with no `vmap`."""
+    run = jax.jit(lambda batch: jax.lax.map(function, batch, batch_size=width or None))
+    batch = jax.device_put(batch)
+    return lambda: {"values": run(batch)}
+
+
 def rbm_epoch(data, hidden, batch, estimator):
     rows, key = jnp.asarray(np.where(data, 1, -1), jnp.float32), jax.random.key(0)
     model, optimizer = pf.RBM.from_data(key, rows, hidden), optax.sgd(0.01)
