@@ -107,7 +107,7 @@ def _cautions(alignment: io.Alignment, effective: float) -> list[str]:
         )
     if gapped := np.count_nonzero((alignment.states == 0).mean(axis=0) > 0.5):
         cautions.append(
-            f"{gapped:,} columns are mostly gaps, whose runs look like contacts. --reference keeps "
-            "only the columns of one sequence."
+            f"Gaps fill most of {gapped:,} of the {n:,} columns, and their runs look like "
+            "contacts. --reference keeps only the columns of one sequence."
         )
     return cautions

@@ -137,18 +137,18 @@ def _show(record: dict[str, Any], labels: Any) -> None:
             f"ln Z by sampling: {sampled.log_z:.4f} ± {sampled.standard_error:.4f}, from "
             f"{sampled.effective_chains:.0f} effective chains"
         )
-    print(f"Log-weight of the rounded state: {record['log_weight']:.6f}")
+    print(f"Log-weight of the best state found: {record['log_weight']:.6f}")
     if "cut" in record:
         print(f"Its cut: {record['cut']:.10g}")
     print()
     shown = range(min(len(names), 100))
     if np.issubdtype(state.dtype, np.integer):
-        header = ["Unit", "Rounded", "Probabilities"]
+        header = ["Unit", "Best", "Probabilities"]
         tables = (zip(labels[i], marginals[i], strict=True) for i in shown)
         cells = ["  ".join(f"{label}: {p:.6f}" for label, p in table) for table in tables]
         rows = [[names[i], labels[i][state[i]], cells[i]] for i in shown]
     else:
-        header = ["Spin", "P(-1)", "P(+1)", "Rounded"]
+        header = ["Spin", "P(-1)", "P(+1)", "Best"]
         rows = [[names[i], *(f"{p:.6f}" for p in marginals[i]), f"{state[i]:+.0f}"] for i in shown]
     show_table(header, rows)
     if len(names) > len(rows):
