@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from oracles import Enumerated, close, random_model, slope, states
 
 import plefka as pf
+from plefka._free_energy.bethe_hessian import reduced_system
 
 
 def tree(seed, coupling, field, dtype=np.float64, n=10):
@@ -138,3 +139,22 @@ def test_the_square_lattice_orders_at_its_known_temperature(free_energy, critica
     assert np.abs(sweep.magnetisation[:2]).max() < 1e-6 < 1 < np.abs(sweep.magnetisation[2:]).min()
     inverse = 1 / np.asarray(sweep.susceptibility[:2])
     close(np.polyfit(inverse, above, 1)[1], critical, 1e-6)
+
+
+def test_the_quick_proof_of_stability_passes_no_matrix_with_a_negative_eigenvalue():
+    model, rng = pf.lattice((5, 5)), np.random.default_rng(0)
+    sizes = np.linspace(0.1, 0.6, 200)[:, None] * rng.uniform(0.2, 1.5, (200, 50))
+    signs = np.where(rng.random((200, 50)) < rng.choice([0, 0.5], (200, 1)), -1, 1)
+
+    def judge(rho):
+        reduced = reduced_system(model, jnp.stack([rho, rho]), jnp.ones(25))
+        return reduced.is_dominant(), jax.jacfwd(reduced.hessian)(jnp.ones(25)), reduced.scale
+
+    proven, hessians, scales = map(np.asarray, jax.vmap(judge)(sizes * signs))
+    least = np.linalg.eigvalsh(hessians)[:, 0]
+    assert (least[proven] > 0).all()
+    assert (least < 0).any()
+    # It proves more than plain diagonal dominance does.
+    plain = (np.abs(hessians / scales[:, None]).sum(axis=2) * scales < 2).all(axis=1)
+    assert proven[plain].all()
+    assert proven.sum() > plain.sum()

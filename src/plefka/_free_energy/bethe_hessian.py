@@ -15,6 +15,8 @@ from .._fixed_point.linear import Operator, conjugate_gradients, largest
 from .._models.spins import AbstractSpinModel
 from .equations import PROBE_STEPS, PROBE_TOLERANCE
 
+_MAX_TRIES = 6
+
 
 class Reduced(NamedTuple):
     """That system, scaled to a unit diagonal, which saves conjugate gradients some steps."""
@@ -29,11 +31,27 @@ class Reduced(NamedTuple):
     def hessian(self, y: Array) -> Array:
         return y - self.model._into_targets(self.links * self.model._at_sources(y))
 
+    def is_dominant(self) -> Bool[Array, ""]:
+        """Whether a few products prove the Hessian positive definite, and so spare the probe.
+
+        A positive v with |links| v < v puts every eigenvalue of the links within ±1. Power
+        iteration looks for one, until its Rayleigh quotient shows that there is none.
+        """
+
+        def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            v, tries, _, _ = carry
+            pulls = self.model._into_targets(jnp.abs(self.links) * self.model._at_sources(v))
+            proven = jnp.all(pulls < v)
+            onward = ~proven & (inner(v, v - pulls) > 0) & (tries < _MAX_TRIES)
+            return pulls + v / 4, tries + 1, proven, onward
+
+        one = jnp.ones_like(self.scale, jnp.int32, shape=())
+        start: tuple[Array, ...] = (1 / self.scale, one, one < 0, one > 0)
+        return jax.lax.while_loop(lambda carry: carry[-1], improve, start)[2]
+
     def instability(self) -> tuple[Bool[Array, ""], Array]:
         """Whether the Hessian has negative curvature, and messages that lead that way."""
-        pulls = self.model._into_targets(jnp.abs(self.links) / self.model._at_sources(self.scale))
-        dominant = jnp.all(pulls * self.scale < 1)
-        start = jnp.where(dominant, 0, fixed_noise(self.scale) + 0.5)
+        start = jnp.where(self.is_dominant(), 0, fixed_noise(self.scale) + 0.5)
         probe = conjugate_gradients(self.hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
         y = probe.direction
         saddle = inner(y, self.hessian(y)) < -100 * epsilon(y.dtype) * inner(y, y)
