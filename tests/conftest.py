@@ -13,6 +13,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, and sta
 os.environ["PLEFKA_CACHE_DIR"] = ""
 os.environ["MPLBACKEND"] = "agg"
 
+import contextlib
 import gc
 from pathlib import Path
 from types import SimpleNamespace
@@ -59,6 +60,26 @@ def command(capsys):
         return SimpleNamespace(code=stop.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture
+def compilations():
+    """A context that gives a list, which gains an entry for each program compiled within it."""
+
+    @contextlib.contextmanager
+    def watch():
+        def note(event, seconds, **_):
+            if event.endswith("backend_compile_duration"):
+                seen.append(seconds)
+
+        seen = []
+        jax.monitoring.register_event_duration_secs_listener(note)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(note)
+
+    return watch
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -21,6 +21,7 @@ MODULES = ("plefka", "plefka.io", "plefka.papers", "plefka.plot", "plefka.sklear
 RESULTS = {  # which only the library constructs
     *("Fit", "Intervals", "Report", "SampledLogZ", "Solution", "Sweep", "Thermodynamics"),
     *("Training", "Alignment", "CategoricalTable", "Diagram", "NamedModel", "Table"),
+    *("History", "Minima", "Point", "Stability"),
 }
 
 

@@ -8,9 +8,9 @@ import plefka
 SOURCE = Path(plefka.__file__).parent
 # From the bottom up. A module may import from its own room and from those below it.
 ROOMS = """
-_sharding _arrays _summary _trees _linalg _status _memory _progress _checks _trace_cache
-_fixed_point _data _models _free_energy _sample _solve _train _fit _dca io _sweep papers plot
-sklearn _cli __init__
+_device _sharding _arrays _summary _trees _linalg _status _memory _progress _checks _trace_cache
+_batching _fixed_point _data _models _free_energy _sample _solve _train _fit _dca io _sweep
+papers plot sklearn _cli __init__
 """
 LEVEL = {room: level for level, room in enumerate(ROOMS.split())}
 CONFINED = {"pandas", "h5py", "openpyxl", "matplotlib", "safetensors", "Bio"}

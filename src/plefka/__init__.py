@@ -11,11 +11,15 @@ from ._fit.fit import fit
 from ._fit.moments import Moments
 from ._fit.result import Fit
 from ._fit.reweighting import sequence_weights
+from ._fixed_point.adjoints import Implicit, Unrolled
 from ._fixed_point.anderson import Anderson
 from ._fixed_point.annealed import Annealed
+from ._fixed_point.automatic import Automatic, Lagged
 from ._fixed_point.damped import Damped
+from ._fixed_point.driver import AbstractUpdateRule, History
 from ._fixed_point.flow import Flow
 from ._fixed_point.newton import Newton
+from ._fixed_point.problem import Point
 from ._fixed_point.sequential import Sequential
 from ._free_energy.adaptive_tap import AdaptiveTAP
 from ._free_energy.base import AbstractFreeEnergy
@@ -35,10 +39,11 @@ from ._sample.hopfield import hebb, recall
 from ._sample.importance import SampledLogZ, annealed_importance_sampling
 from ._sample.sample import sample
 from ._sample.schedule import Schedule
-from ._solve.minima import ground_state, minima
+from ._solve.minima import Minima, ground_state, minima
 from ._solve.response import covariance, pair_marginals, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
+from ._solve.stability import Stability, stability
 from ._solve.thermodynamics import Thermodynamics, thermodynamics
 from ._status import Status
 from ._sweep.result import Sweep
@@ -64,9 +69,11 @@ __all__ = [
     "TAP",
     "AbstractFreeEnergy",
     "AbstractModel",
+    "AbstractUpdateRule",
     "AdaptiveTAP",
     "Anderson",
     "Annealed",
+    "Automatic",
     "Bethe",
     "ContrastiveDivergence",
     "Damped",
@@ -77,14 +84,19 @@ __all__ = [
     "Flow",
     "FreeEnergyGradient",
     "HeatBath",
+    "History",
+    "Implicit",
     "Intervals",
     "Ising",
+    "Lagged",
     "LinearResponse",
+    "Minima",
     "Moments",
     "Newton",
     "PairEquations",
     "PersistentMeans",
     "Plefka",
+    "Point",
     "Potts",
     "ProductOfMeans",
     "Report",
@@ -93,11 +105,13 @@ __all__ = [
     "Sequential",
     "Solution",
     "SparseIsing",
+    "Stability",
     "Status",
     "Sweep",
     "Thermodynamics",
     "Training",
     "TripletIsing",
+    "Unrolled",
     "Weiss",
     "annealed_importance_sampling",
     "assess",
@@ -122,6 +136,7 @@ __all__ = [
     "sequence_weights",
     "sherrington_kirkpatrick",
     "solve",
+    "stability",
     "sweep",
     "thermodynamics",
     "train",

@@ -1,7 +1,7 @@
 """Array helpers that every layer shares."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +13,8 @@ from ._sharding import is_sharded
 
 Module = TypeVar("Module")
 
+_ONE_BY_ONE = 2**11  # the most terms to add in sequence, which is slower and rounds more
+
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision: GPUs default to TF32, in which solves stall above 1e-6."""
@@ -22,6 +24,43 @@ def matmul(a: Array, b: Array) -> Array:
 def inner(a: Array, b: Array) -> Float[Array, ""]:
     """The sum of the elementwise product."""
     return jnp.sum(a * b)
+
+
+def sums(*arrays: Array) -> Sequence[Array]:
+    """The sum of each of several arrays of one shape, with no derivatives to speak of.
+
+    On a CPU each reduction is three kernels to compile and to launch, and these are one in all.
+    """
+    return (
+        _reduced(jax.lax.add, arrays) if arrays[0].size <= _ONE_BY_ONE else [*map(jnp.sum, arrays)]
+    )
+
+
+def peak(x: Array, beside: Array | None = None) -> Float[Array, ""]:
+    """The largest magnitude in x, with no derivative; NaN unless `beside`, or x, is all finite."""
+    x, flaws = jax.lax.stop_gradient((jnp.abs(x), jnp.abs(0 * (x if beside is None else beside))))
+    if x.size > _ONE_BY_ONE:
+        return jnp.max(x + flaws)
+    # Magnitudes are ordered as their bits are, NaN last, and maxima of integers are vectorised.
+    bits = jax.lax.bitcast_convert_type
+    found = _reduced(jax.lax.max, [bits(y, f"int{8 * x.itemsize}") for y in (x, flaws)])
+    return bits(jax.lax.max(*found), x.dtype)
+
+
+def _reduced(rule: Callable, arrays: Sequence[Array]) -> Sequence[Array]:
+    zeros = tuple(np.zeros((), x.dtype) for x in arrays)
+    axes = range(arrays[0].ndim)
+    return jax.lax.reduce(tuple(arrays), zeros, lambda a, b: tuple(map(rule, a, b)), axes)
+
+
+def once(x: Array) -> Array:
+    """x, computed once: XLA copies cheap arithmetic into each use, but never a division."""
+    return x / jnp.where(jnp.isnan(x), x, 1) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
+def is_eager() -> bool:
+    """Whether operations run at once, rather than being traced for `jit`."""
+    return is_concrete(jax.device_put(np.False_))
 
 
 def is_concrete(tree: Any) -> bool:
@@ -75,22 +114,14 @@ def fixed_noise(like: Array) -> Array:
     return jnp.asarray(np.random.default_rng(19871998).standard_normal(like.shape), like.dtype)
 
 
+def by_unit(flags: Array) -> Array:
+    """For each index of the first axis, whether all its flags are true."""
+    return flags if flags.ndim == 1 else flags.reshape(len(flags), -1).all(axis=1)
+
+
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
-
-
-def when(condition: Array, compute: Callable[[Array], Any], otherwise: Any) -> Any:
-    """`compute(condition)` if the condition holds, with no derivatives.
-
-    Under `vmap`, `lax.cond` would run it regardless, on a copy of its inputs for each member.
-    This loop runs it only if some member needs it, and tells each member whether it does.
-    """
-    return jax.lax.while_loop(
-        lambda carry: carry[0],
-        lambda carry: (carry[0] & False, compute(carry[0])),
-        (condition, otherwise),
-    )[1]
 
 
 def unchecked(kind: type[Module], *values: Any) -> Module:

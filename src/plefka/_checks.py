@@ -79,7 +79,7 @@ def check_count(value: Any, name: str, minimum: int = 1) -> int:
     return count
 
 
-def check_instance(value: Any, kind: type, name: str, example: str) -> None:
+def check_instance(value: Any, kind: Any, name: str, example: str) -> None:
     """Refuse an argument of the wrong type, such as a class in place of an instance."""
     if not isinstance(value, kind):
         got = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from pathlib import Path
+
+import jax
 
 _GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -23,9 +26,24 @@ def memory_limit() -> float:
     return min(limits)
 
 
+def device_memory() -> float:
+    """The same for arrays on one device: an accelerator's own, unless PLEFKA_MEMORY_GB is set."""
+    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    return own if own and not os.environ.get("PLEFKA_MEMORY_GB") else memory_limit()
+
+
 def check_memory(needed: float, job: str, remedy: str) -> None:
-    """Raise `ValueError`, with the estimate, if `needed` bytes exceed the limit."""
-    if needed > 1e6 and needed > (limit := memory_limit()):
+    """Raise `ValueError`, with the estimate, if `needed` bytes exceed the host's limit."""
+    _check(needed, memory_limit, job, remedy)
+
+
+def check_device_memory(needed: float, job: str, remedy: str) -> None:
+    """The same for a job whose arrays are JAX's."""
+    _check(needed, device_memory, job, remedy)
+
+
+def _check(needed: float, find_limit: Callable[[], float], job: str, remedy: str) -> None:
+    if needed > 1e6 and needed > (limit := find_limit()):
         raise ValueError(
             f"{job} needs about {needed / 1e9:.3g} GB of memory, and the limit is "
             f"{limit / 1e9:.3g} GB (PLEFKA_MEMORY_GB overrides it). {remedy}"

@@ -12,6 +12,7 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 3
     UNSTABLE = 4
     OUTSIDE_VALIDITY = 5
+    DUPLICATE = 6
 
     @property
     def message(self) -> str:
@@ -38,4 +39,5 @@ _MESSAGES = {
         "The approximation does not hold here: the solution breaks Plefka's condition, or has a "
         "negative Bethe entropy. Raise the temperature, try minima, or use Weiss or Exact."
     ),
+    Status.DUPLICATE: "Another start of minima found the same solution. Use the first found.count.",
 }

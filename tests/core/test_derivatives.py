@@ -219,3 +219,15 @@ def test_every_matrix_product_asks_for_full_precision():
     products = re.findall(r"stablehlo.dot_general.*", text)
     assert len(products) > 50
     assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_cotangent_that_is_an_eigenvector_of_the_hessian(dtype):
+    n, w, h = 200, -0.02, 0.3
+    model = pf.Ising((w * (1 - np.eye(n))).astype(dtype), np.full(n, h, dtype))
+    gradient, m = jax.grad(
+        lambda x: (m := pf.solve(x, pf.Weiss()).means.sum(), m / n), has_aux=True
+    )(model)
+    close(
+        gradient.fields, np.full(n, 1 / (1 / (1 - m**2) - w * (n - 1))), 1000 * np.finfo(dtype).eps
+    )

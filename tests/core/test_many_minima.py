@@ -61,3 +61,32 @@ def test_importance_sampling_finds_log_z_and_its_gradient_within_its_error():
 def test_importance_sampling_on_a_long_ring_matches_its_transfer_matrix():
     found = pf.annealed_importance_sampling(pf.lattice(201, 0.5), KEY)
     assert abs(found.log_z - 201 * np.log(2 * np.cosh(0.5))) < 4 * found.standard_error < 0.2
+
+
+def test_minima_have_a_length_and_say_what_they_left_out():
+    model = pf.Ising(0.2 * (1 - np.eye(12)), np.full(12, 0.01))
+    found = pf.minima(model)
+    assert len(found) == found.count == 2
+    assert [np.sign(each.means[0]) for each in found] == [1, -1]
+    close(found[-1].log_z, jax.tree.map(lambda x: x[1], found).log_z, 0)
+    assert {name: count for name, count in found.left_out.items() if count} == {"duplicate": 62}
+    none = pf.minima(model, max_steps=0)
+    assert (bool(none), none.left_out["out_of_steps"]) == (False, 64)
+    with pytest.raises(IndexError, match=r"0 minima.*out_of_steps': 64"):
+        none[0]
+
+
+def test_minima_can_be_traced_and_differentiated():
+    model, temperatures = random_model(0, 12, 2.0, 0.1), np.array([0.3, 5.0, -1.0])
+    batch = jax.jit(jax.vmap(lambda t: pf.minima(model, temperature=t, n_starts=16)))(temperatures)
+    eager = pf.minima(model, temperature=0.3, n_starts=16)
+    assert batch.count.tolist() == [len(eager), 1, 0]
+    assert batch.left_out["invalid_input"].tolist() == [0, 0, 16]
+    cold = jax.tree.map(lambda x: x[0], batch)
+    assert len(cold) == len(eager) > 1
+    close(cold[:].log_z, eager.log_z, 1e-10)
+    np.testing.assert_array_equal(pf.ground_state(model, cold), pf.ground_state(model, eager))
+    gradient = jax.grad(lambda x: pf.minima(x, temperature=0.3, n_starts=16)[0].log_z)(model)
+    close(0.3 * gradient.fields, eager[0].means, 1e-10)
+    with pytest.raises(TypeError, match=r"Use \.count"):
+        len(batch)

@@ -30,7 +30,7 @@ def check_close(found, expected):
 
 @pytest.fixture
 def programs(monkeypatch):
-    """Each program that is compiled."""
+    """Each program that is traced."""
     made = []
 
     class Noted(devices.Program):
@@ -85,6 +85,40 @@ def test_ten_thousand_xor_experiments_run_in_bounded_memory(programs):
     assert not result.diverged.any()
     assert first.mean() == pytest.approx(0.5, abs=0.02)  # chance
     assert last.mean() < first.mean() / 2
+
+
+def test_a_chunk_is_sized_before_it_is_compiled(programs):
+    def function(key):
+        return jnp.linalg.norm(jnp.sort(jax.random.normal(key, (100_000,))))
+
+    pf.sweep(function, n_seeds=64, memory_gb=0.01)
+    compiled = [program for program in programs if "_code" in vars(program)]
+    assert programs[0].width == 64
+    assert [program.nbytes <= 1e7 for program in compiled] == [True]
+
+
+def test_the_same_sweep_compiles_nothing_again_but_a_changed_function_does(compilations):
+    setting = {"scale": 2.0, "table": np.arange(3.0), "call": np.negative}
+
+    def function(key, x):
+        return setting["scale"] * x + jax.jit(lambda: jnp.sum(setting["table"]))()
+
+    def calls_back(key, x):
+        return jax.pure_callback(setting["call"], x, x, vmap_method="sequential")
+
+    def run(function):
+        return pf.sweep(function, {"x": [1.0, 2.0]}).values[:, 0].tolist()
+
+    assert (run(function), run(calls_back)) == ([5, 7], [-1, -2])
+    with compilations() as again:
+        assert run(function) == [5, 7]
+    assert again == []
+    setting["scale"] = 3.0
+    assert run(function) == [6, 9]
+    setting["table"] = np.ones(3) * 2
+    assert run(function) == [9, 12]
+    setting["call"] = np.square
+    assert run(calls_back) == [1, 4]
 
 
 def test_a_chunk_shrinks_around_memory_that_it_shares(programs):

@@ -16,9 +16,10 @@ from .._models.exact_sums import log2_states
 from .._models.potts import Potts
 from .._models.spins import AbstractSpinModel
 from .._sample.importance import annealed_importance_sampling
-from .._solve.minima import distinct, ground_state, solve_starts
+from .._solve.minima import distinct, ground_state
 from .._solve.solution import Solution
 from .._solve.solve import solve
+from .._solve.starts import solve_starts
 from .._status import Status
 from ..io._files import naming
 from ..io._read_model import read_model
@@ -59,10 +60,10 @@ def command(
             announce(name)
             tried = _solutions(model, name, key, starts, temperature, max_steps)
             found = distinct(tried)
-            if len(found.status):
+            if found:
                 break
             say(f"Note: {name} converged from none of {len(tried.status)} starts.")
-        count, ranked = len(found.status), found if len(found.status) else tried
+        count, ranked = len(found), found or tried
         best = jax.tree.map(lambda x: np.asarray(x)[0], ranked)
         state = np.asarray(ground_state(model, ranked))
         table = (

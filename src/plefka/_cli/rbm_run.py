@@ -11,7 +11,7 @@ import numpy as np
 
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
 from .._sample.noise import draw_seeds
@@ -55,7 +55,9 @@ def train_in_stages(
     # Persistent samples must mix faster than the model changes, or the weights run away.
     rate = layer.learning_rate or (rate / 10 if method == "pcd" else rate)
     steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
-    check_memory(40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size.")
+    check_device_memory(
+        40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size."
+    )
     if steps > _MAX_STEPS:
         raise ValueError(
             f"That is {steps:,} steps, and the limit is {_MAX_STEPS:,}. Lower --epochs."
@@ -81,7 +83,7 @@ def train_in_stages(
             announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
             state = train(state or model, patterns, optimizer, key=key, **options)
             model = state.model
-            if not model._is_valid():
+            if not model._valid_units().all():
                 raise ValueError("The training diverged. Lower --learning-rate.")
             if checkpoint is not None:
                 write_saved(checkpoint, state, run)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._checks import check_count, check_scalar
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .._sharding import on_automatic_axes
 from .held_out import counts, host_generator
 from .method import Options
@@ -61,7 +61,7 @@ def bootstrap(
     check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
     n, dtype, shares = len(fit.names), inputs.dtype, counts(rows)
     job = f"{n_resamples:,} resamples of {n:,} spins"
-    check_memory(3 * n_resamples * n**2 * dtype.itemsize, f"Keeping {job}", "Draw fewer.")
+    check_device_memory(3 * n_resamples * n**2 * dtype.itemsize, f"Keeping {job}", "Draw fewer.")
     size = round(shares.sum())
     options = options._replace(
         pseudocount=inputs.scalar(max(float(fit.pseudocount), 1 / (size + 1)))

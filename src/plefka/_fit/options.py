@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import concrete, is_concrete
 from .._checks import as_mask, check_key, check_non_negative, check_scalar
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .._models.ising import Ising
 from .inputs import Inputs
 from .method import Options
@@ -44,7 +44,7 @@ def make_options(
         check_non_negative(tol, "tol")
     key = jax.random.key(0) if key is None else key
     check_key(key)
-    check_memory(
+    check_device_memory(
         method.footprint(n) * dtype.itemsize,
         f"Fitting {n:,} spins by {name}",
         "Choose fewer columns (--columns), or transpose the table if the spins are its rows.",

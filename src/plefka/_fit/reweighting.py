@@ -10,9 +10,10 @@ from jaxtyping import Array, Float, UInt32
 from .._checks import check_instance, check_scalar
 from .._data.alignment import Alignment
 from .._data.table import distinct_rows
+from .._device import sized
 from .._trace_cache import cached_jit
 
-_BLOCK = 256  # sequences; two blocks' distances stay in a core's cache
+_BLOCK, _LARGE_BLOCK = 256, 8192  # sequences; two small blocks' distances stay in a core's cache
 _ON_HOST = 3e8  # comparisons of words that NumPy makes in the time that XLA takes to compile
 
 
@@ -25,9 +26,10 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
     check_instance(alignment, Alignment, "alignment", "plefka.io.read_alignment(path)")
     check_scalar(identity, "identity", "a share from 0 to 1, such as 0.8", lambda x: 0 <= x <= 1)
     first, group = distinct_rows(alignment.states)
-    n, padding = alignment.states.shape[1], -len(first) % _BLOCK
-    states = np.pad(alignment.states[first], [(0, padding), (0, -n % 32)])
-    copies = np.pad(np.bincount(group), (0, padding)).astype(np.int32).reshape(-1, _BLOCK)
+    count, n = len(first), alignment.states.shape[1]
+    block = sized(_BLOCK, min(_LARGE_BLOCK, count))
+    states = np.pad(alignment.states[first], [(0, -count % block), (0, -n % 32)])
+    copies = np.pad(np.bincount(group), (0, -count % block)).astype(np.int32).reshape(-1, block)
     bits = range((len(alignment.coding[0]) - 1).bit_length())
     planes = np.stack([np.packbits(states >> bit & 1, axis=1).view(np.uint32) for bit in bits])
     blocks = planes.reshape(len(bits), *copies.shape, -1).transpose(1, 3, 0, 2)
@@ -42,7 +44,7 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
 def _count_on_host(blocks: np.ndarray, copies: np.ndarray, furthest: np.ndarray) -> np.ndarray:
     counts = np.zeros_like(copies)
     for i, j in zip(*np.tril_indices(len(blocks)), strict=True):
-        distances = np.zeros((_BLOCK, _BLOCK), np.int32)
+        distances = np.zeros(2 * copies.shape[1:], np.int32)
         for ours, theirs in zip(blocks[i], blocks[j], strict=True):
             distances += np.bitwise_count(np.bitwise_or.reduce(ours[..., None] ^ theirs[:, None]))
         near = distances <= furthest
@@ -65,7 +67,7 @@ def _count_neighbours(
 
     def add_pair(counts: Array, pair: Array) -> tuple[Array, None]:
         i, j = pair
-        zero = jnp.zeros((_BLOCK, _BLOCK), blocks.dtype)
+        zero = jnp.zeros(2 * copies.shape[1:], blocks.dtype)
         near = jax.lax.scan(add_word, zero, (blocks[i], blocks[j]))[0].astype(jnp.int32) <= furthest
         own = jnp.where(near, copies[j][None], 0).sum(axis=1, dtype=counts.dtype)
         other = jnp.where(near & (i != j), copies[i][:, None], 0).sum(axis=0, dtype=counts.dtype)

@@ -11,11 +11,12 @@ from jaxtyping import Array, Float, Int8, PyTree
 
 from .._arrays import concrete, matmul, unchecked, without_diagonal
 from .._data.table import distinct_rows
+from .._device import sized
 from .._linalg import inverse_spd
 from .._trace_cache import cached_jit
 from .moments import Moments
 
-_CHUNK_CELLS = 2**17  # what stays in a core's cache
+_CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU
 _MIN_CHUNK_ROWS = 1024  # what keeps a wide matrix product efficient
 
 
@@ -127,7 +128,7 @@ def in_chunks(spins: Any, weights: Any, dtype: Any, *, complete: bool) -> Rows:
     # Rounding the count up lets tables of about the same size share compiled code.
     grain = 1 << max(6, count.bit_length() - 4)
     padded = -(-count // grain) * grain
-    chunks = -(-padded // max(_MIN_CHUNK_ROWS, _CHUNK_CELLS // n))
+    chunks = -(-padded // max(_MIN_CHUNK_ROWS, sized(_CELLS, _MORE_CELLS) // n))
     size, dealt = -(-padded // chunks), not isinstance(spins, np.ndarray)
     size = -(-size // 64) * 64 if dealt else size
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, inner, matmul, select
+from .._arrays import epsilon, inner, matmul, once, select
 from .._checks import check_count
-from .driver import AbstractUpdateRule, iterate
+from .driver import AbstractUpdateRule
 from .problem import AbstractProblem, Point
 
 
@@ -23,28 +23,29 @@ class _History(NamedTuple):
 class Anderson(AbstractUpdateRule):
     """Extrapolate from the last `history` steps, and keep only moves that lower the free energy.
 
-    The default solver; a step costs one evaluation. A rejected move clears the history, and a
-    rejected plain step is halved, so it converges wherever some damping would.
+    A step costs one evaluation. A rejected move clears the history, and a rejected plain step is
+    halved, so it converges wherever some damping would.
     """
 
     history: int = eqx.field(static=True)
     _starts_blank: ClassVar[bool] = True
+    _can_unroll: ClassVar[bool] = False
 
     def __init__(self, history: int = 6) -> None:
         self.history = check_count(history, "history")
 
-    def _init(self, point: Point) -> _History:
+    def init(self, point: Point) -> _History:
         empty = jnp.zeros_like(point.x, shape=(self.history, point.x.size))
         return _History(
             empty, empty, jnp.full_like(point.residual, 0.8), jnp.ones_like(point.residual, bool)
         )
 
-    def _step(
+    def step(
         self, problem: AbstractProblem, point: Point, memory: _History
     ) -> tuple[Point, _History]:
         move = _extrapolate(point, memory)
         trial, first = problem.evaluate(point.x + move), point.residual == jnp.inf
-        learnt = problem.improves(point, trial) & ~first
+        learnt = once((problem.improves(point, trial) & ~first).astype(move.dtype)) > 0
         shorter = jnp.where(memory.is_empty & ~first, memory.mixing / 2, memory.mixing)
         history = _History(
             jnp.where(learnt, _push(memory.moves, move), 0),
@@ -53,47 +54,6 @@ class Anderson(AbstractUpdateRule):
             ~learnt,
         )
         return select(learnt | first, trial, point), history
-
-    def _head_start(
-        self, problem: AbstractProblem, x: Array, tol: Array, max_steps: Array
-    ) -> tuple[Array, Array]:
-        """Solve one surrogate after another, for as long as each cuts the true residual."""
-        if problem.is_cheap:
-            return plain_steps(problem, x, tol, max_steps)
-        if problem.surrogate(x) is None:
-            return super()._head_start(problem, x, tol, max_steps)
-
-        def refresh(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-            x, steps, previous, _ = carry
-            cheap = problem.surrogate(x)
-            assert cheap is not None
-            residual = cheap.evaluate(x).residual
-            goal = jnp.maximum(residual / 50, tol / 2)
-            point, steps = iterate(self, cheap, x, steps, goal, max_steps // 2)
-            return point.x, steps, residual, (goal > tol / 2) & (residual < previous / 3)
-
-        zero = jnp.zeros_like(max_steps)
-        start: tuple[Array, ...] = (x, zero, jnp.full_like(tol, jnp.inf), zero == 0)
-        x, steps, _, _ = jax.lax.while_loop(lambda carry: carry[-1], refresh, start)
-        return x, steps
-
-
-def plain_steps(
-    problem: AbstractProblem, x: Array, tol: Array, max_steps: Array
-) -> tuple[Array, Array]:
-    """Undamped steps, for as long as they cut the residual by a quarter each on average."""
-
-    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, steps, _, bound = carry
-        point = problem.evaluate(x)
-        bound = jnp.where(steps == 0, 2 * point.residual, 0.75 * bound)
-        onward = (point.residual > tol) & (point.residual <= bound) & (steps < max_steps)
-        return jnp.where(onward, x + point.step, x), steps + onward, onward, bound
-
-    zero = jnp.zeros_like(max_steps)
-    start: tuple[Array, ...] = (x, zero, zero == 0, tol)
-    x, steps, _, _ = jax.lax.while_loop(lambda carry: carry[2], advance, start)
-    return x, steps
 
 
 def _push(rows: Array, newest: Array) -> Array:
@@ -105,7 +65,8 @@ def _extrapolate(point: Point, memory: _History) -> Array:
     weight, step = point.weight.ravel(), point.step.ravel()
     basis = jnp.concatenate([memory.changes, step[None]]) * weight[None]
     mixture = _regression(matmul(basis, basis.T))
-    move = memory.mixing * step - matmul(mixture, memory.mixing * memory.changes + memory.moves)
+    past = mixture[:, None] * (memory.mixing * memory.changes + memory.moves)
+    move = once(memory.mixing * step - sum(past[k] for k in range(len(past))))
     # Extrapolation heads for saddles as readily as for minima; then the way on is backwards.
     uphill = inner(weight**2 * step, move) < 0
     return jnp.where(uphill, -move, move).reshape(point.x.shape)

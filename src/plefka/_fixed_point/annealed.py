@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float
 
 from .._arrays import float_dtype
 from .._checks import check_instance, check_temperatures
-from .driver import AbstractSolver, Outcome
+from .driver import AbstractSolver, Outcome, Plan
 from .problem import AbstractProblem
 
 
@@ -16,7 +16,7 @@ class Annealed(AbstractSolver):
     """Run `solver` at each of `temperatures` in turn, then at the temperature given to `solve`.
 
     Each stage starts where the last one ended and has `max_steps` steps of its own. The
-    solution's `steps` is their sum, and its status is that of the last stage.
+    solution's `steps` is their sum, and its status and history are those of the last stage.
     """
 
     solver: AbstractSolver
@@ -32,13 +32,14 @@ class Annealed(AbstractSolver):
         problem: AbstractProblem,
         at_temperature: Callable[[Array], AbstractProblem],
         x: Array,
-        tol: Float[Array, ""],
-        max_steps: Int[Array, ""],
+        plan: Plan,
     ) -> Outcome:
         def stage(x: Array, temperature: Array) -> tuple[Array, Array]:
-            warm = self.solver._run(at_temperature(temperature), at_temperature, x, tol, max_steps)
+            warm = self.solver._run(at_temperature(temperature), at_temperature, x, plan).run
             return jnp.where(temperature > 0, warm.point.x, jnp.nan), warm.steps
 
         x, steps = jax.lax.scan(stage, x, self.temperatures.astype(x.dtype))
-        last = self.solver._run(problem, at_temperature, x, tol, max_steps)
-        return last._replace(steps=last.steps + steps.sum(dtype=last.steps.dtype))
+        last = self.solver._run(problem, at_temperature, x, plan)
+        return last._replace(
+            run=last.run._replace(steps=last.run.steps + steps.sum(dtype=jnp.int32))
+        )

@@ -21,6 +21,6 @@ class Damped(AbstractUpdateRule):
         check_scalar(damping, "damping", "at least 0 and below 1", lambda d: 0 <= d < 1)
         self.damping = jnp.asarray(damping, float)
 
-    def _step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
+    def step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
         rate = 1 - self.damping.astype(point.x.dtype)
         return problem.evaluate(point.x + rate * point.step), None

@@ -25,12 +25,12 @@ class Flow(AbstractUpdateRule):
         check_scalar(step_size, "step_size", "positive and finite", lambda s: 0 < s < np.inf)
         self.step_size = jnp.asarray(step_size, float)
 
-    def _init(self, point: Point) -> Array:
+    def init(self, point: Point) -> Array:
         return self.step_size.astype(point.x.dtype)
 
-    def _step(self, problem: AbstractProblem, point: Point, memory: Array) -> tuple[Point, Array]:
+    def step(self, problem: AbstractProblem, point: Point, memory: Array) -> tuple[Point, Array]:
         bend = problem.evaluate(point.x + memory * point.step).step - point.step
         trial = problem.evaluate(point.x + memory * (point.step + bend / 2))
         smooth = jnp.linalg.norm(bend) <= _MAX_BEND * jnp.linalg.norm(point.step)
-        longer = jnp.minimum(1.1 * memory, self._init(point))
+        longer = jnp.minimum(1.1 * memory, self.init(point))
         return select(smooth, (trial, longer), (point, memory / 2))

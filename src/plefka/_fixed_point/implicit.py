@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, PyTree
 
-from .problem import AbstractProblem, Point
+from .._arrays import peak
+from .._batching.layout import is_in_batch, laid_out
 
 
 class Root(NamedTuple):
-    """The parts of a `Point` that carry derivatives."""
+    """The parts of a fixed point that carry derivatives."""
 
     x: Array
     output: Array
-    value: Float[Array, ""]
+    value: Any
+    local_fields: Any = None  # if they are wanted
 
 
 def stop_gradient(tree: PyTree) -> PyTree:
@@ -30,18 +32,17 @@ def stop_gradient(tree: PyTree) -> PyTree:
 
 
 def differentiable(
-    bind: Callable[[PyTree], AbstractProblem],
+    bind: Callable[[PyTree], Any],
     parameters: PyTree,
-    point: Point,
+    root: Root,
     trusted: Bool[Array, ""],
 ) -> Root:
-    """Give `point`, a fixed point of `bind(parameters)` found elsewhere, its derivatives.
+    """Give `root`, a fixed point of `bind(parameters)` found elsewhere, its derivatives.
 
     If it is not `trusted`, every derivative that uses it is NaN. A loss that masks it out gets
     exactly zero from it, so one bad member of a batch leaves shared parameters unharmed.
     """
-    root = stop_gradient(Root(point.x, point.output, point.value))
-    return _attach(parameters, root, trusted, bind=bind)
+    return _attach(parameters, stop_gradient(root), trusted, bind=bind)
 
 
 @eqx.filter_custom_jvp
@@ -53,27 +54,35 @@ def _attach(parameters: PyTree, root: Root, trusted: Array, *, bind: Callable) -
 def _attach_jvp(primals: Any, tangents: Any, *, bind: Callable) -> tuple[Root, Root]:
     parameters, _, trusted = primals
     root = _attach(*primals, bind=bind)
+    frozen = stop_gradient((parameters, root.x))
     parameters, x = jax.tree.map(finite_part, (parameters, root.x))
     d_parameters = tangents[0]
 
-    def at_fixed_x(parameters: PyTree) -> tuple[Array, Array, Array]:
-        point = bind(parameters).evaluate(x)
-        return point.step, point.output, point.value
+    def moved(parameters: PyTree, x: Array) -> Root:
+        """With the step in the place of x."""
+        point = (problem := bind(parameters)).evaluate(x)
+        local = None if root.local_fields is None else problem.local_fields(x)
+        return Root(point.step, point.output, point.value, local)
 
-    _, moved = eqx.filter_jvp(at_fixed_x, (parameters,), (d_parameters,))
-    d_step, d_output, d_value = (
-        jnp.zeros_like(like) if d is None else d for d, like in zip(moved, root, strict=True)
-    )
-    problem = bind(parameters)
-    frozen, frozen_x = stop_gradient((problem, x))
+    def solve(rhs: Array, transpose: bool) -> Array:
+        def run(parameters: PyTree, x: Array, rhs: Array) -> Array:
+            answer = bind(parameters).solve_linear(x, rhs, transpose=transpose)
+            return jnp.where(peak(rhs) == 0, 0, answer)
+
+        return laid_out(run, *frozen, rhs)
+
+    _, direct = eqx.filter_jvp(lambda each: moved(each, x), (parameters,), (d_parameters,))
+    direct = jax.tree.map(lambda a, b: jnp.zeros_like(a) if b is None else b, root, direct)
+    through_x = jax.linearize(lambda x: moved(parameters, x)._replace(value=None), x)[1]
     dx = jax.lax.custom_linear_solve(
-        lambda v: -jax.jvp(lambda x: problem.evaluate(x).step, (x,), (v,))[1],
-        d_step,
-        solve=lambda _, rhs: frozen.solve_linear(frozen_x, rhs, transpose=False),
-        transpose_solve=lambda _, rhs: frozen.solve_linear(frozen_x, rhs, transpose=True),
+        lambda v: -through_x(v).x,
+        direct.x,
+        solve=lambda _, rhs: solve(rhs, transpose=False),
+        transpose_solve=lambda _, rhs: solve(rhs, transpose=True),
     )
-    d_output += jax.jvp(lambda x: problem.evaluate(x).output, (x,), (dx,))[1]
-    return root, spoil_unless(trusted, Root(dx, d_output, d_value))
+    _, d_output, _, d_local = through_x(dx)
+    d_local = jax.tree.map(jnp.add, direct.local_fields, d_local)
+    return root, spoil_unless(trusted, Root(dx, direct.output + d_output, direct.value, d_local))
 
 
 def finite_part(leaf: Any) -> Any:
@@ -89,15 +98,23 @@ def _finite_part(x: Array) -> Array:
 _finite_part.defjvp(lambda primals, tangents: (_finite_part(*primals), tangents[0]))
 
 
-def spoil_unless(trusted: Array, tangents: PyTree) -> PyTree:
-    """The identity, except that non-zero tangents and cotangents turn NaN if not `trusted`."""
+def spoil_unless(trusted: Array, tangents: PyTree, *, of_nan: bool = False) -> PyTree:
+    """The identity, except that non-zero tangents and cotangents turn NaN if not `trusted`.
 
-    def spoil(_: Any, tree: PyTree) -> PyTree:
-        return jax.tree.map(lambda t: jnp.where(trusted | (t == 0), t, jnp.nan), tree)
+    If they are those `of_nan`, a loss such as a square sends back 0 × NaN even once it is masked
+    out. So within a batch, where the others would suffer, such a cotangent counts as zero.
+    """
+
+    def spoil(_: Any, t: Array) -> Array:
+        return jnp.where(trusted | (t == 0), t, jnp.nan)
+
+    def spoil_back(_: Any, t: Array) -> Array:
+        masked = ~trusted & is_in_batch(trusted) & jnp.isnan(t) if of_nan else False
+        return spoil(_, jnp.where(masked, 0, t))
 
     # JAX transposes only what it takes to be linear, and it takes a solver on trust.
     return jax.tree.map(
-        lambda t: jax.lax.custom_linear_solve(lambda v: v, t, spoil, symmetric=True), tangents
+        lambda t: jax.lax.custom_linear_solve(lambda v: v, t, spoil, spoil_back), tangents
     )
 
 
@@ -107,4 +124,6 @@ def nan_unless(trusted: Bool[Array, ""], x: Array) -> Array:
     return jnp.where(trusted, x, jnp.nan)
 
 
-nan_unless.defjvp(lambda args, tangents: (nan_unless(*args), spoil_unless(args[0], tangents[1])))
+@nan_unless.defjvp
+def _nan_unless_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return nan_unless(*primals), spoil_unless(primals[0], tangents[1], of_nan=True)

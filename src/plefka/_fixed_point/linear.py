@@ -1,13 +1,13 @@
 """Conjugate gradients that report failure and negative curvature instead of raising."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import epsilon, inner
+from .._arrays import epsilon, once, peak, sums
+from .._device import repeat_while
 
 Operator = Callable[[Array], Array]
 
@@ -19,51 +19,72 @@ class Descent(NamedTuple):
 
     solution: Array
     residual: Array
-    size: Float[Array, ""]  # the square of its norm
-    direction: Array  # once `indefinite` is set, the direction whose curvature is not positive
-    indefinite: Bool[Array, ""]
+    direction: Array  # once `indefinite`, the direction whose curvature is not positive
+    image: Array  # and the operator's product with it
     steps: Array
+    last_size: Float[Array, ""]
+    shrinkage: Float[Array, ""]
+    curvature: Float[Array, ""]  # along the last direction taken,
+    length: Float[Array, ""]  # which had this squared length
+
+    @property
+    def size(self) -> Float[Array, ""]:
+        """The square of the residual's norm."""
+        return self.shrinkage * self.last_size
+
+    @property
+    def indefinite(self) -> Bool[Array, ""]:
+        return (self.curvature <= 0) & (self.length > 0)
 
 
 def conjugate_gradients(
-    operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_STEPS
+    operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_STEPS, needed: Any = True
 ) -> Descent:
     """Iterate until the residual's 2-norm is at most `tol`, or the curvature is not positive.
 
     While all curvatures are positive, no component of `rhs` along an eigenvector with a negative
     eigenvalue shrinks. Reaching `tol` thus rules out any such eigenvector whose overlap with
-    `rhs` exceeds `tol`, which makes this a test of positive definiteness too.
+    `rhs` exceeds `tol`, which makes this a test of positive definiteness too. Unless `needed`, it
+    takes no step.
     """
-    max_steps = min(max_steps, 20 + 10 * rhs.size)
+    max_steps, floor = min(max_steps, 20 + 10 * rhs.size), 2.0 ** -(jnp.finfo(rhs.dtype).nmant // 2)
 
     def unfinished(state: Descent) -> Array:
         return (state.size > tol**2) & ~state.indefinite & (state.steps < max_steps)
 
     def advance(state: Descent) -> Descent:
-        image = operator(state.direction)
-        curvature = inner(state.direction, image)
-        indefinite = curvature <= 0
-        length = jnp.where(indefinite, 0, state.size / curvature)
-        residual = state.residual - length * image
-        size = inner(residual, residual)
-        direction = residual + size / state.size * state.direction
+        # All sums are taken at once, which makes one kernel of them. So the next residual's size
+        # is predicted. Where that prediction may be rounding, the directions start afresh.
+        residual, direction, image = state.residual, state.direction, operator(state.direction)
+        pairs = [(residual, residual), (residual, image), (image, image), (direction, image)]
+        size, overlap, change, curvature, length = sums(*(a * b for a, b in pairs), direction**2)
+        rate = size / jnp.where(curvature <= 0, jnp.inf, curvature)
+        shrinkage = 1 - rate * (2 * overlap - rate * change) / jnp.where(size == 0, 1, size)
+        shrinkage = once(jnp.maximum(shrinkage, floor))
+        solution, residual = state.solution + rate * direction, residual - rate * image
+        onward = residual + jnp.where(shrinkage > floor, shrinkage, 0) * direction
+        direction = jnp.where(curvature <= 0, direction, onward)
         return Descent(
-            state.solution + length * state.direction,
+            solution,
             residual,
-            size,
-            jnp.where(indefinite, state.direction, direction),
-            indefinite,
+            direction,
+            image,
             state.steps + 1,
+            size,
+            shrinkage,
+            curvature,
+            length,
         )
 
-    zero = jnp.zeros_like(rhs, jnp.int32, shape=())
-    start = Descent(jnp.zeros_like(rhs), rhs, inner(rhs, rhs), rhs, zero > 0, zero)
-    return jax.lax.while_loop(unfinished, advance, start)
+    zero, one = jnp.zeros_like(rhs), jnp.ones_like(rhs, shape=())
+    size = jnp.where(needed, jnp.inf * one, 0)
+    start = Descent(zero, rhs, rhs, zero, jnp.zeros_like(one, jnp.int32), size, one, one, one)
+    return repeat_while(unfinished, advance, start)
 
 
 def largest(x: Array) -> Float[Array, ""]:
     """The largest magnitude in x, or 1 if x is zero: a safe divisor."""
-    scale = jnp.max(jnp.abs(x), initial=0)
+    scale = peak(x)
     return jnp.where(scale == 0, 1, scale)
 
 
@@ -71,7 +92,6 @@ def solve_spd(operator: Operator, rhs: Array) -> Array:
     """operator⁻¹ rhs to rounding error, or NaN if the true residual is not small."""
     scale = largest(rhs)  # squares of a cotangent of 1e-13 would underflow in float32
     rhs = rhs / scale
-    size, eps = jnp.linalg.norm(rhs), epsilon(rhs.dtype)
-    solution = conjugate_gradients(operator, rhs, 4 * eps * size).solution
-    solved = jnp.linalg.norm(operator(solution) - rhs) <= 10 * eps**0.5 * size
-    return jnp.where(solved, scale * solution, jnp.nan)
+    eps = epsilon(rhs.dtype)
+    solution = conjugate_gradients(operator, rhs, 4 * eps * jnp.linalg.norm(rhs)).solution
+    return jnp.where(peak(operator(solution) - rhs) <= 10 * eps**0.5, scale * solution, jnp.nan)

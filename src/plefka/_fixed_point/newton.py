@@ -1,5 +1,7 @@
 """Newton's method with a line search."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -18,7 +20,9 @@ class Newton(AbstractUpdateRule):
     It takes few steps, each worth many evaluations, and suits points close to a transition.
     """
 
-    def _step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
+    _can_unroll: ClassVar[bool] = False
+
+    def step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
         direction = problem.newton_step(point)
 
         def shorten(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._arrays import epsilon, select
-from .anderson import Anderson, plain_steps
-from .driver import iterate
+from .._device import repeat_while
+from .anderson import Anderson
+from .driver import Plan, begin, iterate
 from .linear import Operator, largest
 from .problem import Point
 
@@ -23,7 +24,6 @@ def stays_near(old: Point, new: Point) -> Bool[Array, ""]:
 class _Affine(NamedTuple):
     jacobian: Operator
     rhs: Array
-    is_cheap: bool = False
 
     def evaluate(self, x: Array) -> Point:
         step = self.jacobian(x) + self.rhs - x
@@ -42,7 +42,7 @@ def approach(jacobian: Operator, rhs: Array, rough_inverse: Operator, tol: float
     """
     problem: Any = _Affine(jacobian, rhs)
     zero, goal = jnp.zeros_like(rhs, jnp.int32, shape=()), jnp.full_like(rhs, tol, shape=())
-    point = problem.evaluate(plain_steps(problem, rhs, goal, zero + _MAX_STEPS)[0])
+    point = problem.evaluate(_plain_steps(problem, rhs, goal))
 
     def refine(carry: tuple[Point, Array]) -> tuple[Point, Array]:
         old, rounds = carry
@@ -52,9 +52,27 @@ def approach(jacobian: Operator, rhs: Array, rough_inverse: Operator, tol: float
     point, _ = jax.lax.while_loop(
         lambda carry: (carry[0].residual > goal) & (carry[1] < _ROUNDS), refine, (point, zero)
     )
-    steps = jnp.where(point.residual > 10 * goal, zero + _MAX_STEPS, 0)
-    last, _ = iterate(Anderson(4), problem, point.x, zero, goal, steps)
-    return select(last.residual < point.residual, last, point)
+
+    def extrapolated() -> Point:
+        plan = Plan(goal, zero + _MAX_STEPS)
+        last = iterate(Anderson(4), problem, begin(problem, point.x, plan), plan).point
+        return select(last.residual < point.residual, last, point)
+
+    return jax.lax.cond(point.residual > 10 * goal, extrapolated, lambda: point)
+
+
+def _plain_steps(problem: _Affine, x: Array, tol: Array) -> Array:
+    """Undamped steps, for as long as they cut the residual by a quarter each on average."""
+
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        x, bound, _ = carry
+        point = problem.evaluate(x)
+        bound = jnp.where(bound == jnp.inf, 2 * point.residual, 0.75 * bound)
+        onward = (point.residual > tol) & (point.residual <= bound)
+        return jnp.where(onward, x + point.step, x), bound, onward
+
+    start: tuple[Array, ...] = (x, tol + jnp.inf, tol >= 0)
+    return repeat_while(lambda carry: carry[-1], advance, start)[0]
 
 
 def solve_affine(jacobian: Operator, rhs: Array, rough_inverse: Operator) -> Array:

@@ -4,27 +4,40 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 from jaxtyping import Array, Bool, Float
 
 from .._arrays import float_dtype
 
 
 class Point(NamedTuple):
-    """One evaluation of a problem."""
+    """One evaluation of the map F whose fixed point is sought, as an update rule sees it.
+
+    Attributes:
+        x: The state: local fields in units of T, or under `Bethe` the messages.
+        step: F(x) - x, which is the plain, undamped update.
+        weight: How much each entry of x matters to the means, or one number for all.
+        output: The means.
+        value: The free energy G, which is stationary at every fixed point.
+        residual: What `solve` compares with `tol`. NaN ends the solve.
+        saved: Whatever the problem would rather not compute again. Its content may change.
+    """
 
     x: Array
-    step: Array  # F(x) - x
-    weight: Array  # how much each entry of x matters to the output, or one number for all
-    output: Array  # what the user wants to know about x
-    value: Float[Array, ""]  # an objective that is stationary at every fixed point
+    step: Array
+    weight: Array
+    output: Array
+    value: Float[Array, ""]
     residual: Float[Array, ""]
-    saved: Any = None  # whatever the problem would rather not compute again
+    saved: Any = None
 
 
 class AbstractProblem(eqx.Module):
     """A map F whose stable fixed points are wanted. J stands for its Jacobian."""
 
-    is_cheap: ClassVar[bool] = False  # whether F costs less than extrapolating from past steps
+    # How many `lagged` steps are worth taking between two tests; 0 if F is so dear that
+    # extrapolating from past steps pays from the start.
+    stride: ClassVar[int] = 0
 
     @abc.abstractmethod
     def evaluate(self, x: Array) -> Point:
@@ -44,15 +57,27 @@ class AbstractProblem(eqx.Module):
 
     @abc.abstractmethod
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
-        """(I - J)⁻¹ rhs, or the same with Jᵀ; NaN if that fails, but zero for a zero `rhs`."""
+        """(I - J)⁻¹ rhs, or the same with Jᵀ; NaN if that fails."""
 
     @abc.abstractmethod
-    def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
-        """Whether a fixed point is unstable, and if so a direction that leads away."""
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        """Whether a fixed point is unstable, and a direction that leads away; if `needed`."""
 
-    def surrogate(self, x: Array) -> "AbstractProblem | None":
-        """A much cheaper problem that agrees with this one at x, if there is one."""
-        return None
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
+        """Whether a fixed point can be believed, as far as the problem can tell; if `needed`."""
+        return needed | True
+
+    def is_certain(self, point: Point, needed: Array) -> Bool[Array, ""]:
+        """Whether a fixed point is stable and valid. A quicker test may say no to be safe."""
+        return ~self.instability(point, needed)[0] & self.within_validity(point, needed)
+
+    def lagged(self, point: Point, before: Array, count: Any) -> tuple[Array, Array]:
+        """The state after `count` cheap steps, given the output `before` the point; and its own.
+
+        Even for a count of 0, the point's own step is taken.
+        """
+        x = point.x + point.step
+        return jax.lax.fori_loop(1, count, lambda _, x: x + self.evaluate(x).step, x), before
 
 
 def default_tolerance(like: Any) -> float:

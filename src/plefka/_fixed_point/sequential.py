@@ -11,5 +11,5 @@ class Sequential(AbstractUpdateRule):
     costs O(n²) under `Weiss` and `TAP`, and n gradients under any other free energy.
     """
 
-    def _step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
+    def step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
         return problem.evaluate(problem.sweep(point.x)), None

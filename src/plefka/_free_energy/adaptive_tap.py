@@ -11,7 +11,7 @@ from .._linalg import inverse, inverse_spd, log_det
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
 from .base import AbstractFreeEnergy
-from .equations import AbstractEquations, MeanField
+from .equations import AbstractEquations, MeanField, Saved
 
 
 class AdaptiveTAP(AbstractFreeEnergy):
@@ -45,7 +45,7 @@ class _Adaptive(MeanField):
         slopes = matmul(inverse(resolvent.T**2), mismatch**2)  # of the reactions, by v
         return w - jnp.diag(reactions) + 2 * jnp.outer(means, means) * slopes
 
-    def _stiffness(self, means: Array) -> Operator:
+    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
         matrix = self.stiffness_matrix(means)
         return lambda y: self.clamp.free(matmul(matrix, y))
 

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import as_array, concrete, inner
+from .._arrays import as_array, cast, concrete, inner
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
 from .equations import AbstractEquations, MeanField
@@ -58,4 +58,4 @@ def as_means(value: Any, model: AbstractModel, name: str) -> Array:
     known = concrete(means)
     for wrong in () if known is None else known[~model._are_means(known)][:1]:
         raise ValueError(f"{name} holds {wrong}. Pass {model._means_rule}.")
-    return jnp.asarray(means, model.fields.dtype)
+    return cast(means, model.fields.dtype)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool
 from .._arrays import epsilon, fixed_noise, inner
 from .._fixed_point.linear import Operator, conjugate_gradients, largest
 from .._models.spins import AbstractSpinModel
-from .equations import PROBE_STEPS, PROBE_TOLERANCE
+from .equations import probe
 
 _MAX_TRIES = 6
 
@@ -49,14 +49,12 @@ class Reduced(NamedTuple):
         start: tuple[Array, ...] = (1 / self.scale, one, one < 0, one > 0)
         return jax.lax.while_loop(lambda carry: carry[-1], improve, start)[2]
 
-    def instability(self) -> tuple[Bool[Array, ""], Array]:
+    def instability(self, needed: Array) -> tuple[Bool[Array, ""], Array]:
         """Whether the Hessian has negative curvature, and messages that lead that way."""
-        start = jnp.where(self.is_dominant(), 0, fixed_noise(self.scale) + 0.5)
-        probe = conjugate_gradients(self.hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
-        y = probe.direction
-        saddle = inner(y, self.hessian(y)) < -100 * epsilon(y.dtype) * inner(y, y)
-        away = self.model._at_sources(self.scale * y / (self.deviation + 0.01))
-        return probe.indefinite & saddle, self.gains * away
+        start = fixed_noise(self.scale) + 0.5
+        saddle, descent = probe(self.hessian, start, needed & ~self.is_dominant())
+        away = self.model._at_sources(self.scale * descent.direction / (self.deviation + 0.01))
+        return saddle, self.gains * away
 
     def invert(self, rhs: Array) -> Array:
         """Roughly (I - J)⁻¹ rhs for the messages. It is linear, so it can be transposed."""

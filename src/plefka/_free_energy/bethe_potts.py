@@ -7,14 +7,14 @@ from jaxtyping import Array, Bool, Float
 
 from .._arrays import epsilon, fixed_noise, inner, matmul
 from .._fixed_point.implicit import nan_unless, stop_gradient
-from .._fixed_point.linear import Operator, conjugate_gradients
+from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import differentiable_minimum
 from .._fixed_point.nonsymmetric import approach, solve_affine
 from .._fixed_point.problem import Point, default_tolerance
 from .._fixed_point.quasi_newton import lbfgs
 from .._models.clamp import Clamp
 from .._models.potts import Potts
-from .equations import PROBE_STEPS, PROBE_TOLERANCE
+from .equations import probe
 from .messages import AbstractMessages
 
 
@@ -73,11 +73,13 @@ class PottsMessages(AbstractMessages):
             (lambda y: backwards(y)[0]) if transpose else jacobian, rhs, lambda y: y
         )
 
-    def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
+    def local_fields(self, x: Array) -> Array:
+        return self.model.fields + x.sum(axis=1)
+
+    def hessian(self, x: Array) -> Operator:
         # With M a pair's correlations, G's scaled Hessian has I + Σ ((I - MMᵀ)⁻¹ - I) on its
         # diagonal, and -(I - MMᵀ)⁻¹M off it.
-        x, eps = point.x, epsilon(point.x.dtype)
-        local = self._local(x)
+        local, eps = self._local(x), epsilon(x.dtype)
         joint = log_softmax(self._pair_weights(log_softmax(local), x), axis=(2, 3))
         roots = (logsumexp(joint, 3, keepdims=True) + logsumexp(joint, 2, keepdims=True)) / 2
         correlations = (1 - eps**0.5) * (jnp.exp(joint - roots) - jnp.exp(roots))
@@ -87,14 +89,16 @@ class PottsMessages(AbstractMessages):
         def hessian(y: Array) -> Array:
             return y + jnp.sum(own * y[:, None], axis=2) - jnp.sum(links * y[None, :, None], (1, 3))
 
-        start = fixed_noise(local) + self.model._uniform_field() / 2
-        probe = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
-        y = probe.direction
-        saddle = inner(y, hessian(y)) < -100 * eps * inner(y, y)
-        shift = y / (self.model._deviation(local) + 0.01)
-        return probe.indefinite & saddle, jax.jvp(lambda u: self._sent(u, x), (local,), (shift,))[1]
+        return hessian
 
-    def within_validity(self, point: Point) -> Bool[Array, ""]:
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        x, local = point.x, self._local(point.x)
+        start = fixed_noise(local) + self.model._uniform_field() / 2
+        saddle, descent = probe(self.hessian(x), start, needed)
+        shift = descent.direction / (self.model._deviation(local) + 0.01)
+        return saddle, jax.jvp(lambda u: self._sent(u, x), (local,), (shift,))[1]
+
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         return self._has_entropy(point.x)
 
     def covariance(self, x: Array) -> Float[Array, "n q n q"]:
@@ -115,7 +119,7 @@ class PottsMessages(AbstractMessages):
         return self._sent(self._local(x), x)
 
     def _local(self, x: Array) -> Array:
-        return self.model._restricted(self.model.fields + x.sum(axis=1), self.clamp)
+        return self.model._restricted(self.local_fields(x), self.clamp)
 
     def _tables(self) -> Float[Array, "n n q q"]:
         return self.model.couplings.transpose(0, 2, 1, 3)

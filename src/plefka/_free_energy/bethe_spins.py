@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, when
+from .._arrays import epsilon
 from .._fixed_point.linear import Operator
 from .._fixed_point.nonsymmetric import solve_affine
 from .._fixed_point.problem import Point
@@ -73,16 +73,25 @@ class SpinMessages(AbstractMessages):
 
         return solve_affine(oriented(jacobian), rhs, oriented(reduced.invert))
 
-    def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
-        return self._reduced(point.x).instability()
+    def local_fields(self, x: Array) -> Array:
+        return self._fields(x)[0]
 
-    def within_validity(self, point: Point) -> Bool[Array, ""]:
+    def hessian(self, x: Array) -> Operator:
+        reduced = self._reduced(x)
+        return lambda y: reduced.hessian(y / reduced.scale) / reduced.scale
+
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        return self._reduced(point.x).instability(needed)
+
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         # A pair's mutual information is at most tanh² W, which often settles it.
         bit = jnp.log(2 * jnp.ones_like(point.residual))
         held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
         single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
         certain = single >= jnp.sum(jnp.tanh(self.model._arcs()) ** 2) / 2
-        return when(~certain, lambda needed: self._has_entropy(needed * point.x, held), certain)
+        return jax.lax.cond(
+            needed & ~certain, lambda: self._has_entropy(point.x, held), lambda: needed | True
+        )
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:
         # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly

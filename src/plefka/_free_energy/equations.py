@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, fixed_noise, inner
-from .._fixed_point.linear import Operator, conjugate_gradients, largest, solve_spd
+from .._arrays import epsilon, fixed_noise, peak
+from .._fixed_point.linear import Descent, Operator, conjugate_gradients, solve_spd
 from .._fixed_point.minimise import change_or_estimate
 from .._fixed_point.problem import AbstractProblem, Point
 from .._linalg import inverse_spd
@@ -19,6 +19,12 @@ from .._models.clamp import Clamp
 # The probe misses an unstable direction only if its overlap with unit noise is below this.
 PROBE_TOLERANCE = 1e-3
 PROBE_STEPS = 300
+
+
+def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, ""], Descent]:
+    """Whether a scaled Hessian has negative curvature. Zero to rounding is a critical point."""
+    descent = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS, needed)
+    return descent.curvature < -100 * epsilon(start.dtype) * descent.length, descent
 
 
 class AbstractEquations(AbstractProblem):
@@ -35,13 +41,17 @@ class AbstractEquations(AbstractProblem):
     def covariance(self, x: Array) -> Array:
         """The linear-response covariance at a stable fixed point, in the means' shape twice."""
 
-    def finished(self, point: Point) -> Point:
-        """The point to report once the loop has ended."""
-        return point
+    @abc.abstractmethod
+    def local_fields(self, x: Array) -> Array:
+        """The fields in which independent units have the means of x, but for the held entries."""
 
-    def within_validity(self, point: Point) -> Bool[Array, ""]:
-        """Whether the approximation can be believed at a point, as far as it can tell."""
-        return jnp.asarray(True)
+    @abc.abstractmethod
+    def hessian(self, x: Array) -> Operator:
+        """G's Hessian by the means, between two roots of the covariance of independent units."""
+
+    def finished(self, point: Point) -> Point:
+        """The point to report. Where there is a `stride`, this must restore its value."""
+        return point
 
 
 class Spread(NamedTuple):
@@ -73,6 +83,13 @@ class Spread(NamedTuple):
         return jax.vmap(row, 1, 1)(jax.vmap(row)(matrix))
 
 
+class Saved(NamedTuple):
+    """What a point of `MeanField` keeps."""
+
+    interaction: Array
+    reaction: Any = None  # W²v/T², for pairs of spins from order 2
+
+
 class MeanField(AbstractEquations):
     """u = h/T + pull(m) with m = activation(u), where pull is minus the interaction's gradient.
 
@@ -88,7 +105,10 @@ class MeanField(AbstractEquations):
     free_energy: Any
 
     def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
-        """The interaction and minus its gradient. Closed forms override this and the next two."""
+        """The interaction, or each unit's share of it, and minus its gradient.
+
+        Closed forms override this and the next two.
+        """
         model = self.model._scaled(self.beta)
         value, gradient = jax.value_and_grad(lambda m: self.free_energy.interaction(model, m))(
             means
@@ -112,17 +132,27 @@ class MeanField(AbstractEquations):
         return self.clamp.free(self.model._local_fields(means))
 
     def evaluate(self, x: Array) -> Point:
-        means, fields = self._means(x), self.beta * self.model.fields
+        means = self._means(x)
         interaction, pull = self.interaction_and_pull(means)
-        image = self.clamp.free(fields + pull)
-        entropy = self.model._local_entropy(self.model._restricted(x, self.clamp))
-        own = jnp.sum(self.clamp.free(entropy) + fields * means)
-        value = interaction - own - self.beta * self.model.offset
-        step, change = image - x, jnp.abs(self._means(image) - means)
-        residual = jnp.max(jnp.where(jnp.isfinite(value + step), change, jnp.nan))
+        image = self.clamp.free(self.beta * self.model.fields + pull)
+        step, value = image - x, self._value(x, means, interaction)
+        fixed_x, fixed_step = jax.lax.stop_gradient((x, step))
+        change = jax.lax.stop_gradient(jnp.abs(self._means(image) - means))
+        residual = peak(change, step if self.stride else step + value)  # cheap steps need no value
         # The second term notices a unit that is saturated on the wrong side.
-        weight = self._deviation(x) + jnp.sqrt(change / (1 + jnp.abs(step)))
-        return Point(x, step, jax.lax.stop_gradient(weight), means, value, residual)
+        weight = self._deviation(fixed_x) + jnp.sqrt(change / (1 + jnp.abs(fixed_step)))
+        return Point(x, step, weight, means, value, residual, self._saved(means, interaction))
+
+    def finished(self, point: Point) -> Point:
+        if not self.stride:
+            return point
+        return point._replace(value=self._value(point.x, point.output, point.saved.interaction))
+
+    def local_fields(self, x: Array) -> Array:
+        return x
+
+    def hessian(self, x: Array) -> Operator:
+        return self._linearised(x)[2]
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
         # G's gradient by x is -SSᵀ·step, so the trapezoid rule estimates G's change.
@@ -130,7 +160,7 @@ class MeanField(AbstractEquations):
         slopes = sum(spread(spread.transposed(step)) for spread, step in spreads)
         estimate = -jnp.sum(slopes * (new.x - old.x)) / 2
         change = change_or_estimate(old.value, new.value, estimate, old.x.size)
-        return (change <= 0) & jnp.isfinite(new.residual)
+        return (change <= 0) & jnp.isfinite(new.residual + new.value)
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -156,22 +186,28 @@ class MeanField(AbstractEquations):
             rest = spread(solve_spd(hessian, spread.transposed(stiffness(rhs))))
         else:
             rest = stiffness(spread(solve_spd(hessian, spread.transposed(rhs))))
-        return jnp.where(jnp.all(rhs == 0), 0, rhs + rest)
+        return rhs + rest
 
-    def instability(self, point: Point, *, needed: Any = True) -> tuple[Bool[Array, ""], Array]:
-        spread, stiffness, hessian = self._linearised(point.x)
-        start = jnp.where(needed, self._probe(point.x), 0)
-        probe = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS)
-        direction = probe.direction / largest(probe.direction)
-        away = stiffness(spread(direction))
-        # Curvature that is zero to rounding is a critical point, and no saddle.
-        gain = inner(spread(direction), away) / inner(direction, direction)
-        return probe.indefinite & (gain > 1 + 100 * epsilon(away.dtype)), away
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        spread, _, hessian = self._linearised(point.x, point.saved)
+        saddle, descent = probe(hessian, self._noise(point.x), needed)
+        # For the direction d this is KSd, but for saturated units, which follow the others.
+        away = descent.direction - descent.image
+        return saddle, away / (spread.deviation + epsilon(away.dtype) ** 0.5)
 
     def covariance(self, x: Array) -> Array:
         spread = self._spread(x)
         scaled = spread.inside(self.stiffness_matrix(self._means(x)))
         return spread.outside(inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scaled))
+
+    def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
+        entropy = self.model._local_entropy(self.model._restricted(x, self.clamp))
+        own = self.clamp.free(entropy) + self.beta * self.model.fields * means
+        total = jnp.sum(interaction - own) if interaction.ndim else interaction - jnp.sum(own)
+        return total - self.beta * self.model.offset
+
+    def _saved(self, means: Array, interaction: Array) -> Saved:
+        return Saved(interaction)
 
     def _means(self, x: Array) -> Array:
         return self.clamp.impose(self.model._activation(self.model._restricted(x, self.clamp)))
@@ -182,15 +218,17 @@ class MeanField(AbstractEquations):
     def _spread(self, x: Array) -> Spread:
         return Spread(self._deviation(x), self.model._project)
 
-    def _probe(self, x: Array) -> Array:
+    def _noise(self, x: Array) -> Array:
         # The uniform part makes a ferromagnet leave its saddle as one domain.
         return self.clamp.free(fixed_noise(x) + self.model._uniform_field() / 2)
 
-    def _stiffness(self, means: Array) -> Operator:
+    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
         """x ↦ Kx, on the free entries."""
         return jax.linearize(lambda m: self.clamp.free(self.interaction_and_pull(m)[1]), means)[1]
 
-    def _linearised(self, x: Array) -> tuple[Spread, Operator, Operator]:
+    def _linearised(
+        self, x: Array, saved: Saved | None = None
+    ) -> tuple[Spread, Operator, Operator]:
         """S, K and I - SᵀKS."""
-        spread, stiffness = self._spread(x), self._stiffness(self._means(x))
+        spread, stiffness = self._spread(x), self._stiffness(self._means(x), saved)
         return spread, stiffness, lambda y: y - spread.transposed(stiffness(spread(y)))

@@ -6,15 +6,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import inner
+from .._arrays import epsilon, inner, matmul
 from .._fixed_point.implicit import nan_unless, stop_gradient
+from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
 from .._fixed_point.problem import Point, default_tolerance
+from .._linalg import inverse
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
-from .._models.exact_sums import exact_sums
+from .._models.exact_sums import exact_local_fields, exact_sums
 from .base import AbstractFreeEnergy
-from .equations import AbstractEquations
+from .equations import AbstractEquations, Spread
 
 
 class Exact(AbstractFreeEnergy):
@@ -58,12 +60,15 @@ class Exact(AbstractFreeEnergy):
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         if not self._inherits_interaction(Exact):
             return super()._equations(model, beta, clamp)
-        return _Solved(*exact_sums(model._scaled(beta), clamp))
+        model = model._scaled(beta)
+        return _Solved(model, clamp, *exact_sums(model, clamp))
 
 
 class _Solved(AbstractEquations):
     """Equations whose map is constant: the state is the means, and they are known."""
 
+    model: AbstractModel
+    clamp: Clamp
     log_z: Float[Array, ""]
     means: Float[Array, " n *q"]
     find_covariance: Callable[[], Array]
@@ -87,8 +92,23 @@ class _Solved(AbstractEquations):
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
         return rhs
 
-    def instability(self, point: Point) -> tuple[Bool[Array, ""], Array]:
-        return jnp.asarray(False), jnp.ones_like(point.x)
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        return needed & False, jnp.ones_like(point.x)
+
+    def local_fields(self, x: Array) -> Array:
+        return exact_local_fields(self.model, self.clamp)
+
+    def hessian(self, x: Array) -> Operator:
+        # It is the inverse of the scaled covariance. Beside a saturated unit that is rounding.
+        local = self.model._restricted(self.local_fields(x), self.clamp)
+        deviation = self.clamp.free(self.model._deviation(local))
+        known = deviation**2 > epsilon(x.dtype) ** 0.5
+        scale = jnp.where(known, 1 / jnp.where(known, deviation, 1), 0)
+        spread = Spread(deviation, self.model._project)
+        excess = self.find_covariance() - spread.outside(jnp.eye(x.size, dtype=x.dtype))
+        excess = excess.reshape(x.size, -1) * jnp.outer(scale, scale)
+        matrix = inverse(jnp.eye(x.size, dtype=x.dtype) + excess)
+        return lambda y: matmul(matrix, y.ravel()).reshape(x.shape)
 
     def covariance(self, x: Array) -> Array:
         return self.find_covariance()

@@ -21,7 +21,7 @@ class AbstractMessages(AbstractEquations):
 
     model: Any  # at T = 1
     clamp: Clamp
-    is_cheap: ClassVar[bool] = True
+    stride: ClassVar[int] = 1
 
     @abc.abstractmethod
     def _image(self, x: Array) -> Array:
@@ -33,7 +33,7 @@ class AbstractMessages(AbstractEquations):
 
     def finished(self, point: Point) -> Point:
         # The loop then has no use for the value, and the compiler drops it from every step.
-        return self.evaluate(point.x)
+        return self.evaluate(point.x)._replace(residual=point.residual)
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
         return stays_near(old, new)

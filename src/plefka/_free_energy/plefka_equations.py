@@ -3,29 +3,30 @@
 They scale vectors by 1/T, never the couplings, so a batch of temperatures shares one matrix.
 """
 
-from typing import Any
+from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import inner, when
-from .._fixed_point.linear import conjugate_gradients
-from .._fixed_point.problem import AbstractProblem, Point
+from .._fixed_point.linear import Operator, conjugate_gradients
+from .._fixed_point.problem import Point
 from .._models.spins import AbstractSpinModel
-from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField
+from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField, Saved, probe
 
-# From this size, reading W and W² in each step is bound by memory, and lagging W² pays.
-_LAG_FROM = 1000
+# From this size, the products are most of a probe's time, and a bound that halves them pays.
+_BOUND_FROM = 64
 
 
 class WeissEquations(MeanField):
     """Eq. 3.10 of Peterson and Anderson."""
 
     model: AbstractSpinModel
+    stride: ClassVar[int] = 3
 
     def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
         pull = self.beta * self.model._product(means)
-        return -inner(means, pull) / 2, pull
+        return -means * pull / 2, pull
 
     def unit_pull(self, means: Array, unit: Array) -> Array:
         return self.beta * self.model._row_product(unit, means)
@@ -33,19 +34,21 @@ class WeissEquations(MeanField):
     def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
         return self.beta * self.model.to_dense().couplings
 
+    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
+        return lambda y: self.clamp.free(self.beta * self.model._product(y))
+
 
 class SeriesEquations(MeanField):
     """The expansion from order 2 up, which can be stable where it means nothing."""
 
-    def within_validity(self, point: Point, *, needed: Any = True) -> Bool[Array, ""]:
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         # The feedback maps variances to variances, so its leading eigenvector overlaps the unit
         # variances by at least 1, and a tolerance below that makes the test exact.
         feedback, ones = self.model._feedback(point.output)
-        start = jnp.where(needed, ones, 0)
-        probe = conjugate_gradients(
-            lambda y: y - self.beta**2 * feedback(y), start, 0.9, PROBE_STEPS
+        descent = conjugate_gradients(
+            lambda y: y - self.beta**2 * feedback(y), ones, 0.9, PROBE_STEPS, needed
         )
-        return ~probe.indefinite
+        return ~descent.indefinite
 
 
 class SpinSeriesEquations(SeriesEquations):
@@ -54,13 +57,16 @@ class SpinSeriesEquations(SeriesEquations):
     model: AbstractSpinModel
     squared: AbstractSpinModel  # built once, outside the loop
 
-    def evaluate(self, x: Array) -> Point:
-        # Under TAP this product is in the pull too, and the compiler computes it once.
-        return super().evaluate(x)._replace(saved=self._reaction(1 - self._means(x) ** 2))
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
+        return super().within_validity(point, needed & ~self._is_weak(point))
 
-    def within_validity(self, point: Point, *, needed: Any = True) -> Bool[Array, ""]:
-        row_sums = (1 - point.output**2) * point.saved  # which bound the spectral radius
-        return super().within_validity(point, needed=jnp.max(row_sums) >= 1)
+    def _is_weak(self, point: Point) -> Bool[Array, ""]:
+        """Whether the feedback's row sums, which bound its spectral radius, are below 1."""
+        return jnp.all((1 - point.output**2) * point.saved.reaction < 1)
+
+    def _saved(self, means: Array, interaction: Array) -> Saved:
+        # Under TAP this product is in the pull too, and the compiler computes it once.
+        return Saved(interaction, self._reaction(1 - means**2))
 
     def _reaction(self, x: Array) -> Array:
         return self.beta**2 * self.squared._product(x)
@@ -69,10 +75,12 @@ class SpinSeriesEquations(SeriesEquations):
 class TAPEquations(SpinSeriesEquations):
     """Eqs. 4 and 5 of Kappen and Rodríguez."""
 
+    stride: ClassVar[int] = 3
+
     def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
         v = 1 - means**2
         direct, reaction = self.beta * self.model._product(means), self._reaction(v)
-        return -inner(means, direct) / 2 - inner(v, reaction) / 4, direct - means * reaction
+        return -means * direct / 2 - v * reaction / 4, direct - means * reaction
 
     def unit_pull(self, means: Array, unit: Array) -> Array:
         reaction = self.beta * self.squared._row_product(unit, 1 - means**2)
@@ -82,38 +90,39 @@ class TAPEquations(SpinSeriesEquations):
         w = self.beta * self.model.to_dense().couplings
         return w + 2 * w**2 * jnp.outer(means, means) - jnp.diag(self._reaction(1 - means**2))
 
-    def surrogate(self, x: Array) -> AbstractProblem | None:
-        if x.size < _LAG_FROM:
-            return None
-        reaction = self._reaction(1 - self._means(x) ** 2)
-        return _LaggedTAP(self.model, self.beta, self.clamp, self.free_energy, reaction)
+    def lagged(self, point: Point, before: Array, count: Any) -> tuple[Array, Array]:
+        reaction = point.saved.reaction  # it changes so little that it is held
 
-    def instability(self, point: Point, *, needed: Any = True) -> tuple[Bool[Array, ""], Array]:
-        if point.x.size < _LAG_FROM:
-            return super().instability(point)
-        # With a = S·m, Gershgorin's theorem bounds the term 2 diag(a) W² diag(a) of SKS by
-        # 2 diag(W²a²). That leaves an operator which reads one matrix rather than two, and if
-        # it is positive definite, so is the Hessian.
-        deviation = self._deviation(point.x)
-        v = deviation**2
-        diagonal = 1 + v * point.saved - 2 * self._reaction(v * point.output**2)
+        def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            means = self._means(carry[0])
+            direct = self.model.fields + self.model._product(means)
+            return self.clamp.free(self.beta * direct - carry[1] * reaction), means
 
-        def lower_bound(y: Array) -> Array:
-            return diagonal * y - self.beta * deviation * self.model._product(deviation * y)
+        x = point.x + point.step + self.clamp.free((point.output - before) * reaction)
+        return jax.lax.fori_loop(1, count, step, (x, point.output))
 
-        quick = conjugate_gradients(lower_bound, self._probe(point.x), PROBE_TOLERANCE, PROBE_STEPS)
-        return when(
-            ~(quick.size <= PROBE_TOLERANCE**2),
-            lambda needed: MeanField.instability(self, point, needed=needed),
-            (jnp.zeros_like(quick.indefinite), jnp.ones_like(point.x)),
-        )
+    def is_certain(self, point: Point, needed: Array) -> Bool[Array, ""]:
+        hessian = self._linearised(point.x, point.saved)[2]
+        if point.x.size >= _BOUND_FROM:
+            # With a = S·m, Gershgorin's theorem bounds the term 2 diag(a) W² diag(a) of SKS by
+            # 2 diag(W²a²). That leaves an operator which reads one matrix rather than two, and if
+            # it is positive definite, so is the Hessian.
+            deviation = self._deviation(point.x)
+            v = deviation**2
+            diagonal = 1 + v * point.saved.reaction - 2 * self._reaction(v * point.output**2)
 
+            def hessian(y: Array) -> Array:
+                return diagonal * y - self.beta * deviation * self.model._product(deviation * y)
 
-class _LaggedTAP(MeanField):
-    """TAP with the reaction W²v held at an earlier value."""
+        needed &= self._is_weak(point)
+        descent = probe(hessian, self._noise(point.x), needed)[1]
+        return needed & (descent.size <= PROBE_TOLERANCE**2) & ~descent.indefinite
 
-    reaction: Float[Array, " n"]
+    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
+        reaction = self._reaction(1 - means**2) if saved is None else saved.reaction
 
-    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
-        pull = self.beta * self.model._product(means) - means * self.reaction
-        return -inner(means, pull) / 2, pull
+        def stiffness(y: Array) -> Array:
+            direct = self.beta * self.model._product(y)
+            return self.clamp.free(direct - reaction * y + 2 * means * self._reaction(means * y))
+
+        return stiffness

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import concrete, fixed_noise, inner, matmul
+from .._arrays import by_unit, concrete, fixed_noise, inner, matmul
 from .._checks import check_instance, check_scalar
 from .._fixed_point.linear import Operator
 from .._summary import batch_of, span, summary
@@ -137,6 +137,10 @@ class AbstractModel(eqx.Module):
         """An inverse of `_activation`, kept finite."""
 
     @abc.abstractmethod
+    def _held_fields(self, values: Array) -> Array:
+        """The local fields, infinite where need be, that hold entries at a clamp's values."""
+
+    @abc.abstractmethod
     def _local_entropy(self, local: Array) -> Array:
         """Each entry's share of the entropy, accurate where the means saturate."""
 
@@ -187,8 +191,8 @@ class AbstractModel(eqx.Module):
         """The entries that no finite field gives."""
 
     @abc.abstractmethod
-    def _allows(self, clamp: Clamp) -> Bool[Array, ""]:
-        """Whether some state obeys the clamp."""
+    def _allows(self, clamp: Clamp) -> Bool[Array, " n"]:
+        """For each unit, whether some state obeys the clamp."""
 
     def _restricted(self, local: Array, clamp: Clamp) -> Array:
         """Local fields in which the free entries take account of the held ones."""
@@ -204,15 +208,15 @@ class AbstractModel(eqx.Module):
         return self
 
     @abc.abstractmethod
-    def _is_valid(self) -> Bool[Array, ""]:
-        """What `_check` tests, as a value that can be traced."""
+    def _valid_units(self) -> Bool[Array, " n"]:
+        """What `_check` tests, as flags that can be traced, and reduced along with others."""
 
     @abc.abstractmethod
     def _check(self, *, values: bool = True) -> None:
         """Raise `ValueError` for bad shapes and, if asked, for bad concrete values."""
 
-    def _has_sound_fields(self) -> Bool[Array, ""]:
-        return ~jnp.any(jnp.isnan(self.fields)) & jnp.isfinite(self.offset)
+    def _has_sound_fields(self) -> Bool[Array, " n"]:
+        return by_unit(~jnp.isnan(self.fields)) & jnp.isfinite(self.offset)
 
     def _scaled(self, factor: Array) -> Self:
         """The model with its log-weight multiplied by a factor, such as 1/T."""

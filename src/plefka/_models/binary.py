@@ -33,6 +33,9 @@ class AbstractBinaryModel(AbstractModel):
         edge = 1 - epsilon(means.dtype)
         return jnp.arctanh(jnp.clip(means, -edge, edge))
 
+    def _held_fields(self, values: Array) -> Array:
+        return jnp.copysign(jnp.inf, values).astype(values.dtype)
+
     def _deviation(self, local: Array) -> Array:
         return _sech(local)
 
@@ -40,7 +43,7 @@ class AbstractBinaryModel(AbstractModel):
         # Only values and first derivatives at a fixed `local` are taken, so |·| does no harm.
         size = jnp.abs(local)
         odds = jnp.exp(-2 * size)
-        return jnp.log1p(odds) + 2 * size * odds / (1 + odds)
+        return jnp.log(1 + odds) + 2 * size * odds / (1 + odds)
 
     def _are_means(self, means: Any) -> Any:
         return abs(means) <= 1
@@ -69,8 +72,8 @@ class AbstractBinaryModel(AbstractModel):
         mask = jnp.abs(means) >= 1
         return Clamp(mask, jnp.where(mask, jnp.sign(means), 0))
 
-    def _allows(self, clamp: Clamp) -> Bool[Array, ""]:
-        return jnp.all((jnp.abs(clamp.values) == 1) | ~clamp.mask)
+    def _allows(self, clamp: Clamp) -> Bool[Array, " n"]:
+        return (jnp.abs(clamp.values) == 1) | ~clamp.mask
 
 
 def _check_clamp(mask: Any, values: Any, fields: Any) -> None:

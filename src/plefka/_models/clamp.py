@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import as_array, inner
+from .._arrays import as_array, by_unit, inner, is_eager
 
 
 class Clamp(NamedTuple):
@@ -29,6 +30,8 @@ class Clamp(NamedTuple):
 def as_clamp(clamp: Any, model: Any) -> Clamp:
     """Check a user's `(mask, values)`. None holds nothing."""
     shape, dtype = model.fields.shape, model.fields.dtype
+    if clamp is None and is_eager():  # from the host, which compiles nothing
+        return Clamp(*jax.device_put((np.zeros(shape, bool), np.zeros(shape, dtype))))
     if clamp is None:
         # Under jit these would be constants, which XLA takes seconds to fold for a large model.
         return jax.lax.optimization_barrier(Clamp(jnp.zeros(shape, bool), jnp.zeros(shape, dtype)))
@@ -59,9 +62,9 @@ def conditioned(model: Any, clamp: Clamp) -> Any:
     return eqx.tree_at(lambda model: model.offset, free, model.offset + constant)
 
 
-def absorb_infinite_fields(model: Any, clamp: Clamp) -> tuple[Any, Clamp, Bool[Array, ""]]:
-    """Turn infinite fields into clamps and drop their h·s terms; say if the clamp is valid."""
+def absorb_infinite_fields(model: Any, clamp: Clamp) -> tuple[Any, Clamp, Bool[Array, " n"]]:
+    """Turn infinite fields into clamps and drop their h·s terms; say where the clamp is valid."""
     pinned = model._pinned()
-    agree = jnp.all(~(pinned.mask & clamp.mask) | (pinned.values == clamp.values))
+    agree = by_unit(~(pinned.mask & clamp.mask) | (pinned.values == clamp.values))
     merged = Clamp(clamp.mask | pinned.mask, pinned.impose(clamp.values))
     return model._with_fields(model._finite_fields()), merged, agree & model._allows(merged)

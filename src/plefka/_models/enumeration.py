@@ -13,10 +13,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._arrays import inner, matmul, without_diagonal
+from .._device import sized
 from .ising import Ising
 
 MAX_SPINS = 30
-_CHUNK = 2**18
+_CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
 
 
 def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "plefka.TAP()") -> None:
@@ -74,6 +75,24 @@ def exact_moments(model: Ising) -> tuple[Float[Array, ""], Float[Array, " n"], F
     return log_z, means, pairs - jnp.outer(means, means)
 
 
+def log_odds(model: Ising) -> Float[Array, " n"]:
+    """log p(+1) - log p(-1) for each spin. All sums are of logarithms, so none saturates."""
+    table, blocks = _table(model)
+
+    @jax.checkpoint
+    def chunk(rows: Array) -> tuple[Array, Array]:
+        log_weights = table(rows)
+        return jax.nn.logsumexp(log_weights, axis=0), jax.nn.logsumexp(log_weights, axis=1)
+
+    def of_half(log_weights: Array) -> Array:
+        signs = all_states(len(log_weights).bit_length() - 1).T
+        sides = (jnp.where(signs == s, log_weights[None], -jnp.inf) for s in (1, -1))
+        return jnp.subtract(*(jax.nn.logsumexp(side, axis=1) for side in sides))
+
+    low, high = jax.lax.map(chunk, blocks)
+    return jnp.concatenate([of_half(jax.nn.logsumexp(low, axis=0)), of_half(high.ravel())])
+
+
 def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
     """For each state of n spins (rows), the product of the spins in each subset (columns)."""
     shared = jnp.arange(2**n, dtype=jnp.int32)[:, None] & jnp.asarray(subsets, jnp.int32)[None]
@@ -98,4 +117,6 @@ def _table(model: Ising) -> tuple[Callable[[Array], Array], Array]:
     def table(rows: Array) -> Array:
         return matmul(pull[rows], low.T) + high_weights[rows, None] + low_weights[None]
 
-    return table, jnp.arange(len(high)).reshape(-1, min(len(high), _CHUNK // len(low)))
+    return table, jnp.arange(len(high)).reshape(
+        -1, min(len(high), sized(_CHUNK, _LARGE_CHUNK) // len(low))
+    )

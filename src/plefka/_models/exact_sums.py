@@ -10,17 +10,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._arrays import matmul
+from .._device import sized
 from .base import AbstractModel
 from .binary import log_2cosh
 from .clamp import Clamp, conditioned
-from .enumeration import check_enumerable, exact_moments
+from .enumeration import check_enumerable, exact_moments, log_odds
 from .ising import Ising
 from .potts import Potts
 from .rbm import RBM
 from .sparse import SparseIsing
 
 MAX_STATES = 2**26
-_CHUNK_CELLS = 2**18
+_CELLS, _MORE_CELLS = 2**18, 2**22  # of a chunk
 
 Sums = tuple[Float[Array, ""], Array, Callable[[], Array]]  # the covariance only on request
 
@@ -57,10 +58,36 @@ def _(model: Ising | SparseIsing, clamp: Clamp) -> Sums:
     return log_z, clamp.impose(means), lambda: jnp.where(held, 0, covariance)
 
 
+def exact_local_fields(model: AbstractModel, clamp: Clamp) -> Array:
+    """The fields in which independent units have the exact marginals, but for the held entries.
+
+    They come from each state's own probability, which keeps its digits where a mean rounds to ±1.
+    """
+    if isinstance(model, Ising | SparseIsing):
+        return log_odds(conditioned(model.to_dense(), clamp)) / 2
+    if isinstance(model, Potts):
+        return _logarithm(exact_sums(model, clamp)[1])
+    bonus = jnp.zeros_like(model.fields, shape=(2, model.fields.size))
+    down, up = _logarithm(jax.grad(lambda x: _log_partition(model, clamp, x))(bonus))
+    return (up - down) / 2
+
+
+def _logarithm(p: Array) -> Array:
+    return jnp.log(jnp.maximum(p, jnp.finfo(p.dtype).tiny))
+
+
+def _with_bonus(log_weights: Array, digits: Array, bonus: Array | None) -> Array:
+    """`bonus` has a row of further log-weights for the spins at -1, and one for those at +1."""
+    if bonus is None:
+        return log_weights
+    return log_weights + jnp.where(digits == 0, bonus[0, :, None], bonus[1, :, None]).sum(axis=0)
+
+
 @functools.singledispatch
-def _log_partition(model: AbstractModel, clamp: Clamp) -> Array:
+def _log_partition(model: AbstractModel, clamp: Clamp, bonus: Array | None = None) -> Array:
     def weights(digits: Array) -> Array:
-        return _obeying(clamp, (2 * digits - 1).astype(model.fields.dtype), model._mean_weight)
+        spins = (2 * digits - 1).astype(model.fields.dtype)
+        return _with_bonus(_obeying(clamp, spins, model._mean_weight), digits, bonus)
 
     return _sum(len(model.fields), 2, model.fields.size, weights, "spins")
 
@@ -77,24 +104,33 @@ def _(model: Potts, clamp: Clamp) -> Array:
 
 
 @_log_partition.register
-def _(model: RBM, clamp: Clamp) -> Array:
-    size, weights = smaller_layer(model, clamp)
+def _(model: RBM, clamp: Clamp, bonus: Array | None = None) -> Array:
+    size, weights = smaller_layer(model, clamp, bonus)
     return _sum(size, 2, len(model.fields) - size, weights, "units in the smaller layer")
 
 
-def smaller_layer(model: RBM, clamp: Clamp) -> tuple[int, Callable[[Array], Array]]:
+def smaller_layer(
+    model: RBM, clamp: Clamp, bonus: Array | None = None
+) -> tuple[int, Callable[[Array], Array]]:
     """Its size, and its log-weights for columns of 0/1 digits, with the other layer summed out."""
     order = slice(None, None, 1 if model.weights.shape[0] < model.weights.shape[1] else -1)
     (own, other), masks, values = (model._layers(x)[order] for x in (model.fields, *clamp))
     couplings = model.weights.T if order.step == 1 else model.weights
+    bonuses: Any = [None] * 2 if bonus is None else [x.T for x in model._layers(bonus.T)[order]]
 
     def marginal(spins: Array) -> Array:
         local = matmul(couplings, spins) + other[:, None]
-        terms = jnp.where(masks[1][:, None], values[1][:, None] * local, log_2cosh(local))
+        if bonus is None:
+            free = log_2cosh(local)
+        else:
+            free = jnp.logaddexp(bonuses[1][0, :, None] - local, bonuses[1][1, :, None] + local)
+        terms = jnp.where(masks[1][:, None], values[1][:, None] * local, free)
         return terms.sum(axis=0) + matmul(own, spins) + model.offset
 
     def weights(digits: Array) -> Array:
-        return _obeying(Clamp(masks[0], values[0]), (2 * digits - 1).astype(own.dtype), marginal)
+        spins = (2 * digits - 1).astype(own.dtype)
+        obeying = _obeying(Clamp(masks[0], values[0]), spins, marginal)
+        return _with_bonus(obeying, digits, bonuses[0])
 
     return len(own), weights
 
@@ -116,7 +152,7 @@ def _sum(n: int, q: int, width: int, log_weights: Callable[[Array], Array], unit
             f"Exact enumeration of {n} {units} would visit {q}^{n} states, and the limit is "
             f"2^{MAX_STATES.bit_length() - 1}. Use an approximation such as plefka.TAP()."
         )
-    chunks = -(-(q**n) // max(1, _CHUNK_CELLS // width))
+    chunks = -(-(q**n) // max(1, sized(_CELLS, _MORE_CELLS) // width))
     size = -(-(q**n) // chunks)
     places = jnp.asarray([q**k for k in range(n)], jnp.int32)
 

@@ -92,7 +92,7 @@ class Ising(AbstractSpinModel):
     def _constrained(self) -> Self:
         return self._with_couplings(symmetric_tangent(self.couplings))
 
-    def _is_valid(self) -> Bool[Array, ""]:
+    def _valid_units(self) -> Bool[Array, " n"]:
         symmetric = is_symmetric(self.couplings, self._row_sums(), self._row_weights())
         return symmetric & self._has_sound_fields()
 

@@ -128,6 +128,9 @@ class Potts(AbstractModel):
     def _local_fields(self, means: Array) -> Array:
         return jnp.log(jnp.maximum(means, 1e-30))
 
+    def _held_fields(self, values: Array) -> Array:
+        return jnp.where(values > 0, 0 * values, -jnp.inf)
+
     def _local_entropy(self, local: Array) -> Array:
         logs = jax.nn.log_softmax(local, axis=-1)
         return -jnp.exp(logs) * logs
@@ -190,8 +193,8 @@ class Potts(AbstractModel):
     def _saturated(self, means: Array) -> Clamp:
         return Clamp(means <= 0, jnp.zeros_like(means))
 
-    def _allows(self, clamp: Clamp) -> Bool[Array, ""]:
-        return jnp.all(clamp.values.sum(axis=1) == clamp.mask.all(axis=1))
+    def _allows(self, clamp: Clamp) -> Bool[Array, " n"]:
+        return clamp.values.sum(axis=1) == clamp.mask.all(axis=1)
 
     def _restricted(self, local: Array, clamp: Clamp) -> Array:
         return jnp.where(clamp.mask & (clamp.values == 0), NEVER, local)
@@ -199,7 +202,7 @@ class Potts(AbstractModel):
     def _constrained(self) -> Self:
         return self._with_couplings(symmetric_tangent(self.couplings))
 
-    def _is_valid(self) -> Bool[Array, ""]:
+    def _valid_units(self) -> Bool[Array, " n"]:
         symmetric = is_symmetric(self.couplings, self._row_sums(), self._row_weights())
         return symmetric & self._has_sound_fields()
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from .._arrays import as_array, cast, float_dtype, matmul, unchecked
 from .._checks import as_spins, check_count, check_key, check_non_negative
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .base import check_fields, check_finite
 from .binary import tanh
 from .ising import Ising
@@ -72,7 +72,7 @@ class RBM(AbstractSpinModel):
             raise ValueError(f"data has shape {spins.shape}. Pass a row for each pattern.")
         shape = (spins.shape[1], check_count(n_hidden, "n_hidden"))
         job = f"An RBM of {shape[0]:,} × {shape[1]:,} units"
-        check_memory(8.0 * shape[0] * shape[1] * spins.dtype.itemsize, job, "Use fewer.")
+        check_device_memory(8.0 * shape[0] * shape[1] * spins.dtype.itemsize, job, "Use fewer.")
         weights = jnp.asarray(scale, spins.dtype) * jax.random.normal(key, shape, spins.dtype)
         means = spins.sum(axis=0) / (len(spins) + 1)  # one imaginary row keeps them off ±1
         return cls(weights, jnp.arctanh(means), -matmul(means, weights))
@@ -162,8 +162,8 @@ class RBM(AbstractSpinModel):
     def _with_fields(self, fields: Array) -> Self:
         return unchecked(type(self), self.weights, *self._layers(fields), self.offset)
 
-    def _is_valid(self) -> Bool[Array, ""]:
-        return jnp.all(jnp.isfinite(self._row_sums())) & self._has_sound_fields()
+    def _valid_units(self) -> Bool[Array, " n"]:
+        return jnp.isfinite(self._row_sums()) & self._has_sound_fields()
 
     def _check(self, *, values: bool = True) -> None:
         _check_shapes(self.weights, self.visible_fields, self.hidden_fields)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._arrays import as_array, cast, float_dtype, unchecked
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .base import check_fields
 from .groups import Groups
 from .ising import Ising
@@ -136,13 +136,15 @@ class SparseIsing(AbstractSpinModel):
     def _matrix(self, arcs: Array) -> Array:
         n = self.fields.size
         job = f"A dense matrix for {n:,} spins"
-        check_memory(3 * n**2 * arcs.dtype.itemsize, job, "Keep to Weiss, TAP, Bethe and response.")
+        check_device_memory(
+            3 * n**2 * arcs.dtype.itemsize, job, "Keep to Weiss, TAP, Bethe and response."
+        )
         return jnp.zeros((n, n), arcs.dtype).at[self.edges.T[::-1], self.edges.T].add(arcs)
 
     def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(self.edges), np.asarray(self.couplings)
 
-    def _is_valid(self) -> Bool[Array, ""]:
+    def _valid_units(self) -> Bool[Array, " n"]:
         sound = _EDGES.are_valid(self.edges, self.couplings, self.fields.size)
         return sound & self._has_sound_fields()
 

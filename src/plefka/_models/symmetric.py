@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._arrays import concrete, epsilon, float_dtype, matmul
+from .._arrays import by_unit, concrete, epsilon, float_dtype, matmul, peak
 from .base import check_finite
 
 
@@ -41,14 +41,14 @@ symmetric_tangent.defjvp(
 )
 
 
-def is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array, ""]:
-    """What `check_symmetric` tests, given the product `right` of the couplings with `weights`."""
+def is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array, " n"]:
+    """What `check_symmetric` tests of each unit, given `right`: the couplings times `weights`."""
     # Comparing Wx with xW reads the matrix in order, which is many times faster than comparing
     # it with its transpose. NaN and infinity show in the products too.
     left = matmul(weights.ravel(), couplings.reshape(weights.size, -1)).reshape(right.shape)
-    slack = 10 * _rounding(right.dtype) * jnp.max(jnp.abs(right))
-    hollow = jnp.all(jnp.diagonal(couplings, 0, 0, weights.ndim) == 0)
-    return jnp.all(jnp.isfinite(right) & (jnp.abs(right - left) <= slack)) & hollow
+    slack = 10 * _rounding(right.dtype) * peak(right)
+    own = jnp.moveaxis(jnp.diagonal(couplings, 0, 0, weights.ndim), -1, 0)
+    return by_unit(jnp.abs(right - left) <= slack) & by_unit(own == 0)
 
 
 def check_symmetric(couplings: Any, own_term: str) -> Any:

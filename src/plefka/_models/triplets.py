@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._arrays import as_array, cast, float_dtype, inner, matmul, unchecked
 from .._fixed_point.linear import Operator
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .._summary import span
 from .binary import AbstractBinaryModel
 from .groups import Groups
@@ -51,7 +51,7 @@ class TripletIsing(AbstractBinaryModel):
         members, values = _TRIPLETS.read(triplets, strengths)
         if couplings is None:
             n = len(_TRIPLETS.zero_fields(members)) if fields is None else np.size(fields)
-            check_memory(3 * n**2 * dtype.itemsize, f"Coupling {n:,} spins", "Use fewer.")
+            check_device_memory(3 * n**2 * dtype.itemsize, f"Coupling {n:,} spins", "Use fewer.")
             couplings = np.zeros((n, n), dtype)
         pairs = Ising(as_array(couplings, "couplings"), fields, offset)
         _TRIPLETS.check_values(members, values, len(pairs.fields))
@@ -103,9 +103,9 @@ class TripletIsing(AbstractBinaryModel):
     def _constrained(self) -> Self:
         return self._with_couplings(self._pairs()._constrained().couplings)
 
-    def _is_valid(self) -> Bool[Array, ""]:
+    def _valid_units(self) -> Bool[Array, " n"]:
         sound = _TRIPLETS.are_valid(self.triplets, self.strengths, self.fields.size)
-        return sound & self._pairs()._is_valid()
+        return sound & self._pairs()._valid_units()
 
     def _check(self, *, values: bool = True) -> None:
         _TRIPLETS.check_shapes(self.triplets, self.strengths)

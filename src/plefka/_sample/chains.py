@@ -55,8 +55,8 @@ class AbstractChains(eqx.Module):
     def held(self, clamp: Clamp) -> tuple[Any, Clamp, Array, Bool[Array, ""]]:
         """The model with finite fields, all its clamps, the biases for them, and its validity."""
         model, clamp, valid = absorb_infinite_fields(self.model, clamp)
-        biases = jnp.where(clamp.mask, self._holding(clamp.values), model.fields)[..., None]
-        return model, clamp, biases, valid & model._is_valid()
+        biases = jnp.where(clamp.mask, model._held_fields(clamp.values), model.fields)[..., None]
+        return model, clamp, biases, jnp.all(valid & model._valid_units())
 
     def draw(self, local: Array, units: Array, seed: Seed) -> Array:
         """States of independent units in these local fields."""
@@ -84,9 +84,6 @@ class AbstractChains(eqx.Module):
         return lambda states: self.sweep(
             lowered, states, lambda local, _: jnp.where(local == 0, -1, jnp.sign(local))
         )
-
-    def _holding(self, values: Array) -> Array:
-        return values * jnp.inf
 
     def _rounding(self) -> Array:
         sizes = jax.tree.map(jnp.abs, self.model)
@@ -184,9 +181,6 @@ class _Categorical(AbstractChains):
             return self.sweep(biases + margin * present, states, lambda u, _: jnp.argmax(u, axis=1))
 
         return sweep
-
-    def _holding(self, values: Array) -> Array:
-        return jnp.where(values > 0, 0 * values, -jnp.inf)
 
 
 @functools.singledispatch

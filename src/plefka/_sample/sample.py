@@ -9,8 +9,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
 
 from .._arrays import concrete
 from .._checks import check_count, check_instance, check_key, check_temperature
+from .._device import sized
 from .._fixed_point.implicit import stop_gradient
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
 from .._trace_cache import cached_jit
@@ -48,7 +49,7 @@ def sample(
             none if `init` is given, or if an `RBM` is small enough to be drawn exactly.
         clamp: `(mask, values)`, as in `solve`.
         init: Starting states, of shape `(n,)` or `(n_chains, n)`; random by default.
-        n_chains: By default, as many as stay in a processor's cache.
+        n_chains: By default, as many as stay in a CPU's cache, or as fill an accelerator.
         thin: The sweeps between a chain's samples.
     """
     check_model(model)
@@ -56,12 +57,12 @@ def sample(
     check_temperature(temperature)
     n, dtype = len(model.fields), model.fields.dtype
     n_samples, thin = check_count(n_samples, "n_samples"), check_count(thin, "thin")
-    check_memory(
+    check_device_memory(
         3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer."
     )
     starts = None if init is None else model._as_states(init, "init")
     if n_chains is None:
-        n_chains = min(n_samples, max(64, 2**16 // model.fields.size))
+        n_chains = min(n_samples, max(64, sized(2**16, 2**24) // model.fields.size))
         if starts is not None and starts.ndim == 2:
             n_chains = len(starts)
     n_chains = check_count(n_chains, "n_chains")

@@ -1,31 +1,82 @@
 """Models with many minima: annealing from many starts, and rounding to a ground state."""
 
+import dataclasses
+import operator
+from collections.abc import Iterator
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
 
-from .._arrays import fixed_noise, is_concrete
-from .._checks import check_count, check_instance, check_key, check_temperature
-from .._fixed_point.anderson import Anderson
-from .._fixed_point.driver import iterate
+from .._arrays import concrete, is_concrete, unchecked
+from .._checks import check_instance
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
-from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp, as_clamp
+from .._models.clamp import Clamp
 from .._sample.chains import chains_of
 from .._sample.hopfield import relax
-from .setting import Setting, bind, prepare
+from .._status import Status
 from .solution import Solution
-from .solve import solve
+from .starts import solve_starts
 
-_STAGES, _STAGE_STEPS, _NOISE = 40, 8, 0.1
 _SAME = 0.01  # two solutions whose means differ by no more are one
-_BATCH_BYTES = 1e8
+
+
+class Minima(Solution):
+    """A batch of solutions from `minima`, with the highest log Z first. Index or iterate over it.
+
+    Under a trace no size can depend on values, so the arrays keep a row for every start. The
+    distinct solutions come first, and only they are `converged`.
+    """
+
+    # Every leaf has a row for each solution, so that `jax.tree.map` can pick one.
+    _tally: Int[Array, "rows statuses"] = eqx.field(repr=False)
+    _tally_if_empty: tuple[int, ...] = eqx.field(static=True, repr=False)
+
+    __repr__ = Solution.__repr__
+
+    @property
+    def count(self) -> Int[Array, ""]:
+        """The number of distinct solutions. Unlike `len`, it can be traced."""
+        return jnp.sum(self.converged, axis=-1)
+
+    @property
+    def left_out(self) -> dict[str, Int[Array, ""]]:
+        """How many starts gave no new solution, for each reason: a `Status` name in lower case."""
+        empty = self._tally_if_empty
+        tally = jnp.asarray(empty) if empty else self._tally[..., 0, :]
+        return {code.name.lower(): tally[..., code.value] for code in Status if code}
+
+    def __len__(self) -> int:
+        if not self._has_length():
+            raise TypeError(
+                "These minima are traced or batched, so their number is an array. Use .count."
+            )
+        return int(np.sum(self.converged))
+
+    def __bool__(self) -> bool:
+        return not self._has_length() or len(self) > 0
+
+    def __iter__(self) -> Iterator[Solution]:
+        return (self[k] for k in range(len(self)))
+
+    def __getitem__(self, index: Any) -> Solution:
+        if self._has_length() and is_concrete(index):
+            try:
+                index = np.arange(len(self))[index]
+            except IndexError as error:
+                reasons = {name: int(count) for name, count in self.left_out.items() if count}
+                raise IndexError(
+                    f"There are {len(self)} minima, and none at {index!r}. Left out: {reasons}."
+                ) from error
+        return jax.tree.map(operator.itemgetter(index), Solution(*_parts(self)))
+
+    def _has_length(self) -> bool:
+        return self.status.ndim == 1 and is_concrete(self.status)
 
 
 def minima(
@@ -37,14 +88,13 @@ def minima(
     temperature: ArrayLike = 1.0,
     clamp: tuple[ArrayLike, ArrayLike] | None = None,
     max_steps: ArrayLike = 1000,
-) -> Solution:
-    """The distinct converged solutions from many starts, as a batch with the highest log Z first.
+) -> Minima:
+    """The distinct converged solutions from many starts, with the highest log Z first.
 
     Most starts are random, and annealed under Weiss from a temperature of their own. Each is solved
-    under `free_energy`, which is `Weiss()` by default. The batch is empty if none converged. The
-    starts run in a `vmap`, but the result's size is not known beforehand, so this cannot be traced.
-    `key` is fixed by default, and the other arguments are those of `solve`. The best solution is
-    `jax.tree.map(lambda x: x[0], found)`.
+    under `free_energy`, which is `Weiss()` by default. The best is `found[0]`, and there is none if
+    none converged. It works under `jit`, `vmap` and derivatives. `key` is fixed by default, and the
+    other arguments are those of `solve`.
     """
     free_energy = Weiss() if free_energy is None else free_energy
     key = jax.random.key(0) if key is None else key
@@ -52,103 +102,47 @@ def minima(
     return distinct(solve_starts(model, free_energy, key, n_starts, **options))
 
 
-def solve_starts(
-    model: AbstractModel,
-    free_energy: AbstractFreeEnergy,
-    key: PRNGKeyArray,
-    n_starts: int,
-    *,
-    temperature: ArrayLike = 1.0,
-    clamp: Any = None,
-    max_steps: ArrayLike = 1000,
-) -> Solution:
-    """Every start's solution, converged or not."""
-    check_model(model, values=True)
-    check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
-    check_key(key)
-    check_temperature(temperature)
-    if not is_concrete((model, free_energy, key, temperature, clamp, max_steps)):
-        raise ValueError(
-            "minima counts the solutions, so it cannot be traced. Call it outside jit, vmap and "
-            "grad, and differentiate solve(model, init=means)."
-        )
-    n_starts = check_count(n_starts, "n_starts")
-    each = model.fields.nbytes + 2 * model.couplings.nbytes
-    check_memory((n_starts + 50) * each, f"Solving from {n_starts:,} starts", "Use fewer.")
-    batches = -(-n_starts // max(1, int(_BATCH_BYTES // (30 * each))))
-    setting = Setting(
-        free_energy, jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
-    )
-    # Starts are annealed from ever lower temperatures. Cooling can miss a narrow valley, such as
-    # silence in a model of spikes, so the last few are not cooled: see `_solve_batch`.
-    ordered = [-1, -2] * (n_starts >= 8)
-    heats = np.r_[np.linspace(1, 0, n_starts - len(ordered)) ** 0.3, ordered]
-    heats = np.resize(heats, (batches, -(-n_starts // batches)))
-    parts = [
-        _solve_batch(model, setting, keys, heat.astype(model.fields.dtype), jnp.asarray(max_steps))
-        for keys, heat in zip(jax.random.split(key, heats.shape), heats, strict=True)
-    ]
-    return jax.tree.map(
-        lambda *x: jnp.concatenate(x)[:n_starts] if eqx.is_array(x[0]) else x[0], *parts
+def distinct(solutions: Solution) -> Minima:
+    """The converged members of a batch, each once; and under a trace, the others after them."""
+    ranked = _ranked(solutions)
+    if (status := concrete(ranked.status)) is None:
+        return ranked
+    count = np.sum(status == Status.CONVERGED)
+
+    def first(x: Array) -> Array:  # on the host, no new length is compiled for
+        return jax.device_put(np.asarray(x)[:count]) if is_concrete(x) else x[:count]
+
+    kept = jax.tree.map(first, ranked)
+    return (
+        kept
+        if count
+        else unchecked(Minima, *_parts(kept), kept._tally, tuple(ranked._tally[0].tolist()))
     )
 
 
-@eqx.filter_jit
-def _solve_batch(
-    model: AbstractModel, setting: Setting, keys: PRNGKeyArray, heats: Any, max_steps: Array
-) -> Solution:
-    (finite, held), _ = prepare(model, setting)
-    cold, shape = setting.temperature, model.fields.shape
-    hot = jnp.maximum(_ordering_temperature(finite), cold)
+@jax.jit
+def _ranked(solutions: Solution) -> Minima:
+    means, log_z = jax.lax.stop_gradient((solutions.means, solutions.log_z))
 
-    def one(key: PRNGKeyArray, heat: Array) -> Solution:
-        def stage(x: Array, item: tuple[Array, PRNGKeyArray]) -> tuple[Array, None]:
-            weiss = bind((finite, Setting(Weiss(), item[0], held.clamp)))
-            x += held.clamp.free(_NOISE * jax.random.normal(item[1], shape, x.dtype))
-            zero = jnp.zeros_like(heat, jnp.int32)
-            point, _ = iterate(Anderson(2), weiss, x, zero, 0 * heat + 1e-3, zero + _STAGE_STEPS)
-            return point.x, None
+    def keep_best(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        waiting, kept = carry
+        best = jnp.argmax(jnp.where(waiting, log_z, -jnp.inf))
+        distances = jnp.max(jnp.abs(means - means[best][None]), axis=range(1, means.ndim))
+        return waiting & (distances > _SAME), kept.at[best].set(True)
 
-        keys = jax.random.split(key, _STAGES + 1)
-        temperatures = cold * (hot / cold) ** jnp.linspace(
-            jnp.abs(heat), 0, _STAGES, dtype=cold.dtype
-        )
-        x = held.clamp.free(jax.random.normal(keys[0], shape, cold.dtype))
-        x = jax.lax.scan(stage, x, (temperatures, keys[1:]))[0]
-        # Heat 0 stands for the start of `solve`, and -1 and -2 for the two ordered states.
-        x = jnp.select(
-            [heat > 0, heat == 0], [x, finite.fields / cold], finite._ordered(2 * heat + 3)
-        )
-        means = model._activation(model._restricted(x, held.clamp))
-        options: Any = {"clamp": setting.clamp, "init": means, "max_steps": max_steps}
-        return solve(model, setting.free_energy, temperature=cold, **options)
-
-    return eqx.filter_vmap(one)(keys, heats)
+    start = (solutions.converged, solutions.converged & False)
+    _, kept = jax.lax.while_loop(lambda carry: carry[0].any(), keep_best, start)
+    status = jnp.where(solutions.converged & ~kept, Status.DUPLICATE.value, solutions.status)
+    order = jnp.argsort(jnp.where(kept, -log_z, jnp.inf), stable=True)
+    ranked = jax.tree.map(lambda x: x[order], eqx.tree_at(lambda x: x.status, solutions, status))
+    tally = jnp.bincount(status, length=len(Status))
+    return unchecked(
+        Minima, *_parts(ranked), jnp.broadcast_to(tally, (len(status), len(Status))), ()
+    )
 
 
-def _ordering_temperature(model: AbstractModel) -> Array:
-    """About the highest eigenvalue of the couplings, above which Weiss has one minimum."""
-    noise = fixed_noise(model.fields)
-    product = jax.linearize(jax.grad(model._coupled_weight), model._activation(noise))[1]
-
-    def power(shift: Array) -> Array:
-        def step(_: int, x: Array) -> Array:
-            x /= jnp.maximum(jnp.linalg.norm(x), 1e-30)
-            return product(x) + shift * x
-
-        return jnp.linalg.norm(jax.lax.fori_loop(0, 30, step, noise)) - shift
-
-    return power(power(jnp.zeros_like(model.offset)))  # the shift makes the highest the largest
-
-
-def distinct(solutions: Solution) -> Solution:
-    """The converged members of a batch, each once, with the highest log Z first."""
-    means, converged = np.asarray(solutions.means), np.asarray(solutions.converged)
-    kept: list[int] = []
-    for i in np.argsort(-np.asarray(solutions.log_z), kind="stable"):
-        if converged[i] and all(np.abs(means[i] - means[j]).max() > _SAME for j in kept):
-            kept.append(i)
-    return jax.tree.map(lambda x: x[np.array(kept, int)] if eqx.is_array(x) else x, solutions)
+def _parts(solution: Solution) -> list[Any]:
+    return [getattr(solution, field.name) for field in dataclasses.fields(Solution)]
 
 
 def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n"]:
@@ -172,5 +166,6 @@ def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n
         raise ValueError("The solutions have different clamps. Round each of them on its own.")
     chains = chains_of(model)
     states = relax(chains, model._rounded(means).T, Clamp(masks[0], sides[0])).T
-    best = jnp.argmax(model.log_weight(states))
-    return jnp.where(jnp.isnan(means[best]).any(), chains.invalid, states[best])
+    failed = jnp.isnan(means).any(axis=range(1, means.ndim))
+    best = jnp.argmax(jnp.where(failed, -jnp.inf, model.log_weight(states)))
+    return jnp.where(failed[best], chains.invalid, states[best])

@@ -8,14 +8,12 @@ from jaxtyping import Array, ArrayLike, Float
 from .._arrays import as_array, concrete
 from .._checks import check_instance
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
-from .._memory import check_memory
+from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
 from .._sharding import on_any_mesh
 from .._status import Status
-from .setting import Setting, bind, prepare, reachable_tolerance
+from .setting import Parameters, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
-
-Parameters = tuple[AbstractModel, Setting]
 
 
 def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
@@ -27,9 +25,9 @@ def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
     If `solution` is not a stable solution of `model`, the call raises
     `ValueError`, or gives NaN under a trace.
     """
-    _check_arguments(model, solution)
+    check_arguments(model, solution)
     n, remedy = model.fields.size, "Use response, which forms no matrix."
-    check_memory(4 * n * model.fields.nbytes, f"The covariance of {n:,} spins", remedy)
+    check_device_memory(4 * n * model.fields.nbytes, f"The covariance of {n:,} spins", remedy)
     return _explain_failure(model, solution, *_covariance(model, solution))
 
 
@@ -38,7 +36,7 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
 
     It costs about one solve. Divided by T, it is the means' response to a change of the fields.
     """
-    _check_arguments(model, solution)
+    check_arguments(model, solution)
     array = as_array(vector, "vector")
     if array.shape != model.fields.shape:
         raise ValueError(
@@ -56,7 +54,7 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
     couplings, at O(couplings). Under `Bethe` they are the pairs' beliefs, and under `Weiss`
     products. Higher orders can give negative entries.
     """
-    _check_arguments(model, solution)
+    check_arguments(model, solution)
     return _explain_failure(model, solution, *_pair_marginals(model, solution))
 
 
@@ -64,7 +62,7 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
 @on_any_mesh
 def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
     def log_z(couplings: Array) -> tuple[Array, tuple[Array, Array]]:
-        _, root, trusted = _recheck(model._with_couplings(couplings), solution)
+        _, root, trusted, _ = recheck(model._with_couplings(couplings), solution)
         return -solution._setting.temperature * root.value, (root.output, trusted)
 
     slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(model.couplings)
@@ -74,7 +72,7 @@ def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Ar
 @eqx.filter_jit
 @on_any_mesh
 def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
-    parameters, root, trusted = _recheck(model, solution)
+    parameters, root, trusted, _ = recheck(model, solution)
     parameters, x = jax.tree.map(finite_part, (parameters, root.x))
     matrix = bind(parameters).covariance(x)
     trusted &= jnp.all(jnp.isfinite(jnp.diagonal(matrix.reshape(root.output.size, -1))))
@@ -85,7 +83,7 @@ def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]
 @on_any_mesh
 def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[Array, Array]:
     def means(fields: Array) -> tuple[Array, Array]:
-        _, root, trusted = _recheck(model._with_fields(fields), solution)
+        _, root, trusted, _ = recheck(model._with_fields(fields), solution)
         return root.output, trusted
 
     push = solution._setting.temperature * vector
@@ -94,8 +92,8 @@ def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[
     return nan_unless(trusted, result), trusted
 
 
-def _recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root, Array]:
-    """The solution as a differentiable function of this model, and whether it solves it.
+def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root, Array, Array]:
+    """The solution as a function of this model; whether it solves it; and whether it came from it.
 
     Derivatives thus follow the solution as it moves, even if it was found outside `grad`.
     """
@@ -104,11 +102,13 @@ def _recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root
     point, floor = bind(frozen).evaluate(solution._state), reachable_tolerance(frozen)
     stable = solution.converged | (solution.status == Status.OUTSIDE_VALIDITY.value)
     close = (solution.status == Status.OUT_OF_STEPS.value) & (solution.residual <= floor)
-    trusted = valid & (stable | close) & (point.residual <= solution.residual + 10 * floor)
-    return parameters, differentiable(bind, parameters, point, trusted), trusted
+    belongs = are_valid(frozen, valid) & (point.residual <= solution.residual + 10 * floor)
+    root, trusted = Root(point.x, point.output, point.value), belongs & (stable | close)
+    return parameters, differentiable(bind, parameters, root, trusted), trusted, belongs
 
 
-def _check_arguments(model: AbstractModel, solution: Solution) -> None:
+def check_arguments(model: AbstractModel, solution: Solution) -> None:
+    """Refuse what is not one model and one solution of its shape."""
     check_model(model)
     check_instance(solution, Solution, "solution", "plefka.solve(model)")
     have, want = solution.means, model.fields

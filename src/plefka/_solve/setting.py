@@ -1,10 +1,11 @@
 """Everything but the model that decides which equations are solved."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon
+from .._arrays import epsilon, peak
 from .._fixed_point.problem import default_tolerance
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.equations import AbstractEquations
@@ -13,32 +14,55 @@ from .._models.clamp import Clamp, absorb_infinite_fields
 
 
 class Setting(eqx.Module):
-    """A free energy, a temperature and a clamp."""
+    """A free energy, a temperature and a clamp.
+
+    Its leaves are all numbers, so that a result which holds it can leave `jit` and `vmap`. A free
+    energy's other leaves, such as a network's activation, are kept apart.
+    """
 
     free_energy: AbstractFreeEnergy
     temperature: Float[Array, ""]
     clamp: Clamp
+    others: tuple = eqx.field(static=True)
+
+    def __init__(self, free_energy: AbstractFreeEnergy, temperature: Array, clamp: Clamp) -> None:
+        self.free_energy, others = eqx.partition(free_energy, eqx.is_array_like)
+        self.temperature, self.clamp = temperature, clamp
+        leaves, structure = jax.tree.flatten(others)
+        self.others = (structure, *leaves) if leaves else ()
+
+    @property
+    def whole(self) -> AbstractFreeEnergy:
+        """The free energy as it was given."""
+        if not self.others:
+            return self.free_energy
+        return eqx.combine(self.free_energy, jax.tree.unflatten(self.others[0], self.others[1:]))
 
 
-def prepare(
-    model: AbstractModel, setting: Setting
-) -> tuple[tuple[AbstractModel, Setting], Bool[Array, ""]]:
-    """The parameters to `bind`, and whether they are valid."""
+Parameters = tuple[AbstractModel, Setting]
+
+
+def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Array, " n"]]:
+    """The parameters to `bind`, and for each unit whether its clamp is valid."""
     model, clamp, valid = absorb_infinite_fields(model._constrained(), setting.clamp)
-    valid &= model._is_valid() & (setting.temperature > 0)
-    return (model, Setting(setting.free_energy, setting.temperature, clamp)), valid
+    return (model, Setting(setting.whole, setting.temperature, clamp)), valid
 
 
-def reachable_tolerance(parameters: tuple[AbstractModel, Setting]) -> Float[Array, ""]:
+def are_valid(parameters: Parameters, units: Bool[Array, " n"]) -> Bool[Array, ""]:
+    """Whether the model and the temperature are, and all these flags are true."""
+    return jnp.all(units & parameters[0]._valid_units() & (parameters[1].temperature > 0))
+
+
+def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
     """The dtype's default, or more where the local fields are so large that they round coarsely."""
     model, setting = parameters
     eps = epsilon(model.fields.dtype)
-    rounding = 4 * eps * jnp.max(jnp.abs(model._row_sums())) / setting.temperature
+    rounding = 4 * eps * peak(model._row_sums()) / setting.temperature
     return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
 
 
-def bind(parameters: tuple[AbstractModel, Setting]) -> AbstractEquations:
-    """The equations. A bad temperature is swapped for a harmless one; `prepare` reports it."""
+def bind(parameters: Parameters) -> AbstractEquations:
+    """The equations. A bad temperature is swapped for a harmless one; `are_valid` reports it."""
     model, setting = parameters
     temperature = setting.temperature + jnp.where(setting.temperature > 0, 0, jnp.inf)
-    return setting.free_energy._equations(model, 1 / temperature, setting.clamp)
+    return setting.whole._equations(model, 1 / temperature, setting.clamp)

@@ -3,9 +3,12 @@
 from collections import Counter
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._fixed_point.driver import History
 from .._status import Status
 from .._summary import batch_of, span, summary
 from .setting import Setting
@@ -21,6 +24,7 @@ class Solution(eqx.Module):
         status: A `Status` code.
         steps: The number of solver steps taken.
         residual: The largest change of any mean under one undamped update.
+        history: A `History` if one was asked for, and otherwise None.
     """
 
     means: Float[Array, " n *q"]
@@ -30,6 +34,24 @@ class Solution(eqx.Module):
     residual: Float[Array, ""]
     _state: Array = eqx.field(repr=False)
     _setting: Setting = eqx.field(repr=False)
+    _local_fields: Array = eqx.field(repr=False)
+    history: History | None
+
+    @property
+    def local_fields(self) -> Float[Array, " n *q"]:
+        """In units of T: the means are their tanh, or for `Potts` their softmax.
+
+        They keep their digits where the means saturate. A clamp makes them infinite.
+        """
+        return self._local_fields
+
+    @property
+    def log_marginals(self) -> Float[Array, "n states"]:
+        """log p of each unit's states, with -1 before +1. Use them for a cross-entropy."""
+        local = self._local_fields
+        if local.ndim > self.log_z.ndim + 1:
+            return jax.nn.log_softmax(local, axis=-1)
+        return jax.nn.log_sigmoid(2 * jnp.stack([-local, local], axis=-1))
 
     @property
     def converged(self) -> Bool[Array, ""]:

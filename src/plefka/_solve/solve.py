@@ -1,25 +1,29 @@
 """The front door: from a model and a free energy to means and log Z."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Bool
 
-from .._arrays import concrete
+from .._arrays import cast, concrete, is_concrete
+from .._batching.layout import laid_out
 from .._checks import check_instance, check_non_negative, check_scalar, check_temperature
-from .._fixed_point.anderson import Anderson
-from .._fixed_point.driver import AbstractSolver
-from .._fixed_point.implicit import differentiable, nan_unless, stop_gradient
+from .._fixed_point.adjoints import Implicit, Unrolled
+from .._fixed_point.automatic import Automatic, FirstTier
+from .._fixed_point.driver import AbstractSolver, History, Plan
+from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.problem import AbstractProblem
 from .._free_energy.base import AbstractFreeEnergy, as_means
 from .._free_energy.plefka import TAP
+from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
 from .._sharding import on_any_mesh
 from .._status import Status
-from .setting import Setting, bind, prepare, reachable_tolerance
+from .setting import Parameters, Setting, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
 
 
@@ -33,11 +37,13 @@ def solve(
     solver: AbstractSolver | None = None,
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = 1000,
+    history: bool = False,
+    adjoint: Implicit | Unrolled | None = None,
 ) -> Solution:
     """Find a stable stationary point of a free energy: the means, and an estimate of log Z.
 
-    Works under `jit`, `vmap` and derivatives of any order, which are implicit and so need no
-    memory for the steps. Concrete bad input raises `ValueError`; traced bad input shows in
+    Works under `jit`, `vmap` and derivatives of any order, which by default are implicit and so
+    need no memory for the steps. Concrete bad input raises `ValueError`; traced bad input shows in
     `status`. Check `converged` before you use the result. At strong coupling it is one local
     minimum of many, and `minima` looks for the best.
 
@@ -48,72 +54,142 @@ def solve(
         clamp: `(mask, values)`, each of shape `(n,)`. Spins where `mask` is true are held at
             their value, and keep their energy in `log_z`. A value is ±1, or a Potts state.
         init: Means in the shape of the fields, or an earlier solution, to start from.
-        solver: The update rule; `Anderson()` by default.
+        solver: `Automatic()` by default, or a named solver, or your own `AbstractUpdateRule`.
         tol: The residual to reach; by default 2e-6 in float32 and 1e-12 in float64, or more
             where couplings far above T make the local fields round coarsely.
         max_steps: The most steps to take.
+        history: Whether to keep each step's residual and free energy.
+        adjoint: How derivatives are found: `Implicit()` by default, or `Unrolled()`.
     """
     free_energy = TAP() if free_energy is None else free_energy
-    solver = Anderson() if solver is None else solver
+    solver = Automatic() if solver is None else solver
     check_model(model)
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
     check_instance(solver, AbstractSolver, "solver", "plefka.Anderson()")
     check_temperature(temperature)
-    if tol is not None:
-        check_non_negative(tol, "tol")
-    check_scalar(max_steps, "max_steps", "a whole number from 0 to 2³¹ - 1", _is_step_count)
     dtype = model.fields.dtype
-    solution = _solve(
-        model,
-        Setting(free_energy, jnp.asarray(temperature, dtype), as_clamp(clamp, model)),
-        None if init is None else as_means(init, model, "init"),
-        solver,
-        jnp.asarray(jnp.nan if tol is None else tol, dtype),
-        jnp.asarray(max_steps, jnp.int32),
-    )
-    if concrete(solution.status) == Status.INVALID_INPUT:
+    plan = _plan(tol, max_steps, history, adjoint, dtype)
+    setting = Setting(free_energy, cast(temperature, dtype), as_clamp(clamp, model))
+    start = _Start(None if init is None else as_means(init, model, "init"))
+    if not is_concrete((model, setting, start, solver, plan)):  # under jit, `plan` is traced
+        return _solve(model, setting, start, solver, plan)[0]
+
+    # In an eager call, one program serves with and without `init`, and Anderson's is compiled
+    # only once it is needed.
+    start = _Start(model.fields if init is None else start.means, np.asarray(init is not None))
+    first = FirstTier() if type(solver) is Automatic else solver
+    solution, provisional = _solve(model, setting, start, first, plan)
+    status = concrete(solution.status)
+    if status == Status.INVALID_INPUT:
         model._check()  # a model edited as a pytree has not been through its constructor
+    elif provisional is not None and (status is None or provisional):
+        solution, _ = _solve(model, setting, start, solver, plan)
     return solution
 
 
-def _is_step_count(value: Any) -> bool:
-    return bool(0 <= value < 2**31 and value == np.floor(value))
+def _plan(tol: Any, max_steps: Any, history: bool, adjoint: Any, dtype: np.dtype) -> Plan:
+    if tol is not None:
+        check_non_negative(tol, "tol")
+    check_max_steps(max_steps)
+    check_instance(history, bool | np.bool_, "history", "True")
+    check_instance(adjoint, Implicit | Unrolled | None, "adjoint", "plefka.Unrolled()")
+    unrolled, count = isinstance(adjoint, Unrolled), None
+    if history or unrolled:
+        if not is_concrete(max_steps):
+            raise ValueError(
+                "max_steps is being traced, but with history or Unrolled it fixes the size of "
+                "arrays. Pass a Python number."
+            )
+        count = int(max_steps)
+        check_device_memory(
+            4.0 * count * dtype.itemsize, f"Keeping {count:,} steps", "Lower max_steps."
+        )
+    limits = cast(np.nan if tol is None else tol, dtype), cast(max_steps, np.int32)
+    return Plan(*limits, count if history else None, count if unrolled else None)
+
+
+def check_max_steps(value: Any) -> None:
+    """Refuse what is no count of steps."""
+    rule = "a whole number from 0 to 2³¹ - 1"
+    check_scalar(value, "max_steps", rule, lambda x: 0 <= x < 2**31 and x == np.floor(x))
+
+
+class _Start(NamedTuple):
+    means: Array | None
+    is_given: Any = None  # False if the means only hold the place of some
+
+
+class _Found(NamedTuple):
+    root: Root
+    status: Array
+    steps: Array
+    residual: Array
+    history: History | None
+    trusted: Bool[Array, ""]  # whether the point is fit to differentiate
+    provisional: Any
 
 
 @eqx.filter_jit
 @on_any_mesh
 def _solve(
-    model: AbstractModel,
-    setting: Setting,
-    init: Array | None,
-    solver: AbstractSolver,
-    tol: Array,
-    max_steps: Array,
-) -> Solution:
+    model: AbstractModel, setting: Setting, start: _Start, solver: AbstractSolver, plan: Plan
+) -> tuple[Solution, Any]:
     parameters, valid = prepare(model, setting)
-    frozen, init, solver, tol = stop_gradient((parameters, init, solver, tol))
-    if init is not None:
-        valid &= jnp.all(model._are_means(init))
+    plan = stop_gradient(plan)
+    if plan.unrolled is None:
+        found = laid_out(_find, *stop_gradient((parameters, start, solver)), plan, valid)
+        root = differentiable(bind, parameters, found.root, found.trusted)
+    else:
+        found = _find(parameters, start, solver, plan, valid)
+        root = found.root
+    finite = (found.status != Status.INVALID_INPUT.value) & (
+        found.status != Status.NOT_FINITE.value
+    )
+    mask, values = parameters[1].clamp
+    local = jnp.where(mask, model._held_fields(stop_gradient(values)), root.local_fields)
+    means, log_z, local = (nan_unless(finite, x) for x in (root.output, -root.value, local))
+    parts = (found.status, found.steps, found.residual, stop_gradient(root.x), setting)
+    return Solution(means, log_z, *parts, local, found.history), found.provisional
+
+
+def _find(
+    parameters: Parameters, start: _Start, solver: AbstractSolver, plan: Plan, valid: Array
+) -> _Found:
+    """Solve, and judge the result."""
+    frozen = stop_gradient(parameters)
+    if start.means is not None:
+        sound = parameters[0]._are_means(start.means)
+        valid &= sound if start.is_given is None else sound | ~start.is_given
+    valid = are_valid(frozen, valid)
+    reachable = reachable_tolerance(frozen)
+    plan = eqx.tree_at(lambda x: x.tol, plan, jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
+    if plan.unrolled is not None:  # bad input must leave finite numbers for the way back
+        parameters, start = jax.tree.map(finite_part, (parameters, start))
 
     def at_temperature(temperature: Array) -> AbstractProblem:
-        return bind(eqx.tree_at(lambda p: p[1].temperature, frozen, temperature))
+        return bind(eqx.tree_at(lambda p: p[1].temperature, parameters, temperature))
 
-    equations, reachable = bind(frozen), reachable_tolerance(frozen)
-    tol = jnp.where(jnp.isnan(tol), reachable, tol)
-    start = jnp.where(valid, equations.start(init), jnp.nan)  # NaN ends the loop at once
-    point, steps, unstable = solver._run(equations, at_temperature, start, tol, max_steps)
-    point = equations.finished(point)._replace(residual=point.residual)
-    finite = valid & jnp.isfinite(point.residual)
+    equations = bind(parameters)
+    x = equations.start(start.means)
+    if start.is_given is not None:
+        x = jnp.where(start.is_given, x, equations.start(None))
+    if plan.unrolled is None:
+        x = jnp.where(valid, x, jnp.nan)  # which ends the loop at once
+    (point, steps, history), unstable, holds, provisional = solver._run(
+        equations, at_temperature, x, plan
+    )
+    point = equations.finished(point)
     failures = {
         Status.INVALID_INPUT: ~valid,
-        Status.NOT_FINITE: ~finite,
-        Status.OUT_OF_STEPS: ~(point.residual <= tol),
+        Status.NOT_FINITE: ~jnp.isfinite(point.residual + point.value),
+        Status.OUT_OF_STEPS: ~(point.residual <= plan.tol),
         Status.UNSTABLE: unstable,
-        Status.OUTSIDE_VALIDITY: ~equations.within_validity(point),
+        Status.OUTSIDE_VALIDITY: ~holds,
     }
-    status = jnp.select(list(failures.values()), [np.int32(code) for code in failures], np.int32(0))
+    status: Any = np.int32(Status.CONVERGED)
+    for code, failed in reversed(failures.items()):
+        status = jnp.where(failed, np.int32(code), status)
     # A tolerance too tight to reach still leaves a point that is fit to differentiate.
-    settled = point.residual <= jnp.maximum(tol, reachable)
-    root = differentiable(bind, parameters, point, settled & ~unstable)
-    means, log_z = nan_unless(finite, root.output), nan_unless(finite, -root.value)
-    return Solution(means, log_z, status, steps, point.residual, point.x, setting)
+    trusted = (point.residual <= jnp.maximum(plan.tol, reachable)) & ~unstable
+    root = Root(point.x, point.output, point.value, equations.local_fields(point.x))
+    return _Found(root, status, steps, stop_gradient(point.residual), history, trusted, provisional)

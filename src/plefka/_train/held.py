@@ -8,14 +8,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._arrays import matmul
+from .._device import sized
 from .._free_energy.base import AbstractFreeEnergy
 from .._models.binary import AbstractBinaryModel, log_2cosh, tanh
 from .._models.ising import Ising
 from .._models.rbm import RBM
 from .._solve.solve import solve
 from .phase import clamped
-
-BATCH = 256  # patterns solved at once
 
 
 class Held(NamedTuple):
@@ -24,6 +23,11 @@ class Held(NamedTuple):
     potential: Float[Array, " patterns"]
     means: Float[Array, "patterns n"]
     solved: Bool[Array, " patterns"]
+
+
+def batch_size() -> int:
+    """The most patterns to solve at once."""
+    return sized(256, 4096)
 
 
 def solve_held(
@@ -46,14 +50,14 @@ def solve_held(
 
     if not isinstance(model, Ising):
         return jax.lax.map(
-            lambda x: solved(model, (np.arange(n) < width, x)), padded, batch_size=BATCH
+            lambda x: solved(model, (np.arange(n) < width, x)), padded, batch_size=batch_size()
         )
     # Without the held units, an exact sum is limited only by the number of free ones.
     phase = clamped(model, patterns.T, width, None)
     rest = jax.lax.map(
         lambda biases: solved(Ising(phase.couplings, biases), None),
         phase.biases.T,
-        batch_size=BATCH,
+        batch_size=batch_size(),
     )
     log_z = beta * model._mean_weight(padded.T) + rest.potential
     return Held(log_z, jnp.hstack([patterns, rest.means]), rest.solved)

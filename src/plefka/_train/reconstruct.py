@@ -14,7 +14,7 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
 from .._models.binary import AbstractBinaryModel
 from .._solve.solve import solve
-from .held import BATCH
+from .held import batch_size
 from .patterns import as_patterns
 
 
@@ -59,4 +59,4 @@ def _reconstruct(
         return nan_unless(solution.converged, solution.means[:width])
 
     padded = jnp.pad(patterns, [(0, 0), (0, model.fields.size - width)])
-    return jax.lax.map(one, padded, batch_size=BATCH)
+    return jax.lax.map(one, padded, batch_size=batch_size())

@@ -9,7 +9,7 @@ from jaxtyping import Array
 from ..._arrays import cast, concrete, unchecked
 from ..._data.table import CategoricalTable
 from ..._fixed_point.implicit import finite_part, nan_unless
-from ..._memory import check_memory
+from ..._memory import check_device_memory
 from ..._models.potts import Potts
 from ..._trace_cache import cached_jit
 from ..inputs import Inputs
@@ -44,7 +44,7 @@ def check_size(table: CategoricalTable, name: str, dtype: np.dtype) -> None:
     """Refuse a fit that is too large for the memory."""
     n, q = len(table.names), max(map(len, table.coding))
     name = "pseudolikelihood" if name == "auto" else name
-    check_memory(
+    check_device_memory(
         (METHODS[name][1] * n * q + 10_000) * n * q * dtype.itemsize,
         f"Fitting {n:,} columns of up to {q} states by {name}",
         "Choose fewer columns, merge rare levels, or use the method nmf.",

@@ -1,0 +1,1 @@
+"""Laying a `vmap` batch out for the device. Nothing here knows what is being computed."""

@@ -1,0 +1,106 @@
+"""How far a solution is from losing its stability."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._arrays import concrete, fixed_noise, inner
+from .._batching.layout import laid_out
+from .._fixed_point.eigen import lowest_eigenpair
+from .._fixed_point.implicit import finite_part, nan_unless, stop_gradient
+from .._fixed_point.linear import Operator
+from .._fixed_point.minimise import differentiable_minimum
+from .._free_energy.equations import MeanField
+from .._models.base import AbstractModel
+from .._sharding import on_any_mesh
+from .._status import Status
+from .response import check_arguments, recheck
+from .setting import Parameters, bind
+from .solution import Solution
+
+
+class Stability(eqx.Module):
+    """The result of `stability`.
+
+    Attributes:
+        eigenvalue: The lowest of D^½ ∇²G D^½, where D is the covariance of independent units. It
+            is 1 without couplings, 0 at a transition, and negative at a saddle.
+        direction: Its eigenvector, of length 1 and in the shape of the means. For spins, the
+            means give way along √(1 - m²) times it.
+    """
+
+    eigenvalue: Float[Array, ""]
+    direction: Float[Array, " n *q"]
+
+
+def stability(model: AbstractModel, solution: Solution) -> Stability:
+    """The softest mode of the free energy where `solve` stopped on this `model`, with no matrix.
+
+    That may be a saddle, or a point that has not converged; derivatives are NaN there. Clamped
+    units are left out. If `solution` failed or is another model's, the call raises `ValueError`,
+    or gives NaN under a trace.
+    """
+    check_arguments(model, solution)
+    result, belongs = _stability(model, solution)
+    if concrete(belongs) is not None and not belongs:
+        model._check()
+        if (status := Status(int(solution.status))) in (Status.INVALID_INPUT, Status.NOT_FINITE):
+            raise ValueError(f"The solution has no means. {status.message}")
+        raise ValueError("The solution belongs to another model. Call solve on this one.")
+    return result
+
+
+@eqx.filter_jit
+@on_any_mesh
+def _stability(model: AbstractModel, solution: Solution) -> tuple[Stability, Array]:
+    parameters, root, _, belongs = recheck(model, solution)
+    at = jax.tree.map(finite_part, (parameters, root.x))
+    value, vector = laid_out(_softest, stop_gradient(at))
+
+    def gradient(y: Array) -> Array:
+        # Of a quartic whose minimum lies along the eigenvector, which so gets its derivatives.
+        hessian, project = _operators(at)
+        inside = project(y)
+        return project(hessian(inside)) + (inner(inside, inside) - value - 2) * inside + y
+
+    vector = differentiable_minimum(gradient, vector)
+    vector /= jnp.sqrt(jnp.where(jnp.isinf(value), 1, inner(vector, vector)))
+    value = _eigenvalue(at, vector, value)
+    return Stability(nan_unless(belongs, value), nan_unless(belongs, vector)), belongs
+
+
+def _softest(at: tuple[Parameters, Array]) -> tuple[Array, Array]:
+    project = _operators(at)[1]
+    start = fixed_noise(at[0][0].fields) + at[0][0]._uniform_field() / 2
+    return lowest_eigenpair(bind(at[0]).hessian(at[1]), start, project)
+
+
+def _operators(at: tuple[Parameters, Array]) -> tuple[Operator, Operator]:
+    """The scaled Hessian in a form that has derivatives, and the projection on what can move."""
+    (model, setting), equations = at[0], bind(at[0])
+    local = setting.clamp.free(equations.local_fields(at[1]))
+    if not isinstance(equations, MeanField):
+        equations = MeanField(model, 1 / setting.temperature, setting.clamp, setting.whole)
+    deviation = equations._deviation(local)
+    return (
+        lambda y: equations.hessian(local)(y),
+        lambda y: model._project(deviation, setting.clamp.free(y)),
+    )
+
+
+@eqx.filter_custom_jvp
+def _eigenvalue(at: Any, vector: Array, value: Array) -> Array:
+    return value
+
+
+@_eigenvalue.def_jvp
+def _eigenvalue_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # By Hellmann and Feynman's theorem, the vector's own change adds nothing.
+    at, vector, value = primals
+    _, slope = eqx.filter_jvp(
+        lambda x: inner(vector, _operators(x)[0](vector)), (at,), tangents[:1]
+    )
+    return _eigenvalue(*primals), jnp.zeros_like(value) if slope is None else slope

@@ -1,0 +1,80 @@
+"""The default solver: as sure as Anderson's, and compiled only as far as it is needed."""
+
+import jax
+import numpy as np
+import pytest
+from oracles import close, random_model, stack
+
+import plefka as pf
+
+N = 16
+SQUARE = np.asarray(pf.lattice((4, 4), 1.0).to_dense().couplings)
+
+
+def hard_model(rng, kind):
+    glass = np.asarray(random_model(rng.integers(2**31), N, 1.0).couplings)
+    uniform, strength = (1 - np.eye(N)) / N, rng.uniform(0.1, 3)
+    couplings = [
+        rng.uniform(0.45, 1.1) * glass,  # around the transitions of Weiss and of TAP
+        strength * glass,
+        strength * uniform + 0.2 * glass,
+        -3 * strength * uniform + 0.2 * glass,
+        rng.choice([-1, 1]) * strength / 4 * SQUARE,
+    ][kind]
+    return pf.Ising(couplings, rng.choice([0, 0.01, 0.3]) * rng.normal(size=N) * (kind > 0))
+
+
+@pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.Bethe()])
+def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(free_energy):
+    rng = np.random.default_rng(0)
+    models = stack([hard_model(rng, k % 5) for k in range(300)])
+
+    @jax.jit
+    def solved(solver, max_steps):
+        options = {"solver": solver, "max_steps": max_steps}
+        return jax.lax.map(lambda model: pf.solve(model, free_energy, **options), models)
+
+    for max_steps in 30, 300:
+        ours, theirs = solved(pf.Automatic(), max_steps), solved(pf.Anderson(), max_steps)
+        assert np.all(ours.converged >= theirs.converged)
+        assert np.all(ours.steps <= max_steps)
+    means = np.asarray(ours.means)
+    hessians = jax.vmap(jax.hessian(lambda model, m: free_energy(model, m), 1))(models, means)
+    deviations = np.sqrt(1 - means**2)
+    scaled = hessians * deviations[:, None] * deviations[..., None]
+    checked = np.asarray(ours.converged) & (deviations.min(axis=1) > 1e-3)
+    assert checked.sum() > 150
+    assert np.linalg.eigvalsh(scaled[checked]).min() > -1e-6
+
+
+def test_the_bound_for_large_models_passes_no_saddle():
+    rng, n = np.random.default_rng(0), 64
+    models = stack([pf.Ising(rng.uniform(0.9, 1.1) / n * (1 - np.eye(n))) for _ in range(100)])
+    found = jax.vmap(lambda model: pf.solve(model, max_steps=0))(models)
+    w = np.asarray(models.couplings)
+    lowest = np.linalg.eigvalsh((1 + np.sum(w**2, axis=2))[..., None] * np.eye(n) - w)[:, 0]
+    np.testing.assert_array_equal(found.status == pf.Status.UNSTABLE, lowest < 0)
+
+
+@pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.Bethe()])
+def test_a_unique_minimum_is_andersons_in_an_eager_call_and_under_jit(free_energy):
+    frustrated = pf.Ising(-0.3 * (1 - np.eye(N)), np.full(N, 0.5))  # plain steps oscillate
+    for model in random_model(0, N, 0.3), frustrated:
+        eager, traced = pf.solve(model, free_energy), jax.jit(pf.solve)(model, free_energy)
+        assert eager.steps == traced.steps
+        expected = pf.solve(model, free_energy, solver=pf.Anderson())
+        close((eager.means, traced.means), (expected.means, expected.means), 1e-10)
+
+
+def test_an_eager_call_compiles_anderson_only_when_it_is_reached_and_nothing_for_init(compilations):
+    easy = random_model(0, 13)
+    with compilations() as first:
+        solution = pf.solve(easy)
+    with compilations() as warm:
+        again = pf.solve(easy, init=solution, temperature=1.1, tol=1e-9)
+    saddle = pf.Ising(0.1 * (1 - np.eye(13)))
+    with compilations() as hard:
+        escaped = pf.solve(saddle)
+    assert again.converged
+    assert escaped.converged
+    assert (len(first), len(warm), len(hard)) == (1, 0, 1)
