@@ -23,18 +23,29 @@ _WIDEST_ON_CPU, _LANES = 128, 16
 _FREE = 2**13  # so much arithmetic costs no more than launching it
 
 
-def laid_out(function: Callable[..., Result], *arguments: Any) -> Result:
+def laid_out(function: Callable[..., Result], *arguments: Any, units: int | None = None) -> Result:
     """`function(*arguments)`, whose batch under `vmap` is laid out to suit its sizes.
 
     Tiny members run side by side in the vector lanes, and so do those that share their largest
     array, which makes one matrix product of many. Others run a few at a time, and stay in the
-    cache. A `lax.cond` runs its branch only for the members that take it. No derivative may pass
-    through the function.
+    cache. A `lax.cond` runs its branch only for the members that take it. A member with few
+    `units` is tiny, however many chains or records it holds.
     """
     closed, shapes, static = eqx.filter_make_jaxpr(function)(*arguments)
     arrays = [*closed.consts, *jax.tree.leaves(eqx.filter(arguments, eqx.is_array))]
-    results = _Program(closed).batchable(*arrays)
+    results = _call(arrays, program=_Program(closed, units is not None and units**2 <= _TINY))
     return eqx.combine(jax.tree.unflatten(jax.tree.structure(shapes), results), static)
+
+
+@eqx.filter_custom_jvp
+def _call(arrays: list[Array], *, program: Any) -> list[Array]:
+    return program.batchable(*arrays)
+
+
+@_call.def_jvp
+def _call_jvp(primals: Any, tangents: Any, *, program: Any) -> Any:
+    # A rule for vmap has no reverse mode, so what is differentiated is batched as usual.
+    return eqx.filter_jvp(lambda arrays: program.plain(*arrays), primals, tangents)
 
 
 @jax.custom_batching.custom_vmap
@@ -49,8 +60,8 @@ is_in_batch.def_vmap(lambda size, mapped, flag: (jnp.ones_like(flag), True))
 class _Program:
     """A jaxpr that takes its constants as its first arguments, since they may be traced."""
 
-    def __init__(self, closed: Any) -> None:
-        self.closed, self.count = closed, len(closed.consts)
+    def __init__(self, closed: Any, is_tiny: bool = False) -> None:
+        self.closed, self.count, self.is_tiny = closed, len(closed.consts), is_tiny
         self.batchable = jax.custom_batching.custom_vmap(self.plain)
         self.batchable.def_vmap(self._rule)
         self._batched = functools.cache(self._trace_batch)  # a loop around it asks several times
@@ -97,7 +108,7 @@ class _Program:
         reached(jaxpr, mapped, seen)
         own = max([1, *(x.aval.size for x, flag in seen.items() if flag)])
         shared = max([0, *(x.aval.size for x in [*jaxpr.constvars, *jaxpr.invars] if not seen[x])])
-        axis = -1 if own <= max(_TINY, 4 * shared) else 0
+        axis = -1 if self.is_tiny or own <= max(_TINY, 4 * shared) else 0
         if _device.is_accelerator():
             widest = _ON_ACCELERATOR // own
         else:

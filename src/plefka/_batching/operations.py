@@ -21,8 +21,8 @@ _WRITTEN_OUT = 16  # the longest sum that is faster term by term than as a matri
 
 _ELEMENTWISE = """
 abs add add_any and atanh clamp convert_element_type copy div eq exp expm1 ge gt integer_pow
-is_finite le log log1p logistic lt max min mul ne neg not or pow rem rsqrt select_n shift_left
-shift_right_logical sign sqrt square stop_gradient sub tanh xor
+is_finite le le_to log log1p logistic lt lt_to max min mul ne neg not or pow rem rsqrt select_n
+shift_left shift_right_logical sign sqrt square stop_gradient sub tanh xor
 """
 # These name their axes from the front, and so need not know of a last one.
 _OBLIVIOUS = """
@@ -60,6 +60,8 @@ def apply(equation: Any, operands: Sequence[Any], width: int, axis: int) -> list
         if result is None:
             axes = [axis if each else None for each in batched]
             result = jax.vmap(functools.partial(_bind, equation), axes, out_axes=axis)(*operands)
+            if axis:  # or each use would read it across its rows
+                result = jax.tree.map(once, result)
     return list(result) if equation.primitive.multiple_results else [result]
 
 

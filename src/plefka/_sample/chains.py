@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from .._arrays import epsilon, matmul
+from .._batching.layout import laid_out
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp, absorb_infinite_fields
 from .._models.exact_sums import smaller_layer
@@ -95,14 +96,11 @@ class _Dense(AbstractChains):
     model: Ising
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        def in_one_lane(local: Array, units: Array) -> Array:
-            return update(local[..., 0], units)[..., None]
-
-        couplings = self.model.couplings[..., None]
-        return sweep_units(couplings, biases[..., None], states[..., None], in_one_lane)[..., 0]
+        return sweep_units(self.model.couplings, biases, states, update)
 
     def anneal(self, biases: Array, states: Array, temperatures: Array, seeds: Seed) -> Array:
-        return anneal(self.model.couplings, biases, states, temperatures, seeds)[0]
+        arrays = (self.model.couplings, biases, states, temperatures, seeds)
+        return laid_out(anneal, *arrays, units=len(states))[0]
 
 
 class _Coloured(AbstractChains):

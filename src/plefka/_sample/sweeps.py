@@ -1,9 +1,5 @@
-"""Unit-by-unit sweeps of many chains: the heat bath, and its mean-field twin.
+"""Unit-by-unit sweeps of many chains: the heat bath, and its mean-field twin."""
 
-Arrays are (units, chains, lanes), where the chains of a lane share its couplings: see `lanes.py`.
-"""
-
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .lanes import MAX_UNROLLED, in_lanes, lane_matmul, lane_product, lanes_first
+from .._arrays import matmul
 from .noise import Seed, symmetric_uniform
 
 Update = Callable[[Array, Any], Array]  # from local fields and their units' numbers to new states
 
 _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
-_FEW_UNITS, _FEW_CHAINS = 32, 4  # up to these, a model's own rows are too short for a product
 
 
 def anneal(
@@ -37,60 +32,11 @@ def anneal(
     tanh(field/T). An infinite bias holds its unit. `links` tells which couplings can be non-zero,
     so that neighbouring units with no link between them move at once, to the same effect.
     """
-    kernel = functools.partial(_anneal, links=links, keep=keep)
-    noise = () if seeds is None else seeds
-    return in_lanes(
-        kernel, couplings, biases, states, 1 / temperatures.astype(states.dtype), *noise
-    )
-
-
-def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
-    """±1 at random, in shape (n, chains)."""
-
-    def kernel(first: Array, second: Array) -> Array:
-        noise = unit_noise((first, second), np.arange(n), chains, dtype, lanes=True)
-        return jnp.where(noise > 0, jnp.ones_like(noise), -1)
-
-    return in_lanes(kernel, *seed)
-
-
-def heat_bath(means: Array, units: Any, seed: Seed) -> Array:
-    """±1 with these means, which have a row for each of `units`. NaN stays NaN."""
-    noise = unit_noise(seed, units, means.shape[1], means.dtype, lanes=means.ndim == 3)
-    return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
-
-
-def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any, *, lanes: bool = False) -> Array:
-    """Numbers uniform on (-1, 1), with a row for each of `units` and a column for each chain."""
-    first = units.astype(np.uint32)[:, None] * np.uint32(chains)
-    positions = first + np.arange(chains, dtype=np.uint32)[None]
-    return symmetric_uniform(seed, positions[..., None] if lanes else positions, dtype)
-
-
-def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
-    """One sweep, as a loop over the units."""
-
-    def visit(unit: Array, states: Array) -> Array:
-        row = jax.lax.dynamic_slice_in_dim(couplings, unit, 1)
-        local = lane_matmul(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
-        return jax.lax.dynamic_update_slice_in_dim(states, update(local, unit[None]), unit, 0)
-
-    return jax.lax.fori_loop(jnp.uint32(0), jnp.uint32(len(states)), visit, states)
-
-
-def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
-    couplings, biases, states, betas, *seeds = arrays
-    n, chains, _ = states.shape
     blocks = None if links is None else _independent_blocks(links)
-    written_out = blocks is not None and all(x.stop - x.start <= MAX_UNROLLED for x in blocks)
-    if couplings.shape[-1] > 1 and not written_out and (n > _FEW_UNITS or chains > _FEW_CHAINS):
-        # A batched product wants its batch in front, and would transpose all states each time.
-        return lanes_first(functools.partial(_anneal, links=links, keep=keep), *arrays)
-    states = jnp.broadcast_to(states, (n, chains, max(array.shape[-1] for array in arrays)))
 
     def sweep(parts: list[Array], setting: list[Array]) -> list[Array]:
         def update(local: Array, units: Any) -> Array:
-            mean = jnp.tanh(local * setting[0][None, None])
+            mean = jnp.tanh(local * setting[0])
             return heat_bath(mean, units, (setting[1], setting[2])) if seeds else mean
 
         if blocks is None or links is None:
@@ -100,7 +46,7 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
             local = biases[block]
             for other, part in zip(blocks, parts, strict=True):
                 if links[block, other].any():
-                    local = local + lane_product(couplings[block, other], part)
+                    local = local + matmul(couplings[block, other], part)
             new = update(local, np.arange(block.start, block.stop))
             parts[index] = jnp.broadcast_to(new, parts[index].shape)
         return parts
@@ -112,17 +58,46 @@ def _anneal(*arrays: Array, links: np.ndarray | None, keep: int) -> Array:
         parts = sweep(parts, setting)
         return parts, jnp.concatenate(parts)
 
-    parts = [states]
+    parts, settings = [states], [1 / temperatures.astype(states.dtype), *(seeds or ())]
     if blocks is not None:
         # The first block is overwritten before it is read, and if it is alone, no sweep reads
         # the one before it.
         parts = [jnp.zeros_like(states[blocks[0]]), *(states[block] for block in blocks[1:])]
         if len(blocks) == 1:
-            betas, *seeds = (x[-keep:] for x in (betas, *seeds))
+            settings = [x[-keep:] for x in settings]
     if keep == 1:
-        return jnp.concatenate(jax.lax.scan(silent, parts, [betas, *seeds])[0])[None]
-    parts = jax.lax.scan(silent, parts, [x[:-keep] for x in (betas, *seeds)])[0]
-    return jax.lax.scan(recorded, parts, [x[-keep:] for x in (betas, *seeds)])[1]
+        return jnp.concatenate(jax.lax.scan(silent, parts, settings)[0])[None]
+    parts = jax.lax.scan(silent, parts, [x[:-keep] for x in settings])[0]
+    return jax.lax.scan(recorded, parts, [x[-keep:] for x in settings])[1]
+
+
+def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
+    """±1 at random, in shape (n, chains)."""
+    noise = unit_noise(seed, np.arange(n), chains, dtype)
+    return jnp.where(noise > 0, jnp.ones_like(noise), -1)
+
+
+def heat_bath(means: Array, units: Any, seed: Seed) -> Array:
+    """±1 with these means, which have a row for each of `units`. NaN stays NaN."""
+    noise = unit_noise(seed, units, means.shape[1], means.dtype)
+    return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
+
+
+def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any) -> Array:
+    """Numbers uniform on (-1, 1), with a row for each of `units` and a column for each chain."""
+    first = units.astype(np.uint32)[:, None] * np.uint32(chains)
+    return symmetric_uniform(seed, first + np.arange(chains, dtype=np.uint32)[None], dtype)
+
+
+def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
+    """One sweep, as a loop over the units."""
+
+    def visit(unit: Array, states: Array) -> Array:
+        row = jax.lax.dynamic_slice_in_dim(couplings, unit, 1)
+        local = matmul(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
+        return jax.lax.dynamic_update_slice_in_dim(states, update(local, unit[None]), unit, 0)
+
+    return jax.lax.fori_loop(np.uint32(0), np.uint32(len(states)), visit, states)
 
 
 def _independent_blocks(links: np.ndarray) -> list[slice] | None:

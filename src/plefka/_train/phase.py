@@ -1,6 +1,5 @@
 """A phase of learning: the network that is left once its first units are clamped to patterns."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -8,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from .._arrays import matmul
 from .._models.ising import Ising
-from .._sample.lanes import MAX_UNROLLED, in_lanes, lane_product
 
 
 class Phase(NamedTuple):
@@ -39,7 +38,7 @@ def clamped(model: Ising, patterns: Array, n_visible: int, links: np.ndarray | N
     rows = free(model.couplings)
     biases = jnp.broadcast_to(free(model.fields)[:, None], (len(order), patterns.shape[1]))
     if held:
-        biases += in_lanes(lane_product, rows[:, :held], patterns)
+        biases += matmul(rows[:, :held], patterns)
     return Phase(free(rows.T), biases, None if links is None else links[np.ix_(order, order)])
 
 
@@ -54,30 +53,17 @@ def averages(
     statistics: Statistics, patterns: Array, n_inputs: int, n_visible: int, weights: Array
 ) -> Float[Array, "n-inputs n+1"]:
     """Σ weight·⟨sᵢsⱼ⟩ over the patterns for each i that is no input; the last column is ⟨sᵢ⟩."""
-    states, kernel = (
-        statistics.states,
-        functools.partial(_products, first=n_inputs, n_visible=n_visible),
-    )
-    sums = in_lanes(kernel, states, patterns, weights / len(states))
+    states = statistics.states
+
+    def add(sums: Array, draw: Array) -> tuple[Array, None]:
+        units = all_units(draw[None], patterns, n_visible)[0]
+        right = jnp.pad(units, [(0, 1), (0, 0)], constant_values=1)
+        return sums + matmul(units[n_inputs:] * (weights / len(states))[None], right.T), None
+
+    n = len(patterns) + states.shape[1]
+    sums = jax.lax.scan(add, jnp.zeros_like(states, shape=(n - n_inputs, n + 1)), states)[0]
     if statistics.covariances is None:
         return sums
-    order = np.r_[n_visible : len(patterns) + states.shape[1], len(patterns) : n_visible]
+    order = np.r_[n_visible:n, len(patterns) : n_visible]
     extra = jnp.sum(statistics.covariances * weights[:, None, None], axis=0)
     return sums.at[np.ix_(order - n_inputs, order)].add(extra)
-
-
-def _products(states: Array, patterns: Array, weights: Array, first: int, n_visible: int) -> Array:
-    lanes = max(x.shape[-1] for x in (states, patterns, weights))
-    states, patterns = (jnp.broadcast_to(x, (*x.shape[:-1], lanes)) for x in (states, patterns))
-    states = all_units(states, patterns, n_visible)
-    left = states[:, first:] * weights[None, None]
-    right = jnp.pad(states, [(0, 0), (0, 1), (0, 0), (0, 0)], constant_values=1)
-    if max(left.shape[1:3]) > MAX_UNROLLED or lanes == 1:
-        return jnp.einsum("dipl,djpl->ijl", left, right, precision="highest")
-
-    # A batch of tiny matrix products is slow, and so is a reduction. This loop stays in the lanes.
-    def add(sums: Array, draw: tuple[Array, Array]) -> tuple[Array, None]:
-        return sums + lane_product(draw[0], draw[1].swapaxes(0, 1)), None
-
-    zeros = jnp.zeros((left.shape[1], right.shape[1], lanes), states.dtype)
-    return jax.lax.scan(add, zeros, (left, right))[0]

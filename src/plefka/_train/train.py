@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._arrays import concrete
+from .._batching.layout import laid_out
 from .._checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .._models.binary import AbstractBinaryModel
 from .._models.rbm import RBM
@@ -18,6 +19,8 @@ from .patterns import as_patterns, check_inputs
 from .restricted import PersistentMeans
 from .step import AbstractEstimator, Batch
 from .training import Training
+
+_FEW_ROWS = 256  # which are compared all at once faster than a loop can search them
 
 
 def train(
@@ -106,7 +109,11 @@ class _Plan(NamedTuple):
 
 
 @eqx.filter_jit
-def _train(
+def _train(model: Any, *others: Any) -> Training:
+    return laid_out(_steps, model, *others, units=model.fields.size)
+
+
+def _steps(
     model: Any,
     memory: tuple[Array, list[Array], list[Array]] | None,
     patterns: Array,
@@ -128,7 +135,11 @@ def _train(
         if bounds is None:
             rows = jax.random.randint(own, shape, 0, len(patterns))
         else:
-            rows = jnp.searchsorted(bounds, bounds[-1] * (1 - jax.random.uniform(own, shape)))
+            marks = bounds[-1] * (1 - jax.random.uniform(own, shape))
+            if len(bounds) <= _FEW_ROWS:
+                rows = jnp.sum(bounds[:, None] < marks[None], axis=0, dtype=jnp.int32)
+            else:
+                rows = jnp.searchsorted(bounds, marks)
         even = jnp.full(shape, 1 / plan.batch_size + 0 * shares[0])  # NaN for bad weights
         return Batch(patterns[rows], even, seeds, plan.n_inputs, known)
 

@@ -17,7 +17,7 @@ from .step import AbstractEstimator, Batch, Step
 
 
 class AbstractTwoPhases(AbstractEstimator):
-    """Measures both phases in the same way: in lanes for an `Ising`, and by autodiff otherwise."""
+    """Measures both phases in the same way: by products for an `Ising`, or else by autodiff."""
 
     _is_random: ClassVar[bool] = True
     _needs_ising: ClassVar[bool] = False
@@ -51,13 +51,13 @@ class AbstractTwoPhases(AbstractEstimator):
         # Without inputs every pattern has the same free phase, which a solver need find only once.
         once = batch.n_inputs == 0 and not self._is_random
         inputs = batch.patterns[: 1 if once else None, : batch.n_inputs]
-        find = self._in_lanes if isinstance(model, Ising) else self._by_autodiff
+        find = self._by_products if isinstance(model, Ising) else self._by_autodiff
         gradient, outputs, solved = find(model, batch, inputs)
         completed = jnp.all(outputs * batch.patterns.T[batch.n_inputs :] > 0, axis=0)
         errors = jnp.sum(jnp.where(completed, 0, batch.shares))
         return Step(gradient, errors, jnp.sum(~solved, dtype=jnp.int32))
 
-    def _in_lanes(self, model: Ising, batch: Batch, inputs: Array) -> tuple[Ising, Array, Array]:
+    def _by_products(self, model: Ising, batch: Batch, inputs: Array) -> tuple[Ising, Array, Array]:
         patterns, inputs = batch.patterns.T, inputs.T
         n_inputs, n_visible = len(inputs), len(patterns)
 
