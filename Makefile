@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test setup lint docs notebooks bench bench-tiny
+.PHONY: run test setup lint docs notebooks bench bench-tiny bench-gpu
 
 run: setup
 	$(BIN)/plefka reproduce
@@ -27,6 +27,12 @@ bench: setup
 
 bench-tiny: setup
 	$(BIN)/python benchmarks/run.py --tiny --out results/benchmarks-tiny.json
+
+# It installs nothing: PYTHON needs only jax, equinox and optax.
+bench-gpu: export PYTHONPATH := $(CURDIR)/src
+bench-gpu:
+	$(PYTHON) tests/test_device.py
+	$(PYTHON) benchmarks/run.py batches straggler symmetry --out results/benchmarks-gpu.json $(ARGS)
 
 setup: $(VENV)/installed
 

@@ -1,18 +1,11 @@
 """Cases: solving, derivatives and linear response. Each takes whether to be tiny."""
 
-import sys
-
 import numpy as np
 import problems
-from harness import Entry, race, race_commands
+from harness import Entry, race
 from report import Row, cost, speed_up
 
 TAP_TOLERANCE, BETHE_TOLERANCE = 1e-6, 1e-5
-
-
-def _tap_residual(couplings, fields, means):
-    reaction = np.float64(1 - means**2) @ couplings**2
-    return np.abs(np.tanh(fields + np.float64(means) @ couplings - means * reaction) - means).max()
 
 
 def tap(tiny):
@@ -26,11 +19,13 @@ def tap(tiny):
         repeats=1 if tiny else 9,
     )
     for side in ours, peer:
-        assert _tap_residual(model["couplings"], model["fields"], side.result["means"]) < 3e-6
+        assert (
+            problems.tap_residual(model["couplings"], model["fields"], side.result["means"]) < 3e-6
+        )
     # The gradient of half the squared means by the fields is the covariance times the means.
     response = covariance.result["covariance"] @ ours.result["means"]
     assert np.abs(gradient.result["gradient"] - response).max() < 1e-4
-    yield speed_up(f"TAP, dense, n = {n:,}", ours, "optimistix", peer, "≥ 2")
+    yield speed_up(f"TAP, dense, n = {n:,}", ours, "optimistix", peer, "≥ 3")
     yield cost("Its value and gradient", gradient, "a solve", ours, "≤ 3")
     yield cost("Its covariance", covariance, "a Cholesky inverse", inverse, "≤ 1.5")
     if not tiny:
@@ -46,7 +41,9 @@ def tap_steps(tiny):
         model["fields"] = np.random.default_rng(0).normal(0, 0.3, (count, n)).astype(np.float32)
         entries = Entry("ours:tap_steps", model), Entry("floors:tap_products", model)
         ours, floor = race(*entries, repeats=1 if tiny else 5)
-        assert _tap_residual(model["couplings"], model["fields"], ours.result["means"]) < 1e-3
+        assert (
+            problems.tap_residual(model["couplings"], model["fields"], ours.result["means"]) < 1e-3
+        )
         task = f"{steps} TAP steps, n = {n:,}, {count} field vector{'s' * (count > 1)}"
         yield cost(task, ours, "their products", floor, "≤ 1.5")
 
@@ -102,32 +99,4 @@ def message_steps(tiny):
     yield cost(f"20 Bethe steps, {side:,}² lattice", ours, "their gathers and sums", floor)
 
 
-def chunks(tiny):
-    count, sizes = (16, [10]) if tiny else (128, [20, 300])
-    for n in sizes:
-        job = problems.many_dense(count, n, scale=1.0)
-        entries = (Entry("ours:many_solves", job | {"width": width}) for width in (8, count))
-        narrow, wide = race(*entries, repeats=1 if tiny else 5)
-        assert np.allclose(narrow.result["values"], wide.result["values"], rtol=1e-4)
-        yield speed_up(
-            f"TAP, {count} dense models, n = {n}, 8 at a time", narrow, "all at once", wide
-        )
-
-
-def start_up(tiny):
-    model = problems.dense(100) | {"tol": TAP_TOLERANCE}
-    runs = [race(Entry("ours:tap_gradient", model), repeats=1)[0] for _ in range(1 if tiny else 5)]
-    middle = sorted(runs, key=lambda run: run.cold)[len(runs) // 2]
-    yield Row(
-        "A first solve with its gradient, n = 100", middle, "", None, middle.cold, " s", "≤ 2"
-    )
-    script = (
-        "import time, jax, equinox, optax; start = time.perf_counter(); import plefka; "
-        "print(time.perf_counter() - start)"
-    )
-    runs = [race_commands([sys.executable, "-c", script], repeats=0)[0] for _ in runs]
-    added = float(np.median([float(run.result["out"]) for run in runs]))
-    yield Row("`import plefka`", runs[0], "jax, equinox and optax", None, added, " s more", "≤ 0.3")
-
-
-CASES = [tap, tap_steps, chunks, bethe, lattices, message_steps, start_up]
+CASES = [tap, tap_steps, bethe, lattices, message_steps]

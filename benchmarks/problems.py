@@ -17,6 +17,23 @@ def many_dense(count, n, scale=0.5):
     return {name: np.stack([model[name] for model in models]) for name in models[0]}
 
 
+def near_critical(n):
+    """In a weak field, with a uniform coupling added that takes TAP to its transition."""
+    glass, fields = dense(n, 0.9).values()
+    for uniform in np.arange(0, 2, 0.002):
+        couplings = glass + np.float32(uniform / n * (1 - np.eye(n)))
+        if np.linalg.eigvalsh(np.diag(1 + np.sum(couplings**2, axis=1)) - couplings)[0] < 0:
+            break
+    return {"couplings": couplings, "fields": fields / 100}
+
+
+def tap_residual(couplings, fields, means):
+    """In float64, of one model or the worst of a batch."""
+    w, m = np.float64(couplings), np.float64(means)
+    direct, reaction = (np.einsum("...ij,...j->...i", *x) for x in [(w, m), (w**2, 1 - m**2)])
+    return np.abs(np.tanh(fields + direct - m * reaction) - m).max()
+
+
 def as_edges(couplings, fields):
     edges = np.argwhere(np.triu(couplings))
     return {"edges": edges, "couplings": couplings[tuple(edges.T)], "fields": fields}

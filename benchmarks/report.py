@@ -15,7 +15,7 @@ class Row:
     """One figure. `value` is None where the peer is missing; `goal` is such as "≥ 2"."""
 
     task: str
-    ours: Measure
+    ours: Measure | None
     against: str
     other: Measure | None
     value: float | None
@@ -58,7 +58,7 @@ def into_manual(page, machine, lines):
 
 
 def _rounded(value):
-    return f"{float(f'{value:.3g}'):,g}"
+    return f"{value:,}" if isinstance(value, int) else f"{float(f'{value:.3g}'):,g}"
 
 
 def _seconds(value):

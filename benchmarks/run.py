@@ -10,12 +10,14 @@ import traceback
 from datetime import date
 from pathlib import Path
 
+import batches
 import fitting
 import inference
 import report
 import sampling
 
-CASES = {case.__name__: case for module in (inference, sampling, fitting) for case in module.CASES}
+_MODULES = (batches, inference, sampling, fitting)
+CASES = {case.__name__: case for module in _MODULES for case in module.CASES}
 _DEVICE = "import jax; print(f'{jax.devices()[0].device_kind}, jax {jax.__version__}')"
 
 

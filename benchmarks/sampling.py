@@ -66,7 +66,7 @@ def symmetry(tiny):
     shares = [side.result["completed"][:, -100:].mean() for side in (ours, plain)]
     assert abs(shares[0] - shares[1]) < 0.1
     task = f"{size['experiments']} experiments on line symmetry"
-    yield speed_up(task, ours, "a plain `vmap`", plain, "≥ 4")
+    yield speed_up(task, ours, "a plain `vmap`", plain, "≥ 6")
 
 
 def restricted(tiny):

@@ -10,7 +10,7 @@ import plefka as pf
 from plefka._fit import pseudolikelihood as regressions
 from plefka._fit.inputs import as_inputs
 from plefka._fit.options import make_options
-from plefka._fixed_point.driver import iterate
+from plefka._fixed_point.driver import Plan, begin, iterate
 from plefka._models.clamp import as_clamp
 
 
@@ -39,9 +39,35 @@ def tap(couplings, fields, tol):
     return lambda: {"means": run(model)}
 
 
-def tap_gradient(couplings, fields, tol):
+def tap_gradient(couplings, fields, tol=None):
     model, run = pf.Ising(couplings, fields), jax.jit(lambda x: _with_gradient(x, pf.TAP(), tol))
     return lambda: run(model)
+
+
+def eager(couplings, fields):
+    model = pf.Ising(couplings, fields)
+    return lambda: {"means": pf.solve(model).means}
+
+
+def batch(couplings, fields, tol, gradient=False):
+    def one(w, h):
+        model = pf.Ising(w, h)
+        return (
+            _with_gradient(model, pf.TAP(), tol)
+            if gradient
+            else {"means": _means(model, pf.TAP(), tol)}
+        )
+
+    run = jax.jit(jax.vmap(one, (0 if couplings.ndim > 2 else None, 0)))
+    arguments = jax.device_put((couplings, fields))
+    return lambda: run(*arguments)
+
+
+def sweep(n):
+    def experiment(key):
+        return pf.solve(pf.sherrington_kirkpatrick(key, n, scale=0.5, field_scale=0.3)).log_z
+
+    return lambda: {"values": pf.sweep(experiment, n_seeds=100).values}
 
 
 def tap_covariance(couplings, fields, tol):
@@ -51,14 +77,14 @@ def tap_covariance(couplings, fields, tol):
 
 
 def tap_steps(couplings, fields, steps):
-    """Whole steps of the default solver, with no lagged Onsager term and no checks."""
+    """Whole steps of Anderson's solver, with no lagged Onsager term and no checks."""
     model = pf.Ising(couplings)
     equations = pf.TAP()._equations(model, jnp.float32(1), as_clamp(None, model))
 
     def one(equations, own):
         equations = eqx.tree_at(lambda x: x.model.fields, equations, own)
-        zero = jnp.zeros_like(own, jnp.int32, shape=())
-        return iterate(pf.Anderson(), equations, own, zero, -1.0, zero + steps - 1)[0].output
+        plan = Plan(jnp.float32(-1), jnp.int32(steps - 1))
+        return iterate(pf.Anderson(), equations, begin(equations, own, plan), plan).point.output
 
     run = jax.jit(jax.vmap(one, (None, 0)) if len(fields) > 1 else one)
     fields = jnp.asarray(fields.squeeze())
@@ -115,10 +141,6 @@ def many_heat_baths(couplings, fields, chains, width):
         return pf.sample(pf.Ising(*parts), jax.random.key(0), chains)
 
     return _in_chunks(draw, (couplings, fields), width)
-
-
-def many_solves(couplings, fields, width):
-    return _in_chunks(lambda parts: pf.solve(pf.Ising(*parts)).log_z, (couplings, fields), width)
 
 
 def _in_chunks(function, batch, width):
