@@ -5,7 +5,10 @@ import functools
 import jax
 import jax.numpy as jnp
 
-matmul = functools.partial(jnp.matmul, precision="highest")
+# Full precision, which a CPU has by default.
+matmul = functools.partial(
+    jnp.matmul, precision=None if jax.default_backend() == "cpu" else "highest"
+)
 
 
 def _lagged(w, h, tol):

@@ -4,11 +4,13 @@ import jax
 import jax.numpy as jnp
 import optimistix as optx
 
+from .by_hand import matmul
+
 
 def _damped(m, args):
     couplings, squared, fields = args
-    direct = jnp.matmul(couplings, m, precision="highest")
-    reaction = jnp.matmul(squared, 1 - m**2, precision="highest")
+    direct = matmul(couplings, m)
+    reaction = matmul(squared, 1 - m**2)
     return (m + jnp.tanh(fields + direct - m * reaction)) / 2
 
 

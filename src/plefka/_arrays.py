@@ -9,16 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ._device import is_accelerator
 from ._sharding import is_sharded
 
 Module = TypeVar("Module")
 
+_NAMES_ALGORITHM = jax.__version_info__ >= (0, 12)
+_ALGORITHMS = {"float32": "F32_F32_F32", "float64": "F64_F64_F64"}
+_ONE_KERNEL = 32  # the most terms that XLA reduces in one kernel of its own accord
 _ONE_BY_ONE = 2**11  # the most terms to add in sequence, which is slower and rounds more
 
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision: GPUs default to TF32, in which solves stall above 1e-6."""
-    return jnp.matmul(a, b, precision="highest")
+    # Naming the algorithm asks for the same, and from jax 0.12 keeps a CPU's product vectorised.
+    named = _ALGORITHMS.get(jnp.result_type(a, b).name) if _NAMES_ALGORITHM else None
+    return jnp.matmul(a, b, precision="highest" if is_accelerator() or not named else named)
 
 
 def inner(a: Array, b: Array) -> Float[Array, ""]:
@@ -39,8 +45,8 @@ def sums(*arrays: Array) -> Sequence[Array]:
 def peak(x: Array, beside: Array | None = None) -> Float[Array, ""]:
     """The largest magnitude in x, with no derivative; NaN unless `beside`, or x, is all finite."""
     x, flaws = jax.lax.stop_gradient((jnp.abs(x), jnp.abs(0 * (x if beside is None else beside))))
-    if x.size > _ONE_BY_ONE:
-        return jnp.max(x + flaws)
+    if not _ONE_KERNEL < x.size <= _ONE_BY_ONE:
+        return jnp.max(x + flaws, initial=0)
     # Magnitudes are ordered as their bits are, NaN last, and maxima of integers are vectorised.
     bits = jax.lax.bitcast_convert_type
     found = _reduced(jax.lax.max, [bits(y, f"int{8 * x.itemsize}") for y in (x, flaws)])

@@ -218,7 +218,10 @@ def test_every_matrix_product_asks_for_full_precision():
     text = jax.jit(jax.value_and_grad(everything)).lower(model, jax.random.key(0)).as_text()
     products = re.findall(r"stablehlo.dot_general.*", text)
     assert len(products) > 50
-    assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+    full = (
+        r"precision = \[HIGHEST, HIGHEST\]|lhs_precision_type = f(32|64), rhs_precision_type = f\1"
+    )
+    assert [line for line in products if not re.search(full, line)] == []
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

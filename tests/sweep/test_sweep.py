@@ -192,6 +192,18 @@ def test_solutions_of_several_free_energies_and_sizes_stay_whole():
     assert not any("_state" in column for column in frame)
 
 
+def test_padding_and_clamps_are_not_taken_for_divergence():
+    model = pf.sherrington_kirkpatrick(KEY, 4, scale=0.4, field_scale=0.3)
+
+    def function(key, temperature):
+        clamped = pf.solve(model, clamp=(np.arange(4) == 0, 1), history=True, max_steps=50)
+        return clamped, pf.minima(model, key=key, n_starts=4, temperature=temperature)
+
+    result = pf.sweep(function, {"temperature": [1.0, -1.0]})
+    assert result.diverged[:, 0].tolist() == [False, True]
+    assert result.values[1].count[:, 0].tolist() == [1, 0]
+
+
 def test_which_values_share_compiled_code(programs):
     models = [pf.Ising([[0, w], [w, 0]]) for w in (0.1, 0.2, 0.3)]
 

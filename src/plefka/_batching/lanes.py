@@ -51,7 +51,7 @@ class Lanes(NamedTuple):
                 return self.run(options[_CALLS[name]], operands)
             if name == "while":
                 return self._while(options, operands)
-            if name == "cond":
+            if name == "cond" and not options.get("branches_platforms"):
                 return self._cond(options["branches"], operands[0], operands[1:])
             if name == "scan" and (counts := _scan_counts(options)):
                 return self._scan(options, operands, *counts)
@@ -148,10 +148,16 @@ class Lanes(NamedTuple):
         return lax.while_loop(lambda state: state[0].any(), some, (taken, results))[1]
 
     def _chosen(self, members: Array, new: list[Array], old: list[Array]) -> list[Array]:
-        return [
-            lax.select(lax.broadcast_in_dim(members, a.shape, (self.axis % a.ndim,)), a, b)
-            for a, b in zip(new, old, strict=True)
-        ]
+        def choose(a: Array, b: Array) -> Array:
+            mask = lax.broadcast_in_dim(members, a.shape, (self.axis % a.ndim,))
+            if a.dtype not in (jnp.float32, jnp.float64):
+                return lax.select(mask, a, b)
+            # By bits, since a choice in place becomes a masked store, which can be far slower.
+            bits, kind = lax.bitcast_convert_type, f"int{8 * a.dtype.itemsize}"
+            mask = -mask.astype(kind)
+            return bits(bits(a, kind) & mask | bits(b, kind) & ~mask, a.dtype)
+
+        return list(map(choose, new, old))
 
     def _at(self, x: Array, members: Array) -> Any:
         return x.at[..., members] if self.axis else x.at[members]

@@ -85,6 +85,11 @@ def _elementwise(equation: Any, operands: Any, batched: Any, width: int) -> Any:
     return _bind(equation, *full)
 
 
+def _bitcast(equation: Any, operands: Any, batched: Any, width: int) -> Any:
+    same_size = equation.invars[0].aval.shape == equation.outvars[0].aval.shape
+    return _bind(equation, *operands) if same_size else None
+
+
 def _oblivious(equation: Any, operands: Any, batched: Any, width: int) -> Any:
     pairs = zip(operands, equation.invars, strict=True)
     return _bind(equation, *(widened(x, variable, width) for x, variable in pairs))
@@ -175,6 +180,7 @@ def _dot(equation: Any, operands: Any, batched: Any, width: int) -> Array | None
 _RULES: dict[str, Callable] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_OBLIVIOUS.split(), _oblivious),
+    "bitcast_convert_type": _bitcast,
     "broadcast_in_dim": _broadcast,
     "dot_general": _dot,
     "dynamic_slice": _dynamic_slice,

@@ -31,7 +31,8 @@ class AbstractBinaryModel(AbstractModel):
 
     def _local_fields(self, means: Array) -> Array:
         edge = 1 - epsilon(means.dtype)
-        return jnp.arctanh(jnp.clip(means, -edge, edge))
+        m = jnp.clip(means, -edge, edge)
+        return jnp.log((1 + m) / (1 - m)) / 2  # arctanh takes three times as long to compile
 
     def _held_fields(self, values: Array) -> Array:
         return jnp.copysign(jnp.inf, values).astype(values.dtype)

@@ -42,7 +42,7 @@ class Minima(Solution):
     @property
     def count(self) -> Int[Array, ""]:
         """The number of distinct solutions. Unlike `len`, it can be traced."""
-        return jnp.sum(self.converged, axis=-1)
+        return jnp.sum(jnp.atleast_1d(self.converged), axis=-1)
 
     @property
     def left_out(self) -> dict[str, Int[Array, ""]]:

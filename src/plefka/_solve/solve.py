@@ -170,9 +170,8 @@ def _find(
         return bind(eqx.tree_at(lambda p: p[1].temperature, parameters, temperature))
 
     equations = bind(parameters)
-    x = equations.start(start.means)
-    if start.is_given is not None:
-        x = jnp.where(start.is_given, x, equations.start(None))
+    starts = (lambda: equations.start(start.means), lambda: equations.start(None))
+    x = starts[0]() if start.is_given is None else jax.lax.cond(start.is_given, *starts)
     if plan.unrolled is None:
         x = jnp.where(valid, x, jnp.nan)  # which ends the loop at once
     (point, steps, history), unstable, holds, provisional = solver._run(

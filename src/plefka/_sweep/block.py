@@ -13,7 +13,9 @@ from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from .._arrays import is_concrete
 from .._checks import is_key
+from .._fixed_point.driver import History
 from .._models.base import AbstractModel
+from .._solve.minima import Minima
 from .._trees import is_private, named_leaves, named_nodes
 from .grid import Grid
 
@@ -159,13 +161,18 @@ def _is_inexact(array: Any) -> bool:
 
 def _diverged(result: Any) -> Bool[Array, ""]:
     """Whether a public part of the result is not finite, or says that it has not converged."""
+
+    def without_padding(node: Any) -> Any:
+        return {"converged": node.count > 0} if isinstance(node, Minima) else node
+
+    result = jax.tree.map(without_padding, result, is_leaf=lambda node: isinstance(node, Minima))
     sound, nodes = jnp.asarray(True), {}
     for name, node in named_nodes(result):
         nodes[name] = node
-        if is_private(name):
+        owner = nodes.get(name.rpartition(".")[0])
+        if is_private(name) or isinstance(owner, History):
             continue
         if isinstance(node, float | complex) or (eqx.is_array(node) and _is_inexact(node)):
-            owner = nodes.get(name.rpartition(".")[0])
             clamps = isinstance(owner, AbstractModel) and name.endswith("fields")
             sound &= jnp.all(~jnp.isnan(node) if clamps else jnp.isfinite(node))
         flag: Any = node.get("converged") if isinstance(node, Mapping) else None

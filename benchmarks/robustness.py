@@ -1,0 +1,65 @@
+"""The default solver against Anderson on hard models, and its saddles by dense eigenvalues."""
+
+import jax
+import numpy as np
+import problems
+
+import plefka as pf
+
+EACH, SIDES = 200, (4, 10)  # models of each kind, and the roots of their sizes
+
+
+def models(side):
+    rng, n = np.random.default_rng(side), side**2
+    uniform = (1 - np.eye(n)) / n
+    square = np.asarray(pf.lattice((side, side), 1.0).to_dense().couplings)
+    drawn = []
+    for seed in range(EACH):
+        glass, strength = problems.dense(n, 1.0, seed)["couplings"], rng.uniform(0.1, 3)
+        kinds = [
+            rng.uniform(0.45, 1.1) * glass,  # around the transitions of Weiss and of TAP
+            strength * glass,
+            strength * uniform + 0.2 * glass,
+            -3 * strength * uniform + 0.2 * glass,
+            rng.choice([-1, 1]) * strength / 4 * square,
+        ]
+        scales = [0, *rng.choice([0, 0.01, 0.3], 4)]
+        drawn += [(w, h * rng.normal(size=n)) for w, h in zip(kinds, scales, strict=True)]
+    return [np.float32(part) for part in zip(*drawn, strict=True)]
+
+
+def solved(parts, free_energy, solver):
+    def one(parts):
+        return pf.solve(pf.Ising(*parts), free_energy, solver=solver)
+
+    return jax.jit(lambda parts: jax.lax.map(one, parts))(parts)
+
+
+def lowest_eigenvalues(couplings, means, free_energy):
+    """Of the Hessians written out, in float64."""
+    w, m = np.float64(couplings), np.float64(means)
+    v, identity = 1 - m**2, np.eye(m.shape[1])
+    if isinstance(free_energy, pf.TAP):
+        reactions = np.einsum("bij,bj->bi", w**2, v)[..., None] * identity
+        w = w + 2 * w**2 * m[:, None] * m[..., None] - reactions
+    return np.linalg.eigvalsh(identity - np.sqrt(v[:, None] * v[..., None]) * w)[:, 0]
+
+
+def main():
+    print("| Free energy | Models | Converged | By Anderson | By Anderson alone | Saddles |")
+    print("|---" * 6 + "|")
+    for free_energy in pf.Weiss(), pf.TAP(), pf.Bethe():
+        counts = np.zeros(5, int)
+        for side in SIDES[:1] if isinstance(free_energy, pf.Bethe) else SIDES:
+            parts = models(side)
+            ours, theirs = (solved(parts, free_energy, x) for x in (None, pf.Anderson()))
+            a, b = np.asarray(ours.converged), np.asarray(theirs.converged)
+            lowest = lowest_eigenvalues(parts[0][a], ours.means[a], free_energy)
+            counts += len(a), a.sum(), b.sum(), np.sum(b & ~a), np.sum(lowest < -1e-5)
+        cells = [f"{count:,}" for count in counts]
+        cells[-1] = "" if isinstance(free_energy, pf.Bethe) else cells[-1]
+        print(f"| `{type(free_energy).__name__}()` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
