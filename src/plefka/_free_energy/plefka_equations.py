@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._arrays import peak
 from .._fixed_point.linear import Operator, conjugate_gradients
 from .._fixed_point.problem import Point
 from .._models.spins import AbstractSpinModel
@@ -62,7 +63,7 @@ class SpinSeriesEquations(SeriesEquations):
 
     def _is_weak(self, point: Point) -> Bool[Array, ""]:
         """Whether the feedback's row sums, which bound its spectral radius, are below 1."""
-        return jnp.all((1 - point.output**2) * point.saved.reaction < 1)
+        return peak((1 - point.output**2) * point.saved.reaction) < 1
 
     def _saved(self, means: Array, interaction: Array) -> Saved:
         # Under TAP this product is in the pull too, and the compiler computes it once.
@@ -75,7 +76,10 @@ class SpinSeriesEquations(SeriesEquations):
 class TAPEquations(SpinSeriesEquations):
     """Eqs. 4 and 5 of Kappen and Rodríguez."""
 
-    stride: ClassVar[int] = 3
+    @property
+    def stride(self) -> int:  # type: ignore[override]
+        """The more neighbours a spin has, the longer its reaction can be held."""
+        return 5 if self.model.couplings.size >= 1000 * self.model.fields.size else 3
 
     def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
         v = 1 - means**2
