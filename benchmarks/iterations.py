@@ -15,8 +15,8 @@ import problems
 from jax.extend.core import Literal, jaxprs_in_params
 
 import plefka as pf
-from plefka import _device
 from plefka._fit import reweighting
+from plefka._support import device
 from plefka.papers import _learning
 
 
@@ -116,7 +116,7 @@ def tasks(tiny):
 
 def on(is_accelerator, task):
     jax.clear_caches()
-    with mock.patch.object(_device, "is_accelerator", return_value=is_accelerator):
+    with mock.patch.object(device, "is_accelerator", return_value=is_accelerator):
         return task()
 
 

@@ -8,7 +8,7 @@ import plefka
 SOURCE = Path(plefka.__file__).parent
 # From the bottom up. A module may import from its own room and from those below it.
 ROOMS = """
-_device _sharding _arrays _summary _trees _linalg _status _memory _progress _checks _trace_cache
+_support
 _batching _fixed_point _data _models _free_energy _sample _solve _train _fit _dca io _sweep
 papers plot sklearn _cli __init__
 """

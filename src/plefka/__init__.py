@@ -44,8 +44,8 @@ from ._solve.response import covariance, pair_marginals, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
 from ._solve.stability import Stability, stability
+from ._solve.status import Status
 from ._solve.thermodynamics import Thermodynamics, thermodynamics
-from ._status import Status
 from ._sweep.result import Sweep
 from ._sweep.sweep import sweep
 from ._train.estimators import (

@@ -7,9 +7,9 @@ import pytest
 from oracles import close, random_family, random_model, stack
 
 import plefka as pf
-from plefka import _device
 from plefka._batching import layout
 from plefka._batching.lanes import Lanes
+from plefka._support import device
 
 LAYOUTS = {  # for 11 members
     "lanes": Lanes(11, -1, 11),
@@ -135,6 +135,6 @@ def test_sizes_for_an_accelerator_change_no_result(monkeypatch):
         return solved, jax.vmap(pf.solve)(models).steps, exact, pf.fit(rows, "nmf").model
 
     expected = results()
-    monkeypatch.setattr(_device, "is_accelerator", lambda: jax.default_backend() == "cpu")
+    monkeypatch.setattr(device, "is_accelerator", lambda: jax.default_backend() == "cpu")
     close(results(), expected, 1e-10)
     jax.clear_caches()

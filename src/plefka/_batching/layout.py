@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .. import _device
-from .._arrays import once
+from .._support import device
+from .._support.arrays import once
 from .lanes import Lanes, reached
 
 Result = TypeVar("Result")
@@ -109,14 +109,14 @@ class _Program:
         own = max([1, *(x.aval.size for x, flag in seen.items() if flag)])
         shared = max([0, *(x.aval.size for x in [*jaxpr.constvars, *jaxpr.invars] if not seen[x])])
         axis = -1 if self.is_tiny or own <= max(_TINY, 4 * shared) else 0
-        if _device.is_accelerator():
+        if device.is_accelerator():
             widest = _ON_ACCELERATOR // own
         else:
             widest = min(_WIDEST_ON_CPU, (_ON_CPU if axis else _IN_CACHE) // own)
         if axis and widest < _LANES // 2:
             widest = 1
         width = size and -(-size // -(-size // max(widest, 1)))  # with the least overlap
-        if _device.is_accelerator():
+        if device.is_accelerator():
             return Lanes(width, axis, max(_WIDEST_ON_CPU, width // 8))
         return Lanes(width, axis, _LANES if axis else max(1, _FREE // own))
 

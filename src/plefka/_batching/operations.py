@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from .._arrays import once
+from .._support.arrays import once
 
 _WRITTEN_OUT = 16  # the longest sum that is faster term by term than as a matrix product
 

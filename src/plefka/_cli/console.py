@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._progress import bar, is_watched
+from .._support.progress import bar, is_watched
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]

@@ -20,7 +20,7 @@ from .._solve.minima import distinct, ground_state
 from .._solve.solution import Solution
 from .._solve.solve import solve
 from .._solve.starts import solve_starts
-from .._status import Status
+from .._solve.status import Status
 from ..io._files import naming
 from ..io._read_model import read_model
 from .console import AsJson, Seed, progress, say, show_table, to_json

@@ -11,11 +11,11 @@ import numpy as np
 
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._memory import check_device_memory
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
 from .._sample.noise import draw_seeds
 from .._solve.solve import solve
+from .._support.memory import check_device_memory
 from .._train.held import solve_held
 from .._train.restricted import ContrastiveDivergence, PersistentMeans
 from .._train.step import Batch

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .._memory import check_memory
+from .._support.memory import check_memory
 from ..io._files import write_atomically
 from .console import AsJson, Seed, progress, say, show_table, to_json
 

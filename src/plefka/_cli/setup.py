@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from .. import _trace_cache
+from .._support import trace_cache
 
 
 def configure_jax() -> None:
@@ -26,6 +26,6 @@ def configure_jax() -> None:
     except (OSError, RuntimeError):
         return  # without a cache, runs are slower and no less right
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    _trace_cache.folder.set(Path(folder))
+    trace_cache.folder.set(Path(folder))
     jax.config.update("jax_compilation_cache_dir", folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

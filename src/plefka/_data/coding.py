@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._memory import check_memory
+from .._support.memory import check_memory
 from .cells import PERHAPS_MISSING, Value, meaning, spelled
 from .grid import Grid, is_sparse
 from .table import Coding, Table, listed

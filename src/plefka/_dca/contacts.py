@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import float_dtype
-from .._checks import as_weights, check_instance, check_scalar
 from .._data.alignment import GAP, Alignment
 from .._fit.result import Fit
 from .._fit.reweighting import sequence_weights
-from .._memory import check_memory
-from .._trace_cache import cached_jit
+from .._support.arrays import float_dtype
+from .._support.checks import as_weights, check_instance, check_scalar
+from .._support.memory import check_memory
+from .._support.trace_cache import cached_jit
 from .scores import direct_information, frobenius, without_average_product
 from .tiles import Tiling, couplings, covariance
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import as_array, concrete
-from .._checks import check_instance
 from .._data.table import Coding, listed
 from .._fit.result import Fit
 from .._models.potts import Potts
+from .._support.arrays import as_array, concrete
+from .._support.checks import check_instance
 
 
 def mutation_energies(model: Potts | Fit, sequence: str | ArrayLike) -> Float[Array, "n q"]:

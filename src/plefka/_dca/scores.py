@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import epsilon
+from .._support.arrays import epsilon
 
 _STEPS = 8  # of scaling in a round, after which the scales go into the logits, lest they overflow
 _MAX_ROUNDS = 1000

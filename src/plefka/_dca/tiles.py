@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, Int8
 
-from .._arrays import matmul
-from .._linalg import inverse_spd
+from .._support.arrays import matmul
+from .._support.linalg import inverse_spd
 
 _SIDE = 256  # of a tile, at most: enough for an efficient product, and one call to LAPACK
 

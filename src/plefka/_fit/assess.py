@@ -11,8 +11,8 @@ from .._data.table import listed
 from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
-from .._sharding import on_automatic_axes
-from .._trace_cache import cached_jit
+from .._support.sharding import on_automatic_axes
+from .._support.trace_cache import cached_jit
 from .held_out import FOLDS, counts, cross_validate, make_folds, measure
 from .inputs import Inputs
 from .refit import inputs_and_options

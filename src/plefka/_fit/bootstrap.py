@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._checks import check_count, check_scalar
-from .._memory import check_device_memory
-from .._sharding import on_automatic_axes
+from .._support.checks import check_count, check_scalar
+from .._support.memory import check_device_memory
+from .._support.sharding import on_automatic_axes
 from .held_out import counts, host_generator
 from .method import Options
 from .methods import METHODS, run

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import is_concrete
-from .._checks import as_mask
-from .._sharding import is_sharded
+from .._support.arrays import is_concrete
+from .._support.checks import as_mask
+from .._support.sharding import is_sharded
 from .held_out import Fold, cost, counts, cross_validate, make_folds, measure, score
 from .inputs import Inputs
 from .method import Options

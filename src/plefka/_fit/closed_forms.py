@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._arrays import matmul, without_diagonal
-from .._linalg import inverse_spd
+from .._support.arrays import matmul, without_diagonal
+from .._support.linalg import inverse_spd
 from .method import Estimate, Options, allowed
 from .moments import Moments
 

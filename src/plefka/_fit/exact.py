@@ -4,12 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import epsilon, inner
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
-from .._linalg import solve_dense
 from .._models.enumeration import check_enumerable, product_moments
 from .._models.ising import Ising
+from .._support.arrays import epsilon, inner
+from .._support.linalg import solve_dense
 from .method import Estimate, Options
 from .moments import Moments
 

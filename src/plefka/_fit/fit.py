@@ -6,9 +6,9 @@ from typing import Any
 import jax
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._arrays import is_concrete
 from .._data.table import CategoricalTable
-from .._sharding import explicit_mesh, on_any_mesh, on_automatic_axes
+from .._support.arrays import is_concrete
+from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
 from .choose import choose, select_l1
 from .inputs import as_inputs
 from .methods import check_method, run

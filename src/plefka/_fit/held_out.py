@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._arrays import inner
 from .._models.clamp import Clamp, conditioned
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
-from .._trace_cache import cached_jit
+from .._support.arrays import inner
+from .._support.trace_cache import cached_jit
 from .method import Options
 from .methods import METHODS, run
 from .moments import Moments

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import cast, concrete, float_dtype, is_concrete, matmul
-from .._checks import as_weights, warn
 from .._data.coding import encode
 from .._data.grid import Grid, as_grid
 from .._data.table import CategoricalTable, Coding, Table
-from .._sharding import is_sharded
+from .._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
+from .._support.checks import as_weights, warn
+from .._support.sharding import is_sharded
 from .moments import Moments
 from .rows import Rows, pack
 

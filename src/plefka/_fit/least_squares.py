@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._arrays import epsilon, matmul, without_diagonal
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import differentiable_minimum, trust_region, unit_diagonal
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
-from .._linalg import inverse_spd
+from .._support.arrays import epsilon, matmul, without_diagonal
+from .._support.linalg import inverse_spd
 from .closed_forms import tap_fields, weiss_fields
 from .method import Estimate, Options, allowed
 from .moments import Moments

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._arrays import without_diagonal
+from .._support.arrays import without_diagonal
 from .moments import Moments
 from .rows import Rows
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._arrays import epsilon, unchecked
 from .._fixed_point.implicit import finite_part, nan_unless
-from .._linalg import inverse_spd
 from .._models.ising import Ising
-from .._trace_cache import cached_jit
+from .._support.arrays import epsilon, unchecked
+from .._support.linalg import inverse_spd
+from .._support.trace_cache import cached_jit
 from . import closed_forms
 from .exact import MAX_SPINS, exact
 from .least_squares import tap_lsq, weiss_lsq

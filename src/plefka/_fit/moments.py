@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import as_array, concrete, epsilon, float_dtype
-from .._checks import check_scalar
+from .._support.arrays import as_array, concrete, epsilon, float_dtype
+from .._support.checks import check_scalar
 
 
 class Moments(eqx.Module):

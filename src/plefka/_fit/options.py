@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._arrays import concrete, is_concrete
-from .._checks import as_mask, check_key, check_non_negative, check_scalar
-from .._memory import check_device_memory
 from .._models.ising import Ising
+from .._support.arrays import concrete, is_concrete
+from .._support.checks import as_mask, check_key, check_non_negative, check_scalar
+from .._support.memory import check_device_memory
 from .inputs import Inputs
 from .method import Options
 from .methods import METHODS

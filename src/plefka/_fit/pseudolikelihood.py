@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._arrays import epsilon, inner, matmul, without_diagonal
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import differentiable_minimum
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
-from .._linalg import lapack
 from .._models.ising import Ising
+from .._support.arrays import epsilon, inner, matmul, without_diagonal
+from .._support.linalg import lapack
 from .method import Estimate, Options, allowed
 from .rows import Rows, centred, observed
 

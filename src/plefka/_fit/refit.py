@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import is_concrete
-from .._checks import check_instance
 from .._models.ising import Ising
+from .._support.arrays import is_concrete
+from .._support.checks import check_instance
 from .inputs import Inputs, as_inputs
 from .method import Options
 from .options import make_options

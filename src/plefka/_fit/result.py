@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._data.table import Coding
-from .._summary import span, summary
+from .._support.summary import span, summary
 from .inputs import Inputs
 from .method import Estimate, Options
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
-from .._checks import check_instance, check_scalar
 from .._data.alignment import Alignment
 from .._data.table import distinct_rows
-from .._device import sized
-from .._trace_cache import cached_jit
+from .._support.checks import check_instance, check_scalar
+from .._support.device import sized
+from .._support.trace_cache import cached_jit
 
 _BLOCK, _LARGE_BLOCK = 256, 8192  # sequences; two small blocks' distances stay in a core's cache
 _ON_HOST = 3e8  # comparisons of words that NumPy makes in the time that XLA takes to compile

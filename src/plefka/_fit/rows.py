@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int8, PyTree
 
-from .._arrays import concrete, matmul, unchecked, without_diagonal
 from .._data.table import distinct_rows
-from .._device import sized
-from .._linalg import inverse_spd
-from .._trace_cache import cached_jit
+from .._support.arrays import concrete, matmul, unchecked, without_diagonal
+from .._support.device import sized
+from .._support.linalg import inverse_spd
+from .._support.trace_cache import cached_jit
 from .moments import Moments
 
 _CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU

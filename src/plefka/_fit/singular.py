@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import epsilon
-from .._checks import warn
 from .._data.table import listed
 from .._fixed_point.implicit import stop_gradient
+from .._support.arrays import epsilon
+from .._support.checks import warn
 from .inputs import Inputs
 from .method import Estimate, Options
 from .methods import METHODS

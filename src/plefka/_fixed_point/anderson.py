@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, inner, matmul, once, select
-from .._checks import check_count
+from .._support.arrays import epsilon, inner, matmul, once, select
+from .._support.checks import check_count
 from .driver import AbstractUpdateRule
 from .problem import AbstractProblem, Point
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import float_dtype
-from .._checks import check_instance, check_temperatures
+from .._support.arrays import float_dtype
+from .._support.checks import check_instance, check_temperatures
 from .driver import AbstractSolver, Outcome, Plan
 from .problem import AbstractProblem
 

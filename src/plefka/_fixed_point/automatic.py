@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .. import _device
+from .._support import device
 from .anderson import Anderson
 from .damped import Damped
 from .driver import (
@@ -48,7 +48,7 @@ class _Strides(AbstractUpdateRule):
     @property
     def _starts_blank(self) -> bool:  # type: ignore[override]
         # The first stride is then empty, and a length that varies costs round trips to the host.
-        return not _device.is_accelerator()
+        return not device.is_accelerator()
 
     def init(self, point: Point) -> tuple[Array, Array, Array]:
         return point.output, _SLACK * point.residual, jnp.int32(0)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._checks import check_scalar
+from .._support.checks import check_scalar
 from .driver import AbstractUpdateRule
 from .problem import AbstractProblem, Point
 

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._arrays import select
 from .._batching.layout import laid_out
-from .._device import repeat_while
+from .._support.arrays import select
+from .._support.device import repeat_while
 from .implicit import stop_gradient
 from .linear import largest
 from .problem import AbstractProblem, Point

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._arrays import epsilon, matmul
-from .._linalg import lapack
+from .._support.arrays import epsilon, matmul
+from .._support.linalg import lapack
 from .linear import Operator
 
 _BASIS, _MAX_RESTARTS = 24, 500

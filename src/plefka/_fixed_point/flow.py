@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import select
-from .._checks import check_scalar
+from .._support.arrays import select
+from .._support.checks import check_scalar
 from .driver import AbstractUpdateRule
 from .problem import AbstractProblem, Point
 

@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PyTree
 
-from .._arrays import peak
 from .._batching.layout import is_in_batch, laid_out
+from .._support.arrays import peak
 
 
 class Root(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import epsilon, once, peak, sums
-from .._device import repeat_while
+from .._support.arrays import epsilon, once, peak, sums
+from .._support.device import repeat_while
 
 Operator = Callable[[Array], Array]
 

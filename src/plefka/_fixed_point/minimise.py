@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import epsilon, inner, matmul, select
-from .._linalg import inverse_spd, log_det_spd, solve_dense
+from .._support.arrays import epsilon, inner, matmul, select
+from .._support.linalg import inverse_spd, log_det_spd, solve_dense
 from .linear import Operator, solve_spd
 
 _MAX_STEPS = 200

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._arrays import select
+from .._support.arrays import select
 from .driver import AbstractUpdateRule
 from .problem import AbstractProblem, Point
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .._arrays import epsilon, select
-from .._device import repeat_while
+from .._support.arrays import epsilon, select
+from .._support.device import repeat_while
 from .anderson import Anderson
 from .driver import Plan, begin, iterate
 from .linear import Operator, largest

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import float_dtype
+from .._support.arrays import float_dtype
 
 
 class Point(NamedTuple):

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import inner, select
+from .._support.arrays import inner, select
 from .linear import Operator, largest
 from .minimise import change_or_estimate
 

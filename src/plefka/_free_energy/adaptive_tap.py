@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._arrays import epsilon, inner, matmul
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import trust_region, unit_diagonal
-from .._linalg import inverse, inverse_spd, log_det
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
+from .._support.arrays import epsilon, inner, matmul
+from .._support.linalg import inverse, inverse_spd, log_det
 from .base import AbstractFreeEnergy
 from .equations import AbstractEquations, MeanField, Saved
 

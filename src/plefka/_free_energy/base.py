@@ -7,9 +7,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import as_array, cast, concrete, inner
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
+from .._support.arrays import as_array, cast, concrete, inner
 from .equations import AbstractEquations, MeanField
 
 

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .._arrays import epsilon, fixed_noise, inner
 from .._fixed_point.linear import Operator, conjugate_gradients, largest
 from .._models.spins import AbstractSpinModel
+from .._support.arrays import epsilon, fixed_noise, inner
 from .equations import probe
 
 _MAX_TRIES = 6

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax.nn import log_softmax, logsumexp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, fixed_noise, inner, matmul
 from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import differentiable_minimum
@@ -14,6 +13,7 @@ from .._fixed_point.problem import Point, default_tolerance
 from .._fixed_point.quasi_newton import lbfgs
 from .._models.clamp import Clamp
 from .._models.potts import Potts
+from .._support.arrays import epsilon, fixed_noise, inner, matmul
 from .equations import probe
 from .messages import AbstractMessages
 

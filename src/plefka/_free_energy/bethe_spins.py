@@ -5,14 +5,14 @@ import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon
 from .._fixed_point.linear import Operator
 from .._fixed_point.nonsymmetric import solve_affine
 from .._fixed_point.problem import Point
-from .._linalg import inverse
 from .._models.binary import log_2cosh, tanh
 from .._models.clamp import Clamp, conditioned
 from .._models.spins import AbstractSpinModel
+from .._support.arrays import epsilon
+from .._support.linalg import inverse
 from .bethe_hessian import Reduced, reduced_system
 from .messages import AbstractMessages
 

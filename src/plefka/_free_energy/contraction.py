@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import matmul
+from .._support.arrays import matmul
 from .diagrams import diagrams
 
 Expression = tuple  # the name of an operation, then its arguments

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, fixed_noise, peak
 from .._fixed_point.linear import Descent, Operator, conjugate_gradients, solve_spd
 from .._fixed_point.minimise import change_or_estimate
 from .._fixed_point.problem import AbstractProblem, Point
-from .._linalg import inverse_spd
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
+from .._support.arrays import epsilon, fixed_noise, peak
+from .._support.linalg import inverse_spd
 
 # The probe misses an unstable direction only if its overlap with unit noise is below this.
 PROBE_TOLERANCE = 1e-3

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, inner, matmul
 from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
 from .._fixed_point.problem import Point, default_tolerance
-from .._linalg import inverse
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp
 from .._models.exact_sums import exact_local_fields, exact_sums
+from .._support.arrays import epsilon, inner, matmul
+from .._support.linalg import inverse
 from .base import AbstractFreeEnergy
 from .equations import AbstractEquations, Spread
 

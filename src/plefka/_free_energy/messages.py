@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .._arrays import epsilon
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.nonsymmetric import stays_near
 from .._fixed_point.problem import Point
 from .._models.clamp import Clamp
+from .._support.arrays import epsilon
 from .equations import AbstractEquations
 
 

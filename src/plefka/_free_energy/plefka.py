@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import inner, matmul
-from .._checks import check_count
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
 from .._models.spins import AbstractSpinModel
+from .._support.arrays import inner, matmul
+from .._support.checks import check_count
 from .base import AbstractFreeEnergy, as_means
 from .contraction import multiplications, order_term
 from .diagrams import Diagram, diagrams

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import peak
 from .._fixed_point.linear import Operator, conjugate_gradients
 from .._fixed_point.problem import Point
 from .._models.spins import AbstractSpinModel
+from .._support.arrays import peak
 from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField, Saved, probe
 
 # From this size, the products are most of a probe's time, and a bound that halves them pays.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import by_unit, concrete, fixed_noise, inner, matmul
-from .._checks import check_instance, check_scalar
 from .._fixed_point.linear import Operator
-from .._summary import batch_of, span, summary
+from .._support.arrays import by_unit, concrete, fixed_noise, inner, matmul
+from .._support.checks import check_instance, check_scalar
+from .._support.summary import batch_of, span, summary
 from .clamp import Clamp
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax.scipy.special import xlogy
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import concrete, epsilon
-from .._checks import as_spins
+from .._support.arrays import concrete, epsilon
+from .._support.checks import as_spins
 from .base import AbstractModel
 from .clamp import Clamp
 

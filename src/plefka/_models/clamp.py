@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import as_array, by_unit, inner, is_eager
+from .._support.arrays import as_array, by_unit, inner, is_eager
 
 
 class Clamp(NamedTuple):

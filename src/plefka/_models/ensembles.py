@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._checks import check_count, check_non_negative
+from .._support.checks import check_count, check_non_negative
 from .ising import Ising
 
 

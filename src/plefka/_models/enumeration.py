@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import inner, matmul, without_diagonal
-from .._device import sized
+from .._support.arrays import inner, matmul, without_diagonal
+from .._support.device import sized
 from .ising import Ising
 
 MAX_SPINS = 30

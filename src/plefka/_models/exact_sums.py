@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._arrays import matmul
-from .._device import sized
+from .._support.arrays import matmul
+from .._support.device import sized
 from .base import AbstractModel
 from .binary import log_2cosh
 from .clamp import Clamp, conditioned

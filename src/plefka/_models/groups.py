@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._arrays import as_array, concrete
+from .._support.arrays import as_array, concrete
 from .base import check_finite
 
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import as_array, cast, float_dtype, matmul
+from .._support.arrays import as_array, cast, float_dtype, matmul
 from .base import check_fields
 from .spins import AbstractSpinModel
 from .symmetric import check_symmetric, is_symmetric, symmetric_tangent

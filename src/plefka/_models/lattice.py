@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike
 
-from .._arrays import as_array, float_dtype
-from .._checks import check_count
-from .._memory import check_memory
+from .._support.arrays import as_array, float_dtype
+from .._support.checks import check_count
+from .._support.memory import check_memory
 from .sparse import SparseIsing
 
 

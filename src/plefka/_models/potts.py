@@ -8,8 +8,8 @@ import numpy as np
 from jax.scipy.special import xlogy
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._arrays import as_array, cast, concrete, float_dtype, inner, matmul, unchecked
 from .._fixed_point.linear import Operator
+from .._support.arrays import as_array, cast, concrete, float_dtype, inner, matmul, unchecked
 from .base import AbstractModel, check_fields
 from .clamp import Clamp
 from .symmetric import check_symmetric, is_symmetric, symmetric_tangent, without_self

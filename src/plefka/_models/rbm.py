@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
-from .._arrays import as_array, cast, float_dtype, matmul, unchecked
-from .._checks import as_spins, check_count, check_key, check_non_negative
-from .._memory import check_device_memory
+from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked
+from .._support.checks import as_spins, check_count, check_key, check_non_negative
+from .._support.memory import check_device_memory
 from .base import check_fields, check_finite
 from .binary import tanh
 from .ising import Ising

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._arrays import as_array, cast, float_dtype, unchecked
-from .._memory import check_device_memory
+from .._support.arrays import as_array, cast, float_dtype, unchecked
+from .._support.memory import check_device_memory
 from .base import check_fields
 from .groups import Groups
 from .ising import Ising

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._arrays import inner
 from .._fixed_point.linear import Operator
+from .._support.arrays import inner
 from .binary import AbstractBinaryModel
 
 

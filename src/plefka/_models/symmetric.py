@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._arrays import by_unit, concrete, epsilon, float_dtype, matmul, peak
+from .._support.arrays import by_unit, concrete, epsilon, float_dtype, matmul, peak
 from .base import check_finite
 
 

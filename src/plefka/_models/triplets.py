@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._arrays import as_array, cast, float_dtype, inner, matmul, unchecked
 from .._fixed_point.linear import Operator
-from .._memory import check_device_memory
-from .._summary import span
+from .._support.arrays import as_array, cast, float_dtype, inner, matmul, unchecked
+from .._support.memory import check_device_memory
+from .._support.summary import span
 from .binary import AbstractBinaryModel
 from .groups import Groups
 from .ising import Ising

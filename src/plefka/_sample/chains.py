@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from .._arrays import epsilon, matmul
 from .._batching.layout import laid_out
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp, absorb_infinite_fields
@@ -20,6 +19,7 @@ from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
+from .._support.arrays import epsilon, matmul
 from .colouring import Blocks, plan_blocks, sweep_graph
 from .noise import Seed, draw_seeds
 from .sweeps import Update, anneal, heat_bath, random_states, sweep_units

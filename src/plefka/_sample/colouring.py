@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from .._arrays import concrete, fixed_noise
 from .._models.sparse import SparseIsing
+from .._support.arrays import concrete, fixed_noise
 from .sweeps import Update
 
 

@@ -5,11 +5,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Shaped
 
-from .._arrays import float_dtype, matmul, without_diagonal
-from .._checks import as_spins
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
 from .._models.ising import Ising
+from .._support.arrays import float_dtype, matmul, without_diagonal
+from .._support.checks import as_spins
 from .chains import AbstractChains, chains_of
 
 

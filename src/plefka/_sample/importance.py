@@ -5,12 +5,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._arrays import concrete
-from .._checks import check_count, check_key, check_temperature
 from .._fixed_point.implicit import stop_gradient
-from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
+from .._support.arrays import concrete
+from .._support.checks import check_count, check_key, check_temperature
+from .._support.memory import check_memory
 from .chains import AbstractChains, chains_of
 from .noise import Seed, draw_seeds
 

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
 
-from .._arrays import concrete
-from .._checks import check_count, check_instance, check_key, check_temperature
-from .._device import sized
 from .._fixed_point.implicit import stop_gradient
-from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
-from .._trace_cache import cached_jit
+from .._support.arrays import concrete
+from .._support.checks import check_count, check_instance, check_key, check_temperature
+from .._support.device import sized
+from .._support.memory import check_device_memory
+from .._support.trace_cache import cached_jit
 from .chains import AbstractChains, chains_of
 from .noise import draw_seeds
 from .schedule import Schedule

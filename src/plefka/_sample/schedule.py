@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import float_dtype
-from .._checks import check_count, check_temperatures
+from .._support.arrays import float_dtype
+from .._support.checks import check_count, check_temperatures
 
 
 class Schedule(eqx.Module):

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import matmul
+from .._support.arrays import matmul
 from .noise import Seed, symmetric_uniform
 
 Update = Callable[[Array, Any], Array]  # from local fields and their units' numbers to new states

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._arrays import concrete, matmul
 from .._models.potts import Potts
 from .._models.triplets import TripletIsing
+from .._support.arrays import concrete, matmul
 from .colouring import ragged_table
 from .noise import Seed
 from .sweeps import Update, unit_noise

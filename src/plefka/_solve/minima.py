@@ -11,17 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
 
-from .._arrays import concrete, is_concrete, unchecked
-from .._checks import check_instance
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp
 from .._sample.chains import chains_of
 from .._sample.hopfield import relax
-from .._status import Status
+from .._support.arrays import concrete, is_concrete, unchecked
+from .._support.checks import check_instance
 from .solution import Solution
 from .starts import solve_starts
+from .status import Status
 
 _SAME = 0.01  # two solutions whose means differ by no more are one
 

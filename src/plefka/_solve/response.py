@@ -5,15 +5,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import as_array, concrete
-from .._checks import check_instance
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
-from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
-from .._sharding import on_any_mesh
-from .._status import Status
+from .._support.arrays import as_array, concrete
+from .._support.checks import check_instance
+from .._support.memory import check_device_memory
+from .._support.sharding import on_any_mesh
 from .setting import Parameters, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
+from .status import Status
 
 
 def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:

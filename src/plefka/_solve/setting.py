@@ -5,12 +5,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import epsilon, peak
 from .._fixed_point.problem import default_tolerance
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.equations import AbstractEquations
 from .._models.base import AbstractModel
 from .._models.clamp import Clamp, absorb_infinite_fields
+from .._support.arrays import epsilon, peak
 
 
 class Setting(eqx.Module):

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._fixed_point.driver import History
-from .._status import Status
-from .._summary import batch_of, span, summary
+from .._support.summary import batch_of, span, summary
 from .setting import Setting
+from .status import Status
 
 
 class Solution(eqx.Module):

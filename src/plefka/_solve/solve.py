@@ -8,9 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
-from .._arrays import cast, concrete, is_concrete
 from .._batching.layout import laid_out
-from .._checks import check_instance, check_non_negative, check_scalar, check_temperature
 from .._fixed_point.adjoints import Implicit, Unrolled
 from .._fixed_point.automatic import Automatic, FirstTier
 from .._fixed_point.driver import AbstractSolver, History, Plan
@@ -18,13 +16,15 @@ from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unles
 from .._fixed_point.problem import AbstractProblem
 from .._free_energy.base import AbstractFreeEnergy, as_means
 from .._free_energy.plefka import TAP
-from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
-from .._sharding import on_any_mesh
-from .._status import Status
+from .._support.arrays import cast, concrete, is_concrete
+from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
+from .._support.memory import check_device_memory
+from .._support.sharding import on_any_mesh
 from .setting import Parameters, Setting, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
+from .status import Status
 
 
 def solve(

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._arrays import concrete, fixed_noise, inner
 from .._batching.layout import laid_out
 from .._fixed_point.eigen import lowest_eigenpair
 from .._fixed_point.implicit import finite_part, nan_unless, stop_gradient
@@ -15,11 +14,12 @@ from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import differentiable_minimum
 from .._free_energy.equations import MeanField
 from .._models.base import AbstractModel
-from .._sharding import on_any_mesh
-from .._status import Status
+from .._support.arrays import concrete, fixed_noise, inner
+from .._support.sharding import on_any_mesh
 from .response import check_arguments, recheck
 from .setting import Parameters, bind
 from .solution import Solution
+from .status import Status
 
 
 class Stability(eqx.Module):

@@ -8,17 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._arrays import cast, fixed_noise
 from .._batching.layout import laid_out
-from .._checks import check_count, check_instance, check_key, check_temperature
 from .._fixed_point.anderson import Anderson
 from .._fixed_point.driver import Plan, begin, iterate
 from .._fixed_point.implicit import stop_gradient
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
-from .._memory import check_device_memory
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
+from .._support.arrays import cast, fixed_noise
+from .._support.checks import check_count, check_instance, check_key, check_temperature
+from .._support.memory import check_device_memory
 from .setting import Setting, bind, prepare
 from .solution import Solution
 from .solve import check_max_steps, solve

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._arrays import inner
-from .._checks import check_instance, check_temperatures
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import TAP
 from .._models.base import AbstractModel, check_model
 from .._models.clamp import Clamp, as_clamp
-from .._status import Status
+from .._support.arrays import inner
+from .._support.checks import check_instance, check_temperatures
 from .solve import solve
+from .status import Status
 
 
 class Thermodynamics(eqx.Module):

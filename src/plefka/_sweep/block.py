@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
-from .._arrays import is_concrete
-from .._checks import is_key
 from .._fixed_point.driver import History
 from .._models.base import AbstractModel
 from .._solve.minima import Minima
-from .._trees import is_private, named_leaves, named_nodes
+from .._support.arrays import is_concrete
+from .._support.checks import is_key
+from .._support.trees import is_private, named_leaves, named_nodes
 from .grid import Grid
 
 _LARGE = 2**16  # bytes from which a constant is an argument, which XLA neither copies nor folds

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from .._checks import warn
-from .._trace_cache import environment
+from .._support.checks import warn
+from .._support.trace_cache import environment
 from ..io._files import naming
 from ..io._tensors import Format, NewerFormatError
 from .block import Block

@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from .. import _device
-from .._memory import check_device_memory, device_memory
+from .._support import device
+from .._support.memory import check_device_memory, device_memory
 from .block import Block
 from .fingerprint import fingerprint
 from .footprint import footprint
@@ -26,12 +26,12 @@ _compiled: collections.OrderedDict[str, Any] = collections.OrderedDict()
 
 def default_width() -> int:
     """The most experiments to put on a device at once, unless memory allows fewer."""
-    return _device.sized(_WIDEST_ON_CPU, _WIDEST)
+    return device.sized(_WIDEST_ON_CPU, _WIDEST)
 
 
 def default_budget() -> float:
     """The bytes for a chunk on each device: half of an accelerator, or a share of the host."""
-    return device_memory() / _device.sized(4 * jax.local_device_count(), 2)
+    return device_memory() / device.sized(4 * jax.local_device_count(), 2)
 
 
 class Program:
@@ -101,7 +101,7 @@ def compile_within(block: Block, widest: int, memory_gb: float | None) -> Progra
             f"One experiment needs {needed / 1e9:.3g} GB, and memory_gb is {memory_gb:.3g}. "
             "Raise it, or make the experiment smaller."
         )
-    sharing = _device.sized(jax.local_device_count(), 1)
+    sharing = device.sized(jax.local_device_count(), 1)
     job = "One experiment on each device"
     check_device_memory(needed * sharing, job, "Make the experiment smaller.")
     return program

@@ -10,9 +10,9 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._arrays import is_concrete
-from .._checks import check_count
-from .._memory import check_memory
+from .._support.arrays import is_concrete
+from .._support.checks import check_count
+from .._support.memory import check_memory
 
 _MAX_EXPERIMENTS = 2**31 - 1  # indices are int32
 

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
-from .._checks import check_count, check_key, check_scalar
-from .._memory import check_memory
-from .._progress import bar, is_watched
-from .._sharding import on_automatic_axes
+from .._support.checks import check_count, check_key, check_scalar
+from .._support.memory import check_memory
+from .._support.progress import bar, is_watched
+from .._support.sharding import on_automatic_axes
 from . import checkpoint, hosts
 from .block import Block, check_signature
 from .devices import Program, compile_within, default_width

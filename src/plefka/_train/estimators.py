@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import matmul, without_diagonal
-from .._checks import check_instance, check_temperature
 from .._fixed_point.implicit import stop_gradient
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
@@ -22,6 +20,8 @@ from .._sample.sweeps import anneal, random_states
 from .._solve.response import covariance
 from .._solve.solution import Solution
 from .._solve.solve import solve
+from .._support.arrays import matmul, without_diagonal
+from .._support.checks import check_instance, check_temperature
 from .held import Held, solve_held
 from .phase import Phase, Statistics
 from .two_phases import AbstractTwoPhases

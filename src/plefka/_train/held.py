@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import matmul
-from .._device import sized
 from .._free_energy.base import AbstractFreeEnergy
 from .._models.binary import AbstractBinaryModel, log_2cosh, tanh
 from .._models.ising import Ising
 from .._models.rbm import RBM
 from .._solve.solve import solve
+from .._support.arrays import matmul
+from .._support.device import sized
 from .phase import clamped
 
 

@@ -5,7 +5,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._checks import check_count, check_instance, check_key, check_temperature
 from .._fixed_point.implicit import nan_unless
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
@@ -13,6 +12,7 @@ from .._models.binary import AbstractBinaryModel
 from .._models.rbm import RBM
 from .._sample.noise import draw_seeds
 from .._solve.solve import solve
+from .._support.checks import check_count, check_instance, check_key, check_temperature
 from .estimators import ProductOfMeans
 from .held import solve_held
 from .patterns import as_patterns, check_inputs

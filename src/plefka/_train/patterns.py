@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._arrays import concrete
-from .._checks import as_spins, check_count, check_instance
 from .._models.base import AbstractModel, check_model
 from .._models.binary import AbstractBinaryModel
 from .._models.rbm import RBM
+from .._support.arrays import concrete
+from .._support.checks import as_spins, check_count, check_instance
 
 
 def as_patterns(

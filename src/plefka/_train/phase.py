@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._arrays import matmul
 from .._models.ising import Ising
+from .._support.arrays import matmul
 
 
 class Phase(NamedTuple):

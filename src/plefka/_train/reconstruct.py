@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import as_array, concrete
-from .._checks import check_instance, check_scalar
 from .._data.table import Table
 from .._fixed_point.implicit import nan_unless
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
 from .._models.binary import AbstractBinaryModel
 from .._solve.solve import solve
+from .._support.arrays import as_array, concrete
+from .._support.checks import check_instance, check_scalar
 from .held import batch_size
 from .patterns import as_patterns
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._arrays import epsilon, matmul, select, unchecked
-from .._checks import check_count, check_scalar
 from .._free_energy.plefka import TAP, Plefka
 from .._models.binary import log_2cosh
 from .._models.rbm import RBM
 from .._sample.noise import Seed, derive_seeds
 from .._sample.sweeps import heat_bath, unit_noise
+from .._support.arrays import epsilon, matmul, select, unchecked
+from .._support.checks import check_count, check_scalar
 from .step import AbstractEstimator, Batch, Step
 
 _MAX_CHAINS = 256

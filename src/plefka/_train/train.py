@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._arrays import concrete
 from .._batching.layout import laid_out
-from .._checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .._models.binary import AbstractBinaryModel
 from .._models.rbm import RBM
 from .._sample.noise import draw_seeds, seeds_at
+from .._support.arrays import concrete
+from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .estimators import ProductOfMeans
 from .patterns import as_patterns, check_inputs
 from .restricted import PersistentMeans

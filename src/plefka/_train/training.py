@@ -5,7 +5,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
-from .._summary import span, summary
+from .._support.summary import span, summary
 
 
 class Training(eqx.Module):

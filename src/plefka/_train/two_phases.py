@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._arrays import inner, unchecked
 from .._models.binary import AbstractBinaryModel
 from .._models.ising import Ising
 from .._sample.noise import Seed
+from .._support.arrays import inner, unchecked
 from .held import Held
 from .phase import Phase, Statistics, all_units, averages, clamped
 from .step import AbstractEstimator, Batch, Step

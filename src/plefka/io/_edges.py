@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from .._data.cells import meaning, tidy
-from .._memory import check_memory
 from .._models.sparse import SparseIsing
+from .._support.memory import check_memory
 from ._text import Row, split_rows
 
 _ENDS = {"source", "target", "from", "to", "i", "j", "u", "v", "node1", "node2"}

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.table import listed
-from .._memory import check_memory
 from .._models.potts import Potts
 from .._models.sparse import SparseIsing
+from .._support.memory import check_memory
 
 MAX_STATES = 1000
 Variables = dict[int, int]  # each one's number of states

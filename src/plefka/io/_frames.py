@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .._trees import is_private, named_leaves
+from .._support.trees import is_private, named_leaves
 
 
 def to_frame(labels: dict[str, list], values: Any, flags: dict[str, np.ndarray]) -> Any:

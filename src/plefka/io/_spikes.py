@@ -8,7 +8,7 @@ import numpy as np
 from .._data.cells import meaning, spelled
 from .._data.grid import Grid, as_grid
 from .._data.table import listed
-from .._memory import check_memory
+from .._support.memory import check_memory
 
 _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._arrays import is_concrete
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model
 from .._models.ising import Ising
@@ -16,6 +15,7 @@ from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
+from .._support.arrays import is_concrete
 from .._train.training import Training
 from ._files import naming, read_unzipped
 from ._tensors import Format

@@ -10,14 +10,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from .._arrays import matmul, without_diagonal
 from .._fit.moments import Moments
 from .._fixed_point.quasi_newton import lbfgs
 from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._linalg import inverse_spd
 from .._models.ensembles import sherrington_kirkpatrick
 from .._models.enumeration import all_states
 from .._models.ising import Ising
+from .._support.arrays import matmul, without_diagonal
+from .._support.linalg import inverse_spd
 from .._sweep.sweep import sweep
 from .._train.estimators import Enumeration, LinearResponse, ProductOfMeans
 from .._train.train import train

@@ -8,9 +8,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._checks import check_count
 from .._models.enumeration import all_states
 from .._models.ising import Ising
+from .._support.checks import check_count
 
 _MAX_BITS = 20
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._arrays import matmul
 from .._models.clamp import as_clamp, conditioned
 from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
 from .._sample.schedule import Schedule
+from .._support.arrays import matmul
 from .._sweep.sweep import sweep
 from .._train.estimators import ProductOfMeans
 from .._train.inference import predict

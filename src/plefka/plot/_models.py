@@ -9,12 +9,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 
-from .._checks import check_instance
 from .._fit.result import Fit
-from .._memory import check_memory
 from .._models.base import AbstractModel, check_model
 from .._models.potts import Potts
 from .._models.rbm import RBM
+from .._support.checks import check_instance
+from .._support.memory import check_memory
 from ..io._export import named_pairwise, strongest_first
 from ..io._read_model import NamedModel
 from ._canvas import or_current

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..._arrays import epsilon
 from ..._fixed_point.implicit import stop_gradient
-from ..._linalg import inverse_spd
+from ..._support.arrays import epsilon
+from ..._support.linalg import inverse_spd
 from ..method import Estimate, Options
 from .states import States, allowed, apply, log_where_possible, outer
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ..._arrays import matmul
 from ..._data.table import CategoricalTable, listed
-from ..._trace_cache import cached_jit
+from ..._support.arrays import matmul
+from ..._support.trace_cache import cached_jit
 from ..result import Fit
 from .held_out import MEASURE, cross_validate, split
 from .inputs import as_states

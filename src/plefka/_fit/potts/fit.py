@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import float_dtype, is_concrete
-from ..._checks import warn
+from ..._support.arrays import float_dtype, is_concrete
+from ..._support.checks import warn
 from ..method import Estimate, Options
 from ..result import Fit, make_fit
 from ..singular import warn_unless_converged

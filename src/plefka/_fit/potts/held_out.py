@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from ..._models.potts import Potts
-from ..._trace_cache import cached_jit
+from ..._support.trace_cache import cached_jit
 from ..choose import ROUGH, Choice, best_of, check_eager
 from ..held_out import FOLDS, cost, counts, make_folds
 from ..inputs import Inputs

@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from ..._arrays import float_dtype
-from ..._checks import as_weights, warn
 from ..._data.alignment import Alignment
 from ..._data.categories import categorise, categorise_together
 from ..._data.table import CategoricalTable, Table
+from ..._support.arrays import float_dtype
+from ..._support.checks import as_weights, warn
 from ..inputs import Inputs, as_counts, grid_of
 from ..moments import Moments
 from ..reweighting import sequence_weights

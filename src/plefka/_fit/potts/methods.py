@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..._arrays import cast, concrete, unchecked
 from ..._data.table import CategoricalTable
 from ..._fixed_point.implicit import finite_part, nan_unless
-from ..._memory import check_device_memory
 from ..._models.potts import Potts
-from ..._trace_cache import cached_jit
+from ..._support.arrays import cast, concrete, unchecked
+from ..._support.memory import check_device_memory
+from ..._support.trace_cache import cached_jit
 from ..inputs import Inputs
 from ..method import Estimate, Options
 from ..options import make_options

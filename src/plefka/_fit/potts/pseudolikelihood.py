@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ..._arrays import epsilon, inner, matmul
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.minimise import differentiable_minimum
 from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
 from ..._models.potts import NEVER, Potts
+from ..._support.arrays import epsilon, inner, matmul
 from ..method import Estimate, Options
 from .states import States, allowed, apply, centred, log_where_possible, outer, zero_sum
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..._arrays import matmul
+from ..._support.arrays import matmul
 from ..rows import Rows
 
 

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ._arrays import concrete
+from .arrays import concrete
 
 
 def summary(describe: Callable[[Any], str]) -> Callable[[Any], str]:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ._device import is_accelerator
-from ._sharding import is_sharded
+from .device import is_accelerator
+from .sharding import is_sharded
 
 Module = TypeVar("Module")
 

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, cast
 import equinox as eqx
 import jax
 
-from ._arrays import is_concrete
+from .arrays import is_concrete
 
 Function = TypeVar("Function", bound=Callable)
 
@@ -66,6 +66,6 @@ def _load_or_trace(path: Path, function: Callable, leaves: list) -> Callable:
 @functools.cache
 def environment() -> tuple:
     """All else that a trace depends on."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return code, jax.__version__, eqx.__version__, jax.default_backend()

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from ._arrays import inner, matmul
+from .arrays import inner, matmul
 
 
 def lapack(function: Callable, *arrays: Array) -> Any:

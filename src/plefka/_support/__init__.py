@@ -1,0 +1,1 @@
+"""Helpers that know no models: arrays, checks, devices, memory and progress."""
