@@ -17,7 +17,15 @@ import plefka
 from plefka._cli import app
 
 PINNED = Path(__file__).with_name("interface.txt")
-MODULES = ("plefka", "plefka.io", "plefka.papers", "plefka.plot", "plefka.sklearn")
+MODULES = (
+    "plefka",
+    "plefka.io",
+    "plefka.papers",
+    "plefka.plot",
+    "plefka.units",
+    "plefka.operators",
+    "plefka.sklearn",
+)
 RESULTS = {  # which only the library constructs
     *("Fit", "Intervals", "Report", "SampledLogZ", "Solution", "Sweep", "Thermodynamics"),
     *("Training", "Alignment", "CategoricalTable", "Diagram", "NamedModel", "Table"),

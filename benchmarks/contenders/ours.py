@@ -82,7 +82,7 @@ def tap_steps(couplings, fields, steps):
     equations = pf.TAP()._equations(model, jnp.float32(1), as_clamp(None, model))
 
     def one(equations, own):
-        equations = eqx.tree_at(lambda x: x.model.fields, equations, own)
+        equations = eqx.tree_at(lambda x: x.system.fields, equations, own)
         plan = Plan(jnp.float32(-1), jnp.int32(steps - 1))
         return iterate(pf.Anderson(), equations, begin(equations, own, plan), plan).point.output
 
@@ -110,7 +110,10 @@ def bethe_steps(steps, **parts):
     def run(model):
         equations = pf.Bethe()._equations(model, jnp.float32(1), as_clamp(None, model))
         x = jax.lax.fori_loop(
-            1, steps, lambda _, x: x + equations.evaluate(x).step, jnp.zeros_like(model._arcs())
+            1,
+            steps,
+            lambda _, x: x + equations.evaluate(x).step,
+            jnp.zeros_like(equations.graph.arcs()),
         )
         return {"residual": equations.evaluate(x).residual}
 

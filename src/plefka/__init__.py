@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 
-from . import io, papers
+from . import io, operators, papers, units
 from ._dca.contacts import contact_scores
 from ._dca.mutations import mutation_energies
 from ._fit.assess import Report, assess
@@ -31,6 +31,7 @@ from ._models.base import AbstractModel
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.ising import Ising
 from ._models.lattice import lattice
+from ._models.model import Model
 from ._models.potts import Potts
 from ._models.rbm import RBM
 from ._models.sparse import SparseIsing
@@ -91,6 +92,7 @@ __all__ = [
     "Lagged",
     "LinearResponse",
     "Minima",
+    "Model",
     "Moments",
     "Newton",
     "PairEquations",
@@ -126,6 +128,7 @@ __all__ = [
     "log_likelihood",
     "minima",
     "mutation_energies",
+    "operators",
     "pair_marginals",
     "papers",
     "predict",
@@ -140,6 +143,7 @@ __all__ = [
     "sweep",
     "thermodynamics",
     "train",
+    "units",
 ]
 
 

@@ -9,6 +9,7 @@ from oracles import close, random_family, random_model, stack
 import plefka as pf
 from plefka._batching import layout
 from plefka._batching.lanes import Lanes
+from plefka._models.base import with_fields
 from plefka._support import device
 
 LAYOUTS = {  # for 11 members
@@ -87,7 +88,7 @@ def test_a_branch_runs_only_for_the_members_that_take_it(monkeypatch):
 
 def outputs(model, free_energy, temperature=1.0):
     def loss(fields):
-        solution = pf.solve(model._with_fields(fields), free_energy, temperature=temperature)
+        solution = pf.solve(with_fields(model, fields), free_energy, temperature=temperature)
         return jnp.sum(solution.means**2), (solution.means, solution.log_z, solution.status)
 
     return jax.grad(loss, has_aux=True)(model.fields)
@@ -111,7 +112,7 @@ def test_members_of_any_size_and_difficulty_get_their_own_solutions_and_gradient
 )
 def test_nested_batches_that_share_their_couplings(model, free_energy):
     one = jax.jit(
-        lambda scale, t: outputs(model._with_fields(scale * model.fields), free_energy, t)
+        lambda scale, t: outputs(with_fields(model, scale * model.fields), free_energy, t)
     )
     scales, temperatures = np.array([1.0, -2.0]), np.linspace(0.7, 3, 20)
     found = jax.vmap(jax.vmap(one, (None, 0)), (0, None))(scales, temperatures)

@@ -9,8 +9,13 @@ from oracles import Enumerated, close, random_model, states
 
 import plefka as pf
 from plefka._free_energy.contraction import order_term
+from plefka._models.base import system_of
 
 MODEL, MEANS = random_model(1, 5, 1), np.linspace(-0.6, 0.7, 5)
+
+
+def term(order, m):
+    return order_term(order, MODEL.couplings, system_of(MODEL).law.cumulants(m, order))
 
 
 def taylor_terms(w, m, radius=0.15, points=48):
@@ -42,7 +47,7 @@ def test_terms_are_the_taylor_coefficients_and_the_last_two_estimate_the_error()
     expected = taylor_terms(np.asarray(MODEL.couplings), MEANS)
     close(jax.jit(pf.Plefka(7).terms)(MODEL, MEANS), expected[1:8], 1e-9)
     close(pf.Plefka(4).error_estimate(MODEL, MEANS), np.abs(expected[3:5]).sum(), 1e-10)
-    close(order_term(4, MODEL.couplings, MEANS), expected[4], 1e-11)
+    close(term(4, MEANS), expected[4], 1e-11)
 
 
 def test_the_loop_over_a_tetrahedron_has_the_right_gradient():
@@ -50,7 +55,7 @@ def test_the_loop_over_a_tetrahedron_has_the_right_gradient():
     up, down = (
         taylor_terms(np.asarray(MODEL.couplings), MEANS + x * direction) for x in (1e-4, -1e-4)
     )
-    gradient = jax.jit(jax.grad(order_term, 2), static_argnums=0)(6, MODEL.couplings, MEANS)
+    gradient = jax.jit(jax.grad(term, 1), static_argnums=0)(6, MEANS)
     close(gradient @ direction, (up - down)[6] / 2e-4, 1e-6)
 
 

@@ -238,7 +238,7 @@ def changed(array, index, value=1.0):
         (lambda: pf.solve(POTTS, clamp=(np.ones(2, bool), [0, -1])), "from 0 to 2"),
         (lambda: pf.solve(POTTS, init=np.ones((2, 3))), "sum to 1"),
         (lambda: pf.solve(POTTS, pf.Plefka(3)), "Use Weiss, TAP, Bethe or Exact"),
-        (lambda: pf.solve(POTTS, pf.AdaptiveTAP()), "pairs of ±1 spins"),
+        (lambda: pf.solve(POTTS, pf.AdaptiveTAP()), "scalar units that are coupled in pairs"),
         (lambda: pf.solve(pf.Potts(np.zeros((17, 3, 17, 3))), pf.Exact()), r"3\^17 states"),
         (lambda: pf.solve(TRIPLETS, pf.Bethe()), "Use Weiss, TAP or Exact"),
         (lambda: pf.TripletIsing([[0, 1]], 1.0), "3 columns"),

@@ -93,10 +93,10 @@ def test_samples_pass_a_chi_squared_test(model, traced):
 
 
 def test_a_hub_does_not_inflate_the_samplers_tables():
-    from plefka._sample.colouring import plan_blocks
+    from plefka.operators._colouring import plan_blocks
 
     model = pf.SparseIsing.from_networkx(networkx.barabasi_albert_graph(3000, 3, seed=0))
-    blocks = plan_blocks(model)
+    blocks = plan_blocks(np.asarray(model.edges), 3000)
     assert sorted(blocks.units[blocks.units < 3000]) == [*range(3000)]
     assert blocks.sources.size + blocks.units.size < 3 * (model.edges.size + 3000)
     for units, sources, slots, _ in zip(*blocks, strict=True):
@@ -122,8 +122,8 @@ def test_traced_bad_edges_show_in_the_status():
         (lambda: pf.SparseIsing.from_networkx(networkx.DiGraph([(0, 1)])), "directed"),
         (lambda: pf.lattice((10**6, 10**6)), "GB of memory"),
         (lambda: pf.lattice((1000, 1000)).to_dense(), "GB of memory"),
-        (lambda: pf.solve(SPARSE, pf.Plefka(3)), r"order above 2.*to_dense\(\)"),
-        (lambda: pf.solve(SPARSE, pf.AdaptiveTAP()), r"AdaptiveTAP.*to_dense\(\)"),
+        (lambda: pf.solve(pf.lattice((200, 200)), pf.Plefka(3)), "multiplications.*Lower"),
+        (lambda: pf.solve(pf.lattice((1000, 1000)), pf.AdaptiveTAP()), "GB of memory.*Weiss"),
     ],
 )
 def test_bad_input_is_refused(call, message):

@@ -12,9 +12,8 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.bethe import Bethe
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._models.exact_sums import log2_states
-from .._models.potts import Potts
-from .._models.spins import AbstractSpinModel
+from .._models.base import couplings_of, system_of, with_couplings
+from .._models.exact_sums import listed_part
 from .._sample.importance import annealed_importance_sampling
 from .._solve.minima import distinct, ground_state
 from .._solve.solution import Solution
@@ -50,11 +49,16 @@ def command(
         _free_energy(method)
     source = read_model(file, evidence=evidence)
     model, names, labels = source.model, source.names, source.coding
-    if max_cut and not isinstance(model, AbstractSpinModel):
-        raise ValueError(f"{file}: --max-cut is for pairs of spins. Leave it out.")
-    model, key = model._with_couplings(-model.couplings) if max_cut else model, jax.random.key(seed)
-    automatic = ["bethe", "weiss"] if isinstance(model, AbstractSpinModel | Potts) else ["weiss"]
-    automatic = ["exact"] if log2_states(model) <= _MAX_EXACT else automatic
+    system, key = system_of(model), jax.random.key(seed)
+    with naming(file):
+        states = system.law.listed("plefka infer")
+    if max_cut:
+        if not system.is_pairs_of_spins or (couplings := couplings_of(model)) is None:
+            raise ValueError(f"{file}: --max-cut is for pairs of spins. Leave it out.")
+        model = with_couplings(model, -couplings)
+    automatic = ["bethe", "weiss"] if system.links.is_pairwise else ["weiss"]
+    if (listed := listed_part(system)) and listed.log2_states <= _MAX_EXACT:
+        automatic = ["exact"]
     with naming(file), progress() as announce:
         for name in automatic if method == "auto" else [method]:
             announce(name)
@@ -66,9 +70,7 @@ def command(
         count, ranked = len(found), found or tried
         best = jax.tree.map(lambda x: np.asarray(x)[0], ranked)
         state = np.asarray(ground_state(model, ranked))
-        table = (
-            best.means if isinstance(model, Potts) else np.c_[1 - best.means, 1 + best.means] / 2
-        )
+        table = np.exp(best.log_marginals)
         record: dict[str, Any] = {
             "method": name,
             "converged": count > 0,
@@ -86,7 +88,13 @@ def command(
         if ais:
             announce("annealed importance sampling")
             record["ais"] = annealed_importance_sampling(model, key, temperature=temperature)
-    print(to_json(record)) if as_json else _show(record, labels)
+    if as_json:
+        print(to_json(record))
+    else:
+        numbers = (
+            state if states.states is None else np.asarray(states.nearest(jax.device_put(state)))
+        )
+        _show(record, labels, None if system.law.is_spin else numbers)
     if not count:
         say(f"Error: the run did not converge, so trust no figure. {_remedy(best.status)}")
         raise typer.Exit(1)
@@ -113,11 +121,11 @@ def _solutions(
     options: Any = {"temperature": temperature, "max_steps": max_steps}
     if method == "exact":
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
-    dense = free_energy._needs_dense()
-    work = model.fields.size**3 if dense else model.couplings.size + model.fields.size
+    dense = method == "adaptive-tap" or getattr(free_energy, "order", 0) > 2
+    work = model.fields.size**3 if dense else system_of(model).links.size + model.fields.size
     work *= 20 if method == "bethe" else 1  # a message is dear, and may use up every step
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
-    return solve_starts(model.to_dense() if dense else model, free_energy, key, starts, **options)
+    return solve_starts(model, free_energy, key, starts, **options)
 
 
 def _remedy(status: Any) -> str:
@@ -126,13 +134,14 @@ def _remedy(status: Any) -> str:
     return "Raise --max-steps, or use --method weiss."
 
 
-def _show(record: dict[str, Any], labels: Any) -> None:
+def _show(record: dict[str, Any], labels: Any, numbers: np.ndarray | None) -> None:
     names, marginals, state = record["names"], record["marginals"], record["state"]
     print(
         f"{len(names):,} units. Method: {record['method']}. Status: {record['status']}. "
         f"Starts: {record['n_starts']}. Distinct solutions: {record['n_solutions']}."
     )
-    print(f"ln Z: {record['log_z']:.6f}" + ", a lower bound" * (record["method"] == "weiss"))
+    bound = ", a lower bound" if record["method"] == "weiss" else ""
+    print(f"ln Z: {record['log_z']:.6f}{bound}")
     if sampled := record.get("ais"):
         print(
             f"ln Z by sampling: {sampled.log_z:.4f} ± {sampled.standard_error:.4f}, from "
@@ -143,11 +152,11 @@ def _show(record: dict[str, Any], labels: Any) -> None:
         print(f"Its cut: {record['cut']:.10g}")
     print()
     shown = range(min(len(names), 100))
-    if np.issubdtype(state.dtype, np.integer):
+    if numbers is not None:
         header = ["Unit", "Best", "Probabilities"]
         tables = (zip(labels[i], marginals[i], strict=True) for i in shown)
         cells = ["  ".join(f"{label}: {p:.6f}" for label, p in table) for table in tables]
-        rows = [[names[i], labels[i][state[i]], cells[i]] for i in shown]
+        rows = [[names[i], labels[i][numbers[i]], cells[i]] for i in shown]
     else:
         header = ["Spin", "P(-1)", "P(+1)", "Best"]
         rows = [[names[i], *(f"{p:.6f}" for p in marginals[i]), f"{state[i]:+.0f}"] for i in shown]

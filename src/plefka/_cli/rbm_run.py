@@ -11,14 +11,13 @@ import numpy as np
 
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._models.base import system_of
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
-from .._sample.noise import draw_seeds
 from .._solve.solve import solve
 from .._support.memory import check_device_memory
 from .._train.held import solve_held
-from .._train.restricted import ContrastiveDivergence, PersistentMeans
-from .._train.step import Batch
+from .._train.restricted import ContrastiveDivergence, PersistentMeans, tap_log_likelihood
 from .._train.train import train
 from ..io._store import read_saved, write_saved
 from .console import progress, say
@@ -83,7 +82,7 @@ def train_in_stages(
             announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
             state = train(state or model, patterns, optimizer, key=key, **options)
             model = state.model
-            if not model._valid_units().all():
+            if not system_of(model).valid_units().all():
                 raise ValueError("The training diverged. Lower --learning-rate.")
             if checkpoint is not None:
                 write_saved(checkpoint, state, run)
@@ -111,12 +110,7 @@ def _clamped(model: RBM, rows: Any) -> Any:
     return solve_held(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
 
 
-@jax.jit
-def _monitor(model: RBM, rows: Any) -> Any:
-    """The TAP log-likelihood, from the valleys that these rows lead to."""
-    estimator, shares = PersistentMeans(sweeps=20), jnp.full(len(rows), 1 / len(rows))
-    batch = Batch(rows, shares, [draw_seeds(jax.random.key(0))], 0, None)
-    return estimator._step(model, batch, estimator._first_chains(model, batch)).log_likelihood
+_monitor = jax.jit(tap_log_likelihood)
 
 
 def final_scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import typer
 
-from .._models.potts import Potts
 from .._sample.sample import sample
 from ..io._export import as_csv, encoding_for
 from ..io._files import write_atomically
@@ -24,14 +23,17 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Draw rows from a saved model with the heat bath: ±1 for spins, and labels for categories."""
+    """Draw rows from a saved model with the heat bath: numbers, or categories' labels."""
     check_outputs(model, out)
     machine, fit, *_ = read_saved(model)
     names = fit.names if fit else [str(i + 1) for i in range(len(machine.fields))]
     drawn = sample(machine, jax.random.key(seed), samples, temperature=temperature)
-    rows = np.asarray(drawn).astype(int).tolist()
+    if drawn.ndim > 2:
+        raise ValueError(f"{model} has vector units, which fit in no table. Use plefka.sample.")
+    cells = np.asarray(drawn)
+    rows = (cells.astype(int) if np.all(cells % 1 == 0) else cells).tolist()
     table, words = [names, *rows], [*names]
-    if fit and isinstance(machine, Potts):
+    if fit and machine.fields.ndim > 1:
         table[1:] = ([labels[k] for labels, k in zip(fit.coding, row, strict=True)] for row in rows)
         words += [label for labels in fit.coding for label in labels]
     if out is not None:

@@ -8,9 +8,11 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._data.table import Coding, listed
 from .._fit.result import Fit
+from .._models.base import constrained
 from .._models.potts import Potts
 from .._support.arrays import as_array, concrete
 from .._support.checks import check_instance
+from ..units._categorical import as_numbers
 
 
 def mutation_energies(model: Potts | Fit, sequence: str | ArrayLike) -> Float[Array, "n q"]:
@@ -35,11 +37,13 @@ def mutation_energies(model: Potts | Fit, sequence: str | ArrayLike) -> Float[Ar
             f"sequence has shape {np.shape(given)}. Pass one state for each of the {n} columns, "
             "with gaps and without inserts."
         )
-    states = potts._as_states(
-        _numbered(given, coding) if isinstance(given, list) else given, "sequence"
+    states = as_numbers(
+        _numbered(given, coding) if isinstance(given, list) else given,
+        potts.fields.shape[1],
+        "sequence",
     )
     columns = np.arange(n)
-    local = potts.fields + potts._constrained().couplings[:, :, columns, states].sum(axis=2)
+    local = potts.fields + constrained(potts).couplings[:, :, columns, states].sum(axis=2)
     own = local[columns, states]
     if (known := concrete(own)) is not None and np.isinf(known).any():
         raise ValueError(

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._models.clamp import Clamp, conditioned
+from .._models.clamp import conditioned
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
 from .._support.arrays import inner
 from .._support.trace_cache import cached_jit
+from ..units._clamp import Clamp
 from .method import Options
 from .methods import METHODS, run
 from .moments import Moments

@@ -13,9 +13,9 @@ from jaxtyping import Array, Float
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.linear import conjugate_gradients, largest
 from .._fixed_point.minimise import differentiable_minimum
-from .._sample.noise import draw_seeds
 from .._sample.sweeps import anneal
 from .._support.arrays import matmul, select, without_diagonal
+from .._support.noise import draw_seeds
 from . import closed_forms
 from .method import Estimate, Options
 from .moments import Moments, smoothed

@@ -108,6 +108,11 @@ class AbstractUpdateRule(AbstractSolver):
         return Outcome(run, *laid_out(judge, *stop_gradient((problem, run.point, plan.tol)))[:2])
 
 
+def run_solver(solver: AbstractSolver, *arguments: Any) -> Outcome:
+    """Solve a problem from x, with the arguments of `AbstractSolver._run`."""
+    return solver._run(*arguments)
+
+
 def judge(problem: AbstractProblem, point: Point, tol: Array) -> tuple[Array, Array, Array]:
     """Whether a point is a saddle, whether it is valid, and the way down from a saddle."""
     settled = point.residual <= tol

@@ -23,7 +23,7 @@ class Root(NamedTuple):
     x: Array
     output: Array
     value: Any
-    local_fields: Any = None  # if they are wanted
+    beliefs: Any = None  # if they are wanted
 
 
 def stop_gradient(tree: PyTree) -> PyTree:
@@ -61,8 +61,8 @@ def _attach_jvp(primals: Any, tangents: Any, *, bind: Callable) -> tuple[Root, R
     def moved(parameters: PyTree, x: Array) -> Root:
         """With the step in the place of x."""
         point = (problem := bind(parameters)).evaluate(x)
-        local = None if root.local_fields is None else problem.local_fields(x)
-        return Root(point.step, point.output, point.value, local)
+        beliefs = None if root.beliefs is None else problem.beliefs(x)
+        return Root(point.step, point.output, point.value, beliefs)
 
     def solve(rhs: Array, transpose: bool) -> Array:
         def run(parameters: PyTree, x: Array, rhs: Array) -> Array:
@@ -80,9 +80,9 @@ def _attach_jvp(primals: Any, tangents: Any, *, bind: Callable) -> tuple[Root, R
         solve=lambda _, rhs: solve(rhs, transpose=False),
         transpose_solve=lambda _, rhs: solve(rhs, transpose=True),
     )
-    _, d_output, _, d_local = through_x(dx)
-    d_local = jax.tree.map(jnp.add, direct.local_fields, d_local)
-    return root, spoil_unless(trusted, Root(dx, direct.output + d_output, direct.value, d_local))
+    _, d_output, _, d_beliefs = through_x(dx)
+    d_beliefs = jax.tree.map(jnp.add, direct.beliefs, d_beliefs)
+    return root, spoil_unless(trusted, Root(dx, direct.output + d_output, direct.value, d_beliefs))
 
 
 def finite_part(leaf: Any) -> Any:

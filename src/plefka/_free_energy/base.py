@@ -5,11 +5,12 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp
+from .._models.base import AbstractModel, check_model, constrained, system_of
 from .._support.arrays import as_array, cast, concrete, inner
+from ..units._clamp import Clamp
 from .equations import AbstractEquations, MeanField
 
 
@@ -22,29 +23,36 @@ class AbstractFreeEnergy(eqx.Module):
 
     @abc.abstractmethod
     def interaction(self, model: Any, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """The part of G that the couplings add. The model arrives already divided by T."""
+        """The part of G that the couplings add. The model arrives already divided by T.
+
+        For any units on any operator, write it with `model.apply` and `model.variances`.
+        """
 
     def __call__(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
         """G at the means `m`, in the shape of the fields, at T = 1. At a solution, log Z ≈ -G."""
         check_model(model)
         means = as_means(m, model, "m")
-        model = model._constrained()
-        mask, values = model._pinned()
+        system = system_of(model := constrained(model))
+        mask, values = system.law.pinned(model.fields)
         forbidden = jnp.any(mask & (means != values))
-        free = -model.entropy(means) - inner(model._finite_fields(), means) - model.offset
+        free = -model.entropy(means) - inner(system.finite_fields, means) - model.offset
         return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         """The stationarity conditions at T = 1/beta. Override to supply faster or other ones."""
         return MeanField(model, beta, clamp, self)
 
-    def _needs_dense(self) -> bool:
-        """Whether a step costs O(n³), and a sparse model must be made dense for it."""
-        return False
 
-    def _inherits_interaction(self, owner: type["AbstractFreeEnergy"]) -> bool:
-        """Whether `owner`'s shortcuts apply: a user's subclass may have another interaction."""
-        return type(self).interaction is owner.interaction
+def equations_of(
+    free_energy: AbstractFreeEnergy, model: AbstractModel, beta: Array, clamp: Clamp
+) -> AbstractEquations:
+    """The free energy's stationarity conditions, for a model with finite fields."""
+    return free_energy._equations(model, beta, clamp)
+
+
+def inherits_interaction(free_energy: AbstractFreeEnergy, owner: type[AbstractFreeEnergy]) -> bool:
+    """Whether `owner`'s shortcuts apply: a user's subclass may have another interaction."""
+    return type(free_energy).interaction is owner.interaction
 
 
 def as_means(value: Any, model: AbstractModel, name: str) -> Array:
@@ -55,7 +63,8 @@ def as_means(value: Any, model: AbstractModel, name: str) -> Array:
             f"{name} has shape {means.shape}, but the model's means have shape "
             f"{model.fields.shape}. Pass one mean for each spin, or use jax.vmap for a batch."
         )
-    known = concrete(means)
-    for wrong in () if known is None else known[~model._are_means(known)][:1]:
-        raise ValueError(f"{name} holds {wrong}. Pass {model._means_rule}.")
+    known, law = concrete(means), system_of(model).law
+    sound = None if known is None else concrete(law.are_means(known))
+    if sound is not None and not sound.all():
+        raise ValueError(f"{name} holds {np.asarray(means)[~sound][0]}. Pass {law.means_rule}.")
     return cast(means, model.fields.dtype)

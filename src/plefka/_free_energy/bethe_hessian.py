@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._fixed_point.linear import Operator, conjugate_gradients, largest
-from .._models.spins import AbstractSpinModel
 from .._support.arrays import epsilon, fixed_noise, inner
+from ..operators._links import Graph
 from .equations import probe
 
 _MAX_TRIES = 6
@@ -21,7 +21,7 @@ _MAX_TRIES = 6
 class Reduced(NamedTuple):
     """That system, scaled to a unit diagonal, which saves conjugate gradients some steps."""
 
-    model: AbstractSpinModel
+    graph: Graph
     gains: Array  # the derivative of each message by its cavity field
     slack: Array  # 1 - ρ² for each arc
     links: Array  # minus the entries off the diagonal
@@ -29,7 +29,7 @@ class Reduced(NamedTuple):
     deviation: Array
 
     def hessian(self, y: Array) -> Array:
-        return y - self.model._into_targets(self.links * self.model._at_sources(y))
+        return y - self.graph.into_targets(self.links * self.graph.at_sources(y))
 
     def is_dominant(self) -> Bool[Array, ""]:
         """Whether a few products prove the Hessian positive definite, and so spare the probe.
@@ -40,7 +40,7 @@ class Reduced(NamedTuple):
 
         def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             v, tries, _, _ = carry
-            pulls = self.model._into_targets(jnp.abs(self.links) * self.model._at_sources(v))
+            pulls = self.graph.into_targets(jnp.abs(self.links) * self.graph.at_sources(v))
             proven = jnp.all(pulls < v)
             onward = ~proven & (inner(v, v - pulls) > 0) & (tries < _MAX_TRIES)
             return pulls + v / 4, tries + 1, proven, onward
@@ -53,33 +53,33 @@ class Reduced(NamedTuple):
         """Whether the Hessian has negative curvature, and messages that lead that way."""
         start = fixed_noise(self.scale) + 0.5
         saddle, descent = probe(self.hessian, start, needed & ~self.is_dominant())
-        away = self.model._at_sources(self.scale * descent.direction / (self.deviation + 0.01))
+        away = self.graph.at_sources(self.scale * descent.direction / (self.deviation + 0.01))
         return saddle, self.gains * away
 
     def invert(self, rhs: Array) -> Array:
         """Roughly (I - J)⁻¹ rhs for the messages. It is linear, so it can be transposed."""
-        model, gains = self.model, self.gains
+        graph, gains = self.graph, self.gains
 
         def paired(x: Array) -> Array:
-            return (x - gains * model._reversed(x)) / self.slack
+            return (x - gains * graph.reversed(x)) / self.slack
 
         def solve(hessian: Operator, b: Array) -> Array:
             size, b = largest(b), b / largest(b)
             tol = epsilon(b.dtype) ** 0.5 * jnp.linalg.norm(b)
             return size * conjugate_gradients(hessian, b, tol).solution
 
-        push = self.scale * self.deviation * model._into_targets(paired(rhs))
+        push = self.scale * self.deviation * graph.into_targets(paired(rhs))
         y = jax.lax.custom_linear_solve(self.hessian, push, solve, symmetric=True)
         local = self.scale * y / jnp.maximum(self.deviation, epsilon(y.dtype) ** 0.5)
-        return paired(rhs + gains * model._at_sources(local))
+        return paired(rhs + gains * graph.at_sources(local))
 
 
-def reduced_system(model: AbstractSpinModel, gains: Array, deviation: Array) -> Reduced:
+def reduced_system(graph: Graph, gains: Array, deviation: Array) -> Reduced:
     """The system at a point. A clip on ρ keeps rounding from passing for negative curvature."""
-    size = jnp.sqrt(jnp.maximum(gains * model._reversed(gains), 0))
+    size = jnp.sqrt(jnp.maximum(gains * graph.reversed(gains), 0))
     rho = jnp.sign(gains) * jnp.minimum(size, 1 - epsilon(size.dtype) ** 0.5)
     slack = 1 - rho**2
-    scale = jax.lax.rsqrt(1 + model._into_targets(rho**2 / slack))
-    ends = model._at_sources(scale)
-    links = rho / slack * ends * model._reversed(ends)
-    return Reduced(model, gains, slack, links, scale, deviation)
+    scale = jax.lax.rsqrt(1 + graph.into_targets(rho**2 / slack))
+    ends = graph.at_sources(scale)
+    links = rho / slack * ends * graph.reversed(ends)
+    return Reduced(graph, gains, slack, links, scale, deviation)

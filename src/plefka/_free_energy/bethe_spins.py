@@ -8,29 +8,30 @@ from jaxtyping import Array, Bool, Float
 from .._fixed_point.linear import Operator
 from .._fixed_point.nonsymmetric import solve_affine
 from .._fixed_point.problem import Point
-from .._models.binary import log_2cosh, tanh
-from .._models.clamp import Clamp, conditioned
-from .._models.spins import AbstractSpinModel
+from .._models.clamp import conditioned
+from .._models.system import System
 from .._support.arrays import epsilon
 from .._support.linalg import inverse
+from ..units._clamp import Clamp
+from ..units._spin import log_2cosh, tanh
 from .bethe_hessian import Reduced, reduced_system
+from .equations import Beliefs
 from .messages import AbstractMessages
 
 
 class SpinMessages(AbstractMessages):
-    """Messages have the layout of the model's arcs."""
-
-    model: AbstractSpinModel  # with the held spins cut off
+    """Messages have the layout of the arcs. The system has its held spins cut off."""
 
     @classmethod
-    def of(cls, model: AbstractSpinModel, clamp: Clamp) -> "SpinMessages":
-        return cls(conditioned(model, clamp), clamp)
+    def of(cls, system: System, clamp: Clamp) -> "SpinMessages":
+        return cls(conditioned(system, clamp), clamp)
 
     @staticmethod
-    def interaction(model: AbstractSpinModel, m: Array) -> Float[Array, ""]:
+    def interaction(system: System, m: Array) -> Float[Array, ""]:
         """Each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
-        w, a = model._arcs(), model._at_sources(m)
-        t, b = jnp.tanh(w), model._reversed(a)
+        graph = system.graph
+        w, a = graph.arcs(), graph.at_sources(m)
+        t, b = jnp.tanh(w), graph.reversed(a)
         root = jnp.sqrt(jnp.maximum((1 - t**2) ** 2 - 4 * t * (a - t * b) * (b - t * a), 0))
         pair = 2 * (t * (1 - a**2 - b**2) + (1 + t**2) * a * b) / (1 + t**2 + root)
         joint = [(1 + x * a + y * b + x * y * pair) / 4 for x in (1, -1) for y in (1, -1)]
@@ -40,21 +41,21 @@ class SpinMessages(AbstractMessages):
 
     def start(self, means: Array | None) -> Array:
         if means is None:
-            return self._sent(self.model._at_sources(self.model.fields))
-        local = self.model._at_sources(self.model._local_fields(means))
+            return self._sent(self.graph.at_sources(self.system.fields))
+        local = self.graph.at_sources(self.system.law.fields_of(means))
         x = jnp.zeros_like(local)
         for _ in range(2):  # each pair's cavity fields, as if it alone had to give these means
-            x = self._sent(local - self.model._reversed(x))
+            x = self._sent(local - self.graph.reversed(x))
         return x
 
     def evaluate(self, x: Array) -> Point:
-        model, (local, cavity) = self.model, self._fields(x)
-        image, w, at_source = self._sent(cavity), model._arcs(), model._at_sources(local)
+        graph, (local, cavity) = self.graph, self._fields(x)
+        image, w, at_source = self._sent(cavity), graph.arcs(), graph.at_sources(local)
         step = image - x
         # Each bracket is exactly zero for a pair that is not coupled, so none adds rounding.
         pairs = (log_2cosh(cavity + w) + log_2cosh(cavity - w)) / 2 - log_2cosh(at_source)
-        pairs += log_2cosh(at_source + model._reversed(step)) - log_2cosh(at_source)
-        log_z = jnp.sum(log_2cosh(local)) + jnp.sum(pairs) / 2 + model.offset
+        pairs += log_2cosh(at_source + graph.reversed(step)) - log_2cosh(at_source)
+        log_z = jnp.sum(log_2cosh(local)) + jnp.sum(pairs) / 2 + self.system.offset
         residual = jnp.max(jnp.abs(step), initial=0) + 0 * jnp.sum(local)  # NaN shows
         means = self.clamp.impose(tanh(local))
         return Point(x, step, jnp.ones_like(residual), means, -log_z, residual)
@@ -66,15 +67,15 @@ class SpinMessages(AbstractMessages):
         reduced = self._reduced(x)
 
         def jacobian(change: Array) -> Array:
-            return reduced.gains * self._cavity(self.model._into_targets(change), change)
+            return reduced.gains * self._cavity(self.graph.into_targets(change), change)
 
         def oriented(operator: Operator) -> Operator:
             return (lambda y: jax.linear_transpose(operator, x)(y)[0]) if transpose else operator
 
         return solve_affine(oriented(jacobian), rhs, oriented(reduced.invert))
 
-    def local_fields(self, x: Array) -> Array:
-        return self._fields(x)[0]
+    def beliefs(self, x: Array) -> Beliefs:
+        return Beliefs(self._fields(x)[0])
 
     def hessian(self, x: Array) -> Operator:
         reduced = self._reduced(x)
@@ -88,7 +89,7 @@ class SpinMessages(AbstractMessages):
         bit = jnp.log(2 * jnp.ones_like(point.residual))
         held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
         single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
-        certain = single >= jnp.sum(jnp.tanh(self.model._arcs()) ** 2) / 2
+        certain = single >= jnp.sum(jnp.tanh(self.graph.arcs()) ** 2) / 2
         return jax.lax.cond(
             needed & ~certain, lambda: self._has_entropy(point.x, held), lambda: needed | True
         )
@@ -96,46 +97,43 @@ class SpinMessages(AbstractMessages):
     def covariance(self, x: Array) -> Float[Array, "n n"]:
         # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly
         # locked makes it ill-conditioned, and then each column is solved among the messages.
-        model, gains = self.model, self._gains(x)
-        slack = 1 - gains * model._reversed(gains)
+        graph, gains = self.graph, self._gains(x)
+        slack = 1 - gains * graph.reversed(gains)
         benign = jnp.all(slack > epsilon(x.dtype) ** 0.25)
 
         def by_inverse() -> Array:
             links = jnp.where(benign, gains, 0) / jnp.where(benign, slack, 1)
-            diagonal = 1 + model._into_targets(links * model._reversed(gains))
-            return inverse(jnp.diag(diagonal) - model._matrix(links))
+            diagonal = 1 + graph.into_targets(links * graph.reversed(gains))
+            return inverse(jnp.diag(diagonal) - graph.as_matrix(links))
 
         def by_messages() -> Array:
             def column(push: Array) -> Array:
-                sent = jnp.where(benign, 0, gains * model._at_sources(push))  # vmap runs both
-                return push + model._into_targets(self._answer(x, sent))
+                sent = jnp.where(benign, 0, gains * graph.at_sources(push))  # vmap runs both
+                return push + graph.into_targets(self._answer(x, sent))
 
-            return jax.lax.map(column, jnp.eye(model.fields.size, dtype=x.dtype)).T
+            return jax.lax.map(column, jnp.eye(self.system.fields.size, dtype=x.dtype)).T
 
-        variances = self.clamp.free(model._deviation(self._fields(x)[0])) ** 2
+        variances = self.clamp.free(self.system.law.deviation(self._fields(x)[0])) ** 2
         matrix = variances[:, None] * jax.lax.cond(benign, by_inverse, by_messages)
         return (matrix + matrix.T) / 2
 
-    def _sources(self) -> Array:
-        return self.model._at_sources(jnp.arange(self.model.fields.size))
-
     def _cavity(self, local: Array, x: Array) -> Array:
-        return self.model._at_sources(local) - self.model._reversed(x)
+        return self.graph.at_sources(local) - self.graph.reversed(x)
 
     def _fields(self, x: Array) -> tuple[Array, Array]:
         """Each spin's local field; and for each arc, its source's without its target."""
-        local = self.model.fields + self.model._into_targets(x)
+        local = self.system.fields + self.graph.into_targets(x)
         return local, self._cavity(local, x)
 
     def _sent(self, cavity: Array) -> Array:
-        return _message(self.model._arcs(), cavity)
+        return _message(self.graph.arcs(), cavity)
 
     def _image(self, x: Array) -> Array:
         return self._sent(self._fields(x)[1])
 
     def _reduced(self, x: Array) -> Reduced:
-        deviation = self.model._deviation(self._fields(x)[0])
-        return reduced_system(self.model, self._gains(x), deviation)
+        deviation = self.system.law.deviation(self._fields(x)[0])
+        return reduced_system(self.graph, self._gains(x), deviation)
 
     def _gains(self, x: Array) -> Array:
         """The derivative of each message by its cavity field."""

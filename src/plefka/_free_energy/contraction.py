@@ -1,4 +1,4 @@
-"""Summing a diagram over all spins, one vertex at a time.
+"""Summing a diagram over all units, one vertex at a time.
 
 A vertex with one neighbour costs a product with a vector, and one with two a matrix product. If
 every vertex has three, as in the tetrahedron of order 6, one is looped over. Each diagram is first
@@ -6,6 +6,7 @@ written as a nested tuple, so that parts which diagrams share are computed once.
 """
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -15,16 +16,16 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._support.arrays import matmul
-from .diagrams import diagrams
+from .diagrams import terms
 
 Expression = tuple  # the name of an operation, then its arguments
 
 
-def order_term(order: int, w: Float[Array, "n n"], m: Float[Array, " n"]) -> Float[Array, ""]:
-    """G at one order."""
-    known: dict[Expression, Array] = {("couplings",): w, ("means",): m}
-    terms = jnp.stack([_value(expression, known) for expression in _expressions(order)])
-    return jnp.sum(terms * np.array([float(d.weight) for d in diagrams(order)], m.dtype))
+def order_term(order: int, w: Float[Array, "n n"], cumulants: list[Array]) -> Float[Array, ""]:
+    """G at one order, from the variances and the ratios of the higher cumulants to them."""
+    known: dict[Expression, Any] = {("couplings",): w, ("cumulants",): cumulants}
+    sums = jnp.stack([_value(expression, known) for expression in _expressions(order)])
+    return jnp.sum(sums * np.array([float(term.weight) for term in terms(order)], w.dtype))
 
 
 def multiplications(order: int, n: int) -> float:
@@ -46,14 +47,17 @@ def multiplications(order: int, n: int) -> float:
 def _expressions(order: int) -> list[Expression]:
     return [
         _eliminate(
-            {i: ("polynomial", ("means",), *c) for i, c in enumerate(diagram.vertices)},
+            {
+                i: ("polynomial", ("cumulants",), frozenset(c))
+                for i, c in enumerate(diagram.vertices)
+            },
             {
                 pair: ("power", ("couplings",), power)
                 for a, b, power in diagram.edges
                 for pair in ((a, b), (b, a))
             },
         )
-        for diagram in diagrams(order)
+        for diagram in terms(order)
     ]
 
 
@@ -107,12 +111,11 @@ def _value(expression: Any, known: dict[Expression, Array]) -> Any:
     return known[expression]
 
 
-def _polynomial(m: Array, *coefficients: int) -> Array:
-    """By Horner's rule in m², since every factor is even or odd."""
-    total = jnp.zeros_like(m)
-    for coefficient in coefficients[::-2]:
-        total = total * m**2 + coefficient
-    return total if len(coefficients) % 2 else total * m
+def _polynomial(cumulants: list[Array], factor: frozenset) -> Array:
+    v, ratios = cumulants[0], dict(enumerate(cumulants[1:], 3))
+    return v * sum(
+        math.prod(map(ratios.__getitem__, orders), start=c) for orders, c in sorted(factor)
+    )
 
 
 _OPERATIONS: dict[str, Any] = {

@@ -1,7 +1,7 @@
 """The diagrams of Plefka's expansion at any order, with exact weights.
 
-log Z is a sum over connected multigraphs, with a spin's cumulant κ at each vertex and sums that
-run freely over all spins. The Legendre transform to fixed means joins such graphs in trees, at
+log Z is a sum over connected multigraphs, with a unit's cumulant κ at each vertex and sums that
+run freely over all units. The Legendre transform to fixed means joins such graphs in trees, at
 single sites, and so changes only the factors of vertices that separate a graph. There it replaces
 the cumulant by the Legendre transform of that one site, which is zero beside a bridge. What is
 left is a sum over the multigraphs with no bridge, each a product of vertex polynomials.
@@ -10,16 +10,20 @@ left is a sum over the multigraphs with no bridge, each a product of vertex poly
 import functools
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import polynomial
 
+from ..units._spin import VARIANCE, cumulant_ratio
+
 Edges = tuple[tuple[int, int, int], ...]
+# In the ratios κₖ/v: for each product of them, its k and its integer coefficient.
+Polynomial = tuple[tuple[tuple[int, ...], int], ...]
 _LETTERS = "ijklpqrstuwxyz"
 
 
@@ -47,11 +51,17 @@ class Diagram:
         return " ".join([sign, *head, *couplings, *map(_factor_latex, self.vertices, letters)])
 
 
+class Term(NamedTuple):
+    """A diagram for any scalar units. A vertex's factor is the variance times its polynomial."""
+
+    weight: Fraction
+    edges: Edges
+    vertices: tuple[Polynomial, ...]
+
+
 @functools.cache
-def diagrams(order: int) -> tuple[Diagram, ...]:
-    """The terms of G with exactly `order` factors of the couplings."""
-    if order == 1:
-        return (Diagram(Fraction(-1, 2), ((0, 1, 1),), ((0, 1), (0, 1))),)
+def terms(order: int) -> tuple[Term, ...]:
+    """The terms of G with exactly `order` factors of the couplings, from order 2."""
     import networkx
 
     found = []
@@ -62,12 +72,31 @@ def diagrams(order: int) -> tuple[Diagram, ...]:
         blocks, vertices = [*map(graph.subgraph, networkx.biconnected_components(graph))], []
         for vertex in range(len(graph)):
             first, *rest = (block.degree(vertex, "power") for block in blocks if vertex in block)
-            factor = _times_variance(_site_sum(first, tuple(rest)))
-            content = math.gcd(*factor) * (1 if next(filter(None, factor)) > 0 else -1)
-            weight *= content
-            vertices.append(tuple(c // content for c in factor))
-        found.append(Diagram(weight, edges, tuple(vertices)))
-    return tuple(sorted(found, key=lambda diagram: (len(diagram.vertices), diagram.edges)))
+            vertices.append(_site_sum(first, tuple(rest)))
+        found.append(Term(weight, edges, tuple(vertices)))
+    return tuple(sorted(found, key=lambda term: (len(term.vertices), term.edges)))
+
+
+@functools.cache
+def diagrams(order: int) -> tuple[Diagram, ...]:
+    """The same for spins, whose cumulants are polynomials in their means."""
+    if order == 1:
+        return (Diagram(Fraction(-1, 2), ((0, 1, 1),), ((0, 1), (0, 1))),)
+    return tuple(map(_for_spins, terms(order)))
+
+
+def _for_spins(term: Term) -> Diagram:
+    weight, vertices = term.weight, []
+    for vertex in term.vertices:
+        products = (
+            functools.reduce(polynomial.polymul, map(cumulant_ratio, orders), c * VARIANCE)
+            for orders, c in vertex
+        )
+        factor = [int(c) for c in functools.reduce(polynomial.polyadd, products)]
+        content = math.gcd(*factor) * (1 if next(filter(None, factor)) > 0 else -1)
+        weight *= content
+        vertices.append(tuple(c // content for c in factor))
+    return Diagram(weight, term.edges, tuple(vertices))
 
 
 @functools.cache
@@ -103,33 +132,20 @@ def _matcher(first: Any, second: Any) -> Any:
     return GraphMatcher(first, second, edge_match=lambda a, b: a["power"] == b["power"])
 
 
-# The polynomials below hold Python integers, and are all divided by v = 1 - m².
 @functools.cache
-def _cumulant(k: int) -> np.ndarray:
-    """κₖ/v for k ≥ 2, from κₖ₊₁ = v dκₖ/dm."""
-    if k == 2:
-        return np.array([1], object)
-    return polynomial.polyder(_times_variance(_cumulant(k - 1)))
-
-
-def _times_variance(factor: np.ndarray) -> np.ndarray:
-    return polynomial.polymul(factor, np.array([1, 0, -1], object))
-
-
-@functools.cache
-def _site_sum(legs: int, blocks: tuple[int, ...]) -> np.ndarray:
-    """The cumulant of `legs` legs at a site that other blocks, of these degrees, also touch.
+def _site_sum(legs: int, blocks: tuple[int, ...]) -> Polynomial:
+    """κ/v for `legs` legs at a site that other blocks, of these degrees, also touch.
 
     Each block either adds its own legs, or is in a group that adds one leg: the shift of the field
     which keeps the mean fixed. That shift is minus this same sum for one leg, less its own term.
     """
-    total = np.array([0], object)
+    total: Counter[tuple[int, ...]] = Counter()
     for own, *groups in _partitions((legs, *blocks)):
         if sum(own) > 1 or len(groups) > 1:
-            shifts = (-_site_sum(1, tuple(sorted(group))) for group in groups)
-            term = functools.reduce(polynomial.polymul, shifts, _cumulant(sum(own) + len(groups)))
-            total = polynomial.polyadd(total, term)
-    return np.array([int(c) for c in total], object)
+            for shifts in itertools.product(*(_site_sum(1, tuple(sorted(x))) for x in groups)):
+                orders = [sum(own) + len(groups), *(k for orders, _ in shifts for k in orders)]
+                total[tuple(sorted(k for k in orders if k > 2))] += math.prod(-c for _, c in shifts)
+    return tuple(sorted(item for item in total.items() if item[1]))
 
 
 def _partitions(items: tuple[int, ...]) -> Iterator[list[tuple[int, ...]]]:

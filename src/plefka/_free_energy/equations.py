@@ -1,8 +1,7 @@
 """The stationarity conditions of a free energy, as a fixed-point problem."""
 
 import abc
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +10,14 @@ from jaxtyping import Array, Bool, Float
 from .._fixed_point.linear import Descent, Operator, conjugate_gradients, solve_spd
 from .._fixed_point.minimise import change_or_estimate
 from .._fixed_point.problem import AbstractProblem, Point
-from .._models.base import AbstractModel
-from .._models.clamp import Clamp
-from .._support.arrays import epsilon, fixed_noise, peak
-from .._support.linalg import inverse_spd
+from .._models.base import AbstractModel, system_of
+from .._models.model import at_temperature
+from .._models.system import System
+from .._support.arrays import epsilon, fixed_noise, matmul, peak
+from .._support.linalg import inverse, inverse_spd
+from ..units._clamp import Clamp
+from ..units._law import Law
+from ..units._spread import Spread
 
 # The probe misses an unstable direction only if its overlap with unit noise is below this.
 PROBE_TOLERANCE = 1e-3
@@ -27,11 +30,25 @@ def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, "
     return descent.curvature < -100 * epsilon(start.dtype) * descent.length, descent
 
 
+class Beliefs(NamedTuple):
+    """What a state says of single units."""
+
+    local_fields: Array  # in which independent units have its means, but for the held entries
+    logits: Any = None  # of the marginals, where `has_own_marginals`
+
+
+def has_own_marginals(law: Law) -> bool:
+    """Whether the units have a list of states, whose probabilities their fields do not tell."""
+    return law.offers("states") and not (law.is_spin or law.is_categorical)
+
+
 class AbstractEquations(AbstractProblem):
     """A free energy bound to a model, a temperature and a clamp.
 
     The state x is the free energy's own affair. A point's output is the means, and its value G.
     """
+
+    hessian_is_smooth: ClassVar[bool] = False  # whether its own derivatives are right
 
     @abc.abstractmethod
     def start(self, means: Array | None) -> Array:
@@ -42,8 +59,8 @@ class AbstractEquations(AbstractProblem):
         """The linear-response covariance at a stable fixed point, in the means' shape twice."""
 
     @abc.abstractmethod
-    def local_fields(self, x: Array) -> Array:
-        """The fields in which independent units have the means of x, but for the held entries."""
+    def beliefs(self, x: Array) -> Beliefs:
+        """Those of the state x."""
 
     @abc.abstractmethod
     def hessian(self, x: Array) -> Operator:
@@ -54,33 +71,24 @@ class AbstractEquations(AbstractProblem):
         return point
 
 
-class Spread(NamedTuple):
-    """A root S of the covariance SSᵀ of independent units. For spins it is diagonal."""
+def hessian_from_covariance(law: Law, clamp: Clamp, local: Array, covariance: Array) -> Operator:
+    """`hessian` as the scaled covariance's inverse. Beside a saturated unit that is rounding."""
+    spread, size = law.spread(law.restricted(local, clamp), clamp), local.size
+    known = spread.deviation**2 > epsilon(local.dtype) ** 0.5 * jnp.max(spread.deviation**2)
+    scale = jnp.where(known, 1 / jnp.where(known, spread.deviation, 1), 0)
+    excess = covariance - spread.outside(jnp.eye(size, dtype=local.dtype))
 
-    deviation: Array
-    project: Callable[[Array, Array], Array]
+    def fixed(y: Array) -> Array:
+        return y - law.project(spread.deviation, y)
 
-    def __call__(self, y: Array) -> Array:
-        return self.deviation * self.project(self.deviation, y)
+    alone = jax.jacfwd(lambda y: spread.mix(spread.mix_transposed(y)) + fixed(y))(local)
+    matrix = inverse(alone.reshape(size, -1) + excess.reshape(size, -1) * jnp.outer(scale, scale))
 
-    def transposed(self, y: Array) -> Array:
-        return self.project(self.deviation, self.deviation * y)
+    def hessian(y: Array) -> Array:
+        mixed = matmul(matrix, spread.mix(y).ravel()).reshape(y.shape)
+        return spread.mix_transposed(mixed) + fixed(y)
 
-    def inside(self, matrix: Array) -> Array:
-        """SᵀMS, for a symmetric matrix over the flattened means."""
-        scale = jnp.outer(self.deviation, self.deviation)
-        return self._projected(scale * jnp.where(scale == 0, 0, matrix))
-
-    def outside(self, matrix: Array) -> Array:
-        """SMSᵀ, in the shape of the means twice."""
-        scale = jnp.outer(self.deviation, self.deviation)
-        return (scale * self._projected(matrix)).reshape(2 * self.deviation.shape)
-
-    def _projected(self, matrix: Array) -> Array:
-        def row(y: Array) -> Array:
-            return self.project(self.deviation, y.reshape(self.deviation.shape)).ravel()
-
-        return jax.vmap(row, 1, 1)(jax.vmap(row)(matrix))
+    return hessian
 
 
 class Saved(NamedTuple):
@@ -91,7 +99,7 @@ class Saved(NamedTuple):
 
 
 class MeanField(AbstractEquations):
-    """u = h/T + pull(m) with m = activation(u), where pull is minus the interaction's gradient.
+    """u = h/T + pull(m) with m = mean(u), where pull is minus the interaction's gradient.
 
     The state is the local fields u rather than the means: any u is allowed, so extrapolation
     needs no clipping, and nothing is lost where the means round to ±1. With K the Jacobian of
@@ -103,41 +111,49 @@ class MeanField(AbstractEquations):
     beta: Float[Array, ""]
     clamp: Clamp
     free_energy: Any
+    system: System  # the model's, at T = 1
+    law: Law  # at T, and under the clamp
+    hessian_is_smooth: ClassVar[bool] = True
 
-    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
-        """The interaction, or each unit's share of it, and minus its gradient.
+    def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any) -> None:
+        self.model, self.beta, self.clamp, self.free_energy = model, beta, clamp, free_energy
+        self.system = system_of(model)
+        self.law = self.system.law.tempered(beta).around(clamp.mask)
 
-        Closed forms override this and the next two.
+    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+        """The interaction, or each unit's share of it, and minus its gradient by the means.
+
+        x is their local fields, and only spares a search. Closed forms override this and the next
+        two.
         """
-        model = self.model._scaled(self.beta)
-        value, gradient = jax.value_and_grad(lambda m: self.free_energy.interaction(model, m))(
-            means
-        )
-        return value, -gradient
+        model = at_temperature(self.model, self.beta, self._law_near(x))
+        value, slope = jax.value_and_grad(lambda m: self.free_energy.interaction(model, m))(means)
+        return value, -slope
 
-    def unit_pull(self, means: Array, unit: Array) -> Array:
+    def unit_pull(self, means: Array, x: Array, unit: Array) -> Array:
         """One entry of the pull."""
-        return self.interaction_and_pull(means)[1][unit]
+        return self.interaction_and_pull(means, x)[1][unit]
 
-    def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
+    def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
         """K in full, a few rows at a time: from order 3, each row needs n² memory."""
         n = means.size
         basis = jnp.eye(n, dtype=means.dtype).reshape(n, *means.shape)
-        rows = jax.lax.map(self._stiffness(means), basis, batch_size=max(1, 2**22 // n**2))
+        rows = jax.lax.map(self._stiffness(means, x), basis, batch_size=max(1, 2**22 // n**2))
         return rows.reshape(n, n)
 
     def start(self, means: Array | None) -> Array:
         if means is None:
-            return self.clamp.free(self.beta * self.model.fields)
-        return self.clamp.free(self.model._local_fields(means))
+            return self.clamp.free(self.beta * self.system.fields)
+        return self.clamp.free(self.law.fields_of(means))
 
     def evaluate(self, x: Array) -> Point:
         means = self._means(x)
-        interaction, pull = self.interaction_and_pull(means)
-        image = self.clamp.free(self.beta * self.model.fields + pull)
+        interaction, pull = self.interaction_and_pull(means, x)
+        image = self.clamp.free(self.beta * self.system.fields + pull)
         step, value = image - x, self._value(x, means, interaction)
         fixed_x, fixed_step = jax.lax.stop_gradient((x, step))
         change = jax.lax.stop_gradient(jnp.abs(self._means(image) - means))
+        change /= self.law.magnitude(means)
         residual = peak(change, step if self.stride else step + value)  # cheap steps need no value
         # The second term notices a unit that is saturated on the wrong side.
         weight = self._deviation(fixed_x) + jnp.sqrt(change / (1 + jnp.abs(fixed_step)))
@@ -148,8 +164,10 @@ class MeanField(AbstractEquations):
             return point
         return point._replace(value=self._value(point.x, point.output, point.saved.interaction))
 
-    def local_fields(self, x: Array) -> Array:
-        return x
+    def beliefs(self, x: Array) -> Beliefs:
+        if not has_own_marginals(self.law):
+            return Beliefs(x)
+        return Beliefs(x, self.law.listed("log_marginals").within(self.clamp).logits(x))
 
     def hessian(self, x: Array) -> Operator:
         return self._linearised(x)[2]
@@ -165,10 +183,9 @@ class MeanField(AbstractEquations):
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             x, means = carry
-            own = Clamp(self.clamp.mask[unit], self.clamp.values[unit])
-            local = own.free(self.beta * self.model.fields[unit] + self.unit_pull(means, unit))
-            mean = own.impose(self.model._activation(self.model._restricted(local, own)))
-            return x.at[unit].set(local), means.at[unit].set(mean)
+            local = self.beta * self.system.fields[unit] + self.unit_pull(means, x, unit)
+            x = x.at[unit].set(jnp.where(self.clamp.mask[unit], 0, local))
+            return x, means.at[unit].set(self._means(x)[unit])
 
         return jax.lax.fori_loop(0, len(x), update, (x, self._means(x)))[0]
 
@@ -197,38 +214,43 @@ class MeanField(AbstractEquations):
 
     def covariance(self, x: Array) -> Array:
         spread = self._spread(x)
-        scaled = spread.inside(self.stiffness_matrix(self._means(x)))
+        scaled = spread.inside(self.stiffness_matrix(self._means(x), x))
         return spread.outside(inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scaled))
 
     def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
-        entropy = self.model._local_entropy(self.model._restricted(x, self.clamp))
-        own = self.clamp.free(entropy) + self.beta * self.model.fields * means
+        entropy = self.law.local_entropy(self.law.restricted(x, self.clamp), self.clamp)
+        own = entropy + self.beta * self.system.fields * means
         total = jnp.sum(interaction - own) if interaction.ndim else interaction - jnp.sum(own)
-        return total - self.beta * self.model.offset
+        return total - self.beta * self.system.offset
 
     def _saved(self, means: Array, interaction: Array) -> Saved:
         return Saved(interaction)
 
+    def _law_near(self, x: Array) -> Law:
+        return self.law.around(self.clamp.mask, jax.lax.stop_gradient(x))
+
     def _means(self, x: Array) -> Array:
-        return self.clamp.impose(self.model._activation(self.model._restricted(x, self.clamp)))
+        return self.clamp.impose(self.law.means(self.law.restricted(x, self.clamp)))
 
     def _deviation(self, x: Array) -> Array:
-        return self.clamp.free(self.model._deviation(self.model._restricted(x, self.clamp)))
+        return self.clamp.free(self.law.deviation(self.law.restricted(x, self.clamp)))
 
     def _spread(self, x: Array) -> Spread:
-        return Spread(self._deviation(x), self.model._project)
+        return self.law.spread(self.law.restricted(x, self.clamp), self.clamp)
 
     def _noise(self, x: Array) -> Array:
         # The uniform part makes a ferromagnet leave its saddle as one domain.
-        return self.clamp.free(fixed_noise(x) + self.model._uniform_field() / 2)
+        return self.clamp.free(fixed_noise(x) + self.law.uniform_field(x) / 2)
 
-    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
+    def _stiffness(self, means: Array, x: Array, saved: Saved | None = None) -> Operator:
         """x ↦ Kx, on the free entries."""
-        return jax.linearize(lambda m: self.clamp.free(self.interaction_and_pull(m)[1]), means)[1]
+        return jax.linearize(lambda m: self.clamp.free(self.interaction_and_pull(m, x)[1]), means)[
+            1
+        ]
 
     def _linearised(
         self, x: Array, saved: Saved | None = None
     ) -> tuple[Spread, Operator, Operator]:
         """S, K and I - SᵀKS."""
-        spread, stiffness = self._spread(x), self._stiffness(self._means(x), saved)
+        spread, stiffness = self._spread(x), self._stiffness(self._means(x), x, saved)
         return spread, stiffness, lambda y: y - spread.transposed(stiffness(spread(y)))

@@ -1,9 +1,9 @@
-"""What belief propagation has in common for spins and for Potts units."""
+"""What belief propagation has in common for spins and for categories."""
 
 import abc
+import dataclasses
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
@@ -11,15 +11,17 @@ from jaxtyping import Array, Bool
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.nonsymmetric import stays_near
 from .._fixed_point.problem import Point
-from .._models.clamp import Clamp
-from .._support.arrays import epsilon
+from .._models.system import System
+from .._support.arrays import aligned, epsilon
+from ..operators._links import Graph
+from ..units._clamp import Clamp
 from .equations import AbstractEquations
 
 
 class AbstractMessages(AbstractEquations):
     """The state holds, for each arc, the field that its source exerts on its target."""
 
-    model: Any  # at T = 1
+    system: System  # divided by T
     clamp: Clamp
     stride: ClassVar[int] = 1
 
@@ -27,9 +29,9 @@ class AbstractMessages(AbstractEquations):
     def _image(self, x: Array) -> Array:
         """The messages that these ones lead to."""
 
-    @abc.abstractmethod
-    def _sources(self) -> Array:
-        """The number of each message's source."""
+    @property
+    def graph(self) -> Graph:
+        return self.system.graph
 
     def finished(self, point: Point) -> Point:
         # The loop then has no use for the value, and the compiler drops it from every step.
@@ -39,16 +41,18 @@ class AbstractMessages(AbstractEquations):
         return stays_near(old, new)
 
     def sweep(self, x: Array) -> Array:
-        def send(unit: Array, x: Array) -> Array:
-            return jnp.where(self._sources() == unit, self._image(x), x)
+        sources = aligned(self.graph.at_sources(jnp.arange(len(self.system.fields))), x)
 
-        return jax.lax.fori_loop(0, len(self.model.fields), send, x)
+        def send(unit: Array, x: Array) -> Array:
+            return jnp.where(sources == unit, self._image(x), x)
+
+        return jax.lax.fori_loop(0, len(self.system.fields), send, x)
 
     def _has_entropy(self, x: Array, least: Any = 0) -> Bool[Array, ""]:
         """Frustration can leave a stable fixed point with a negative entropy and far too high Z."""
 
         def log_z(scale: Array) -> Array:
-            return -self._with_model(self.model._scaled(scale)).evaluate(x).value
+            return -dataclasses.replace(self, system=self.system.scaled(scale)).evaluate(x).value
 
         one = jnp.ones((), x.dtype)
         value, energy = jax.jvp(log_z, (one,), (one,))
@@ -63,6 +67,3 @@ class AbstractMessages(AbstractEquations):
             lambda _, rhs: frozen.solve_linear(point, rhs, transpose=False),
             lambda _, rhs: frozen.solve_linear(point, rhs, transpose=True),
         )
-
-    def _with_model(self, model: Any) -> "AbstractMessages":
-        return eqx.tree_at(lambda messages: messages.model, self, model)

@@ -11,9 +11,12 @@ from jaxtyping import Array, Bool, Float
 
 from .._fixed_point.linear import Operator, conjugate_gradients
 from .._fixed_point.problem import Point
-from .._models.spins import AbstractSpinModel
-from .._support.arrays import peak
+from .._models.base import AbstractModel
+from .._support.arrays import inner, peak
+from ..operators._links import Links
+from ..units._clamp import Clamp
 from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField, Saved, probe
+from .fluctuations import feedback, variance_entries
 
 # From this size, the products are most of a probe's time, and a bound that halves them pays.
 _BOUND_FROM = 64
@@ -22,21 +25,22 @@ _BOUND_FROM = 64
 class WeissEquations(MeanField):
     """Eq. 3.10 of Peterson and Anderson."""
 
-    model: AbstractSpinModel
     stride: ClassVar[int] = 3
 
-    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
-        pull = self.beta * self.model._product(means)
+    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+        pull = self.beta * self.system.links.product(means)
         return -means * pull / 2, pull
 
-    def unit_pull(self, means: Array, unit: Array) -> Array:
-        return self.beta * self.model._row_product(unit, means)
+    def unit_pull(self, means: Array, x: Array, unit: Array) -> Array:
+        return self.beta * self.system.links.row_product(unit, means)
 
-    def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
-        return self.beta * self.model.to_dense().couplings
+    def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
+        if means.ndim > 1:
+            return super().stiffness_matrix(means, x)
+        return self.beta * self.system.couplings
 
-    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
-        return lambda y: self.clamp.free(self.beta * self.model._product(y))
+    def _stiffness(self, means: Array, x: Array, saved: Saved | None = None) -> Operator:
+        return lambda y: self.clamp.free(self.beta * self.system.links.product(y))
 
 
 class SeriesEquations(MeanField):
@@ -45,53 +49,76 @@ class SeriesEquations(MeanField):
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         # The feedback maps variances to variances, so its leading eigenvector overlaps the unit
         # variances by at least 1, and a tolerance below that makes the test exact.
-        feedback, ones = self.model._feedback(point.output)
+        passed, ones = feedback(self.system, point.output, self._spread(point.x))
         descent = conjugate_gradients(
-            lambda y: y - self.beta**2 * feedback(y), ones, 0.9, PROBE_STEPS, needed
+            lambda y: y - self.beta**2 * passed(y), ones, 0.9, PROBE_STEPS, needed
         )
         return ~descent.indefinite
 
 
-class SpinSeriesEquations(SeriesEquations):
-    """The same for pairs of spins, whose feedback is diag(v) W² diag(v)."""
+class PairSeriesEquations(SeriesEquations):
+    """The same where each pair has one coupling, so that the feedback is by W²."""
 
-    model: AbstractSpinModel
-    squared: AbstractSpinModel  # built once, outside the loop
+    squared: Links  # built once, outside the loop
+
+    def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any) -> None:
+        MeanField.__init__(self, model, beta, clamp, free_energy)
+        self.squared = self.system.links.raised(2)
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         return super().within_validity(point, needed & ~self._is_weak(point))
 
     def _is_weak(self, point: Point) -> Bool[Array, ""]:
-        """Whether the feedback's row sums, which bound its spectral radius, are below 1."""
+        """Whether a bound on the feedback's row sums, and so on its spectral radius, is below 1."""
+        v = self._deviation(point.x) ** 2
+        if v.ndim > 1:  # the largest eigenvalue of a unit's covariance is at most this
+            v = jnp.minimum(v.max(axis=1), 0.5) if self.law.is_categorical else v.sum(axis=1)
+        return peak(v * self._reaction(v)) < 1
+
+    def _reaction(self, x: Array) -> Array:
+        return self.beta**2 * self.squared.product(x)
+
+
+class TAPEquations(PairSeriesEquations):
+    """With one product by W, and one by W², for any units."""
+
+    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+        entries, back = jax.vjp(lambda m: variance_entries(self._law_near(x), m), means)
+        direct, reaction = self.beta * self.system.links.product(means), self._reaction(entries)
+        value = -inner(means, direct) / 2 - inner(entries, reaction) / 4
+        return value, direct + back(reaction)[0] / 2
+
+
+class SpinSeriesEquations(PairSeriesEquations):
+    """For spins, each point keeps its reaction."""
+
+    def _is_weak(self, point: Point) -> Bool[Array, ""]:
         return peak((1 - point.output**2) * point.saved.reaction) < 1
 
     def _saved(self, means: Array, interaction: Array) -> Saved:
         # Under TAP this product is in the pull too, and the compiler computes it once.
         return Saved(interaction, self._reaction(1 - means**2))
 
-    def _reaction(self, x: Array) -> Array:
-        return self.beta**2 * self.squared._product(x)
 
-
-class TAPEquations(SpinSeriesEquations):
+class SpinTAPEquations(SpinSeriesEquations):
     """Eqs. 4 and 5 of Kappen and Rodríguez."""
 
     @property
     def stride(self) -> int:  # type: ignore[override]
         """The more neighbours a spin has, the longer its reaction can be held."""
-        return 5 if self.model.couplings.size >= 1000 * self.model.fields.size else 3
+        return 5 if self.system.links.size >= 1000 * self.system.fields.size else 3
 
-    def interaction_and_pull(self, means: Array) -> tuple[Array, Array]:
+    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
         v = 1 - means**2
-        direct, reaction = self.beta * self.model._product(means), self._reaction(v)
+        direct, reaction = self.beta * self.system.links.product(means), self._reaction(v)
         return -means * direct / 2 - v * reaction / 4, direct - means * reaction
 
-    def unit_pull(self, means: Array, unit: Array) -> Array:
-        reaction = self.beta * self.squared._row_product(unit, 1 - means**2)
-        return self.beta * (self.model._row_product(unit, means) - means[unit] * reaction)
+    def unit_pull(self, means: Array, x: Array, unit: Array) -> Array:
+        reaction = self.beta * self.squared.row_product(unit, 1 - means**2)
+        return self.beta * (self.system.links.row_product(unit, means) - means[unit] * reaction)
 
-    def stiffness_matrix(self, means: Array) -> Float[Array, "n n"]:
-        w = self.beta * self.model.to_dense().couplings
+    def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
+        w = self.beta * self.system.couplings
         return w + 2 * w**2 * jnp.outer(means, means) - jnp.diag(self._reaction(1 - means**2))
 
     def lagged(self, point: Point, before: Array, count: Any) -> tuple[Array, Array]:
@@ -99,7 +126,7 @@ class TAPEquations(SpinSeriesEquations):
 
         def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             means = self._means(carry[0])
-            direct = self.model.fields + self.model._product(means)
+            direct = self.system.fields + self.system.links.product(means)
             return self.clamp.free(self.beta * direct - carry[1] * reaction), means
 
         x = point.x + point.step + self.clamp.free((point.output - before) * reaction)
@@ -116,17 +143,19 @@ class TAPEquations(SpinSeriesEquations):
             diagonal = 1 + v * point.saved.reaction - 2 * self._reaction(v * point.output**2)
 
             def hessian(y: Array) -> Array:
-                return diagonal * y - self.beta * deviation * self.model._product(deviation * y)
+                return diagonal * y - self.beta * deviation * self.system.links.product(
+                    deviation * y
+                )
 
         needed &= self._is_weak(point)
         descent = probe(hessian, self._noise(point.x), needed)[1]
         return needed & (descent.size <= PROBE_TOLERANCE**2) & ~descent.indefinite
 
-    def _stiffness(self, means: Array, saved: Saved | None = None) -> Operator:
+    def _stiffness(self, means: Array, x: Array, saved: Saved | None = None) -> Operator:
         reaction = self._reaction(1 - means**2) if saved is None else saved.reaction
 
         def stiffness(y: Array) -> Array:
-            direct = self.beta * self.model._product(y)
+            direct = self.beta * self.system.links.product(y)
             return self.clamp.free(direct - reaction * y + 2 * means * self._reaction(means * y))
 
         return stiffness

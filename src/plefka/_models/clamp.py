@@ -1,33 +1,20 @@
 """Units held at a state, by request or by an infinite field."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool
 
 from .._support.arrays import as_array, by_unit, inner, is_eager
+from ..units._clamp import Clamp
+from .base import AbstractModel, system_of
+from .system import System
 
 
-class Clamp(NamedTuple):
-    """Which entries of the means are held, and at what. `values` is zero at the free ones."""
-
-    mask: Bool[Array, " n *q"]
-    values: Float[Array, " n *q"]
-
-    def impose(self, means: Array) -> Array:
-        """The means, with the held entries at their values."""
-        return jnp.where(self.mask, self.values, means)
-
-    def free(self, x: Array) -> Array:
-        """x, with zeros at the held entries."""
-        return jnp.where(self.mask, 0, x)
-
-
-def as_clamp(clamp: Any, model: Any) -> Clamp:
+def as_clamp(clamp: Any, model: AbstractModel) -> Clamp:
     """Check a user's `(mask, values)`. None holds nothing."""
     shape, dtype = model.fields.shape, model.fields.dtype
     if clamp is None and is_eager():  # from the host, which compiles nothing
@@ -50,21 +37,22 @@ def as_clamp(clamp: Any, model: Any) -> Clamp:
         raise ValueError(
             f"The clamp's mask has dtype {mask.dtype}. Pass booleans, True at each clamped spin."
         )
-    return model._clamp(mask, values)
+    return system_of(model).law.clamp(mask, values, model.fields)
 
 
-def conditioned(model: Any, clamp: Clamp) -> Any:
-    """A model of pairs of spins with the same Z as the clamped one, its held spins isolated."""
-    pull = model._product(clamp.values)
-    constant = inner(clamp.values, pull / 2 + model.fields)
+def conditioned(model: AbstractModel | System, clamp: Clamp) -> System:
+    """Pairs of spins with the same Z as the clamped ones, in which the held spins are isolated."""
+    system = system_of(model)
+    pull = system.links.product(clamp.values)
+    constant = inner(clamp.values, pull / 2 + system.fields)
     constant -= math.log(2) * jnp.sum(clamp.mask, dtype=pull.dtype)
-    free = model._without(clamp.mask)._with_fields(clamp.free(model.fields + pull))
-    return eqx.tree_at(lambda model: model.offset, free, model.offset + constant)
+    free = (system.graph.without(clamp.mask), clamp.free(system.fields + pull))
+    return System(system.law, *free, system.offset + constant)
 
 
-def absorb_infinite_fields(model: Any, clamp: Clamp) -> tuple[Any, Clamp, Bool[Array, " n"]]:
-    """Turn infinite fields into clamps and drop their h·s terms; say where the clamp is valid."""
-    pinned = model._pinned()
+def with_infinite_fields(system: System, clamp: Clamp) -> tuple[Clamp, Bool[Array, " n"]]:
+    """The clamp with what infinite fields hold, and where it is valid. Drop their h·s terms."""
+    pinned = system.law.pinned(system.fields)
     agree = by_unit(~(pinned.mask & clamp.mask) | (pinned.values == clamp.values))
     merged = Clamp(clamp.mask | pinned.mask, pinned.impose(clamp.values))
-    return model._with_fields(model._finite_fields()), merged, agree & model._allows(merged)
+    return merged, agree & system.law.allows(merged)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Float
 from .._support.arrays import inner, matmul, without_diagonal
 from .._support.device import sized
 from .ising import Ising
+from .system import System
 
 MAX_SPINS = 30
 _CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
@@ -34,14 +35,14 @@ def all_states(n: int) -> np.ndarray:
     return 1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)
 
 
-def log_partition(model: Ising) -> Float[Array, ""]:
+def log_partition(model: Ising | System) -> Float[Array, ""]:
     """log Z."""
     table, blocks = _table(model)
     chunk = jax.checkpoint(lambda rows: jax.nn.logsumexp(table(rows)))
     return jax.nn.logsumexp(jax.lax.map(chunk, blocks)) + model.offset
 
 
-def product_moments(model: Ising, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
+def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
     """log Z, and the mean product of the spins in each subset, given as bit masks."""
     table, blocks = _table(model)
     n, dtype = model.fields.size, model.fields.dtype
@@ -65,7 +66,9 @@ def product_moments(model: Ising, subsets: np.ndarray) -> tuple[Float[Array, ""]
     return jnp.log(total) + peaks.max() + model.offset, moments
 
 
-def exact_moments(model: Ising) -> tuple[Float[Array, ""], Float[Array, " n"], Float[Array, "n n"]]:
+def exact_moments(
+    model: Ising | System,
+) -> tuple[Float[Array, ""], Float[Array, " n"], Float[Array, "n n"]]:
     """log Z, the means and the covariance."""
     check_enumerable(model.fields.size)
     bits = 1 << np.arange(model.fields.size)
@@ -75,7 +78,7 @@ def exact_moments(model: Ising) -> tuple[Float[Array, ""], Float[Array, " n"], F
     return log_z, means, pairs - jnp.outer(means, means)
 
 
-def log_odds(model: Ising) -> Float[Array, " n"]:
+def log_odds(model: Ising | System) -> Float[Array, " n"]:
     """log p(+1) - log p(-1) for each spin. All sums are of logarithms, so none saturates."""
     table, blocks = _table(model)
 
@@ -99,20 +102,20 @@ def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
     return (1 - 2 * (jax.lax.population_count(shared) & 1)).astype(dtype)
 
 
-def _table(model: Ising) -> tuple[Callable[[Array], Array], Array]:
+def _table(model: Ising | System) -> tuple[Callable[[Array], Array], Array]:
     """A function from row numbers to those rows of log-weights, and the row numbers in blocks."""
     n, dtype = model.fields.size, model.fields.dtype
     check_enumerable(n)
-    half = n // 2
+    half, couplings = n // 2, model.couplings
 
     def side(part: slice, size: int) -> tuple[Array, Array]:
         states = _products(size, 1 << np.arange(size), dtype)
-        local = matmul(states, model.couplings[part, part]) / 2 + model.fields[None, part]
+        local = matmul(states, couplings[part, part]) / 2 + model.fields[None, part]
         return states, jnp.sum(states * local, axis=1)
 
     low, low_weights = side(slice(half), half)
     high, high_weights = side(slice(half, n), n - half)
-    pull = matmul(high, model.couplings[half:, :half])
+    pull = matmul(high, couplings[half:, :half])
 
     def table(rows: Array) -> Array:
         return matmul(pull[rows], low.T) + high_weights[rows, None] + low_weights[None]

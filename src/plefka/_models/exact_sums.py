@@ -1,9 +1,8 @@
-"""Each family's exact log Z, means and covariance, under a clamp and with finite fields."""
+"""Exact log Z, means and covariance, under a clamp and with finite fields."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,12 @@ from jaxtyping import Array, Float
 
 from .._support.arrays import matmul
 from .._support.device import sized
-from .base import AbstractModel
-from .binary import log_2cosh
-from .clamp import Clamp, conditioned
+from ..operators._layered import layer_slices
+from ..units._clamp import NEVER, Clamp
+from ..units._table import Table
+from .clamp import conditioned
 from .enumeration import check_enumerable, exact_moments, log_odds
-from .ising import Ising
-from .potts import Potts
-from .rbm import RBM
-from .sparse import SparseIsing
+from .system import System
 
 MAX_STATES = 2**26
 _CELLS, _MORE_CELLS = 2**18, 2**22  # of a chunk
@@ -26,140 +23,115 @@ _CELLS, _MORE_CELLS = 2**18, 2**22  # of a chunk
 Sums = tuple[Float[Array, ""], Array, Callable[[], Array]]  # the covariance only on request
 
 
-def log2_states(model: AbstractModel) -> float:
-    """The size of an exact sum, as the number of spins that would have as many states."""
-    if isinstance(model, RBM):
-        return min(model.weights.shape)
-    return len(model.fields) * (math.log2(model.fields.shape[1]) if isinstance(model, Potts) else 1)
+class Listed(NamedTuple):
+    """The units whose states are visited. The others, if any, are a layer that is summed out."""
+
+    part: slice
+    table: Table
+    rest: slice | None = None
+
+    @property
+    def log2_states(self) -> float:
+        n, k = self.table.log_weights.shape
+        return n * math.log2(k)
+
+    def digits(self, numbers: Array) -> Array:
+        """The states with these numbers, as a column of each unit's own number."""
+        n, k = self.table.log_weights.shape
+        places = jnp.asarray([k**place for place in range(n)], jnp.int32)
+        return jax.lax.rem(jax.lax.div(numbers[None], places[:, None]), jnp.int32(k))
 
 
-@functools.singledispatch
-def exact_sums(model: AbstractModel, clamp: Clamp) -> Sums:
-    """By default, as derivatives of log Z."""
+def listed_part(system: System) -> Listed | None:
+    """The fewest states to visit; None if too few units have a list of them."""
+    ways: list[Any] = [(slice(None), None)]
+    if len(system.links.layers) == 1:
+        layers = layer_slices(system.links.layers)
+        ways = [layers[::-1], layers]
+    tables = [(part, system.law.table(part), rest) for part, rest in ways]
+    found = [Listed(part, table, rest) for part, table, rest in tables if table is not None]
+    return min(found, key=lambda listed: listed.log2_states, default=None)
 
-    def log_z(fields: Array) -> Array:
-        return _log_partition(model._with_fields(fields), clamp)
+
+def exact_sums(system: System, clamp: Clamp) -> Sums:
+    """For pairs of spins by their own enumeration, and otherwise as derivatives of log Z."""
+    if _is_one_table(system):
+        log_z, means, matrix = exact_moments(conditioned(system, clamp))
+        held = clamp.mask[:, None] | clamp.mask[None]
+        return log_z, clamp.impose(means), lambda: jnp.where(held, 0, matrix)
+
+    def of_fields(fields: Array) -> Array:
+        return _log_partition(system.replace(fields=fields), clamp)
 
     def covariance() -> Array:
-        shape, push = model.fields.shape, jax.linearize(jax.grad(log_z), model.fields)[1]
-        basis = jnp.eye(model.fields.size, dtype=model.fields.dtype).reshape(-1, *shape)
+        shape, push = system.fields.shape, jax.linearize(jax.grad(of_fields), system.fields)[1]
+        basis = jnp.eye(system.fields.size, dtype=system.fields.dtype).reshape(-1, *shape)
         rows = jax.lax.map(lambda y: clamp.free(push(clamp.free(y))).ravel(), basis, batch_size=16)
         return ((rows + rows.T) / 2).reshape(2 * shape)
 
-    value, means = jax.value_and_grad(log_z)(model.fields)
+    value, means = jax.value_and_grad(of_fields)(system.fields)
     return value, clamp.impose(means), covariance
 
 
-@exact_sums.register
-def _(model: Ising | SparseIsing, clamp: Clamp) -> Sums:
-    check_enumerable(model.fields.size)
-    log_z, means, covariance = exact_moments(conditioned(model.to_dense(), clamp))
-    held = clamp.mask[:, None] | clamp.mask[None]
-    return log_z, clamp.impose(means), lambda: jnp.where(held, 0, covariance)
+def exact_log_marginals(system: System, clamp: Clamp, means: Array) -> Float[Array, "n k"]:
+    """Up to a constant for each unit. They keep their digits where a mean rounds to a state."""
+    if _is_one_table(system):
+        odds = log_odds(conditioned(system, clamp))
+        return jnp.stack([-odds, odds], axis=1) / 2
+    table = system.law.listed("log_marginals")
+    if table.states is not None:
+        bonus = jnp.zeros_like(table.log_weights)
+        means = jax.grad(lambda bonus: _log_partition(system, clamp, bonus))(bonus)
+    return jnp.log(jnp.maximum(means, jnp.finfo(means.dtype).tiny))
 
 
-def exact_local_fields(model: AbstractModel, clamp: Clamp) -> Array:
-    """The fields in which independent units have the exact marginals, but for the held entries.
-
-    They come from each state's own probability, which keeps its digits where a mean rounds to ±1.
-    """
-    if isinstance(model, Ising | SparseIsing):
-        return log_odds(conditioned(model.to_dense(), clamp)) / 2
-    if isinstance(model, Potts):
-        return _logarithm(exact_sums(model, clamp)[1])
-    bonus = jnp.zeros_like(model.fields, shape=(2, model.fields.size))
-    down, up = _logarithm(jax.grad(lambda x: _log_partition(model, clamp, x))(bonus))
-    return (up - down) / 2
+def _is_one_table(system: System) -> bool:
+    if found := system.is_pairs_of_spins and len(system.links.layers) != 1:
+        check_enumerable(len(system.fields))
+    return found
 
 
-def _logarithm(p: Array) -> Array:
-    return jnp.log(jnp.maximum(p, jnp.finfo(p.dtype).tiny))
+def log_weights(
+    system: System, clamp: Clamp, listed: Listed, digits: Array, bonus: Array | None = None
+) -> Float[Array, " count"]:
+    """Of columns of digits, with the rest summed out. `bonus` adds to each state's own."""
+    law, (part, table, rest) = system.law, listed
+    own = table.within(Clamp(clamp.mask[part], clamp.values[part])).log_weights
+    own += 0 if bonus is None else bonus[part]
+    chosen = table.indicators(digits)
+    columns, total = table.average(chosen), jnp.sum(own[..., None] * chosen, axis=(0, 1))
+    if rest is None:
+        return total + system.mean_weight(columns)
 
-
-def _with_bonus(log_weights: Array, digits: Array, bonus: Array | None) -> Array:
-    """`bonus` has a row of further log-weights for the spins at -1, and one for those at +1."""
+    weights = system.links.layers[0].T if part.start == 0 else system.links.layers[0]
+    pulls = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
+    padding = [(rest.start, len(system.fields) - rest.stop)] + [(0, 0)] * (pulls.ndim - 1)
+    local = jnp.pad(pulls, padding) + system.fields[..., None]
     if bonus is None:
-        return log_weights
-    return log_weights + jnp.where(digits == 0, bonus[0, :, None], bonus[1, :, None]).sum(axis=0)
+        sums = jax.vmap(law.clamped_log_partition, (-1, None), -1)(local, clamp)
+    else:
+        logits = law.listed("log_marginals").within(clamp).logits(local)
+        sums = jax.nn.logsumexp(logits + bonus[..., None], axis=1)
+    linear = jnp.sum(system.fields[part][..., None] * columns, axis=range(system.fields.ndim))
+    return total + linear + sums[rest].sum(axis=0) + system.offset
 
 
-@functools.singledispatch
-def _log_partition(model: AbstractModel, clamp: Clamp, bonus: Array | None = None) -> Array:
-    def weights(digits: Array) -> Array:
-        spins = (2 * digits - 1).astype(model.fields.dtype)
-        return _with_bonus(_obeying(clamp, spins, model._mean_weight), digits, bonus)
-
-    return _sum(len(model.fields), 2, model.fields.size, weights, "spins")
-
-
-@_log_partition.register
-def _(model: Potts, clamp: Clamp) -> Array:
-    n, q = model.fields.shape
-
-    def weights(digits: Array) -> Array:
-        columns = jax.nn.one_hot(digits, q, dtype=model.fields.dtype, axis=1)
-        return _obeying(clamp, columns, model._mean_weight)
-
-    return _sum(n, q, n * q, weights, "units")
-
-
-@_log_partition.register
-def _(model: RBM, clamp: Clamp, bonus: Array | None = None) -> Array:
-    size, weights = smaller_layer(model, clamp, bonus)
-    return _sum(size, 2, len(model.fields) - size, weights, "units in the smaller layer")
-
-
-def smaller_layer(
-    model: RBM, clamp: Clamp, bonus: Array | None = None
-) -> tuple[int, Callable[[Array], Array]]:
-    """Its size, and its log-weights for columns of 0/1 digits, with the other layer summed out."""
-    order = slice(None, None, 1 if model.weights.shape[0] < model.weights.shape[1] else -1)
-    (own, other), masks, values = (model._layers(x)[order] for x in (model.fields, *clamp))
-    couplings = model.weights.T if order.step == 1 else model.weights
-    bonuses: Any = [None] * 2 if bonus is None else [x.T for x in model._layers(bonus.T)[order]]
-
-    def marginal(spins: Array) -> Array:
-        local = matmul(couplings, spins) + other[:, None]
-        if bonus is None:
-            free = log_2cosh(local)
-        else:
-            free = jnp.logaddexp(bonuses[1][0, :, None] - local, bonuses[1][1, :, None] + local)
-        terms = jnp.where(masks[1][:, None], values[1][:, None] * local, free)
-        return terms.sum(axis=0) + matmul(own, spins) + model.offset
-
-    def weights(digits: Array) -> Array:
-        spins = (2 * digits - 1).astype(own.dtype)
-        obeying = _obeying(Clamp(masks[0], values[0]), spins, marginal)
-        return _with_bonus(obeying, digits, bonuses[0])
-
-    return len(own), weights
-
-
-def _obeying(clamp: Clamp, columns: Array, log_weights: Callable[[Array], Array]) -> Array:
-    broken = clamp.mask[..., None] & (columns != clamp.values[..., None])
-    return _unless(jax.lax.collapse(broken, 0, -1).any(axis=0), log_weights(columns))
-
-
-def _unless(excluded: Array, log_weights: Array) -> Array:
-    # With -inf, a chunk in which every state is excluded would have NaN derivatives.
-    return jnp.where(excluded, jnp.finfo(log_weights.dtype).min / 2, log_weights)
-
-
-def _sum(n: int, q: int, width: int, log_weights: Callable[[Array], Array], units: str) -> Any:
-    """log Σ exp(log_weights) over the qⁿ columns of n digits, each of which needs `width` cells."""
-    if q**n > MAX_STATES:
+def _log_partition(system: System, clamp: Clamp, bonus: Array | None = None) -> Array:
+    listed = listed_part(system) or Listed(slice(None), system.law.listed("Exact"))
+    n, k = listed.table.log_weights.shape
+    if listed.log2_states > math.log2(MAX_STATES):
+        units = "units" if listed.rest is None else "units in the smaller layer"
         raise ValueError(
-            f"Exact enumeration of {n} {units} would visit {q}^{n} states, and the limit is "
+            f"Exact enumeration of {n} {units} would visit {k}^{n} states, and the limit is "
             f"2^{MAX_STATES.bit_length() - 1}. Use an approximation such as plefka.TAP()."
         )
-    chunks = -(-(q**n) // max(1, sized(_CELLS, _MORE_CELLS) // width))
-    size = -(-(q**n) // chunks)
-    places = jnp.asarray([q**k for k in range(n)], jnp.int32)
+    chunks = -(-(k**n) // max(1, sized(_CELLS, _MORE_CELLS) // max(system.fields.size, n * k)))
+    size = -(-(k**n) // chunks)
 
     @jax.checkpoint
     def chunk(index: Array) -> Array:
         numbers = index * size + jnp.arange(size, dtype=jnp.int32)
-        digits = jax.lax.rem(jax.lax.div(numbers[None], places[:, None]), jnp.int32(q))
-        return jax.nn.logsumexp(_unless(numbers >= q**n, log_weights(digits)))
+        weights = log_weights(system, clamp, listed, listed.digits(numbers), bonus)
+        return jax.nn.logsumexp(jnp.where(numbers >= k**n, NEVER, weights))
 
     return jax.nn.logsumexp(jax.lax.map(chunk, jnp.arange(chunks, dtype=jnp.int32)))

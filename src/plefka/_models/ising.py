@@ -1,18 +1,19 @@
 """The Ising model with dense couplings."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Float
 
-from .._support.arrays import as_array, cast, float_dtype, matmul
-from .base import check_fields
-from .spins import AbstractSpinModel
-from .symmetric import check_symmetric, is_symmetric, symmetric_tangent
+from .._support.arrays import as_array, cast, float_dtype, unchecked
+from ..operators import Dense
+from ..operators._symmetric import check_symmetric
+from ..units import Spin
+from .base import AbstractModel, check_fields
 
 
-class Ising(AbstractSpinModel):
+class Ising(AbstractModel):
     """p(s) ∝ exp(½ sᵀWs + hᵀs) for s = ±1.
 
     Args:
@@ -27,7 +28,6 @@ class Ising(AbstractSpinModel):
     couplings: Float[Array, "n n"]
     fields: Float[Array, " n"]
     offset: Float[Array, ""]
-    _entries_a_pair: ClassVar[int] = 2
 
     def __init__(
         self, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0
@@ -61,42 +61,17 @@ class Ising(AbstractSpinModel):
         own = jnp.where(pinned, jnp.where(self.fields > 0, 2 * shift, 0), self.fields)
         return 4 * weights, 2 * (self.fields - shift), self.offset + jnp.sum(shift / 2 - own)
 
-    def _product(self, x: Array) -> Array:
-        return matmul(self.couplings, x)
+    @property  # type: ignore[misc]
+    def units(self) -> Spin:  # type: ignore[override]
+        """Spins."""
+        return Spin()
 
-    def _row_product(self, unit: Array, x: Array) -> Array:
-        return matmul(self.couplings[unit], x)
+    @property  # type: ignore[misc]
+    def operator(self) -> Dense:  # type: ignore[override]
+        """The couplings."""
+        return unchecked(Dense, self.couplings)
 
-    def _arcs(self) -> Array:
-        return self.couplings
-
-    def _at_sources(self, x: Array) -> Array:
-        return jnp.broadcast_to(x, self.couplings.shape)
-
-    def _into_targets(self, arcs: Array) -> Array:
-        return arcs.sum(axis=1)
-
-    def _reversed(self, arcs: Array) -> Array:
-        return arcs.T
-
-    def _like_couplings(self, arcs: Array) -> Array:
-        return arcs
-
-    def _matrix(self, arcs: Array) -> Array:
-        return arcs
-
-    def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
-        upper = np.triu(self.couplings, 1)
-        return np.argwhere(upper), upper[upper != 0]
-
-    def _constrained(self) -> Self:
-        return self._with_couplings(symmetric_tangent(self.couplings))
-
-    def _valid_units(self) -> Bool[Array, " n"]:
-        symmetric = is_symmetric(self.couplings, self._row_sums(), self._row_weights())
-        return symmetric & self._has_sound_fields()
-
-    def _check(self, *, values: bool = True) -> None:
+    def _check(self, values: bool) -> None:
         _check_shapes(self.couplings, self.fields)
         if values:
             _check_values(self.couplings, self.fields, self.offset)

@@ -6,18 +6,19 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked
-from .._support.checks import as_spins, check_count, check_key, check_non_negative
+from .._support.checks import as_spins, check_count, check_finite, check_key, check_non_negative
 from .._support.memory import check_device_memory
-from .base import check_fields, check_finite
-from .binary import tanh
+from ..operators import Layered
+from ..units import Spin
+from ..units._spin import tanh
+from .base import AbstractModel, check_fields, system_of
 from .ising import Ising
-from .spins import AbstractSpinModel
 
 
-class RBM(AbstractSpinModel):
+class RBM(AbstractModel):
     """p(v, h) ∝ exp(vᵀWh + aᵀv + bᵀh) for visible and hidden units of ±1.
 
     Means, samples, clamps and `fields` list the visible units, and then the hidden ones.
@@ -77,8 +78,8 @@ class RBM(AbstractSpinModel):
         means = spins.sum(axis=0) / (len(spins) + 1)  # one imaginary row keeps them off ±1
         return cls(weights, jnp.arctanh(means), -matmul(means, weights))
 
-    @property  # type: ignore[misc]
-    def couplings(self) -> Float[Array, "visible hidden"]:  # type: ignore[override]
+    @property
+    def couplings(self) -> Float[Array, "visible hidden"]:
         """The weights."""
         return self.weights
 
@@ -86,6 +87,16 @@ class RBM(AbstractSpinModel):
     def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
         """The visible fields, and then the hidden ones."""
         return jnp.concatenate([self.visible_fields, self.hidden_fields], axis=-1)
+
+    @property  # type: ignore[misc]
+    def units(self) -> Spin:  # type: ignore[override]
+        """Spins."""
+        return Spin()
+
+    @property  # type: ignore[misc]
+    def operator(self) -> Layered:  # type: ignore[override]
+        """The two layers."""
+        return unchecked(Layered, (self.weights,))
 
     def features(self, data: ArrayLike) -> Float[Array, "*batch hidden"]:
         """The exact means of the hidden units, given ±1 visible ones of shape `(..., visible)`."""
@@ -100,72 +111,22 @@ class RBM(AbstractSpinModel):
 
     def to_dense(self) -> Ising:
         """The same distribution as an `Ising`, which holds the whole square matrix."""
-        return unchecked(Ising, self._matrix(self._arcs()), self.fields, self.offset)
+        return unchecked(Ising, system_of(self).couplings, self.fields, self.offset)
 
     def _size(self, batch_axes: int) -> str:
         return "{:,} visible and {:,} hidden units".format(*self.weights.shape[batch_axes:])
 
-    def _layers(self, x: Array) -> tuple[Array, Array]:
-        return x[: len(self.weights)], x[len(self.weights) :]
-
-    def _product(self, x: Array) -> Array:
-        visible, hidden = self._layers(x.reshape(len(x), -1))
-        pulls = [matmul(self.weights, hidden), matmul(self.weights.T, visible)]
-        return jnp.concatenate(pulls).reshape(x.shape)
-
-    def _coupled_weight(self, x: Array) -> Array:
-        visible, hidden = self._layers(x)
-        return jnp.sum(visible * matmul(self.weights, hidden), axis=0)
-
-    def _ordered(self, sign: Array) -> Array:
-        visible = jnp.broadcast_to(sign, self.visible_fields.shape)
-        return jnp.concatenate([4 * visible, matmul(visible, self.weights) + self.hidden_fields])
-
-    def _triangles(self, v: Array) -> Array:
-        return jnp.zeros_like(self.offset)
-
-    def _row_product(self, unit: Array, x: Array) -> Array:
-        (visible, hidden), place = self._layers(x), unit - len(self.weights)
-        row = self.weights.at[unit].get(mode="clip")
-        column = self.weights.at[:, place].get(mode="clip", wrap_negative_indices=False)
-        return jnp.where(place < 0, matmul(row, hidden), matmul(column, visible))
-
-    # The arcs are (2, visible, hidden): first those that end in a visible unit.
-    def _arcs(self) -> Array:
-        return jnp.broadcast_to(self.weights, (2, *self.weights.shape))
-
-    def _at_sources(self, x: Array) -> Array:
-        visible, hidden = self._layers(x)
-        return jnp.stack(jnp.broadcast_arrays(hidden[None], visible[:, None]))
-
-    def _into_targets(self, arcs: Array) -> Array:
-        return jnp.concatenate([arcs[0].sum(axis=1), arcs[1].sum(axis=0)])
-
-    def _reversed(self, arcs: Array) -> Array:
-        return arcs[::-1]
-
-    def _like_couplings(self, arcs: Array) -> Array:
-        return arcs[0]
-
-    def _matrix(self, arcs: Array) -> Array:
-        visible, hidden = self.weights.shape
-        top, bottom = jnp.pad(arcs[0], [(0, 0), (visible, 0)]), arcs[1].T
-        return jnp.concatenate([top, jnp.pad(bottom, [(0, 0), (0, hidden)])])
-
-    def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
-        weights = np.asarray(self.weights)
-        return np.argwhere(weights) + np.array([0, len(weights)]), weights[weights != 0]
-
-    def _with_couplings(self, couplings: Array) -> Self:
-        return eqx.tree_at(lambda model: model.weights, self, couplings)
+    def _couplings(self) -> Array:
+        return self.weights
 
     def _with_fields(self, fields: Array) -> Self:
-        return unchecked(type(self), self.weights, *self._layers(fields), self.offset)
+        parts = (fields[: len(self.visible_fields)], fields[len(self.visible_fields) :])
+        return eqx.tree_at(lambda model: (model.visible_fields, model.hidden_fields), self, parts)
 
-    def _valid_units(self) -> Bool[Array, " n"]:
-        return jnp.isfinite(self._row_sums()) & self._has_sound_fields()
+    def _constrained(self) -> Self:
+        return self
 
-    def _check(self, *, values: bool = True) -> None:
+    def _check(self, values: bool) -> None:
         _check_shapes(self.weights, self.visible_fields, self.hidden_fields)
         if values:
             _check_values(self.weights, self.visible_fields, self.hidden_fields, self.offset)

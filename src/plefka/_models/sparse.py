@@ -2,22 +2,18 @@
 
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from .._support.arrays import as_array, cast, float_dtype, unchecked
-from .._support.memory import check_device_memory
-from .base import check_fields
-from .groups import Groups
+from ..operators import Sparse
+from ..operators._sparse_links import EDGES
+from ..units import Spin
+from .base import AbstractModel, check_fields, system_of
 from .ising import Ising
-from .spins import AbstractSpinModel
-
-_EDGES = Groups(2, "edges", "couplings")
 
 
-class SparseIsing(AbstractSpinModel):
+class SparseIsing(AbstractModel):
     """p(s) ∝ exp(Σₑ Wₑ sᵢsⱼ + hᵀs) over edges e = (i, j), for s = ±1, in O(edges) memory.
 
     Args:
@@ -42,8 +38,8 @@ class SparseIsing(AbstractSpinModel):
         offset: ArrayLike = 0.0,
     ) -> None:
         dtype = float_dtype(couplings, fields)
-        pairs, weights = _EDGES.read(edges, couplings)
-        vector = _EDGES.zero_fields(pairs) if fields is None else as_array(fields, "fields")
+        pairs, weights = EDGES.read(edges, couplings)
+        vector = EDGES.zero_fields(pairs) if fields is None else as_array(fields, "fields")
         _check(pairs, weights, vector, offset, values=True)
         self.edges = cast(pairs, np.int32)
         self.couplings = cast(weights, dtype)
@@ -94,68 +90,31 @@ class SparseIsing(AbstractSpinModel):
             np.array([h for _, h in graph.nodes(data=field, default=0.0)]),
         )
 
+    @property  # type: ignore[misc]
+    def units(self) -> Spin:  # type: ignore[override]
+        """Spins."""
+        return Spin()
+
+    @property  # type: ignore[misc]
+    def operator(self) -> Sparse:  # type: ignore[override]
+        """The edges and their couplings."""
+        return unchecked(Sparse, self.edges, self.couplings, self.fields.shape[-1])
+
     def to_dense(self) -> Ising:
         """The same distribution as an `Ising`, which holds n² couplings."""
-        return unchecked(Ising, self._matrix(self._arcs()), self.fields, self.offset)
+        return unchecked(Ising, system_of(self).couplings, self.fields, self.offset)
 
     def _size(self, batch_axes: int) -> str:
         return f"{super()._size(batch_axes)}, {self.couplings.shape[-1]:,} edges"
 
-    def _dense_for(self, user: str) -> Ising:
-        raise ValueError(
-            f"{user} needs all n² couplings, and this model is sparse. Pass model.to_dense(), or "
-            "use Weiss, TAP or Bethe."
-        )
-
-    def _product(self, x: Array) -> Array:
-        weights = jax.lax.expand_dims(self._arcs(), range(2, x.ndim + 1))
-        return self._into_targets(weights * self._at_sources(x))
-
-    def _row_product(self, unit: Array, x: Array) -> Array:
-        terms = self._arcs() * self._at_sources(x)
-        return jnp.sum(jnp.where(self._reversed(self.edges.T) == unit, terms, 0))
-
-    def _arcs(self) -> Array:
-        return jnp.broadcast_to(self.couplings, (2, len(self.couplings)))
-
-    def _at_sources(self, x: Array) -> Array:
-        return x.at[self.edges.T].get(mode="clip", wrap_negative_indices=False)
-
-    def _into_targets(self, arcs: Array) -> Array:
-        sums = jnp.zeros_like(arcs, shape=(self.fields.size, *arcs.shape[2:]))
-        # In one dimension, XLA need not transpose the arcs at each use.
-        targets, flat = self._reversed(self.edges.T).ravel(), jax.lax.collapse(arcs, 0, 2)
-        return sums.at[targets].add(flat, wrap_negative_indices=False)
-
-    def _reversed(self, arcs: Array) -> Array:
-        return arcs[::-1]
-
-    def _like_couplings(self, arcs: Array) -> Array:
-        return arcs[1]
-
-    def _matrix(self, arcs: Array) -> Array:
-        n = self.fields.size
-        job = f"A dense matrix for {n:,} spins"
-        check_device_memory(
-            3 * n**2 * arcs.dtype.itemsize, job, "Keep to Weiss, TAP, Bethe and response."
-        )
-        return jnp.zeros((n, n), arcs.dtype).at[self.edges.T[::-1], self.edges.T].add(arcs)
-
-    def _edge_list(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.asarray(self.edges), np.asarray(self.couplings)
-
-    def _valid_units(self) -> Bool[Array, " n"]:
-        sound = _EDGES.are_valid(self.edges, self.couplings, self.fields.size)
-        return sound & self._has_sound_fields()
-
-    def _check(self, *, values: bool = True) -> None:
+    def _check(self, values: bool) -> None:
         _check(self.edges, self.couplings, self.fields, self.offset, values=values)
 
 
 def _check(edges: Any, couplings: Any, fields: Any, offset: Any, *, values: bool) -> None:
-    _EDGES.check_shapes(edges, couplings)
+    EDGES.check_shapes(edges, couplings)
     if fields.ndim != 1 or fields.size == 0:
         raise ValueError(f"fields has shape {fields.shape}. Pass one field for each spin.")
     if values:
         check_fields(fields, offset)
-        _EDGES.check_values(edges, couplings, fields.size)
+        EDGES.check_values(edges, couplings, fields.size)

@@ -1,24 +1,30 @@
 """The Ising model with three-spin terms."""
 
-from typing import ClassVar, Self
+import dataclasses
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._fixed_point.linear import Operator
-from .._support.arrays import as_array, cast, float_dtype, inner, matmul, unchecked
+from .._support.arrays import as_array, cast, concrete, float_dtype, inner, matmul, unchecked
 from .._support.memory import check_device_memory
 from .._support.summary import span
-from .binary import AbstractBinaryModel
-from .groups import Groups
+from ..operators import Dense
+from ..operators._colouring import ragged_table
+from ..operators._dense_links import DenseLinks
+from ..operators._groups import Groups
+from ..operators._links import Graph, Links, unit_by_unit
+from ..units import Spin
+from ..units._states import Update
+from .base import AbstractModel
 from .ising import Ising
 
 _TRIPLETS = Groups(3, "triplets", "strengths")
 
 
-class TripletIsing(AbstractBinaryModel):
+class TripletIsing(AbstractModel):
     """p(s) ∝ exp(Σₜ Kₜ sᵢsⱼsₖ + ½ sᵀWs + hᵀs) over triplets t = (i, j, k), for s = ±1.
 
     Args:
@@ -36,8 +42,6 @@ class TripletIsing(AbstractBinaryModel):
     couplings: Float[Array, "n n"]
     fields: Float[Array, " n"]
     offset: Float[Array, ""]
-    _entries_a_pair: ClassVar[int] = 2
-    _free_energies: ClassVar[str] = "Weiss, TAP or Exact"
 
     def __init__(
         self,
@@ -61,54 +65,99 @@ class TripletIsing(AbstractBinaryModel):
         self.fields = cast(pairs.fields, dtype)
         self.offset = cast(offset, dtype)
 
+    @property  # type: ignore[misc]
+    def units(self) -> Spin:  # type: ignore[override]
+        """Spins."""
+        return Spin()
+
+    @property  # type: ignore[misc]
+    def operator(self) -> Dense:  # type: ignore[override]
+        """The pairs. The triplets are a further term of the log-weight."""
+        return unchecked(Dense, self.couplings)
+
     def _size(self, batch_axes: int) -> str:
         count = self.strengths.shape[-1]
         return f"{super()._size(batch_axes)}, {count:,} triplets of {span(self.strengths)}"
 
-    def _pairs(self) -> Ising:
-        return unchecked(Ising, self.couplings, self.fields, self.offset)
+    def _links(self, pairs: Links) -> Links:
+        return _TripletLinks(DenseLinks(pairs.matrix(self.fields)), self.triplets, self.strengths)
+
+    def _check(self, values: bool) -> None:
+        _TRIPLETS.check_shapes(self.triplets, self.strengths)
+        unchecked(Ising, self.couplings, self.fields, self.offset)._check(values)
+        if values:
+            _TRIPLETS.check_values(self.triplets, self.strengths, self.fields.size)
+
+
+class _TripletLinks(Links):
+    pairs: DenseLinks
+    triplets: Int[Array, "T 3"]
+    strengths: Float[Array, " T"]
+    places: Int[Array, "n most"] | None = None  # where each spin stands in the flattened triplets
+    is_pairwise: ClassVar[bool] = False
+
+    @property
+    def size(self) -> int:
+        return self.pairs.size + self.triplets.size
+
+    def product(self, x: Array) -> Array:
+        return self.pairs.product(x)
+
+    def raised(self, power: int) -> Links:
+        return self.pairs.raised(power)
+
+    def scaled(self, factor: Array) -> Links:
+        return _TripletLinks(self.pairs.scaled(factor), self.triplets, factor * self.strengths)
+
+    def graph(self, like: Array) -> Graph:
+        raise ValueError(
+            "This is defined for units that are coupled in pairs, and the model has triplets. Use "
+            "Weiss, TAP or Exact."
+        )
+
+    def weight(self, x: Array, axes: int) -> Array:
+        first, second, third = self._members(x)
+        return self.pairs.weight(x, axes) + matmul(self.strengths, first * second * third)
+
+    def at_means(self, means: Array) -> Links:
+        """The pairs, with what each triplet adds to them when its third spin is at its mean."""
+        rows, columns = (jnp.roll(self.triplets.T, shift, axis=0) for shift in (1, 2))
+        added, pairs = self.strengths[None] * self._members(means), self.pairs.couplings
+        half = jnp.zeros_like(added, shape=pairs.shape).at[rows, columns].add(added)
+        return DenseLinks(pairs + half + half.T)
+
+    def variance_beyond_pairs(self, means: Array) -> Array:
+        first, second, third = self._members(1 - means**2)
+        return inner(self.strengths**2, first * second * third)
+
+    def row_sums(self, fields: Array) -> Array:
+        return jax.grad(self.weight)(self.row_weights(fields), 1)
+
+    def valid_units(self, fields: Array) -> Bool[Array, " n"]:
+        sound = _TRIPLETS.are_valid(self.triplets, self.strengths, len(fields))
+        return sound & self.pairs.valid_units(fields)
+
+    def for_sweeps(self, like: Array) -> Links:
+        triplets = concrete(self.triplets)
+        if triplets is None or not triplets.size:
+            return self
+        _TRIPLETS.check_values(triplets, self.strengths, len(like))
+        places = ragged_table(triplets.ravel(), np.arange(triplets.size), -1, len(like))[0]
+        return dataclasses.replace(self, places=places)
+
+    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
+        """Without `places`, each spin looks through all the triplets."""
+        spins, strengths = self.triplets.ravel(), jnp.repeat(self.strengths, 3)
+        second, third = (jnp.roll(self.triplets, shift, axis=1).ravel() for shift in (1, 2))
+
+        def local_field(unit: Array, states: Array) -> Array:
+            own = jnp.arange(spins.size) if self.places is None else self.places[unit]
+            weights = jnp.where((own >= 0) & (spins[own] == unit.astype(int)), strengths[own], 0)
+            local = matmul(weights, states[second[own]] * states[third[own]]) + biases[unit]
+            return self.pairs.row(unit, states) + local[None]
+
+        return unit_by_unit(states, local_field, update)
 
     def _members(self, x: Array) -> Array:
         """For each place in a triplet, and each triplet, that spin's entry of x."""
         return x.at[self.triplets.T].get(mode="clip", wrap_negative_indices=False)
-
-    def _effective(self, means: Array) -> Ising:
-        """The pairs, with what each triplet adds to them when its third spin is at its mean."""
-        rows, columns = (jnp.roll(self.triplets.T, shift, axis=0) for shift in (1, 2))
-        added = self.strengths[None] * self._members(means)
-        half = jnp.zeros_like(added, shape=self.couplings.shape).at[rows, columns].add(added)
-        return self._pairs()._with_couplings(self.couplings + half + half.T)
-
-    def _product(self, x: Array) -> Array:
-        return matmul(self.couplings, x)
-
-    def _coupled_weight(self, x: Array) -> Array:
-        first, second, third = self._members(x)
-        return super()._coupled_weight(x) + matmul(self.strengths, first * second * third)
-
-    def _fluctuation(self, means: Array) -> Array:
-        first, second, third = self._members(1 - means**2)
-        own = inner(self.strengths**2, first * second * third)
-        return self._effective(means)._fluctuation(means) + own
-
-    def _feedback(self, means: Array) -> tuple[Operator, Array]:
-        return self._effective(means)._feedback(means)
-
-    def _pair_tables(self, slopes: Array, means: Array) -> Array:
-        return self._pairs()._pair_tables(slopes, means)
-
-    def _row_sums(self) -> Array:
-        return jax.grad(self._coupled_weight)(self._row_weights())
-
-    def _constrained(self) -> Self:
-        return self._with_couplings(self._pairs()._constrained().couplings)
-
-    def _valid_units(self) -> Bool[Array, " n"]:
-        sound = _TRIPLETS.are_valid(self.triplets, self.strengths, self.fields.size)
-        return sound & self._pairs()._valid_units()
-
-    def _check(self, *, values: bool = True) -> None:
-        _TRIPLETS.check_shapes(self.triplets, self.strengths)
-        self._pairs()._check(values=values)
-        if values:
-            _TRIPLETS.check_values(self.triplets, self.strengths, self.fields.size)

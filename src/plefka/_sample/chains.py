@@ -1,203 +1,119 @@
-"""Each family's way to sweep many chains, behind one interface. States are `(n, chains)`."""
+"""Many chains of any model. Their states have the shape of the means, and a last axis of chains."""
 
-import abc
-import functools
-from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from .._batching.layout import laid_out
-from .._models.base import AbstractModel
-from .._models.clamp import Clamp, absorb_infinite_fields
-from .._models.exact_sums import smaller_layer
-from .._models.ising import Ising
-from .._models.potts import Potts
-from .._models.rbm import RBM
-from .._models.sparse import SparseIsing
-from .._models.triplets import TripletIsing
-from .._support.arrays import epsilon, matmul
-from .colouring import Blocks, plan_blocks, sweep_graph
-from .noise import Seed, draw_seeds
-from .sweeps import Update, anneal, heat_bath, random_states, sweep_units
-from .unit_sweeps import draw_state, plan_triplets, sweep_potts, sweep_triplets
+from .._models.base import AbstractModel, check_model, constrained, system_of
+from .._models.clamp import with_infinite_fields
+from .._models.exact_sums import listed_part, log_weights
+from .._models.system import NO_DISTRIBUTION, System
+from .._support.arrays import epsilon
+from .._support.noise import Seed, draw_seeds
+from ..units._clamp import Clamp
+from ..units._law import Law
+from ..units._states import Update
+from .sweeps import anneal
 
-_MAX_CELLS = 2**25  # of the table from which an RBM is drawn exactly
+_MAX_CELLS = 2**25  # of the table from which two layers are drawn exactly
 
 
-class AbstractChains(eqx.Module):
-    """A model, and whatever it takes to sweep it.
+class Chains(eqx.Module):
+    """A system that can be swept, with finite fields, and what is held."""
 
-    Biases are the fields with a last axis of one or of the chains. An infinite one holds its unit.
-    The defaults are those of ±1 spins.
-    """
+    system: System
+    clamp: Clamp  # the same for all chains, or with an axis of them
 
-    model: eqx.AbstractVar[Any]
-    invalid: ClassVar[float] = jnp.nan  # what stands for a state that could not be drawn
+    def sweep(self, states: Array, update: Update, beta: Any = 1) -> Array:
+        """Update each free unit once, from beta times its local field."""
+        biases = self.system.fields[..., None]
+        return self.system.links.sweep(biases, states, self._obeying(update, beta))
 
-    @abc.abstractmethod
-    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        """Update each unit once, from its local field."""
-
-    def anneal(self, biases: Array, states: Array, temperatures: Array, seeds: Seed) -> Array:
-        """One sweep of the heat bath at each temperature."""
+    def anneal(
+        self, states: Array, temperatures: Array, seeds: Seed, law: Law | None = None
+    ) -> Array:
+        """One sweep of the heat bath at each temperature. A given `law` stays at its own."""
+        system, temperatures = self.system, temperatures.astype(states.dtype)
+        if system.is_dense and system.law.is_spin:
+            mask, values = self.clamp
+            biases = jnp.where(mask, system.law.held_fields(values), system.fields)[:, None]
+            arrays = (system.couplings, biases, states, temperatures, seeds)
+            return laid_out(anneal, *arrays, units=len(states))[0]
 
         def one(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, None]:
-            def update(local: Array, units: Array) -> Array:
-                return self.draw(local / setting[0], units, setting[1])
+            beta, seed = 1 / setting[0], setting[1]
+            return self.sweep(states, (law or system.law.tempered(beta)).drawer(seed), beta), None
 
-            return self.sweep(biases, states, update), None
+        return jax.lax.scan(one, states, (temperatures, seeds))[0]
 
-        return jax.lax.scan(one, states, (temperatures.astype(biases.dtype), seeds))[0]
-
-    def held(self, clamp: Clamp) -> tuple[Any, Clamp, Array, Bool[Array, ""]]:
-        """The model with finite fields, all its clamps, the biases for them, and its validity."""
-        model, clamp, valid = absorb_infinite_fields(self.model, clamp)
-        biases = jnp.where(clamp.mask, model._held_fields(clamp.values), model.fields)[..., None]
-        return model, clamp, biases, jnp.all(valid & model._valid_units())
-
-    def draw(self, local: Array, units: Array, seed: Seed) -> Array:
-        """States of independent units in these local fields."""
-        return heat_bath(jnp.tanh(local), units, seed)
-
-    def start(self, biases: Array, seed: Seed, count: int, given: Array | None = None) -> Array:
-        """The given states, or uniformly random ones, changed to obey the infinite biases."""
-        if given is None:
-            given = random_states(seed, len(biases), count, biases.dtype)
-        return jnp.where(jnp.isinf(biases), jnp.sign(biases), given)
-
-    @property
-    def draws_exactly(self) -> bool:
-        """Whether `equilibrium` is available, so that no burn-in is needed."""
-        return False
-
-    def equilibrium(self, clamp: Clamp, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
-        """Independent states of the model itself."""
-        raise NotImplementedError
-
-    def descent(self, biases: Array) -> Callable[[Array], Array]:
-        """A sweep at zero temperature."""
-        # A field that is zero but for rounding counts as zero, or ties could flip for ever.
-        lowered = biases - self._rounding()[..., None]
-        return lambda states: self.sweep(
-            lowered, states, lambda local, _: jnp.where(local == 0, -1, jnp.sign(local))
-        )
-
-    def _rounding(self) -> Array:
-        sizes = jax.tree.map(jnp.abs, self.model)
-        ones = jnp.ones_like(self.model.fields)
-        return 2 * epsilon(ones.dtype) * jax.grad(sizes._coupled_weight)(ones)
-
-
-class _Dense(AbstractChains):
-    model: Ising
-
-    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        return sweep_units(self.model.couplings, biases, states, update)
-
-    def anneal(self, biases: Array, states: Array, temperatures: Array, seeds: Seed) -> Array:
-        arrays = (self.model.couplings, biases, states, temperatures, seeds)
-        return laid_out(anneal, *arrays, units=len(states))[0]
-
-
-class _Coloured(AbstractChains):
-    model: SparseIsing
-    blocks: Blocks | None
-
-    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        return sweep_graph(self.model, self.blocks, biases, states, update)
-
-
-class _Layers(AbstractChains):
-    model: RBM
-
-    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        (a, b), units = map(self.model._layers, (biases, jnp.arange(len(states))))
-        hidden = update(matmul(self.model.weights.T, states[: len(a)]) + b, units[1])
-        return jnp.concatenate([update(matmul(self.model.weights, hidden) + a, units[0]), hidden])
-
-    @property
-    def draws_exactly(self) -> bool:
-        return 2 ** min(self.model.weights.shape) * self.model.fields.size <= _MAX_CELLS
-
-    def equilibrium(self, clamp: Clamp, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
-        model, clamp, biases, _ = self.held(clamp)
-        size, log_weights = smaller_layer(model._scaled(1 / temperature), clamp)
-        digits, keys = (
-            jnp.arange(2**size)[None] >> jnp.arange(size)[:, None] & 1,
-            jax.random.split(key),
-        )
-        chosen = jax.random.choice(
-            keys[0], 2**size, (count,), p=jax.nn.softmax(log_weights(digits))
-        )
-        rest = len(biases) - size
-        padding = [
-            (0, rest) if len(model.weights) < len(model.hidden_fields) else (rest, 0),
-            (0, 0),
-        ]
-        own = jnp.pad((2 * digits[:, chosen] - 1).astype(biases.dtype), padding)
-        local = (model._product(own) + biases) / temperature
-        return jnp.where(own == 0, self.draw(local, jnp.arange(len(own)), draw_seeds(keys[1])), own)
-
-
-class _Triplets(AbstractChains):
-    model: TripletIsing
-    places: Int[Array, "n most"] | None
-
-    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        return sweep_triplets(self.model, self.places, biases, states, update)
-
-
-class _Categorical(AbstractChains):
-    model: Potts
-    invalid: ClassVar[float] = -1
-
-    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        return sweep_potts(self.model, biases, states, update)
-
-    def draw(self, local: Array, units: Array, seed: Seed) -> Array:
-        return draw_state(local, units, seed)
-
-    def start(self, biases: Array, seed: Seed, count: int, given: Array | None = None) -> Array:
-        n, q, _ = biases.shape
-        allowed = jnp.broadcast_to(jnp.where(jnp.isinf(biases), biases, 0), (n, q, count))
-        drawn = draw_state(allowed, jnp.arange(n), seed)
+    def start(self, law: Law, seed: Seed, count: int, given: Array | None = None) -> Array:
+        """The given states where they obey the clamp, and otherwise draws in no field."""
+        fields, (mask, values) = self.system.fields, self._each_chain()
+        local = jnp.zeros_like(fields, shape=(*fields.shape, count))
+        drawn = self._obeying(law.drawer(seed), 1)(local, jnp.arange(len(fields)))
         if given is None:
             return drawn
-        return jnp.where(jnp.take_along_axis(allowed, given[:, None], 1)[:, 0] == 0, given, drawn)
+        broken = jnp.any(mask & (given != values), axis=range(1, fields.ndim), keepdims=True)
+        return jnp.where(broken, drawn, given)
 
-    def descent(self, biases: Array) -> Callable[[Array], Array]:
-        # The present state wins a tie, and what rounding makes of one.
-        fields = jnp.abs(self.model._finite_fields())
-        margin = 2 * jnp.max(self._rounding() + 2 * epsilon(fields.dtype) * fields)
+    def equilibrium(self, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
+        """Independent states of the model itself, if it `draws_exactly`."""
+        system, keys = self.system.scaled(1 / temperature), jax.random.split(key)
+        listed: Any = listed_part(system)
+        digits = listed.digits(jnp.arange(round(2**listed.log2_states), dtype=jnp.int32))
+        p = jax.nn.softmax(log_weights(system, self.clamp, listed, digits))
+        own = listed.table.pick(digits[:, jax.random.choice(keys[0], len(p), (count,), p=p)])
+        states = jnp.zeros_like(own, shape=(*system.fields.shape, count)).at[listed.part].set(own)
+        local = system.links.product(states) + system.fields[..., None]
+        draw = self._obeying(system.law.drawer(draw_seeds(keys[1])), 1)
+        return draw(local, jnp.arange(len(local))).at[listed.part].set(own)
 
-        def sweep(states: Array) -> Array:
-            present = jax.nn.one_hot(states, biases.shape[1], dtype=biases.dtype, axis=1)
-            return self.sweep(biases + margin * present, states, lambda u, _: jnp.argmax(u, axis=1))
+    def rounding(self) -> Array:
+        """How far each local field may be off."""
+        sizes, fields = jax.tree.map(jnp.abs, self.system.links), self.system.fields
+        pulls = jax.grad(sizes.weight)(jnp.ones_like(fields), fields.ndim)
+        return 2 * epsilon(fields.dtype) * (pulls + (0 if self.system.law.is_spin else abs(fields)))
 
-        return sweep
+    def _obeying(self, update: Update, beta: Any) -> Update:
+        def obeying(local: Array, units: Array) -> Array:
+            own = Clamp(*(jnp.asarray(x)[units] for x in self._each_chain()))
+            return own.impose(update(self.system.law.restricted(beta * local, own), units))
+
+        return obeying
+
+    def _each_chain(self) -> Clamp:
+        is_shared = self.clamp.mask.ndim == self.system.fields.ndim
+        return self.clamp.for_columns() if is_shared else self.clamp
 
 
-@functools.singledispatch
-def chains_of(model: AbstractModel) -> AbstractChains:
+def for_chains(model: AbstractModel) -> System:
     """Call this outside `jit`, so that it can plan with whatever is concrete."""
-    return _Dense(model.to_dense())
+    system = system_of(constrained(model))
+    system.law.require("sample", "Sampling")
+    return system.replace(links=system.links.for_sweeps(system.fields))
 
 
-@chains_of.register
-def _(model: SparseIsing) -> AbstractChains:
-    model._check()
-    return _Coloured(model, plan_blocks(model))
+def held_chains(system: System, clamp: Clamp) -> tuple[Chains, Bool[Array, ""]]:
+    """The chains under a clamp, and whether that and the system are valid."""
+    clamp, valid = with_infinite_fields(system, clamp)
+    system = system.replace(fields=system.finite_fields)
+    valid = jnp.all(valid & system.valid_units()) & system.has_distribution(clamp)
+    return Chains(system, clamp), valid
 
 
-@chains_of.register
-def _(model: TripletIsing) -> AbstractChains:
-    model._check()
-    return _Triplets(model, plan_triplets(model))
+def draws_exactly(system: System) -> bool:
+    """Whether one layer can be summed out and the other listed, so that no burn-in is needed."""
+    if len(system.links.layers) != 1 or (listed := listed_part(system)) is None:
+        return False
+    return listed.log2_states < 30 and 2**listed.log2_states * system.fields.size <= _MAX_CELLS
 
 
-chains_of.register(RBM, _Layers)
-chains_of.register(Potts, _Categorical)
+def explain_failure(model: AbstractModel, clamp: Clamp) -> None:
+    """Raise `ValueError` for a concrete model whose chains were not valid."""
+    check_model(model, values=True)
+    if not system_of(model).has_distribution(clamp):
+        raise ValueError(NO_DISTRIBUTION)

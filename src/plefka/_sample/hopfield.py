@@ -3,14 +3,17 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Shaped
 
 from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp, as_clamp
+from .._models.clamp import as_clamp
 from .._models.ising import Ising
-from .._support.arrays import float_dtype, matmul, without_diagonal
+from .._models.system import System
+from .._support.arrays import aligned, by_unit, float_dtype, matmul, without_diagonal
 from .._support.checks import as_spins
-from .chains import AbstractChains, chains_of
+from ..units._clamp import Clamp
+from .chains import for_chains, held_chains
 
 
 def hebb(patterns: ArrayLike) -> Ising:
@@ -25,29 +28,29 @@ def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]
     """Relax states of shape `(..., n)` at zero temperature, until no unit changes.
 
     Each spin in turn becomes +1 if its local field is positive, and -1 otherwise (eq. 2.3 of
-    Peterson and Anderson); a Potts unit takes its best state. The energy never rises, so this
+    Peterson and Anderson); any other unit takes its best state. The energy never rises, so this
     ends in a local minimum.
     """
     check_model(model, values=True)
-    given, n = model._as_states(states, "states"), len(model.fields)
-    if given.shape[-1:] != (n,):
-        raise ValueError(f"states has shape {given.shape}. Put the {n} spins on the last axis.")
-    return relax(chains_of(model), given.reshape(-1, n).T, as_clamp(None, model)).T.reshape(
-        given.shape
-    )
+    system, given = for_chains(model), np.shape(states)
+    shape = system.law.state_shape
+    if given[len(given) - len(shape) :] != shape:
+        raise ValueError(f"states has shape {given}. Put the {shape[0]} units on the last axis.")
+    columns = system.law.as_columns(states, "states")
+    return relax(system, columns, as_clamp(None, model)).reshape(given)
 
 
 @eqx.filter_jit
-def relax(chains: AbstractChains, states: Array, clamp: Clamp) -> Array:
-    """The local minima below `(n, chains)` states."""
-    model, _, biases, valid = chains.held(clamp)
-    descend = chains.descent(biases)
+def relax(system: System, columns: Array, clamp: Clamp) -> Array:
+    """The local minima below columns of states, as rows."""
+    chains, valid = held_chains(system, clamp)
+    margin, law = chains.rounding(), system.law
 
     def sweep(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        states = descend(carry[0])
+        states = chains.sweep(carry[0], law.descender(carry[0], margin))
         return states, jnp.any(jnp.abs(states - carry[0]) > 0)
 
     # Asymmetric couplings could cycle.
-    relaxed = jax.lax.while_loop(lambda carry: carry[1], sweep, (states, valid))[0]
-    sound = jnp.isfinite(jax.lax.collapse(model._as_columns(states.T), 0, -1)).all(axis=0)
-    return jnp.where(valid & sound[None], relaxed, chains.invalid)
+    relaxed = law.as_states(jax.lax.while_loop(lambda carry: carry[1], sweep, (columns, valid))[0])
+    sound = by_unit(jnp.moveaxis(jnp.isfinite(columns), -1, 0))
+    return jnp.where(aligned(valid & sound, relaxed), relaxed, law.invalid)

@@ -7,12 +7,14 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._fixed_point.implicit import stop_gradient
 from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp, as_clamp
+from .._models.clamp import as_clamp
+from .._models.system import System
 from .._support.arrays import concrete
 from .._support.checks import check_count, check_key, check_temperature
 from .._support.memory import check_memory
-from .chains import AbstractChains, chains_of
-from .noise import Seed, draw_seeds
+from .._support.noise import Seed, draw_seeds
+from ..units._clamp import Clamp
+from .chains import explain_failure, for_chains, held_chains
 
 
 class SampledLogZ(eqx.Module):
@@ -40,8 +42,9 @@ def annealed_importance_sampling(
 ) -> SampledLogZ:
     """Estimate log Z by sampling, as a check that shares nothing with the free energies.
 
-    Each chain cools from uniform states in `steps` equal steps of 1/T, with a sweep of the heat
-    bath at each. The other arguments are those of `solve`. Its derivatives are estimates too.
+    Each chain starts from independent units, and the couplings and fields are turned on in `steps`
+    equal steps, with a sweep of the heat bath at each. The other arguments are those of `solve`.
+    Its derivatives are estimates too.
     """
     check_model(model)
     check_key(key)
@@ -49,39 +52,37 @@ def annealed_importance_sampling(
     n_chains, steps = check_count(n_chains, "n_chains", 2), check_count(steps, "steps")
     check_memory(4 * n_chains * model.fields.nbytes, f"Running {n_chains:,} chains", "Run fewer.")
     temperature, held = jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
-    result = _estimate(chains_of(model), key, temperature, held, n_chains, steps)
+    result = _estimate(for_chains(model), key, temperature, held, n_chains, steps)
     if concrete(result.log_z) is not None and jnp.isnan(result.log_z):
-        model._check()
+        explain_failure(model, held)
     return result
 
 
 @eqx.filter_jit
 def _estimate(
-    chains: AbstractChains,
+    system: System,
     key: PRNGKeyArray,
     temperature: Array,
     clamp: Clamp,
     n_chains: int,
     steps: int,
 ) -> SampledLogZ:
-    live, (chains, cold) = chains, stop_gradient((chains, temperature))
-    model, clamp, biases, valid = chains.held(clamp)
-    (start_key, key), dtype = jax.random.split(key), cold.dtype
+    (chains, valid), cold = held_chains(stop_gradient(system), clamp), stop_gradient(temperature)
+    (start_key, key), law = jax.random.split(key), chains.system.law.tempered(1 / cold)
 
     def step(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
-        return chains.anneal(biases, states, *setting), model.log_weight(states.T)
+        return chains.anneal(states, *setting, law), chains.system.mean_weight(states)
 
-    states = chains.start(biases, draw_seeds(start_key), n_chains)
-    temperatures = cold * steps / jnp.arange(1, steps + 1, dtype=dtype)[:, None]
+    states = chains.start(law, draw_seeds(start_key), n_chains)
+    temperatures = cold * steps / jnp.arange(1, steps + 1, dtype=cold.dtype)[:, None]
     states, visited = jax.lax.scan(step, states, (temperatures, draw_seeds(key, steps, 1)))
     # The weighted last states sample the model, so this zero has the derivative of log Z.
-    last = live.held(clamp)[0].log_weight(states.T) / temperature
+    last = system.replace(fields=system.finite_fields).scaled(1 / temperature).log_weight(states)
     log_weights = visited.mean(axis=0) / cold + (last - stop_gradient(last))
-    level = model._restricted(jnp.zeros_like(model.fields), clamp)
-    uniform = clamp.free(model._local_entropy(level)).sum()
+    alone = law.clamped_log_partition(jnp.zeros_like(system.fields), chains.clamp).sum()
     squares = jnp.sum(jax.nn.softmax(stop_gradient(log_weights)) ** 2)
     figures = (
-        uniform + jax.nn.logsumexp(log_weights) - jnp.log(n_chains * 1.0),
+        alone + jax.nn.logsumexp(log_weights) - jnp.log(n_chains * 1.0),
         jnp.sqrt(jnp.maximum(n_chains * squares - 1, 0) / (n_chains - 1)),
         1 / squares,
     )

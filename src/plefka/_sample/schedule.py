@@ -33,7 +33,8 @@ class Schedule(eqx.Module):
             )
         self.sweeps = tuple(check_count(count, "sweeps") for count in counts)
 
-    def _each_sweep(self) -> Float[Array, " sweeps"]:
-        """The temperature of each sweep; NaN for a traced one that is not positive."""
-        temperatures = jnp.where(self.temperatures > 0, self.temperatures, jnp.nan)
-        return temperatures[np.repeat(np.arange(len(self.sweeps)), self.sweeps)]
+
+def each_sweep(schedule: Schedule) -> Float[Array, " sweeps"]:
+    """The temperature of each sweep; NaN for a traced one that is not positive."""
+    temperatures = jnp.where(schedule.temperatures > 0, schedule.temperatures, jnp.nan)
+    return temperatures[np.repeat(np.arange(len(schedule.sweeps)), schedule.sweeps)]

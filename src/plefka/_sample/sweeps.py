@@ -1,6 +1,5 @@
-"""Unit-by-unit sweeps of many chains: the heat bath, and its mean-field twin."""
+"""Fast sweeps of spins with dense couplings: the heat bath, and its mean-field twin."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,9 +8,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._support.arrays import matmul
-from .noise import Seed, symmetric_uniform
-
-Update = Callable[[Array, Any], Array]  # from local fields and their units' numbers to new states
+from .._support.noise import Seed, unit_noise
+from ..operators._dense_links import DenseLinks
+from ..units._spin import heat_bath
 
 _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
 
@@ -40,7 +39,7 @@ def anneal(
             return heat_bath(mean, units, (setting[1], setting[2])) if seeds else mean
 
         if blocks is None or links is None:
-            return [sweep_units(couplings, biases, parts[0], update)]
+            return [DenseLinks(couplings).sweep(biases, parts[0], update)]
         parts = list(parts)
         for index, block in enumerate(blocks):
             local = biases[block]
@@ -75,29 +74,6 @@ def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
     """±1 at random, in shape (n, chains)."""
     noise = unit_noise(seed, np.arange(n), chains, dtype)
     return jnp.where(noise > 0, jnp.ones_like(noise), -1)
-
-
-def heat_bath(means: Array, units: Any, seed: Seed) -> Array:
-    """±1 with these means, which have a row for each of `units`. NaN stays NaN."""
-    noise = unit_noise(seed, units, means.shape[1], means.dtype)
-    return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
-
-
-def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any) -> Array:
-    """Numbers uniform on (-1, 1), with a row for each of `units` and a column for each chain."""
-    first = units.astype(np.uint32)[:, None] * np.uint32(chains)
-    return symmetric_uniform(seed, first + np.arange(chains, dtype=np.uint32)[None], dtype)
-
-
-def sweep_units(couplings: Array, biases: Array, states: Array, update: Update) -> Array:
-    """One sweep, as a loop over the units."""
-
-    def visit(unit: Array, states: Array) -> Array:
-        row = jax.lax.dynamic_slice_in_dim(couplings, unit, 1)
-        local = matmul(row, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
-        return jax.lax.dynamic_update_slice_in_dim(states, update(local, unit[None]), unit, 0)
-
-    return jax.lax.fori_loop(np.uint32(0), np.uint32(len(states)), visit, states)
 
 
 def _independent_blocks(links: np.ndarray) -> list[slice] | None:

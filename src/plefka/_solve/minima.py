@@ -14,11 +14,11 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp
-from .._sample.chains import chains_of
+from .._sample.chains import for_chains
 from .._sample.hopfield import relax
 from .._support.arrays import concrete, is_concrete, unchecked
 from .._support.checks import check_instance
+from ..units._clamp import Clamp
 from .solution import Solution
 from .starts import solve_starts
 from .status import Status
@@ -148,8 +148,9 @@ def _parts(solution: Solution) -> list[Any]:
 def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n"]:
     """The best state that a solution, or a batch such as `minima` gives, rounds to.
 
-    The likeliest states are relaxed until no change of one unit raises `model.log_weight`; clamps
-    are kept. Solutions at a low temperature give the best states, but none is proven the best.
+    The states nearest to the means are relaxed until no change of one unit raises
+    `model.log_weight`; clamps are kept. Solutions at a low temperature give the best states, but
+    none is proven the best.
     """
     check_model(model, values=True)
     check_instance(solutions, Solution, "solutions", "plefka.minima(model)")
@@ -164,8 +165,10 @@ def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n
     )
     if is_concrete(sides) and np.any(np.asarray(sides) != np.asarray(sides)[:1]):
         raise ValueError("The solutions have different clamps. Round each of them on its own.")
-    chains = chains_of(model)
-    states = relax(chains, model._rounded(means).T, Clamp(masks[0], sides[0])).T
+    system = for_chains(model)
+    table = system.law.listed("ground_state")
+    rounded = table.pick(table.nearest(jnp.moveaxis(means, 0, -1)))
+    states = relax(system, rounded, Clamp(masks[0], sides[0]))
     failed = jnp.isnan(means).any(axis=range(1, means.ndim))
     best = jnp.argmax(jnp.where(failed, -jnp.inf, model.log_weight(states)))
-    return jnp.where(failed[best], chains.invalid, states[best])
+    return jnp.where(failed[best], system.law.invalid, states[best])

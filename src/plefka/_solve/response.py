@@ -1,16 +1,27 @@
 """Linear response: correlations from the curvature of the free energy."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
-from .._models.base import AbstractModel, check_model
+from .._models.base import (
+    AbstractModel,
+    check_model,
+    couplings_of,
+    system_of,
+    with_couplings,
+    with_fields,
+)
 from .._support.arrays import as_array, concrete
 from .._support.checks import check_instance
 from .._support.memory import check_device_memory
 from .._support.sharding import on_any_mesh
+from ..operators._base import links_of
 from .setting import Parameters, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
 from .status import Status
@@ -19,7 +30,7 @@ from .status import Status
 def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
     """⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ as the inverse Hessian of G (Kappen and Rodríguez, eq. 5), in O(n³).
 
-    It has the shape of the means twice: `(n, n)`, or for `Potts`, `(n, q, n, q)`. `solution` must
+    It has the shape of the means twice: `(n, n)`, or for vectors, `(n, d, n, d)`. `solution` must
     come from `solve` on this `model`, and brings its free energy, temperature and clamp along.
     Clamped spins have zero rows. The Hessian of `log_z` by the fields is this matrix over T².
     If `solution` is not a stable solution of `model`, the call raises
@@ -55,6 +66,14 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
     products. Higher orders can give negative entries.
     """
     check_arguments(model, solution)
+    law, links = system_of(model).law, system_of(model).links
+    if couplings_of(model) is None or not (
+        law.is_spin or (law.is_categorical and links.has_blocks)
+    ):
+        raise ValueError(
+            "pair_marginals needs spins, or categories with blocks, on a Dense or Sparse operator. "
+            "Use covariance, or the gradient of log_z by the operator."
+        )
     return _explain_failure(model, solution, *_pair_marginals(model, solution))
 
 
@@ -62,11 +81,31 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
 @on_any_mesh
 def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Array]:
     def log_z(couplings: Array) -> tuple[Array, tuple[Array, Array]]:
-        _, root, trusted, _ = recheck(model._with_couplings(couplings), solution)
+        _, root, trusted, _ = recheck(with_couplings(model, couplings), solution)
         return -solution._setting.temperature * root.value, (root.output, trusted)
 
-    slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(model.couplings)
-    return nan_unless(trusted, model._pair_tables(slopes, means)), trusted
+    slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(couplings_of(model))
+    return nan_unless(trusted, _pair_tables(with_couplings(model, slopes), means)), trusted
+
+
+def _pair_tables(slopes: AbstractModel, means: Array) -> Array:
+    """From a model whose couplings are the derivatives of log Z by them."""
+    graph = links_of(slopes.operator, len(means)).graph(means)
+    i, j, first, second = (
+        graph.by_pair(end(x))[..., None]
+        for x in (jnp.arange(len(means)), means)
+        for end in (graph.at_targets, graph.at_sources)
+    )
+    products, same = graph.entries_a_pair * graph.by_pair(graph.arcs()), (i == j)[..., None]
+    if graph.has_blocks:
+        identity = jax.lax.broadcast_to_rank(jnp.eye(means.shape[1], dtype=bool), first.ndim)
+        return jnp.where(same, jnp.where(identity, first, 0), products)
+    signs = np.mgrid[-1:2:2, -1:2:2].astype(means.dtype)
+    a, b = (jax.lax.broadcast_to_rank(x, same.ndim) for x in signs)
+    products = jnp.where(same, 1, products[..., None, None])
+    tables = (1 + a * first[..., None] + b * second[..., None] + a * b * products) / 4
+    couplings: Any = couplings_of(slopes)
+    return tables.reshape(*couplings.shape, 2, 2)
 
 
 @eqx.filter_jit
@@ -83,7 +122,7 @@ def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]
 @on_any_mesh
 def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[Array, Array]:
     def means(fields: Array) -> tuple[Array, Array]:
-        _, root, trusted, _ = recheck(model._with_fields(fields), solution)
+        _, root, trusted, _ = recheck(with_fields(model, fields), solution)
         return root.output, trusted
 
     push = solution._setting.temperature * vector
@@ -125,7 +164,7 @@ def _explain_failure(
     known = concrete(trusted)
     if known is None or known:
         return result
-    model._check()
+    check_model(model, values=True)
     status = Status(int(solution.status))
     if status not in (Status.CONVERGED, Status.OUTSIDE_VALIDITY):
         raise ValueError(f"Linear response needs a converged solution. {status.message}")

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._fixed_point.problem import default_tolerance
-from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.base import AbstractFreeEnergy, equations_of
 from .._free_energy.equations import AbstractEquations
-from .._models.base import AbstractModel
-from .._models.clamp import Clamp, absorb_infinite_fields
+from .._models.base import AbstractModel, constrained, system_of, with_fields
+from .._models.clamp import with_infinite_fields
 from .._support.arrays import epsilon, peak
+from ..units._clamp import Clamp
 
 
 class Setting(eqx.Module):
@@ -44,20 +45,22 @@ Parameters = tuple[AbstractModel, Setting]
 
 def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Array, " n"]]:
     """The parameters to `bind`, and for each unit whether its clamp is valid."""
-    model, clamp, valid = absorb_infinite_fields(model._constrained(), setting.clamp)
+    system = system_of(model := constrained(model))
+    clamp, valid = with_infinite_fields(system, setting.clamp)
+    model = with_fields(model, system.finite_fields)
     return (model, Setting(setting.whole, setting.temperature, clamp)), valid
 
 
 def are_valid(parameters: Parameters, units: Bool[Array, " n"]) -> Bool[Array, ""]:
     """Whether the model and the temperature are, and all these flags are true."""
-    return jnp.all(units & parameters[0]._valid_units() & (parameters[1].temperature > 0))
+    return jnp.all(units & system_of(parameters[0]).valid_units() & (parameters[1].temperature > 0))
 
 
 def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
     """The dtype's default, or more where the local fields are so large that they round coarsely."""
     model, setting = parameters
     eps = epsilon(model.fields.dtype)
-    rounding = 4 * eps * peak(model._row_sums()) / setting.temperature
+    rounding = 4 * eps * peak(system_of(model).links.row_sums(model.fields)) / setting.temperature
     return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
 
 
@@ -65,4 +68,4 @@ def bind(parameters: Parameters) -> AbstractEquations:
     """The equations. A bad temperature is swapped for a harmless one; `are_valid` reports it."""
     model, setting = parameters
     temperature = setting.temperature + jnp.where(setting.temperature > 0, 0, jnp.inf)
-    return setting.whole._equations(model, 1 / temperature, setting.clamp)
+    return equations_of(setting.whole, model, 1 / temperature, setting.clamp)

@@ -1,6 +1,7 @@
 """The result of `solve`."""
 
 from collections import Counter
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._fixed_point.driver import History
 from .._support.summary import batch_of, span, summary
+from ..units._clamp import NEVER
 from .setting import Setting
 from .status import Status
 
@@ -18,12 +20,13 @@ class Solution(eqx.Module):
     """What `solve` found. It holds no copy of the model.
 
     Attributes:
-        means: ⟨s⟩, of shape `(n,)`; for `Potts`, probabilities of shape `(n, q)`. NaN if the
-            input was invalid or the run not finite.
+        means: ⟨s⟩, in the shape of the fields; for categories, their probabilities. NaN if the
+            input was invalid, the model has no distribution, or the run was not finite.
         log_z: -G at the solution, in nats, offset included; NaN in the same cases.
         status: A `Status` code.
         steps: The number of solver steps taken.
-        residual: The largest change of any mean under one undamped update.
+        residual: The largest change of any mean under one undamped update, relative to the
+            largest mean if that is above 1.
         history: A `History` if one was asked for, and otherwise None.
     """
 
@@ -35,20 +38,29 @@ class Solution(eqx.Module):
     _state: Array = eqx.field(repr=False)
     _setting: Setting = eqx.field(repr=False)
     _local_fields: Array = eqx.field(repr=False)
+    _logits: Any = eqx.field(repr=False)  # None if the local fields tell the marginals
     history: History | None
 
     @property
     def local_fields(self) -> Float[Array, " n *q"]:
-        """In units of T: the means are their tanh, or for `Potts` their softmax.
+        """In units of T: those in which independent units have the means. For spins, their tanh.
 
-        They keep their digits where the means saturate. A clamp makes them infinite.
+        They keep their digits where the means saturate. A clamp makes those of spins and categories
+        infinite, and any others NaN.
         """
         return self._local_fields
 
     @property
     def log_marginals(self) -> Float[Array, "n states"]:
-        """log p of each unit's states, with -1 before +1. Use them for a cross-entropy."""
-        local = self._local_fields
+        """log p of each unit's states in order, -1 before +1. Use them for a cross-entropy."""
+        local, logits = self._local_fields, self._logits
+        if logits is not None and not logits.shape[-1]:
+            raise ValueError(
+                "log_marginals needs units with a list of states: the extras `states` and "
+                "`log_weight`. Use means, or local_fields."
+            )
+        if logits is not None:
+            return jnp.where(logits <= NEVER / 2, -jnp.inf, jax.nn.log_softmax(logits, axis=-1))
         if local.ndim > self.log_z.ndim + 1:
             return jax.nn.log_softmax(local, axis=-1)
         return jax.nn.log_sigmoid(2 * jnp.stack([-local, local], axis=-1))
@@ -61,10 +73,11 @@ class Solution(eqx.Module):
     @summary
     def __repr__(self) -> str:
         batch, name = self.status.shape, type(self._setting.free_energy).__name__
-        name += f"({getattr(self._setting.free_energy, 'order', '')})" * (name == "Plefka")
+        if name == "Plefka":
+            name = f"Plefka({getattr(self._setting.free_energy, 'order', '')})"
         counts = Counter(Status(code).name.lower() for code in np.ravel(self.status).tolist())
         outcomes = [
-            f"{count:,} " * bool(batch) + x.replace("_", " ") for x, count in counts.items()
+            (f"{count:,} {x}" if batch else x).replace("_", " ") for x, count in counts.items()
         ]
         return (
             f"{name}, {batch_of(batch)}{', '.join(outcomes) or 'empty'}; log Z {span(self.log_z)}, "

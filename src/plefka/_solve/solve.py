@@ -1,5 +1,6 @@
 """The front door: from a model and a free energy to means and log Z."""
 
+import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,12 +12,12 @@ from jaxtyping import Array, ArrayLike, Bool
 from .._batching.layout import laid_out
 from .._fixed_point.adjoints import Implicit, Unrolled
 from .._fixed_point.automatic import Automatic, FirstTier
-from .._fixed_point.driver import AbstractSolver, History, Plan
+from .._fixed_point.driver import AbstractSolver, History, Plan, run_solver
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.problem import AbstractProblem
 from .._free_energy.base import AbstractFreeEnergy, as_means
 from .._free_energy.plefka import TAP
-from .._models.base import AbstractModel, check_model
+from .._models.base import AbstractModel, check_model, system_of
 from .._models.clamp import as_clamp
 from .._support.arrays import cast, concrete, is_concrete
 from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
@@ -24,7 +25,7 @@ from .._support.memory import check_device_memory
 from .._support.sharding import on_any_mesh
 from .setting import Parameters, Setting, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
-from .status import Status
+from .status import WITHOUT_MEANS, Status
 
 
 def solve(
@@ -51,8 +52,8 @@ def solve(
         model: The model, such as an `Ising`.
         free_energy: The approximation; `TAP()` by default.
         temperature: T > 0. The whole log-weight is divided by it.
-        clamp: `(mask, values)`, each of shape `(n,)`. Spins where `mask` is true are held at
-            their value, and keep their energy in `log_z`. A value is ±1, or a Potts state.
+        clamp: `(mask, values)`, each of shape `(n,)`. Units where `mask` is true are held at
+            their value, and keep their energy in `log_z`. A value is a state, such as ±1.
         init: Means in the shape of the fields, or an earlier solution, to start from.
         solver: `Automatic()` by default, or a named solver, or your own `AbstractUpdateRule`.
         tol: The residual to reach; by default 2e-6 in float32 and 1e-12 in float64, or more
@@ -81,7 +82,9 @@ def solve(
     solution, provisional = _solve(model, setting, start, first, plan)
     status = concrete(solution.status)
     if status == Status.INVALID_INPUT:
-        model._check()  # a model edited as a pytree has not been through its constructor
+        check_model(
+            model, values=True
+        )  # a model edited as a pytree has not been through its constructor
     elif provisional is not None and (status is None or provisional):
         solution, _ = _solve(model, setting, start, solver, plan)
     return solution
@@ -142,14 +145,19 @@ def _solve(
     else:
         found = _find(parameters, start, solver, plan, valid)
         root = found.root
-    finite = (found.status != Status.INVALID_INPUT.value) & (
-        found.status != Status.NOT_FINITE.value
+    finite = functools.reduce(jnp.logical_and, (found.status != x.value for x in WITHOUT_MEANS))
+    (mask, values), law = parameters[1].clamp, system_of(model).law
+    local = jnp.where(mask, law.held_fields(stop_gradient(values)), root.beliefs.local_fields)
+    logits = (
+        root.beliefs.logits
+        if law.offers("states")
+        else jnp.zeros_like(local, shape=(len(local), 0))
     )
-    mask, values = parameters[1].clamp
-    local = jnp.where(mask, model._held_fields(stop_gradient(values)), root.local_fields)
-    means, log_z, local = (nan_unless(finite, x) for x in (root.output, -root.value, local))
+    means, log_z, local, logits = jax.tree.map(
+        functools.partial(nan_unless, finite), (root.output, -root.value, local, logits)
+    )
     parts = (found.status, found.steps, found.residual, stop_gradient(root.x), setting)
-    return Solution(means, log_z, *parts, local, found.history), found.provisional
+    return Solution(means, log_z, *parts, local, logits, found.history), found.provisional
 
 
 def _find(
@@ -158,9 +166,10 @@ def _find(
     """Solve, and judge the result."""
     frozen = stop_gradient(parameters)
     if start.means is not None:
-        sound = parameters[0]._are_means(start.means)
+        sound = system_of(frozen[0]).law.are_means(start.means)
         valid &= sound if start.is_given is None else sound | ~start.is_given
     valid = are_valid(frozen, valid)
+    exists = system_of(frozen[0]).has_distribution(frozen[1].clamp)
     reachable = reachable_tolerance(frozen)
     plan = eqx.tree_at(lambda x: x.tol, plan, jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
     if plan.unrolled is not None:  # bad input must leave finite numbers for the way back
@@ -173,13 +182,14 @@ def _find(
     starts = (lambda: equations.start(start.means), lambda: equations.start(None))
     x = starts[0]() if start.is_given is None else jax.lax.cond(start.is_given, *starts)
     if plan.unrolled is None:
-        x = jnp.where(valid, x, jnp.nan)  # which ends the loop at once
-    (point, steps, history), unstable, holds, provisional = solver._run(
-        equations, at_temperature, x, plan
+        x = jnp.where(valid & exists, x, jnp.nan)  # which ends the loop at once
+    (point, steps, history), unstable, holds, provisional = run_solver(
+        solver, equations, at_temperature, x, plan
     )
     point = equations.finished(point)
     failures = {
         Status.INVALID_INPUT: ~valid,
+        Status.NO_DISTRIBUTION: jnp.logical_not(exists),
         Status.NOT_FINITE: ~jnp.isfinite(point.residual + point.value),
         Status.OUT_OF_STEPS: ~(point.residual <= plan.tol),
         Status.UNSTABLE: unstable,
@@ -190,5 +200,5 @@ def _find(
         status = jnp.where(failed, np.int32(code), status)
     # A tolerance too tight to reach still leaves a point that is fit to differentiate.
     trusted = (point.residual <= jnp.maximum(plan.tol, reachable)) & ~unstable
-    root = Root(point.x, point.output, point.value, equations.local_fields(point.x))
+    root = Root(point.x, point.output, point.value, equations.beliefs(point.x))
     return _Found(root, status, steps, stop_gradient(point.residual), history, trusted, provisional)

@@ -13,13 +13,13 @@ from .._fixed_point.implicit import finite_part, nan_unless, stop_gradient
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import differentiable_minimum
 from .._free_energy.equations import MeanField
-from .._models.base import AbstractModel
+from .._models.base import AbstractModel, check_model, system_of
 from .._support.arrays import concrete, fixed_noise, inner
 from .._support.sharding import on_any_mesh
 from .response import check_arguments, recheck
 from .setting import Parameters, bind
 from .solution import Solution
-from .status import Status
+from .status import WITHOUT_MEANS, Status
 
 
 class Stability(eqx.Module):
@@ -29,7 +29,8 @@ class Stability(eqx.Module):
         eigenvalue: The lowest of D^½ ∇²G D^½, where D is the covariance of independent units. It
             is 1 without couplings, 0 at a transition, and negative at a saddle.
         direction: Its eigenvector, of length 1 and in the shape of the means. For spins, the
-            means give way along √(1 - m²) times it.
+            means give way along √(1 - m²) times it. For vectors other than categories, D^½ is
+            each unit's Cholesky factor.
     """
 
     eigenvalue: Float[Array, ""]
@@ -46,8 +47,8 @@ def stability(model: AbstractModel, solution: Solution) -> Stability:
     check_arguments(model, solution)
     result, belongs = _stability(model, solution)
     if concrete(belongs) is not None and not belongs:
-        model._check()
-        if (status := Status(int(solution.status))) in (Status.INVALID_INPUT, Status.NOT_FINITE):
+        check_model(model, values=True)
+        if (status := Status(int(solution.status))) in WITHOUT_MEANS:
             raise ValueError(f"The solution has no means. {status.message}")
         raise ValueError("The solution belongs to another model. Call solve on this one.")
     return result
@@ -74,21 +75,20 @@ def _stability(model: AbstractModel, solution: Solution) -> tuple[Stability, Arr
 
 def _softest(at: tuple[Parameters, Array]) -> tuple[Array, Array]:
     project = _operators(at)[1]
-    start = fixed_noise(at[0][0].fields) + at[0][0]._uniform_field() / 2
+    system = system_of(at[0][0])
+    start = fixed_noise(system.fields) + system.law.uniform_field(system.fields) / 2
     return lowest_eigenpair(bind(at[0]).hessian(at[1]), start, project)
 
 
 def _operators(at: tuple[Parameters, Array]) -> tuple[Operator, Operator]:
     """The scaled Hessian in a form that has derivatives, and the projection on what can move."""
     (model, setting), equations = at[0], bind(at[0])
-    local = setting.clamp.free(equations.local_fields(at[1]))
-    if not isinstance(equations, MeanField):
-        equations = MeanField(model, 1 / setting.temperature, setting.clamp, setting.whole)
-    deviation = equations._deviation(local)
-    return (
-        lambda y: equations.hessian(local)(y),
-        lambda y: model._project(deviation, setting.clamp.free(y)),
-    )
+    law, clamp, x = system_of(model).law, setting.clamp, at[1]
+    local = clamp.free(equations.beliefs(x).local_fields)
+    if not equations.hessian_is_smooth:
+        equations, x = MeanField(model, 1 / setting.temperature, clamp, setting.whole), local
+    deviation = clamp.free(law.deviation(law.restricted(local, clamp)))
+    return lambda y: equations.hessian(x)(y), lambda y: law.project(deviation, clamp.free(y))
 
 
 @eqx.filter_custom_jvp

@@ -2,6 +2,8 @@
 
 import enum
 
+from .._models.system import NO_DISTRIBUTION
+
 
 class Status(enum.IntEnum):
     """The codes in `Solution.status`. Compare with `==`, or read `Status(int(code)).message`."""
@@ -13,6 +15,7 @@ class Status(enum.IntEnum):
     UNSTABLE = 4
     OUTSIDE_VALIDITY = 5
     DUPLICATE = 6
+    NO_DISTRIBUTION = 7
 
     @property
     def message(self) -> str:
@@ -40,4 +43,6 @@ _MESSAGES = {
         "negative Bethe entropy. Raise the temperature, try minima, or use Weiss or Exact."
     ),
     Status.DUPLICATE: "Another start of minima found the same solution. Use the first found.count.",
+    Status.NO_DISTRIBUTION: NO_DISTRIBUTION,
 }
+WITHOUT_MEANS = (Status.INVALID_INPUT, Status.NO_DISTRIBUTION, Status.NOT_FINITE)

@@ -10,16 +10,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import TAP
-from .._models.base import AbstractModel, check_model
-from .._models.clamp import Clamp, as_clamp
+from .._models.base import AbstractModel, check_model, system_of, with_fields
+from .._models.clamp import as_clamp
 from .._support.arrays import inner
 from .._support.checks import check_instance, check_temperatures
+from ..units._clamp import Clamp
 from .solve import solve
 from .status import Status
 
 
 class Thermodynamics(eqx.Module):
-    """The result of `thermodynamics`: for each temperature, totals over all spins.
+    """The result of `thermodynamics`: for each temperature, totals over all units.
 
     Attributes:
         temperatures: As given.
@@ -27,7 +28,7 @@ class Thermodynamics(eqx.Module):
         energy: Minus the mean log-weight, -∂log Z/∂β with β = 1/T.
         entropy: log Z + energy/T, in nats.
         heat_capacity: ∂energy/∂T.
-        magnetisation: The sum of the means; for `Potts`, of the probabilities of state 0.
+        magnetisation: The sum of the means; for vectors, of their first entries.
         susceptibility: Its derivative by a uniform field.
         status: A `Status` code. Where a solve failed, the derivatives are NaN.
     """
@@ -70,11 +71,12 @@ def thermodynamics(
 def _sweep(
     model: AbstractModel, temperatures: Array, free_energy: AbstractFreeEnergy, clamp: Clamp
 ) -> Thermodynamics:
-    uniform = model._uniform_field()
+    law = system_of(model).law
+    uniform = law.uniform_field(model.fields)
 
     def stage(init: Array, t: Array) -> tuple[Array, Thermodynamics]:
         def log_z(x: Array) -> tuple[Array, Any]:
-            shifted = model._with_fields(model.fields + x[1] * uniform)
+            shifted = with_fields(model, model.fields + x[1] * uniform)
             solution = solve(shifted, free_energy, temperature=x[0], clamp=clamp, init=init)
             return solution.log_z, solution
 
@@ -94,5 +96,5 @@ def _sweep(
         row = Thermodynamics(t, found.log_z, *figures, found.status)
         return jnp.where(found.converged, found.means, init), row
 
-    start = model._activation(jax.lax.stop_gradient(jnp.nan_to_num(model.fields / temperatures[0])))
-    return jax.lax.scan(stage, start, temperatures)[1]
+    start = law.tempered(1 / temperatures[0]).means(jnp.nan_to_num(model.fields / temperatures[0]))
+    return jax.lax.scan(stage, jax.lax.stop_gradient(start), temperatures)[1]

@@ -125,6 +125,17 @@ def by_unit(flags: Array) -> Array:
     return flags if flags.ndim == 1 else flags.reshape(len(flags), -1).all(axis=1)
 
 
+def aligned(x: Array, like: Array) -> Array:
+    """x with further axes of one at its end, so that it broadcasts against `like`."""
+    return jax.lax.expand_dims(x, range(x.ndim, like.ndim))
+
+
+def first_index(flags: Any) -> tuple[int, ...] | None:
+    """On the host: where the first true flag is, if there is one."""
+    flags = np.asarray(flags)
+    return (*map(int, np.unravel_index(flags.argmax(), flags.shape)),) if flags.any() else None
+
+
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
     """`jnp.where` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)

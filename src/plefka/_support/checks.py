@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .arrays import as_array, concrete
+from .arrays import as_array, concrete, first_index
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -41,6 +41,18 @@ def check_scalar(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) 
 def check_non_negative(value: Any, name: str) -> None:
     """Refuse a negative or non-finite number."""
     check_scalar(value, name, "a finite number, zero or more", lambda x: 0 <= x < np.inf)
+
+
+def check_finite(
+    values: Any, name: str, remedy: str = "Use 0 for units that are not coupled."
+) -> None:
+    """Refuse a concrete array that holds NaN or infinity."""
+    known = concrete(values)
+    if known is not None and (index := first_index(~np.isfinite(known))) is not None:
+        kind = "NaN" if np.isnan(known[index]) else "infinite"
+        raise ValueError(
+            f"{name}{list(index) or ''} is {kind}, but {name} must be finite. {remedy}"
+        )
 
 
 def check_temperature(value: Any) -> None:

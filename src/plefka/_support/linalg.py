@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .arrays import inner, matmul
+from .arrays import epsilon, inner, matmul
 
 
 def lapack(function: Callable, *arrays: Array) -> Any:
@@ -68,6 +68,31 @@ def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 def log_det(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
     """log |det| of any square matrix."""
     return lapack(lambda a: jnp.linalg.slogdet(a)[1], matrix)
+
+
+def small_inverses(matrices: Float[Array, "n d d"], floor: Float[Array, " n"]) -> Array:
+    """Of many small positive matrices at once, with no pivot below `floor`. By Gauss and Jordan."""
+    places = jnp.arange(matrices.shape[1])
+
+    def eliminate(k: Array, a: Array) -> Array:
+        own, pivot = places[None] == k, jnp.maximum(a[:, k, k], floor)[:, None]
+        row = jnp.where(own, 1, a[:, k]) / pivot
+        rest = jnp.where(own[:, None], 0, a) - a[:, :, k, None] * row[:, None]
+        return jnp.where(own[..., None], row[:, None], rest)
+
+    return jax.lax.fori_loop(0, len(places), eliminate, matrices)
+
+
+def small_roots(matrices: Float[Array, "n d d"]) -> Array:
+    """The Cholesky factors of many small matrices with unit diagonals, which may be singular."""
+
+    def eliminate(a: Array, k: Array) -> tuple[Array, Array]:
+        pivot = a[:, k, k, None]
+        counts = pivot > 4 * epsilon(a.dtype)
+        column = jnp.where(counts, a[:, k] * jax.lax.rsqrt(jnp.where(counts, pivot, 1)), 0)
+        return a - column[:, :, None] * column[:, None], column
+
+    return jnp.moveaxis(jax.lax.scan(eliminate, matrices, jnp.arange(matrices.shape[1]))[1], 0, -1)
 
 
 def _inverse_tangent(tangent: Array, inverted: Array, _: Array) -> Array:

@@ -1,6 +1,6 @@
 """Ways to estimate ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩ in the clamped and the free phase."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,20 +11,33 @@ from .._fixed_point.implicit import stop_gradient
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
-from .._models.binary import AbstractBinaryModel
-from .._models.ising import Ising
-from .._sample.chains import chains_of
-from .._sample.noise import Seed, derive_seeds
-from .._sample.schedule import Schedule
+from .._models.base import system_of
+from .._models.system import System
+from .._sample.chains import Chains
+from .._sample.schedule import Schedule, each_sweep
 from .._sample.sweeps import anneal, random_states
-from .._solve.response import covariance
-from .._solve.solution import Solution
-from .._solve.solve import solve
 from .._support.arrays import matmul, without_diagonal
 from .._support.checks import check_instance, check_temperature
-from .held import Held, solve_held
-from .phase import Phase, Statistics
+from .._support.noise import Seed, derive_seeds
+from ..units._clamp import Clamp
+from .held import Held, clamps, solve_held
+from .phase import all_units, clamped
 from .two_phases import AbstractTwoPhases
+
+
+def _independent(system: System, means: Array, patterns: Array, temperature: Array) -> Array:
+    """For each row of means, a potential whose gradient is the statistics of independent units."""
+    potential = system.mean_weight(jnp.moveaxis(means, 0, -1))
+    if not jax.tree.leaves(system.law.units):
+        return potential
+    law = system.law.tempered(1 / temperature).around(clamps(system, patterns).mask[0])
+    return potential + temperature * jax.vmap(law.entropy)(means)
+
+
+def _with_pairs(held: Held, couplings: Array, covariances: Array) -> Held:
+    """With these covariances added to the products of the free units' means."""
+    pairs = jnp.sum(couplings[None] * stop_gradient(covariances), axis=(1, 2))
+    return held._replace(potential=held.potential + pairs / 2)
 
 
 class _AbstractAnnealing(AbstractTwoPhases):
@@ -39,38 +52,49 @@ class _AbstractAnnealing(AbstractTwoPhases):
     def _kept(self) -> int:
         return self.schedule.sweeps[-1] if self._is_noisy else 1
 
-    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        temperatures = self.schedule._each_sweep()
-        n, patterns = phase.biases.shape
-        start = random_states(seed, n, patterns, phase.biases.dtype)
-        seeds = derive_seeds(seed, len(temperatures)) if self._is_noisy else None
-        states = anneal(
-            *phase[:2], start, temperatures, seeds, links=phase.links, keep=self._kept()
-        )
-        return Statistics(states)
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        system_of(model).law.require("sample", type(self).__name__)
 
-    def _observe(self, model: AbstractBinaryModel, patterns: Array, seed: Seed) -> Held:
-        chains, (count, width) = chains_of(stop_gradient(model)), patterns.shape
-        free = jnp.broadcast_to(
-            chains.model.fields[width:, None], (len(model.fields) - width, count)
+    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
+        system, solved = system_of(model), jnp.ones(len(patterns), bool)
+        frozen, schedule = stop_gradient((system, self.schedule))
+        temperatures = each_sweep(schedule).astype(patterns.dtype)
+        seeds = derive_seeds(seed, len(temperatures))
+        if patterns.shape[1] == len(system.fields):
+            states = jnp.moveaxis(patterns, 0, -1)[None]
+        elif system.is_dense and system.law.is_spin:
+            phase = clamped(frozen, patterns.T, n_visible, links)
+            start = random_states(seed, len(phase.biases), len(patterns), patterns.dtype)
+            noise = seeds if self._is_noisy else None
+            free = anneal(
+                *phase[:2], start, temperatures, noise, links=phase.links, keep=self._kept()
+            )
+            states = all_units(free, patterns.T, n_visible)
+        else:
+            states = self._sweeps(frozen, patterns, seed, (temperatures, seeds))
+        means = jnp.moveaxis(states.mean(axis=0), -1, 0)
+        if not self._is_noisy:
+            return Held(_independent(system, means, patterns, temperatures[-1]), means, solved)
+        law = system.law.tempered(1 / temperatures[-1])
+        own = temperatures[-1] * jax.vmap(law.log_weights)(states).sum(axis=1)
+        return Held(jnp.mean(jax.vmap(system.mean_weight)(states) + own, axis=0), means, solved)
+
+    def _sweeps(self, system: System, patterns: Array, seed: Seed, settings: tuple) -> Array:
+        """The states after each of the sweeps that are kept."""
+        pinned = system.law.pinned(system.fields).for_columns()
+        mask, values = (jnp.moveaxis(x, 0, -1) for x in clamps(system, patterns))
+        ready = system.replace(
+            links=system.links.for_sweeps(system.fields), fields=system.finite_fields
         )
-        biases = jnp.concatenate([patterns.T * jnp.inf, free])
-        temperatures = self.schedule._each_sweep().astype(biases.dtype)
+        chains = Chains(ready, Clamp(mask | pinned.mask, values))
 
         def sweep(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
-            def update(local: Array, units: Array) -> Array:
-                local /= setting[0]
-                return chains.draw(local, units, setting[1]) if self._is_noisy else jnp.tanh(local)
+            law = system.law.tempered(beta := 1 / setting[0])
+            update = law.drawer(setting[1]) if self._is_noisy else law.averager()
+            return (chains.sweep(states, update, beta),) * 2
 
-            states = chains.sweep(biases, states, update)
-            return states, states
-
-        settings = (temperatures, derive_seeds(seed, len(temperatures)))
-        states = jax.lax.scan(sweep, chains.start(biases, seed, count), settings)[1][
-            -self._kept() :
-        ]
-        weights = jax.vmap(model._constrained()._mean_weight)(states)
-        return Held(weights.mean(axis=0), states.mean(axis=0).T, jnp.ones(count, bool))
+        start = chains.start(system.law, seed, len(patterns))
+        return jax.lax.scan(sweep, start, settings)[1][-self._kept() :]
 
 
 class ProductOfMeans(_AbstractAnnealing):
@@ -97,12 +121,22 @@ class PairEquations(_AbstractAnnealing):
     steps at its last temperature. Strong biases make the equations inexact even without couplings.
     """
 
-    _needs_ising: ClassVar[bool] = True
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        if not ((system := system_of(model)).is_dense and system.law.is_spin):
+            raise ValueError(
+                "PairEquations needs an Ising model, or spins on a Dense operator. Use "
+                "plefka.FreeEnergyGradient()."
+            )
 
-    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        states = super()._measure(phase, seed).states
-        beta = 1 / self.schedule.temperatures[-1].astype(states.dtype)
-        identity = jnp.eye(len(phase.couplings), dtype=states.dtype)
+    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
+        held = super()._observe(model, patterns, seed, n_visible, links)
+        width, live = (
+            patterns.shape[1],
+            clamped(system_of(model), patterns.T, patterns.shape[1], None),
+        )
+        phase = stop_gradient(live)
+        beta = 1 / stop_gradient(self.schedule).temperatures[-1].astype(patterns.dtype)
+        identity = jnp.eye(len(phase.couplings), dtype=patterns.dtype)
 
         def one_pattern(means: Array, biases: Array) -> Array:
             def step(_: int, pairs: Array) -> Array:
@@ -114,7 +148,8 @@ class PairEquations(_AbstractAnnealing):
             products = without_diagonal(jnp.outer(means, means))
             return jax.lax.fori_loop(0, sum(self.schedule.sweeps), step, products) - products
 
-        return Statistics(states, jax.vmap(one_pattern, in_axes=1)(states[0], phase.biases))
+        covariances = jax.vmap(one_pattern)(held.means[:, width:], phase.biases.T)
+        return _with_pairs(held, live.couplings, covariances)
 
 
 def _as_temperature(value: ArrayLike) -> Float[Array, ""]:
@@ -132,23 +167,7 @@ class _AbstractSolved(AbstractTwoPhases):
     def __check_init__(self) -> None:
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
 
-    def _covariance(self, model: Ising, solution: Solution) -> Array:
-        return covariance(model, solution)
-
-    def _measure(self, phase: Phase, seed: Seed) -> Statistics:
-        def one_pattern(biases: Array) -> tuple[Array, Array, Array]:
-            model = Ising(phase.couplings, biases)
-            solution = solve(model, self.free_energy, temperature=self.temperature)
-            products = jnp.outer(solution.means, solution.means)
-            # Near a transition the response diverges, but no correlation can.
-            extra = jnp.clip(self._covariance(model, solution), -1 - products, 1 - products)
-            solved = solution.converged & jnp.all(jnp.isfinite(extra))
-            return jnp.where(solved, solution.means, 0), jnp.where(solved, extra, 0), solved
-
-        means, covariances, solved = jax.vmap(one_pattern, in_axes=1)(phase.biases)
-        return Statistics(means.T[None], covariances, solved)
-
-    def _observe(self, model: AbstractBinaryModel, patterns: Array, seed: Seed) -> Held:
+    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
         temperature = self.temperature.astype(patterns.dtype)
         held = solve_held(model, patterns, self.free_energy, temperature)
         return held._replace(potential=temperature * held.potential)
@@ -160,7 +179,29 @@ class LinearResponse(_AbstractSolved):
     It takes any free energy, `TAP()` by default.
     """
 
-    _needs_ising: ClassVar[bool] = True
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        if model.fields.ndim > 1 or not system_of(model).links.is_pairwise:
+            raise ValueError(
+                "LinearResponse needs scalar units that are coupled in pairs. Use "
+                "plefka.FreeEnergyGradient()."
+            )
+
+    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
+        system, width = system_of(model), patterns.shape[1]
+        temperature = self.temperature.astype(patterns.dtype)
+        frozen = stop_gradient((model, patterns, self.free_energy, temperature))
+        _, means, solved, extra = solve_held(*frozen, covariances=True)
+        if extra is not None:
+            solved &= jnp.all(jnp.isfinite(extra), axis=(1, 2))
+            if system.law.is_spin:  # near a transition the response diverges, but no product can
+                products = means[:, width:, None] * means[:, None, width:]
+                extra = jnp.clip(extra, -1 - products, 1 - products)
+        means = jnp.where(solved[:, None], means, clamps(system, patterns).values)
+        held = Held(_independent(system, means, patterns, temperature), means, solved)
+        if extra is None:
+            return held
+        extra = jnp.where(solved[:, None, None], extra, 0)
+        return _with_pairs(held, system.couplings[width:, width:], extra)
 
 
 class FreeEnergyGradient(_AbstractSolved):
@@ -168,11 +209,6 @@ class FreeEnergyGradient(_AbstractSolved):
 
     Training then climbs `log_likelihood` under the same free energy.
     """
-
-    def _covariance(self, model: Ising, solution: Solution) -> Array:
-        means, beta = solution.means, 1 / self.temperature.astype(model.fields.dtype)
-        gradient = jax.grad(lambda scaled: self.free_energy(scaled, means))(model._scaled(beta))
-        return -2 * gradient.couplings - jnp.outer(means, means)
 
 
 class Enumeration(_AbstractSolved):

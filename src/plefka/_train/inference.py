@@ -5,16 +5,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._fixed_point.implicit import nan_unless
+from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
-from .._models.binary import AbstractBinaryModel
-from .._models.rbm import RBM
-from .._sample.noise import draw_seeds
+from .._models.base import AbstractModel, constrained, system_of
 from .._solve.solve import solve
+from .._support.arrays import aligned
 from .._support.checks import check_count, check_instance, check_key, check_temperature
+from .._support.noise import draw_seeds
 from .estimators import ProductOfMeans
-from .held import solve_held
+from .held import is_restricted, solve_held
 from .patterns import as_patterns, check_inputs
 from .two_phases import AbstractTwoPhases
 
@@ -22,14 +22,14 @@ _STARTS = 32
 
 
 def log_likelihood(
-    model: AbstractBinaryModel,
+    model: AbstractModel,
     data: ArrayLike,
     free_energy: AbstractFreeEnergy | None = None,
     *,
     n_inputs: int = 0,
     temperature: ArrayLike = 1.0,
 ) -> Float[Array, " rows"]:
-    """log p(outputs | inputs) for each ±1 row of `data`, in nats; with no inputs, log p(row).
+    """log p(outputs | inputs) for each row of `data`, in nats; with no inputs, log p(row).
 
     Units are ordered as in `train`, and the hidden ones are summed out. Each value is a difference
     of two log Z under `free_energy`, which is `Exact()` by default. It is differentiable, and NaN
@@ -45,7 +45,7 @@ def log_likelihood(
 
 @eqx.filter_jit
 def _log_likelihood(
-    model: AbstractBinaryModel,
+    model: AbstractModel,
     patterns: Array,
     free_energy: AbstractFreeEnergy,
     n_inputs: int,
@@ -55,42 +55,43 @@ def _log_likelihood(
         found = solve_held(model, held, free_energy, temperature)
         return jax.vmap(nan_unless)(found.solved, found.potential)
 
-    if isinstance(model, RBM) and not n_inputs and not isinstance(free_energy, Exact):
+    if is_restricted(system_of(model)) and not n_inputs and not isinstance(free_energy, Exact):
         return log_z(patterns) - _best_valley(model, patterns, free_energy, temperature)
     return log_z(patterns) - log_z(patterns[:, :n_inputs] if n_inputs else patterns[:1, :0])
 
 
 def _best_valley(
-    model: RBM, patterns: Array, free_energy: AbstractFreeEnergy, temperature: Array
+    model: AbstractModel, patterns: Array, free_energy: AbstractFreeEnergy, temperature: Array
 ) -> Array:
     """log Z from the best of several starts: a trained machine has a valley near each pattern."""
     rows = jax.lax.stop_gradient(patterns[:: -(-len(patterns) // _STARTS)])
-    starts = jnp.pad(jnp.hstack([rows, model.features(rows)]), [(1, 0), (0, 0)])
+    near = solve_held(stop_gradient(model), rows, free_energy, jnp.ones_like(temperature)).means
+    starts = jnp.vstack([stop_gradient(system_of(model).law).means(0 * near[0]), near])
     found = jax.vmap(lambda x: solve(model, free_energy, temperature=temperature, init=x))(starts)
     best = jnp.argmax(jnp.where(found.converged, found.log_z, -jnp.inf))
     return nan_unless(found.converged[best], found.log_z[best])
 
 
 def predict(
-    model: AbstractBinaryModel,
+    model: AbstractModel,
     inputs: ArrayLike,
     n_outputs: int,
     *,
     estimator: AbstractTwoPhases | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, "rows n_outputs"]:
-    """The means of the `n_outputs` units that follow the inputs, for each ±1 row of `inputs`.
+    """The means of the `n_outputs` units that follow the inputs, for each row of `inputs`.
 
-    Their signs are the prediction. Pass the `estimator` that the machine was trained with, if it
-    takes inputs; the default is `ProductOfMeans()`. `key` is fixed by default. A failed solve
-    gives NaN.
+    For spins, their signs are the prediction. Pass the `estimator` that the machine was trained
+    with, if it takes inputs; the default is `ProductOfMeans()`. `key` is fixed by default. A failed
+    solve gives NaN.
     """
     patterns = as_patterns(inputs, model, "inputs")
     n_visible = patterns.shape[1] + check_count(n_outputs, "n_outputs")
-    if n_visible > model.fields.size:
+    if n_visible > len(model.fields):
         raise ValueError(
             f"{patterns.shape[1]} inputs and {n_outputs} outputs exceed the model's "
-            f"{model.fields.size} units. Pass the input columns alone."
+            f"{len(model.fields)} units. Pass the input columns alone."
         )
     estimator = ProductOfMeans() if estimator is None else estimator
     check_instance(estimator, AbstractTwoPhases, "estimator", "plefka.ProductOfMeans()")
@@ -102,11 +103,12 @@ def predict(
 
 @eqx.filter_jit
 def _predict(
-    model: AbstractBinaryModel,
+    model: AbstractModel,
     patterns: Array,
     n_visible: int,
     estimator: AbstractTwoPhases,
     key: PRNGKeyArray,
 ) -> Array:
-    means, solved = estimator._means(model._constrained(), patterns, n_visible, draw_seeds(key))
-    return jnp.where(solved[:, None], means, jnp.nan)
+    found = estimator._observe(constrained(model), patterns, draw_seeds(key), n_visible, None)
+    means = found.means[:, patterns.shape[1] : n_visible]
+    return jnp.where(aligned(found.solved, means), means, jnp.nan)

@@ -2,36 +2,47 @@
 
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._models.base import AbstractModel, check_model
-from .._models.binary import AbstractBinaryModel
-from .._models.rbm import RBM
-from .._support.arrays import concrete
-from .._support.checks import as_spins, check_count, check_instance
+from .._models.base import AbstractModel, check_model, system_of
+from .._support.arrays import as_array, concrete
+from .._support.checks import check_count
 
 
 def as_patterns(
     data: Any, model: AbstractModel, name: str = "data"
-) -> Float[Array, "rows visible"]:
-    """Rows of ±1 for the model's first units."""
+) -> Float[Array, "rows visible *d"]:
+    """Rows of states of the model's first units, in the form of means."""
     check_model(model, values=True)
-    check_instance(model, AbstractBinaryModel, "model", "plefka.Ising(...), with ±1 units")
-    patterns = as_spins(data, name, model.fields.dtype)
-    if patterns.ndim != 2 or len(patterns) == 0 or patterns.shape[1] > model.fields.size:
+    system, n = system_of(model), len(model.fields)
+    if getattr(data, "n_missing", 0):
+        raise ValueError(f"{name} has missing cells. Pass its complete rows.")
+    rows = as_array(getattr(data, "spins", getattr(data, "states", data)), name)
+    own = system.law.state_shape[1:]
+    if rows.ndim < 2 or rows.shape[2:] != own or len(rows) == 0 or rows.shape[1] > n:
         raise ValueError(
-            f"{name} has shape {patterns.shape}. Pass a row for each pattern, with a column for "
-            f"each of the first units of the model, which has {model.fields.size}."
+            f"{name} has shape {rows.shape}. Pass a row for each pattern, with a column for each "
+            f"of the first units of the model, which has {n}."
         )
-    if isinstance(model, RBM) and name == "data" and patterns.shape[1] != len(model.weights):
+    layers = system.links.layers
+    if len(layers) == 1 and name == "data" and rows.shape[1] != len(layers[0]):
         raise ValueError(
-            f"data has {patterns.shape[1]} columns. Pass one for each of the RBM's "
-            f"{len(model.weights)} visible units."
+            f"data has {rows.shape[1]} columns. Pass one for each of the RBM's {len(layers[0])} "
+            "visible units."
         )
     fields = concrete(model.fields)
-    if fields is not None and np.isinf(fields).any():
+    # A category that is ruled out stays so, with no gradient.
+    if fields is not None and np.any((fields == np.inf) | np.isinf(fields) & system.law.is_spin):
         raise ValueError("The model has an infinite field. Make that unit an input instead.")
+    patterns = jnp.moveaxis(system.law.as_columns(rows, name), -1, 0)
+    if fields is not None and (known := concrete(patterns)) is not None:
+        never = np.isinf(fields[: rows.shape[1]])
+        if never.any() and known[:, never].any():
+            raise ValueError(
+                f"{name} holds a state that a field of -inf rules out. Make it finite."
+            )
     return patterns
 
 

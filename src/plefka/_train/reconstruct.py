@@ -1,25 +1,29 @@
 """Filling in and cleaning patterns with a trained machine."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._data.table import Table
+from .._data.table import CategoricalTable, Table
 from .._fixed_point.implicit import nan_unless
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
-from .._models.binary import AbstractBinaryModel
+from .._models.base import AbstractModel, check_model, system_of, with_fields
 from .._solve.solve import solve
-from .._support.arrays import as_array, concrete
+from .._support.arrays import aligned, as_array, concrete, is_concrete
 from .._support.checks import check_instance, check_scalar
-from .held import batch_size
+from .._support.noise import draw_seeds
+from ..units._clamp import Clamp
+from .held import batch_size, clamps
 from .patterns import as_patterns
 
 
 def reconstruct(
-    model: AbstractBinaryModel,
+    model: AbstractModel,
     data: ArrayLike | Table,
     free_energy: AbstractFreeEnergy | None = None,
     *,
@@ -29,34 +33,63 @@ def reconstruct(
 
     Args:
         model: A machine whose first units are the columns of `data`.
-        data: Rows of ±1, of shape `(rows, visible)`, with NaN for a missing cell; or a table.
+        data: Rows of states, of shape `(rows, visible)`, with NaN for a missing cell; or a table.
         free_energy: `Weiss()` by default, which holds at any coupling. A row whose solve does not
             converge is NaN.
-        noise: The probability, below ½, that a cell was flipped. With 0, cells are clamped.
+        noise: The probability, below ½, that a spin was flipped. With 0, cells are clamped.
     """
     free_energy = Weiss() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
     check_scalar(noise, "noise", "a probability from 0 to below 0.5", lambda p: 0 <= p < 0.5)
     if isinstance(data, Table):
         data = np.where(data.spins == 0, np.nan, data.spins)
-    cells = as_array(data, "data")
-    library = jnp if concrete(cells) is None else np
+    if isinstance(data, CategoricalTable):
+        data = np.where(data.states < 0, np.nan, data.states)
+    check_model(model)
+    law, cells = system_of(model).law, as_array(data, "data")
+    if not law.is_spin and concrete(noise) != 0:
+        raise ValueError("noise is for spins. Leave it out, or add the evidence to the fields.")
+    filler = _some_states(model, cells)
+    library = np if is_concrete((cells, filler)) else jnp
     missing = library.isnan(cells)
-    patterns = jnp.where(missing, 0, as_patterns(library.where(missing, 1, cells), model))
-    return _reconstruct(model, patterns, free_energy, jnp.asarray(noise, patterns.dtype))
+    patterns = as_patterns(library.where(missing, filler, cells), model)
+    seen = ~missing.reshape(*cells.shape[:2], -1).any(axis=2)
+    return _reconstruct(model, patterns, seen, free_energy, jnp.asarray(noise, patterns.dtype))
+
+
+def _some_states(model: AbstractModel, cells: Any) -> Any:
+    """Valid states to stand in for missing cells."""
+    system = system_of(model)
+    fits = cells.ndim == len(system.law.state_shape) + 1 and cells.shape[1] <= len(model.fields)
+    if system.law.is_spin or not fits:
+        return 1
+    system.law.require("sample", "reconstruct")
+    local = system.law.restricted(0 * system.finite_fields, system.law.pinned(system.fields))
+    drawn = system.law.drawer(draw_seeds(jax.random.key(0)))(
+        local[..., None], jnp.arange(len(local))
+    )
+    return system.law.as_states(jax.lax.stop_gradient(drawn))[:, : cells.shape[1]]
 
 
 @eqx.filter_jit
 def _reconstruct(
-    model: AbstractBinaryModel, patterns: Array, free_energy: AbstractFreeEnergy, noise: Array
+    model: AbstractModel,
+    patterns: Array,
+    seen: Array,
+    free_energy: AbstractFreeEnergy,
+    noise: Array,
 ) -> Array:
     width, certain = patterns.shape[1], noise == 0
     trust = jnp.arctanh(1 - 2 * jnp.where(certain, 0.5, noise))  # the field of one observation
 
-    def one(seen: Array) -> Array:
-        observed = model._with_fields(model.fields + trust * seen)
-        solution = solve(observed, free_energy, clamp=(certain & (seen != 0), seen))
+    def one(observed: Clamp) -> Array:
+        pulled = with_fields(model, model.fields + trust * observed.values)
+        held = Clamp(certain & observed.mask, jnp.where(certain, observed.values, 0))
+        solution = solve(pulled, free_energy, clamp=held)
         return nan_unless(solution.converged, solution.means[:width])
 
-    padded = jnp.pad(patterns, [(0, 0), (0, model.fields.size - width)])
-    return jax.lax.map(one, padded, batch_size=batch_size())
+    seen = jnp.broadcast_to(aligned(seen, patterns), patterns.shape)
+    mask, values = (
+        clamps(system_of(model), x).values for x in (seen, jnp.where(seen, patterns, 0))
+    )
+    return jax.lax.map(one, Clamp(mask, values), batch_size=batch_size())

@@ -9,13 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from .._free_energy.base import inherits_interaction
 from .._free_energy.plefka import TAP, Plefka
-from .._models.binary import log_2cosh
-from .._models.rbm import RBM
-from .._sample.noise import Seed, derive_seeds
-from .._sample.sweeps import heat_bath, unit_noise
-from .._support.arrays import epsilon, matmul, select, unchecked
+from .._models.base import AbstractModel, system_of, with_fields
+from .._models.system import System
+from .._support.arrays import epsilon, inner, matmul, select
 from .._support.checks import check_count, check_scalar
+from .._support.noise import Seed, derive_seeds, draw_seeds, unit_noise
+from ..units._spin import log_2cosh
+from ..units._states import Update
+from .held import clamps, is_restricted
 from .step import AbstractEstimator, Batch, Step
 
 _MAX_CHAINS = 256
@@ -26,6 +29,38 @@ class Layers(NamedTuple):
 
     visible: Float[Array, "chains visible"]
     hidden: Float[Array, "chains hidden"]
+
+
+class _Machine(NamedTuple):
+    """A system of two layers, by its layers."""
+
+    system: System
+    weights: Array
+    visible_fields: Array
+    hidden_fields: Array
+
+    @classmethod
+    def of(cls, model: AbstractModel) -> "_Machine":
+        system = system_of(model)
+        (weights,) = system.links.layers
+        return cls(system, weights, system.fields[: len(weights)], system.fields[len(weights) :])
+
+    def upward(self, visible: Array) -> Array:
+        """The hidden units' local fields."""
+        return matmul(visible, self.weights) + self.hidden_fields[None]
+
+    def downward(self, hidden: Array) -> Array:
+        return matmul(hidden, self.weights.T) + self.visible_fields[None]
+
+    def on_hidden(self, update: Update, local: Array) -> Array:
+        return update(local.T, len(self.weights) + jnp.arange(local.shape[1])).T
+
+    def on_visible(self, update: Update, local: Array) -> Array:
+        return update(local.T, jnp.arange(local.shape[1])).T
+
+    def given(self, visible: Array) -> Layers:
+        """With the hidden units' exact means."""
+        return Layers(visible, self.on_hidden(self.system.law.averager(), self.upward(visible)))
 
 
 class _Free(NamedTuple):
@@ -46,45 +81,53 @@ class AbstractRestricted(AbstractEstimator):
 
     @abc.abstractmethod
     def _free_phase(
-        self, model: RBM, data: Layers, shares: Array, seed: Seed, chains: Layers | None
+        self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
     ) -> _Free: ...
 
-    def _check_use(self, model: RBM, n_inputs: int) -> None:
-        if not isinstance(model, RBM) or n_inputs:
+    def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
+        if not is_restricted(system_of(model)) or n_inputs:
             raise ValueError(
                 f"{type(self).__name__} trains an RBM, with no inputs. Use another estimator, "
                 "such as plefka.ProductOfMeans()."
             )
 
-    def _step(self, model: RBM, batch: Batch, chains: Layers | None) -> Step:
-        local = matmul(batch.patterns, model.weights) + model.hidden_fields[None]
-        data = Layers(batch.patterns, jnp.tanh(local))
-        free = self._free_phase(model, data, batch.shares, batch.seeds[0], chains)
+    def _step(self, model: AbstractModel, batch: Batch, chains: Layers | None) -> Step:
+        machine = _Machine.of(model)
+        data = machine.given(batch.patterns)
+        free = self._free_phase(machine, data, batch.shares, batch.seeds[0], chains)
         centre = Layers(*(matmul(batch.shares, x) for x in data))
         # Both phases go into one matrix product.
         shares = jnp.concatenate([free.shares, -batch.shares])
-        visible, hidden = (
-            jnp.concatenate(both) - middle[None]
-            for *both, middle in zip(free.means, data, centre, strict=True)
-        )
+        both = Layers(*(jnp.concatenate(x) for x in zip(free.means, data, strict=True)))
+        visible, hidden = (x - middle[None] for x, middle in zip(both, centre, strict=True))
         by_weights = matmul(visible.T, shares[:, None] * hidden) + free.beyond_products
-        by_fields = (matmul(shares, x) for x in (visible, hidden))
-        gradient = unchecked(RBM, by_weights, *by_fields, jnp.zeros_like(model.offset))
+        by_fields = jnp.concatenate([matmul(shares, x) for x in (visible, hidden)])
 
-        def uncentred(move: RBM) -> RBM:
-            a = move.visible_fields - matmul(move.weights, centre.hidden)
-            b = move.hidden_fields - matmul(centre.visible, move.weights)
-            return unchecked(RBM, move.weights, a, b, move.offset)
+        def potential(model: AbstractModel) -> Array:
+            """Its gradient is those, in the model's shape, and the statistics of the units."""
+            system = system_of(model)
+            total = inner(system.links.layers[0], by_weights) + inner(system.fields, by_fields)
+            if not jax.tree.leaves(system.law.units):
+                return total
+            local = jnp.pad(machine.upward(both.visible), [(0, 0), (len(machine.weights), 0)])
+            sums = jax.vmap(system.law.clamped_log_partition)(local, clamps(system, both.visible))
+            return total + inner(shares, sums.sum(axis=1))
+
+        def uncentred(move: Any) -> Any:
+            weights = _Machine.of(move).weights
+            shifts = [matmul(weights, centre.hidden), matmul(centre.visible, weights)]
+            return with_fields(move, move.fields - jnp.concatenate(shifts))
 
         score = None
         if free.log_z is not None:
-            clamped = log_2cosh(local).sum(axis=1) + matmul(batch.patterns, model.visible_fields)
+            clamped = log_2cosh(machine.upward(batch.patterns)).sum(axis=1)
+            clamped += matmul(batch.patterns, machine.visible_fields)
             score = matmul(batch.shares, clamped) - free.log_z
+        gradient = eqx.filter_grad(potential)(model)
         return Step(gradient, log_likelihood=score, chains=free.chains, finish=uncentred)
 
-    def _first_chains(self, model: RBM, batch: Batch) -> Layers | None:
-        visible = _spaced(batch.patterns)
-        return Layers(visible, model.features(visible))
+    def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers | None:
+        return _Machine.of(model).given(_spaced(batch.patterns))
 
 
 def _spaced(rows: Any) -> Any:
@@ -120,14 +163,19 @@ class PersistentMeans(AbstractRestricted):
         self.free_energy = TAP() if free_energy is None else free_energy
         self.sweeps, self.restart = check_count(sweeps, "sweeps"), jnp.asarray(restart, float)
         series = isinstance(self.free_energy, Plefka) and self.free_energy.order <= 3
-        if not (series and self.free_energy._inherits_interaction(Plefka)):
+        if not (series and inherits_interaction(self.free_energy, Plefka)):
             raise ValueError(
                 "free_energy must be plefka.Weiss(), TAP() or Plefka(3). For any other, use "
                 "plefka.FreeEnergyGradient(free_energy)."
             )
 
+    def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
+        super()._check_use(model, n_inputs)
+        if not system_of(model).law.is_spin:
+            raise ValueError("PersistentMeans is for spins. Use plefka.ContrastiveDivergence().")
+
     def _free_phase(
-        self, model: RBM, data: Layers, shares: Array, seed: Seed, chains: Layers | None
+        self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
     ) -> _Free:
         assert chains is not None
         orders = range(1, self.free_energy.order + 1)
@@ -154,7 +202,7 @@ class PersistentMeans(AbstractRestricted):
         start = (chains, [jnp.zeros_like(chains.hidden) for _ in orders])
         means, upward = jax.lax.fori_loop(0, self.sweeps, sweep, start)
         visible, hidden = means
-        minus_g = jax.vmap(model.entropy)(jnp.hstack(means))
+        minus_g = jax.vmap(model.system.law.entropy)(jnp.hstack(means))
         minus_g += matmul(visible, model.visible_fields) + matmul(hidden, model.hidden_fields)
         minus_g += sum(_WEIGHTS[k] * (_cumulant(hidden, k) * upward[k - 1]).sum(1) for k in orders)
         valleys = minus_g - _log_crowding(means)
@@ -190,7 +238,8 @@ def _cumulant(m: Array, order: int) -> Array:
 class ContrastiveDivergence(AbstractRestricted):
     """An RBM's free phase by `sweeps` sweeps of the heat bath that start from the batch.
 
-    With `persistent`, up to 256 chains go on from step to step instead.
+    Its layers may be of any scalar units that can be drawn. With `persistent`, up to 256 chains go
+    on from step to step instead.
     """
 
     sweeps: int = eqx.field(static=True)
@@ -199,21 +248,31 @@ class ContrastiveDivergence(AbstractRestricted):
     def __init__(self, *, sweeps: int = 1, persistent: bool = False) -> None:
         self.sweeps, self.persistent = check_count(sweeps, "sweeps"), bool(persistent)
 
-    def _first_chains(self, model: RBM, batch: Batch) -> Layers | None:
+    def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
+        super()._check_use(model, n_inputs)
+        system_of(model).law.require("sample", "ContrastiveDivergence")
+
+    def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers | None:
         return super()._first_chains(model, batch) if self.persistent else None
 
     def _free_phase(
-        self, model: RBM, data: Layers, shares: Array, seed: Seed, chains: Layers | None
+        self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
     ) -> _Free:
-        def sweep(last: Layers, seed: Seed) -> tuple[Layers, None]:
-            rows = np.arange(len(last.hidden))
-            first, second = zip(*derive_seeds(seed, 2), strict=True)
-            hidden = heat_bath(last.hidden, rows, first)
-            local = matmul(hidden, model.weights.T) + model.visible_fields[None]
-            visible = heat_bath(jnp.tanh(local), rows, second)
-            local = matmul(visible, model.weights) + model.hidden_fields[None]
-            return Layers(visible, jnp.tanh(local)), None
+        def sweep(carry: tuple[Array, Array], seed: Seed) -> tuple[tuple[Array, Array], None]:
+            draw = model.system.law.drawer(seed)
+            visible = model.on_visible(draw, model.downward(model.on_hidden(draw, carry[1])))
+            return (visible, model.upward(visible)), None
 
-        start = data if chains is None else chains
-        last = jax.lax.scan(sweep, start, derive_seeds(seed, self.sweeps))[0]
+        visible = (data if chains is None else chains).visible
+        start = (visible, model.upward(visible))
+        visible, local = jax.lax.scan(sweep, start, derive_seeds(seed, self.sweeps))[0]
+        last = Layers(visible, model.on_hidden(model.system.law.averager(), local))
         return _Free(last, shares) if chains is None else _Free(last, _even(last), chains=last)
+
+
+def tap_log_likelihood(model: AbstractModel, rows: Array) -> Array:
+    """Of an RBM of spins, with Z from the valleys that these rows lead to."""
+    estimator, shares = PersistentMeans(sweeps=20), jnp.full(len(rows), 1 / len(rows))
+    batch = Batch(rows, shares, [draw_seeds(jax.random.key(0))], 0, None)
+    score: Any = estimator._step(model, batch, estimator._first_chains(model, batch)).log_likelihood
+    return score

@@ -5,16 +5,19 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._sample.noise import Seed
+from .._models.base import AbstractModel, couplings_of, with_couplings
+from .._support.noise import Seed
+from ..operators import Dense
 
 
 class Batch(NamedTuple):
     """One step's patterns."""
 
-    patterns: Float[Array, "rows visible"]
+    patterns: Float[Array, "rows visible *d"]
     shares: Float[Array, " rows"]  # they sum to 1
     seeds: list[Seed]  # one for each phase
     n_inputs: int
@@ -44,3 +47,17 @@ class AbstractEstimator(eqx.Module):
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
         """Refuse a machine that it cannot train."""
+
+
+def has_matrix(model: AbstractModel) -> bool:
+    """Whether the model stores a coupling for every pair, twice."""
+    return isinstance(model.operator, Dense) and couplings_of(model) is not None
+
+
+def with_dense(tree: Any, factors: Any, model: AbstractModel) -> Any:
+    """A tree like the model, with such couplings multiplied by `(n, n)` factors, if it has them."""
+    if not has_matrix(model):
+        return tree
+    couplings: Any = couplings_of(tree)
+    factors = factors if couplings.ndim == 2 else factors[:, None, :, None]
+    return with_couplings(tree, jnp.asarray(factors, couplings.dtype) * couplings)

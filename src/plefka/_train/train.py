@@ -9,22 +9,23 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._batching.layout import laid_out
-from .._models.binary import AbstractBinaryModel
-from .._models.rbm import RBM
-from .._sample.noise import draw_seeds, seeds_at
+from .._models.base import AbstractModel, system_of
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
-from .estimators import ProductOfMeans
+from .._support.noise import draw_seeds, seeds_at
+from ..units._base import state_arrays
+from .estimators import FreeEnergyGradient, ProductOfMeans
+from .held import is_restricted
 from .patterns import as_patterns, check_inputs
-from .restricted import PersistentMeans
-from .step import AbstractEstimator, Batch
+from .restricted import ContrastiveDivergence, PersistentMeans
+from .step import AbstractEstimator, Batch, has_matrix, with_dense
 from .training import Training
 
 _FEW_ROWS = 256  # which are compared all at once faster than a loop can search them
 
 
 def train(
-    model: AbstractBinaryModel | Training,
+    model: AbstractModel | Training,
     data: ArrayLike,
     optimizer: Any,
     *,
@@ -44,16 +45,17 @@ def train(
     rates or schedules.
 
     Args:
-        model: The starting point, of any ±1 family. Hidden units need non-zero couplings to tell
-            them apart. An earlier `Training` goes on as if it had never stopped, given the same
-            other arguments.
-        data: ±1 patterns, of shape `(rows, inputs + outputs)`, or a table of them.
+        model: The starting point. All its parameters are trained, but for a list of states. Hidden
+            units need non-zero couplings to tell them apart. An earlier `Training` goes on as if it
+            had never stopped, given the same other arguments.
+        data: States as `sample` gives them, in the shape `(rows, inputs + outputs)`; or a table.
         optimizer: Any optax optimiser that needs only gradients and parameters.
         key: For minibatches, starting states and the heat bath.
         steps: The number of updates.
         n_inputs: With 0, the machine learns the joint distribution of the columns.
-        estimator: How the phases are measured. By default `ProductOfMeans()`, or for an `RBM`
-            with no inputs, `PersistentMeans()`.
+        estimator: How the phases are measured. By default `ProductOfMeans()`. Two layers with no
+            inputs get `PersistentMeans()` if they are spins, and else `ContrastiveDivergence()`.
+            Units that cannot be drawn get `FreeEnergyGradient()`.
         mask: Symmetric booleans of shape `(n, n)`, true where units are connected. Other couplings
             are set to zero. A concrete mask lets unconnected units be updated at once.
         batch_size: Rows drawn, with replacement, for each step. By default all rows are used.
@@ -64,12 +66,10 @@ def train(
     earlier = model if isinstance(model, Training) else None
     machine: Any = model if earlier is None else earlier.model
     patterns = as_patterns(data, machine)
-    (count, n_visible), dtype = patterns.shape, patterns.dtype
+    (count, n_visible), dtype = patterns.shape[:2], patterns.dtype
     n_inputs, steps = check_inputs(n_inputs, n_visible), check_count(steps, "steps")
     if estimator is None:
-        estimator = (
-            PersistentMeans() if isinstance(machine, RBM) and not n_inputs else ProductOfMeans()
-        )
+        estimator = _default_estimator(machine, n_inputs)
     check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
     estimator._check_use(machine, n_inputs)
     check_instance(optimizer, optax.GradientTransformation, "optimizer", "optax.sgd(0.1)")
@@ -87,9 +87,18 @@ def train(
     return _train(machine, memory, patterns, shares, links, key, optimizer, estimator, plan)
 
 
-def _as_links(mask: Any, model: AbstractBinaryModel) -> Any:
-    if model._entries_a_pair == 2:
-        return as_mask(mask, model.fields.size)
+def _default_estimator(model: AbstractModel, n_inputs: int) -> AbstractEstimator:
+    system = system_of(model)
+    if not system.law.offers("sample"):
+        return FreeEnergyGradient()
+    if n_inputs or not is_restricted(system):
+        return ProductOfMeans()
+    return PersistentMeans() if system.law.is_spin else ContrastiveDivergence()
+
+
+def _as_links(mask: Any, model: AbstractModel) -> Any:
+    if has_matrix(model):
+        return as_mask(mask, len(model.fields))
     if mask is not None:
         raise ValueError(
             f"A {type(model).__name__} has its own connections. Leave out mask, or train "
@@ -144,18 +153,22 @@ def _steps(
         return Batch(patterns[rows], even, seeds, plan.n_inputs, known)
 
     def connected(tree: Any) -> Any:
-        return tree if links is None else tree._with_couplings(jnp.where(links, tree.couplings, 0))
+        return tree if links is None else with_dense(tree, links, model)
 
     def advance(carry: tuple, number: Array) -> tuple[tuple, tuple]:
         parameters, state, chains = carry
         found = estimator._step(eqx.combine(parameters, layout), batch_at(number), chains)
-        move, state = optimizer.update(connected(found.gradient), state, parameters)
+        move, state = optimizer.update(
+            connected(eqx.filter(found.gradient, learns)), state, parameters
+        )
         moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, found.finish(move))
         moved = eqx.tree_at(lambda model: model.offset, connected(moved), parameters.offset)
         return (moved, state, found.chains), (found.errors, found.skipped, found.log_likelihood)
 
     model, first = connected(model), jnp.int32(0) if memory is None else memory[0]
-    parameters, layout = eqx.partition(model, eqx.is_inexact_array)
+    fixed = {*map(id, state_arrays(model))}  # the data must stay among the states
+    learns = jax.tree.map(lambda x: eqx.is_inexact_array(x) and id(x) not in fixed, model)
+    parameters, layout = eqx.partition(model, learns)
     state, chains = optimizer.init(parameters), estimator._first_chains(model, batch_at(first))
     if memory is not None:
         state = _refilled(state, memory[1], "optimizer")

@@ -18,7 +18,7 @@ class Training(eqx.Module):
         model: The trained model.
         steps: The number of updates so far, over all calls.
         errors: The share of a step's patterns in which the mean of some output, in the free phase
-            and before the update, lacked the target's sign.
+            and before the update, was nearer to another state than to the target.
         skipped: How many of a step's patterns were left out because a solve failed.
         log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with Z summed over
             the valleys of the free energy that the chains are in.

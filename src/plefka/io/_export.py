@@ -10,16 +10,15 @@ import numpy as np
 
 from .._fit.bootstrap import Intervals
 from .._fit.result import Fit
-from .._models.base import check_model
-from .._models.potts import Potts
-from .._models.spins import AbstractSpinModel
+from .._models.base import AbstractModel, check_model, system_of
+from .._models.potts import Potts, possible_states
 from ._files import write_atomically
 from ._read_model import NamedModel
 
 
 def write_edges(
     path: str | os.PathLike,
-    model: AbstractSpinModel | Potts | Fit | NamedModel,
+    model: AbstractModel | Fit | NamedModel,
     *,
     intervals: Intervals | None = None,
 ) -> None:
@@ -33,7 +32,7 @@ def write_edges(
     pairs, weights = strongest_first(model)
     columns = [weights]
     if intervals is not None:
-        if intervals.couplings.shape[1:] != model.couplings.shape:
+        if intervals.couplings.shape[1:] != 2 * model.fields.shape:
             raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
         columns += [ends[tuple(pairs.T)] for ends in intervals.couplings]
     kind = "strength" if isinstance(model, Potts) else "coupling"
@@ -42,7 +41,7 @@ def write_edges(
     write_atomically(path, as_csv([header, *rows]).encode(encoding_for(names)))
 
 
-def to_networkx(model: AbstractSpinModel | Potts | Fit | NamedModel) -> Any:
+def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:
     """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling.
 
     For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives.
@@ -59,15 +58,17 @@ def to_networkx(model: AbstractSpinModel | Potts | Fit | NamedModel) -> Any:
     return graph
 
 
-def strongest_first(model: AbstractSpinModel | Potts) -> tuple[np.ndarray, np.ndarray]:
+def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
     """The pairs with a non-zero coupling, each once as a row; and their couplings or strengths."""
     if isinstance(model, Potts):
         norms = np.linalg.norm(np.asarray(model.zero_sum_gauge().couplings), axis=(1, 3))
-        varies = np.asarray(model._possible()).sum(axis=1) > 1  # else the norm is only rounding
+        varies = (
+            np.asarray(possible_states(model)).sum(axis=1) > 1
+        )  # else the norm is only rounding
         pairs = np.argwhere(np.triu(norms) * np.outer(varies, varies))
         weights = norms[tuple(pairs.T)]
     else:
-        pairs, weights = model._edge_list()
+        pairs, weights = system_of(model).graph.edge_list()
     order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
     return pairs[order], weights[order]
 
@@ -94,9 +95,10 @@ def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
     is_named = isinstance(source, Fit | NamedModel)
     model = source.model if is_named else source
     check_model(model, values=True)
-    if not isinstance(model, AbstractSpinModel | Potts):
+    links = system_of(model).links
+    if not links.is_pairwise or (links.has_blocks and not isinstance(model, Potts)):
         raise ValueError(
-            f"A {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."
+            f"This {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."
         )
     names = source.names if is_named else range(len(model.fields))
     return names, model

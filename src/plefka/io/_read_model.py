@@ -7,8 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._data.table import Coding
-from .._models.potts import Potts
+from .._models.base import system_of
 from . import _factors
 from ._edges import read_edges
 from ._files import naming, read_unzipped
@@ -65,7 +67,14 @@ def read_model(path: str | os.PathLike, *, evidence: str | os.PathLike | None = 
 
 def _labelled(model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> NamedModel:
     n = len(model.fields)
-    states = range(model.fields.shape[1]) if isinstance(model, Potts) else (-1, 1)
-    labels = labels or [[*map(str, states)]] * n
+    table = system_of(model).law.table()
+    if table is None:
+        labels = labels or [()] * n
+    elif table.states is None or table.states.ndim > 2:
+        labels = labels or [[*map(str, range(table.log_weights.shape[1]))]] * n
+    elif not labels:
+        rows, which = np.unique(np.asarray(table.states), axis=0, return_inverse=True)
+        texts = [tuple(dict.fromkeys(f"{x:g}" for x in row)) for row in rows]
+        labels = [texts[k] for k in which]
     names = names or tuple(str(i + 1) for i in range(n))
     return NamedModel(model, names, tuple(map(tuple, labels)))

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._fit.result import Fit
-from .._models.base import AbstractModel, check_model
+from .._models.base import AbstractModel, check_model, has_own_apply
 from .._models.ising import Ising
+from .._models.model import Model
 from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
@@ -18,6 +19,7 @@ from .._models.triplets import TripletIsing
 from .._support.arrays import is_concrete
 from .._train.training import Training
 from ._files import naming, read_unzipped
+from ._parts import describe, not_built_in, rebuild
 from ._tensors import Format
 
 FORMAT_VERSION = 1
@@ -27,7 +29,9 @@ _FAMILIES: dict[str, Any] = {
     "rbm": RBM,
     "potts": Potts,
     "triplet-ising": TripletIsing,
+    "model": Model,
 }
+_PARTS = ("units", "operator")
 _FIT_ARRAYS = (
     "converged",
     "residual",
@@ -100,6 +104,10 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
     family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
     arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
     about: dict[str, Any] = {"family": family}
+    if has_own_apply(model):
+        raise not_built_in(model)
+    for name in _PARTS if family == "model" else ():
+        about[name] = describe(arrays.pop(name), name, arrays)
     if isinstance(source, Fit):
         arrays |= {_key("fit", name): getattr(source, name) for name in _FIT_ARRAYS}
         about["fit"] = {name: getattr(source, name) for name in _FIT_TEXT}
@@ -116,7 +124,10 @@ def read_saved(path: str | os.PathLike) -> Saved:
     with naming(path):
         arrays, about = _read(read_unzipped(path))
         family = _FAMILIES[about["family"]]
+        for name in _PARTS if family is Model else ():
+            arrays[name] = rebuild(about[name], name, arrays)
         model = family(**{part.name: arrays[part.name] for part in fields(family)})
+        check_model(model, values=family is Model)
 
     def array(*key: Any) -> Any:
         return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))

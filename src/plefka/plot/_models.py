@@ -10,10 +10,7 @@ from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
 
 from .._fit.result import Fit
-from .._models.base import AbstractModel, check_model
-from .._models.potts import Potts
-from .._models.rbm import RBM
-from .._support.checks import check_instance
+from .._models.base import AbstractModel, check_model, system_of
 from .._support.memory import check_memory
 from ..io._export import named_pairwise, strongest_first
 from ..io._read_model import NamedModel
@@ -29,7 +26,9 @@ def _as_matrix(source: AbstractModel | Fit | NamedModel) -> tuple[np.ndarray, li
     check_memory(50.0 * len(names) ** 2, f"Drawing {len(names):,} units", "Draw a part of them.")
     matrix, (pairs, weights) = np.zeros((len(names), len(names))), strongest_first(model)
     matrix[tuple(pairs.T)] = weights
-    label = "strength" if isinstance(model, Potts) else "coupling (±1 coding)"
+    system = system_of(model)
+    label = "coupling (±1 coding)" if system.law.is_spin else "coupling"
+    label = "strength" if system.links.has_blocks else label
     return matrix + matrix.T, _drawable(tuple(map(str, names))), label
 
 
@@ -91,16 +90,17 @@ def network(model: AbstractModel | Fit | NamedModel, *, ax: Axes | None = None) 
     return axes
 
 
-def features(model: RBM | Fit, shape: tuple[int, int], *, ax: Axes | None = None) -> Axes:
+def features(model: AbstractModel | Fit, shape: tuple[int, int], *, ax: Axes | None = None) -> Axes:
     """Each hidden unit's weights, as a picture of `shape`, which holds the visible units."""
     machine: Any = model.model if isinstance(model, Fit) else model
-    check_instance(machine, RBM, "model", "plefka.RBM(weights)")
     check_model(machine)
-    visible, hidden = machine.weights.shape
+    if not (layers := system_of(machine).links.layers):
+        raise ValueError("model must have layers, such as plefka.RBM(weights). Use couplings.")
+    visible, hidden = layers[0].shape
     if np.shape(shape) != (2,) or math.prod(shape) != visible:
         raise ValueError(f"shape is {shape}. Pass a height and a width whose product is {visible}.")
     columns = math.ceil(hidden**0.5)
-    tiles = np.asarray(machine.weights, float).T.reshape(hidden, *shape)
+    tiles = np.asarray(layers[0], float).T.reshape(hidden, *shape)
     tiles = np.pad(tiles, [(0, -hidden % columns), (1, 0), (1, 0)], constant_values=np.nan)
     image = np.block([[*row] for row in tiles.reshape(-1, columns, *tiles.shape[1:])])[1:, 1:]
     axes, limit = or_current(ax), np.nanmax(np.abs(image)) or 1

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._support.arrays import as_array, concrete
-from .base import check_finite
+from .._support.arrays import as_array, concrete, first_index
+from .._support.checks import check_finite
 
 
 class Groups(NamedTuple):
@@ -17,14 +17,14 @@ class Groups(NamedTuple):
     members: str
     strengths: str
 
-    def read(self, members: Any, strengths: Any) -> tuple[Any, Any]:
+    def read(self, members: Any, strengths: Any, *, blocks: bool = False) -> tuple[Any, Any]:
         """Both as arrays, with one strength for each group."""
         groups, values = as_array(members, self.members), as_array(strengths, self.strengths)
         groups = groups if groups.size else np.zeros((0, self.size), int)
         if values.ndim == 0:
             library: Any = np if isinstance(values, np.ndarray) else jnp
             values = library.broadcast_to(values, groups.shape[:1])
-        self.check_shapes(groups, values)
+        self.check_shapes(groups, values, blocks=blocks)
         return groups, values
 
     def zero_fields(self, members: Any) -> np.ndarray:
@@ -36,13 +36,14 @@ class Groups(NamedTuple):
             )
         return np.zeros(int(known.max(initial=-1)) + 1)
 
-    def check_shapes(self, members: Any, strengths: Any) -> None:
+    def check_shapes(self, members: Any, strengths: Any, *, blocks: bool = False) -> None:
         if members.ndim != 2 or members.shape[1] != self.size or members.dtype.kind not in "iu":
             raise ValueError(
                 f"{self.members} has shape {members.shape} and dtype {members.dtype}. Pass "
                 f"integers in {self.size} columns, and use jax.vmap for a batch."
             )
-        if strengths.shape != members.shape[:1]:
+        block = 2 * strengths.shape[2:3] if blocks else ()
+        if strengths.shape != (len(members), *block):
             raise ValueError(
                 f"{self.strengths} has shape {strengths.shape}. Pass one for each of the "
                 f"{len(members)} {self.members}."
@@ -54,18 +55,18 @@ class Groups(NamedTuple):
         if known is None:
             return
         ordered = np.sort(known, axis=1).astype(np.int64)
-        for e in np.flatnonzero((ordered[:, 0] < 0) | (ordered[:, -1] >= n))[:1]:
+        if at := first_index((ordered[:, 0] < 0) | (ordered[:, -1] >= n)):
             raise ValueError(
-                f"{self.members}[{e}] is {known[e].tolist()}, but there are {n} fields. Number "
-                "the spins from 0."
+                f"{self.members}[{at[0]}] is {known[at].tolist()}, but there are {n} fields. "
+                "Number the spins from 0."
             )
-        for e, k in np.argwhere(np.diff(ordered) == 0)[:1]:
+        if at := first_index(np.diff(ordered) == 0):
             raise ValueError(
-                f"{self.members}[{e}] joins spin {ordered[e, k]} to itself. Remove that {name}."
+                f"{self.members}[{at[0]}] joins spin {ordered[at]} to itself. Remove that {name}."
             )
         keys = np.sort(np.ravel_multi_index(tuple(ordered.T), (n,) * self.size))
-        for key in keys[1:][keys[1:] == keys[:-1]][:1]:
-            spins = tuple(map(int, np.unravel_index(key, (n,) * self.size)))
+        if at := first_index(keys[1:] == keys[:-1]):
+            spins = tuple(map(int, np.unravel_index(keys[at], (n,) * self.size)))
             raise ValueError(f"The {name} {spins} appears twice. List each once, in any order.")
 
     def are_valid(self, members: Array, strengths: Array, n: int) -> Bool[Array, ""]:

@@ -38,6 +38,12 @@ def symmetric_uniform(seed: Seed, position: Any, dtype: np.dtype) -> Array:
     return odd.astype(dtype) * 2.0**-24
 
 
+def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any) -> Array:
+    """The same, with a row for each of `units` and a column for each chain."""
+    first = units.astype(np.uint32)[:, None] * np.uint32(chains)
+    return symmetric_uniform(seed, first + np.arange(chains, dtype=np.uint32)[None], dtype)
+
+
 def _hash(seed: Seed, position: Any) -> Array:
     first, second = (jax.lax.broadcast_to_rank(word, position.ndim) for word in seed)
     return _mix(_mix(position + first) ^ second)

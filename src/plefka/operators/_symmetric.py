@@ -1,6 +1,6 @@
 """Keeping a dense array of pair couplings symmetric, with no unit coupled to itself.
 
-It has the shape of the fields twice: `(n, n)` for spins, and `(n, q, n, q)` for Potts units.
+Its shape is `(n, n)`, or `(n, q, n, q)` for blocks.
 """
 
 from typing import Any
@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._support.arrays import by_unit, concrete, epsilon, float_dtype, matmul, peak
-from .base import check_finite
+from .._support.arrays import by_unit, concrete, epsilon, first_index, float_dtype, matmul, peak
+from .._support.checks import check_finite
 
 
 def transposed(couplings: Any) -> Any:
@@ -51,15 +51,18 @@ def is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array, 
     return by_unit(jnp.abs(right - left) <= slack) & by_unit(own == 0)
 
 
-def check_symmetric(couplings: Any, own_term: str) -> Any:
+def check_symmetric(
+    couplings: Any, own_term: str = "a unit's own weight belongs to its units"
+) -> Any:
     """Refuse bad concrete couplings, and return good ones without the asymmetry of rounding."""
     known = concrete(couplings)
     if known is None:
         return couplings
     dtype, half = float_dtype(known), known.ndim // 2
     known = known.astype(np.result_type(dtype, known.dtype), copy=False)
-    check_finite(known)
-    for unit, *rest in np.argwhere(np.moveaxis(known.diagonal(0, 0, half), -1, 0))[:1].tolist():
+    check_finite(known, "couplings")
+    if at := first_index(np.moveaxis(known.diagonal(0, 0, half), -1, 0) != 0):
+        unit, *rest = at
         index = [unit, *rest[: half - 1], unit, *rest[half - 1 :]]
         raise ValueError(
             f"couplings has a non-zero diagonal: couplings{index} is {known[tuple(index)]:g}. "

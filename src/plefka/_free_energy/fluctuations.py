@@ -1,0 +1,61 @@
+"""The second order of Plefka's expansion, for any units on any couplings."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._fixed_point.linear import Operator
+from .._models.system import System
+from .._support.arrays import inner, matmul
+from ..units._law import Law
+from ..units._spread import Spread
+
+
+def variance_entries(law: Law, means: Array) -> Float[Array, " n *entries"]:
+    """For each unit, numbers whose inner product with another's is tr(CᵢCⱼ)."""
+    blocks = law.variances(means)
+    if means.ndim == 1:
+        return blocks
+    d = means.shape[1]
+    weights = np.where(np.arange(d) == 0, 1, 2**0.5).astype(means.dtype)  # one triangle of two
+    return jnp.concatenate([blocks[:, a, a:] * weights[None, : d - a] for a in range(d)], axis=1)
+
+
+def fluctuation(system: System, means: Array) -> Float[Array, ""]:
+    """The variance of the log-weight of independent units, less its part linear in each."""
+    law, links = system.law, system.links.at_means(means)
+    if not links.has_blocks:
+        entries = variance_entries(law, means)
+        pairs = inner(entries, links.raised(2).product(entries)) / 2
+        return pairs + system.links.variance_beyond_pairs(means)
+    # Σ tr(Wᵢⱼ Cⱼ Wᵢⱼᵀ Cᵢ) over the pairs. For categories, C = diag(p) - ppᵀ saves a factor q.
+    graph = system.graph
+    if law.is_categorical:
+        p = graph.at_sources(means)[:, :, None]
+        half = p * (graph.arcs() - jnp.sum(graph.arcs() * p, axis=3, keepdims=True))
+    else:
+        half = matmul(graph.arcs(), graph.at_sources(law.variances(means)))
+    return inner(half, graph.reversed(half).mT) / 2
+
+
+def feedback(system: System, means: Array, spread: Spread) -> tuple[Operator, Array]:
+    """How the couplings pass variance between units, and a unit variance at each.
+
+    The map is symmetric. Plefka's condition is that its spectral radius is below 1.
+    """
+    links = system.links.at_means(means)
+    if means.ndim == 1:
+        v, squared = spread.deviation**2, links.raised(2)
+        return lambda y: v * squared.product(v * y), jnp.ones_like(v)
+    roots = spread.blocks()
+    ones = jnp.broadcast_to(jnp.eye(means.shape[1], dtype=means.dtype), roots.shape)
+    if not links.has_blocks:
+        squared = links.raised(2)
+        return lambda y: _around(roots.mT, squared.product(_around(roots, y))), ones
+    graph = system.graph
+    scaled = matmul(graph.at_targets(roots).mT, matmul(graph.arcs(), graph.at_sources(roots)))
+    return lambda y: graph.into_targets(_around(scaled, graph.at_sources(y))), ones
+
+
+def _around(outer: Array, middle: Array) -> Array:
+    return matmul(outer, matmul(middle, outer.mT))

@@ -1,0 +1,10 @@
+"""Which units of a `plefka.Model` are coupled, and how strongly."""
+
+from ._base import AbstractOperator
+from ._convolution import Convolution
+from ._dense import Dense
+from ._layered import Layered
+from ._low_rank import LowRank
+from ._sparse import Sparse
+
+__all__ = ["AbstractOperator", "Convolution", "Dense", "Layered", "LowRank", "Sparse"]

@@ -1,0 +1,82 @@
+"""A coupling for every pair."""
+
+from typing import ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from .._support.arrays import matmul
+from ..units._states import Update
+from ._links import Graph, unit_by_unit
+from ._symmetric import is_symmetric
+
+
+class DenseLinks(Graph):
+    """The arcs are (target, source)."""
+
+    couplings: Array
+    entries_a_pair: ClassVar[int] = 2
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.couplings.ndim == 4
+
+    def product(self, x: Array) -> Array:
+        return _times(self.couplings, x)
+
+    def row_product(self, unit: Array, x: Array) -> Array:
+        return self.row(unit, x)[0]
+
+    def row(self, unit: Array, x: Array) -> Array:
+        """The same with a first axis of one."""
+        return _times(jax.lax.dynamic_slice_in_dim(self.couplings, unit, 1), x)
+
+    def valid_units(self, fields: Array) -> Bool[Array, " n"]:
+        return is_symmetric(self.couplings, self.row_sums(fields), self.row_weights(fields))
+
+    def for_sweeps(self, like: Array) -> Self:
+        return self
+
+    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
+        def local_field(unit: Array, states: Array) -> Array:
+            return self.row(unit, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
+
+        return unit_by_unit(states, local_field, update)
+
+    def arcs(self) -> Array:
+        return self.like_couplings(self.couplings)
+
+    def at_sources(self, x: Array) -> Array:
+        return jnp.broadcast_to(x, (len(x), *x.shape))
+
+    def into_targets(self, arcs: Array) -> Array:
+        return arcs.sum(axis=1)
+
+    def reversed(self, arcs: Array) -> Array:
+        return arcs.swapaxes(0, 1)
+
+    def by_pair(self, arcs: Array) -> Array:
+        return arcs
+
+    def like_couplings(self, arcs: Array) -> Array:
+        return arcs.swapaxes(1, 2) if arcs.ndim == 4 else arcs
+
+    def as_matrix(self, arcs: Array) -> Array:
+        return self.like_couplings(arcs)
+
+    def matrix(self, like: Array) -> Array:
+        return self.couplings
+
+    def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        upper = np.triu(self.couplings, 1)
+        return np.argwhere(upper), upper[upper != 0]
+
+
+def _times(rows: Array, x: Array) -> Array:
+    half = rows.ndim // 2
+    if half == 1 and x.ndim <= 2:
+        return matmul(rows, x)
+    matrix = jax.lax.collapse(jax.lax.collapse(rows, half), 0, half)
+    return matmul(matrix, x.reshape(matrix.shape[1], -1)).reshape(len(rows), *x.shape[1:])

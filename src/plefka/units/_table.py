@@ -1,0 +1,85 @@
+"""Units with a list of states."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from .._support.arrays import aligned
+from .._support.noise import Seed, unit_noise
+from ._clamp import NEVER, Clamp
+
+
+class Table(NamedTuple):
+    """Each unit's k states, and their own log-weights. Other arrays may have an axis of chains."""
+
+    states: Any  # (n, k) or (n, k, d); None if they are the indicators of k categories
+    log_weights: Float[Array, "n k"]
+
+    def of(self, units: Any) -> "Table":
+        """The rows of these units."""
+        return jax.tree.map(lambda x: x[units], self)
+
+    def within(self, clamp: Clamp) -> "Table":
+        """With the states that break a clamp ruled out."""
+        if self.states is None:
+            broken = clamp.mask & (clamp.values == 0)
+        else:
+            held = clamp.mask.reshape(len(clamp.mask), -1)[:, :1]
+            broken = held & (self.indicators(self.nearest(clamp.values)) == 0)
+        return self._replace(log_weights=jnp.where(broken, NEVER, self.log_weights))
+
+    def logits(self, local: Array) -> Float[Array, "n k *chains"]:
+        """Each state's log-weight in these local fields."""
+        linear = local if self.states is None else self._over_entries(jnp.multiply, local)
+        return aligned(self.log_weights, linear) + linear
+
+    def nearest(self, means: Array) -> Int[Array, " n *chains"]:
+        """The number of the state that is nearest to each unit's mean."""
+        if self.states is None:
+            return jnp.argmax(means, axis=1)
+        distances = self._over_entries(lambda s, m: (s - m) ** 2, means)
+        allowed = aligned(self.log_weights > NEVER / 2, distances)
+        return jnp.argmin(jnp.where(allowed, distances, jnp.inf), axis=1)
+
+    def indicators(self, numbers: Array) -> Float[Array, "n k *chains"]:
+        """1 at the states with these numbers, and 0 at the others."""
+        k, dtype = self.log_weights.shape[1], self.log_weights.dtype
+        return jax.nn.one_hot(numbers, k, dtype=dtype, axis=1)
+
+    def average(self, p: Float[Array, "n k *chains"]) -> Array:
+        """The means under these probabilities of the states."""
+        if self.states is None:
+            return p
+        p = p if self.states.ndim == 2 else p[:, :, None]
+        return jnp.sum(aligned(self.states, p) * p, axis=1)
+
+    def pick(self, numbers: Array) -> Array:
+        """The states with these numbers."""
+        return self.average(self.indicators(numbers))
+
+    def draw(self, local: Array, units: Array, seed: Seed) -> Array:
+        """A state for each of `units` and each chain."""
+        table = self.of(units)
+        logits = table.logits(local)
+        sums = jnp.cumsum(jnp.exp(logits - logits.max(axis=1, keepdims=True)), axis=1)
+        share = (1 + unit_noise(seed, units, local.shape[-1], local.dtype)) / 2
+        return table.pick(jnp.sum(sums < (share * sums[:, -1])[:, None], axis=1))
+
+    def cumulants(self, local: Float[Array, " n"], order: int) -> list[Array]:
+        """κ₂ to κ_order of scalar units, from their central moments."""
+        p = jax.nn.softmax(self.logits(local), axis=1)
+        centred = self.states - self.average(p)[:, None]
+        moments = {k: jnp.sum(p * centred**k, axis=1) for k in range(2, order + 1)}
+        found: dict[int, Array] = {}
+        for k, moment in moments.items():
+            lower = (math.comb(k - 1, j - 1) * found[j] * moments[k - j] for j in range(2, k - 1))
+            found[k] = moment - sum(lower)
+        return [*found.values()]
+
+    def _over_entries(self, function: Any, x: Array) -> Array:
+        """For each state, function(state, x) summed over a unit's entries."""
+        terms = function(aligned(self.states, x[:, None]), x[:, None])
+        return terms if self.states.ndim == 2 else terms.sum(axis=2)
