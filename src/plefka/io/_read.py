@@ -7,8 +7,8 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._data.categories import categorise, starts_with_names
-from .._data.coding import encode
+from .._data.coding import categorise, encode
+from .._data.columns import starts_with_names
 from .._data.grid import Grid, as_grid
 from .._data.table import CategoricalTable, Table
 from . import _binary, _spikes

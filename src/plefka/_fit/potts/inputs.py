@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ..._data.alignment import Alignment
-from ..._data.categories import categorise, categorise_together
+from ..._data.coding import categorise, categorise_together
 from ..._data.table import CategoricalTable, Table
 from ..._support.arrays import float_dtype
 from ..._support.checks import as_weights, warn

@@ -1,0 +1,220 @@
+"""Reading a grid column by column: what its cells mean, and which columns are no variables."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._support.memory import check_memory
+from .cells import PERHAPS_MISSING, Value, meaning, spelled
+from .grid import Grid
+from .table import listed
+
+MAX_COLUMNS, MAX_LEVELS = 20_000, 64
+FEW = 10  # levels that a small table may well show only once or twice each
+_SAMPLE = 300
+_ID_NAME = re.compile(
+    r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
+)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+
+
+class Column(NamedTuple):
+    """A column's cells, and what they mean."""
+
+    name: str
+    cells: list[Any]  # the distinct ones
+    values: list[Value]  # what each means
+    which: np.ndarray  # each row's index into both
+    ranks: dict[Value, int]  # the order of its values, if the data states one
+
+    @property
+    def levels(self) -> list[Any]:
+        """The distinct values, from the one that would be -1 upwards."""
+        present = {value for value in self.values if value is not None}
+        return sorted(present, key=lambda x: (self.ranks.get(x, 0), isinstance(x, str), x))
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(type(value) is float for value in self.values if value is not None)
+
+    def label(self, level: Any) -> str:
+        return spelled(self.cells[self.values.index(level)]) if level in self.values else ""
+
+    def rows_of(self, level: Any) -> np.ndarray:
+        return np.flatnonzero(np.array([value == level for value in self.values])[self.which])
+
+    @property
+    def n_observed(self) -> int:
+        return len(self.which) - len(self.rows_of(None))
+
+
+def read_columns(
+    grid: Grid,
+    missing: Sequence[str],
+    strict: bool,
+    *,
+    categorical: bool = False,
+    threshold: float | None = None,
+) -> tuple[list[Column], list[str]]:
+    """The variables, and notes on the id and text columns left out, which `strict` refuses."""
+    absent = {(type(value), value) for value in map(meaning, missing)}
+    columns, notes = [], []
+    for index, name in enumerate(grid.labels):
+        column = _read(grid, index, name, absent, categorical)
+        reason = _reason_to_leave_out(column, categorical, threshold, strict)
+        if reason is None:
+            if categorical:
+                _check_levels(column)
+            else:
+                _check_binary(column, grid, threshold)
+            columns.append(column)
+        elif strict:
+            remedy = "Remove it" if categorical else "Remove it, or give it two values"
+            raise ValueError(f"Column {name} {reason}. {remedy}.")
+        elif column.levels or (grid.names and grid.names[index]):
+            notes.append(f"Left out column {name!r}, which {reason}.")
+    if not columns:
+        kind = "categorical" if categorical else "binary"
+        remedy = (
+            "Give each variable a column of a few values that recur."
+            if categorical
+            else "Give each spin a column of two values, such as 0 and 1, or use --categorical "
+            "(categorical=True) for more."
+        )
+        raise ValueError(f"No column holds {kind} data. {' '.join(notes[:3])} {remedy}")
+    return columns, notes
+
+
+def check_size(rows: int, columns: int) -> None:
+    """Refuse a table that is empty or too large."""
+    if rows == 0 or columns == 0:
+        raise ValueError(
+            f"The table is empty: it has {rows} rows and {columns} columns of data. Give it a row "
+            "for each sample and a column for each spin."
+        )
+    if columns > MAX_COLUMNS:
+        hint = "If the spins are its rows, use --transpose (in Python, data.T). Otherwise choose"
+        raise ValueError(
+            f"The table has {rows:,} rows and {columns:,} columns, and the limit is "
+            f"{MAX_COLUMNS:,} spins. {hint if rows < columns else 'Choose'} some with --columns."
+        )
+    check_memory(4 * rows * columns, f"A table of {rows:,} × {columns:,}", "Use fewer rows.")
+
+
+def starts_with_names(grid: Grid) -> bool:
+    """Whether a first row of words is a header: most of them are none of their column's labels."""
+    if grid.names is not None or grid.vocabulary is None or len(grid.cells) < 3:
+        return False
+    votes = []
+    for codes in grid.cells[:_SAMPLE, :_SAMPLE].T:
+        first, *rest = (meaning(grid.vocabulary[code]) for code in codes)
+        if first is not None and len(set(rest)) < len(rest):
+            votes.append(isinstance(first, str) and first not in rest)
+    return 2 * sum(votes) > len(votes)
+
+
+def _read(
+    grid: Grid, index: int, name: str, absent: set[tuple[type, Value]], categorical: bool
+) -> Column:
+    cells, which = grid.column(index)
+    values = [None if (type(v), v) in absent else v for v in map(meaning, cells)]
+    others = {v for v in values if v is not None} - PERHAPS_MISSING
+    words = {v for v in others if isinstance(v, str)}
+    if categorical:
+        # Among other labels "none" is a level, and N and F are no two spellings of false.
+        truths = {_word(c) for c, v in zip(cells, values, strict=True) if isinstance(v, bool)}
+        none_is_level = truth_is_label = bool(words or (truths & {*"yn"} and truths & {*"tf"}))
+    else:
+        # "none" can be the second of two labels. Beside one such as "m", "f" is not false.
+        numbers = any(type(v) is float for v in values)
+        none_is_level = len(words) == len(others) == 1
+        truth_is_label = len(words) == 1 and len(others) == 2 and not numbers
+        if others == {"+"}:
+            values = [{"+": True, "-": False}.get(str(v), v) for v in values]
+    if not none_is_level:
+        values = [None if v in PERHAPS_MISSING else v for v in values]
+    if truth_is_label:
+        values = [
+            _word(c) if isinstance(v, bool) else v for c, v in zip(cells, values, strict=True)
+        ]
+    order, keys = (grid.orders or {}).get(name, ()), (meaning, _word) if categorical else (meaning,)
+    ranks = {key(cell): rank for rank, cell in enumerate(order) for key in keys}
+    return Column(name, cells, values, which, ranks)
+
+
+def _word(cell: Any) -> str:
+    return spelled(cell).casefold()
+
+
+def _reason_to_leave_out(
+    column: Column, categorical: bool, threshold: float | None, strict: bool
+) -> str | None:
+    """Why a column is no variable, to follow "which"; None if it is one, or is an error."""
+    levels, rows, named_id = column.levels, len(column.which), _ID_NAME.fullmatch(column.name)
+    if not levels:
+        return "is empty"
+    if strict and (categorical or column.is_numeric):
+        return None
+    if len(levels) <= 2:
+        only_a_word = len(levels) == 1 and isinstance(levels[0], str)
+        return f"holds only the text {column.label(levels[0])!r}" if only_a_word else None
+    if column.is_numeric:
+        numbers = np.array(column.values, float)[column.which]
+        distinct = len(levels) == rows
+        counting = distinct and np.all(np.diff(numbers) > 0) and (rows > 5 or numbers[0] in (0, 1))
+        codes = distinct and threshold is None and rows >= 10 and np.all(numbers % 1 == 0)
+        return "looks like an id" if counting or codes or named_id else None
+    if categorical:
+        free = named_id or _is_scattered(column)
+        return f"holds ids or free text ({len(levels):,} different values)" if free else None
+    # A column that is mostly numbers or yes and no has a stray cell, which must not pass unseen.
+    known = np.array([isinstance(v, float | bool) for v in column.values])[column.which].sum()
+    stray = known > column.n_observed / 2 and not named_id
+    return None if stray else f"holds text ({len(levels)} different values)"
+
+
+def _is_scattered(column: Column) -> bool:
+    """Whether its values hardly recur."""
+    levels, present = len(column.levels), column.n_observed
+    return levels > max(present / 2, FEW) or (levels == present > 2 and not column.is_numeric)
+
+
+def _check_levels(column: Column) -> None:
+    levels = column.levels
+    if len(levels) > MAX_LEVELS or (column.is_numeric and _is_scattered(column)):
+        why = f"the limit is {MAX_LEVELS}" if len(levels) > MAX_LEVELS else "they hardly recur"
+        raise ValueError(
+            f"Column {column.name!r} has {len(levels):,} different values "
+            f"({listed([*map(column.label, levels[:3]), '...'])}), and {why}. Group them into a "
+            "few levels, or leave the column out with --exclude."
+        )
+
+
+def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
+    levels = column.levels
+    mixed = any(isinstance(v, str) for v in levels) and any(type(v) is float for v in levels)
+    if column.is_numeric and len(levels) > 2 and threshold is None:
+        rarest = min(levels, key=lambda level: len(column.rows_of(level)))
+        raise ValueError(
+            f"Column {column.name!r} is not binary: it has {len(levels)} values "
+            f"({listed([spelled(level) for level in levels])}), with {spelled(rarest)} on "
+            f"{grid.place(column.rows_of(rarest)[0])}. Use --threshold T to make values above T "
+            "+1 (in Python, data > T), --categorical to keep every value as a state "
+            "(categorical=True), --missing for a code that means no answer, or --exclude."
+        )
+    commas = [cell.strip() for cell in column.cells if isinstance(cell, str) and "," in cell]
+    if column.is_numeric and commas and all(map(_THOUSANDS.fullmatch, commas)) and threshold:
+        raise ValueError(
+            f"Column {column.name!r} holds {commas[0]!r}, whose comma could mark thousands or "
+            "decimals. Save the numbers with a decimal point and no grouping."
+        )
+    if not column.is_numeric and (len(levels) > 2 or mixed):
+        odd = [level for level in levels if isinstance(level, str)] or levels
+        stray = min(odd, key=lambda level: len(column.rows_of(level)))
+        raise ValueError(
+            f"Column {column.name!r} has the stray value {column.label(stray)!r} on "
+            f"{grid.place(column.rows_of(stray)[0])}. Correct it, count it as missing with "
+            "--missing, leave the column out with --exclude, or use --categorical."
+        )
