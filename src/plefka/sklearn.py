@@ -15,8 +15,8 @@ except ImportError:
 from ._data.cells import meaning
 from ._data.coding import recode
 from ._data.grid import as_grid
+from ._fit.binary import row_scores
 from ._fit.fit import fit
-from ._fit.held_out import row_scores
 from ._fit.inputs import as_table
 from ._sample.sample import sample
 

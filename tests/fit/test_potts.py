@@ -197,6 +197,18 @@ def test_the_command_reports_a_potts_fit(command, tmp_path):
         assert (done.code, "binary" in done.err) == (2, True)
 
 
+def test_the_command_warns_of_categories_as_it_does_of_spins(command, tmp_path):
+    frame = pd.DataFrame(STATES[:60], columns=list("abcd")).assign(e=1)
+    frame["c"], frame["d"] = frame["c"][:30], frame["d"][30:]
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    options = "--categorical", "--method", "nmf", "--pseudocount", 0.5, "--no-check", "--json"
+    warnings = " ".join(
+        json.loads(command("fit", tmp_path / "table.csv", *options).out)["warnings"]
+    )
+    for words in "couplings: 'e'", "same row: 'c' and 'd'", "20% of the cells", "60 for 8 levels":
+        assert words in warnings
+
+
 def test_the_wenchuan_symptoms_depend_on_each_other(command, shared):
     path = shared("data/tables/wenchuan.csv")
     options = "--categorical", "--method", "nmf", "--pseudocount", 0.5, "--json"

@@ -93,6 +93,15 @@ def test_other_rows_or_weights_than_the_fits_are_refused(check):
             check(found, data)
 
 
+def test_a_saved_rbm_is_not_assessed_or_resampled(command, tmp_path):
+    table, out = tmp_path / "table.npy", tmp_path / "rbm.safetensors"
+    np.save(table, DATA[:64])
+    command("fit", table, "--hidden", 2, "--epochs", 1, "--no-check", "--out", out)
+    for check in pf.assess, pf.bootstrap:
+        with pytest.raises(ValueError, match="take an Ising fit, and this is RBM"):
+            check(pf.io.load_fit(out), DATA[:64])
+
+
 def test_the_estimator_sums_over_a_gap_and_leaves_other_rows_alone():
     estimator = IsingEstimator("exact", l2=1e-4).fit(DATA)
     log_p = Enumerated(estimator.fit_.model).log_p

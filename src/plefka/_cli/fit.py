@@ -1,4 +1,4 @@
-"""plefka fit: its options, and the table. Each family's fit and report have a file of their own."""
+"""plefka fit: its options, and the table."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from .. import io
-from .._fit.methods import METHODS, check_method
-from . import fit_ising, fit_potts, fit_rbm
+from .._fit.binary import BINARY
+from .._fit.methods import METHODS
+from . import fit_rbm, fit_run
 from .console import AsJson, Seed, check_outputs, say
-from .fit_request import Request
+from .fit_run import Request
 from .picture import check_picture
 
 
@@ -21,7 +22,9 @@ def command(
     file: Annotated[
         Path, typer.Argument(help="A table: CSV or other text, xlsx, npy, npz or mat.")
     ],
-    method: Annotated[str, _option("Fit", f"auto (the default), {', '.join(METHODS)}.")] = "auto",
+    method: Annotated[
+        str, _option("Fit", f"auto (the default), {', '.join(METHODS[BINARY])}.")
+    ] = "auto",
     categorical: Annotated[
         bool, _option("Fit", "Keep each column's values as states: a Potts model.", "--categorical")
     ] = False,
@@ -72,9 +75,7 @@ def command(
     if hidden:
         fit_rbm.check_request(request, layer)
     else:
-        check_method(method)
-    if categorical:
-        fit_potts.check_request(request)
+        fit_run.check_request(request, categorical)
     table = io.read_table(
         file,
         categorical=categorical,
@@ -90,12 +91,11 @@ def command(
     )
     for note in table.notes:
         say(f"Note: {note}")
-    if isinstance(table, io.CategoricalTable):
-        fit_potts.run(table, request)
-    elif hidden:
+    if hidden:
+        assert isinstance(table, io.Table)
         fit_rbm.run(table, request, layer)
     else:
-        fit_ising.run(table, request)
+        fit_run.run(table, request)
 
 
 def _number_or_word(text: str | None) -> Any:

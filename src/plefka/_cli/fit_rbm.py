@@ -4,15 +4,14 @@ import math
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from .. import io
 from .._data.table import Table
-from .._fit.result import Fit
-from .._models.rbm import RBM
+from .._fit.result import fit_of_rbm
 from .console import say, to_json
-from .fit_request import Request, conclude, fit_record, show_held_out, show_method
+from .fit_report import conclude, fit_record, show_held_out, show_method
+from .fit_run import Request
 from .rbm_run import ESTIMATORS, Layer, final_scores, train_in_stages
 
 _MAX_HELD_OUT = 2000
@@ -30,8 +29,8 @@ def check_request(request: Request, layer: Layer) -> None:
             f"{', '.join(ESTIMATORS)}."
         )
     others = request.settings | {"plot": request.plot, "bootstrap": request.resamples}
-    for name in (name for name, value in others.items() if value is not None):
-        raise ValueError(f"--{name} is for fits with no hidden units. Leave it out.")
+    if given := [name for name, value in others.items() if value is not None]:
+        raise ValueError(f"--{given[0]} is for fits with no hidden units. Leave it out.")
     if layer.learning_rate is not None and not 0 < layer.learning_rate < math.inf:
         raise ValueError(f"--learning-rate is {layer.learning_rate}. Make it positive.")
 
@@ -42,13 +41,13 @@ def run(table: Table, request: Request, layer: Layer) -> None:
     with jax.enable_x64(False):
         rows, held_out = _split(table, request)
         model, scores = train_in_stages(rows, method, request.seed, layer)
-        found = _as_fit(model, table, method, len(rows))
+        found = fit_of_rbm(model, table, method, len(rows))
         if request.out is not None:
             io.save(request.out, found)
         if request.check:
             scores |= final_scores(model, rows, held_out, jax.random.key(request.seed))
     worse = scores.get("held_out", 0) < scores.get("held_out_independent", 0)
-    cautions = [_WORSE] * worse
+    cautions = [_WORSE] if worse else []
     if request.as_json:
         record = fit_record(found, len(table.spins), table.n_missing)
         print(to_json(record | {"n_hidden": layer.hidden} | scores | {"warnings": cautions}))
@@ -82,26 +81,3 @@ def _show(scores: dict[str, Any]) -> None:
         print("Mean log-likelihood, by {log_z_by}: {log_likelihood:.5f}".format(**scores))
     if "held_out" in scores:
         show_held_out("log-likelihood", scores["held_out"], scores["held_out_independent"])
-
-
-def _as_fit(model: RBM, table: Table, method: str, count: int) -> Fit:
-    zero = jnp.zeros_like(model.offset)
-    hidden = [f"hidden {k + 1}" for k in range(len(model.hidden_fields))]
-    return Fit(
-        model,
-        converged=zero == 0,
-        residual=zero * jnp.nan,  # a training has no equations to meet
-        rootless=zero.astype(jnp.int32),
-        n_samples=zero + count,
-        pseudocount=zero,
-        l2=zero,
-        l1=zero,
-        method=f"rbm-{method}",
-        reason="",
-        names=(*table.names, *hidden),
-        coding=(*table.coding, *[("-1", "1")] * len(hidden)),
-        notes=table.notes,
-        _tol=zero,
-        _mask=None,
-        _signature=None,
-    )

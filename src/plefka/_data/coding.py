@@ -196,7 +196,7 @@ def _finished(
 ) -> AnyTable:
     """A table with distinct names, and notes on those and on the missing cells."""
     table = kind(cells, _distinct(names), tuple(coding), ())
-    more = [
+    more: list[str] = [
         f"Another column is also named {old!r}; this one is {new!r}."
         for old, new in zip(names, table.names, strict=True)
         if old != new

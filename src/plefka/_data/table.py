@@ -1,6 +1,8 @@
 """Tables of spins or states that remember what their columns meant."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -55,6 +57,12 @@ def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The index of each distinct row's first copy, and for each row the number of its group."""
     rows = np.ascontiguousarray(cells).view(f"V{cells.shape[1] * cells.itemsize}").ravel()
     return np.unique(rows, return_index=True, return_inverse=True)[1:]
+
+
+def listed_pairs(names: Sequence[str], pairs: Any, most: int = 5) -> str:
+    """The first few pairs of columns, which are rows of two indices, for a message."""
+    first = [f"{names[i]!r} and {names[j]!r}" for i, j in pairs[:most]]
+    return ", ".join(first) + (f" and {len(pairs) - most} more" if len(pairs) > most else "")
 
 
 def listed(items: list[str], most: int = 5) -> str:

@@ -11,9 +11,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from .._support.checks import check_count, check_scalar
 from .._support.memory import check_device_memory
 from .._support.sharding import on_automatic_axes
-from .held_out import counts, host_generator
-from .method import Options
-from .methods import METHODS, run
+from .estimate import Options
+from .held_out import host_generator
+from .methods import method_for, run
 from .refit import inputs_and_options
 from .result import Fit
 from .rows import Rows
@@ -59,7 +59,7 @@ def bootstrap(
     inputs, rows, options = inputs_and_options(fit, data, weights, key)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
     check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
-    n, dtype, shares = len(fit.names), inputs.dtype, counts(rows)
+    n, dtype, shares = len(fit.names), inputs.dtype, rows.counts
     job = f"{n_resamples:,} resamples of {n:,} spins"
     check_device_memory(3 * n_resamples * n**2 * dtype.itemsize, f"Keeping {job}", "Draw fewer.")
     size = round(shares.sum())
@@ -67,7 +67,7 @@ def bootstrap(
         pseudocount=inputs.scalar(max(float(fit.pseudocount), 1 / (size + 1)))
     )
     each = dtype.itemsize * (
-        METHODS[fit.method].footprint(n) + 4 * rows.spins[0].size + shares.size
+        method_for(rows, fit.method).footprint(n) + 4 * rows.cells[0].size + shares.size
     )
     batches = -(-n_resamples // int(np.clip(_BATCH_BYTES // each, 1, 50)))
     batch, generator = -(-n_resamples // batches), host_generator(options.key)

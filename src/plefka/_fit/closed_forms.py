@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 from .._support.arrays import matmul, without_diagonal
 from .._support.linalg import inverse_spd
-from .method import Estimate, Options, allowed
+from .estimate import Estimate, Options, allowed
 from .moments import Moments
 
 

@@ -10,7 +10,7 @@ from .._models.enumeration import check_enumerable, product_moments
 from .._models.ising import Ising
 from .._support.arrays import epsilon, inner
 from .._support.linalg import solve_dense
-from .method import Estimate, Options
+from .estimate import Estimate, Options
 from .moments import Moments
 
 MAX_SPINS = 24

@@ -4,18 +4,21 @@ import functools
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._data.table import CategoricalTable
-from .._support.arrays import is_concrete
+from .._data.alignment import Alignment
+from .._data.table import CategoricalTable, listed_pairs
+from .._support.arrays import float_dtype, is_concrete
+from .._support.checks import warn
 from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
+from .binary import BINARY
+from .categorical import CATEGORICAL
 from .choose import choose, select_l1
-from .inputs import as_inputs
-from .methods import check_method, run
-from .options import make_options
-from .potts.fit import fit_potts
+from .estimate import Estimate, Options
+from .inputs import Inputs, as_inputs
+from .methods import check_method, check_size, kind_of, make_options, method_for, run
 from .result import Fit, make_fit
-from .singular import check_outcome, has_maximum
 
 
 @on_automatic_axes
@@ -56,7 +59,6 @@ def fit(
         mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
         tol: The gradient at which an iterative method stops; by default it follows the dtype.
     """
-    check_method(method)
     settings = {
         "key": key,
         "pseudocount": pseudocount,
@@ -66,22 +68,56 @@ def fit(
         "tol": tol,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    categorical = categorical or isinstance(data, CategoricalTable)
+    check_method(CATEGORICAL if categorical else BINARY, method, given)
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
         again: Any = functools.partial(fit, categorical=categorical, **given)
         return on_any_mesh(lambda data, weights: again(data, method, weights=weights))(
             data, weights
         )
-    if categorical or isinstance(data, CategoricalTable):
-        return fit_potts(data, method, weights, given)
-    inputs = as_inputs(data, weights)
+    if isinstance(data, Alignment):  # before its weights, whose time is quadratic in the rows
+        largest = "pseudolikelihood" if method == "auto" else method
+        shape = len(data.names), len(data.coding[0])
+        check_size(CATEGORICAL, largest, shape, float_dtype(weights))
+    inputs = as_inputs(data, weights, categorical=categorical)
     if isinstance(l1, str):
         method, options, reason = select_l1(inputs, method, given)
     elif method == "auto":
         method, options, reason = choose(inputs, given)
     else:
         options, reason = make_options(inputs, method, **given), ""
-    valid = inputs.valid & has_maximum(inputs, method, options) if options.traced else inputs.valid
+    valid = inputs.valid
+    if options.traced and method_for(inputs.data, method).penalties:
+        penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
+        valid = valid & ((penalties > 0) | kind_of(inputs.data).has_maximum(inputs, options))
     model, estimate = run(method, inputs.data, options, valid)
     if is_concrete(model):
-        check_outcome(inputs, method, options, estimate)
+        _check_outcome(inputs, method, options, estimate)
     return make_fit(model, estimate, inputs, method, options, reason)
+
+
+def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:
+    """Raise if concrete data was singular for the method, and warn if the fit is unreliable."""
+    kind, singular = kind_of(inputs.data), np.isnan(estimate.residual)
+    # A likelihood with no maximum flattens out, so its optimiser reports success.
+    unbounded = method_for(inputs.data, method).penalties and options.l1 is None
+    unbounded = unbounded and float(options.pseudocount) == 0 == float(options.l2)
+    if unbounded and np.abs(np.asarray(estimate.couplings)).max() > kind.small_coupling:
+        found = kind.degeneracies(inputs, np.asarray(options.mask))
+        singular |= len(found.duplicates) > 0 or found.few_rows
+        if len(found.unseen) and not singular:
+            pairs = listed_pairs(inputs.names, found.unseen, 3)
+            warn(
+                f"Two values are never seen together in {pairs}, so that coupling is as large as "
+                "the tolerance makes it. Add a pseudocount or l2."
+            )
+    if singular:
+        raise ValueError(
+            f"The data is singular for method {method!r}: {kind.why_singular(inputs)} "
+            "(--pseudocount), or use the method 'auto'."
+        )
+    if not np.asarray(estimate.converged):
+        warn(
+            f"The {method} fit did not converge (residual {np.asarray(estimate.residual):.2g}). "
+            "Add a pseudocount or l2, or raise tol."
+        )

@@ -1,5 +1,6 @@
 """A user's data and weights, checked and put in the form that methods read."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,14 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._data.coding import encode
+from .._data.alignment import Alignment
+from .._data.coding import categorise, categorise_together, encode
 from .._data.grid import Grid, as_grid
 from .._data.table import CategoricalTable, Coding, Table
 from .._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
 from .._support.checks import as_weights, warn
 from .._support.sharding import is_sharded
 from .moments import Moments
-from .rows import Rows, pack
+from .reweighting import sequence_weights
+from .rows import Rows, Spins, pack
+from .states import States
 
 
 class Inputs(NamedTuple):
@@ -25,12 +29,17 @@ class Inputs(NamedTuple):
     coding: tuple[Coding, ...]
     notes: tuple[str, ...] = ()
     valid: Any = True  # false for traced data that could not be refused
-    table: Table | None = None  # the rows as given, if they are concrete
+    table: Table | None = None  # the rows as given, if they are concrete spins
     weights: Any = None
 
     @property
     def dtype(self) -> np.dtype:
         return (self.data.weights if isinstance(self.data, Rows) else self.data.means).dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the model's fields."""
+        return self.data.shape if isinstance(self.data, Rows) else self.data.means.shape
 
     @property
     def n_samples(self) -> Array | None:
@@ -44,7 +53,7 @@ class Inputs(NamedTuple):
         if not (is_concrete(self.data) and isinstance(self.weights, np.ndarray)):
             return None
         if self.table is None:
-            sharded = isinstance(self.data, Rows) and is_sharded(self.data.spins)
+            sharded = isinstance(self.data, Spins) and is_sharded(self.data.cells)
             return _column_means(self.data) if sharded else None
         return self.scalar(
             np.einsum("i,ij->j", self.weights / self.weights.sum(), self.table.spins)
@@ -55,23 +64,27 @@ class Inputs(NamedTuple):
         return cast(value, self.dtype)
 
 
-def as_inputs(data: Any, weights: Any = None, dtype: Any = None) -> Inputs:
+def as_inputs(
+    data: Any, weights: Any = None, dtype: Any = None, *, categorical: bool = False
+) -> Inputs:
     """Check and code the data."""
+    weights = np.asarray(weights) if is_sharded(weights) else weights
+    dtype = float_dtype(data, weights) if dtype is None else dtype
+    if categorical:
+        return _states(as_categories(data), weights, dtype)
     if isinstance(data, Moments):
         if weights is not None:
             raise ValueError("weights apply to rows. Pass the samples, or weight the Moments.")
         if data.means.ndim != 1:
             raise ValueError("These Moments are a batch. Use jax.vmap to fit each of them.")
         return Inputs(data, *_numbered(data.means.size))
-    weights = np.asarray(weights) if is_sharded(weights) else weights
-    dtype = float_dtype(data, weights) if dtype is None else dtype
     if isinstance(data, jax.core.Tracer):
         return _traced(data, weights, dtype)
     if is_sharded(data):
         return _sharded(data, weights, dtype)
     table = as_table(data)
-    weights, valid = as_counts(weights, len(table.spins))
-    rows = pack(table.spins, weights, dtype)
+    weights, valid = _as_counts(weights, len(table.spins))
+    rows = Spins(*pack(table.spins, weights, dtype))
     return Inputs(rows, table.names, table.coding, table.notes, valid, table, weights)
 
 
@@ -81,22 +94,56 @@ def as_table(data: Any) -> Table:
         return data
     if isinstance(data, CategoricalTable):
         raise ValueError("This needs binary data. Read the table without categorical=True.")
-    grid = grid_of(data)
-    # Leaving out a column that has no name would silently shift the numbering of the spins.
-    table = encode(grid, strict=grid.names is None)
-    if len(table.names) < grid.cells.shape[1]:
-        warn(" ".join(table.notes))
-    return table
+    return _coded(_grid_of(data), encode)
 
 
-def grid_of(data: Any) -> Grid:
-    """The cells of concrete rows."""
+def as_categories(data: Any) -> CategoricalTable:
+    """Concrete rows as a table of states."""
+    if isinstance(data, CategoricalTable):
+        return data
+    if isinstance(data, Table):
+        states = np.where(data.spins == 0, -1, data.spins > 0).astype(np.int8)
+        return CategoricalTable(states, data.names, data.coding, data.notes)
+    if isinstance(data, Moments):
+        raise ValueError("Moments are those of spins. For a categorical fit, pass the rows.")
+    if isinstance(data, jax.core.Tracer):
+        raise ValueError(
+            "Categorical rows cannot be traced, since their levels fix the model's shape. Close "
+            "over the rows, and trace their weights or the options."
+        )
+    grid = _grid_of(data)
+    if grid.names is None and grid.vocabulary is None:
+        return categorise_together(grid)
+    return _coded(grid, categorise)
+
+
+def _grid_of(data: Any) -> Grid:
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
     return as_grid(data)
 
 
-def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
+def _coded(grid: Grid, code: Callable[..., Any]) -> Any:
+    # Leaving out a column that has no name would silently shift the numbering of the units.
+    table = code(grid, strict=grid.names is None)
+    if len(table.names) < grid.cells.shape[1]:
+        warn(" ".join(table.notes))
+    return table
+
+
+def _states(table: CategoricalTable, weights: Any, dtype: np.dtype) -> Inputs:
+    if isinstance(table, Alignment):  # its weights count sequences as they are
+        weights = sequence_weights(table) if weights is None else weights
+        weights, valid = as_weights(weights, len(table.states))
+    else:
+        weights, valid = _as_counts(weights, len(table.states))
+    sizes = np.array([len(labels) for labels in table.coding])
+    levels = jax.device_put(np.arange(sizes.max()) < sizes[:, None])
+    rows = States(*pack(table.states + 1, weights, dtype), levels)
+    return Inputs(rows, table.names, table.coding, table.notes, valid, weights=weights)
+
+
+def _as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
     """Weights as numbers of rows. Shares are scaled up to Kish's effective number."""
     if weights is None:
         return as_weights(None, rows)
@@ -117,11 +164,11 @@ def _sharded(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
         raise ValueError("Sharded rows must be coded 0/1, ±1 or 1/2 throughout. Recode them.")
     assert isinstance(inputs.data, Rows)
     seen = np.asarray(jnp.sum(data == data, axis=0))
-    for index in np.flatnonzero(seen == 0)[:1]:
-        raise ValueError(f"Column {index + 1} is empty. Remove it.")
+    if not seen.all():
+        raise ValueError(f"Column {seen.argmin() + 1} is empty. Remove it.")
     coding = ("-1", "1") if jnp.any(data < 0) else ("1", "2") if jnp.any(data == 2) else ("0", "1")
-    spins, complete = inputs.data.spins.astype(np.int8), bool(seen.min() == len(data))
-    rows = Rows(spins, inputs.data.weights, complete)
+    spins, complete = inputs.data.cells.astype(np.int8), bool(seen.min() == len(data))
+    rows = Spins(spins, inputs.data.weights, complete)
     return inputs._replace(data=rows, coding=(coding,) * len(seen))
 
 
@@ -141,6 +188,6 @@ def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     )
     binary = jnp.all((jnp.abs(spins) == 1) | jnp.isnan(cells))
     spins = jnp.where(jnp.abs(spins) == 1, spins, 0)
-    weights, valid = as_counts(weights, len(data))
-    rows = pack(spins if floats else spins.astype(np.int8), weights, dtype)
+    weights, valid = _as_counts(weights, len(data))
+    rows = Spins(*pack(spins if floats else spins.astype(np.int8), weights, dtype))
     return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)

@@ -10,7 +10,7 @@ from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .._support.arrays import epsilon, matmul, without_diagonal
 from .._support.linalg import inverse_spd
 from .closed_forms import tap_fields, weiss_fields
-from .method import Estimate, Options, allowed
+from .estimate import Estimate, Options, allowed
 from .moments import Moments
 
 

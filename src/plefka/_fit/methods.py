@@ -1,96 +1,160 @@
-"""The table of named methods, and one compiled way to run any of them."""
+"""The table of named methods, the options of one, and one compiled way to run any of them."""
 
+import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array
 
 from .._fixed_point.implicit import finite_part, nan_unless
-from .._models.ising import Ising
-from .._support.arrays import epsilon, unchecked
-from .._support.linalg import inverse_spd
+from .._support.arrays import concrete, is_concrete, unchecked
+from .._support.checks import as_mask, check_key, check_non_negative, check_scalar
+from .._support.memory import check_device_memory
 from .._support.trace_cache import cached_jit
-from . import closed_forms
+from . import categorical, closed_forms, potts_pseudolikelihood
+from .binary import BINARY
+from .categorical import CATEGORICAL
+from .estimate import Estimate, Method, Options
 from .exact import MAX_SPINS, exact
+from .inputs import Inputs
+from .kind import Kind
 from .least_squares import tap_lsq, weiss_lsq
-from .method import Estimate, Method, Options
-from .moments import Moments, smoothed
+from .moments import Moments
 from .monte_carlo import monte_carlo
 from .pseudolikelihood import pseudolikelihood
-from .rows import Rows, moments_of
+from .rows import Rows, Spins, moments_of
+from .states import States
 
-METHODS = {
-    "independent": Method(closed_forms.independent),
-    "nmf": Method(closed_forms.nmf, inverts=True),
-    "tap": Method(closed_forms.tap, inverts=True),
-    "weiss-lsq": Method(weiss_lsq, tolerances=(2e-5, 1e-11)),
-    "tap-lsq": Method(tap_lsq, tolerances=(1e-5, 1e-10), footprint=lambda n: 60 * n**2),
-    "bethe": Method(closed_forms.bethe, inverts=True),
-    "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True),
-    "pseudolikelihood": Method(
-        pseudolikelihood, ("l2", "l1"), Rows, tolerances=(1e-5, 1e-9), footprint=lambda n: 50 * n**2
-    ),
-    "exact": Method(
-        exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
-    ),
-    "monte-carlo": Method(
-        monte_carlo,
-        ("l2",),
-        also_rows=True,
-        tolerances=(1, 1),
-        footprint=lambda n: 30 * n**2 + 2e5 * n,
-    ),
+
+def _potts(run: Any, copies: int, **more: Any) -> Method:
+    """A method that holds about so many arrays the size of the couplings."""
+    return Method(run, reads=Rows, footprint=lambda n: (copies * n + 10_000) * n, **more)
+
+
+_KINDS: dict[type, Kind] = {Moments: BINARY, Spins: BINARY, States: CATEGORICAL}
+METHODS: dict[Kind, dict[str, Method]] = {
+    BINARY: {
+        "independent": Method(closed_forms.independent),
+        "nmf": Method(closed_forms.nmf, inverts=True),
+        "tap": Method(closed_forms.tap, inverts=True),
+        "weiss-lsq": Method(weiss_lsq, tolerances=(2e-5, 1e-11)),
+        "tap-lsq": Method(tap_lsq, tolerances=(1e-5, 1e-10), footprint=lambda n: 60 * n**2),
+        "bethe": Method(closed_forms.bethe, inverts=True),
+        "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True),
+        "pseudolikelihood": Method(
+            pseudolikelihood, ("l2", "l1"), (1e-5, 1e-9), lambda n: 50 * n**2, reads=Rows
+        ),
+        "exact": Method(
+            exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
+        ),
+        "monte-carlo": Method(
+            monte_carlo, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n, also_rows=True
+        ),
+    },
+    CATEGORICAL: {
+        "independent": _potts(categorical.independent, 2),
+        "nmf": _potts(categorical.nmf, 7),
+        "pseudolikelihood": _potts(
+            potts_pseudolikelihood.pseudolikelihood, 40, penalties=("l2",), tolerances=(1e-5, 1e-9)
+        ),
+    },
 }
 
 
-def check_method(name: str) -> None:
-    """Refuse a name that is no method."""
-    if name not in ("auto", *METHODS):
-        raise ValueError(f"There is no method {name!r}. Choose from auto, {', '.join(METHODS)}.")
+def kind_of(data: Rows | Moments) -> Kind:
+    """The kind that the data belongs to."""
+    return _KINDS[type(data)]
+
+
+def method_for(data: Rows | Moments, name: str) -> Method:
+    """The row of the table for this kind of data."""
+    return METHODS[kind_of(data)][name]
+
+
+def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
+    """Refuse a method that this kind of data lacks, or a penalty that the method lacks."""
+    methods = METHODS[kind]
+    if name not in ("auto", *methods):
+        choices = f"from auto, {', '.join(methods)}"
+        if others := " or ".join(other.name for other in METHODS if name in METHODS[other]):
+            raise ValueError(
+                f"Method {name!r} is for {others} data. For {kind.name} data, choose {choices}."
+            )
+        raise ValueError(f"There is no method {name!r}. Choose {choices}.")
+    for label in "l2", "l1":
+        if given.get(label) is None or np.all(concrete(given[label]) == 0):
+            continue
+        takers = [x for x, method in methods.items() if label in method.penalties]
+        if not takers:
+            raise ValueError(f"A {kind.name} fit takes no {label}. Use l2, or a mask.")
+        if name not in ("auto", *takers):
+            remedy = f"Use pseudocount, or {' or '.join(map(repr, takers))}"
+            raise ValueError(f"Method {name!r} takes no {label}. {remedy}.")
+
+
+def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Refuse a fit that is too large for the memory. `shape` is that of the fields."""
+    needed = METHODS[kind][name].footprint(math.prod(shape)) * dtype.itemsize
+    check_device_memory(needed, f"Fitting {kind.units.format(*shape)} by {name}", kind.if_too_large)
+
+
+def make_options(
+    inputs: Inputs,
+    name: str,
+    *,
+    key: Any = None,
+    pseudocount: Any = None,
+    l2: Any = None,
+    l1: Any = None,
+    mask: Any = None,
+    tol: Any = None,
+) -> Options:
+    """The options as arrays, with the defaults of the method `name` filled in."""
+    kind, method, shape = kind_of(inputs.data), method_for(inputs.data, name), inputs.shape
+    if method.reads is Rows and isinstance(inputs.data, Moments):
+        raise ValueError(f"Method {name!r} needs samples. Pass them, or fit Moments with 'tap'.")
+    for label, value in ("l2", l2), ("l1", l1), ("tol", tol):
+        if value is not None:
+            check_non_negative(value, label)
+    if pseudocount is not None:
+        rule = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
+        check_scalar(pseudocount, "pseudocount", rule, lambda x: 0 <= x < 1)
+    key = jax.random.key(0) if key is None else key
+    check_key(key)
+    check_size(kind, name, shape, inputs.dtype)
+    zeros = (inputs.scalar(np.zeros(part)) for part in (2 * shape, shape, ()))
+    return Options(
+        inputs.scalar(0 if pseudocount is None else pseudocount),
+        inputs.scalar(0 if l2 is None else l2),
+        None if l1 is None or concrete(l1) == 0 else inputs.scalar(l1),
+        jax.device_put(as_mask(mask, shape[0])),
+        inputs.scalar(method.tolerances[inputs.dtype.itemsize == 8] if tol is None else tol),
+        key,
+        unchecked(kind.model, *zeros) if method.penalties else None,
+        not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
+    )
 
 
 def run(
     name: str, data: Rows | Moments, options: Options, valid: Any = True
-) -> tuple[Ising, Estimate]:
+) -> tuple[Any, Estimate]:
     """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
-    method = METHODS[name]
+    method = method_for(data, name)
     extra = (data if isinstance(data, Rows) else None,) if method.also_rows else ()
     data = moments_of(data) if method.reads is Moments else data
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
     offset, *summary = _run(name, data, options, valid, *extra)
-    return unchecked(Ising, *summary[:2], offset), Estimate(*summary)
+    return unchecked(kind_of(data).model, *summary[:2], offset), Estimate(*summary)
 
 
 @cached_jit
 def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, ...]:
-    method = METHODS[name]
     valid &= (options.pseudocount >= 0) & (options.pseudocount < 1) & (options.l2 >= 0)
     valid &= options.l1 is None or options.l1 >= 0
-    if method.reads is Moments:
-        moments = smoothed(data, options.pseudocount)
-        valid &= jnp.all(jnp.abs(moments.means) < 1)
-        if method.inverts:
-            valid &= _has_full_rank(moments)
-        data = _harmless_unless(valid, moments)
-    else:
-        valid &= jnp.all((1 - options.pseudocount) * jnp.abs(data.means()) < 1)
-    found = method.run(data, options, *extra)
-    valid &= jnp.all(jnp.isfinite(found.couplings)) & jnp.all(jnp.isfinite(found.fields))
-    couplings, fields = (nan_unless(valid, finite_part(x)) for x in found[:2])
+    found, valid = kind_of(data).estimate(method_for(data, name), data, options, valid, *extra)
+    couplings, fields = (nan_unless(valid, x) for x in (finite_part(found.couplings), found.fields))
     residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)
     rootless = jnp.asarray(found.rootless, jnp.int32)
     return jnp.zeros_like(residual), couplings, fields, valid & found.converged, residual, rootless
-
-
-def _has_full_rank(moments: Moments) -> Bool[Array, ""]:
-    """Whether every spin keeps more variance than rounding once the others are regressed out."""
-    inflation = jnp.diagonal(inverse_spd(moments.covariance)) * jnp.diagonal(moments.covariance)
-    return jnp.all(inflation < 0.01 / epsilon(inflation.dtype))
-
-
-def _harmless_unless(valid: Array, moments: Moments) -> Moments:
-    """Independent spins in place of singular ones, whose NaN would reach shared parameters."""
-    identity = jnp.eye(moments.means.size, dtype=moments.means.dtype)
-    means = jnp.where(valid, moments.means, 0)
-    return Moments(means, jnp.where(valid, moments.covariance, identity), moments.n_samples)

@@ -47,7 +47,8 @@ def _check_values(means: Any, covariance: Any) -> None:
     if means is None or covariance is None:
         return
     means, covariance = means.astype(float), covariance.astype(float)
-    for i in np.flatnonzero(~(np.abs(means) <= 1))[:1]:
+    if (outside := ~(np.abs(means) <= 1)).any():
+        i = outside.argmax()
         raise ValueError(f"means[{i}] is {means[i]:g}. Pass the means of ±1 spins, from -1 to 1.")
     if not np.isfinite(covariance).all() or np.abs(covariance - covariance.T).max() > 1e-4:
         raise ValueError(

@@ -17,7 +17,7 @@ from .._sample.sweeps import anneal
 from .._support.arrays import matmul, select, without_diagonal
 from .._support.noise import draw_seeds
 from . import closed_forms
-from .method import Estimate, Options
+from .estimate import Estimate, Options
 from .moments import Moments, smoothed
 from .rows import Rows, centred
 
@@ -70,7 +70,7 @@ def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
     if rows is not None:
         weights = rows.weights.ravel()
         drawn = jax.random.choice(options.key, len(weights), (_CHAINS * _DRAWS,), p=weights)
-        data = centred(rows.spins.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
+        data = centred(rows.cells.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
 
     def advance(search: _Search) -> _Search:
         last, rate, blocks, rounds = search

@@ -17,13 +17,13 @@ from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .._models.ising import Ising
 from .._support.arrays import epsilon, inner, matmul, without_diagonal
 from .._support.linalg import lapack
-from .method import Estimate, Options, allowed
-from .rows import Rows, centred, observed
+from .estimate import Estimate, Options, allowed
+from .rows import Spins, centred, observed
 
 _MAX_STEPS = 1000
 
 
-def pseudolikelihood(rows: Rows, options: Options) -> Estimate:
+def pseudolikelihood(rows: Spins, options: Options) -> Estimate:
     """Minimise -mean Σᵢ log p(sᵢ | rest) + Σ_{i<j} (l2 Wᵢⱼ²/2 + l1 |Wᵢⱼ|)."""
     rows = rows.reweighted(rows.weights / rows.weights.sum())
     means = rows.means()
@@ -55,7 +55,7 @@ def pseudolikelihood(rows: Rows, options: Options) -> Estimate:
     return Estimate(couplings, fields, found.residual <= options.tol, found.residual)
 
 
-def log_pseudolikelihoods(model: Ising, rows: Rows, means: Array) -> Float[Array, "chunks rows"]:
+def log_pseudolikelihoods(model: Ising, rows: Spins, means: Array) -> Float[Array, "chunks rows"]:
     """Σᵢ log p(sᵢ | rest) for each row. Missing cells stand at `means`."""
     biases = model.fields + matmul(model.couplings, means)
 
@@ -64,10 +64,10 @@ def log_pseudolikelihoods(model: Ising, rows: Rows, means: Array) -> Float[Array
         local = matmul(centred(spins, means), model.couplings) + biases[None]
         return -jnp.sum(observed(spins) * jax.nn.softplus(-2 * spins * local), axis=1)
 
-    return jax.lax.map(chunk, rows.spins)
+    return jax.lax.map(chunk, rows.cells)
 
 
-def _loss_and_gradient(theta: Array, rows: Rows, means: Array, options: Options) -> tuple:
+def _loss_and_gradient(theta: Array, rows: Spins, means: Array, options: Options) -> tuple:
     couplings, biases = without_diagonal(theta), jnp.diagonal(theta)
 
     def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -100,11 +100,11 @@ class _Curvature(NamedTuple):
     scale: Float[Array, "n n"]  # one over the root of the curvature along each coupling
 
 
-def _preconditioner(rows: Rows, means: Array, options: Options) -> Preconditioner:
+def _preconditioner(rows: Spins, means: Array, options: Options) -> Preconditioner:
     """At zero couplings the Hessian maps Δ to (VΔC + CΔV)/2 with V = diag(v).
 
     The eigenvectors of the correlation matrix diagonalise that map, at O(n³) a use. In sparse data
-    a spin is uncertain only while its neighbours fire, so a survey centres and scales anew.
+    a spin is uncertain only while its neighbours fire, so an update centres and scales anew.
     """
     floor = 100 * epsilon(means.dtype)
     variances = 1 - ((1 - options.pseudocount) * means) ** 2 + floor
@@ -120,12 +120,12 @@ def _preconditioner(rows: Rows, means: Array, options: Options) -> Preconditione
     )
     eigenvalues = (values[:, None] + values[None]) / 2 + 0.05
 
-    def survey(theta: Array, gradient: Array) -> _Curvature:
+    def update(theta: Array, gradient: Array) -> _Curvature:
         def chunk(spins: Array, weights: Array) -> tuple[Array, Array]:
             inputs = centred(spins, means)
             local = matmul(inputs, without_diagonal(theta)) + jnp.diagonal(theta)[None]
-            doubt = weights[:, None] * observed(spins) * (1 - jnp.tanh(local) ** 2)
-            return doubt.sum(axis=0), matmul(doubt.T, inputs)
+            uncertainty = weights[:, None] * observed(spins) * (1 - jnp.tanh(local) ** 2)
+            return uncertainty.sum(axis=0), matmul(uncertainty.T, inputs)
 
         total, sums = rows.total(chunk)
         centres = sums / (total[:, None] + floor**2)
@@ -143,4 +143,4 @@ def _preconditioner(rows: Rows, means: Array, options: Options) -> Preconditione
         return step + jnp.diag(jnp.diagonal(gradient) / total - jnp.sum(step * centres, axis=1))
 
     scale = jax.lax.rsqrt(products + options.l2 / 2)
-    return Preconditioner(apply, _Curvature(variances, jnp.zeros_like(scale), scale), survey)
+    return Preconditioner(apply, _Curvature(variances, jnp.zeros_like(scale), scale), update)

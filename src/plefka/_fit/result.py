@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._data.table import Coding
+from .._data.table import Coding, Table
 from .._support.summary import span, summary
+from .estimate import Estimate, Options
 from .inputs import Inputs
-from .method import Estimate, Options
 
 
 class Fit(eqx.Module):
@@ -55,7 +55,7 @@ class Fit(eqx.Module):
         parts = [self.method, *(f"{k} {span(x)}" for k, x in penalties.items() if np.any(x))]
         parts += [] if self.n_samples is None else [f"{span(self.n_samples)} rows"]
         failed = np.count_nonzero(~np.asarray(self.converged))
-        count = f"{failed:,} " * (self.converged.ndim > 0)
+        count = f"{failed:,} " if self.converged.ndim else ""
         parts += [f"{count}not converged" if failed else "converged"]
         return f"{', '.join(parts)}\n  {self.model!r}"
 
@@ -81,4 +81,28 @@ def make_fit(
         options.tol,
         options.mask,
         inputs.signature,
+    )
+
+
+def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:
+    """The record of an RBM that was trained on `count` rows of the table."""
+    zero = jnp.zeros_like(model.offset)
+    hidden = [f"hidden {k + 1}" for k in range(len(model.hidden_fields))]
+    return Fit(
+        model,
+        converged=zero == 0,
+        residual=zero * jnp.nan,  # a training has no equations to meet
+        rootless=zero.astype(jnp.int32),
+        n_samples=zero + count,
+        pseudocount=zero,
+        l2=zero,
+        l1=zero,
+        method=f"rbm-{method}",
+        reason="",
+        names=(*table.names, *hidden),
+        coding=(*table.coding, *[("-1", "1")] * len(hidden)),
+        notes=table.notes,
+        _tol=zero,
+        _mask=None,
+        _signature=None,
     )

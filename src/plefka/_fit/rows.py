@@ -1,7 +1,10 @@
-"""Weighted rows of spins, and sums over them in chunks."""
+"""Weighted rows, and sums over them in chunks."""
 
+import dataclasses
+import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -21,45 +24,63 @@ _MIN_CHUNK_ROWS = 1024  # what keeps a wide matrix product efficient
 
 
 class Rows(eqx.Module):
-    """Samples of ±1, with 0 for a missing cell, padded with rows of zero weight to fill chunks.
+    """Samples, with 0 for a missing cell, padded with rows of zero weight to fill chunks.
 
     A fold or a bootstrap resample is the same rows with other weights, so it compiles nothing.
-    A Potts fit keeps its states here too, counted from 1, and takes their moments in its own way.
     """
 
-    spins: Int8[Array, "chunks rows n"]
+    cells: Int8[Array, "chunks rows n"]
     weights: Float[Array, "chunks rows"]
     complete: bool = eqx.field(static=True)
 
-    def reweighted(self, weights: Any) -> "Rows":
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the fields of a model of these rows."""
+        return self.cells.shape[-1:]
+
+    @property
+    def cost(self) -> float:
+        """The multiplications in one product of the distinct rows with the couplings."""
+        return float(self.weights.size * math.prod(self.shape) ** 2)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How often each distinct row counts."""
+        return np.asarray(self.weights, float).ravel()
+
+    def reweighted(self, weights: Any) -> Self:
         """The same rows with other weights, of the same size."""
-        return Rows(self.spins, weights.reshape(self.weights.shape), self.complete)
+        return dataclasses.replace(self, weights=weights.reshape(self.weights.shape))
 
     def total(self, term: Callable[[Array, Array], PyTree]) -> PyTree:
-        """The sum over chunks of `term(spins, weights)`, in memory that does not grow with them."""
+        """The sum over chunks of `term(cells, weights)`, in memory that does not grow with them."""
 
         @jax.checkpoint
-        def one(spins: Array, weights: Array) -> PyTree:
-            return term(spins.astype(weights.dtype), weights)
+        def one(cells: Array, weights: Array) -> PyTree:
+            return term(cells.astype(weights.dtype), weights)
 
         def add(sums: PyTree, chunk: tuple[Array, Array]) -> tuple[PyTree, None]:
             return jax.tree.map(jnp.add, sums, one(*chunk)), None
 
-        if len(self.spins) == 1:
-            return one(self.spins[0], self.weights[0])
-        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, self.spins[0], self.weights[0]))
-        return jax.lax.scan(add, zero, (self.spins, self.weights))[0]
+        if len(self.cells) == 1:
+            return one(self.cells[0], self.weights[0])
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, self.cells[0], self.weights[0]))
+        return jax.lax.scan(add, zero, (self.cells, self.weights))[0]
+
+    def overlaps(self) -> Float[Array, "n n"]:
+        """For each pair of columns, the weight of the rows in which both are observed."""
+        if self.complete:
+            return jnp.full(2 * self.cells.shape[-1:], self.weights.sum())
+        return self.total(lambda s, w: _gram(observed(s), w))
+
+
+class Spins(Rows):
+    """Rows of ±1."""
 
     def means(self) -> Float[Array, " n"]:
         """The mean of each column's observed cells."""
         sums, counts = self.total(lambda s, w: (matmul(w, s), matmul(w, observed(s))))
         return jnp.clip(sums / jnp.where(counts > 0, counts, 1), -1, 1)
-
-    def overlaps(self) -> Float[Array, "n n"]:
-        """For each pair of columns, the weight of the rows in which both are observed."""
-        if self.complete:
-            return jnp.full(2 * self.spins.shape[-1:], self.weights.sum())
-        return self.total(lambda s, w: _gram(observed(s), w))
 
     def pairwise_covariance(self, means: Array) -> Float[Array, "n n"]:
         """Each pair's covariance over the rows in which both of its cells are observed."""
@@ -85,13 +106,29 @@ class Rows(eqx.Module):
         return Moments(means, share * pairwise + (1 - share) * filled, count)
 
 
+@dataclasses.dataclass(frozen=True)
+class Fold:
+    """The same rows, weighted to be the training part and the held-out part."""
+
+    train: Any
+    test: Any
+
+    @functools.cached_property
+    def moments(self) -> Moments:
+        """Of the training part, which must be spins."""
+        return moments_of(self.train)
+
+
 def moments_of(data: Rows | Moments) -> Moments:
-    """The moments of the data, whichever form it has."""
-    return data if isinstance(data, Moments) else unchecked(Moments, *_moment_arrays(data))
+    """The moments of spins, whichever form they have."""
+    if isinstance(data, Moments):
+        return data
+    assert isinstance(data, Spins)
+    return unchecked(Moments, *_moment_arrays(data))
 
 
 @cached_jit
-def _moment_arrays(rows: Rows) -> list[Array]:
+def _moment_arrays(rows: Spins) -> list[Array]:
     return jax.tree.leaves(rows.moments())
 
 
@@ -109,27 +146,27 @@ def centred(spins: Array, means: Array) -> Array:
     return spins - observed(spins) * means[None]
 
 
-def pack(spins: Any, weights: Any, dtype: Any) -> Rows:
-    """Rows from an `(N, n)` table and `(N,)` weights. Concrete duplicate rows are merged."""
-    known = concrete(spins)
+def pack(cells: Any, weights: Any, dtype: Any) -> tuple[Array, Array, bool]:
+    """The parts of `Rows`, from an `(N, n)` table and its weights. Concrete duplicates merge."""
+    known = concrete(cells)
     if known is not None:
         first, group = _distinct(known)
-        spins = known[first]
+        cells = known[first]
         if concrete(weights) is None:
             weights = jax.ops.segment_sum(weights, group, len(first))
         else:
             weights = np.bincount(group, np.asarray(weights), len(first))
-    return in_chunks(spins, weights, dtype, complete=known is not None and bool(known.all()))
+    return in_chunks(cells, weights, dtype, complete=known is not None and bool(known.all()))
 
 
-def in_chunks(spins: Any, weights: Any, dtype: Any, *, complete: bool) -> Rows:
+def in_chunks(cells: Any, weights: Any, dtype: Any, *, complete: bool) -> tuple[Array, Array, bool]:
     """Host rows stay in order. Others are dealt out, so that each device has part of a chunk."""
-    count, n = spins.shape
+    count, n = cells.shape
     # Rounding the count up lets tables of about the same size share compiled code.
     grain = 1 << max(6, count.bit_length() - 4)
     padded = -(-count // grain) * grain
     chunks = -(-padded // max(_MIN_CHUNK_ROWS, sized(_CELLS, _MORE_CELLS) // n))
-    size, dealt = -(-padded // chunks), not isinstance(spins, np.ndarray)
+    size, dealt = -(-padded // chunks), not isinstance(cells, np.ndarray)
     size = -(-size // 64) * 64 if dealt else size
 
     def chunked(x: Any, dtype: Any) -> Array:
@@ -140,17 +177,15 @@ def in_chunks(spins: Any, weights: Any, dtype: Any, *, complete: bool) -> Rows:
         return jax.device_put(x.reshape(chunks, size, *x.shape[1:]))
 
     # Traced floats stay floats, so that they can be differentiated.
-    traced_floats = jnp.issubdtype(spins.dtype, jnp.floating)
-    return Rows(
-        chunked(spins, dtype if traced_floats else np.int8), chunked(weights, dtype), complete
-    )
+    traced_floats = jnp.issubdtype(cells.dtype, jnp.floating)
+    return chunked(cells, dtype if traced_floats else np.int8), chunked(weights, dtype), complete
 
 
-def _distinct(spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`distinct_rows`, by one or two bits a cell where that is enough."""
-    if spins.max() > 1:
-        return distinct_rows(spins)
-    bits = [np.packbits(spins > 0, axis=1)]
-    if not spins.all():
-        bits.append(np.packbits(spins == 0, axis=1))
+    if cells.max() > 1:
+        return distinct_rows(cells)
+    bits = [np.packbits(cells > 0, axis=1)]
+    if not cells.all():
+        bits.append(np.packbits(cells == 0, axis=1))
     return distinct_rows(np.hstack(bits))

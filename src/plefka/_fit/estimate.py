@@ -20,30 +20,38 @@ class Options(NamedTuple):
     mask: Bool[Array, "n n"]  # the allowed couplings
     tol: Float[Array, ""]
     key: PRNGKeyArray
-    start: Any  # a model for a warm start; all zero for a cold one, which thus shares compiled code
+    start: Any  # a model, if the method takes one; zero for a cold start, which shares its code
     traced: bool  # if not, no derivative can be wanted, and tracing its rule would be wasted
+
+    def starting_from(self, model: Any) -> "Options":
+        """With a warm start, if the method takes one."""
+        return self if self.start is None else self._replace(start=model)
 
 
 class Estimate(NamedTuple):
     """A method's answer."""
 
-    couplings: Float[Array, "n n"]
-    fields: Float[Array, " n"]
+    couplings: Float[Array, "n n"] | Float[Array, "n q n q"]
+    fields: Float[Array, " n"] | Float[Array, "n q"]
     converged: ArrayLike = True
     residual: ArrayLike = 0.0
     rootless: ArrayLike = 0
+
+    @property
+    def is_finite(self) -> Array:
+        return jnp.all(jnp.isfinite(self.couplings)) & jnp.all(jnp.isfinite(self.fields))
 
 
 class Method(NamedTuple):
     """A row of the table of methods."""
 
-    run: Callable[..., Estimate]  # on Moments with the pseudocount mixed in, or Rows
-    penalties: tuple[str, ...] = ()
+    run: Callable[..., Estimate]  # called by its kind's `estimate`
+    penalties: tuple[str, ...] = ()  # a method that has any is iterative, and gets a start
+    tolerances: tuple[float, float] = (2e-6, 1e-12)  # the defaults in float32 and float64
+    footprint: Callable[[int], float] = lambda n: 16 * n**2  # the numbers it holds, for n fields
     reads: type[Moments] | type[Rows] = Moments
     also_rows: bool = False  # whether it takes the rows too, or None, as a third argument
     inverts: bool = False  # whether it needs a covariance of full rank
-    tolerances: tuple[float, float] = (2e-6, 1e-12)  # the defaults in float32 and float64
-    footprint: Callable[[int], float] = lambda n: 16 * n**2  # about how many numbers it holds
 
 
 def allowed(couplings: Array, options: Options) -> Array:

@@ -1,35 +1,36 @@
 """Categorical rows as indicators of their states, and the moments of those."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..._support.arrays import matmul
-from ..rows import Rows
+from .._support.arrays import matmul
+from .rows import Rows
 
 
-class States(NamedTuple):
-    """Rows of states from 1, with 0 for a missing cell, and which states each column has."""
+class States(Rows):
+    """Rows of states, counted from 1, and which states each column has."""
 
-    rows: Rows
     levels: Bool[Array, "n q"]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.levels.shape
 
     @property
     def uniform(self) -> Float[Array, "n q"]:
         """The distribution that a pseudocount mixes in."""
-        levels = self.levels.astype(self.rows.weights.dtype)
+        levels = self.levels.astype(self.weights.dtype)
         return levels / levels.sum(axis=1, keepdims=True)
 
     def indicators(self, chunk: Array) -> Float[Array, "n q rows"]:
         """1 at each cell's state, and all 0 for a missing cell. Rows are last, for speed."""
         states = np.arange(1, self.levels.shape[1] + 1, dtype=np.int8)
-        return (chunk.T[:, None] == states[None, :, None]).astype(self.rows.weights.dtype)
+        return (chunk.T[:, None] == states[None, :, None]).astype(self.weights.dtype)
 
     def frequencies(self) -> Float[Array, "n q"]:
         """Of the states among each column's observed cells; uniform if it has none."""
-        counts = self.rows.total(lambda chunk, weights: matmul(self.indicators(chunk), weights))
+        counts = self.total(lambda chunk, weights: matmul(self.indicators(chunk), weights))
         totals = counts.sum(axis=1, keepdims=True)
         return jnp.where(totals > 0, counts / jnp.where(totals > 0, totals, 1), self.uniform)
 
@@ -40,7 +41,7 @@ class States(NamedTuple):
             x = centred(self.indicators(chunk), frequencies)
             return matmul(x * weights[None], x.T)
 
-        return (self.rows.total(gram) / self.rows.weights.sum()).reshape(2 * frequencies.shape)
+        return (self.total(gram) / self.weights.sum()).reshape(2 * frequencies.shape)
 
     def smoothed(self, frequencies: Array, pseudocount: Array) -> Float[Array, "n q"]:
         """The frequencies with the uniform distribution mixed in."""

@@ -11,13 +11,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ..._fixed_point.implicit import stop_gradient
-from ..._fixed_point.minimise import differentiable_minimum
-from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
-from ..._models.potts import Potts
-from ..._support.arrays import epsilon, inner, matmul
-from ...units._clamp import NEVER
-from ..method import Estimate, Options
+from .._fixed_point.implicit import stop_gradient
+from .._fixed_point.minimise import differentiable_minimum
+from .._fixed_point.quasi_newton import Preconditioner, lbfgs
+from .._models.potts import NEVER, Potts
+from .._support.arrays import epsilon, inner, matmul
+from .estimate import Estimate, Options
 from .states import States, allowed, apply, centred, log_where_possible, outer, zero_sum
 
 _MAX_STEPS = 2000
@@ -48,8 +47,7 @@ class _Problem(NamedTuple):
 
 def pseudolikelihood(data: States, frequencies: Array, options: Options) -> Estimate:
     """Minimise -mean Σᵢ log p(sᵢ | rest) + l2/2 Σ_{i<j} Σ_ab W[i, a, j, b]²."""
-    rows = data.rows.reweighted(data.rows.weights / data.rows.weights.sum())
-    problem = _Problem(data._replace(rows=rows), frequencies, options)
+    problem = _Problem(data.reweighted(data.weights / data.weights.sum()), frequencies, options)
     frozen = stop_gradient(problem)
     found = lbfgs(
         lambda theta: _loss_and_gradient(theta, frozen),
@@ -79,7 +77,7 @@ def log_pseudolikelihood(model: Potts, data: States, frequencies: Array) -> Floa
         counted = x * weights[None, None]
         return inner(counted, jnp.where(counted > 0, logs, 0))
 
-    return data.rows.total(chunk) / data.rows.weights.sum()
+    return data.total(chunk) / data.weights.sum()
 
 
 def _local(couplings: Array, biases: Array, inputs: Array) -> Float[Array, "n q rows"]:
@@ -103,7 +101,7 @@ def _loss_and_gradient(theta: Array, problem: _Problem) -> tuple[Array, Array]:
         errors = counted * (odds / total - target)
         return loss, matmul(errors.reshape(inputs.shape), inputs.T), errors.sum(axis=2)
 
-    loss, products, sums = data.rows.total(chunk)
+    loss, products, sums = data.total(chunk)
     gradient = problem.projected(
         products.reshape(couplings.shape) + options.l2 / 2 * couplings, sums
     )

@@ -1,0 +1,112 @@
+"""What `plefka fit` prints."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import typer
+
+from .._data.table import listed
+from .._fit.bootstrap import Intervals
+from .._fit.result import Fit
+from ..io._export import strongest_first
+from .console import say, show_table
+
+_MAX_COLUMNS, _MAX_PAIRS = 30, 10
+Cells = list[list[str]]  # a table, with its header first
+
+
+def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
+    """A fit, for --json."""
+    settings = ("method", "reason", "pseudocount", "l2", "l1", "converged", "rootless", "notes")
+    return {
+        "names": found.names,
+        "coding": found.coding,
+        "fields": found.model.fields,
+        "couplings": found.model.couplings,
+        "n_samples": rows,
+        "n_missing": n_missing,
+        **{name: getattr(found, name) for name in settings},
+    }
+
+
+def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Intervals | None) -> None:
+    """The method, the figures of its check, the columns and the strongest pairs."""
+    n, binary = len(found.names), found.model.fields.ndim == 1
+    show_method(found, f"{rows:,} rows, {n:,} {'spins' if binary else 'categorical columns'}")
+    if figures:
+        print()
+        if figures.get("log_likelihood") is not None:
+            print(f"Mean log-likelihood: {figures['log_likelihood']:.5f} nats a row")
+        show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"])
+    if "moments_by" in figures:
+        print(
+            "RMS error by {moments_by} (sampling error): means {means_error:.2g} "
+            "({means_noise:.2g}), covariances {covariance_error:.2g} "
+            "({covariance_noise:.2g})".format(**figures)
+        )
+    columns, pairs = _spin_tables(found, intervals) if binary else _state_tables(found)
+    print()
+    show_table(columns[0], columns[1:])
+    if n > _MAX_COLUMNS:
+        print(f"and {n - _MAX_COLUMNS:,} more; --json lists them all")
+    if pairs[1:]:
+        print()
+        show_table(pairs[0], pairs[1:])
+
+
+def _spin_tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
+    def cells(part: str, *index: int) -> list[str]:
+        value = f"{np.asarray(getattr(found.model, part))[index]:+.4f}"
+        if intervals is None:
+            return [value]
+        low, high = (end[index] for end in getattr(intervals, part))
+        return [value, f"{low:+.3f} to {high:+.3f}"]
+
+    names, extra = found.names, ["95% interval"] if intervals else []
+    columns = [["Spin", "-1 is", "+1 is", "Field", *extra]]
+    for i, name in enumerate(names[:_MAX_COLUMNS]):
+        columns.append([name, *found.coding[i], *cells("fields", i)])
+    pairs = [["Strongest pairs", "", "Coupling", *extra]]
+    for i, j in strongest_first(found.model)[0][:_MAX_PAIRS]:
+        pairs.append([names[i], names[j], *cells("couplings", i, j)])
+    return columns, pairs
+
+
+def _state_tables(found: Fit) -> tuple[Cells, Cells]:
+    names, coding, couplings = found.names, found.coding, np.asarray(found.model.couplings)
+    columns = [[x, listed(list(y), 8)] for x, y in zip(names[:_MAX_COLUMNS], coding, strict=False)]
+    pairs = [["Strongest pairs", "", "Strength", "Most favoured"]]
+    for (i, j), strength in zip(
+        *(x[:_MAX_PAIRS] for x in strongest_first(found.model)), strict=True
+    ):
+        block = couplings[i, :, j]
+        a, b = np.unravel_index(block.argmax(), block.shape)
+        favoured = f"{coding[i][a]} with {coding[j][b]} ({block[a, b]:+.3f})"
+        pairs.append([names[i], names[j], f"{strength:.4f}", favoured])
+    return [["Column", "Levels"], *columns], pairs
+
+
+def show_method(found: Fit, size: str) -> None:
+    """The first lines of a report."""
+    penalties = {name: float(getattr(found, name)) for name in ("pseudocount", "l2", "l1")}
+    settings = "".join(f", {name} {value:.3g}" for name, value in penalties.items() if value)
+    print(f"{size}. Method: {found.method}{settings}.")
+    if found.reason:
+        print(f"Why: {found.reason}.")
+
+
+def show_held_out(measure: str, held_out: float, held_out_independent: float) -> None:
+    """The held-out score beside its baseline."""
+    held = f"{held_out:.5f}" if math.isfinite(held_out) else "not available"
+    print(f"Held-out {measure}: {held} (no couplings: {held_out_independent:.5f})")
+
+
+def conclude(found: Fit, cautions: Sequence[str]) -> None:
+    """Give the warnings, and fail if the fit did."""
+    for caution in cautions:
+        say(f"Warning: {caution}")
+    if not found.converged:
+        say("Error: the fit did not converge, so no file was written.")
+        raise typer.Exit(1)

@@ -1,0 +1,123 @@
+"""plefka fit with no hidden units: fit, check, report and write the files."""
+
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+
+from .. import io
+from .._fit.assess import Report, assess
+from .._fit.binary import BINARY, needed_l2
+from .._fit.bootstrap import bootstrap
+from .._fit.categorical import CATEGORICAL
+from .._fit.cautions import data_warnings, score_warnings
+from .._fit.fit import fit
+from .._fit.held_out import held_out_scores
+from .._fit.inputs import as_inputs
+from .._fit.methods import check_method
+from .._fit.refit import options_of
+from .._fit.result import Fit
+from ..io._files import naming
+from .console import progress, say, to_json
+from .fit_report import conclude, fit_record, show_fit
+from .picture import write_picture
+
+_FLOAT64_CELLS = 2_000_000  # or indicators; more are fitted in float32, at twice the speed
+
+
+class Request(NamedTuple):
+    """The options that are not about reading the table."""
+
+    file: Path
+    method: str
+    settings: dict[str, Any]  # pseudocount, l2 and l1; None where not given
+    seed: int
+    out: Path | None
+    edges: Path | None
+    plot: Path | None
+    resamples: int | None
+    check: bool
+    as_json: bool
+
+
+def check_request(request: Request, categorical: bool) -> None:
+    """Refuse, before the table is read, what its kind of data does not offer."""
+    check_method(CATEGORICAL if categorical else BINARY, request.method, request.settings)
+    if categorical and (request.plot is not None or request.resamples is not None):
+        raise ValueError(
+            "--plot and --bootstrap are for binary data. With --categorical, --edges writes each "
+            "pair's strength; or make the data binary with --threshold."
+        )
+
+
+def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
+    """Fit an Ising or a Potts model, report on it, and write the files that were asked for."""
+    if isinstance(table, io.Table):
+        rows, cells = len(table.spins), table.spins.size
+    else:
+        rows, cells = len(table.states), table.states.size * max(map(len, table.coding))
+    precise = cells <= _FLOAT64_CELLS and request.method != "monte-carlo"
+    with (
+        jax.enable_x64(precise),
+        naming(request.file),
+        warnings.catch_warnings(),
+        progress() as announce,
+    ):
+        # The report repeats these.
+        warnings.filterwarnings("ignore", "Two values are never|The .* did not converge")
+        key, intervals = jax.random.key(request.seed), None
+        announce("fitting")
+        found = fit(table, request.method, key=key, **_settings(table, request))
+        if request.out is not None and found.converged:
+            io.save(request.out, found)
+        announce("checking the fit")
+        report, figures, cautions = _check(found, table, request, key)
+        if request.resamples:
+            announce("resampling")
+            intervals = bootstrap(found, table, key=key, n_resamples=request.resamples)
+    if intervals and intervals.n_failed:
+        cautions.append(f"{intervals.n_failed} resamples did not converge. Add --l2.")
+    if request.as_json:
+        record = fit_record(found, rows, table.n_missing) | figures
+        record |= {"intervals": intervals} if intervals else {}
+        print(to_json(record | {"warnings": cautions}))
+    else:
+        show_fit(found, rows, figures, intervals)
+    conclude(found, cautions)
+    if request.edges is not None:
+        io.write_edges(request.edges, found, intervals=intervals)
+    if request.plot is not None and report is not None:
+        from ..plot._fit import overview
+
+        write_picture(request.plot, overview(found, report))
+
+
+def _settings(table: Any, request: Request) -> dict[str, Any]:
+    given = any(x is not None for x in request.settings.values())
+    bare = request.method == "pseudolikelihood" and isinstance(table, io.Table) and not given
+    if bare and (l2 := needed_l2(as_inputs(table))):
+        say(
+            "Note: Some values are never seen together, so no finite fit is best, and on a "
+            f"table this large the search is very long. Using --l2 {l2:.2g}; --l2 0 insists."
+        )
+        return {"l2": l2}
+    return request.settings
+
+
+def _check(
+    found: Fit, table: Any, request: Request, key: Any
+) -> tuple[Report | None, dict[str, Any], list[str]]:
+    """The full report, which only spins have; the figures to print; and the warnings."""
+    categorical = isinstance(table, io.CategoricalTable)
+    if not categorical and (request.check or request.plot):
+        report = assess(found, table, key=key)
+        figures = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.repr}
+        return report, figures, list(report.warnings)
+    inputs: Any = as_inputs(table, categorical=categorical)
+    cautions = data_warnings(found, inputs)
+    if not request.check:
+        return None, {}, cautions
+    scores = held_out_scores(found.method, inputs.data, options_of(found, inputs, key))
+    return None, scores, cautions + score_warnings(found, scores)

@@ -1,1 +1,0 @@
-"""From categorical data to a Potts model."""
