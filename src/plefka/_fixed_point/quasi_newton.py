@@ -16,7 +16,7 @@ from .minimise import change_or_estimate
 
 _HISTORY = 10
 _SHORTEST = 1e-10
-_SURVEY_GAP = 3
+_UPDATE_GAP = 3  # the fewest steps between updates of the preconditioner
 
 
 class Minimum(NamedTuple):
@@ -29,11 +29,11 @@ class Minimum(NamedTuple):
 
 
 class Preconditioner(NamedTuple):
-    """A stand-in for the inverse Hessian. `survey` fits its `state` to a point and its gradient."""
+    """A stand-in for the inverse Hessian. `update` fits its `state` to a point and its gradient."""
 
     apply: Callable[[Any, Array], Array] = lambda state, gradient: gradient
     state: Any = None
-    survey: Callable[[Array, Array], Any] | None = None
+    update: Callable[[Array, Array], Any] | None = None
 
 
 class _History(NamedTuple):
@@ -49,8 +49,8 @@ class _State(NamedTuple):
     direction: Array
     length: Array
     history: _History
-    survey: Any
-    survey_age: Array
+    scaling: Any  # the preconditioner's state
+    scaling_age: Array
 
 
 def lbfgs(
@@ -67,7 +67,7 @@ def lbfgs(
 
     Under `l1`, a step stays in one orthant, and entries at zero move only if their gradient
     outweighs the penalty. No entry moves by more than `longest` in a step, which keeps a problem
-    with several minima in the nearest valley. A survey is made only while progress is slow.
+    with several minima in the nearest valley. Only slow progress updates the preconditioner.
     """
 
     def slope(x: Array, gradient: Array) -> Array:
@@ -93,12 +93,14 @@ def lbfgs(
         new_slope = slope(x, gradient)
         free = True if l1 is None else (l1 == 0) | (x != 0) | (new_slope != 0)
         found = Minimum(x, value, jnp.max(jnp.abs(new_slope)), best.steps + 1)
-        survey, age = state.survey, state.survey_age + 1
-        if (resurvey := preconditioner.survey) is not None:
-            due = accept & (age >= _SURVEY_GAP) & (found.residual > best.residual / 2)
-            survey = jax.lax.cond(due, lambda: resurvey(x, new_slope), lambda: state.survey)
+        scaling, age = state.scaling, state.scaling_age + 1
+        if (update := preconditioner.update) is not None:
+            due = accept & (age >= _UPDATE_GAP) & (found.residual > best.residual / 2)
+            scaling = jax.lax.cond(due, lambda: update(x, new_slope), lambda: state.scaling)
             age = jnp.where(due, 0, age)
-        direction = -_two_loops(history, new_slope, free, lambda g: preconditioner.apply(survey, g))
+        direction = -_two_loops(
+            history, new_slope, free, lambda g: preconditioner.apply(scaling, g)
+        )
         moved = (found, gradient, direction, jnp.minimum(1, longest / largest(direction)))
         stayed = (
             best._replace(steps=found.steps),
@@ -106,7 +108,7 @@ def lbfgs(
             state.direction,
             state.length / 3,
         )
-        return _State._make((*select(accept, moved, stayed), history, survey, age))
+        return _State._make((*select(accept, moved, stayed), history, scaling, age))
 
     def unfinished(state: _State) -> Array:
         best = state.best
