@@ -65,7 +65,7 @@ METHODS: dict[Kind, dict[str, Method]] = {
 
 def kind_of(data: Rows | Moments) -> Kind:
     """The kind that the data belongs to."""
-    return _KINDS[type(data)]
+    return next(kind for form, kind in _KINDS.items() if isinstance(data, form))
 
 
 def method_for(data: Rows | Moments, name: str) -> Method:
