@@ -9,12 +9,13 @@ from jaxtyping import Array, Bool
 
 from .._data.table import listed, listed_pairs
 from .._fixed_point.implicit import finite_part, stop_gradient
-from .._models.clamp import Clamp, conditioned
+from .._models.clamp import conditioned
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
 from .._support.arrays import epsilon, inner
 from .._support.linalg import inverse_spd
 from .._support.trace_cache import cached_jit
+from ..units._clamp import Clamp
 from .estimate import Estimate, Method, Options
 from .inputs import Inputs
 from .kind import Candidate, Degeneracies, Kind

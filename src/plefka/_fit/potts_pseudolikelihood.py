@@ -14,8 +14,9 @@ from jaxtyping import Array, Bool, Float
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import differentiable_minimum
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
-from .._models.potts import NEVER, Potts
+from .._models.potts import Potts
 from .._support.arrays import epsilon, inner, matmul
+from ..units._clamp import NEVER
 from .estimate import Estimate, Options
 from .states import States, allowed, apply, centred, log_where_possible, outer, zero_sum
 
