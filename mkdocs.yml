@@ -37,6 +37,7 @@ nav:
   - index.md
   - Using it:
       - solving.md
+      - models.md
       - graphs.md
       - families.md
       - fitting.md

@@ -99,4 +99,36 @@ def message_steps(tiny):
     yield cost(f"20 Bethe steps, {side:,}² lattice", ours, "their gathers and sums", floor)
 
 
-CASES = [tap, tap_steps, bethe, lattices, message_steps]
+def low_rank(tiny):
+    rng, (p, n) = np.random.default_rng(0), (2, 200) if tiny else (20, 200_000)
+    signs = rng.choice(np.float32([-1, 1]), (p, n))
+    model = {"patterns": signs * np.float32((1.5 / n) ** 0.5), "fields": signs[0] / 20}
+    (ours,) = race(Entry("ours:hopfield", model), repeats=1 if tiny else 3)
+    overlap = signs[0] @ ours.result["means"] / n
+    assert abs(overlap - np.tanh(1.5 * overlap + 0.05)) < 0.02 < 0.8 < overlap
+    assert np.isfinite(ours.result["gradient"]).all()
+    task = f"TAP with its gradient, Hopfield, n = {n:,}, {p} patterns"
+    yield Row(task, ours, "", None, ours.megabytes / 1e3, " GB", "≤ 1")
+
+
+def image(tiny):
+    side, steps = 8 if tiny else 512, 20
+    kernel = np.float32(0.04 * (1 - np.pad([[1]], 2)))
+    fields = np.random.default_rng(0).normal(0, 1, (side**2, 8)).astype(np.float32)
+    model, task = {"kernel": kernel, "fields": fields}, f"{side}² pixels of 8 labels, 5 × 5 kernel"
+    for name in ("Weiss", "TAP")[: 1 if tiny else 2]:
+        own = model | {"name": name, "steps": steps}
+        whole, ours, floor = race(
+            Entry("ours:image", model | {"name": name}),
+            Entry("ours:image_steps", own),
+            Entry("floors:convolutions", own),
+            repeats=1 if tiny else 3,
+        )
+        assert np.abs(whole.result["means"] - ours.result["means"]).max() < 1e-4
+        assert np.isfinite(whole.result["gradient"]).all()
+        size = whole.megabytes / 1e3
+        yield Row(f"{name} with its gradient, {task}", whole, "", None, size, " GB", "≤ 2")
+        yield cost(f"{steps} of its steps", ours, "their convolutions", floor, "≤ 2")
+
+
+CASES = [tap, tap_steps, bethe, lattices, message_steps, low_rank, image]

@@ -13,7 +13,10 @@ def examples(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+# The page on models has tests of its own.
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if examples(x) and x.name != "models.md"], ids=lambda page: page.name
+)
 def test_the_examples_run_in_float32_and_give_no_nan(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}

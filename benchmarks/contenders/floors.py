@@ -38,6 +38,21 @@ def message_traffic(edges, couplings, fields, steps):
     return _repeated(step, steps, jnp.zeros((2, len(edges))), edges.T, couplings)
 
 
+def convolutions(kernel, fields, name, steps):
+    """One for each label, and under TAP for each entry of a triangle of their covariance.
+
+    These sums of shifted copies are faster on a CPU than `lax.conv`.
+    """
+    side, q = round(len(fields) ** 0.5), fields.shape[1]
+
+    def step(x, w):
+        x = jnp.pad(x, [(2, 2), (2, 2), (0, 0)])
+        return sum(w[a, b] * x[a : a + side, b : b + side] for a in range(5) for b in range(5))
+
+    channels = q + (q * (q + 1) // 2 if name == "TAP" else 0)
+    return _repeated(step, steps, jnp.ones((side, side, channels)), kernel)
+
+
 def local_fields(couplings, fields, chains, sweeps, edges=None):
     """One product with the couplings a sweep; on the grid, four shifted copies of the states."""
     if edges is None:

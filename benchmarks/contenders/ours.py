@@ -133,6 +133,46 @@ def lattice(name, gradient=False, **parts):
     return lambda: run(model)
 
 
+def _with_gradient_by_parts(model, free_energy):
+    def loss(model):
+        means = _means(model, free_energy, None)
+        return jnp.sum(means**2) / 2, means
+
+    run = jax.jit(jax.grad(loss, has_aux=True))
+
+    def result():
+        gradient, means = run(model)
+        return {"means": means, "gradient": jax.tree.leaves(gradient.operator)[0]}
+
+    return result
+
+
+def hopfield(patterns, fields):
+    model = pf.Model(pf.units.Spin(), pf.operators.LowRank(patterns), fields)
+    return _with_gradient_by_parts(model, pf.TAP())
+
+
+def _image(kernel, fields):
+    operator = pf.operators.Convolution(kernel, 2 * (round(len(fields) ** 0.5),))
+    return pf.Model(pf.units.Categorical(fields.shape[1]), operator, fields)
+
+
+def image(name, **parts):
+    return _with_gradient_by_parts(_image(**parts), getattr(pf, name)())
+
+
+def image_steps(name, steps, **parts):
+    model, free_energy = _image(**parts), getattr(pf, name)()
+
+    @jax.jit
+    def run(model):
+        equations = free_energy._equations(model, jnp.float32(1), as_clamp(None, model))
+        x = jax.lax.fori_loop(1, steps, lambda _, x: x + equations.evaluate(x).step, model.fields)
+        return {"means": equations.evaluate(x).output}
+
+    return lambda: run(model)
+
+
 def heat_bath(chains, sweeps, **parts):
     model, key = _model(**parts), jax.random.key(0)
     options = {"n_chains": chains, "schedule": pf.Schedule([1.0], sweeps - 1), "thin": 1}

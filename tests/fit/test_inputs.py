@@ -86,9 +86,10 @@ def test_weights_that_sum_to_one_count_as_many_rows():
     close((found.n_samples, found.pseudocount), (600, 1 / 601), 1e-9)
 
 
-def test_an_ordered_category_keeps_its_order():
-    levels = pd.Categorical(np.where(UP[:, 0], "high", "low"), ["low", "high"], ordered=True)
-    assert pf.fit(pd.DataFrame({"a": levels}), "independent").coding == (("low", "high"),)
+@pytest.mark.parametrize(("low", "high"), [("low", "high"), ("m", "f")])
+def test_an_ordered_category_keeps_its_order(low, high):
+    levels = pd.Categorical(np.where(UP[:, 0], high, low), [low, high], ordered=True)
+    assert pf.fit(pd.DataFrame({"a": levels}), "independent").coding == ((low, high),)
 
 
 SINGULAR = {

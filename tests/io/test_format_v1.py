@@ -1,5 +1,6 @@
 """Files of format version 1, which every release must open whole. They are never written again."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -24,6 +25,21 @@ MODELS = {
     ),
     "triplet-ising": lambda: pf.TripletIsing([[2, 0, 1]], [0.75], PAIRS, FIELDS, 1.5),
 }
+units, operators = pf.units, pf.operators
+STACK = units.Stacked(
+    (units.Gaussian([0.5]), 1), (units.Binary(), 1), (units.Discrete([0, 2], [1, -np.inf]), 1)
+)
+PARTS = {
+    "stacked-layered": (STACK, operators.Layered([[[0.5]], [[-1.0]]]), ()),
+    "sphere-convolution": (units.Sphere(2), operators.Convolution([1, 0, 1], 3, periodic=True), 2),
+    "categorical-sparse": (units.Categorical(2), operators.Sparse([[2, 0]], [PAIRS[1:, :2]], 3), 2),
+    "spin-low-rank": (units.Spin(), operators.LowRank(PAIRS[:2]), ()),
+    "discrete-dense": (units.Discrete([-1, 0, 1], PAIRS), operators.Dense(PAIRS), ()),
+}
+MODELS |= {
+    f"model-{name}": lambda x=x: pf.Model(*x[:2], np.full((3, *np.ravel(x[2])), 0.25), 1.5)
+    for name, x in PARTS.items()
+}
 ROWS = np.array([[1, 1, -1], [-1, -1, 1], [1, -1, 1.0]])
 
 
@@ -34,6 +50,15 @@ def saved(name):
 @pytest.mark.parametrize("family", MODELS)
 def test_a_model_of_each_family(family):
     assert eqx.tree_equal(pf.io.load(saved(family)), MODELS[family]())
+
+
+@pytest.mark.parametrize("name", ["discrete-dense", "categorical-sparse", "spin-low-rank"])
+def test_the_commands_take_a_model_of_parts(command, name):
+    model, path = MODELS[f"model-{name}"](), saved(f"model-{name}")
+    found, wanted = json.loads(command("infer", path, "--json").out), pf.solve(model, pf.Exact())
+    close(np.array(found["marginals"]), np.exp(wanted.log_marginals), 1e-9)
+    drawn = json.loads(command("sample", path, "--json").out)["samples"]
+    assert np.isfinite(model.log_weight(np.array(drawn))).all()
 
 
 def test_an_ising_fit():

@@ -139,8 +139,8 @@ def _read(
         values = [
             _word(c) if isinstance(v, bool) else v for c, v in zip(cells, values, strict=True)
         ]
-    order, keys = (grid.orders or {}).get(name, ()), (meaning, _word) if categorical else (meaning,)
-    ranks = {key(cell): rank for rank, cell in enumerate(order) for key in keys}
+    order = (grid.orders or {}).get(name, ())
+    ranks = {key(cell): rank for rank, cell in enumerate(order) for key in (meaning, _word)}
     return Column(name, cells, values, which, ranks)
 
 

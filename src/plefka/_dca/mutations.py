@@ -8,29 +8,29 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._data.table import Coding, listed
 from .._fit.result import Fit
-from .._models.base import constrained
-from .._models.potts import Potts
+from .._models.base import AbstractModel, check_model, constrained, system_of
 from .._support.arrays import as_array, concrete
-from .._support.checks import check_instance
 from ..units._categorical import as_numbers
 
 
-def mutation_energies(model: Potts | Fit, sequence: str | ArrayLike) -> Float[Array, "n q"]:
+def mutation_energies(model: AbstractModel | Fit, sequence: str | ArrayLike) -> Float[Array, "n q"]:
     """E(the sequence with state a at i) - E(the sequence), where E is minus the log-weight.
 
     A positive entry is a mutant that is less likely, and the sequence's own states get 0. The
-    result is the same in every gauge, and costs O(n²q).
+    result is the same in every gauge, and costs one product with the couplings.
 
     Args:
-        model: A `Potts` model, or a fit of one.
+        model: A model of categories, such as a `Potts`, or a fit of one.
         sequence: `(n,)` states; or for a fit, a string with each column's letter. Use `jax.vmap`
             for several.
     """
     if isinstance(sequence, str) and not isinstance(model, Fit):
         raise ValueError("A bare model has no letters. Pass the fit, or states numbered from 0.")
     coding, potts = (model.coding, model.model) if isinstance(model, Fit) else ((), model)
-    check_instance(potts, Potts, "model", "plefka.fit(alignment, method)")
-    n = len(potts.fields)
+    check_model(potts)
+    system, n = system_of(constrained(potts)), len(potts.fields)
+    if not system.law.is_categorical:
+        raise ValueError("model has no categories. Pass plefka.fit(alignment, method).")
     given = list(sequence) if isinstance(sequence, str) else as_array(sequence, "sequence")
     if np.shape(given) != (n,):
         raise ValueError(
@@ -43,7 +43,7 @@ def mutation_energies(model: Potts | Fit, sequence: str | ArrayLike) -> Float[Ar
         "sequence",
     )
     columns = np.arange(n)
-    local = potts.fields + constrained(potts).couplings[:, :, columns, states].sum(axis=2)
+    local = potts.fields + system.links.product(system.law.listed("A mutation").pick(states))
     own = local[columns, states]
     if (known := concrete(own)) is not None and np.isinf(known).any():
         raise ValueError(

@@ -12,6 +12,11 @@ from .._support.summary import span, summary
 from .estimate import Estimate, Options
 from .inputs import Inputs
 
+# What a file keeps of a fit, beside its model.
+FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
+FIT_ARRAYS += ["_tol", "_mask", "_signature"]
+FIT_TEXT = ("method", "reason", "names", "coding", "notes")
+
 
 class Fit(eqx.Module):
     """A fitted model, and how it was fitted.

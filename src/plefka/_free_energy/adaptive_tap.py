@@ -53,7 +53,7 @@ class AdaptiveTAP(AbstractFreeEnergy):
 class _Adaptive(MeanField):
     """Closed forms for spins, so that a product with the Hessian costs O(n²) once it is built."""
 
-    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         return _interaction(self._couplings(), means)
 
     def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:

@@ -89,8 +89,8 @@ class CategoryMessages(AbstractMessages):
         own, links = self.graph.into_targets(echoes), correlations + matmul(echoes, correlations)
 
         def hessian(y: Array) -> Array:
-            pulls = jnp.sum(links * self.graph.at_sources(y)[:, :, None], axis=3)
-            return y + jnp.sum(own * y[:, None], axis=2) - self.graph.into_targets(pulls)
+            inputs = jnp.sum(links * self.graph.at_sources(y)[:, :, None], axis=3)
+            return y + jnp.sum(own * y[:, None], axis=2) - self.graph.into_targets(inputs)
 
         return hessian
 

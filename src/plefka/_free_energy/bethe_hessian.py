@@ -40,10 +40,10 @@ class Reduced(NamedTuple):
 
         def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             v, tries, _, _ = carry
-            pulls = self.graph.into_targets(jnp.abs(self.links) * self.graph.at_sources(v))
-            proven = jnp.all(pulls < v)
-            onward = ~proven & (inner(v, v - pulls) > 0) & (tries < _MAX_TRIES)
-            return pulls + v / 4, tries + 1, proven, onward
+            inputs = self.graph.into_targets(jnp.abs(self.links) * self.graph.at_sources(v))
+            proven = jnp.all(inputs < v)
+            onward = ~proven & (inner(v, v - inputs) > 0) & (tries < _MAX_TRIES)
+            return inputs + v / 4, tries + 1, proven, onward
 
         one = jnp.ones_like(self.scale, jnp.int32, shape=())
         start: tuple[Array, ...] = (1 / self.scale, one, one < 0, one > 0)

@@ -16,8 +16,8 @@ from .._models.system import System
 from .._support.arrays import epsilon, fixed_noise, matmul, peak
 from .._support.linalg import inverse, inverse_spd
 from ..units._clamp import Clamp
+from ..units._covariance_root import CovarianceRoot
 from ..units._law import Law
-from ..units._spread import Spread
 
 # The probe misses an unstable direction only if its overlap with unit noise is below this.
 PROBE_TOLERANCE = 1e-3
@@ -73,20 +73,20 @@ class AbstractEquations(AbstractProblem):
 
 def hessian_from_covariance(law: Law, clamp: Clamp, local: Array, covariance: Array) -> Operator:
     """`hessian` as the scaled covariance's inverse. Beside a saturated unit that is rounding."""
-    spread, size = law.spread(law.restricted(local, clamp), clamp), local.size
-    known = spread.deviation**2 > epsilon(local.dtype) ** 0.5 * jnp.max(spread.deviation**2)
-    scale = jnp.where(known, 1 / jnp.where(known, spread.deviation, 1), 0)
-    excess = covariance - spread.outside(jnp.eye(size, dtype=local.dtype))
+    root, size = law.covariance_root(law.restricted(local, clamp), clamp), local.size
+    known = root.deviation**2 > epsilon(local.dtype) ** 0.5 * jnp.max(root.deviation**2)
+    scale = jnp.where(known, 1 / jnp.where(known, root.deviation, 1), 0)
+    excess = covariance - root.outside(jnp.eye(size, dtype=local.dtype))
 
     def fixed(y: Array) -> Array:
-        return y - law.project(spread.deviation, y)
+        return y - law.project(root.deviation, y)
 
-    alone = jax.jacfwd(lambda y: spread.mix(spread.mix_transposed(y)) + fixed(y))(local)
+    alone = jax.jacfwd(lambda y: root.mix(root.mix_transposed(y)) + fixed(y))(local)
     matrix = inverse(alone.reshape(size, -1) + excess.reshape(size, -1) * jnp.outer(scale, scale))
 
     def hessian(y: Array) -> Array:
-        mixed = matmul(matrix, spread.mix(y).ravel()).reshape(y.shape)
-        return spread.mix_transposed(mixed) + fixed(y)
+        mixed = matmul(matrix, root.mix(y).ravel()).reshape(y.shape)
+        return root.mix_transposed(mixed) + fixed(y)
 
     return hessian
 
@@ -99,11 +99,11 @@ class Saved(NamedTuple):
 
 
 class MeanField(AbstractEquations):
-    """u = h/T + pull(m) with m = mean(u), where pull is minus the interaction's gradient.
+    """u = h/T + f(m) with m = mean(u), where the induced field f is minus the interaction's slope.
 
     The state is the local fields u rather than the means: any u is allowed, so extrapolation
-    needs no clipping, and nothing is lost where the means round to ±1. With K the Jacobian of
-    the pull and S the `Spread`, all linear algebra uses the symmetric operator I - SᵀKS,
+    needs no clipping, and nothing is lost where the means round to ±1. With K the Jacobian of f
+    and S the `CovarianceRoot`, all linear algebra uses the symmetric operator I - SᵀKS,
     which is G's Hessian scaled to stay finite. Held entries have u = 0 and S = 0.
     """
 
@@ -120,7 +120,7 @@ class MeanField(AbstractEquations):
         self.system = system_of(model)
         self.law = self.system.law.tempered(beta).around(clamp.mask)
 
-    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         """The interaction, or each unit's share of it, and minus its gradient by the means.
 
         x is their local fields, and only spares a search. Closed forms override this and the next
@@ -130,9 +130,9 @@ class MeanField(AbstractEquations):
         value, slope = jax.value_and_grad(lambda m: self.free_energy.interaction(model, m))(means)
         return value, -slope
 
-    def unit_pull(self, means: Array, x: Array, unit: Array) -> Array:
-        """One entry of the pull."""
-        return self.interaction_and_pull(means, x)[1][unit]
+    def unit_field(self, means: Array, x: Array, unit: Array) -> Array:
+        """One entry of the induced field."""
+        return self.interaction_and_field(means, x)[1][unit]
 
     def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
         """K in full, a few rows at a time: from order 3, each row needs n² memory."""
@@ -148,8 +148,8 @@ class MeanField(AbstractEquations):
 
     def evaluate(self, x: Array) -> Point:
         means = self._means(x)
-        interaction, pull = self.interaction_and_pull(means, x)
-        image = self.clamp.free(self.beta * self.system.fields + pull)
+        interaction, induced = self.interaction_and_field(means, x)
+        image = self.clamp.free(self.beta * self.system.fields + induced)
         step, value = image - x, self._value(x, means, interaction)
         fixed_x, fixed_step = jax.lax.stop_gradient((x, step))
         change = jax.lax.stop_gradient(jnp.abs(self._means(image) - means))
@@ -174,48 +174,51 @@ class MeanField(AbstractEquations):
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
         # G's gradient by x is -SSᵀ·step, so the trapezoid rule estimates G's change.
-        spreads = ((self._spread(point.x), point.step) for point in (old, new))
-        slopes = sum(spread(spread.transposed(step)) for spread, step in spreads)
+        roots = ((self._root(point.x), point.step) for point in (old, new))
+        slopes = sum(root(root.transposed(step)) for root, step in roots)
         estimate = -jnp.sum(slopes * (new.x - old.x)) / 2
-        change = change_or_estimate(old.value, new.value, estimate, old.x.size)
+        size: Any = old.x.size
+        if not (self.law.is_spin or self.law.is_categorical):  # its entropy is a difference
+            size += jnp.sum(jnp.abs(old.x * old.output))
+        change = change_or_estimate(old.value, new.value, estimate, size)
         return (change <= 0) & jnp.isfinite(new.residual + new.value)
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             x, means = carry
-            local = self.beta * self.system.fields[unit] + self.unit_pull(means, x, unit)
+            local = self.beta * self.system.fields[unit] + self.unit_field(means, x, unit)
             x = x.at[unit].set(jnp.where(self.clamp.mask[unit], 0, local))
             return x, means.at[unit].set(self._means(x)[unit])
 
         return jax.lax.fori_loop(0, len(x), update, (x, self._means(x)))[0]
 
     def newton_step(self, point: Point) -> Array:
-        spread, stiffness, hessian = self._linearised(point.x)
-        rhs = spread.transposed(point.step)
+        root, stiffness, hessian = self._linearised(point.x)
+        rhs = root.transposed(point.step)
         forcing = jnp.clip(point.residual, epsilon(rhs.dtype) ** 0.5, 0.1)
         descent = conjugate_gradients(hessian, rhs, forcing * jnp.linalg.norm(rhs))
-        return point.step + stiffness(spread(descent.solution))
+        return point.step + stiffness(root(descent.solution))
 
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
         # J = KSSᵀ, and (I - J)⁻¹ = I + KS (I - SᵀKS)⁻¹ Sᵀ.
-        spread, stiffness, hessian = self._linearised(x)
+        root, stiffness, hessian = self._linearised(x)
         if transpose:
-            rest = spread(solve_spd(hessian, spread.transposed(stiffness(rhs))))
+            rest = root(solve_spd(hessian, root.transposed(stiffness(rhs))))
         else:
-            rest = stiffness(spread(solve_spd(hessian, spread.transposed(rhs))))
+            rest = stiffness(root(solve_spd(hessian, root.transposed(rhs))))
         return rhs + rest
 
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
-        spread, _, hessian = self._linearised(point.x, point.saved)
+        root, _, hessian = self._linearised(point.x, point.saved)
         saddle, descent = probe(hessian, self._noise(point.x), needed)
         # For the direction d this is KSd, but for saturated units, which follow the others.
         away = descent.direction - descent.image
-        return saddle, away / (spread.deviation + epsilon(away.dtype) ** 0.5)
+        return saddle, away / (root.deviation + epsilon(away.dtype) ** 0.5)
 
     def covariance(self, x: Array) -> Array:
-        spread = self._spread(x)
-        scaled = spread.inside(self.stiffness_matrix(self._means(x), x))
-        return spread.outside(inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scaled))
+        root = self._root(x)
+        scaled = root.inside(self.stiffness_matrix(self._means(x), x))
+        return root.outside(inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scaled))
 
     def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
         entropy = self.law.local_entropy(self.law.restricted(x, self.clamp), self.clamp)
@@ -227,7 +230,9 @@ class MeanField(AbstractEquations):
         return Saved(interaction)
 
     def _law_near(self, x: Array) -> Law:
-        return self.law.around(self.clamp.mask, jax.lax.stop_gradient(x))
+        # Only our own interactions are known to ask about no means but those that they are given.
+        is_ours = type(self.free_energy).interaction.__module__.startswith("plefka.")
+        return self.law.around(self.clamp.mask, jax.lax.stop_gradient(x), is_ours)
 
     def _means(self, x: Array) -> Array:
         return self.clamp.impose(self.law.means(self.law.restricted(x, self.clamp)))
@@ -235,8 +240,8 @@ class MeanField(AbstractEquations):
     def _deviation(self, x: Array) -> Array:
         return self.clamp.free(self.law.deviation(self.law.restricted(x, self.clamp)))
 
-    def _spread(self, x: Array) -> Spread:
-        return self.law.spread(self.law.restricted(x, self.clamp), self.clamp)
+    def _root(self, x: Array) -> CovarianceRoot:
+        return self.law.covariance_root(self.law.restricted(x, self.clamp), self.clamp)
 
     def _noise(self, x: Array) -> Array:
         # The uniform part makes a ferromagnet leave its saddle as one domain.
@@ -244,13 +249,13 @@ class MeanField(AbstractEquations):
 
     def _stiffness(self, means: Array, x: Array, saved: Saved | None = None) -> Operator:
         """x ↦ Kx, on the free entries."""
-        return jax.linearize(lambda m: self.clamp.free(self.interaction_and_pull(m, x)[1]), means)[
+        return jax.linearize(lambda m: self.clamp.free(self.interaction_and_field(m, x)[1]), means)[
             1
         ]
 
     def _linearised(
         self, x: Array, saved: Saved | None = None
-    ) -> tuple[Spread, Operator, Operator]:
+    ) -> tuple[CovarianceRoot, Operator, Operator]:
         """S, K and I - SᵀKS."""
-        spread, stiffness = self._spread(x), self._stiffness(self._means(x), x, saved)
-        return spread, stiffness, lambda y: y - spread.transposed(stiffness(spread(y)))
+        root, stiffness = self._root(x), self._stiffness(self._means(x), x, saved)
+        return root, stiffness, lambda y: y - root.transposed(stiffness(root(y)))

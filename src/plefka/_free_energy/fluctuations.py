@@ -7,8 +7,8 @@ from jaxtyping import Array, Float
 from .._fixed_point.linear import Operator
 from .._models.system import System
 from .._support.arrays import inner, matmul
+from ..units._covariance_root import CovarianceRoot
 from ..units._law import Law
-from ..units._spread import Spread
 
 
 def variance_entries(law: Law, means: Array) -> Float[Array, " n *entries"]:
@@ -38,16 +38,16 @@ def fluctuation(system: System, means: Array) -> Float[Array, ""]:
     return inner(half, graph.reversed(half).mT) / 2
 
 
-def feedback(system: System, means: Array, spread: Spread) -> tuple[Operator, Array]:
+def feedback(system: System, means: Array, root: CovarianceRoot) -> tuple[Operator, Array]:
     """How the couplings pass variance between units, and a unit variance at each.
 
     The map is symmetric. Plefka's condition is that its spectral radius is below 1.
     """
     links = system.links.at_means(means)
     if means.ndim == 1:
-        v, squared = spread.deviation**2, links.raised(2)
+        v, squared = root.deviation**2, links.raised(2)
         return lambda y: v * squared.product(v * y), jnp.ones_like(v)
-    roots = spread.blocks()
+    roots = root.blocks()
     ones = jnp.broadcast_to(jnp.eye(means.shape[1], dtype=means.dtype), roots.shape)
     if not links.has_blocks:
         squared = links.raised(2)

@@ -27,11 +27,11 @@ class WeissEquations(MeanField):
 
     stride: ClassVar[int] = 3
 
-    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
-        pull = self.beta * self.system.links.product(means)
-        return -means * pull / 2, pull
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
+        induced = self.beta * self.system.links.product(means)
+        return -means * induced / 2, induced
 
-    def unit_pull(self, means: Array, x: Array, unit: Array) -> Array:
+    def unit_field(self, means: Array, x: Array, unit: Array) -> Array:
         return self.beta * self.system.links.row_product(unit, means)
 
     def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
@@ -49,7 +49,7 @@ class SeriesEquations(MeanField):
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         # The feedback maps variances to variances, so its leading eigenvector overlaps the unit
         # variances by at least 1, and a tolerance below that makes the test exact.
-        passed, ones = feedback(self.system, point.output, self._spread(point.x))
+        passed, ones = feedback(self.system, point.output, self._root(point.x))
         descent = conjugate_gradients(
             lambda y: y - self.beta**2 * passed(y), ones, 0.9, PROBE_STEPS, needed
         )
@@ -82,7 +82,7 @@ class PairSeriesEquations(SeriesEquations):
 class TAPEquations(PairSeriesEquations):
     """With one product by W, and one by W², for any units."""
 
-    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         entries, back = jax.vjp(lambda m: variance_entries(self._law_near(x), m), means)
         direct, reaction = self.beta * self.system.links.product(means), self._reaction(entries)
         value = -inner(means, direct) / 2 - inner(entries, reaction) / 4
@@ -96,7 +96,7 @@ class SpinSeriesEquations(PairSeriesEquations):
         return peak((1 - point.output**2) * point.saved.reaction) < 1
 
     def _saved(self, means: Array, interaction: Array) -> Saved:
-        # Under TAP this product is in the pull too, and the compiler computes it once.
+        # Under TAP this product is in the induced field too, and the compiler computes it once.
         return Saved(interaction, self._reaction(1 - means**2))
 
 
@@ -108,12 +108,12 @@ class SpinTAPEquations(SpinSeriesEquations):
         """The more neighbours a spin has, the longer its reaction can be held."""
         return 5 if self.system.links.size >= 1000 * self.system.fields.size else 3
 
-    def interaction_and_pull(self, means: Array, x: Array) -> tuple[Array, Array]:
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         v = 1 - means**2
         direct, reaction = self.beta * self.system.links.product(means), self._reaction(v)
         return -means * direct / 2 - v * reaction / 4, direct - means * reaction
 
-    def unit_pull(self, means: Array, x: Array, unit: Array) -> Array:
+    def unit_field(self, means: Array, x: Array, unit: Array) -> Array:
         reaction = self.beta * self.squared.row_product(unit, 1 - means**2)
         return self.beta * (self.system.links.row_product(unit, means) - means[unit] * reaction)
 

@@ -43,10 +43,10 @@ def as_clamp(clamp: Any, model: AbstractModel) -> Clamp:
 def conditioned(model: AbstractModel | System, clamp: Clamp) -> System:
     """Pairs of spins with the same Z as the clamped ones, in which the held spins are isolated."""
     system = system_of(model)
-    pull = system.links.product(clamp.values)
-    constant = inner(clamp.values, pull / 2 + system.fields)
-    constant -= math.log(2) * jnp.sum(clamp.mask, dtype=pull.dtype)
-    free = (system.graph.without(clamp.mask), clamp.free(system.fields + pull))
+    induced = system.links.product(clamp.values)
+    constant = inner(clamp.values, induced / 2 + system.fields)
+    constant -= math.log(2) * jnp.sum(clamp.mask, dtype=induced.dtype)
+    free = (system.graph.without(clamp.mask), clamp.free(system.fields + induced))
     return System(system.law, *free, system.offset + constant)
 
 

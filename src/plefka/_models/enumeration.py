@@ -115,10 +115,10 @@ def _table(model: Ising | System) -> tuple[Callable[[Array], Array], Array]:
 
     low, low_weights = side(slice(half), half)
     high, high_weights = side(slice(half, n), n - half)
-    pull = matmul(high, couplings[half:, :half])
+    induced = matmul(high, couplings[half:, :half])
 
     def table(rows: Array) -> Array:
-        return matmul(pull[rows], low.T) + high_weights[rows, None] + low_weights[None]
+        return matmul(induced[rows], low.T) + high_weights[rows, None] + low_weights[None]
 
     return table, jnp.arange(len(high)).reshape(
         -1, min(len(high), sized(_CHUNK, _LARGE_CHUNK) // len(low))

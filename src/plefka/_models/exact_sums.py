@@ -104,9 +104,9 @@ def log_weights(
         return total + system.mean_weight(columns)
 
     weights = system.links.layers[0].T if part.start == 0 else system.links.layers[0]
-    pulls = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
-    padding = [(rest.start, len(system.fields) - rest.stop)] + [(0, 0)] * (pulls.ndim - 1)
-    local = jnp.pad(pulls, padding) + system.fields[..., None]
+    inputs = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
+    padding = [(rest.start, len(system.fields) - rest.stop)] + [(0, 0)] * (inputs.ndim - 1)
+    local = jnp.pad(inputs, padding) + system.fields[..., None]
     if bonus is None:
         sums = jax.vmap(law.clamped_log_partition, (-1, None), -1)(local, clamp)
     else:

@@ -63,7 +63,7 @@ class RBM(AbstractModel):
     ) -> Self:
         """A start for `train`, from ±1 rows: weights N(0, scale²), and the data's log-odds.
 
-        The hidden fields cancel the pull of the data's means, so that hidden units start
+        The hidden fields cancel the induced field of the data's means, so that hidden units start
         unsaturated however sparse the data is.
         """
         check_key(key)
@@ -106,8 +106,8 @@ class RBM(AbstractModel):
                 f"data has shape {visible.shape}. Put the {len(self.weights)} visible units on "
                 "the last axis."
             )
-        pull = matmul(visible, self.weights)
-        return tanh(pull + jnp.broadcast_to(self.hidden_fields, pull.shape))
+        induced = matmul(visible, self.weights)
+        return tanh(induced + jnp.broadcast_to(self.hidden_fields, induced.shape))
 
     def to_dense(self) -> Ising:
         """The same distribution as an `Ising`, which holds the whole square matrix."""

@@ -96,7 +96,9 @@ class System(eqx.Module):
             return
         if isinstance(self.links, AppliedLinks):
             name = type(self.links.operator).__name__
-            if not np.isfinite(self.links.row_sums(self.fields)).all():
+            if not is_concrete(sums := self.links.row_sums(self.fields)):
+                return  # the operator closes over a traced value
+            if not np.isfinite(sums).all():
                 raise ValueError(f"{name}.apply gives NaN or infinity. Make its couplings finite.")
             for complaint, passed in self.links.tests(self.fields).items():
                 if not passed:

@@ -75,8 +75,10 @@ class Chains(eqx.Module):
     def rounding(self) -> Array:
         """How far each local field may be off."""
         sizes, fields = jax.tree.map(jnp.abs, self.system.links), self.system.fields
-        pulls = jax.grad(sizes.weight)(jnp.ones_like(fields), fields.ndim)
-        return 2 * epsilon(fields.dtype) * (pulls + (0 if self.system.law.is_spin else abs(fields)))
+        inputs = jax.grad(sizes.weight)(jnp.ones_like(fields), fields.ndim)
+        return (
+            2 * epsilon(fields.dtype) * (inputs + (0 if self.system.law.is_spin else abs(fields)))
+        )
 
     def _obeying(self, update: Update, beta: Any) -> Update:
         def obeying(local: Array, units: Array) -> Array:

@@ -109,13 +109,13 @@ def _ordered(system: System, sign: Array) -> Array:
 def _ordering_temperature(system: System) -> Array:
     """About the temperature above which Weiss has one minimum."""
     noise, law = fixed_noise(system.fields), system.law
-    pull = jax.linearize(jax.grad(system.coupled_weight), law.means(noise))[1]
+    induced = jax.linearize(jax.grad(system.coupled_weight), law.means(noise))[1]
     scale = 1 if law.is_categorical else jnp.max(law.deviation(0 * noise)) ** 2
 
     def power(shift: Array) -> Array:
         def step(_: int, x: Array) -> Array:
             x /= jnp.maximum(jnp.linalg.norm(x), 1e-30)
-            return scale * pull(x) + shift * x
+            return scale * induced(x) + shift * x
 
         return jnp.linalg.norm(jax.lax.fori_loop(0, 30, step, noise)) - shift
 

@@ -39,7 +39,7 @@ def span(values: Any) -> str:
         return "none"
     known = array[~np.isnan(array)]
     ends = dict.fromkeys(f"{x:.6g}" if array.size == 1 else f"{x:.3g}" for x in _ends(known))
-    return " and ".join(filter(None, [" to ".join(ends), "NaN" * (known.size < array.size)]))
+    return " and ".join(filter(None, [" to ".join(ends), "NaN" if known.size < array.size else ""]))
 
 
 def _ends(values: np.ndarray) -> tuple:

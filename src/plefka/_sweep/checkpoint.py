@@ -57,7 +57,7 @@ def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
     owners = np.empty(blocks[0].grid.size, np.int32)
     for number, block in enumerate(blocks):
         owners[block.indices] = number
-    damaged, doubts = {}, set()
+    damaged, differences = {}, set()
     for path in sorted(folder.glob("chunk-*.safetensors")):
         with naming(path):
             try:
@@ -68,18 +68,19 @@ def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
                 damaged[path] = str(error).strip()
                 continue
             _check_settings(saved, about)
-            doubts |= _restore(tensors, blocks, owners)
+            differences |= _restore(tensors, blocks, owners)
             if saved["trace"] != about["trace"]:
                 if saved["environment"] == about["environment"]:
                     raise ValueError(
                         "It is from a sweep of another function, or of other values that the "
                         f"function closes over or takes from the grid. {_REMEDY}"
                     )
-                doubts.add("they could not be checked against the function")
+                differences.add("they could not be checked against the function")
     if any(len(block.pending) for block in blocks) and not os.access(folder, os.W_OK):
         raise ValueError(f"{folder} cannot be written to. Change its permissions, or copy it.")
-    if doubts:
-        warn(f"{folder} has results from other versions or hardware: {'; '.join(sorted(doubts))}.")
+    if differences:
+        listed = "; ".join(sorted(differences))
+        warn(f"{folder} has results from other versions or hardware: {listed}.")
     for path, cause in damaged.items():
         warn(f"{path}: {cause} It is renamed to end in .damaged, and its experiments run again.")
         path.replace(path.with_suffix(".damaged"))

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._fixed_point.implicit import stop_gradient
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
@@ -20,7 +19,7 @@ from .._support.arrays import matmul, without_diagonal
 from .._support.checks import check_instance, check_temperature
 from .._support.noise import Seed, derive_seeds
 from ..units._clamp import Clamp
-from .held import Held, clamps, solve_held
+from .held import Observed, clamps, solve_held
 from .phase import all_units, clamped
 from .two_phases import AbstractTwoPhases
 
@@ -34,9 +33,9 @@ def _independent(system: System, means: Array, patterns: Array, temperature: Arr
     return potential + temperature * jax.vmap(law.entropy)(means)
 
 
-def _with_pairs(held: Held, couplings: Array, covariances: Array) -> Held:
+def _with_pairs(held: Observed, couplings: Array, covariances: Array) -> Observed:
     """With these covariances added to the products of the free units' means."""
-    pairs = jnp.sum(couplings[None] * stop_gradient(covariances), axis=(1, 2))
+    pairs = jnp.sum(couplings[None] * covariances, axis=(1, 2))
     return held._replace(potential=held.potential + pairs / 2)
 
 
@@ -55,10 +54,11 @@ class _AbstractAnnealing(AbstractTwoPhases):
     def _check_use(self, model: Any, n_inputs: int) -> None:
         system_of(model).law.require("sample", type(self).__name__)
 
-    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
+    def _observe(
+        self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
+    ) -> Observed:
         system, solved = system_of(model), jnp.ones(len(patterns), bool)
-        frozen, schedule = stop_gradient((system, self.schedule))
-        temperatures = each_sweep(schedule).astype(patterns.dtype)
+        frozen, temperatures = system_of(fixed), each_sweep(self.schedule).astype(patterns.dtype)
         seeds = derive_seeds(seed, len(temperatures))
         if patterns.shape[1] == len(system.fields):
             states = jnp.moveaxis(patterns, 0, -1)[None]
@@ -74,10 +74,10 @@ class _AbstractAnnealing(AbstractTwoPhases):
             states = self._sweeps(frozen, patterns, seed, (temperatures, seeds))
         means = jnp.moveaxis(states.mean(axis=0), -1, 0)
         if not self._is_noisy:
-            return Held(_independent(system, means, patterns, temperatures[-1]), means, solved)
+            return Observed(_independent(system, means, patterns, temperatures[-1]), means, solved)
         law = system.law.tempered(1 / temperatures[-1])
         own = temperatures[-1] * jax.vmap(law.log_weights)(states).sum(axis=1)
-        return Held(jnp.mean(jax.vmap(system.mean_weight)(states) + own, axis=0), means, solved)
+        return Observed(jnp.mean(jax.vmap(system.mean_weight)(states) + own, axis=0), means, solved)
 
     def _sweeps(self, system: System, patterns: Array, seed: Seed, settings: tuple) -> Array:
         """The states after each of the sweeps that are kept."""
@@ -128,14 +128,13 @@ class PairEquations(_AbstractAnnealing):
                 "plefka.FreeEnergyGradient()."
             )
 
-    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
-        held = super()._observe(model, patterns, seed, n_visible, links)
-        width, live = (
-            patterns.shape[1],
-            clamped(system_of(model), patterns.T, patterns.shape[1], None),
-        )
-        phase = stop_gradient(live)
-        beta = 1 / stop_gradient(self.schedule).temperatures[-1].astype(patterns.dtype)
+    def _observe(
+        self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
+    ) -> Observed:
+        held = super()._observe(model, fixed, patterns, seed, n_visible, links)
+        width = patterns.shape[1]
+        live, phase = (clamped(system_of(x), patterns.T, width, None) for x in (model, fixed))
+        beta = 1 / self.schedule.temperatures[-1].astype(patterns.dtype)
         identity = jnp.eye(len(phase.couplings), dtype=patterns.dtype)
 
         def one_pattern(means: Array, biases: Array) -> Array:
@@ -167,7 +166,9 @@ class _AbstractSolved(AbstractTwoPhases):
     def __check_init__(self) -> None:
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
 
-    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
+    def _observe(
+        self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
+    ) -> Observed:
         temperature = self.temperature.astype(patterns.dtype)
         held = solve_held(model, patterns, self.free_energy, temperature)
         return held._replace(potential=temperature * held.potential)
@@ -186,10 +187,12 @@ class LinearResponse(_AbstractSolved):
                 "plefka.FreeEnergyGradient()."
             )
 
-    def _observe(self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: Any) -> Held:
+    def _observe(
+        self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
+    ) -> Observed:
         system, width = system_of(model), patterns.shape[1]
         temperature = self.temperature.astype(patterns.dtype)
-        frozen = stop_gradient((model, patterns, self.free_energy, temperature))
+        frozen = (fixed, patterns, self.free_energy, temperature)
         _, means, solved, extra = solve_held(*frozen, covariances=True)
         if extra is not None:
             solved &= jnp.all(jnp.isfinite(extra), axis=(1, 2))
@@ -197,7 +200,7 @@ class LinearResponse(_AbstractSolved):
                 products = means[:, width:, None] * means[:, None, width:]
                 extra = jnp.clip(extra, -1 - products, 1 - products)
         means = jnp.where(solved[:, None], means, clamps(system, patterns).values)
-        held = Held(_independent(system, means, patterns, temperature), means, solved)
+        held = Observed(_independent(system, means, patterns, temperature), means, solved)
         if extra is None:
             return held
         extra = jnp.where(solved[:, None, None], extra, 0)

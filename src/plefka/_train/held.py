@@ -19,7 +19,7 @@ from ..units._clamp import Clamp
 from .phase import clamped
 
 
-class Held(NamedTuple):
+class Observed(NamedTuple):
     """For each pattern, a potential such as log Z, whose gradient is the statistics."""
 
     potential: Float[Array, " patterns"]
@@ -53,7 +53,7 @@ def solve_held(
     temperature: Array,
     *,
     covariances: bool = False,
-) -> Held:
+) -> Observed:
     """The potential is log Z. `patterns` has a row for each."""
     system = system_of(model := constrained(model))
     (count, width), beta = patterns.shape[:2], 1 / temperature
@@ -65,18 +65,18 @@ def solve_held(
     if width == len(system.fields):
         columns = jnp.moveaxis(patterns, 0, -1)
         own = law.log_weights(columns).sum(axis=0)
-        return Held(beta * system.mean_weight(columns) + own, patterns, everything)
+        return Observed(beta * system.mean_weight(columns) + own, patterns, everything)
     if is_restricted(system) and width == len(system.links.layers[0]):
-        pulls = jnp.pad(matmul(patterns, system.links.layers[0]), [(0, 0), (width, 0)])
-        local = beta * (pulls + system.fields[None])
+        inputs = jnp.pad(matmul(patterns, system.links.layers[0]), [(0, 0), (width, 0)])
+        local = beta * (inputs + system.fields[None])
         log_z = jax.vmap(law.clamped_log_partition)(local, held).sum(axis=1) + beta * system.offset
-        return Held(log_z, held.impose(jax.vmap(law.means)(local)), everything)
+        return Observed(log_z, held.impose(jax.vmap(law.means)(local)), everything)
 
-    def solved(model: AbstractModel, clamp: Clamp | None) -> Held:
+    def solved(model: AbstractModel, clamp: Clamp | None) -> Observed:
         found = solve(model, free_energy, temperature=temperature, clamp=clamp)
         free = slice(width - len(system.fields), None)
         matrix = covariance(model, found)[free, free] if covariances else None
-        return Held(found.log_z, found.means, found.converged, matrix)
+        return Observed(found.log_z, found.means, found.converged, matrix)
 
     if not (system.is_dense and law.is_spin):
         return jax.lax.map(lambda clamp: solved(model, clamp), held, batch_size=batch_size())

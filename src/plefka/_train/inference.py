@@ -109,6 +109,8 @@ def _predict(
     estimator: AbstractTwoPhases,
     key: PRNGKeyArray,
 ) -> Array:
-    found = estimator._observe(constrained(model), patterns, draw_seeds(key), n_visible, None)
+    found = estimator._observe(
+        *[constrained(model)] * 2, patterns, draw_seeds(key), n_visible, None
+    )
     means = found.means[:, patterns.shape[1] : n_visible]
     return jnp.where(aligned(found.solved, means), means, jnp.nan)

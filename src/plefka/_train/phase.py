@@ -14,7 +14,7 @@ class Phase(NamedTuple):
     """The free units in the order of their updates: hidden ones first, then outputs."""
 
     couplings: Float[Array, "free free"]
-    biases: Float[Array, "free patterns"]  # the fields, and the pull of the clamped units
+    biases: Float[Array, "free patterns"]  # the fields, and the induced field of the clamped units
     links: np.ndarray | None  # which couplings can be non-zero, if that is known
 
 

@@ -83,9 +83,9 @@ def _reconstruct(
     trust = jnp.arctanh(1 - 2 * jnp.where(certain, 0.5, noise))  # the field of one observation
 
     def one(observed: Clamp) -> Array:
-        pulled = with_fields(model, model.fields + trust * observed.values)
+        informed = with_fields(model, model.fields + trust * observed.values)
         held = Clamp(certain & observed.mask, jnp.where(certain, observed.values, 0))
-        solution = solve(pulled, free_energy, clamp=held)
+        solution = solve(informed, free_energy, clamp=held)
         return nan_unless(solution.converged, solution.means[:width])
 
     seen = jnp.broadcast_to(aligned(seen, patterns), patterns.shape)

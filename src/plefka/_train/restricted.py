@@ -181,19 +181,19 @@ class PersistentMeans(AbstractRestricted):
         orders = range(1, self.free_energy.order + 1)
         powers = [model.weights**order for order in orders]
 
-        def pulls(other: Array, matrices: list[Array]) -> list[Array]:
+        def inputs(other: Array, matrices: list[Array]) -> list[Array]:
             return [matmul(_cumulant(other, k), w) for k, w in zip(orders, matrices, strict=True)]
 
-        def moved(m: Array, fields: Array, pulls: list[Array]) -> Array:
+        def moved(m: Array, fields: Array, inputs: list[Array]) -> Array:
             slopes = [jnp.ones_like(m), -m, 2 / 3 - 2 * m**2]  # of the weighted cumulants
-            local = sum(map(jnp.multiply, slopes, pulls), fields[None])
+            local = sum(map(jnp.multiply, slopes, inputs), fields[None])
             edge = 1 - epsilon(m.dtype)  # at ±1 the entropy has no derivative
             return jnp.clip((m + jnp.tanh(local)) / 2, -edge, edge)
 
         def sweep(_: int, carry: tuple[Layers, list[Array]]) -> tuple[Layers, list[Array]]:
             visible, hidden = carry[0]
-            visible = moved(visible, model.visible_fields, pulls(hidden, [w.T for w in powers]))
-            upward = pulls(visible, powers)
+            visible = moved(visible, model.visible_fields, inputs(hidden, [w.T for w in powers]))
+            upward = inputs(visible, powers)
             return Layers(visible, moved(hidden, model.hidden_fields, upward)), upward
 
         count = len(chains.visible)

@@ -7,6 +7,10 @@ from jaxtyping import Array, Float, Int
 
 from .._support.summary import span, summary
 
+# What a file keeps of a training, beside its model.
+TRAINING_ARRAYS = ("steps", "errors", "skipped", "log_likelihoods")
+TRAINING_LISTS = ("_optimizer", "_chains")
+
 
 class Training(eqx.Module):
     """A trained model. Pass it to `train` to go on, or to `io.save` as a checkpoint.

@@ -12,7 +12,7 @@ from .._models.base import AbstractModel, constrained, system_of, with_fields
 from .._support.arrays import inner
 from .._support.noise import Seed
 from ..units._law import Law
-from .held import Held
+from .held import Observed
 from .step import AbstractEstimator, Batch, Step, with_dense
 
 
@@ -23,9 +23,13 @@ class AbstractTwoPhases(AbstractEstimator):
 
     @abc.abstractmethod
     def _observe(
-        self, model: Any, patterns: Array, seed: Seed, n_visible: int, links: np.ndarray | None
-    ) -> Held:
-        """One phase, with a row of `patterns` for each time that it is run."""
+        self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
+    ) -> Observed:
+        """One phase, with a row of `patterns` for each time that it is run.
+
+        `fixed` is the same model, for what the potential's gradient is to hold constant. Unlike
+        `stop_gradient`, that leaves the training itself differentiable.
+        """
 
     def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:
         # Without inputs every pattern has the same free phase, which a solver need find only once.
@@ -33,10 +37,10 @@ class AbstractTwoPhases(AbstractEstimator):
         inputs = batch.patterns[: 1 if once else None, : batch.n_inputs]
         outputs = slice(batch.n_inputs, batch.patterns.shape[1])
 
-        def gap(model: AbstractModel) -> tuple[Array, tuple[Array, Array]]:
-            model = constrained(model)
+        def gap(varied: AbstractModel) -> tuple[Array, tuple[Array, Array]]:
+            both = constrained(varied), constrained(model)
             awake, asleep = (
-                self._observe(model, held, seed, outputs.stop, batch.links)
+                self._observe(*both, held, seed, outputs.stop, batch.links)
                 for held, seed in zip((batch.patterns, inputs), batch.seeds, strict=True)
             )
             solved = awake.solved & asleep.solved

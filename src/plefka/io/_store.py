@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._fit.result import Fit
+from .._fit.result import FIT_ARRAYS, FIT_TEXT, Fit
 from .._models.base import AbstractModel, check_model, has_own_apply
 from .._models.ising import Ising
 from .._models.model import Model
@@ -17,7 +17,7 @@ from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
 from .._support.arrays import is_concrete
-from .._train.training import Training
+from .._train.training import TRAINING_ARRAYS, TRAINING_LISTS, Training
 from ._files import naming, read_unzipped
 from ._parts import describe, not_built_in, rebuild
 from ._tensors import Format
@@ -32,21 +32,6 @@ _FAMILIES: dict[str, Any] = {
     "model": Model,
 }
 _PARTS = ("units", "operator")
-_FIT_ARRAYS = (
-    "converged",
-    "residual",
-    "rootless",
-    "n_samples",
-    "pseudocount",
-    "l2",
-    "l1",
-    "_tol",
-    "_mask",
-    "_signature",
-)
-_FIT_TEXT = ("method", "reason", "names", "coding", "notes")
-_TRAINING_ARRAYS = ("steps", "errors", "skipped", "log_likelihoods")
-_TRAINING_LISTS = ("_optimizer", "_chains")
 _FORMAT = Format(
     "plefka",
     FORMAT_VERSION,
@@ -109,11 +94,11 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
     for name in _PARTS if family == "model" else ():
         about[name] = describe(arrays.pop(name), name, arrays)
     if isinstance(source, Fit):
-        arrays |= {_key("fit", name): getattr(source, name) for name in _FIT_ARRAYS}
-        about["fit"] = {name: getattr(source, name) for name in _FIT_TEXT}
+        arrays |= {_key("fit", name): getattr(source, name) for name in FIT_ARRAYS}
+        about["fit"] = {name: getattr(source, name) for name in FIT_TEXT}
     if isinstance(source, Training):
-        arrays |= {_key("training", name): getattr(source, name) for name in _TRAINING_ARRAYS}
-        for name in _TRAINING_LISTS:
+        arrays |= {_key("training", name): getattr(source, name) for name in TRAINING_ARRAYS}
+        for name in TRAINING_LISTS:
             arrays |= {_key("training", name, k): x for k, x in enumerate(getattr(source, name))}
         about["training"] = {"run": run}
     _FORMAT.write(path, {name: x for name, x in arrays.items() if x is not None}, about)
@@ -133,12 +118,12 @@ def read_saved(path: str | os.PathLike) -> Saved:
         return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))
 
     if "fit" in about:
-        parts = {name: array("fit", name) for name in _FIT_ARRAYS}
-        parts |= {name: _tuples(about["fit"][name]) for name in _FIT_TEXT}
+        parts = {name: array("fit", name) for name in FIT_ARRAYS}
+        parts |= {name: _tuples(about["fit"][name]) for name in FIT_TEXT}
         return Saved(model, Fit(model, **parts), None, None)
     if "training" in about:
-        parts = {name: array("training", name) for name in _TRAINING_ARRAYS}
-        for name in _TRAINING_LISTS:
+        parts = {name: array("training", name) for name in TRAINING_ARRAYS}
+        for name in TRAINING_LISTS:
             count = sum(key.startswith(_key("training", name, "")) for key in arrays)
             parts[name] = [array("training", name, k) for k in range(count)]
         return Saved(model, None, Training(model, **parts), about["training"]["run"])

@@ -73,7 +73,7 @@ class _LayeredLinks(Links):
 
     def product(self, x: Array) -> Array:
         parts = self._split(x)
-        return jnp.concatenate([self._pull(parts, k) for k in range(len(parts))])
+        return jnp.concatenate([self._input(parts, k) for k in range(len(parts))])
 
     def raised(self, power: int) -> "Links":
         return self if power == 1 else _LayeredLinks(tuple(w**power for w in self.weights))
@@ -91,7 +91,7 @@ class _LayeredLinks(Links):
         for k, layer in enumerate(layer_slices(self.weights)):
             place = jnp.clip(unit - layer.start, 0, layer.stop - layer.start - 1)
             inside = (unit >= layer.start) & (unit < layer.stop)
-            total = jnp.where(inside, self._pull(parts, k, place[None])[0], total)
+            total = jnp.where(inside, self._input(parts, k, place[None])[0], total)
         return total
 
     def graph(self, like: Array) -> SparseLinks:
@@ -116,13 +116,13 @@ class _LayeredLinks(Links):
         parts, layers = self._split(states), layer_slices(self.weights)
         for k in [*range(1, len(parts)), 0]:
             units = jnp.arange(layers[k].start, layers[k].stop)
-            parts[k] = update(self._pull(parts, k) + biases[layers[k]], units)
+            parts[k] = update(self._input(parts, k) + biases[layers[k]], units)
         return jnp.concatenate(parts)
 
     def _split(self, x: Array) -> list[Array]:
         return [x[layer] for layer in layer_slices(self.weights)]
 
-    def _pull(self, parts: list[Array], k: int, rows: Any = slice(None)) -> Array:
+    def _input(self, parts: list[Array], k: int, rows: Any = slice(None)) -> Array:
         """On layer k, from the layers on either side."""
         sides = [(self.weights[k][rows], parts[k + 1])] if k < len(self.weights) else []
         sides += [(self.weights[k - 1][:, rows].T, parts[k - 1])] if k else []

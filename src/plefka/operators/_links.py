@@ -85,7 +85,7 @@ class Links(eqx.Module):
         return self.graph(like).for_sweeps(like)
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        """Update each unit of many chains once, from its bias plus the pull of the others."""
+        """Update each unit of many chains once, from its bias plus the field of the others."""
         raise NotImplementedError
 
 

@@ -32,10 +32,10 @@ class SparseLinks(Graph):
         return self.couplings.ndim == 3
 
     def product(self, x: Array) -> Array:
-        return self.into_targets(self._pulls(self.arcs(), self.at_sources(x)))
+        return self.into_targets(self._inputs(self.arcs(), self.at_sources(x)))
 
     def row_product(self, unit: Array, x: Array) -> Array:
-        terms = self._pulls(self.arcs(), self.at_sources(x))
+        terms = self._inputs(self.arcs(), self.at_sources(x))
         own = aligned(self.reversed(self.edges.T) == unit, terms)
         return jnp.sum(jnp.where(own, terms, 0), axis=(0, 1))
 
@@ -55,8 +55,8 @@ class SparseLinks(Graph):
         weights = jax.lax.collapse(self.arcs(), 0, 2)
 
         def visit(states: Array, block: Blocks) -> tuple[Array, None]:
-            pulls = self._pulls(weights[block.arcs][None], states[block.sources][None])[0]
-            local = jax.ops.segment_sum(pulls, block.slots, len(block.units)) + biases[block.units]
+            inputs = self._inputs(weights[block.arcs][None], states[block.sources][None])[0]
+            local = jax.ops.segment_sum(inputs, block.slots, len(block.units)) + biases[block.units]
             return states.at[block.units].set(update(local, block.units), mode="drop"), None
 
         return jax.lax.scan(visit, states, self.blocks)[0]
@@ -89,7 +89,7 @@ class SparseLinks(Graph):
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(self.edges), np.asarray(self.couplings)
 
-    def _pulls(self, arcs: Array, sources: Array) -> Array:
+    def _inputs(self, arcs: Array, sources: Array) -> Array:
         if not self.has_blocks:
             return aligned(arcs, sources) * sources
         return jnp.sum(aligned(arcs, sources[:, :, None]) * sources[:, :, None], axis=3)

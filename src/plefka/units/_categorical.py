@@ -13,8 +13,8 @@ from .._support.arrays import as_array, by_unit, cast, concrete, first_index
 from .._support.checks import check_count
 from ._base import AbstractUnits
 from ._clamp import NEVER, Clamp
+from ._covariance_root import CovarianceRoot
 from ._law import Law
-from ._spread import Spread
 from ._states import Update
 from ._table import Table
 
@@ -70,9 +70,9 @@ class _CategoricalLaw(Law):
         """The roots of the probabilities, which `project` turns into a root of the covariance."""
         return jnp.exp(jax.nn.log_softmax(local, axis=1) / 2)
 
-    def spread(self, local: Array, clamp: Clamp) -> Spread:
+    def covariance_root(self, local: Array, clamp: Clamp) -> CovarianceRoot:
         deviation = clamp.free(self.deviation(local))
-        return Spread(deviation, *[lambda y: self.project(deviation, y)] * 2)
+        return CovarianceRoot(deviation, *[lambda y: self.project(deviation, y)] * 2)
 
     def project(self, direction: Array, y: Array) -> Array:
         return y - direction * jnp.sum(direction * y, axis=1, keepdims=True)

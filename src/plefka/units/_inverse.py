@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from .._fixed_point.linear import Operator
 from .._support.arrays import aligned, epsilon
 from .._support.linalg import small_inverses
-from ._spread import blocks_of, times
+from ._covariance_root import blocks_of, times
 
 _MAX_STEPS = 200
 

@@ -13,8 +13,8 @@ from .._support.arrays import aligned, by_unit, epsilon, peak
 from .._support.linalg import small_roots
 from . import _inverse
 from ._clamp import Clamp
-from ._spread import Spread, blocks_of, times
-from ._states import AbstractStates
+from ._covariance_root import CovarianceRoot, blocks_of, times
+from ._states import AbstractStates, traced_once
 
 
 class Law(AbstractStates):
@@ -25,6 +25,7 @@ class Law(AbstractStates):
 
     held: Any = None  # a clamp's mask: a mean alone does not tell that its unit has no variance
     near: Any = None  # local fields that have about the means which will be asked about
+    is_at: bool = eqx.field(static=True, default=False)  # whether they have just those means
 
     is_spin: ClassVar[bool] = False
     is_categorical: ClassVar[bool] = False
@@ -34,12 +35,13 @@ class Law(AbstractStates):
         """With the temperature divided by beta."""
         return dataclasses.replace(self, beta=self.beta * beta)
 
-    def around(self, held: Array | None, near: Array | None = None) -> Self:
+    def around(self, held: Array | None, near: Array | None = None, is_at: bool = False) -> Self:
         """With these entries held, and a start for the search for fields."""
-        return dataclasses.replace(self, held=held, near=near)
+        return dataclasses.replace(self, held=held, near=near, is_at=is_at)
 
     # In given local fields.
 
+    @traced_once
     def log_partition(self, local: Array) -> Float[Array, " n"]:
         return self._each(self.units.log_partition, local)
 
@@ -49,6 +51,7 @@ class Law(AbstractStates):
         free = self.log_partition(self.restricted(local, clamp))
         return jnp.where(by_unit(clamp.mask), held, free)
 
+    @traced_once
     def means(self, local: Array) -> Array:
         if (table := self.table()) is None:
             return jax.grad(lambda x: self.log_partition(x).sum())(local)
@@ -69,15 +72,15 @@ class Law(AbstractStates):
         variances = blocks if local.ndim == 1 else jnp.diagonal(blocks, 0, 1, 2)
         return jnp.where(variances <= 0, 0, jnp.sqrt(jnp.where(variances <= 0, 1, variances)))
 
-    def spread(self, local: Array, clamp: Clamp) -> Spread:
+    def covariance_root(self, local: Array, clamp: Clamp) -> CovarianceRoot:
         deviation = clamp.free(self.deviation(local))
         if local.ndim == 1:
-            return Spread(deviation)
+            return CovarianceRoot(deviation)
         scale = deviation[:, :, None] * deviation[:, None]
         correlations = jnp.where(scale > 0, self._covariances(local), 0)
         correlations /= jnp.where(scale > 0, scale, 1)
         roots = small_roots(jnp.where(jnp.eye(local.shape[1], dtype=bool)[None], 1, correlations))
-        return Spread(deviation, lambda y: times(roots, y), lambda y: times(roots.mT, y))
+        return CovarianceRoot(deviation, lambda y: times(roots, y), lambda y: times(roots.mT, y))
 
     def project(self, direction: Array, y: Array) -> Array:
         """y, less its part along `direction` within each unit whose means have a fixed sum."""
@@ -85,6 +88,7 @@ class Law(AbstractStates):
 
     # At given means.
 
+    @traced_once
     def fields_of(self, means: Array) -> Array:
         """An inverse of `means`, kept finite."""
         floor = self._floor(means)
@@ -114,6 +118,7 @@ class Law(AbstractStates):
         v, *higher = (jnp.where(self._is_held(means), 0, x) for x in found)
         return [v, *(x / jnp.maximum(v, self._floor(means)) for x in higher)]
 
+    @traced_once
     def are_means(self, means: Any) -> Any:
         """For each unit, whether it can have these means."""
         means = jnp.asarray(means, self.beta.dtype)
@@ -139,6 +144,7 @@ class Law(AbstractStates):
         """Each unit's variance in an infinite field, if it is known that some have one."""
         return None
 
+    @traced_once
     def valid_units(self, fields: Array) -> Bool[Array, " n"]:
         """Whether the parameters and the fields are sound."""
         zero, arrays = jnp.zeros_like(fields), eqx.filter(self.units, eqx.is_inexact_array)
@@ -147,6 +153,7 @@ class Law(AbstractStates):
             sound &= jnp.all(jnp.isfinite(array))
         return sound
 
+    @traced_once
     def _covariances(self, local: Array) -> Array:
         return blocks_of(jax.linearize(self.means, local)[1], local)
 
@@ -163,6 +170,8 @@ class Law(AbstractStates):
         return eps * _inverse.lengths(jax.lax.stop_gradient(means)) ** 2 + least
 
     def _search(self, means: Array) -> Array:
+        if self.is_at:
+            return self.near
         law, goal = stop_gradient((self, means))
         start = jnp.zeros_like(goal) + (0 if law.near is None else law.near)
         tol = 4 * epsilon(goal.dtype) * _inverse.lengths(jnp.abs(goal) + law.deviation(start))

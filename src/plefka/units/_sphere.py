@@ -82,6 +82,7 @@ def _log_partition(order: float, t: Array) -> Array:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+@functools.partial(jax.jit, static_argnums=0)
 def _ratio(order: float, t: Array) -> Array:
     r, twice = jnp.sqrt(t), 2 * order + 2
 
@@ -89,7 +90,7 @@ def _ratio(order: float, t: Array) -> Array:
         k = _TERMS - done.astype(t.dtype)
         return (twice + 2 * k - 1) * r / (twice + k + 2 * r - tail)
 
-    return 1 / (twice + r - jax.lax.fori_loop(0, _TERMS, outward, jnp.zeros_like(t), unroll=4))
+    return 1 / (twice + r - jax.lax.fori_loop(0, _TERMS, outward, jnp.zeros_like(t)))
 
 
 _log_partition.defjvp(

@@ -137,4 +137,4 @@ class _StackedLaw(Law):
         for units, run in zip(self.units.parts, itertools.starmap(slice, ends), strict=True):
             law = law_of(units, (run.stop - run.start,), self.beta.dtype).tempered(self.beta)
             held, near = (x if x is None else x[run] for x in (self.held, self.near))
-            yield law.around(held, near), run
+            yield law.around(held, near, self.is_at), run

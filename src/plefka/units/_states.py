@@ -26,6 +26,12 @@ _MISSING = {
 }
 
 
+def traced_once(method: Callable) -> Any:
+    """A solve calls these methods dozens of times, and tracing them would be most of its start."""
+    jitted = eqx.filter_jit(method)
+    return lambda *arguments: jitted(*arguments)
+
+
 class AbstractStates(eqx.Module):
     """Columns are states in the shape of the means, with a last axis that counts them."""
 
@@ -52,6 +58,7 @@ class AbstractStates(eqx.Module):
                 "none. Add that, or use solve with Weiss or TAP, which need only log_partition."
             )
 
+    @traced_once
     def log_weights(self, columns: Array) -> Float[Array, "n count"]:
         """Each unit's own log-weight."""
         return jax.vmap(lambda x: self._each(self.units.log_weight, x), -1, -1)(columns)
@@ -70,6 +77,7 @@ class AbstractStates(eqx.Module):
         self.require("states", user)
         return self.table()  # type: ignore[return-value]
 
+    @traced_once
     def are_states(self, columns: Array) -> Bool[Array, "n count"]:
         """Whether each unit can be in these states."""
         table = self.table()

@@ -13,7 +13,7 @@ def _unchanged(y: Array) -> Array:
     return y
 
 
-class Spread(NamedTuple):
+class CovarianceRoot(NamedTuple):
     """S = diag(deviation)·mix, with the covariance SSᵀ. Only a vector unit's entries are mixed."""
 
     deviation: Array
