@@ -15,7 +15,7 @@ import plefka as pf
 from plefka._cli import main
 
 FITS = ("independent", "nmf", "tap", "bethe", "pseudolikelihood", "exact", "monte-carlo", "auto")
-METHODS = ("weiss", "tap", "plefka-3", "plefka-4", "bethe", "adaptive-tap")
+METHODS = ("weiss", "tap", "plefka-3", "plefka-4", "bethe", "adaptive-tap", "tree-reweighted")
 
 
 def row(*cells):
@@ -71,9 +71,7 @@ def models(data):
         row(f"`{method}`", *cells)
     sampled = [(infer(x[0], "--method", "weiss", "--ais")["ais"], x[1]) for x in files]
     row("`--ais`", *(f"{x['log_z'] - z:+.2g} ± {x['standard_error']:.1g}" for x, z in sampled))
-    for method in ("weiss", "tap"):
-        found = infer(data / "models/G1.txt", "--method", method, "--max-cut")
-        print(f"G1 by {method}: cut {found['cut']}, {found['status']}", flush=True)
+    print("G1: cut", infer(data / "models/G1.txt", "--max-cut", "--budget", 1)["cut"], flush=True)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import batches
 import fitting
+import hard
 import inference
 import report
 import sampling
 
-_MODULES = (batches, inference, sampling, fitting)
+_MODULES = (batches, inference, hard, sampling, fitting)
 CASES = {case.__name__: case for module in _MODULES for case in module.CASES}
 _DEVICE = "import jax; print(f'{jax.devices()[0].device_kind}, jax {jax.__version__}')"
 

@@ -173,6 +173,17 @@ def image_steps(name, steps, **parts):
     return lambda: run(model)
 
 
+def exact(path):
+    jax.config.update("jax_enable_x64", True)  # as the peer is
+    model = pf.io.read_model(path).model
+
+    def run():
+        found = pf.infer(model)
+        return {"log_z": found.log_z, "marginals": found.marginals}
+
+    return run
+
+
 def heat_bath(chains, sweeps, **parts):
     model, key = _model(**parts), jax.random.key(0)
     options = {"n_chains": chains, "schedule": pf.Schedule([1.0], sweeps - 1), "thin": 1}

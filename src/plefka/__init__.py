@@ -24,11 +24,19 @@ from ._fixed_point.sequential import Sequential
 from ._free_energy.adaptive_tap import AdaptiveTAP
 from ._free_energy.base import AbstractFreeEnergy
 from ._free_energy.bethe import Bethe
+from ._free_energy.conditioned import Conditioned
 from ._free_energy.diagrams import Diagram
 from ._free_energy.exact import Exact
 from ._free_energy.plefka import TAP, Plefka, Weiss
+from ._free_energy.tree_reweighted import TreeReweighted
+from ._infer.ground_state import ground_state
+from ._infer.infer import Answer, infer
+from ._infer.minima import Minima, minima
+from ._infer.mixture import Mixture, mixture
+from ._infer.thermodynamics import Thermodynamics, thermodynamics
 from ._models.base import AbstractModel
 from ._models.ensembles import sherrington_kirkpatrick
+from ._models.factor_graph import FactorGraph
 from ._models.ising import Ising
 from ._models.lattice import lattice
 from ._models.model import Model
@@ -40,13 +48,12 @@ from ._sample.hopfield import hebb, recall
 from ._sample.importance import SampledLogZ, annealed_importance_sampling
 from ._sample.sample import sample
 from ._sample.schedule import Schedule
-from ._solve.minima import Minima, ground_state, minima
+from ._sample.tempering import Tempering, parallel_tempering
 from ._solve.response import covariance, pair_marginals, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
 from ._solve.stability import Stability, stability
 from ._solve.status import Status
-from ._solve.thermodynamics import Thermodynamics, thermodynamics
 from ._sweep.result import Sweep
 from ._sweep.sweep import sweep
 from ._train.estimators import (
@@ -74,13 +81,16 @@ __all__ = [
     "AdaptiveTAP",
     "Anderson",
     "Annealed",
+    "Answer",
     "Automatic",
     "Bethe",
+    "Conditioned",
     "ContrastiveDivergence",
     "Damped",
     "Diagram",
     "Enumeration",
     "Exact",
+    "FactorGraph",
     "Fit",
     "Flow",
     "FreeEnergyGradient",
@@ -92,6 +102,7 @@ __all__ = [
     "Lagged",
     "LinearResponse",
     "Minima",
+    "Mixture",
     "Model",
     "Moments",
     "Newton",
@@ -110,8 +121,10 @@ __all__ = [
     "Stability",
     "Status",
     "Sweep",
+    "Tempering",
     "Thermodynamics",
     "Training",
+    "TreeReweighted",
     "TripletIsing",
     "Unrolled",
     "Weiss",
@@ -123,14 +136,17 @@ __all__ = [
     "fit",
     "ground_state",
     "hebb",
+    "infer",
     "io",
     "lattice",
     "log_likelihood",
     "minima",
+    "mixture",
     "mutation_energies",
     "operators",
     "pair_marginals",
     "papers",
+    "parallel_tempering",
     "predict",
     "recall",
     "reconstruct",

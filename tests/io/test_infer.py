@@ -1,14 +1,17 @@
 import gzip
 import json
 import re
+from pathlib import Path
 
 import equinox as eqx
 import numpy as np
 import pytest
 from oracles import close
+from scipy.special import comb, logsumexp
 
 import plefka as pf
 
+CASES = Path(__file__).with_name("cases")
 UNARY, FIRST, SECOND = (
     np.array([1.0, 3]),
     np.array([[1.0, 2], [3, 5]]),
@@ -46,8 +49,14 @@ def matches(done, joint):
 @pytest.mark.parametrize("method", ["auto", "bethe"])
 @pytest.mark.parametrize(
     "content",
-    [UAI, LIBDAI, gzip.compress(UAI.encode()), UAI.replace("\n", "\r\n").encode("utf-16")],
-    ids=["uai", "libdai", "gzip", "windows"],
+    [
+        UAI,
+        LIBDAI,
+        gzip.compress(UAI.encode()),
+        UAI.replace("\n", "\r\n").encode("utf-16"),
+        f"c made by hand\n{UAI}",
+    ],
+    ids=["uai", "libdai", "gzip", "windows", "comment"],
 )
 def test_factor_graphs_give_their_own_marginals_and_log_z(command, file, content, method):
     matches(command("infer", file(content), "--method", method, "--json"), JOINT)
@@ -130,11 +139,42 @@ def test_an_unweighted_path_keeps_each_edge_and_gains_none(file, content, names)
     assert (found, model.couplings.tolist()) == (tuple(names), [1] * (len(names) - 1))
 
 
-def test_auto_falls_back_on_weiss_where_bethe_is_invalid(command, file):
-    complete = file("".join(f"{i} {j} -1\n" for i in range(30) for j in range(i)))
-    found = json.loads(command("infer", complete, "--json", "--starts", 2, "--max-steps", 200).out)
-    assert found["method"] == "weiss"
-    assert found["log_z"] <= 15 + 30 * np.log(2)
+def test_auto_is_right_with_its_error_where_bethe_is_invalid(command, file):
+    complete = file("".join(f"{i} {j} -1\n" for i in range(36) for j in range(i)))
+    done, up = command("infer", complete, "--json", "--budget", 1), np.arange(37)
+    found = json.loads(done.out)
+    log_z = logsumexp(18 - (2 * up - 36) ** 2 / 2, b=comb(36, up))
+    assert found["log_z_bounds"][0] <= log_z <= found["log_z_bounds"][1]
+    assert abs(found["log_z"] - log_z) < 5 * found["log_z_error"] < 1
+    assert np.abs(np.array(found["marginals"]) - 0.5).mean() < 3 * found["error"]
+    assert done.code == 1 - found["converged"]
+
+
+@pytest.mark.parametrize("method", ["auto", "exact", "bethe"])
+def test_larger_factors_and_zeros_make_a_factor_graph(command, file, method):
+    joint = JOINT * np.array([[1, 0], [1, 1]])[:, None]
+    path = file(
+        f"BAYES 3\n2 2 2\n1\n3 2 0 1\n8 {' '.join(map(str, joint.transpose(2, 0, 1).flat))}"
+    )
+    assert isinstance(pf.io.read_model(path).model, pf.FactorGraph)
+    matches(command("infer", path, "--method", method, "--json"), joint)
+    done = command("infer", path, "--evidence", file("2 0 0 2 1", "e"))
+    assert (done.code, "No state is possible" in done.err) == (2, True)
+
+
+def test_evidence_that_only_the_whole_graph_forbids_is_named(command, file):
+    odd_ring = "MARKOV 3\n2 2 2\n3\n2 0 1\n2 1 2\n2 2 0\n" + "4 0 1 1 0\n" * 3
+    done = command("infer", file(odd_ring))
+    assert (done.code, "No state is possible" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize("method", ["auto", "exact"])
+@pytest.mark.parametrize(
+    ("name", "cut"), [("ring16", 16), ("cut18", 205), ("cut18-small-weights", 0.205)]
+)
+def test_the_best_cut_does_not_depend_on_the_scale(command, name, cut, method):
+    done = command("infer", CASES / f"{name}.txt", "--max-cut", "--method", method, "--json")
+    close(json.loads(done.out)["cut"], cut, 1e-12)
 
 
 def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
@@ -172,10 +212,9 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (UAI.replace("2 0 1\n", "3 0 1 2\n"), r"Line 6 has factor 1 \(variables 0, 1, 2\)"),
+        (UAI.replace("2 0 1\n", "2 1 1\n"), r"Line 6 has factor 1 \(variables 1, 1\)"),
         (UAI.replace("2 2 2", "2 0 2"), "Variable 1 has 0 states"),
-        (f"MARKOV 5000 {'900 ' * 5000} 0", "5,000 variables with up to 900 states needs about"),
-        (UAI.replace("3 5", "3 0"), r"factor 1 \(variables 0, 1\), a zero forbids"),
+        (f"MARKOV 2 2 {10**12} 0", "2 variables with up to 1,000,000,000,000 states needs about"),
         (UAI.replace("1 3\n", "0 0\n"), "No state is possible: factor 0"),
         (UAI.replace("3 5", "3 -5"), "Line 13 has '-5'"),
         (UAI.replace("2 2 1", "2 7 1"), "Line 7 has '7'.*0 to 2"),
@@ -215,3 +254,14 @@ def test_bethe_matches_libdai(command, shared):
 def test_annealed_weiss_is_a_tight_lower_bound(command, shared, name, least, exact):
     done = command("infer", shared(f"data/models/{name}.uai"), "--method", "weiss", "--json")
     assert least <= json.loads(done.out)["log_z"] <= exact
+
+
+@pytest.mark.parametrize("name", ["Pedigree_13", "Promedus_11"])
+def test_published_marginals_of_networks_with_evidence(command, shared, name):
+    path, evidence, marginals, log10 = (
+        shared(f"data/models/{name}.uai{x}") for x in ("", ".evid", ".MAR", ".PR")
+    )
+    found = json.loads(command("infer", path, "--evidence", evidence, "--json").out)
+    close(found["log_z"] / np.log(10), float(log10.read_text().split()[1]), 1e-4)
+    listed = np.concatenate([[len(row), *row] for row in found["marginals"]])
+    close(listed, np.array(marginals.read_text().split()[2:], float), 1e-5)

@@ -49,7 +49,7 @@ class Lanes(NamedTuple):
         if any(map(is_batched, operands, equation.invars)):
             if name in _CALLS:
                 return self.run(options[_CALLS[name]], operands)
-            if name == "while":
+            if name == "while" and not options["cond_jaxpr"].out_avals[0].ndim:  # else a vmap's
                 return self._while(options, operands)
             if name == "cond" and not options.get("branches_platforms"):
                 return self._cond(options["branches"], operands[0], operands[1:])

@@ -1,8 +1,10 @@
 """plefka infer"""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
+import equinox as eqx
 import jax
 import numpy as np
 import typer
@@ -12,21 +14,30 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.bethe import Bethe
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
+from .._free_energy.tree_reweighted import TreeReweighted
+from .._infer.infer import Answer, answer
+from .._infer.minima import distinct
+from .._infer.starts import solve_starts
 from .._models.base import couplings_of, system_of, with_couplings
-from .._models.exact_sums import listed_part
+from .._models.clamp import as_clamp
+from .._sample.annealing import best_state
 from .._sample.importance import annealed_importance_sampling
-from .._solve.minima import distinct, ground_state
 from .._solve.solution import Solution
 from .._solve.solve import solve
-from .._solve.starts import solve_starts
 from .._solve.status import Status
 from ..io._files import naming
 from ..io._read_model import read_model
 from .console import AsJson, Seed, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
+_METHODS["tree-reweighted"] = TreeReweighted
 _NAMES = f"auto, {', '.join(_METHODS)}, or plefka-3 to plefka-9"
-_MAX_EXACT = 24
+_BOUNDS = {"weiss": ", a lower bound", "tree-reweighted": ", an upper bound"}
+_REMEDIES = {
+    Status.OUTSIDE_VALIDITY: "The couplings are too strong for this method. Leave out --method.",
+    Status.NOT_FINITE: "The zeros are too much for this method. Leave out --method.",
+}
+_TOL = 1e-3
 _STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more multiplications
 
 
@@ -35,7 +46,9 @@ def command(
     method: Annotated[str, typer.Option(help=f"{_NAMES}.")] = "auto",
     evidence: Annotated[Path | None, typer.Option(help="A UAI evidence file.")] = None,
     temperature: Annotated[float, typer.Option(help="1 is the model as it stands.")] = 1.0,
-    starts: Annotated[int | None, typer.Option(min=1, help="Annealed starts; 64 or fewer.")] = None,
+    starts: Annotated[
+        int | None, typer.Option(min=1, help="For a named method; 64 or fewer.")
+    ] = None,
     max_steps: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="For each start.")] = 1000,
     max_cut: Annotated[
         bool, typer.Option("--max-cut", help="Negate the couplings, and report the best cut.")
@@ -43,66 +56,89 @@ def command(
     ais: Annotated[bool, typer.Option("--ais", help="Check log Z by sampling.")] = False,
     seed: Seed = 0,
     as_json: AsJson = False,
+    budget: Annotated[float, typer.Option(help="About the most seconds for auto.")] = 30.0,
 ) -> None:
-    """Estimate a model's marginals and log Z, and round them to a likely state."""
+    """Estimate a model's marginals and log Z, with their error, and find its best state."""
     if method != "auto":
         _free_energy(method)
     source = read_model(file, evidence=evidence)
     model, names, labels = source.model, source.names, source.coding
     system, key = system_of(model), jax.random.key(seed)
     with naming(file):
-        states = system.law.listed("plefka infer")
+        system.law.require("states", "plefka infer")
     if max_cut:
         if not system.is_pairs_of_spins or (couplings := couplings_of(model)) is None:
             raise ValueError(f"{file}: --max-cut is for pairs of spins. Leave it out.")
         model = with_couplings(model, -couplings)
-    automatic = ["bethe", "weiss"] if system.links.is_pairwise else ["weiss"]
-    if (listed := listed_part(system)) and listed.log2_states <= _MAX_EXACT:
-        automatic = ["exact"]
-    with naming(file), progress() as announce:
-        for name in automatic if method == "auto" else [method]:
-            announce(name)
-            tried = _solutions(model, name, key, starts, temperature, max_steps)
-            found = distinct(tried)
-            if found:
-                break
-            say(f"Note: {name} converged from none of {len(tried.status)} starts.")
-        count, ranked = len(found), found or tried
-        best = jax.tree.map(lambda x: np.asarray(x)[0], ranked)
-        state = np.asarray(ground_state(model, ranked))
-        table = np.exp(best.log_marginals)
-        record: dict[str, Any] = {
-            "method": name,
-            "converged": count > 0,
-            "status": Status(int(best.status)).name.lower(),
-            "log_z": best.log_z,
-            "n_starts": len(tried.status),
-            "n_solutions": count,
-            "names": names,
-            "marginals": [row[: len(own)] for row, own in zip(table, labels, strict=True)],
-            "state": state,
-            "log_weight": model.log_weight(state),
-        }
-        if max_cut:
-            record["cut"] = (state @ model.apply(state) - model.apply(state**2).sum()) / 4
+    with naming(file), progress() as announce, ThreadPoolExecutor(1) as beside:
+        held = as_clamp(None, model)
+        best = beside.submit(best_state, model, held, key)  # they share only their plan
+        if method == "auto":
+            found = answer(model, key, temperature, None, budget, _TOL, True, announce)
+            record, problem = _of_answer(found), found.doubt
+        else:
+            announce(method)
+            tried = _solutions(model, method, key, starts, temperature, max_steps)
+            record, problem = _of_solutions(method, tried)
+        announce("the best state")
+        state, allowed, proven = jax.device_get(best.result())
+        rows = zip(np.asarray(record["marginals"]), labels, strict=True)
+        record |= {"names": names, "marginals": [row[: len(own)] for row, own in rows]}
+        weight, cut = _weigh(model, state, max_cut) if allowed else (-np.inf, None)
+        record |= {"state": state, "log_weight": weight, "state_is_exact": proven}
+        record |= {"cut": cut} if max_cut else {}
         if ais:
             announce("annealed importance sampling")
             record["ais"] = annealed_importance_sampling(model, key, temperature=temperature)
     if as_json:
         print(to_json(record))
+    elif system.law.is_spin:
+        _show(record, labels, None)
     else:
-        numbers = (
-            state if states.states is None else np.asarray(states.nearest(jax.device_put(state)))
-        )
-        _show(record, labels, None if system.law.is_spin else numbers)
-    if not count:
-        say(f"Error: the run did not converge, so trust no figure. {_remedy(best.status)}")
+        table = system.law.listed("plefka infer")
+        numbers = state if table.states is None else table.nearest(jax.device_put(state))
+        _show(record, labels, np.asarray(numbers))
+    if problem:
+        say(f"Error: the run did not converge, so trust no figure. {problem}")
         raise typer.Exit(1)
-    if count > 1:
+    if record["n_solutions"] > 1:
         say(
-            f"Warning: there are at least {count} distinct solutions. The marginals and log Z "
-            "are those of the best one, and leave out the weight of the others."
+            f"Warning: there are at least {record['n_solutions']} distinct solutions. The "
+            "marginals and log Z are those of the best one, and leave out the weight of the others."
         )
+
+
+def _of_answer(found: Answer) -> dict[str, Any]:
+    status = Status.OUT_OF_STEPS if found.doubt else Status.CONVERGED
+    outcome = {"method": found.method, "converged": not found.doubt, "status": status.name.lower()}
+    figures = ("log_z", "marginals", "error", "log_z_error", "log_z_bounds")
+    counts = {"n_starts": 1, "n_solutions": int(not found.doubt)}
+    return outcome | counts | {name: getattr(found, name) for name in figures}
+
+
+def _of_solutions(method: str, tried: Solution) -> tuple[dict[str, Any], str | None]:
+    found = distinct(tried)
+    best = jax.tree.map(lambda x: np.asarray(x)[0], found or tried)
+    status, is_exact = Status(int(best.status)), method == "exact"
+    bounds = [
+        best.log_z if found and method in ("exact", name) else side * np.inf
+        for name, side in (("weiss", -1), ("tree-reweighted", 1))
+    ]
+    record = {"method": method, "converged": bool(found), "status": status.name.lower()}
+    record |= {"n_starts": len(tried.status), "n_solutions": len(found), "log_z": best.log_z}
+    record |= dict.fromkeys(("error", "log_z_error"), 0.0 if is_exact else None)
+    record |= {"marginals": np.exp(best.log_marginals), "log_z_bounds": bounds}
+    if not found:
+        say(f"Note: {method} converged from none of {len(tried.status)} starts.")
+    return record, None if found else _REMEDIES.get(
+        status, "Raise --max-steps, or leave out --method."
+    )
+
+
+@eqx.filter_jit
+def _weigh(model: Any, state: Any, with_cut: bool) -> tuple[Any, Any]:
+    cut = (state @ model.apply(state) - model.apply(state**2).sum()) / 4 if with_cut else None
+    return model.log_weight(state), cut
 
 
 def _free_energy(method: str) -> AbstractFreeEnergy:
@@ -124,30 +160,32 @@ def _solutions(
     dense = method == "adaptive-tap" or getattr(free_energy, "order", 0) > 2
     work = model.fields.size**3 if dense else system_of(model).links.size + model.fields.size
     work *= 20 if method == "bethe" else 1  # a message is dear, and may use up every step
+    starts = 1 if method == "tree-reweighted" else starts  # it has one minimum
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
     return solve_starts(model, free_energy, key, starts, **options)
 
 
-def _remedy(status: Any) -> str:
-    if status == Status.OUTSIDE_VALIDITY:
-        return "The couplings are too strong for this method. Use --method weiss."
-    return "Raise --max-steps, or use --method weiss."
-
-
 def _show(record: dict[str, Any], labels: Any, numbers: np.ndarray | None) -> None:
     names, marginals, state = record["names"], record["marginals"], record["state"]
-    print(
-        f"{len(names):,} units. Method: {record['method']}. Status: {record['status']}. "
-        f"Starts: {record['n_starts']}. Distinct solutions: {record['n_solutions']}."
-    )
-    bound = ", a lower bound" if record["method"] == "weiss" else ""
-    print(f"ln Z: {record['log_z']:.6f}{bound}")
+    print(f"{len(names):,} units. Method: {record['method']}. Status: {record['status']}.", end="")
+    if record["error"] is None:
+        print(f" Starts: {record['n_starts']}. Distinct solutions: {record['n_solutions']}.")
+        print(f"ln Z: {record['log_z']:.6f}{_BOUNDS.get(record['method'], '')}")
+    elif record["method"] == "exact":
+        print(f"\nln Z: {record['log_z']:.6f}")
+    else:
+        bounds = "{:.6g} and {:.6g}".format(*record["log_z_bounds"])
+        print(
+            f"\nln Z: {record['log_z']:.6f} ± {record['log_z_error']:.2g}, surely between {bounds}"
+        )
+        print(f"Mean error of the marginals: about {record['error']:.2g}")
     if sampled := record.get("ais"):
         print(
             f"ln Z by sampling: {sampled.log_z:.4f} ± {sampled.standard_error:.4f}, from "
             f"{sampled.effective_chains:.0f} effective chains"
         )
-    print(f"Log-weight of the best state found: {record['log_weight']:.6f}")
+    which = "best state" if record["state_is_exact"] else "best state found"
+    print(f"Log-weight of the {which}: {record['log_weight']:.6f}")
     if "cut" in record:
         print(f"Its cut: {record['cut']:.10g}")
     print()

@@ -19,7 +19,7 @@ MAX_SPINS = 24
 def exact(moments: Moments, options: Options) -> Estimate:
     """The parameters are the upper triangle of one matrix, with the fields on its diagonal."""
     n = moments.means.size
-    check_enumerable(n, MAX_SPINS, instead='method="pseudolikelihood"')
+    check_enumerable(n, MAX_SPINS, instead='Use method="pseudolikelihood"')
     i, j = np.triu_indices(n)
     subsets, is_field = 1 << i | 1 << j, i == j
     second = moments.covariance + jnp.outer(moments.means, moments.means)

@@ -38,9 +38,22 @@ class AbstractFreeEnergy(eqx.Module):
         free = -model.entropy(means) - inner(system.finite_fields, means) - model.offset
         return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
 
+    def _prepared(self, model: AbstractModel, setting: tuple[Array, Clamp] | None) -> Any:
+        """With what must be settled before the model is traced, or once for all of a solve."""
+        return self
+
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         """The stationarity conditions at T = 1/beta. Override to supply faster or other ones."""
         return MeanField(model, beta, clamp, self)
+
+
+def prepared(
+    free_energy: AbstractFreeEnergy,
+    model: AbstractModel,
+    setting: tuple[Array, Clamp] | None = None,
+) -> AbstractFreeEnergy:
+    """The free energy, ready for this model at a temperature and clamp, or for its graph alone."""
+    return free_energy._prepared(model, setting)
 
 
 def equations_of(

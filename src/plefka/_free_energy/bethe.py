@@ -9,13 +9,14 @@ from .._models.system import System
 from ..units._clamp import Clamp
 from .base import AbstractFreeEnergy, inherits_interaction
 from .bethe_categories import CategoryMessages
+from .bethe_factors import FactorMessages
 from .bethe_spins import SpinMessages
 from .bethe_states import StateMessages
 from .equations import AbstractEquations
 
 
 class Bethe(AbstractFreeEnergy):
-    """Each coupled pair is treated exactly, so the whole is exact on a tree.
+    """Each coupled pair, or factor, is treated exactly, so the whole is exact on a tree.
 
     The units need a list of states. `solve` passes messages in the log domain, at O(couplings) a
     step, and its residual is the largest change of a message. With strong, frustrated loops the
@@ -24,23 +25,22 @@ class Bethe(AbstractFreeEnergy):
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
         """The sum over pairs of their mutual information minus their mean coupling."""
-        system = _on_graph(model)
-        return _messages(system).interaction(system, m)
+        kind, system = messages_for(system_of(model), "Bethe")
+        return kind.interaction(system, m)
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         if not inherits_interaction(self, Bethe):
             return super()._equations(model, beta, clamp)
-        system = _on_graph(model)
-        return _messages(system).of(system.scaled(beta), clamp)
+        kind, system = messages_for(system_of(model), "Bethe")
+        return kind.of(system.scaled(beta), clamp)
 
 
-def _on_graph(model: AbstractModel) -> System:
-    system = system_of(model)
-    system.law.require("states", "Bethe")
-    return system.replace(links=system.graph)
-
-
-def _messages(system: System) -> Any:
+def messages_for(system: System, user: str) -> tuple[Any, System]:
+    """The kind of messages that suits a system, and the system with links to pass them on."""
+    system.law.require("states", user)
+    system = system.replace(links=system.links.for_messages(system.fields))
+    if not system.links.is_pairwise:
+        return FactorMessages, system
     if system.law.is_spin:
-        return SpinMessages
-    return CategoryMessages if system.law.is_categorical else StateMessages
+        return SpinMessages, system
+    return CategoryMessages if system.law.is_categorical else StateMessages, system

@@ -14,7 +14,8 @@ from .._fixed_point.quasi_newton import lbfgs
 from .._models.system import System
 from .._support.arrays import epsilon, fixed_noise, inner, matmul
 from ..units._clamp import Clamp
-from .equations import Beliefs, probe
+from .beliefs import Beliefs
+from .equations import probe
 from .messages import AbstractMessages
 
 
@@ -30,17 +31,17 @@ class CategoryMessages(AbstractMessages):
         """Each pair's distribution is its best with these marginals, found from its dual."""
 
         def dual(x: Array, system: System, m: Array) -> Array:
-            clamp = system.law.saturated(m)
+            own = cls(system, clamp := system.law.saturated(m))
             beliefs = system.law.restricted(system.law.fields_of(m), clamp)
             # The dual is flat along a constant message, and at a state that cannot occur.
-            level = jnp.sum(x * system.graph.at_targets(m), axis=2)
+            level = jnp.sum(x * own.graph.at_targets(m), axis=2)
             idle = inner(level, level) + jnp.sum(
-                jnp.where(system.graph.at_targets(clamp.mask), x, 0) ** 2
+                jnp.where(own.graph.at_targets(clamp.mask), x, 0) ** 2
             )
-            return cls(system, clamp)._pair_sums(beliefs, x) + level.sum() + idle / 2
+            return own._pair_sums(beliefs, x) + own.graph.total(level) + idle / 2
 
         frozen, tol = stop_gradient((system, m)), default_tolerance(m)
-        start = jnp.zeros_like(system.graph.at_sources(frozen[1]))
+        start = jnp.zeros_like(cls(system, system.law.saturated(m)).graph.at_sources(frozen[1]))
         found = lbfgs(
             lambda x: jax.value_and_grad(dual)(x, *frozen), start, tol=tol, max_steps=5000
         )
@@ -125,10 +126,7 @@ class CategoryMessages(AbstractMessages):
         return self.system.law.restricted(local, self.clamp)
 
     def _tables(self) -> Float[Array, "*arcs q q"]:
-        arcs, q = self.graph.arcs(), self.system.fields.shape[1]
-        if self.graph.has_blocks:
-            return arcs
-        return arcs[..., None, None] * jnp.eye(q, dtype=arcs.dtype)[None, None]
+        return self.graph.arc_tables(self.system.law.listed("Bethe"))
 
     def _sent(self, local: Array, x: Array) -> Array:
         cavity = log_softmax(self.graph.at_sources(local) - self.graph.reversed(x))
@@ -143,7 +141,7 @@ class CategoryMessages(AbstractMessages):
         # The second sum is zero, but rounds as the first does for a pair that is not coupled.
         targets, sources = self.graph.at_targets(beliefs), self.graph.at_sources(beliefs)
         apart = logsumexp(targets[..., None] + sources[:, :, None], axis=(2, 3))
-        return jnp.sum(logsumexp(self._pair_weights(beliefs, x), axis=(2, 3)) - apart) / 2
+        return self.graph.total(logsumexp(self._pair_weights(beliefs, x), (2, 3)) - apart) / 2
 
 
 def _geometric_series(matrices: Array) -> Array:

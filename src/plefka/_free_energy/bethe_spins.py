@@ -14,8 +14,8 @@ from .._support.arrays import epsilon
 from .._support.linalg import inverse
 from ..units._clamp import Clamp
 from ..units._spin import log_2cosh, tanh
+from .beliefs import Beliefs
 from .bethe_hessian import Reduced, reduced_system
-from .equations import Beliefs
 from .messages import AbstractMessages
 
 
@@ -37,7 +37,7 @@ class SpinMessages(AbstractMessages):
         joint = [(1 + x * a + y * b + x * y * pair) / 4 for x in (1, -1) for y in (1, -1)]
         entropy = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in joint)
         single = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in ((1 + a) / 2, (1 - a) / 2))
-        return jnp.sum(2 * single - entropy - w * pair) / 2
+        return graph.total(2 * single - entropy - w * pair) / 2
 
     def start(self, means: Array | None) -> Array:
         if means is None:
@@ -55,7 +55,7 @@ class SpinMessages(AbstractMessages):
         # Each bracket is exactly zero for a pair that is not coupled, so none adds rounding.
         pairs = (log_2cosh(cavity + w) + log_2cosh(cavity - w)) / 2 - log_2cosh(at_source)
         pairs += log_2cosh(at_source + graph.reversed(step)) - log_2cosh(at_source)
-        log_z = jnp.sum(log_2cosh(local)) + jnp.sum(pairs) / 2 + self.system.offset
+        log_z = jnp.sum(log_2cosh(local)) + graph.total(pairs) / 2 + self.system.offset
         residual = jnp.max(jnp.abs(step), initial=0) + 0 * jnp.sum(local)  # NaN shows
         means = self.clamp.impose(tanh(local))
         return Point(x, step, jnp.ones_like(residual), means, -log_z, residual)

@@ -14,8 +14,9 @@ from ..units._base import law_of
 from ..units._clamp import NEVER, Clamp
 from ..units._law import Law
 from ..units._table import Table
+from .beliefs import Beliefs
 from .bethe_categories import CategoryMessages
-from .equations import Beliefs, hessian_from_covariance
+from .equations import hessian_from_covariance
 
 
 class StateMessages(CategoryMessages):
@@ -29,14 +30,7 @@ class StateMessages(CategoryMessages):
     @classmethod
     def of(cls, system: System, clamp: Clamp) -> "StateMessages":
         table, graph = system.law.listed("Bethe").within(clamp), system.graph
-        states = table.states.reshape(*table.log_weights.shape, -1)
-        arcs, targets, sources = graph.arcs(), graph.at_targets(states), graph.at_sources(states)
-        if graph.has_blocks:
-            blocks = jnp.einsum("uvad,uvde,uvbe->uvab", targets, arcs, sources, precision="highest")
-        else:
-            blocks = arcs[..., None, None] * jnp.sum(
-                targets[:, :, :, None] * sources[:, :, None], 4
-            )
+        blocks = graph.arc_tables(table)
         never, logits = table.log_weights <= NEVER / 2, table.logits(system.fields)
         law = law_of(Categorical(logits.shape[1]), logits.shape, logits.dtype)
         categories = System(

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._fixed_point.driver import Outcome, Plan, run_solver
 from .._fixed_point.linear import Descent, Operator, conjugate_gradients, solve_spd
 from .._fixed_point.minimise import change_or_estimate
 from .._fixed_point.problem import AbstractProblem, Point
@@ -18,6 +19,7 @@ from .._support.linalg import inverse, inverse_spd
 from ..units._clamp import Clamp
 from ..units._covariance_root import CovarianceRoot
 from ..units._law import Law
+from .beliefs import Beliefs, has_own_marginals
 
 # The probe misses an unstable direction only if its overlap with unit noise is below this.
 PROBE_TOLERANCE = 1e-3
@@ -28,18 +30,6 @@ def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, "
     """Whether a scaled Hessian has negative curvature. Zero to rounding is a critical point."""
     descent = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS, needed)
     return descent.curvature < -100 * epsilon(start.dtype) * descent.length, descent
-
-
-class Beliefs(NamedTuple):
-    """What a state says of single units."""
-
-    local_fields: Array  # in which independent units have its means, but for the held entries
-    logits: Any = None  # of the marginals, where `has_own_marginals`
-
-
-def has_own_marginals(law: Law) -> bool:
-    """Whether the units have a list of states, whose probabilities their fields do not tell."""
-    return law.offers("states") and not (law.is_spin or law.is_categorical)
 
 
 class AbstractEquations(AbstractProblem):
@@ -65,6 +55,14 @@ class AbstractEquations(AbstractProblem):
     @abc.abstractmethod
     def hessian(self, x: Array) -> Operator:
         """G's Hessian by the means, between two roots of the covariance of independent units."""
+
+    def run(self, solver: Any, at_temperature: Any, x: Array, plan: Plan) -> Outcome:
+        """Solve them from x."""
+        return run_solver(solver, self, at_temperature, x, plan)
+
+    def is_possible(self) -> Any:
+        """False if they have found that no state is possible."""
+        return True
 
     def finished(self, point: Point) -> Point:
         """The point to report. Where there is a `stride`, this must restore its value."""

@@ -18,6 +18,7 @@ from ..operators._base import links_of, with_valid_tangents
 from ..operators._links import Links
 from ..units import AbstractUnits
 from ..units._base import law_of
+from ..units._clamp import NEVER
 from .system import System
 
 
@@ -60,7 +61,8 @@ class AbstractModel(eqx.Module):
             columns = law.as_columns(states, "states")
         mask, values = law.pinned(self.fields).for_columns()
         obeys = by_unit(jnp.moveaxis(~mask | (columns == values), -1, 0))
-        return jnp.where(obeys, system.log_weight(columns), -jnp.inf).reshape(batch)
+        weights = system.log_weight(columns)
+        return jnp.where(obeys & ~(weights <= NEVER / 2), weights, -jnp.inf).reshape(batch)
 
     def entropy(self, means: ArrayLike) -> Float[Array, ""]:
         """The entropy of independent units with these means, in nats, plus their mean own(s)."""

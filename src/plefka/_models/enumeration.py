@@ -18,15 +18,19 @@ from .ising import Ising
 from .system import System
 
 MAX_SPINS = 30
+WIDE = (
+    "Nor can it be summed by elimination: its graph is too wide for the time or the memory, or is "
+    "traced, which Exact.for_graph avoids. Use"
+)
 _CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
 
 
-def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "plefka.TAP()") -> None:
+def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "Use plefka.TAP()") -> None:
     """Refuse a sum that would take too long."""
     if n > limit:
         raise ValueError(
             f"Exact enumeration of {n} spins would visit 2^{n} states, and the limit is {limit} "
-            f"spins. Use an approximation such as {instead}, or fewer spins."
+            f"spins. {instead}, or fewer spins."
         )
 
 

@@ -8,19 +8,29 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .._elimination.program import Program
 from .._support.arrays import matmul
 from .._support.device import sized
 from ..operators._layered import layer_slices
 from ..units._clamp import NEVER, Clamp
 from ..units._table import Table
+from . import elimination
 from .clamp import conditioned
-from .enumeration import check_enumerable, exact_moments, log_odds
+from .enumeration import MAX_SPINS, WIDE, check_enumerable, exact_moments, log_odds
 from .system import System
 
 MAX_STATES = 2**26
 _CELLS, _MORE_CELLS = 2**18, 2**22  # of a chunk
+_QUICK = 2e-3  # seconds of enumeration, which no program is worth planning for
 
-Sums = tuple[Float[Array, ""], Array, Callable[[], Array]]  # the covariance only on request
+
+class Sums(NamedTuple):
+    """The last two are computed only on request."""
+
+    log_z: Float[Array, ""]  # at most NEVER/2 if no state is possible
+    means: Array
+    covariance: Callable[[], Array]
+    logits: Callable[[], Array]  # of the marginals, which keep their digits where a mean saturates
 
 
 class Listed(NamedTuple):
@@ -53,41 +63,64 @@ def listed_part(system: System) -> Listed | None:
     return min(found, key=lambda listed: listed.log2_states, default=None)
 
 
-def exact_sums(system: System, clamp: Clamp) -> Sums:
-    """For pairs of spins by their own enumeration, and otherwise as derivatives of log Z."""
-    if _is_one_table(system):
-        log_z, means, matrix = exact_moments(conditioned(system, clamp))
-        held = clamp.mask[:, None] | clamp.mask[None]
-        return log_z, clamp.impose(means), lambda: jnp.where(held, 0, matrix)
+def enumeration_seconds(system: System) -> float:
+    """Roughly, on a CPU; infinite past the limits."""
+    if system.is_pairs_of_spins and len(system.links.layers) != 1:
+        return 3e-9 * 2.0 ** len(system.fields) if len(system.fields) <= MAX_SPINS else math.inf
+    found: list[Any] = []
+    jax.eval_shape(lambda: found.append(getattr(listed_part(system), "log2_states", math.inf)))
+    cells = 10 * system.fields.size + system.links.size / (8 if system.links.is_pairwise else 1)
+    return 1e-9 * cells * 2 ** found[0] if found[0] <= math.log2(MAX_STATES) else math.inf
 
-    def of_fields(fields: Array) -> Array:
-        return _log_partition(system.replace(fields=fields), clamp)
+
+def cheapest(system: System, clamp: Clamp | None) -> tuple[Program | None, float]:
+    """A program if elimination beats enumeration, and the seconds that the better one takes."""
+    seconds = enumeration_seconds(system)
+    limit = min(seconds / elimination.SECONDS_AN_ENTRY, elimination.MAX_ENTRIES)
+    program = elimination.plan(system, clamp, limit) if seconds > _QUICK else None
+    if program is None or program.work * elimination.SECONDS_AN_ENTRY > seconds:
+        return None, seconds
+    return program, program.work * elimination.SECONDS_AN_ENTRY
+
+
+def exact_sums(system: System, clamp: Clamp, program: Program | None = None) -> Sums:
+    """By the program if there is one, and otherwise by enumeration."""
+    if program is None and _is_one_table(system):
+        rest = conditioned(system, clamp)
+        log_z, means, matrix = exact_moments(rest)
+        held = clamp.mask[:, None] | clamp.mask[None]
+
+        def odds() -> Array:
+            return jnp.outer(log_odds(rest), jnp.array([-0.5, 0.5], means.dtype))
+
+        return Sums(log_z, clamp.impose(means), lambda: jnp.where(held, 0, matrix), odds)
+
+    def in_fields(fields: Array) -> tuple[Array, Array, Array | None]:
+        if program is None:
+            value = jax.value_and_grad(lambda x: _log_partition(system.replace(fields=x), clamp))
+            return *value(fields), None
+        log_z, p = elimination.marginals(program, system.replace(fields=fields), clamp)
+        return log_z, system.law.listed("Exact").average(p), p
 
     def covariance() -> Array:
-        shape, push = system.fields.shape, jax.linearize(jax.grad(of_fields), system.fields)[1]
-        basis = jnp.eye(system.fields.size, dtype=system.fields.dtype).reshape(-1, *shape)
+        shape, push = means.shape, jax.linearize(lambda x: in_fields(x)[1], system.fields)[1]
+        basis = jnp.eye(means.size, dtype=means.dtype).reshape(-1, *shape)
         rows = jax.lax.map(lambda y: clamp.free(push(clamp.free(y))).ravel(), basis, batch_size=16)
         return ((rows + rows.T) / 2).reshape(2 * shape)
 
-    value, means = jax.value_and_grad(of_fields)(system.fields)
-    return value, clamp.impose(means), covariance
+    def logits() -> Array:
+        table, found = system.law.listed("log_marginals"), means if p is None else p
+        if p is None and table.states is not None:
+            found = jax.grad(lambda x: _log_partition(system, clamp, x))(0 * table.log_weights)
+        return jnp.log(jnp.maximum(found, jnp.finfo(found.dtype).tiny))
 
-
-def exact_log_marginals(system: System, clamp: Clamp, means: Array) -> Float[Array, "n k"]:
-    """Up to a constant for each unit. They keep their digits where a mean rounds to a state."""
-    if _is_one_table(system):
-        odds = log_odds(conditioned(system, clamp))
-        return jnp.stack([-odds, odds], axis=1) / 2
-    table = system.law.listed("log_marginals")
-    if table.states is not None:
-        bonus = jnp.zeros_like(table.log_weights)
-        means = jax.grad(lambda bonus: _log_partition(system, clamp, bonus))(bonus)
-    return jnp.log(jnp.maximum(means, jnp.finfo(means.dtype).tiny))
+    log_z, means, p = in_fields(system.fields)
+    return Sums(log_z, clamp.impose(means), covariance, logits)
 
 
 def _is_one_table(system: System) -> bool:
     if found := system.is_pairs_of_spins and len(system.links.layers) != 1:
-        check_enumerable(len(system.fields))
+        check_enumerable(len(system.fields), instead=f"{WIDE} plefka.infer, or plefka.TAP()")
     return found
 
 
@@ -101,7 +134,7 @@ def log_weights(
     chosen = table.indicators(digits)
     columns, total = table.average(chosen), jnp.sum(own[..., None] * chosen, axis=(0, 1))
     if rest is None:
-        return total + system.mean_weight(columns)
+        return total + system.state_weight(columns)
 
     weights = system.links.layers[0].T if part.start == 0 else system.links.layers[0]
     inputs = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
@@ -123,7 +156,8 @@ def _log_partition(system: System, clamp: Clamp, bonus: Array | None = None) -> 
         units = "units" if listed.rest is None else "units in the smaller layer"
         raise ValueError(
             f"Exact enumeration of {n} {units} would visit {k}^{n} states, and the limit is "
-            f"2^{MAX_STATES.bit_length() - 1}. Use an approximation such as plefka.TAP()."
+            f"2^{MAX_STATES.bit_length() - 1}. {WIDE} plefka.infer, or an approximation such "
+            "as plefka.TAP()."
         )
     chunks = -(-(k**n) // max(1, sized(_CELLS, _MORE_CELLS) // max(system.fields.size, n * k)))
     size = -(-(k**n) // chunks)

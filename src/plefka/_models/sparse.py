@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._support.arrays import as_array, cast, float_dtype, unchecked
+from .._support.arrays import as_array, as_indices, cast, float_dtype, unchecked
 from ..operators import Sparse
 from ..operators._sparse_links import EDGES
 from ..units import Spin
@@ -41,7 +41,7 @@ class SparseIsing(AbstractModel):
         pairs, weights = EDGES.read(edges, couplings)
         vector = EDGES.zero_fields(pairs) if fields is None else as_array(fields, "fields")
         _check(pairs, weights, vector, offset, values=True)
-        self.edges = cast(pairs, np.int32)
+        self.edges = as_indices(pairs)
         self.couplings = cast(weights, dtype)
         self.fields = cast(vector, dtype)
         self.offset = cast(offset, dtype)

@@ -21,6 +21,11 @@ NO_DISTRIBUTION = (
     "positive definite. Lower the variances or the couplings."
 )
 
+IMPOSSIBLE = (
+    "No state is possible: the zeros of the factors forbid all that the clamp or the evidence "
+    "allows. Check both."
+)
+
 
 class System(eqx.Module):
     """Independent units, the links between them, and the fields. `system_of` gives a model's."""
@@ -66,12 +71,19 @@ class System(eqx.Module):
 
     def mean_weight(self, columns: Array) -> Float[Array, " count"]:
         """For each column of means, all the mean log-weight but own(s) and infinite fields."""
-        linear = jnp.sum(self.finite_fields[..., None] * columns, axis=range(self.fields.ndim))
-        return self.coupled_weight(columns) + linear + self.offset
+        return self.coupled_weight(columns) + self._linear_weight(columns)
+
+    def state_weight(self, columns: Array) -> Float[Array, " count"]:
+        """The same for states. At or below NEVER/2, a state is forbidden."""
+        return self.links.state_weight(columns, self.fields.ndim) + self._linear_weight(columns)
 
     def log_weight(self, columns: Array) -> Float[Array, " count"]:
-        """The same for states, with own(s)."""
-        return self.mean_weight(columns) + self.law.log_weights(columns).sum(axis=0)
+        """That, with own(s)."""
+        return self.state_weight(columns) + self.law.log_weights(columns).sum(axis=0)
+
+    def _linear_weight(self, columns: Array) -> Float[Array, " count"]:
+        terms = self.finite_fields[..., None] * columns
+        return jnp.sum(terms, axis=range(self.fields.ndim)) + self.offset
 
     def valid_units(self) -> Bool[Array, " n"]:
         """What the checks test, as flags that can be traced, and reduced along with others."""
@@ -79,9 +91,9 @@ class System(eqx.Module):
         return sound & self.links.valid_units(self.fields)
 
     def has_distribution(self, clamp: Clamp) -> Bool[Array, ""] | bool:
-        """False unless the couplings of the free Gaussian units are proven too weak to run away."""
+        """False if a factor forbids the clamp, or if the free Gaussian units could run away."""
         if (variances := self.law.tail_variances()) is None:
-            return True
+            return self.links.allows(clamp)
         root, margin, tol = clamp.free(jnp.sqrt(variances)), 30 * epsilon(variances.dtype), 1e-3
         descent = conjugate_gradients(
             lambda y: (1 - margin) * y - root * self.links.product(root * y),

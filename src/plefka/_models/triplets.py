@@ -8,16 +8,26 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._support.arrays import as_array, cast, concrete, float_dtype, inner, matmul, unchecked
+from .._support.arrays import (
+    as_array,
+    as_indices,
+    cast,
+    concrete,
+    float_dtype,
+    inner,
+    matmul,
+    unchecked,
+)
 from .._support.memory import check_device_memory
 from .._support.summary import span
 from ..operators import Dense
 from ..operators._colouring import ragged_table
 from ..operators._dense_links import DenseLinks
 from ..operators._groups import Groups
-from ..operators._links import Graph, Links, unit_by_unit
+from ..operators._links import Graph, Links, Scopes, unit_by_unit
 from ..units import Spin
 from ..units._states import Update
+from ..units._table import Table
 from .base import AbstractModel
 from .ising import Ising
 
@@ -59,7 +69,7 @@ class TripletIsing(AbstractModel):
             couplings = np.zeros((n, n), dtype)
         pairs = Ising(as_array(couplings, "couplings"), fields, offset)
         _TRIPLETS.check_values(members, values, len(pairs.fields))
-        self.triplets = cast(members, np.int32)
+        self.triplets = as_indices(members)
         self.strengths = cast(values, dtype)
         self.couplings = cast(pairs.couplings, dtype)
         self.fields = cast(pairs.fields, dtype)
@@ -95,6 +105,7 @@ class _TripletLinks(Links):
     strengths: Float[Array, " T"]
     places: Int[Array, "n most"] | None = None  # where each spin stands in the flattened triplets
     is_pairwise: ClassVar[bool] = False
+    stores_zeros: ClassVar[bool] = True
 
     @property
     def size(self) -> int:
@@ -136,6 +147,28 @@ class _TripletLinks(Links):
     def valid_units(self, fields: Array) -> Bool[Array, " n"]:
         sound = _TRIPLETS.are_valid(self.triplets, self.strengths, len(fields))
         return sound & self.pairs.valid_units(fields)
+
+    def influence(self, like: Array, x: Array) -> Array:
+        return self.at_means(jnp.ones_like(like)).influence(like, x)
+
+    def scopes(self, like: Array) -> Scopes | None:
+        pairs, triplets = self.pairs.scopes(like), concrete(self.triplets)
+        return (
+            None if pairs is None or triplets is None else (*pairs, *map(tuple, triplets.tolist()))
+        )
+
+    def tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+        pairs = self.pairs.tables(like, table, tuple(x for x in scopes if len(x) == 2))
+        signs = jnp.array([-1, 1, 1, -1, 1, -1, -1, 1], like.dtype)
+        return jnp.concatenate([pairs, jnp.outer(self.strengths, signs).ravel()])
+
+    def left_out(self, like: Array, scopes: Scopes) -> Array:
+        listed = np.array([x for x in scopes if len(x) == 3], np.int32).reshape(-1, 3)
+        pairs = self.pairs.left_out(like, tuple(x for x in scopes if len(x) == 2))
+        return jnp.where(jnp.array_equal(self.triplets, listed), pairs, jnp.nan)
+
+    def ceiling(self, like: Array, table: Table) -> Array:
+        return self.pairs.ceiling(like, table) + jnp.abs(self.strengths).sum()
 
     def for_sweeps(self, like: Array) -> Links:
         triplets = concrete(self.triplets)

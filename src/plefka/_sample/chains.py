@@ -1,5 +1,6 @@
 """Many chains of any model. Their states have the shape of the means, and a last axis of chains."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from .._batching.layout import laid_out
 from .._models.base import AbstractModel, check_model, constrained, system_of
 from .._models.clamp import with_infinite_fields
 from .._models.exact_sums import listed_part, log_weights
-from .._models.system import NO_DISTRIBUTION, System
+from .._models.system import IMPOSSIBLE, NO_DISTRIBUTION, System
 from .._support.arrays import epsilon
 from .._support.noise import Seed, draw_seeds
 from ..units._clamp import Clamp
@@ -107,6 +108,15 @@ def held_chains(system: System, clamp: Clamp) -> tuple[Chains, Bool[Array, ""]]:
     return Chains(system, clamp), valid
 
 
+def sweep_seconds(system: System) -> float:
+    """Very roughly, for one chain on a CPU."""
+    by_products = system.is_dense or bool(system.links.layers)
+    width = 1 if system.links.has_blocks else math.prod(system.fields.shape[1:])
+    return 1e-9 * (
+        (0.15 if by_products else 6) * width * system.links.size + 15 * system.fields.size
+    )
+
+
 def draws_exactly(system: System) -> bool:
     """Whether one layer can be summed out and the other listed, so that no burn-in is needed."""
     if len(system.links.layers) != 1 or (listed := listed_part(system)) is None:
@@ -117,5 +127,6 @@ def draws_exactly(system: System) -> bool:
 def explain_failure(model: AbstractModel, clamp: Clamp) -> None:
     """Raise `ValueError` for a concrete model whose chains were not valid."""
     check_model(model, values=True)
-    if not system_of(model).has_distribution(clamp):
-        raise ValueError(NO_DISTRIBUTION)
+    system = system_of(model)
+    if not system.has_distribution(with_infinite_fields(system, clamp)[0]):
+        raise ValueError(IMPOSSIBLE if system.law.offers("states") else NO_DISTRIBUTION)

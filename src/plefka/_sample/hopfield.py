@@ -13,7 +13,7 @@ from .._models.system import System
 from .._support.arrays import aligned, by_unit, float_dtype, matmul, without_diagonal
 from .._support.checks import as_spins
 from ..units._clamp import Clamp
-from .chains import for_chains, held_chains
+from .chains import Chains, for_chains, held_chains
 
 
 def hebb(patterns: ArrayLike) -> Ising:
@@ -37,20 +37,23 @@ def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]
     if given[len(given) - len(shape) :] != shape:
         raise ValueError(f"states has shape {given}. Put the {shape[0]} units on the last axis.")
     columns = system.law.as_columns(states, "states")
-    return relax(system, columns, as_clamp(None, model)).reshape(given)
+    return _recall(system, columns, as_clamp(None, model)).reshape(given)
 
 
 @eqx.filter_jit
-def relax(system: System, columns: Array, clamp: Clamp) -> Array:
-    """The local minima below columns of states, as rows."""
+def _recall(system: System, columns: Array, clamp: Clamp) -> Array:
     chains, valid = held_chains(system, clamp)
-    margin, law = chains.rounding(), system.law
+    rows = system.law.as_states(relaxed(chains, columns, valid))
+    sound = by_unit(jnp.moveaxis(jnp.isfinite(columns), -1, 0))
+    return jnp.where(aligned(valid & sound, rows), rows, system.law.invalid)
+
+
+def relaxed(chains: Chains, columns: Array, valid: Array) -> Array:
+    """The local minima below columns of states, if `valid`: asymmetric couplings could cycle."""
+    margin, law = chains.rounding(), chains.system.law
 
     def sweep(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         states = chains.sweep(carry[0], law.descender(carry[0], margin))
         return states, jnp.any(jnp.abs(states - carry[0]) > 0)
 
-    # Asymmetric couplings could cycle.
-    relaxed = law.as_states(jax.lax.while_loop(lambda carry: carry[1], sweep, (columns, valid))[0])
-    sound = by_unit(jnp.moveaxis(jnp.isfinite(columns), -1, 0))
-    return jnp.where(aligned(valid & sound, relaxed), relaxed, law.invalid)
+    return jax.lax.while_loop(lambda carry: carry[1], sweep, (columns, valid))[0]

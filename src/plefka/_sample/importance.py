@@ -14,7 +14,7 @@ from .._support.checks import check_count, check_key, check_temperature
 from .._support.memory import check_memory
 from .._support.noise import Seed, draw_seeds
 from ..units._clamp import Clamp
-from .chains import explain_failure, for_chains, held_chains
+from .chains import Chains, explain_failure, for_chains, held_chains
 
 
 class SampledLogZ(eqx.Module):
@@ -68,10 +68,12 @@ def _estimate(
     steps: int,
 ) -> SampledLogZ:
     (chains, valid), cold = held_chains(stop_gradient(system), clamp), stop_gradient(temperature)
+    hard = chains.system
+    chains = Chains(hard.replace(links=hard.links.softened(hard.fields, cold)), chains.clamp)
     (start_key, key), law = jax.random.split(key), chains.system.law.tempered(1 / cold)
 
     def step(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
-        return chains.anneal(states, *setting, law), chains.system.mean_weight(states)
+        return chains.anneal(states, *setting, law), chains.system.state_weight(states)
 
     states = chains.start(law, draw_seeds(start_key), n_chains)
     temperatures = cold * steps / jnp.arange(1, steps + 1, dtype=cold.dtype)[:, None]
@@ -79,6 +81,7 @@ def _estimate(
     # The weighted last states sample the model, so this zero has the derivative of log Z.
     last = system.replace(fields=system.finite_fields).scaled(1 / temperature).log_weight(states)
     log_weights = visited.mean(axis=0) / cold + (last - stop_gradient(last))
+    log_weights = jnp.where(hard.links.obeys(states), log_weights, -jnp.inf)
     alone = law.clamped_log_partition(jnp.zeros_like(system.fields), chains.clamp).sum()
     squares = jnp.sum(jax.nn.softmax(stop_gradient(log_weights)) ** 2)
     figures = (

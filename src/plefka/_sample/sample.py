@@ -1,19 +1,22 @@
-"""Drawing states with the heat bath."""
+"""Drawing states."""
 
 import math
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
+from .._elimination.program import Program
 from .._fixed_point.implicit import stop_gradient
+from .._models import elimination
 from .._models.base import AbstractModel, check_model, system_of
 from .._models.clamp import as_clamp
-from .._models.system import System
-from .._support.arrays import concrete
-from .._support.checks import check_count, check_instance, check_key, check_temperature
+from .._models.system import IMPOSSIBLE, System
+from .._support.arrays import aligned, concrete
+from .._support.checks import check_count, check_instance, check_key, check_temperature, warn
 from .._support.device import sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
@@ -22,7 +25,8 @@ from ..units._clamp import Clamp
 from .chains import draws_exactly, explain_failure, for_chains, held_chains
 from .schedule import Schedule, each_sweep
 
-_COOLING = np.r_[np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)]
+_COOLING = np.stack([np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)])
+_CHEAP = 2**22  # entries for elimination to visit
 
 
 def sample(
@@ -37,12 +41,15 @@ def sample(
     n_chains: int | None = None,
     thin: int = 10,
 ) -> Shaped[Array, "n_samples n"]:
-    """Draw states by the heat bath (Gibbs sampling), at O(couplings) a sweep and chain.
+    """Draw states: exactly where that is cheap, and otherwise by the heat bath (Gibbs sampling).
 
-    Each chain runs the schedule, and then gives a sample after every `thin` sweeps at
-    `temperature`. Row r comes from chain `r % n_chains`. States are floats, and NaN for
-    traced invalid input. Categories are integers from 0, and -1 for such input. Other vector units
-    add a last axis.
+    With no `schedule` or `init`, a model whose graph is narrow gives independent, exact samples.
+    Otherwise each chain runs the schedule, and then gives a sample after every `thin` sweeps at
+    `temperature`, at O(couplings) a sweep. Row r comes from chain `r % n_chains`. If the default
+    burn-in leaves chains stuck in different valleys, it warns: use `parallel_tempering`.
+
+    States are floats, and NaN for traced invalid input. Categories are integers from 0, and -1 for
+    such input or where a chain has found no state that the zeros allow. Other vectors add an axis.
 
     Args:
         model: The model.
@@ -78,18 +85,44 @@ def sample(
                 f"init has shape {np.shape(init)}. Pass {shape} or {(n_chains, *shape)}."
             )
         starts = system.law.as_columns(init, "init")
-    temperature = jnp.asarray(temperature, dtype)
+    temperature, held = jnp.asarray(temperature, dtype), as_clamp(clamp, model)
+    cold = schedule is None and init is None and not draws_exactly(system)
+    if cold and (program := elimination.plan(system_of(model), held, _CHEAP)):
+        samples, valid = _exact(program, system_of(model), key, temperature, held, n_samples)
+        if concrete(valid) is not None and not valid:
+            explain_failure(model, held)
+            raise ValueError(IMPOSSIBLE)
+        return samples
     if schedule is None:
-        cold = init is None and not draws_exactly(system)
-        burn_in = temperature * jnp.asarray(_COOLING if cold else [], dtype)
+        burn_in = temperature * jnp.asarray(_COOLING if cold else np.zeros((0, 0)), dtype)
     else:
         check_instance(schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
-        burn_in = each_sweep(schedule)
-    held, sizes = as_clamp(clamp, model), (n_samples, n_chains, thin)
-    samples, valid = _sample(system, key, temperature, burn_in, held, starts, *sizes)
+        burn_in = each_sweep(schedule)[None]
+    sizes = (n_samples, n_chains, thin)
+    samples, valid, stuck, lost = _sample(system, key, temperature, burn_in, held, starts, *sizes)
     if concrete(valid) is not None and not valid:
         explain_failure(model, held)
+    elif concrete(lost):
+        warn(
+            "Some chains found no state that the zeros allow, and gave -1. Use parallel_tempering."
+        )
+    elif cold and concrete(stuck):
+        warn(
+            "The chains disagree: each stays in its own valley, so the samples may weigh the "
+            "valleys wrongly. Use parallel_tempering."
+        )
     return samples
+
+
+@eqx.filter_jit
+def _exact(
+    program: Program, system: System, key: Array, temperature: Array, clamp: Clamp, count: int
+) -> tuple[Array, Array]:
+    chains, valid = held_chains(stop_gradient(system), clamp)
+    scaled = chains.system.scaled(1 / stop_gradient(temperature))
+    columns, exists = elimination.states(program, scaled, chains.clamp, key, count)
+    valid &= exists & (temperature > 0)
+    return jnp.where(valid, system.law.as_states(columns), system.law.invalid), valid
 
 
 @cached_jit
@@ -97,13 +130,14 @@ def _sample(
     system: System,
     key: PRNGKeyArray,
     temperature: Array,
-    burn_in: Array,
+    burn_in: Float[Array, "parts sweeps"],
     clamp: Clamp,
     starts: Array | None,
     n_samples: int,
     n_chains: int,
     thin: int,
-) -> tuple[Array, Array]:
+) -> tuple[Array, ...]:
+    """The samples; and whether the input is valid, the chains are stuck, and some state is lost."""
     chains, valid = held_chains(stop_gradient(system), clamp)
     valid &= temperature > 0
     law, (start_key, burn_key, draw_key) = chains.system.law, jax.random.split(key, 3)
@@ -111,15 +145,29 @@ def _sample(
     def advance(states: Array, key: PRNGKeyArray, temperatures: Array) -> Array:
         return chains.anneal(states, temperatures, draw_seeds(key, len(temperatures)))
 
-    def draw(states: Array, index: Any) -> tuple[Array, Array]:
+    def burn(carry: tuple[Array, Array], part: tuple[Array, Array]) -> tuple[Any, None]:
+        return (advance(carry[0], *part), carry[0]), None
+
+    def draw(states: Array, index: Any) -> tuple[Array, Any]:
         states = advance(states, jax.random.fold_in(draw_key, index), jnp.full(thin, temperature))
-        return states, law.as_states(states)
+        rows, allowed = law.as_states(states), jnp.full(n_chains, chains.system.links.obeys(states))
+        return states, (jnp.where(aligned(valid & allowed, rows), rows, law.invalid), allowed.all())
 
     if starts is not None:
         valid &= jnp.all(jnp.isfinite(starts))
     elif not burn_in.size:
         starts = chains.equilibrium(temperature, start_key, n_chains)
-    states = chains.start(law, draw_seeds(start_key), n_chains, starts)
-    states = advance(states, burn_key, burn_in) if burn_in.size else states
-    rounds = jax.lax.scan(draw, states, jnp.arange(-(-n_samples // n_chains)))[1]
-    return jnp.where(valid, jax.lax.collapse(rounds, 0, 2)[:n_samples], law.invalid), valid
+    states = earlier = chains.start(law, draw_seeds(start_key), n_chains, starts)
+    if burn_in.size:
+        parts = (jax.random.split(burn_key, len(burn_in)), burn_in)
+        states, earlier = jax.lax.scan(burn, (states, earlier), parts)[0]
+    states, (rounds, allowed) = jax.lax.scan(draw, states, jnp.arange(-(-n_samples // n_chains)))
+    samples = jax.lax.collapse(rounds, 0, 2)[:n_samples]
+    return samples, valid, _remember(earlier, states), valid & ~allowed.all()
+
+
+def _remember(earlier: Array, later: Array) -> Array:
+    """Whether some unit's states correlate over the chains, by far more than chance."""
+    a, b = (x - x.mean(axis=-1, keepdims=True) for x in (earlier, later))
+    shared, own = jnp.sum(a * b, axis=-1), jnp.sum(a**2 + b**2, axis=-1) / 2
+    return jnp.any((shared > own / 2) & (shared > 4 * jnp.sqrt(jnp.sum((a * b) ** 2, axis=-1))))

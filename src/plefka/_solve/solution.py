@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._fixed_point.driver import History
 from .._support.summary import batch_of, span, summary
-from ..units._clamp import NEVER
+from ..units._clamp import NEVER, Clamp
 from .setting import Setting
 from .status import Status
 
@@ -73,6 +73,7 @@ class Solution(eqx.Module):
     @summary
     def __repr__(self) -> str:
         batch, name = self.status.shape, type(self._setting.free_energy).__name__
+        name = "Exact" if name == "_Eliminated" else name
         if name == "Plefka":
             name = f"Plefka({getattr(self._setting.free_energy, 'order', '')})"
         counts = Counter(Status(code).name.lower() for code in np.ravel(self.status).tolist())
@@ -83,3 +84,8 @@ class Solution(eqx.Module):
             f"{name}, {batch_of(batch)}{', '.join(outcomes) or 'empty'}; log Z {span(self.log_z)}, "
             f"means {span(self.means)}, {span(self.steps)} steps"
         )
+
+
+def conditions_of(solution: Solution) -> tuple[Array, Clamp]:
+    """The temperature and the clamp that it was found under."""
+    return solution._setting.temperature, solution._setting.clamp

@@ -12,13 +12,14 @@ from jaxtyping import Array, ArrayLike, Bool
 from .._batching.layout import laid_out
 from .._fixed_point.adjoints import Implicit, Unrolled
 from .._fixed_point.automatic import Automatic, FirstTier
-from .._fixed_point.driver import AbstractSolver, History, Plan, run_solver
+from .._fixed_point.driver import AbstractSolver, History, Plan
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.problem import AbstractProblem
-from .._free_energy.base import AbstractFreeEnergy, as_means
+from .._free_energy.base import AbstractFreeEnergy, as_means, prepared
 from .._free_energy.plefka import TAP
 from .._models.base import AbstractModel, check_model, system_of
 from .._models.clamp import as_clamp
+from .._models.system import IMPOSSIBLE
 from .._support.arrays import cast, concrete, is_concrete
 from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
 from .._support.memory import check_device_memory
@@ -46,7 +47,7 @@ def solve(
     Works under `jit`, `vmap` and derivatives of any order, which by default are implicit and so
     need no memory for the steps. Concrete bad input raises `ValueError`; traced bad input shows in
     `status`. Check `converged` before you use the result. At strong coupling it is one local
-    minimum of many, and `minima` looks for the best.
+    minimum of many, and `infer` gives a better answer.
 
     Args:
         model: The model, such as an `Ising`.
@@ -70,7 +71,8 @@ def solve(
     check_temperature(temperature)
     dtype = model.fields.dtype
     plan = _plan(tol, max_steps, history, adjoint, dtype)
-    setting = Setting(free_energy, cast(temperature, dtype), as_clamp(clamp, model))
+    conditions = cast(temperature, dtype), as_clamp(clamp, model)
+    setting = Setting(prepared(free_energy, model, conditions), *conditions)
     start = _Start(None if init is None else as_means(init, model, "init"))
     if not is_concrete((model, setting, start, solver, plan)):  # under jit, `plan` is traced
         return _solve(model, setting, start, solver, plan)[0]
@@ -81,10 +83,10 @@ def solve(
     first = FirstTier() if type(solver) is Automatic else solver
     solution, provisional = _solve(model, setting, start, first, plan)
     status = concrete(solution.status)
-    if status == Status.INVALID_INPUT:
-        check_model(
-            model, values=True
-        )  # a model edited as a pytree has not been through its constructor
+    if status == Status.INVALID_INPUT:  # a model edited as a pytree has passed no constructor
+        check_model(model, values=True)
+    elif status == Status.NO_DISTRIBUTION and system_of(model).law.offers("states"):
+        raise ValueError(IMPOSSIBLE)
     elif provisional is not None and (status is None or provisional):
         solution, _ = _solve(model, setting, start, solver, plan)
     return solution
@@ -179,12 +181,13 @@ def _find(
         return bind(eqx.tree_at(lambda p: p[1].temperature, parameters, temperature))
 
     equations = bind(parameters)
+    exists &= equations.is_possible()
     starts = (lambda: equations.start(start.means), lambda: equations.start(None))
     x = starts[0]() if start.is_given is None else jax.lax.cond(start.is_given, *starts)
     if plan.unrolled is None:
         x = jnp.where(valid & exists, x, jnp.nan)  # which ends the loop at once
-    (point, steps, history), unstable, holds, provisional = run_solver(
-        solver, equations, at_temperature, x, plan
+    (point, steps, history), unstable, holds, provisional = equations.run(
+        solver, at_temperature, x, plan
     )
     point = equations.finished(point)
     failures = {

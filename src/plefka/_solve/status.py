@@ -2,8 +2,6 @@
 
 import enum
 
-from .._models.system import NO_DISTRIBUTION
-
 
 class Status(enum.IntEnum):
     """The codes in `Solution.status`. Compare with `==`, or read `Status(int(code)).message`."""
@@ -28,7 +26,8 @@ _MESSAGES = {
     Status.OUT_OF_STEPS: "The solver ran out of steps. Raise max_steps or tol, or use float64.",
     Status.NOT_FINITE: (
         "The free energy or its gradient is not finite. Check a free energy of your own at "
-        "m = 0 and m = ±1, or rescale couplings that overflow."
+        "m = 0 and m = ±1, or rescale couplings that overflow. A zero in a factor makes Weiss "
+        "infinite: use Bethe."
     ),
     Status.INVALID_INPUT: (
         "The model, temperature, clamp or start is invalid. Repeat the call outside jit and "
@@ -43,6 +42,9 @@ _MESSAGES = {
         "negative Bethe entropy. Raise the temperature, try minima, or use Weiss or Exact."
     ),
     Status.DUPLICATE: "Another start of minima found the same solution. Use the first found.count.",
-    Status.NO_DISTRIBUTION: NO_DISTRIBUTION,
+    Status.NO_DISTRIBUTION: (
+        "The model has no distribution: its Gaussian units run away, or its zeros forbid every "
+        "state. Lower the variances or the couplings, or check the clamp."
+    ),
 }
 WITHOUT_MEANS = (Status.INVALID_INPUT, Status.NO_DISTRIBUTION, Status.NOT_FINITE)

@@ -103,6 +103,12 @@ def cast(value: Any, dtype: Any) -> Array:
     return jax.device_put(np.array(value, dtype))
 
 
+def as_indices(value: Any) -> Array:
+    """Int32. Concrete numbers stay so under `jit`, where a graph can then still be planned for."""
+    with jax.ensure_compile_time_eval():
+        return cast(value, np.int32)
+
+
 def float_dtype(*values: Any) -> np.dtype:
     """The widest float dtype among the arrays, at least float32; JAX's default if there is none."""
     dtypes = [np.dtype(v.dtype) for v in values if hasattr(v, "dtype")]
@@ -125,7 +131,7 @@ def by_unit(flags: Array) -> Array:
     return flags if flags.ndim == 1 else flags.reshape(len(flags), -1).all(axis=1)
 
 
-def aligned(x: Array, like: Array) -> Array:
+def aligned(x: Any, like: Array) -> Array:
     """x with further axes of one at its end, so that it broadcasts against `like`."""
     return jax.lax.expand_dims(x, range(x.ndim, like.ndim))
 

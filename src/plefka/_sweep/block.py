@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from .._fixed_point.driver import History
+from .._infer.minima import Minima
 from .._models.base import AbstractModel
-from .._solve.minima import Minima
 from .._support.arrays import is_concrete
 from .._support.checks import is_key
 from .._support.trees import is_private, named_leaves, named_nodes

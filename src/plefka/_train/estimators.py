@@ -1,5 +1,6 @@
 """Ways to estimate ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩ in the clamped and the free phase."""
 
+import copy
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
 from .._models.base import system_of
@@ -165,6 +166,11 @@ class _AbstractSolved(AbstractTwoPhases):
 
     def __check_init__(self) -> None:
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+
+    def _prepared(self, model: Any) -> Any:
+        ready = copy.copy(self)
+        object.__setattr__(ready, "free_energy", prepared(self.free_energy, model))
+        return ready
 
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._fixed_point.implicit import nan_unless, stop_gradient
-from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.exact import Exact
 from .._models.base import AbstractModel, constrained, system_of
 from .._solve.solve import solve
@@ -39,7 +39,11 @@ def log_likelihood(
     n_inputs = check_inputs(n_inputs, patterns.shape[1])
     check_temperature(temperature)
     free_energy = Exact() if free_energy is None else free_energy
-    temperature = jnp.asarray(temperature, patterns.dtype)
+    check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+    free_energy, temperature = (
+        prepared(free_energy, model),
+        jnp.asarray(temperature, patterns.dtype),
+    )
     return _log_likelihood(model, patterns, free_energy, n_inputs, temperature)
 
 
@@ -98,7 +102,7 @@ def predict(
     estimator._check_use(model, 1)
     key = jax.random.key(0) if key is None else key
     check_key(key)
-    return _predict(model, patterns, n_visible, estimator, key)
+    return _predict(model, patterns, n_visible, estimator._prepared(model), key)
 
 
 @eqx.filter_jit
@@ -109,8 +113,7 @@ def _predict(
     estimator: AbstractTwoPhases,
     key: PRNGKeyArray,
 ) -> Array:
-    found = estimator._observe(
-        *[constrained(model)] * 2, patterns, draw_seeds(key), n_visible, None
-    )
+    model = constrained(model)
+    found = estimator._observe(model, model, patterns, draw_seeds(key), n_visible, None)
     means = found.means[:, patterns.shape[1] : n_visible]
     return jnp.where(aligned(found.solved, means), means, jnp.nan)

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._data.table import CategoricalTable, Table
 from .._fixed_point.implicit import nan_unless
-from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, check_model, system_of, with_fields
 from .._solve.solve import solve
@@ -54,7 +54,9 @@ def reconstruct(
     missing = library.isnan(cells)
     patterns = as_patterns(library.where(missing, filler, cells), model)
     seen = ~missing.reshape(*cells.shape[:2], -1).any(axis=2)
-    return _reconstruct(model, patterns, seen, free_energy, jnp.asarray(noise, patterns.dtype))
+    return _reconstruct(
+        model, patterns, seen, prepared(free_energy, model), jnp.asarray(noise, patterns.dtype)
+    )
 
 
 def _some_states(model: AbstractModel, cells: Any) -> Any:

@@ -45,6 +45,10 @@ class AbstractEstimator(eqx.Module):
         """What it carries from step to step, if anything."""
         return None
 
+    def _prepared(self, model: Any) -> Any:
+        """With what must be settled before the model is traced."""
+        return self
+
     def _check_use(self, model: Any, n_inputs: int) -> None:
         """Refuse a machine that it cannot train."""
 

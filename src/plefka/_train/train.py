@@ -72,6 +72,7 @@ def train(
         estimator = _default_estimator(machine, n_inputs)
     check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
     estimator._check_use(machine, n_inputs)
+    estimator = estimator._prepared(machine)
     check_instance(optimizer, optax.GradientTransformation, "optimizer", "optax.sgd(0.1)")
     check_key(key)
     if batch_size is not None:

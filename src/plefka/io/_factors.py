@@ -1,6 +1,7 @@
-"""From factor graphs, in the UAI and libDAI formats, to Ising and Potts models."""
+"""From factor graphs, in the UAI and libDAI formats, to models."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -8,11 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.table import listed
+from .._models.factor_graph import FactorGraph
 from .._models.potts import Potts
 from .._models.sparse import SparseIsing
-from .._support.memory import check_memory
+from .._support.memory import check_memory, memory_limit
 
-MAX_STATES = 1000
+_MAX_POTTS = 1000  # states
+COMMENT = re.compile(r"#.*|^\s*c(\s.*)?$")  # within one line
 Variables = dict[int, int]  # each one's number of states
 
 
@@ -29,7 +32,7 @@ class _Words:
 
     def __init__(self, text: str) -> None:
         lines = enumerate(text.split("\n"), 1)
-        self.words = ((n, word) for n, line in lines for word in line.split("#")[0].split())
+        self.words = ((n, word) for n, line in lines for word in COMMENT.sub("", line).split())
         self.line = 1
 
     def take(self, what: str, kind: Any = int, below: float = math.inf) -> Any:
@@ -95,6 +98,7 @@ def read_libdai(text: str) -> tuple[Variables, list[Factor]]:
                     f"factor {variables[variable]}. Make them agree."
                 )
         shape = [variables[variable] for variable in scope]
+        _check_size(dict(zip(scope, shape, strict=True)), math.prod(shape))
         table = np.zeros(math.prod(shape))
         for _ in range(words.take(f"the length of {name}", int, len(table) + 1)):
             index = words.take(f"an index of {name}", int, len(table))
@@ -123,10 +127,8 @@ def read_evidence(text: str, variables: Variables) -> Iterator[Factor]:
 
 def _states(words: _Words, variable: int) -> int:
     states = words.take(f"the states of variable {variable}")
-    if not 1 <= states <= MAX_STATES:
-        raise ValueError(
-            f"Variable {variable} has {states} states. Give it from 1 to {MAX_STATES}."
-        )
+    if not states:
+        raise ValueError(f"Variable {variable} has 0 states. Give it at least one.")
     return states
 
 
@@ -134,45 +136,42 @@ def _is_binary(variables: Variables) -> bool:
     return all(states == 2 for states in variables.values())
 
 
-def _check_size(variables: Variables) -> None:
-    if not _is_binary(variables):
-        n, q = len(variables), max(variables.values())
-        job = f"A Potts model of {n:,} variables with up to {q} states"
-        check_memory(3 * 8 * (n * q) ** 2, job, "Use a model with fewer.")
+def _check_size(variables: Variables, entries: int = 0) -> None:
+    n, q = len(variables), max(variables.values(), default=0)
+    job = f"A factor graph of {n:,} variables with up to {q:,} states"
+    check_memory(50.0 * (n * q + entries), job, "Use a model with smaller tables.")
 
 
 def _checked_name(index: int, scope: tuple[int, ...], line: int) -> str:
     name = f"factor {index} (variables {listed([*map(str, scope)])})"
-    if len(scope) > 2 or len(set(scope)) < len(scope):
-        raise ValueError(
-            f"Line {line} has {name}, which is not supported. Use only factors of one variable, or "
-            "of two different ones."
-        )
+    if len(set(scope)) < len(scope):
+        raise ValueError(f"Line {line} has {name}, with a variable twice. List each once.")
     return name
 
 
-def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts:
-    """The model with the same Z. A state that is forbidden gets an infinite field."""
+def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts | FactorGraph:
+    """The model with the same Z, of couplings if it can be. Infinite fields forbid states."""
     if not variables:
         raise ValueError("It has no variables. Give it at least one.")
     possible = _possible_states(variables, factors)
     number = {variable: i for i, variable in enumerate(variables)}
     terms = []
-    for name, scope, table in factors:
+    for _, scope, table in factors:
         # A forbidden state takes the entries of one that is possible, to keep them finite.
         stand_ins = (
             [k if k in possible[x] else possible[x][0] for k in range(variables[x])] for x in scope
         )
-        table = table[np.ix_(*stand_ins)]
-        if not table.all():
-            raise ValueError(
-                f"In {name}, a zero forbids a combination, which no finite coupling can. Replace "
-                "it by a small positive number."
-            )
-        terms.append(([number[variable] for variable in scope], np.log(table)))
-    if _is_binary(variables):
-        return _as_spins([*possible.values()], terms)
-    return _as_potts([*possible.values()], terms, max(variables.values()))
+        with np.errstate(divide="ignore"):
+            terms.append(([number[x] for x in scope], np.log(table[np.ix_(*stand_ins)])))
+    n, q = len(variables), max(variables.values())
+    if all(len(scope) <= 2 and np.isfinite(logs).all() for scope, logs in terms):
+        if _is_binary(variables):
+            return _as_spins([*possible.values()], terms)
+        if q <= _MAX_POTTS and 3 * 8 * (n * q) ** 2 <= memory_limit():
+            return _as_potts([*possible.values()], terms, q)
+    for x, states in variables.items():
+        terms.append(([number[x]], np.where(np.isin(range(states), possible[x]), 0, -np.inf)))
+    return FactorGraph([*variables.values()], terms)
 
 
 def _as_spins(possible: list[list[int]], terms: list[tuple[list[int], Any]]) -> SparseIsing:

@@ -36,16 +36,17 @@ class NamedModel:
 def read_model(path: str | os.PathLike, *, evidence: str | os.PathLike | None = None) -> NamedModel:
     """Read a saved model, a UAI or libDAI file, or an edge list.
 
-    The format is told from the content. Binary variables give a `SparseIsing` in which state 1 is
-    +1, and any others a `Potts`. log Z is that of the file's factors. `evidence` is a UAI evidence
-    file, whose observations become clamps.
+    The format is told from the content. Pairs of binary variables give a `SparseIsing` in which
+    state 1 is +1, and pairs of any others a `Potts`. Larger factors, or zeros that forbid a
+    combination, give a `FactorGraph`. log Z is that of the file's factors. `evidence` is a UAI
+    evidence file, whose observations become clamps.
     """
     with naming(path):
         content = read_unzipped(path)
         text = "" if is_safetensors(content) else decode(content, None)
         starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
         first, second, *_ = [*(line[1].split() for line in islice(starts, 2)), [""], [""]]
-        is_uai = first[0].upper() in ("MARKOV", "BAYES")
+        is_uai = re.match(r"(\s*(#|c\b).*\n)*\s*(MARKOV|BAYES)\b", text, re.IGNORECASE)
         is_libdai = len(first) == len(second) == 1 and first[0].isdecimal()
         if is_uai or is_libdai:
             variables, factors = (_factors.read_uai if is_uai else _factors.read_libdai)(text)
@@ -71,7 +72,7 @@ def _labelled(model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> Name
     if table is None:
         labels = labels or [()] * n
     elif table.states is None or table.states.ndim > 2:
-        labels = labels or [[*map(str, range(table.log_weights.shape[1]))]] * n
+        labels = labels or [[*map(str, range(k))] for k in system_of(model).links.sides(table)]
     elif not labels:
         rows, which = np.unique(np.asarray(table.states), axis=0, return_inverse=True)
         texts = [tuple(dict.fromkeys(f"{x:g}" for x in row)) for row in rows]

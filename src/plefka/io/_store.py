@@ -10,13 +10,14 @@ import numpy as np
 
 from .._fit.result import FIT_ARRAYS, FIT_TEXT, Fit
 from .._models.base import AbstractModel, check_model, has_own_apply
+from .._models.factor_graph import FactorGraph
 from .._models.ising import Ising
 from .._models.model import Model
 from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
-from .._support.arrays import is_concrete
+from .._support.arrays import is_concrete, unchecked
 from .._train.training import TRAINING_ARRAYS, TRAINING_LISTS, Training
 from ._files import naming, read_unzipped
 from ._parts import describe, not_built_in, rebuild
@@ -29,9 +30,11 @@ _FAMILIES: dict[str, Any] = {
     "rbm": RBM,
     "potts": Potts,
     "triplet-ising": TripletIsing,
+    "factor-graph": FactorGraph,
     "model": Model,
 }
-_PARTS = ("units", "operator")
+# The fields that are described in JSON.
+_PARTS: dict[Any, Any] = {Model: ("units", "operator"), FactorGraph: ("cardinalities", "scopes")}
 _FORMAT = Format(
     "plefka",
     FORMAT_VERSION,
@@ -91,7 +94,7 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
     about: dict[str, Any] = {"family": family}
     if has_own_apply(model):
         raise not_built_in(model)
-    for name in _PARTS if family == "model" else ():
+    for name in _PARTS.get(_FAMILIES[family], ()):
         about[name] = describe(arrays.pop(name), name, arrays)
     if isinstance(source, Fit):
         arrays |= {_key("fit", name): getattr(source, name) for name in FIT_ARRAYS}
@@ -109,10 +112,9 @@ def read_saved(path: str | os.PathLike) -> Saved:
     with naming(path):
         arrays, about = _read(read_unzipped(path))
         family = _FAMILIES[about["family"]]
-        for name in _PARTS if family is Model else ():
-            arrays[name] = rebuild(about[name], name, arrays)
-        model = family(**{part.name: arrays[part.name] for part in fields(family)})
-        check_model(model, values=family is Model)
+        parts = {x.name: rebuild(about.get(x.name), x.name, arrays) for x in fields(family)}
+        model = unchecked(family, *parts.values()) if family in _PARTS else family(**parts)
+        check_model(model, values=family in _PARTS)
 
     def array(*key: Any) -> Any:
         return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))

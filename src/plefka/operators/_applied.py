@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool
 from .._support.arrays import by_unit, epsilon, inner, peak
 from .._support.trees import offers
 from ._dense_links import DenseLinks
-from ._links import Graph, Links
+from ._links import MAX_TERMS, Graph, Links, Scopes
 from ._sparse_links import EDGES, SparseLinks, check_dense_size
 
 
@@ -52,6 +52,13 @@ class AppliedLinks(Links):
         check_dense_size(shape, like.dtype)
         identity = jnp.eye(np.prod(shape[: len(shape) // 2]), dtype=like.dtype)
         return DenseLinks(self.product(identity.reshape(shape)))
+
+    @property
+    def stores_zeros(self) -> bool:  # type: ignore[override]
+        return not offers(self.operator, "pairs", "apply")
+
+    def scopes(self, like: Array) -> Scopes | None:
+        return None if self.stores_zeros and self.n > MAX_TERMS**2 else super().scopes(like)
 
     def valid_units(self, fields: Array) -> Bool[Array, " n"]:
         return super().valid_units(fields).all() & jnp.all(

@@ -15,10 +15,13 @@ class Blocks(NamedTuple):
     arcs: Int[Array, "blocks arcs"]  # as places in the flattened arcs
 
 
-def plan_blocks(pairs: np.ndarray, n: int) -> Blocks:
-    """Blocks that cost O(edges) a sweep."""
+def plan_blocks(pairs: np.ndarray, n: int, ends: np.ndarray | None = None) -> Blocks:
+    """Blocks that cost O(edges) a sweep. `ends` gives the targets of other terms than the arcs."""
     sources, targets = pairs.T.ravel(), pairs.T[::-1].ravel()
-    colours, degrees = _colours(targets, sources, n), np.bincount(targets, minlength=n)
+    colours = _colours(targets, sources, n)
+    if ends is not None:
+        sources = targets = ends
+    degrees = np.bincount(targets, minlength=n)
     # A colour with more than its share of the work is cut up, which bounds the padding.
     order = np.argsort(colours, kind="stable")
     work = np.cumsum(degrees[order] + 1) - degrees[order] - 1

@@ -1,5 +1,6 @@
 """A coupling for every pair."""
 
+import itertools
 from typing import ClassVar, Self
 
 import jax
@@ -7,10 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._support.arrays import matmul
+from .._fixed_point.implicit import spoil_unless
+from .._support.arrays import aligned, concrete, matmul
 from ..units._states import Update
-from ._links import Graph, unit_by_unit
+from ..units._table import Table
+from ._links import MAX_TERMS, Graph, Scopes, unit_by_unit
 from ._symmetric import is_symmetric
+
+_FEW = 20  # units
 
 
 class DenseLinks(Graph):
@@ -18,6 +23,7 @@ class DenseLinks(Graph):
 
     couplings: Array
     entries_a_pair: ClassVar[int] = 2
+    stores_zeros: ClassVar[bool] = True
 
     @property
     def has_blocks(self) -> bool:
@@ -35,6 +41,23 @@ class DenseLinks(Graph):
 
     def valid_units(self, fields: Array) -> Bool[Array, " n"]:
         return is_symmetric(self.couplings, self.row_sums(fields), self.row_weights(fields))
+
+    def scopes(self, like: Array) -> Scopes | None:
+        known, n = concrete(self.couplings), len(like)
+        if known is None or n <= _FEW:  # then no values ever need another program
+            return tuple(itertools.combinations(range(n), 2)) if n <= MAX_TERMS else None
+        coupled = known.any(axis=(1, 3)) if self.has_blocks else known != 0
+        if np.count_nonzero(coupled) > 2 * MAX_TERMS * n:
+            return None
+        return tuple(map(tuple, np.argwhere(np.triu(coupled, 1)).tolist()))
+
+    def tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+        return self.arc_tables(table)[*np.array(scopes, int).reshape(-1, 2).T].ravel()
+
+    def left_out(self, like: Array, scopes: Scopes) -> Array:
+        listed, arcs = np.eye(len(like), dtype=bool), self.arcs()
+        listed[*np.array(scopes, int).reshape(-1, 2).T] = True
+        return _must_be_zero(jnp.where(aligned(listed | listed.T, arcs), 0, arcs))
 
     def for_sweeps(self, like: Array) -> Self:
         return self
@@ -72,6 +95,14 @@ class DenseLinks(Graph):
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         upper = np.triu(self.couplings, 1)
         return np.argwhere(upper), upper[upper != 0]
+
+
+@jax.custom_jvp
+def _must_be_zero(x: Array) -> Array:
+    return jnp.where(jnp.any(x != 0), jnp.nan, jnp.zeros((), x.dtype))
+
+
+_must_be_zero.defjvps(lambda dx, _, x: spoil_unless(jnp.array(False), dx).sum())
 
 
 def _times(rows: Array, x: Array) -> Array:

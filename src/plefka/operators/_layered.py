@@ -11,7 +11,7 @@ from .._support.arrays import as_array, cast, float_dtype, matmul
 from .._support.checks import check_finite
 from ..units._states import Update
 from ._base import AbstractOperator
-from ._links import Links
+from ._links import MAX_TERMS, Links, Scopes
 from ._sparse_links import SparseLinks, check_dense_size
 
 
@@ -100,6 +100,9 @@ class _LayeredLinks(Links):
         edges = jnp.concatenate([grid.reshape(2, -1).T for grid in grids], dtype=jnp.int32)
         couplings = jnp.concatenate([matrix.ravel() for matrix in self.weights])
         return SparseLinks(edges, couplings, layers[-1].stop)
+
+    def scopes(self, like: Array) -> Scopes | None:
+        return None if self.size > MAX_TERMS * len(like) else super().scopes(like)
 
     def matrix(self, like: Array) -> Array:
         layers = layer_slices(self.weights)

@@ -10,13 +10,19 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from .._support.arrays import aligned, fixed_noise
+from ..units._clamp import Clamp
 from ..units._states import Update
+from ..units._table import Table
+
+Scopes = tuple[tuple[int, ...], ...]  # the units of each term of the log-weight
+MAX_TERMS = 40  # for each unit; a denser graph is too wide to eliminate
 
 
 class Links(eqx.Module):
     """An operator bound to its units. Arrays have the means' shape, and then any further axes."""
 
     is_pairwise: ClassVar[bool] = True
+    stores_zeros: ClassVar[bool] = False  # whether its `scopes` leave out couplings that could move
 
     @property
     def has_blocks(self) -> bool:
@@ -57,6 +63,18 @@ class Links(eqx.Module):
         """The mean log-weight of independent units, whose means are on so many first axes of x."""
         return jnp.sum(x * self.product(x), axis=range(axes)) / 2
 
+    def state_weight(self, columns: Array, axes: int) -> Array:
+        """The same for columns of states, which may be quicker. NEVER stands for -inf."""
+        return self.weight(columns, axes)
+
+    def induced(self, columns: Array, axes: int) -> Array:
+        """For columns of states, the field at each unit from the others."""
+        return jax.grad(lambda x: self.weight(x, axes).sum())(columns)
+
+    def influence(self, like: Array, x: Array) -> Array:
+        """About tanh²(W) @ x, for a number at each unit."""
+        return self.graph(like).influence(like, x)
+
     def row_product(self, unit: Array, x: Array) -> Array:
         """(W @ x)[unit]."""
         return self.product(x)[unit]
@@ -79,6 +97,47 @@ class Links(eqx.Module):
     def valid_units(self, fields: Array) -> Bool[Array, " n"]:
         """What the operator's checks test, as flags that can be traced."""
         return jnp.isfinite(self.row_sums(fields))
+
+    # Only tables can forbid a combination of states.
+
+    def allows(self, clamp: Clamp) -> Any:
+        """False if some term alone shows that no state obeys the clamp."""
+        return True
+
+    def obeys(self, columns: Array) -> Any:
+        """For each column of states, whether it is allowed, softened or not."""
+        return True
+
+    def softened(self, fields: Array, temperature: Any = 1) -> "Links":
+        """With a finite penalty for what is forbidden, so that hot chains can pass through it."""
+        return self
+
+    # As tables, for units with a list of states.
+
+    def scopes(self, like: Array) -> Scopes | None:
+        """On the host; None if they are traced, or too many."""
+        return self.graph(like).scopes(like)
+
+    def sides(self, table: Table) -> tuple[int, ...]:
+        """How many states of each unit the tables have."""
+        n, k = table.log_weights.shape
+        return (k,) * n
+
+    def tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+        """Those of these scopes, flattened one after another."""
+        return self.graph(like).tables(like, table, scopes)
+
+    def left_out(self, like: Array, scopes: Scopes) -> Any:
+        """Zero, or NaN if these scopes miss a term. So are its derivatives."""
+        return self.graph(like).left_out(like, scopes)
+
+    def ceiling(self, like: Array, table: Table) -> Array:
+        """The sum of each term's highest value."""
+        return self.graph(like).ceiling(like, table)
+
+    def for_messages(self, like: Array) -> "Links":
+        """Links that belief propagation runs on."""
+        return self.graph(like)
 
     def for_sweeps(self, like: Array) -> "Links":
         """Links that have `sweep`. Call it outside `jit`, to plan with whatever is concrete."""
@@ -122,6 +181,30 @@ class Graph(Links):
     def at_targets(self, x: Array) -> Array:
         """For each arc, its target's entry of x."""
         return self.reversed(self.at_sources(x))
+
+    def total(self, arcs: Array) -> Array:
+        """The sum over all arcs."""
+        return arcs.sum()
+
+    def arc_tables(self, table: Table) -> Array:
+        """For each arc, the log-weight of each state of its target and each of its source."""
+        arcs, (n, k) = self.arcs(), table.log_weights.shape
+        if table.states is None and self.has_blocks:
+            return arcs
+        if table.states is None:
+            return arcs[..., None, None] * jnp.eye(k, dtype=arcs.dtype)[None, None]
+        states = table.states.reshape(n, k, -1)
+        targets, sources = self.at_targets(states), self.at_sources(states)
+        if self.has_blocks:
+            return jnp.einsum("uvad,uvde,uvbe->uvab", targets, arcs, sources, precision="highest")
+        return arcs[..., None, None] * jnp.sum(targets[:, :, :, None] * sources[:, :, None], axis=4)
+
+    def ceiling(self, like: Array, table: Table) -> Array:
+        return self.arc_tables(table).max(axis=(2, 3)).sum() / 2
+
+    def influence(self, like: Array, x: Array) -> Array:
+        sizes = jnp.ptp(self.arcs(), axis=(2, 3)) / 2 if self.has_blocks else jnp.abs(self.arcs())
+        return self.into_targets(jnp.tanh(sizes) ** 2 * self.at_sources(x))
 
     def without(self, units: Bool[Array, " n"]) -> Self:
         """With the couplings of these units set to zero."""

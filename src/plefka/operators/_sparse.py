@@ -1,10 +1,9 @@
 """The operator that lists its edges."""
 
 import equinox as eqx
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._support.arrays import cast, float_dtype
+from .._support.arrays import as_indices, cast, float_dtype
 from .._support.checks import check_count
 from ._base import AbstractOperator
 from ._sparse_links import EDGES, SparseLinks
@@ -28,7 +27,7 @@ class Sparse(AbstractOperator):
         self.n = check_count(n, "n")
         pairs, weights = EDGES.read(edges, couplings, blocks=True)
         EDGES.check_values(pairs, weights, self.n)
-        self.edges, self.couplings = cast(pairs, np.int32), cast(weights, float_dtype(couplings))
+        self.edges, self.couplings = as_indices(pairs), cast(weights, float_dtype(couplings))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
         """`(W**power) @ x`, for x with any further axes."""

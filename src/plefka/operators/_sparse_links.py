@@ -1,7 +1,6 @@
 """Couplings on the edges of a graph."""
 
 import dataclasses
-from typing import Self
 
 import equinox as eqx
 import jax
@@ -12,11 +11,15 @@ from jaxtyping import Array, Bool, Int
 from .._support.arrays import aligned, concrete, fixed_noise
 from .._support.memory import check_device_memory
 from ..units._states import Update
+from ..units._table import Table
 from ._colouring import Blocks, plan_blocks
+from ._dense_links import DenseLinks
 from ._groups import Groups
-from ._links import Graph
+from ._links import MAX_TERMS, Graph, Scopes
 
 EDGES = Groups(2, "edges", "couplings")
+# From so many neighbours, a sweep is quicker by a matrix, while an arc costs so many entries.
+_CROWDED, _GATHER = 16, 25
 
 
 class SparseLinks(Graph):
@@ -42,11 +45,28 @@ class SparseLinks(Graph):
     def valid_units(self, fields: Array) -> Bool[Array, ""]:
         return EDGES.are_valid(self.edges, self.couplings, self.n)
 
-    def for_sweeps(self, like: Array) -> Self:
+    def scopes(self, like: Array) -> Scopes | None:
+        if len(self.edges) > MAX_TERMS * self.n or (edges := concrete(self.edges)) is None:
+            return None
+        EDGES.check_values(edges, self.couplings, self.n)
+        return tuple(map(tuple, edges.tolist()))
+
+    def tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+        if len(scopes) != len(self.edges):
+            raise ValueError("This Exact was planned for other edges. Call Exact.for_graph again.")
+        return self.by_pair(self.arc_tables(table)).ravel()
+
+    def left_out(self, like: Array, scopes: Scopes) -> Array:
+        same = jnp.array_equal(self.edges, np.array(scopes, np.int32).reshape(-1, 2))
+        return jnp.where(same, jnp.zeros((), like.dtype), jnp.nan)
+
+    def for_sweeps(self, like: Array) -> Graph:
         edges = concrete(self.edges)
         if edges is None or not edges.size:
             return self
         EDGES.check_values(edges, self.couplings, self.n)
+        if edges.size >= self.n * max(_CROWDED, self.n / _GATHER) and not self.has_blocks:
+            return DenseLinks(self.matrix(like))
         return dataclasses.replace(self, blocks=plan_blocks(edges, self.n))
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:

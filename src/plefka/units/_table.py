@@ -60,10 +60,12 @@ class Table(NamedTuple):
         """The states with these numbers."""
         return self.average(self.indicators(numbers))
 
-    def draw(self, local: Array, units: Array, seed: Seed) -> Array:
-        """A state for each of `units` and each chain."""
+    def draw(self, local: Array, units: Array, seed: Seed, betas: Array | None = None) -> Array:
+        """A state for each of `units` and each chain, whose `betas` multiply the own weights."""
         table = self.of(units)
-        logits = table.logits(local)
+        logits, own = table.logits(local), table.log_weights[..., None]
+        if betas is not None:
+            logits += jnp.where(own <= NEVER / 2, 0, (betas[None, None] - 1) * own)
         sums = jnp.cumsum(jnp.exp(logits - logits.max(axis=1, keepdims=True)), axis=1)
         share = (1 + unit_noise(seed, units, local.shape[-1], local.dtype)) / 2
         return table.pick(jnp.sum(sums < (share * sums[:, -1])[:, None], axis=1))

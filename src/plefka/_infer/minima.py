@@ -1,4 +1,4 @@
-"""Models with many minima: annealing from many starts, and rounding to a ground state."""
+"""Models with many minima: annealing from many starts."""
 
 import dataclasses
 import operator
@@ -9,19 +9,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, Shaped
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, check_model
-from .._sample.chains import for_chains
-from .._sample.hopfield import relax
+from .._solve.solution import Solution, conditions_of
+from .._solve.status import Status
 from .._support.arrays import concrete, is_concrete, unchecked
 from .._support.checks import check_instance
-from ..units._clamp import Clamp
-from .solution import Solution
 from .starts import solve_starts
-from .status import Status
 
 _SAME = 0.01  # two solutions whose means differ by no more are one
 
@@ -104,24 +101,25 @@ def minima(
 
 def distinct(solutions: Solution) -> Minima:
     """The converged members of a batch, each once; and under a trace, the others after them."""
-    ranked = _ranked(solutions)
-    if (status := concrete(ranked.status)) is None:
-        return ranked
+    ordered = ranked(solutions)
+    if (status := concrete(ordered.status)) is None:
+        return ordered
     count = np.sum(status == Status.CONVERGED)
 
     def first(x: Array) -> Array:  # on the host, no new length is compiled for
         return jax.device_put(np.asarray(x)[:count]) if is_concrete(x) else x[:count]
 
-    kept = jax.tree.map(first, ranked)
+    kept = jax.tree.map(first, ordered)
     return (
         kept
         if count
-        else unchecked(Minima, *_parts(kept), kept._tally, tuple(ranked._tally[0].tolist()))
+        else unchecked(Minima, *_parts(kept), kept._tally, tuple(ordered._tally[0].tolist()))
     )
 
 
 @jax.jit
-def _ranked(solutions: Solution) -> Minima:
+def ranked(solutions: Solution) -> Minima:
+    """The same with a row for every member."""
     means, log_z = jax.lax.stop_gradient((solutions.means, solutions.log_z))
 
     def keep_best(carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -134,10 +132,10 @@ def _ranked(solutions: Solution) -> Minima:
     _, kept = jax.lax.while_loop(lambda carry: carry[0].any(), keep_best, start)
     status = jnp.where(solutions.converged & ~kept, Status.DUPLICATE.value, solutions.status)
     order = jnp.argsort(jnp.where(kept, -log_z, jnp.inf), stable=True)
-    ranked = jax.tree.map(lambda x: x[order], eqx.tree_at(lambda x: x.status, solutions, status))
+    ordered = jax.tree.map(lambda x: x[order], eqx.tree_at(lambda x: x.status, solutions, status))
     tally = jnp.bincount(status, length=len(Status))
     return unchecked(
-        Minima, *_parts(ranked), jnp.broadcast_to(tally, (len(status), len(Status))), ()
+        Minima, *_parts(ordered), jnp.broadcast_to(tally, (len(status), len(Status))), ()
     )
 
 
@@ -145,13 +143,8 @@ def _parts(solution: Solution) -> list[Any]:
     return [getattr(solution, field.name) for field in dataclasses.fields(Solution)]
 
 
-def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n"]:
-    """The best state that a solution, or a batch such as `minima` gives, rounds to.
-
-    The states nearest to the means are relaxed until no change of one unit raises
-    `model.log_weight`; clamps are kept. Solutions at a low temperature give the best states, but
-    none is proven the best.
-    """
+def check_solutions(model: AbstractModel, solutions: Solution) -> None:
+    """Refuse what is not one solution of this model's shape, or one batch of them."""
     check_model(model, values=True)
     check_instance(solutions, Solution, "solutions", "plefka.minima(model)")
     shape = model.fields.shape
@@ -160,15 +153,6 @@ def ground_state(model: AbstractModel, solutions: Solution) -> Shaped[Array, " n
             f"The solutions' means have shape {solutions.means.shape}. Pass at least one solution "
             f"of this model, which has {shape[0]} spins; if none converged, use Weiss."
         )
-    means, masks, sides = (
-        x.reshape(-1, *shape) for x in (solutions.means, *solutions._setting.clamp)
-    )
-    if is_concrete(sides) and np.any(np.asarray(sides) != np.asarray(sides)[:1]):
-        raise ValueError("The solutions have different clamps. Round each of them on its own.")
-    system = for_chains(model)
-    table = system.law.listed("ground_state")
-    rounded = table.pick(table.nearest(jnp.moveaxis(means, 0, -1)))
-    states = relax(system, rounded, Clamp(masks[0], sides[0]))
-    failed = jnp.isnan(means).any(axis=range(1, means.ndim))
-    best = jnp.argmax(jnp.where(failed, -jnp.inf, model.log_weight(states)))
-    return jnp.where(failed[best], system.law.invalid, states[best])
+    sides = concrete(conditions_of(solutions)[1].values)
+    if sides is not None and np.any(sides.reshape(-1, *shape) != sides.reshape(-1, *shape)[:1]):
+        raise ValueError("The solutions have different clamps. Take each of them on its own.")

@@ -12,19 +12,19 @@ from .._batching.layout import laid_out
 from .._fixed_point.anderson import Anderson
 from .._fixed_point.driver import Plan, begin, iterate
 from .._fixed_point.implicit import stop_gradient
-from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, check_model, system_of
 from .._models.clamp import as_clamp
 from .._models.system import System
+from .._solve.setting import Setting, bind, prepare
+from .._solve.solution import Solution
+from .._solve.solve import check_max_steps, solve
 from .._support.arrays import cast, fixed_noise
 from .._support.checks import check_count, check_instance, check_key, check_temperature
 from .._support.memory import check_device_memory
 from ..operators._layered import layer_slices
 from ..units._clamp import Clamp
-from .setting import Setting, bind, prepare
-from .solution import Solution
-from .solve import check_max_steps, solve
 
 _STAGES, _STAGE_STEPS, _NOISE = 40, 8, 0.1
 
@@ -48,7 +48,8 @@ def solve_starts(
     n_starts, dtype = check_count(n_starts, "n_starts"), model.fields.dtype
     each = model.fields.nbytes + 2 * system_of(model).links.size * dtype.itemsize
     check_device_memory((n_starts + 50) * each, f"Solving from {n_starts:,} starts", "Use fewer.")
-    setting = Setting(free_energy, cast(temperature, dtype), as_clamp(clamp, model))
+    conditions = cast(temperature, dtype), as_clamp(clamp, model)
+    setting = Setting(prepared(free_energy, model, conditions), *conditions)
     # Starts are annealed from ever lower temperatures. Cooling can miss a narrow valley, such as
     # silence in a model of spikes, so the last few are not cooled, and two of them are ordered.
     signs = np.zeros(n_starts, dtype)

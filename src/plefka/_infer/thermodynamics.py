@@ -6,17 +6,19 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.plefka import TAP
 from .._models.base import AbstractModel, check_model, system_of, with_fields
 from .._models.clamp import as_clamp
+from .._sample.chains import for_chains
+from .._solve.solve import solve
+from .._solve.status import Status
 from .._support.arrays import inner
-from .._support.checks import check_instance, check_temperatures
+from .._support.checks import check_count, check_instance, check_key, check_temperatures
 from ..units._clamp import Clamp
-from .solve import solve
-from .status import Status
+from .reweighting import sampled
 
 
 class Thermodynamics(eqx.Module):
@@ -54,17 +56,30 @@ def thermodynamics(
     free_energy: AbstractFreeEnergy | None = None,
     *,
     clamp: tuple[ArrayLike, ArrayLike] | None = None,
+    key: PRNGKeyArray | None = None,
+    n_samples: int = 8192,
 ) -> Thermodynamics:
     """Solve at each temperature in turn, and differentiate log Z twice. `TAP()` by default.
 
     Each solve starts from the last that converged, so the sweep follows one branch, and heating
     may differ from cooling.
+
+    With a `key` in place of a free energy, the figures are sampled: `parallel_tempering` draws
+    `n_samples` on each rung down to the lowest temperature, and those are reweighted to each. The
+    status is `OUT_OF_STEPS` where the ladders disagree, or few samples carry the weight.
     """
-    free_energy = TAP() if free_energy is None else free_energy
     check_model(model, values=True)
-    check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
     values = jnp.asarray(check_temperatures(temperatures), model.fields.dtype)
-    return _sweep(model, values, free_energy, as_clamp(clamp, model))
+    held = as_clamp(clamp, model)
+    if key is not None:
+        check_key(key)
+        if free_energy is not None:
+            raise ValueError("A key asks for sampling, with no free energy. Leave one of them out.")
+        system, count = for_chains(model), check_count(n_samples, "n_samples")
+        return Thermodynamics(values, *sampled(system, values, held, key, count))
+    free_energy = TAP() if free_energy is None else free_energy
+    check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+    return _sweep(model, values, prepared(free_energy, model, (values.min(), held)), held)
 
 
 @eqx.filter_jit

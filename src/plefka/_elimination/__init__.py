@@ -1,0 +1,1 @@
+"""Variable elimination on any tables. It knows no models."""

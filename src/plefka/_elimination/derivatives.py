@@ -1,0 +1,94 @@
+"""log Z with derivatives of any order and mode, none of which stores a program's steps.
+
+The gradient is the way back. A higher derivative is a symmetric form, so its transpose is itself,
+and forward mode gives them all. JAX has to be told that by a primitive.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+from jaxtyping import Array, Float
+
+from .._support.device import sized
+from .program import Program
+from .run import marginals
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def log_partition(program: Program, tables: Array) -> tuple[Float[Array, ""], Array]:
+    """log Z, and the probability of each entry of the tables."""
+    return _in_chunks(functools.partial(marginals, program), program)(tables)
+
+
+@log_partition.defjvp
+def _log_partition_jvp(program: Program, primals: tuple[Array], tangents: tuple[Array]) -> tuple:
+    value, shares = log_partition(program, *primals)
+    change = _derivative.bind(*primals, *tangents, program=program)
+    return (value, shares), (jnp.sum(shares * tangents[0]), change)
+
+
+def _in_chunks(function: Callable, program: Program) -> Callable:
+    """Under `vmap`, only as many members at once as the device gains from."""
+    return _mapped(function, sized(1, 2**27) // program.size or None)
+
+
+def _mapped(function: Callable, width: int | None) -> Callable:
+    batchable = jax.custom_batching.custom_vmap(function)
+
+    @batchable.def_vmap
+    def rule(size: int, mapped: Sequence[bool], *arrays: Array) -> tuple[Any, Any]:
+        whole = [
+            x if flag else jnp.stack([x] * size) for x, flag in zip(arrays, mapped, strict=True)
+        ]
+        inner = function if width else batchable
+        results = jax.lax.map(lambda row: inner(*row), whole, batch_size=width)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return batchable
+
+
+def _evaluate(tables: Array, *directions: Array, program: Program) -> Array:
+    """The derivative of the probabilities along all of these directions."""
+    if not directions:
+        return marginals(program, tables)[1]
+    lower = functools.partial(_evaluate, program=program)
+    return jax.jvp(lambda x: lower(x, *directions[1:]), (tables,), directions[:1])[1]
+
+
+def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, program: Program) -> tuple:
+    bind, change = functools.partial(_derivative.bind, program=program), []
+    for k, tangent in enumerate(tangents):
+        if type(tangent) is not ad.Zero:
+            others = primals if k == 0 else [*primals[:k], *primals[k + 1 :]]
+            change.append(bind(*others, tangent))
+    return bind(*primals), functools.reduce(jnp.add, change)
+
+
+def _transpose(cotangent: Any, *arguments: Any, program: Program) -> list[Any]:
+    known = [x for x in arguments if not ad.is_undefined_primal(x)]
+    back = _derivative.bind(*known, ad.instantiate_zeros(cotangent), program=program)
+    return [back if ad.is_undefined_primal(x) else None for x in arguments]
+
+
+def _batch(arguments: Sequence[Array], axes: Sequence[Any], *, program: Program) -> tuple:
+    def member(rows: dict[int, Array]) -> Array:
+        return _derivative.bind(
+            *(rows.get(*item) for item in enumerate(arguments)), program=program
+        )
+
+    mapped = {k: jnp.moveaxis(arguments[k], x, 0) for k, x in enumerate(axes) if x is not None}
+    return jax.lax.map(member, mapped), 0
+
+
+_derivative = Primitive("derivative_of_marginals")
+_derivative.def_impl(jax.jit(_evaluate, static_argnames="program"))
+_derivative.def_abstract_eval(lambda tables, *_, program: tables.update(weak_type=False))
+mlir.register_lowering(_derivative, mlir.lower_fun(_evaluate, multiple_results=False))
+ad.primitive_jvps[_derivative] = _jvp
+ad.primitive_transposes[_derivative] = _transpose
+batching.primitive_batchers[_derivative] = _batch

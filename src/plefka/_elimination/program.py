@@ -1,0 +1,211 @@
+"""From a graph and an order to a list of instructions, on the host.
+
+Each instruction adds two tables, and sums at most one variable out of the result. All tables lie in
+one flat array, so that one small loop can run any program, and no graph takes longer to compile
+than another.
+"""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._support.device import sized
+from .order import find_order
+
+_SEGMENT = 2**25  # entries of tables that are kept for the way back, without checkpoints
+_MAX_ADDRESS = 2**31 - 2**22
+
+
+class Structure(NamedTuple):
+    """Which tables there are. They are flattened one after another, last variable fastest.
+
+    The first are one row for each variable, as long as the longest side. Then comes one for each
+    scope. Only the states from `lows` to before `highs` are summed over.
+    """
+
+    sides: tuple[int, ...]
+    scopes: tuple[tuple[int, ...], ...]
+    lows: tuple[int, ...]
+    highs: tuple[int, ...]
+
+
+class Instructions(NamedTuple):
+    """Arrays with a row for each. The result's variables are listed fastest first."""
+
+    variables: Any  # padded with the number of variables
+    places: Any  # their strides in the result
+    weights: Any  # in each input, Σ weight · (entry // place) is the entry's place
+    strides: Any  # in each input
+    bases: Any  # the addresses of the inputs
+    slots: Any  # the instructions that made them, or -1
+    summed: Any  # the variable that goes, or the padding
+    summed_strides: Any
+    summed_count: Any
+    address: Any  # of the result
+    length: Any  # of a tile, which holds all states of the fastest variables
+    tiles: Any
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """What `compile_program` gives. Two that were compiled apart are not equal."""
+
+    structure: Structure
+    instructions: Instructions
+    schedule: np.ndarray  # rows of the start and stop of a run, and the steps to take back
+    tile: int
+    heights: tuple[int, ...]  # each instruction's `summed_count` is rounded up to one of these
+    size: int  # of the flat array
+    work: int  # the entries that the schedule visits
+
+
+@dataclasses.dataclass(eq=False)
+class _Table:
+    strides: dict[int, int]
+    size: int
+    address: int = 0
+    inputs: tuple["_Table", ...] = ()
+    summed: int | None = None
+    number: int = -1
+
+
+@functools.lru_cache(32)
+def compile_program(structure: Structure, limit: float) -> Program | None:
+    """None if no order was found that visits fewer entries than `limit`."""
+    counts = [high - low for low, high in zip(structure.lows, structure.highs, strict=True)]
+    inputs, end = _inputs(structure, counts)
+    graph: dict[int, set[int]] = {v: set() for v, count in enumerate(counts) if count > 1}
+    for table in inputs:
+        for v, u in itertools.permutations(table.strides, 2):
+            graph[v].add(u)
+    if (order := find_order(graph, counts, limit)) is None:
+        return None
+    tables = _post_order(_tree(inputs, order, counts, _Table({}, 1, end)))
+    segments, size = _place(tables, end + 1)
+    if size > _MAX_ADDRESS:
+        return None
+    schedule = [(x[0], x[-1] + 1, 0) for x in segments[:-1]]
+    schedule += [(x[0], x[-1] + 1, len(x)) for x in segments[::-1]]
+    return _assemble(structure, tables, [*counts, 1], np.array(schedule, np.int32), size)
+
+
+def _inputs(structure: Structure, counts: list[int]) -> tuple[list[_Table], int]:
+    """The given tables without their fixed variables, and the address after them."""
+    n, widest = len(counts), max(structure.sides)
+    shaped: list[Any] = [((v,), (widest,)) for v in range(n)]
+    shaped += [(x, tuple(structure.sides[v] for v in x)) for x in structure.scopes]
+    tables, address = [], 0
+    for scope, shape in shaped:
+        strides = {v: math.prod(shape[k + 1 :]) for k, v in enumerate(scope)}
+        first = address + sum(structure.lows[v] * stride for v, stride in strides.items())
+        free = {v: stride for v, stride in strides.items() if counts[v] > 1}
+        tables.append(_Table(free, math.prod(counts[v] for v in free), first))
+        address += math.prod(shape)
+    return tables, address
+
+
+def _tree(inputs: list[_Table], order: list[int], counts: list[int], zero: _Table) -> _Table:
+    """Each variable's tables are added two at a time, the smallest first."""
+    rank, buckets = {v: k for k, v in enumerate(order)}, defaultdict(list)
+
+    def file(table: _Table) -> None:
+        buckets[min(table.strides, key=rank.__getitem__, default=None)].append(table)
+
+    def joined(a: _Table, b: _Table, summed: int | None = None) -> _Table:
+        strides, size = {}, 1
+        for v in sorted({*a.strides, *b.strides} - {summed}, key=rank.__getitem__, reverse=True):
+            strides[v], size = size, size * counts[v]
+        return _Table(strides, size, 0, (a, b), summed)
+
+    for table in inputs:
+        file(table)
+    for v in [*order, None]:
+        tables = buckets.pop(v)
+        while len(tables) > 2:
+            tables.sort(key=lambda table: -table.size)
+            merged = []
+            for _ in range(max(1, len(tables) // 16)):
+                a = tables.pop()
+                b = min(tables[:-16:-1], key=lambda b: len(a.strides | b.strides))
+                tables.pop(len(tables) - 1 - tables[:-16:-1].index(b))
+                merged.append(joined(a, b))
+            tables += merged
+        file(joined(tables[0], tables[1] if len(tables) > 1 else zero, v))
+    return buckets[None][0]
+
+
+def _post_order(root: _Table) -> list[_Table]:
+    """The tables that are computed, each after its inputs."""
+    found, waiting = [], [root]
+    while waiting:
+        found.append(table := waiting.pop())
+        waiting += sorted((x for x in table.inputs if x.inputs), key=lambda x: -x.size)
+    for number, table in enumerate(found := found[::-1]):
+        table.number = number
+    return found
+
+
+def _place(tables: list[_Table], start: int) -> tuple[list[list[int]], int]:
+    """Give the tables addresses. Segments share theirs, but for results that a later one reads."""
+    sizes = [table.size for table in tables]
+    room = max(_SEGMENT, math.isqrt(sum(sizes) * max(sizes)))
+    owners = (np.cumsum(sizes[::-1])[::-1] - 1) // room  # the last is full, as it runs only once
+    segments = [[*x] for _, x in itertools.groupby(range(len(tables)), owners.__getitem__)]
+    read = (x for y in tables for x in y.inputs if x.inputs and owners[x.number] > owners[y.number])
+    kept = dict.fromkeys([*read, tables[-1]])
+    for table in kept:
+        table.address, start = start, start + table.size
+    end = start
+    for segment in segments:
+        address = start
+        for table in (tables[k] for k in segment if tables[k] not in kept):
+            table.address, address = address, address + table.size
+        end = max(end, address)
+    return segments, end
+
+
+def _assemble(
+    structure: Structure, tables: list[_Table], counts: list[int], schedule: np.ndarray, size: int
+) -> Program:
+    n, width = len(counts) - 1, max(1, *(len(table.strides) for table in tables))
+    listed = [[*table.strides, *[n] * (width - len(table.strides))] for table in tables]
+    summed = [n if table.summed is None else table.summed for table in tables]
+    strides = np.array(
+        [
+            [[x.strides.get(v, 0) for v in (*own, last)] for x in table.inputs]
+            for table, own, last in zip(tables, listed, summed, strict=True)
+        ]
+    )
+    sides, summed_counts = np.take(counts, listed), np.take(counts, summed)
+    ends, weights = np.cumprod(sides, axis=1), strides[..., :-1].copy()
+    weights[..., 1:] -= (sides[:, None] * strides[..., :-1])[..., :-1]
+    visits = 2 + (np.arange(len(tables)) < schedule[:, 0].max())
+
+    def lengths(tile: int) -> np.ndarray:
+        return np.where(ends <= tile, ends, 1).max(axis=1)
+
+    def work(tile: int, heights: list[int]) -> int:  # with each launch counted as so many entries
+        rows = np.take(heights, np.searchsorted(heights, summed_counts))
+        each = ends[:, -1] // lengths(tile) * (tile * rows + sized(500, 200_000)) + 4 * tile
+        return int(visits @ each)
+
+    heights = np.unique(summed_counts).tolist()
+    tiles = np.unique(ends.clip(max=sized(2**11, 2**20))).tolist()
+    tile = min(tiles, key=lambda tile: work(tile, heights))
+    for height in heights[:-1]:  # each is a loop to compile, and has to earn that
+        fewer = [x for x in heights if x != height]
+        heights = fewer if work(tile, fewer) < 1.1 * work(tile, heights) else heights
+    bases, slots = np.array([[(x.address, x.number) for x in y.inputs] for y in tables]).T.mT
+    columns = (
+        *(listed, ends // sides, weights, strides[..., :-1], bases, slots),
+        *(summed, strides[..., -1], summed_counts, [table.address for table in tables]),
+        *(lengths(tile), ends[:, -1] // lengths(tile)),
+    )
+    instructions = Instructions(*(np.asarray(x).astype(np.int32) for x in columns))
+    figures = (tile, tuple(heights), size + tile, work(tile, heights))
+    return Program(structure, instructions, schedule, *figures)

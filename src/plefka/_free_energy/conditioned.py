@@ -1,0 +1,194 @@
+"""A sum over the states of a few units, with an approximation for the rest in each."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .._batching.layout import laid_out
+from .._fixed_point.driver import Outcome, Plan, Run
+from .._fixed_point.implicit import stop_gradient
+from .._fixed_point.linear import Operator, largest
+from .._fixed_point.problem import Point, default_tolerance
+from .._models.base import AbstractModel, system_of
+from .._models.clamp import with_infinite_fields
+from .._models.system import System
+from .._support.arrays import aligned, by_unit, fixed_noise
+from .._support.checks import check_count, check_instance
+from .._support.memory import check_device_memory
+from ..units._clamp import NEVER, Clamp
+from ..units._law import Law
+from .base import AbstractFreeEnergy
+from .beliefs import Beliefs, beliefs_of, log_marginals_of
+from .equations import AbstractEquations, hessian_from_covariance
+
+_MAX_BRANCHES = 2**16
+
+
+class Conditioned(AbstractFreeEnergy):
+    """Clamp the `k` most influential units in each of their states, solve, and mix the results.
+
+    That finds the valleys which one solution misses, at the cost of a `vmap` over up to 65,536
+    branches. Under `Weiss` the bound on log Z can only tighten. A solve has converged once all its
+    branches have, but for those whose weight is below the default tolerance.
+    """
+
+    free_energy: AbstractFreeEnergy
+    k: int = eqx.field(static=True)
+    _units: Any = eqx.field(repr=False)  # once they are chosen
+
+    def __init__(self, free_energy: AbstractFreeEnergy, k: int) -> None:
+        check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Bethe()")
+        self.free_energy, self.k, self._units = free_energy, check_count(k, "k"), None
+
+    def interaction(self, model: AbstractModel, m: Array) -> NoReturn:
+        """There is none: the mixture is a function of each branch's means."""
+        raise ValueError("Conditioned is no function of the means alone. Use solve for its log_z.")
+
+    def _prepared(self, model: AbstractModel, setting: tuple[Array, Clamp] | None) -> Any:
+        system, ready = system_of(model), copy.copy(self)
+        n, states = jax.eval_shape(lambda: system.law.listed("Conditioned")).log_weights.shape
+        if self.k > n or states**self.k > _MAX_BRANCHES:
+            raise ValueError(
+                f"Conditioning on {self.k} of {n} units takes {states}^{self.k} solves, and the "
+                f"limit is {_MAX_BRANCHES:,}. Lower k."
+            )
+        each = 20 * (system.links.size + model.fields.size) * model.fields.dtype.itemsize
+        check_device_memory(states**self.k * each, f"Conditioning on {self.k} units", "Lower k.")
+        object.__setattr__(ready, "free_energy", self.free_energy._prepared(model, setting))
+        if self._units is None and setting is not None:
+            system, (temperature, clamp) = stop_gradient((system, setting))
+            object.__setattr__(ready, "_units", _hubs(system, temperature, clamp, self.k))
+        return ready
+
+    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
+        system = system_of(model)
+        table = system.law.listed("Conditioned").within(clamp)
+        digits = np.indices(self.k * table.log_weights.shape[1:]).reshape(self.k, -1)
+        own, units = table.of(self._units), self._units
+
+        def branch(states: Array) -> tuple[Clamp, Any]:
+            held = Clamp(clamp.mask.at[units].set(True), clamp.values.at[units].set(states))
+            return held, system.has_distribution(held)
+
+        clamps, exist = jax.vmap(branch, -1)(stop_gradient(own.pick(jnp.asarray(digits))))
+        exist &= jnp.all(jnp.take_along_axis(own.log_weights, digits, 1) > NEVER / 2, axis=0)
+        stand_ins = jnp.where(exist, np.arange(len(exist)), jnp.argmax(exist))
+        clamps = Clamp(*(x[stand_ins] for x in clamps))
+        law = system.law.tempered(beta).around(clamp.mask)
+        return _Branches(self.free_energy, model, beta, clamps, exist, law, clamp)
+
+
+@eqx.filter_jit
+def _hubs(system: System, temperature: Array, clamp: Clamp, k: int) -> Int[Array, " k"]:
+    """One by one, the largest entry of the leading eigenvector of tanh² W among the free units."""
+    free = ~by_unit(with_infinite_fields(system, clamp)[0].mask)
+    links = system.links.scaled(1 / temperature)
+    noise = 1 + fixed_noise(free.astype(system.fields.dtype)) / 1000  # it breaks ties
+
+    def choose(unused: Array, _: None) -> tuple[Array, Array]:
+        def step(_: int, x: Array) -> Array:
+            image = jnp.where(unused & free, links.influence(system.fields, x), 0)
+            return (image / largest(image) + x) / 2
+
+        x = jax.lax.fori_loop(0, 30, step, jnp.where(unused & free, noise, 0))
+        best = jnp.argmax(jnp.where(unused, x * noise, -1))
+        return unused.at[best].set(False), best
+
+    return jax.lax.scan(choose, free | True, length=k)[1]
+
+
+class _Branches(AbstractEquations):
+    """The state is each branch's own, and each is solved alone."""
+
+    free_energy: AbstractFreeEnergy
+    model: AbstractModel
+    beta: Array
+    clamps: Clamp
+    exist: Bool[Array, " branches"]
+    law: Law
+    clamp: Clamp
+    hessian_is_smooth: ClassVar[bool] = True
+
+    def run(self, solver: Any, at_temperature: Callable, x: Array, plan: Plan) -> Outcome:
+        def alone(clamp: Clamp, x: Array) -> Outcome:
+            own = self._branch(clamp)
+            found = own.run(solver, lambda t: at_temperature(t)._branch(clamp), x, plan)
+            return found._replace(run=found.run._replace(point=own.finished(found.run.point)))
+
+        runs, unstable, valid, provisional = jax.vmap(lambda *x: laid_out(alone, *x))(
+            self.clamps, x
+        )
+        point = self._mixed(runs.point)
+        matters = point.saved > default_tolerance(x)
+        history = jax.tree.map(lambda x: x[jnp.argmax(point.saved)], runs.history)
+        flags = jnp.any(unstable & matters), jnp.all(valid | ~matters)
+        return Outcome(
+            Run(point, runs.steps.max(), history), *flags, jax.tree.map(jnp.any, provisional)
+        )
+
+    def is_possible(self) -> Any:
+        return jnp.any(self.exist)
+
+    def start(self, means: Array | None) -> Array:
+        return self._each(lambda own: own.start(means))
+
+    def evaluate(self, x: Array) -> Point:
+        return self._mixed(self._each(lambda own, x: own.evaluate(x), x))
+
+    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
+        found = self._each(lambda own, *x: own.solve_linear(*x, transpose=transpose), x, rhs)
+        return jnp.where(self._matters(x, found), found, rhs)
+
+    def beliefs(self, x: Array) -> Beliefs:
+        def logs(clamp: Clamp, x: Array) -> Array:
+            return log_marginals_of(self.law, clamp, self._branch(clamp).beliefs(x))
+
+        points = self._each(lambda own, x: own.evaluate(x), x)
+        terms = self._logits(points)[:, None, None] + jax.vmap(logs)(self.clamps, x)
+        logits = jax.nn.logsumexp(terms - stop_gradient(self._logits(points)).max(), axis=0)
+        return beliefs_of(self.law, self.clamp, self._mixed(points).output, logits)
+
+    def covariance(self, x: Array) -> Array:
+        points = self._each(lambda own, x: own.evaluate(x), x)
+        mixed = self._mixed(points)
+        within = self._each(lambda own, x: own.covariance(x), x)
+        gaps = points.output - mixed.output[None]
+        terms = jnp.where(self._matters(x, within), within, 0)
+        terms += jax.vmap(lambda gap: jnp.tensordot(gap, gap, 0, precision="highest"))(gaps)
+        return jnp.sum(aligned(mixed.saved, terms) * terms, axis=0)
+
+    def hessian(self, x: Array) -> Operator:
+        local = self.beliefs(x).local_fields
+        return hessian_from_covariance(self.law, self.clamp, local, self.covariance(x))
+
+    def _unused(self, *_: Any) -> NoReturn:
+        raise NotImplementedError("A solver sees only the branches.")
+
+    improves = sweep = newton_step = instability = _unused  # type: ignore[assignment]
+
+    def _branch(self, clamp: Clamp) -> AbstractEquations:
+        return self.free_energy._equations(self.model, self.beta, clamp)
+
+    def _each(self, function: Callable, *arrays: Array) -> Any:
+        return jax.vmap(lambda clamp, *x: function(self._branch(clamp), *x))(self.clamps, *arrays)
+
+    def _logits(self, points: Point) -> Float[Array, " branches"]:
+        return jnp.where(self.exist, -points.value, NEVER)
+
+    def _matters(self, x: Array, like: Array) -> Array:
+        return aligned(self.evaluate(x).saved > default_tolerance(x), like)
+
+    def _mixed(self, points: Point) -> Point:
+        """It saves the weights."""
+        logits = self._logits(points)
+        weights = jax.nn.softmax(logits)
+        means = self.clamp.impose(jnp.sum(aligned(weights, points.output) * points.output, axis=0))
+        residual = jnp.max(jnp.where(weights <= default_tolerance(weights), 0, points.residual))
+        value = -jax.nn.logsumexp(logits)
+        return Point(points.x, points.step, jnp.ones_like(value), means, value, residual, weights)

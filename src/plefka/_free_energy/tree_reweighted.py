@@ -1,0 +1,128 @@
+"""The convex relative of the Bethe free energy (Wainwright, Jaakkola and Willsky 2005)."""
+
+import functools
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._models.base import AbstractModel, system_of
+from .._support.arrays import aligned
+from ..operators._links import Graph
+from ..units._clamp import Clamp
+from .base import AbstractFreeEnergy, inherits_interaction
+from .bethe import messages_for
+from .equations import AbstractEquations
+
+_MAX_INVERSE = 3000  # units
+
+
+class TreeReweighted(AbstractFreeEnergy):
+    """Bethe, with each pair's mutual information weighed by its chance to be in a spanning tree.
+
+    G is convex, so it has one minimum, and there `log_z` is never below the true one. That holds
+    only once `solve` has converged. It is exact on a tree of up to 3,000 units; elsewhere its means
+    are usually worse than Bethe's. The units need a list of states, and must be coupled in pairs.
+    """
+
+    def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
+        """The sum over pairs of their weighed mutual information minus their mean coupling."""
+        kind, system = messages_for(system_of(model), "TreeReweighted")
+        return kind.interaction(system.replace(links=_Reweighted.of(system.graph, len(m))), m)
+
+    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
+        if not inherits_interaction(self, TreeReweighted):
+            return super()._equations(model, beta, clamp)
+        kind, system = messages_for(system_of(model), "TreeReweighted")
+        plain = kind.of(system.scaled(beta), clamp)
+        graph = _Reweighted.of(plain.system.graph, len(system.fields))
+        return eqx.tree_at(lambda messages: messages.system.links, plain, graph)
+
+
+class _Reweighted(Graph):
+    """Couplings over their shares, and sums over arcs with them: that is all that changes."""
+
+    plain: Graph
+    shares: Array
+
+    @classmethod
+    def of(cls, graph: Graph, n: int) -> Self:
+        arcs, units = graph.arcs(), jnp.arange(n, dtype=jnp.int32)
+        coupled = jnp.any(arcs != 0, axis=range(2, arcs.ndim))
+        shares = jax.pure_callback(
+            lambda *arrays: (
+                _shares(n, *(np.asarray(x).tobytes() for x in arrays))
+                .reshape(coupled.shape)
+                .astype(np.float32)
+            ),
+            jax.ShapeDtypeStruct(coupled.shape, np.float32),
+            *(graph.at_targets(units), graph.at_sources(units), coupled),
+            vmap_method="sequential",
+        ).astype(arcs.dtype)
+        return cls(graph.with_arcs(arcs / aligned(shares, arcs)), shares)  # type: ignore[call-arg]
+
+    @property  # type: ignore[misc]
+    def couplings(self) -> Array:  # type: ignore[override]
+        return self.plain.couplings
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.plain.has_blocks
+
+    def with_couplings(self, couplings: Array) -> Self:
+        return type(self)(self.plain.with_couplings(couplings), self.shares)  # type: ignore[call-arg]
+
+    def product(self, x: Array) -> Array:
+        return self.plain.with_arcs(self._weighed(self.arcs())).product(x)
+
+    def arcs(self) -> Array:
+        return self.plain.arcs()
+
+    def at_sources(self, x: Array) -> Array:
+        return self.plain.at_sources(x)
+
+    def into_targets(self, arcs: Array) -> Array:
+        return self.plain.into_targets(self._weighed(arcs))
+
+    def total(self, arcs: Array) -> Array:
+        return self._weighed(arcs).sum()
+
+    def reversed(self, arcs: Array) -> Array:
+        return self.plain.reversed(arcs)
+
+    def by_pair(self, arcs: Array) -> Array:
+        return self.plain.by_pair(arcs)
+
+    def as_matrix(self, arcs: Array) -> Array:
+        return self.plain.as_matrix(self._weighed(arcs))
+
+    def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.plain.edge_list()
+
+    def _weighed(self, arcs: Array) -> Array:
+        return aligned(self.shares, arcs) * arcs
+
+
+@functools.lru_cache(4)
+def _shares(n: int, *arrays: bytes) -> np.ndarray:
+    """Each arc's chance to be in a random forest of the coupled pairs; 1 for the others."""
+    from scipy.sparse import csgraph, csr_array
+
+    coupled = np.frombuffer(arrays[2], bool)
+    i, j = (np.frombuffer(x, np.int32)[coupled].clip(0, n - 1) for x in arrays[:2])
+    shares, graph = np.ones(len(coupled)), csr_array((np.ones(len(i)), (i, j)), (n, n))
+    if n > _MAX_INVERSE:
+        # Put the units in a random order, and join each to its first neighbour, if that is earlier.
+        degrees = np.bincount(i, minlength=n)
+        shares[coupled] = 1 / (degrees[i] + 1) + 1 / (degrees[j] + 1)
+        return shares
+    # In a uniform spanning tree, an edge's chance is the resistance across it.
+    laplacian = csgraph.laplacian(graph).toarray()
+    grounds = np.unique(csgraph.connected_components(graph)[1], return_index=True)[1]
+    laplacian[grounds, grounds] += 1
+    inverse = np.linalg.inv(laplacian)
+    shares[coupled] = (inverse[i, i] + inverse[j, j]) - (inverse[i, j] + inverse[j, i])
+    return shares

@@ -1,0 +1,1 @@
+"""Methods made of many solves, or of solves and samples."""

@@ -1,0 +1,195 @@
+"""The best marginals that a budget of time allows, with their error."""
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._elimination.program import Program
+from .._models.base import AbstractModel, check_model, system_of
+from .._models.clamp import as_clamp
+from .._models.exact_sums import cheapest, exact_sums
+from .._models.system import IMPOSSIBLE, System
+from .._sample.chains import explain_failure, held_chains
+from .._sample.tempering import MIXED
+from .._support.arrays import cast, is_concrete, is_eager
+from .._support.checks import check_key, check_scalar, check_temperature, warn
+from .._support.progress import bar, is_watched
+from ..units._clamp import NEVER, Clamp
+from .estimates import Estimate, Question, candidates, upper_bound, valleys
+from .referee import Referee
+
+_AGREES = 2  # a squared distance of so many variances leaves an error below the sampler's own
+_SIGMAS = 4
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Answer:
+    """The result of `infer`.
+
+    Attributes:
+        means: In the shape of the fields.
+        marginals: `(n, states)`, with -1 before +1.
+        log_z: In nats.
+        method: What gave the marginals: "exact", "sampling", or the name of an approximation.
+        error: The estimated mean absolute error of the marginals; 0 if they are exact.
+        log_z_error: The same for `log_z`.
+        log_z_bounds: `(lower, upper)`. Each is a true bound, or infinite.
+        doubt: None; or in words, why neither the estimates nor their errors can be trusted.
+    """
+
+    means: Float[Array, " n *q"]
+    marginals: Float[Array, "n states"]
+    log_z: float
+    method: str
+    error: float
+    log_z_error: float
+    log_z_bounds: tuple[float, float]
+    doubt: str | None
+
+    def __repr__(self) -> str:
+        if self.method == "exact":
+            return f"<Answer: exact; log Z {self.log_z:.6g}>"
+        return (
+            f"<Answer: {self.method}{', NOT TO BE TRUSTED' if self.doubt else ''}; marginals ± "
+            f"{self.error:.2g}, log Z {self.log_z:.6g} ± {self.log_z_error:.2g}, within "
+            "[{:.6g}, {:.6g}]>".format(*self.log_z_bounds)
+        )
+
+
+def infer(
+    model: AbstractModel,
+    *,
+    key: PRNGKeyArray | None = None,
+    temperature: ArrayLike = 1.0,
+    clamp: tuple[ArrayLike, ArrayLike] | None = None,
+    budget: float = 30.0,
+    tol: float = 1e-3,
+    exact: bool = True,
+) -> Answer:
+    """Marginals and log Z of a model at any coupling, and how good they are.
+
+    They are exact if that fits the budget. Otherwise mean-field approximations are checked against
+    parallel tempering, and the best of all is returned. It warns if nothing can be trusted. It
+    chooses as it goes, so it cannot be traced. The units need a list of states.
+
+    Args:
+        model: The model.
+        key: For starts and samples; fixed by default.
+        temperature: T > 0.
+        clamp: `(mask, values)`, as in `solve`.
+        budget: About the most seconds to take. No stage is broken off, and a first call takes some
+            seconds more to compile.
+        tol: Sampling stops once its error is this small.
+        exact: False switches exact sums off.
+    """
+    with _progress() as announce:
+        found = answer(model, key, temperature, clamp, budget, tol, exact, announce)
+    if found.doubt:
+        warn(f"No estimate can be trusted, nor its error. {found.doubt}")
+    return found
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str], None]]:
+    with bar(None) if is_watched() else contextlib.nullcontext() as show:
+        yield lambda stage: show and show(0, stage)
+
+
+def answer(
+    model: AbstractModel,
+    key: PRNGKeyArray | None,
+    temperature: ArrayLike,
+    clamp: Any,
+    budget: float,
+    tol: float,
+    exact: bool,
+    announce: Callable[[str], Any],
+) -> Answer:
+    """`infer`, with a function that is told of each stage."""
+    if not (is_eager() and is_concrete((model, key, temperature, clamp, budget, tol))):
+        raise ValueError(
+            "infer cannot be traced. Call it outside jit, vmap and grad; or use solve with Exact "
+            "or Conditioned, or parallel_tempering."
+        )
+    check_model(model, values=True)
+    check_key(key := jax.random.key(0) if key is None else key)
+    check_temperature(temperature)
+    check_scalar(budget, "budget", "a positive number of seconds", lambda x: x > 0)
+    check_scalar(tol, "tol", "positive", lambda x: x > 0)
+    system, start = system_of(model), time.monotonic()
+    system.law.require("states", "infer")
+    question = Question(model, cast(temperature, model.fields.dtype), as_clamp(clamp, model))
+    program, seconds = cheapest(system, question.clamp) if exact else (None, math.inf)
+    if seconds < budget:
+        announce("exact sums")
+        log_z, means, marginals = _exact(program, system, question.temperature, question.clamp)
+        if not np.asarray(log_z) > NEVER / 2:
+            explain_failure(model, question.clamp)
+            raise ValueError(IMPOSSIBLE)
+        return Answer(means, marginals, float(log_z), "exact", 0.0, 0.0, (float(log_z),) * 2, None)
+    return _approximate(
+        question, key, lambda: 1 - (time.monotonic() - start) / budget, tol, announce
+    )
+
+
+@eqx.filter_jit
+def _exact(program: Program | None, system: System, temperature: Array, clamp: Clamp) -> tuple:
+    chains, valid = held_chains(system, clamp)
+    sums = exact_sums(chains.system.scaled(1 / temperature), chains.clamp, program)
+    never = system.law.listed("infer").within(chains.clamp).log_weights <= NEVER / 2
+    marginals = jax.nn.softmax(jnp.where(never, NEVER, sums.logits()), axis=1)
+    return jnp.where(valid, sums.log_z, jnp.nan), sums.means, marginals
+
+
+def _approximate(
+    question: Question, key: PRNGKeyArray, left: Callable[[], float], tol: float, announce: Callable
+) -> Answer:
+    """`left` gives the share of the budget that remains."""
+    keys = jax.random.split(key)
+    announce("looking for valleys")
+    found, lower, starts = valleys(question, keys[0])
+    announce("tuning the sampler")
+    referee = Referee(question, keys[1], starts, left)
+    announce("bounding log Z")
+    upper, more = upper_bound(question, quick=left() < 0.5)
+    for name, estimate in candidates(question):
+        if left() > 0.4:
+            announce(name)
+            more += estimate()
+    while left() > 0 and (referee.error > tol or referee.r_hat > MIXED):
+        announce(f"sampling, ± {referee.error:.2g}")
+        referee.advance()
+    sampled, bounds = referee.estimate, (max(lower, referee.best_weight), upper)
+
+    def distance(estimate: Estimate) -> float:
+        return float(np.mean((estimate.marginals - sampled.marginals) ** 2))
+
+    best = min([*found, *more], key=distance, default=sampled)
+    best = best if distance(best) <= _AGREES * referee.variance else sampled
+    gaps = np.abs(best.marginals - sampled.marginals), abs(best.log_z - sampled.log_z)
+    log_z = best.log_z if gaps[1] <= referee.log_z_error else sampled.log_z
+    table = system_of(question.model).law.listed("infer")
+    marginals = cast(best.marginals, question.temperature.dtype)
+    errors = max(referee.error, float(gaps[0].mean())), referee.log_z_error
+    figures = (float(np.clip(log_z, *bounds)), best.method, *errors, bounds)
+    return Answer(table.average(marginals), marginals, *figures, _doubt(referee, bounds))
+
+
+def _doubt(referee: Referee, bounds: tuple[float, float]) -> str | None:
+    log_z, slack = referee.estimate.log_z, _SIGMAS * referee.log_z_error + 0.01
+    if not np.isfinite(log_z):
+        return "No chain found a state that the zeros allow. Check them, and the evidence."
+    if not referee.r_hat <= MIXED:
+        return f"The chains disagree (R-hat is {referee.r_hat:.3g}). Raise the budget."
+    if not bounds[0] - slack <= log_z <= bounds[1] + slack:
+        return "The sampled log Z breaks its bounds, so a valley is misweighed. Raise the budget."
+    return None

@@ -1,0 +1,76 @@
+"""Several valleys as one distribution."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._fixed_point.implicit import finite_part, nan_unless
+from .._models.base import AbstractModel, system_of
+from .._solve.solution import Solution, conditions_of
+from .._support.arrays import aligned, concrete
+from .._support.summary import span, summary
+from ..units._clamp import NEVER, Clamp
+from .minima import check_solutions
+
+
+class Mixture(eqx.Module):
+    """The result of `mixture`.
+
+    Attributes:
+        means: In the shape of the fields.
+        log_z: In nats. For minima of `Weiss`, it is a lower bound.
+        weights: Each solution's share; zero if it has not converged.
+    """
+
+    means: Float[Array, " n *q"]
+    log_z: Float[Array, ""]
+    weights: Float[Array, " solutions"]
+
+    @summary
+    def __repr__(self) -> str:
+        return f"log Z {span(self.log_z)}, means {span(self.means)}, weights {span(self.weights)}"
+
+
+def mixture(model: AbstractModel, solutions: Solution) -> Mixture:
+    """The means and log Z over a batch of valleys, such as `minima` gives, each by its weight.
+
+    Valleys that overlap share their weight, so a repeated one counts once. It works under `jit`,
+    `vmap` and derivatives. If no solution has converged, it raises `ValueError`, or gives NaN.
+    """
+    check_solutions(model, solutions)
+    if (converged := concrete(solutions.converged)) is not None and not converged.any():
+        raise ValueError("No solution has converged. Use minima under Weiss, which always has one.")
+    if solutions.status.ndim == 0:
+        solutions = jax.tree.map(lambda x: jnp.asarray(x)[None], solutions)
+    return _mixture(model, solutions)
+
+
+@eqx.filter_jit
+def _mixture(model: AbstractModel, solutions: Solution) -> Mixture:
+    used, (temperatures, clamps) = solutions.converged, conditions_of(solutions)
+    law, clamp = system_of(model).law.tempered(1 / temperatures[0]), Clamp(*(x[0] for x in clamps))
+    log_z, means, local = (
+        jnp.where(aligned(used, x), finite_part(x), 0)
+        for x in (solutions.log_z, solutions.means, solutions.local_fields)
+    )
+
+    def sums(local: Array) -> Array:
+        return law.clamped_log_partition(clamp.free(local), clamp)
+
+    # With Bhattacharyya's overlaps, this bounds a mixture's entropy (Kolchinsky and Tracey 2017).
+    def overlaps(row: tuple[Array, Array]) -> Array:
+        middles = jax.vmap(sums)((local + row[0][None]) / 2)
+        return jnp.sum(middles - (own + row[1][None]) / 2, axis=1)
+
+    own = jax.vmap(sums)(local)
+    logs = jax.lax.map(overlaps, (local, own))
+
+    def crowding(logits: Array) -> Array:
+        return jax.nn.logsumexp(logs + jnp.where(used, logits, NEVER)[None], axis=1)
+
+    logits = jax.nn.log_softmax(jnp.where(used, log_z - crowding(0 * log_z), NEVER))
+    weights = jnp.exp(logits)
+    total = jnp.sum(jnp.where(used, weights * (log_z - crowding(logits)), 0))
+    figures = (jnp.sum(aligned(weights, means) * means, axis=0), total, weights)
+    return Mixture(*(nan_unless(used.any(), x) for x in figures))

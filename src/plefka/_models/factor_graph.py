@@ -1,0 +1,147 @@
+"""A model given by tables over any groups of variables."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from .._support.arrays import as_array, cast, concrete, float_dtype, is_concrete, unchecked
+from .._support.checks import check_count
+from ..operators import AbstractOperator
+from ..operators._factor_links import FactorLinks
+from ..operators._links import Scopes
+from ..units import Categorical
+from ..units._categorical import check_categories
+from ..units._clamp import NEVER
+from .base import AbstractModel, check_fields
+
+
+class FactorGraph(AbstractModel):
+    """p(s) ∝ exp(Σ table[s of its variables]), for integer states from 0.
+
+    It works under `Exact`, `Bethe`, `infer` and the samplers, and under `Weiss` unless a zero makes
+    that infinite. Its means are probabilities, of shape `(n, q)` for the largest cardinality q.
+
+    Args:
+        cardinalities: Each variable's number of states.
+        factors: `(variables, log_table)` pairs, with an axis for each variable. -inf is a zero.
+
+    Attributes:
+        fields: The factors of one variable, summed; -inf past a variable's states.
+        offset: The factors of none.
+        scopes: The variables of each of the others.
+        tables: Their tables, flattened one after another, with -1e30 for -inf.
+    """
+
+    cardinalities: tuple[int, ...] = eqx.field(static=True)
+    scopes: Scopes = eqx.field(static=True)
+    tables: Float[Array, " entries"]
+    fields: Float[Array, "n q"]
+    offset: Float[Array, ""]
+
+    def __init__(
+        self, cardinalities: Sequence[int], factors: Iterable[tuple[Sequence[int], ArrayLike]]
+    ) -> None:
+        if np.ndim(cardinalities) != 1 or not len(cardinalities):
+            raise ValueError("cardinalities must list each variable's number of states.")
+        sides = self.cardinalities = tuple(check_count(x, "A cardinality") for x in cardinalities)
+        factors = list(factors)
+        given = [_checked(k, factor, sides) for k, factor in enumerate(factors)]
+        dtype = float_dtype(*(table for _, table in factors))
+        library: Any = np if is_concrete([table for _, table in given]) else jnp
+
+        def flat(chosen: list) -> Any:
+            return library.concatenate([np.zeros(0, dtype), *(library.ravel(x) for _, x in chosen)])
+
+        alone, constant = ([x for x in given if len(x[0]) == size] for size in (1, 0))
+        runs = [v * max(sides) + np.arange(sides[v]) for (v,), _ in alone]
+        places, shape = np.concatenate([np.zeros(0, int), *runs]), (len(sides), max(sides))
+        size = {"minlength" if library is np else "length": math.prod(shape)}
+        own = library.bincount(places, flat(alone), **size).reshape(shape)
+        fields = library.where(np.arange(shape[1])[None] < np.c_[[*sides]], own, -np.inf)
+        check_categories(fields)
+        joint = [x for x in given if len(x[0]) > 1]
+        self.scopes = tuple(scope for scope, _ in joint)
+        self.tables = cast(library.maximum(flat(joint), NEVER), dtype)
+        self.fields, self.offset = cast(fields, dtype), cast(flat(constant).sum(), dtype)
+
+    @property
+    def factors(self) -> list[tuple[tuple[int, ...], Array]]:
+        """The `(variables, log_table)` pairs of two variables or more, in order."""
+        shapes = [[self.cardinalities[v] for v in scope] for scope in self.scopes]
+        ends = itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))])
+        flat = jnp.where(self.tables <= NEVER / 2, -jnp.inf, self.tables)
+        tables = (flat[slice(*x)].reshape(shape) for x, shape in zip(ends, shapes, strict=True))
+        return list(zip(self.scopes, tables, strict=True))
+
+    @property  # type: ignore[misc]
+    def units(self) -> Categorical:  # type: ignore[override]
+        """Units of q categories."""
+        return Categorical(self.fields.shape[-1])
+
+    @property  # type: ignore[misc]
+    def operator(self) -> AbstractOperator:  # type: ignore[override]
+        """What stands for the tables. It has no products."""
+        return unchecked(_Tables, self.tables, self.cardinalities, self.scopes)
+
+    def _size(self, batch_axes: int) -> str:
+        return f"{len(self.cardinalities):,} variables, {len(self.scopes):,} factors"
+
+    def _constrained(self) -> Self:
+        return self
+
+    def _scaled(self, factor: Array) -> None:
+        return None
+
+    def _check(self, values: bool) -> None:
+        if self.fields.shape != (len(self.cardinalities), max(self.cardinalities)):
+            raise ValueError(f"fields has shape {self.fields.shape}. Use jax.vmap for a batch.")
+        if values:
+            check_fields(self.fields, self.offset)
+            _check_entries(self.tables, "tables")
+
+
+class _Tables(AbstractOperator):
+    tables: Array
+    cardinalities: tuple[int, ...] = eqx.field(static=True)
+    scopes: Scopes = eqx.field(static=True)
+
+    def apply(self, x: Array, power: int = 1) -> Array:
+        return self._links(len(x)).product(x)
+
+    def _links(self, n: int) -> FactorLinks:
+        # Nothing can be gathered from no entries, so a flat factor stands in for none.
+        tables, scopes = (self.tables, self.scopes)
+        if not scopes:
+            tables, scopes = jnp.zeros(self.cardinalities[0], tables.dtype), ((0,),)
+        zeros = tables <= NEVER / 2
+        return FactorLinks(jnp.where(zeros, 0, tables), zeros, self.cardinalities, scopes)
+
+
+def _checked(number: int, factor: Any, sides: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
+    name = f"Factor {number}"
+    if not isinstance(factor, tuple | list) or len(factor) != 2:
+        raise ValueError(f"{name} is not a pair. Pass (variables, log_table).")
+    listed = np.atleast_1d(factor[0]).tolist()
+    scope = tuple(check_count(v, f"A variable of factor {number}", 0) for v in listed)
+    if len(set(scope)) < len(scope) or max(scope, default=0) >= len(sides):
+        raise ValueError(
+            f"{name} has the variables {scope}. List different ones, from 0 to {len(sides) - 1}."
+        )
+    table, shape = as_array(factor[1], name), tuple(sides[v] for v in scope)
+    if table.shape != shape:
+        raise ValueError(f"{name} has a table of shape {table.shape}. Its variables need {shape}.")
+    _check_entries(table, name)
+    if (known := concrete(table)) is not None and np.all(known <= NEVER / 2):
+        raise ValueError(f"No state is possible: factor {number} is all -inf. Correct its table.")
+    return scope, table
+
+
+def _check_entries(table: Any, name: str) -> None:
+    if (known := concrete(table)) is not None and not np.all(known < np.inf):
+        raise ValueError(f"{name} holds NaN or +inf. Pass logarithms, with -inf for a zero.")

@@ -1,0 +1,73 @@
+"""The best state: exact where elimination fits, and otherwise by simulated annealing."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from .._elimination.program import Program
+from .._fixed_point.implicit import stop_gradient
+from .._models import elimination
+from .._models.base import AbstractModel, system_of
+from .._models.system import System
+from .._support.noise import draw_seeds
+from ..units._clamp import NEVER, Clamp
+from .chains import Chains, for_chains, held_chains, sweep_seconds
+from .hopfield import relaxed
+
+_SECONDS = 30  # the most that an exact answer may take
+_CHAINS, _SWEEPS = 64, (100, 3000)
+
+
+def best_state(
+    model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None = None
+) -> tuple[Array, Array, bool]:
+    """The state, whether it is allowed, and whether it is proven the best.
+
+    `guesses` are columns of states that annealing must do as well as.
+    """
+    system = system_of(model)
+    system.law.require("states", "ground_state")
+    program = elimination.plan(system, clamp)
+    if program and program.work * elimination.SECONDS_AN_ENTRY <= _SECONDS:
+        return *_eliminated(program, system, clamp), True
+    system = for_chains(model)
+    sweeps = int(np.clip(_SECONDS / 2 / _CHAINS / sweep_seconds(system), *_SWEEPS))
+    return *_annealed(system, clamp, key, guesses, sweeps), False
+
+
+@eqx.filter_jit
+def _eliminated(program: Program, system: System, clamp: Clamp) -> tuple[Array, Array]:
+    chains, valid = held_chains(stop_gradient(system), clamp)
+    columns, exists = elimination.states(program, chains.system, chains.clamp, None)
+    valid &= exists
+    return jnp.where(valid, system.law.as_states(columns)[0], system.law.invalid), valid
+
+
+@eqx.filter_jit
+def _annealed(
+    system: System, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None, sweeps: int
+) -> tuple[Array, Array]:
+    (chains, valid), keys = held_chains(stop_gradient(system), clamp), jax.random.split(key)
+    system, law = chains.system, chains.system.law
+    states = chains.start(law, draw_seeds(keys[0]), _CHAINS)
+    soft = Chains(system.replace(links=system.links.softened(system.fields, 1e-6)), chains.clamp)
+    temperatures = jnp.geomspace(*_range(soft.system, states), sweeps)
+    states = soft.anneal(states, temperatures, draw_seeds(keys[1], sweeps))
+    if guesses is not None:
+        guesses = chains.start(law, draw_seeds(keys[0]), guesses.shape[-1], guesses)
+        states = jnp.concatenate([states, guesses], axis=-1)
+    states = relaxed(chains, states, valid)
+    weights = jnp.nan_to_num(system.log_weight(states), nan=-jnp.inf)
+    valid &= weights.max() > NEVER / 2
+    return jnp.where(valid, law.as_states(states)[jnp.argmax(weights)], law.invalid), valid
+
+
+def _range(system: System, states: Array) -> tuple[Array, Array]:
+    """Temperatures from the fields that random states induce, so that no scale matters."""
+    inputs = system.law.listed("ground_state").logits(system.links.induced(states, states.ndim - 1))
+    sizes = jnp.ptp(inputs - inputs.mean(axis=2, keepdims=True), axis=1) / 2
+    sizes = jnp.sqrt(jnp.mean(sizes**2, axis=1))
+    hot = jnp.where(sizes.max() > 0, sizes.max(), 1)
+    return hot, jnp.maximum(jnp.min(jnp.where(sizes > 0, sizes, hot)) / 12, hot / 1e4)

@@ -1,0 +1,169 @@
+"""Variable elimination, against enumeration and transfer matrices."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from graphs import Joint, random_factors, torus_log_z
+from oracles import close, slope
+
+import plefka as pf
+from plefka._elimination import program, run
+from plefka._models import elimination
+from plefka._models.base import system_of
+from plefka._models.clamp import as_clamp
+from plefka._sample.chains import held_chains
+
+KEY = jax.random.key(0)
+
+
+def glass(shape, seed=0):
+    rng, model = np.random.default_rng(seed), pf.lattice(shape)
+    return pf.lattice(shape, rng.normal(size=len(model.edges)), rng.normal(0, 0.3, shape))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_graph_gives_its_sums_samples_and_best_state(seed, monkeypatch):
+    monkeypatch.setattr(program, "_SEGMENT", 1 if seed % 2 else 2**20)  # with checkpoints
+    sides, factors = random_factors(seed, 8, 10, zeros=0.2)
+    model, clamp = pf.FactorGraph(sides, factors), (np.arange(8) == seed, 0)
+    truth, system, held = Joint(sides, factors, 1, clamp), system_of(model), as_clamp(clamp, model)
+    plan, chains = elimination.plan(system, held), held_chains(system, held)[0]
+    assert (len(plan.schedule) > 1) == bool(seed % 2)
+    found = jax.jit(lambda: elimination.marginals(plan, chains.system, chains.clamp))()
+    close(found, (truth.log_z, truth.means), 1e-12)
+    close(
+        model.log_weight(pf.ground_state(model, clamp=clamp)),
+        truth.log_weights[truth.p.argmax()],
+        1e-12,
+    )
+    drawn = np.ravel_multi_index(pf.sample(model, KEY, 50_000, clamp=clamp).T, sides)
+    counts, expected = np.bincount(drawn, minlength=len(truth.p)), 50_000 * truth.p
+    assert np.all(np.abs(counts - expected) <= 5 * np.sqrt(expected) + 2 * (expected > 0))
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-11), (np.float32, 2e-5)])
+def test_a_torus_has_the_log_z_of_its_transfer_matrix(dtype, tol):
+    found = pf.solve(pf.lattice((6, 6), dtype(1), dtype(0)), pf.Exact(), temperature=2.2)
+    assert (found.converged, found.means.dtype) == (True, dtype)
+    close((found.log_z, found.means), (torus_log_z(6, 1 / 2.2), np.zeros(36)), tol)
+
+
+def test_a_long_chain_keeps_its_digits_in_float32():
+    model = pf.lattice(5000, np.float32(3), np.float32(0.002), periodic=False)
+    odds = np.sinh(0.002) / np.sqrt(np.sinh(0.002) ** 2 + np.exp(-12))
+    close(pf.infer(model).means[2500], odds, 2e-4)
+
+
+def test_derivatives_of_every_mode_and_batches_are_those_of_enumeration():
+    sparse = glass((3, 7))
+    direction = np.random.default_rng(1).normal(size=21)
+
+    def results(dense):
+        def log_z(x):
+            model = pf.SparseIsing(sparse.edges, x[0] * sparse.couplings, x[1] * direction)
+            return pf.solve(
+                model.to_dense() if dense else model, pf.Exact(), temperature=x[2]
+            ).log_z
+
+        third = jax.grad(lambda x: jax.grad(lambda x: jax.grad(log_z)(x)[0])(x)[1])
+        both = jax.jit(jax.vmap(lambda x: (log_z(x), jax.hessian(log_z)(x), third(x))))
+        points = np.array([[1.0, 0.2, 1.5], [0.5, 0.0, 0.9]])
+        assert ("derivative_of_marginals" in str(jax.make_jaxpr(both)(points))) != dense
+        return both(points)
+
+    close(results(False), results(True), 1e-8)
+
+
+def test_covariance_pair_marginals_and_a_clamp():
+    model, clamp = glass((3, 7)), (np.arange(21) % 10 == 3, -1.0)
+    found, wanted = (pf.solve(x, pf.Exact(), clamp=clamp) for x in (model, model.to_dense()))
+    close(np.exp(found.log_marginals), np.exp(wanted.log_marginals), 1e-12)
+    matrix = pf.covariance(model.to_dense(), wanted)
+    close(pf.covariance(model, found), matrix, 1e-11)
+    products = (matrix + np.outer(wanted.means, wanted.means))[*model.edges.T]
+    close(np.einsum("eab,a,b", pf.pair_marginals(model, found), [-1, 1], [-1, 1]), products, 1e-11)
+
+
+def test_traced_edges_need_a_plan_which_serves_no_other_graph():
+    model, solve = glass((6, 6)), jax.jit(lambda model, exact: pf.solve(model, exact))
+    with pytest.raises(ValueError, match=r"Exact\.for_graph"):
+        solve(model, pf.Exact())
+    exact = pf.Exact.for_graph(glass((6, 6), 1))
+    close(solve(model, exact).means, pf.solve(model, pf.Exact()).means, 1e-13)
+    moved = eqx.tree_at(lambda x: x.edges, model, (model.edges + 1) % 36)
+    assert solve(moved, exact).status == pf.Status.NOT_FINITE
+
+
+def test_the_zeros_of_a_matrix_are_used_but_never_differentiated():
+    sparse = glass((6, 6))
+    model = sparse.to_dense()
+    found = pf.solve(model, pf.Exact())
+    close(found.log_z, pf.solve(sparse, pf.Exact()).log_z, 1e-11)
+    pairs = np.asarray(pf.pair_marginals(model, found))[..., 0, 0]
+    assert np.array_equal(np.isnan(pairs), model.couplings + np.eye(36) == 0)
+
+    def log_z(t):
+        return pf.solve(model, pf.Exact(), temperature=t).log_z
+
+    close(jax.grad(log_z)(1.3), slope(log_z, 1.3), 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["convolution", "layered", "triplets"])
+def test_other_parts_are_eliminated(kind):
+    rng, spin_1 = np.random.default_rng(0), pf.units.Discrete([-1, 0, 1], [0.2, 0, -0.1])
+    model = {
+        "convolution": pf.Model(spin_1, pf.operators.Convolution([0.7, 0, 0.7], 41), np.zeros(41)),
+        "layered": pf.Model(spin_1, pf.operators.Layered([[[0.7]]] * 40), np.zeros(41)),
+        "triplets": pf.TripletIsing(np.arange(40)[:, None] + [0, 1, 2], k := rng.normal(size=40)),
+    }[kind]
+    own = np.exp([0.2, 0, -0.1])
+    matrix = np.exp(0.7 * np.outer([-1, 0, 1], [-1, 0, 1])) * own
+    log_z = np.log(own @ np.linalg.matrix_power(matrix, 40).sum(axis=1))
+    wanted = np.log(4 * np.prod(2 * np.cosh(k))) if kind == "triplets" else log_z
+    close(pf.solve(model, pf.Exact()).log_z, wanted, 1e-11)
+
+
+def test_likelihoods_training_and_thermodynamics_reach_it():
+    model = pf.lattice((6, 6), 0.3)
+    data = np.asarray(pf.sample(model, KEY, 5))
+    close(pf.log_likelihood(model, data), model.log_weight(data) - torus_log_z(6, 0.3), 1e-11)
+    energy = -slope(lambda b: torus_log_z(6, 0.3 * b), 1.0)
+    close(pf.thermodynamics(model, [1.0], pf.Exact()).energy[0], energy, 1e-7)
+    step = pf.train(model, data, optax.sgd(1.0), key=KEY, steps=1, estimator=pf.Enumeration())
+    products = data[:, model.edges].prod(axis=2).mean(axis=0)
+    close(step.model.couplings - 0.3, products + energy / 0.3 / 72, 1e-7)
+
+
+def test_the_compiled_loop_does_not_grow_with_the_graph():
+    def lines(shape):
+        plan = elimination.plan(system_of(pf.lattice(shape)), None)
+        tables = jnp.zeros(10 * np.prod(shape))
+        return jax.jit(lambda x: run.marginals(plan, x)).lower(tables).as_text().count("\n")
+
+    assert lines((5, 100)) < 1.2 * lines((5, 8))
+
+
+def test_a_sweep_finds_the_width_of_a_lattice_and_a_wide_one_is_refused():
+    plan = elimination.plan(system_of(pf.lattice((16, 16), periodic=False)), None)
+    assert np.max(plan.instructions.tiles * plan.instructions.length) <= 2**17
+    with pytest.raises(ValueError, match=r"too wide.*plefka\.infer"):
+        pf.solve(pf.lattice((200, 200)), pf.Exact())
+
+
+def test_a_star_is_sampled_without_bias_and_stuck_chains_warn():
+    edges, fields = np.c_[np.zeros(1000, int), 1 + np.arange(1000)], np.r_[1.0, np.zeros(1000)]
+    star = pf.SparseIsing(edges, 0.3, fields)
+    close(pf.sample(star, KEY, 4000)[:, 0].mean(), np.tanh(1), 4 * 0.65 / 4000**0.5)
+    with pytest.warns(UserWarning, match="chains disagree"):
+        pf.sample(pf.Ising(0.05 * (1 - np.eye(50)), np.full(50, 0.01)), KEY, 100)
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
+def test_annealing_finds_a_planted_state_at_any_scale(scale):
+    rng = np.random.default_rng(0)
+    planted, upper = rng.choice([-1, 1], 60), np.triu(rng.exponential(1, (60, 60)), 1)
+    model = pf.Ising(scale * (upper + upper.T) * np.outer(planted, planted))
+    close(pf.ground_state(model, clamp=(np.arange(60) == 0, planted)), planted, 0)
