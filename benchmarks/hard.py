@@ -52,9 +52,7 @@ def _as_commands(path, log_z, repeats):
     )
     assert abs(json.loads(ours.result["out"])["log_z"] - log_z) < 1e-9
     ratio = peer and (peer.cold + (peer.warm or 0)) / (ours.cold + (ours.warm or 0))
-    return Row(
-        "`plefka infer`, with its best state", ours, "pyGMs", peer, ratio, "× as fast", "≥ 1"
-    )
+    return Row("As a command, with the best state", ours, "pyGMs", peer, ratio, "× as fast", "≥ 1")
 
 
 CASES = [elimination]

@@ -7,7 +7,7 @@ import numpy as np
 import optax
 import pytest
 from graphs import Joint, random_factors, torus_log_z
-from oracles import close, slope
+from oracles import as_potts, close, slope
 
 import plefka as pf
 from plefka._elimination import program, run
@@ -167,3 +167,31 @@ def test_annealing_finds_a_planted_state_at_any_scale(scale):
     planted, upper = rng.choice([-1, 1], 60), np.triu(rng.exponential(1, (60, 60)), 1)
     model = pf.Ising(scale * (upper + upper.T) * np.outer(planted, planted))
     close(pf.ground_state(model, clamp=(np.arange(60) == 0, planted)), planted, 0)
+
+
+def test_the_clamps_values_have_derivatives():
+    def results(model):
+        def found(values):
+            solution = pf.solve(model, pf.Exact(), clamp=(np.arange(21) < 2, values))
+            return solution.log_z, solution.means
+
+        return jax.jacfwd(found)(np.ones(21))
+
+    close(results(glass((3, 7))), results(glass((3, 7)).to_dense()), 1e-11)
+
+
+def test_a_batch_of_samples_needs_the_memory_of_one():
+    model = pf.lattice((8, 8))
+
+    def draw(key, coupling):
+        return pf.sample(pf.SparseIsing(model.edges, coupling), key, 1)
+
+    compiled = jax.jit(jax.vmap(draw)).lower(jax.random.split(KEY, 1000), np.ones(1000)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1e8
+
+
+@pytest.mark.parametrize("as_kind", [lambda x: x, as_potts], ids=["spins", "categories"])
+def test_a_huge_field_takes_no_digits_from_the_others(as_kind):
+    model = as_kind(pf.Ising(0.5 * (1 - np.eye(2)), [1e9, 0.3]))
+    found = pf.infer(jax.tree.map(lambda x: x.astype(np.float32), model))
+    close(np.diff(found.marginals[1]), np.tanh([0.8]), 1e-6)

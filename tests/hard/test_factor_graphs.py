@@ -127,3 +127,20 @@ def test_impossible_evidence_spoils_its_own_member_alone():
 def test_bad_input_is_named(sides, factors, message):
     with pytest.raises(ValueError, match=message):
         pf.solve(pf.FactorGraph(sides, factors))
+
+
+def test_a_zero_holds_against_many_factors():
+    lean = np.array([[1.0, 1], [-1, -1]])
+    leaves = [((k % 2, 2 + k), lean[:: 1 - k % 2 * 2]) for k in range(120)]
+    model = pf.FactorGraph([2] * 122, [((0, 1), DIFFERENT[::-1]), *leaves])
+    found = pf.solve(model, pf.Bethe())
+    assert found.converged
+    close(found.log_z, 121 * np.log(2), 1e-9)
+
+
+def test_a_plan_serves_no_other_cardinalities():
+    def chain(sides):
+        return pf.FactorGraph(sides, [((i, i + 1), np.ones(sides[i : i + 2])) for i in range(19)])
+
+    with pytest.raises(ValueError, match="planned for another model"):
+        pf.solve(chain([2] + [3] * 19), pf.Exact.for_graph(chain([3] * 20)))

@@ -195,6 +195,10 @@ def test_infer_says_when_nothing_can_be_trusted():
         (lambda x: pf.Conditioned(pf.Bethe, 2), "the class Bethe"),
         (lambda x: pf.parallel_tempering(x, KEY, init=np.ones(20)), "up to 16 rows"),
         (lambda x: pf.thermodynamics(x, [1.0], pf.TAP(), key=KEY), "Leave one"),
+        (
+            lambda x: pf.mixture(x, jax.vmap(lambda t: pf.solve(x, temperature=t))(np.r_[1.0, 2])),
+            "different temperatures",
+        ),
         (lambda x: pf.mixture(x, pf.solve(x, max_steps=0)), "No solution has converged"),
     ],
 )

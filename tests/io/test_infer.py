@@ -162,9 +162,10 @@ def test_larger_factors_and_zeros_make_a_factor_graph(command, file, method):
     assert (done.code, "No state is possible" in done.err) == (2, True)
 
 
-def test_evidence_that_only_the_whole_graph_forbids_is_named(command, file):
+@pytest.mark.parametrize("method", ["auto", "weiss"])
+def test_evidence_that_only_the_whole_graph_forbids_is_named(command, file, method):
     odd_ring = "MARKOV 3\n2 2 2\n3\n2 0 1\n2 1 2\n2 2 0\n" + "4 0 1 1 0\n" * 3
-    done = command("infer", file(odd_ring))
+    done = command("infer", file(odd_ring), "--method", method)
     assert (done.code, "No state is possible" in done.err) == (2, True)
 
 

@@ -1,5 +1,6 @@
 """plefka infer"""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,11 +21,14 @@ from .._infer.minima import distinct
 from .._infer.starts import solve_starts
 from .._models.base import couplings_of, system_of, with_couplings
 from .._models.clamp import as_clamp
+from .._models.exact_sums import cheapest
+from .._models.system import IMPOSSIBLE
 from .._sample.annealing import best_state
 from .._sample.importance import annealed_importance_sampling
 from .._solve.solution import Solution
 from .._solve.solve import solve
 from .._solve.status import Status
+from .._support.checks import check_temperature
 from ..io._files import naming
 from ..io._read_model import read_model
 from .console import AsJson, Seed, progress, say, show_table, to_json
@@ -38,6 +42,7 @@ _REMEDIES = {
     Status.NOT_FINITE: "The zeros are too much for this method. Leave out --method.",
 }
 _TOL = 1e-3
+_BRIEF = 10  # seconds of exact sums, up to which the best state is found beside them
 _STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more multiplications
 
 
@@ -59,8 +64,11 @@ def command(
     budget: Annotated[float, typer.Option(help="About the most seconds for auto.")] = 30.0,
 ) -> None:
     """Estimate a model's marginals and log Z, with their error, and find its best state."""
+    check_temperature(temperature)
     if method != "auto":
         _free_energy(method)
+    elif starts is not None or max_steps != 1000:
+        say("Note: --starts and --max-steps are for a named --method. auto takes --budget.")
     source = read_model(file, evidence=evidence)
     model, names, labels = source.model, source.names, source.coding
     system, key = system_of(model), jax.random.key(seed)
@@ -72,7 +80,9 @@ def command(
         model = with_couplings(model, -couplings)
     with naming(file), progress() as announce, ThreadPoolExecutor(1) as beside:
         held = as_clamp(None, model)
-        best = beside.submit(best_state, model, held, key)  # they share only their plan
+        best = functools.partial(best_state, model, held, key)
+        if method == "auto" and cheapest(system, held)[1] < min(budget, _BRIEF):
+            best = beside.submit(best).result  # type: ignore[assignment]
         if method == "auto":
             found = answer(model, key, temperature, None, budget, _TOL, True, announce)
             record, problem = _of_answer(found), found.doubt
@@ -81,19 +91,22 @@ def command(
             tried = _solutions(model, method, key, starts, temperature, max_steps)
             record, problem = _of_solutions(method, tried)
         announce("the best state")
-        state, allowed, proven = jax.device_get(best.result())
+        state, allowed, proven = jax.device_get(best())
+        if proven and not allowed:
+            raise ValueError(IMPOSSIBLE)
         rows = zip(np.asarray(record["marginals"]), labels, strict=True)
         record |= {"names": names, "marginals": [row[: len(own)] for row, own in rows]}
         weight, cut = _weigh(model, state, max_cut) if allowed else (-np.inf, None)
-        record |= {"state": state, "log_weight": weight, "state_is_exact": proven}
+        record |= {"state": state if allowed else None, "state_is_exact": proven}
+        record["log_weight"] = weight
         record |= {"cut": cut} if max_cut else {}
         if ais:
             announce("annealed importance sampling")
             record["ais"] = annealed_importance_sampling(model, key, temperature=temperature)
     if as_json:
         print(to_json(record))
-    elif system.law.is_spin:
-        _show(record, labels, None)
+    elif system.law.is_spin or not allowed:
+        _show(record, labels, None if system.law.is_spin else state)
     else:
         table = system.law.listed("plefka infer")
         numbers = state if table.states is None else table.nearest(jax.device_put(state))
@@ -194,7 +207,9 @@ def _show(record: dict[str, Any], labels: Any, numbers: np.ndarray | None) -> No
         header = ["Unit", "Best", "Probabilities"]
         tables = (zip(labels[i], marginals[i], strict=True) for i in shown)
         cells = ["  ".join(f"{label}: {p:.6f}" for label, p in table) for table in tables]
-        rows = [[names[i], labels[i][numbers[i]], cells[i]] for i in shown]
+        rows = [
+            [names[i], labels[i][numbers[i]] if numbers[i] >= 0 else "?", cells[i]] for i in shown
+        ]
     else:
         header = ["Spin", "P(-1)", "P(+1)", "Best"]
         rows = [[names[i], *(f"{p:.6f}" for p in marginals[i]), f"{state[i]:+.0f}"] for i in shown]

@@ -22,7 +22,7 @@ from .run import marginals
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def log_partition(program: Program, tables: Array) -> tuple[Float[Array, ""], Array]:
     """log Z, and the probability of each entry of the tables."""
-    return _in_chunks(functools.partial(marginals, program), program)(tables)
+    return in_chunks(functools.partial(marginals, program), program)(tables)
 
 
 @log_partition.defjvp
@@ -32,19 +32,15 @@ def _log_partition_jvp(program: Program, primals: tuple[Array], tangents: tuple[
     return (value, shares), (jnp.sum(shares * tangents[0]), change)
 
 
-def _in_chunks(function: Callable, program: Program) -> Callable:
-    """Under `vmap`, only as many members at once as the device gains from."""
-    return _mapped(function, sized(1, 2**27) // program.size or None)
-
-
-def _mapped(function: Callable, width: int | None) -> Callable:
+def in_chunks(function: Callable, program: Program) -> Callable:
+    """Under `vmap`, it runs only as many members at once as the device gains from."""
+    width = sized(1, 2**27) // program.size or None
     batchable = jax.custom_batching.custom_vmap(function)
 
     @batchable.def_vmap
     def rule(size: int, mapped: Sequence[bool], *arrays: Array) -> tuple[Any, Any]:
-        whole = [
-            x if flag else jnp.stack([x] * size) for x, flag in zip(arrays, mapped, strict=True)
-        ]
+        pairs = zip(arrays, mapped, strict=True)
+        whole = [x if flag else jnp.broadcast_to(x, (size, *x.shape)) for x, flag in pairs]
         inner = function if width else batchable
         results = jax.lax.map(lambda row: inner(*row), whole, batch_size=width)
         return results, jax.tree.map(lambda _: True, results)

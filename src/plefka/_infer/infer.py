@@ -136,9 +136,11 @@ def answer(
             explain_failure(model, question.clamp)
             raise ValueError(IMPOSSIBLE)
         return Answer(means, marginals, float(log_z), "exact", 0.0, 0.0, (float(log_z),) * 2, None)
-    return _approximate(
-        question, key, lambda: 1 - (time.monotonic() - start) / budget, tol, announce
-    )
+
+    def left() -> float:
+        return 1 - (time.monotonic() - start) / budget
+
+    return _approximate(question, key, left, tol, announce)
 
 
 @eqx.filter_jit

@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from .._fixed_point.implicit import finite_part, nan_unless
@@ -41,6 +42,8 @@ def mixture(model: AbstractModel, solutions: Solution) -> Mixture:
     check_solutions(model, solutions)
     if (converged := concrete(solutions.converged)) is not None and not converged.any():
         raise ValueError("No solution has converged. Use minima under Weiss, which always has one.")
+    if (known := concrete(conditions_of(solutions)[0])) is not None and np.ptp(known) > 0:
+        raise ValueError("The solutions have different temperatures. Mix those of each apart.")
     if solutions.status.ndim == 0:
         solutions = jax.tree.map(lambda x: jnp.asarray(x)[None], solutions)
     return _mixture(model, solutions)
@@ -73,4 +76,6 @@ def _mixture(model: AbstractModel, solutions: Solution) -> Mixture:
     weights = jnp.exp(logits)
     total = jnp.sum(jnp.where(used, weights * (log_z - crowding(logits)), 0))
     figures = (jnp.sum(aligned(weights, means) * means, axis=0), total, weights)
-    return Mixture(*(nan_unless(used.any(), x) for x in figures))
+    return Mixture(
+        *(nan_unless(used.any() & jnp.all(temperatures == temperatures[0]), x) for x in figures)
+    )

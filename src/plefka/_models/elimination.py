@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._elimination import run
-from .._elimination.derivatives import log_partition
+from .._elimination.derivatives import in_chunks, log_partition
 from .._elimination.program import Program, Structure, compile_program
-from .._support.arrays import concrete
+from .._support.arrays import concrete, is_concrete
 from .._support.memory import device_memory
 from ..units._clamp import NEVER, Clamp
 from .system import System
@@ -21,6 +21,7 @@ MAX_ENTRIES = 2**32
 SECONDS_AN_ENTRY = 1.3e-8  # of a program's work, on a CPU
 _MAX_UNITS = 200_000  # each takes the host a fraction of a millisecond to plan
 _PLANNING = threading.Lock()  # a second thread waits for the first one's plan
+_TRACED = 2**17  # entries for a traced matrix, which counts as a complete graph, in a batch
 _FEW = 2**20  # entries, up to which no clamp is worth a program of its own
 
 
@@ -36,6 +37,8 @@ def plan(system: System, clamp: Clamp | None, limit: float = MAX_ENTRIES) -> Pro
     with jax.ensure_compile_time_eval():
         if (scopes := system.links.scopes(system.fields)) is None:
             return None
+    if system.links.stores_zeros and not is_concrete(system.links):
+        limit = min(limit, _TRACED)
     sides = system.links.sides(jax.eval_shape(system.law.table))
     whole = Structure(sides, scopes, (0,) * n, sides)
     narrowed = whole if clamp is None else _narrowed(whole, system, clamp)
@@ -80,7 +83,8 @@ def states(
 ) -> tuple[Array, Array]:
     """Columns of independent samples, or without a key the best state; and whether there is any."""
     tables, constant, _ = _tables(program, system, clamp)
-    total, numbers = run.states(program, tables, key, count)
+    draw = in_chunks(lambda tables, key=None: run.states(program, tables, key, count), program)
+    total, numbers = draw(tables) if key is None else draw(tables, key)
     return system.law.listed("Exact").pick(numbers), total + constant > NEVER / 2
 
 
@@ -88,8 +92,11 @@ def _tables(program: Program, system: System, clamp: Clamp) -> tuple[Array, Arra
     """They are flat, and less a constant. That is NaN if the program is for another clamp."""
     table, (sides, scopes, lows, highs) = system.law.listed("Exact"), program.structure
     never = table.within(clamp).log_weights <= NEVER / 2
-    if never.shape != (len(sides), max(sides)):
+    if system.links.sides(table) != sides:
         raise ValueError("This Exact was planned for another model. Call Exact.for_graph on this.")
+    if table.states is not None:  # so that the clamp's values have their derivatives
+        change = clamp.values - jax.lax.stop_gradient(clamp.values)
+        table = table._replace(states=table.states + change[:, None])
     own = jnp.where(never, NEVER, table.logits(system.fields))
     tops, numbers = jax.lax.stop_gradient(own).max(axis=1), np.arange(max(sides))[None]
     summed = (np.c_[[*lows]] <= numbers) & (numbers < np.c_[[*highs]])

@@ -43,7 +43,7 @@ def log_partition(model: Ising | System) -> Float[Array, ""]:
     """log Z."""
     table, blocks = _table(model)
     chunk = jax.checkpoint(lambda rows: jax.nn.logsumexp(table(rows)))
-    return jax.nn.logsumexp(jax.lax.map(chunk, blocks)) + model.offset
+    return jax.nn.logsumexp(jax.lax.map(chunk, blocks)) + _heights(model).sum() + model.offset
 
 
 def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
@@ -67,7 +67,7 @@ def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[A
     total = inner(scales, totals)
     partial = (partial * (scales / total)[:, None, None]).reshape(-1, len(low))
     moments = matmul(high_products.T, partial)[high_index, low_index]
-    return jnp.log(total) + peaks.max() + model.offset, moments
+    return jnp.log(total) + peaks.max() + _heights(model).sum() + model.offset, moments
 
 
 def exact_moments(
@@ -100,6 +100,11 @@ def log_odds(model: Ising | System) -> Float[Array, " n"]:
     return jnp.concatenate([of_half(jax.nn.logsumexp(low, axis=0)), of_half(high.ravel())])
 
 
+def _heights(model: Ising | System) -> Array:
+    """What each field's term is lowered by, so that a huge one takes no digits from the others."""
+    return jax.lax.stop_gradient(jnp.abs(model.fields))
+
+
 def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
     """For each state of n spins (rows), the product of the spins in each subset (columns)."""
     shared = jnp.arange(2**n, dtype=jnp.int32)[:, None] & jnp.asarray(subsets, jnp.int32)[None]
@@ -114,8 +119,8 @@ def _table(model: Ising | System) -> tuple[Callable[[Array], Array], Array]:
 
     def side(part: slice, size: int) -> tuple[Array, Array]:
         states = _products(size, 1 << np.arange(size), dtype)
-        local = matmul(states, couplings[part, part]) / 2 + model.fields[None, part]
-        return states, jnp.sum(states * local, axis=1)
+        own = states * model.fields[None, part] - _heights(model)[None, part]
+        return states, jnp.sum(states * matmul(states, couplings[part, part]) / 2 + own, axis=1)
 
     low, low_weights = side(slice(half), half)
     high, high_weights = side(slice(half, n), n - half)

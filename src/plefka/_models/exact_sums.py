@@ -127,14 +127,17 @@ def _is_one_table(system: System) -> bool:
 def log_weights(
     system: System, clamp: Clamp, listed: Listed, digits: Array, bonus: Array | None = None
 ) -> Float[Array, " count"]:
-    """Of columns of digits, with the rest summed out. `bonus` adds to each state's own."""
+    """Of columns of digits, with the rest summed out, less `_heights` and the offset.
+
+    `bonus` adds to each state's own.
+    """
     law, (part, table, rest) = system.law, listed
-    own = table.within(Clamp(clamp.mask[part], clamp.values[part])).log_weights
+    own = _own_weights(system, clamp, listed) - _heights(system, clamp, listed)[:, None]
     own += 0 if bonus is None else bonus[part]
     chosen = table.indicators(digits)
     columns, total = table.average(chosen), jnp.sum(own[..., None] * chosen, axis=(0, 1))
     if rest is None:
-        return total + system.state_weight(columns)
+        return total + system.links.state_weight(columns, system.fields.ndim)
 
     weights = system.links.layers[0].T if part.start == 0 else system.links.layers[0]
     inputs = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
@@ -145,8 +148,17 @@ def log_weights(
     else:
         logits = law.listed("log_marginals").within(clamp).logits(local)
         sums = jax.nn.logsumexp(logits + bonus[..., None], axis=1)
-    linear = jnp.sum(system.fields[part][..., None] * columns, axis=range(system.fields.ndim))
-    return total + linear + sums[rest].sum(axis=0) + system.offset
+    return total + sums[rest].sum(axis=0)
+
+
+def _own_weights(system: System, clamp: Clamp, listed: Listed) -> Float[Array, "listed k"]:
+    part, table, _ = listed
+    return table.within(Clamp(clamp.mask[part], clamp.values[part])).logits(system.fields[part])
+
+
+def _heights(system: System, clamp: Clamp, listed: Listed) -> Array:
+    """Each unit's highest own weight. Left in, a huge one would take the others' digits."""
+    return jax.lax.stop_gradient(_own_weights(system, clamp, listed)).max(axis=1)
 
 
 def _log_partition(system: System, clamp: Clamp, bonus: Array | None = None) -> Array:
@@ -168,4 +180,5 @@ def _log_partition(system: System, clamp: Clamp, bonus: Array | None = None) -> 
         weights = log_weights(system, clamp, listed, listed.digits(numbers), bonus)
         return jax.nn.logsumexp(jnp.where(numbers >= k**n, NEVER, weights))
 
-    return jax.nn.logsumexp(jax.lax.map(chunk, jnp.arange(chunks, dtype=jnp.int32)))
+    total = jax.nn.logsumexp(jax.lax.map(chunk, jnp.arange(chunks, dtype=jnp.int32)))
+    return total + _heights(system, clamp, listed).sum() + system.offset

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._support.arrays import as_array, cast, concrete, float_dtype, is_concrete, unchecked
-from .._support.checks import check_count
+from .._support.checks import check_count, check_instance
 from ..operators import AbstractOperator
 from ..operators._factor_links import FactorLinks
 from ..operators._links import Scopes
@@ -50,6 +50,7 @@ class FactorGraph(AbstractModel):
         if np.ndim(cardinalities) != 1 or not len(cardinalities):
             raise ValueError("cardinalities must list each variable's number of states.")
         sides = self.cardinalities = tuple(check_count(x, "A cardinality") for x in cardinalities)
+        check_instance(factors, Iterable, "factors", "[((0, 1), log_table)]")
         factors = list(factors)
         given = [_checked(k, factor, sides) for k, factor in enumerate(factors)]
         dtype = float_dtype(*(table for _, table in factors))

@@ -112,9 +112,8 @@ def sweep_seconds(system: System) -> float:
     """Very roughly, for one chain on a CPU."""
     by_products = system.is_dense or bool(system.links.layers)
     width = 1 if system.links.has_blocks else math.prod(system.fields.shape[1:])
-    return 1e-9 * (
-        (0.15 if by_products else 6) * width * system.links.size + 15 * system.fields.size
-    )
+    terms = (0.15 if by_products else 6) * width * system.links.size
+    return 1e-9 * (terms + 15 * system.fields.size)
 
 
 def draws_exactly(system: System) -> bool:

@@ -10,7 +10,7 @@ from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
 from .._models.system import System
 from .._support.arrays import concrete
-from .._support.checks import check_count, check_key, check_temperature
+from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_memory
 from .._support.noise import Seed, draw_seeds
 from ..units._clamp import Clamp
@@ -55,6 +55,7 @@ def annealed_importance_sampling(
     result = _estimate(for_chains(model), key, temperature, held, n_chains, steps)
     if concrete(result.log_z) is not None and jnp.isnan(result.log_z):
         explain_failure(model, held)
+        warn("No chain ended in a state that the zeros allow. Raise steps, or use infer.")
     return result
 
 
@@ -89,4 +90,6 @@ def _estimate(
         jnp.sqrt(jnp.maximum(n_chains * squares - 1, 0) / (n_chains - 1)),
         1 / squares,
     )
-    return SampledLogZ(*(jnp.where(valid & (cold > 0), x, jnp.nan) for x in figures))
+    return SampledLogZ(
+        *(jnp.where(valid & (cold > 0) & (figures[0] > -jnp.inf), x, jnp.nan) for x in figures)
+    )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._support.arrays import aligned, peak
+from .._support.arrays import aligned
 from ..units._clamp import NEVER, Clamp
 from ..units._states import Update
 from ..units._table import Table
@@ -75,8 +75,11 @@ class FactorLinks(Links):
         return dataclasses.replace(self, values=factor * self.values)
 
     def softened(self, fields: Array, temperature: Any = 1) -> Self:
-        penalty = _SOFT * temperature + 2 * (peak(self.values) + peak(fields))
-        values = jnp.where(self.zeros, -penalty, self.values)
+        # It outweighs all that a factor's units could gain from their other terms.
+        slots = jnp.broadcast_to(self._ranges(), self.layout.units.shape)
+        stakes = self.at_targets(self.into_targets(slots) + jnp.ptp(fields, axis=1)).sum(axis=0)
+        penalties = jax.lax.stop_gradient(_SOFT * temperature + stakes)
+        values = jnp.where(self.zeros, -penalties[self.layout.factors], self.values)
         return dataclasses.replace(self, values=values, is_soft=True)
 
     def weight(self, x: Array, axes: int) -> Array:
@@ -104,12 +107,8 @@ class FactorLinks(Links):
         return self.into_targets(jnp.broadcast_to(sizes, self.layout.units.shape))
 
     def influence(self, like: Array, x: Array) -> Array:
-        top, bottom = (self.by_factor(jax.ops.segment_max, s * self.values) for s in (1, -1))
-        is_rigid = self.by_factor(jax.ops.segment_max, self.zeros)
-        strengths, ends = (
-            jnp.where(is_rigid, 1, jnp.tanh((top + bottom) / 2) ** 2),
-            self.at_targets(x),
-        )
+        is_rigid, ends = self.by_factor(jax.ops.segment_max, self.zeros), self.at_targets(x)
+        strengths = jnp.where(is_rigid, 1, jnp.tanh(self._ranges() / 2) ** 2)
         return self.into_targets(strengths[None] * (ends.sum(axis=0, keepdims=True) - ends))
 
     def ceiling(self, like: Array, table: Table) -> Array:
@@ -161,6 +160,10 @@ class FactorLinks(Links):
     def by_factor(self, reduce: Any, entries: Array) -> Array:
         """A segment reduction over each factor's entries."""
         return reduce(entries, self.layout.factors, len(self.factor_scopes), True)
+
+    def _ranges(self) -> Array:
+        top, bottom = (self.by_factor(jax.ops.segment_max, s * self.values) for s in (1, -1))
+        return top + bottom
 
     def _hardened(self, penalty: float) -> Array:
         return self.values if self.is_soft else jnp.where(self.zeros, -penalty, self.values)
