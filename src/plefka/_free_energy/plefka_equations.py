@@ -49,11 +49,15 @@ class SeriesEquations(MeanField):
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         # The feedback maps variances to variances, so its leading eigenvector overlaps the unit
         # variances by at least 1, and a tolerance below that makes the test exact.
-        passed, ones = feedback(self.system, point.output, self._root(point.x))
-        descent = conjugate_gradients(
-            lambda y: y - self.beta**2 * passed(y), ones, 0.9, PROBE_STEPS, needed
-        )
-        return ~descent.indefinite
+        def test() -> Array:
+            passed, ones = feedback(self.system, point.output, self._root(point.x))
+            descent = conjugate_gradients(
+                lambda y: y - self.beta**2 * passed(y), ones, 0.9, PROBE_STEPS, needed
+            )
+            return ~descent.indefinite
+
+        # For vectors, even its start holds several matrices a unit.
+        return test() if point.x.ndim == 1 else jax.lax.cond(needed, test, lambda: needed | True)
 
 
 class PairSeriesEquations(SeriesEquations):

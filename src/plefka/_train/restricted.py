@@ -53,9 +53,14 @@ class _Machine(NamedTuple):
         return matmul(hidden, self.weights.T) + self.visible_fields[None]
 
     def on_hidden(self, update: Update, local: Array) -> Array:
+        if self.system.law.is_spin:  # all are alike, so rows can stand for units, untransposed
+            past_visible = -(-len(local) * len(self.weights) // local.shape[1])
+            return update(local, past_visible + jnp.arange(len(local)))
         return update(local.T, len(self.weights) + jnp.arange(local.shape[1])).T
 
     def on_visible(self, update: Update, local: Array) -> Array:
+        if self.system.law.is_spin:
+            return update(local, jnp.arange(len(local)))
         return update(local.T, jnp.arange(local.shape[1])).T
 
     def given(self, visible: Array) -> Layers:

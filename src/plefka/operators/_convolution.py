@@ -1,8 +1,9 @@
 """The same couplings around every site of a lattice."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -51,7 +52,7 @@ class Convolution(AbstractOperator):
         """Each two sites that the kernel reaches across, and their coupling."""
         sites = jnp.arange(n, dtype=jnp.int32).reshape(self.shape)
         edges, couplings = [jnp.zeros((0, 2), jnp.int32)], [self.kernel.ravel()[:0]]
-        for place, shifts in self._half():
+        for place, shifts in _half(self.kernel):
             ends = jnp.stack([sites, jnp.roll(sites, -shifts, range(len(shifts)))], axis=-1)
             if not self.periodic:
                 ends = ends[tuple(slice(-k, None) if k <= 0 else slice(-k) for k in shifts)]
@@ -59,24 +60,9 @@ class Convolution(AbstractOperator):
             couplings.append(jnp.full(len(edges[-1]), self.kernel[place]))
         return jnp.concatenate(edges), jnp.concatenate(couplings)
 
-    def _half(self) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-        """One of each two opposite places in the kernel, and its distances from the centre."""
-        for place in itertools.islice(np.ndindex(self.kernel.shape), self.kernel.size // 2):
-            yield place, np.subtract(place, np.array(self.kernel.shape) // 2)
-
     def _product(self, x: Array, power: int) -> Array:
-        # XLA fuses these shifted sums into one pass, many times faster than its own convolution.
-        image, reach = x.reshape(*self.shape, -1), np.array(self.kernel.shape) // 2
-        widths = [*((r, r) for r in reach), (0, 0)]
-        padded = jnp.pad(image, widths, "wrap" if self.periodic else "constant")
-        weights, total = self.kernel**power, jnp.zeros_like(image)
-
-        def shifted(by: np.ndarray) -> Array:
-            return padded[tuple(map(slice, reach + by, reach + by + self.shape))]
-
-        for place, shifts in self._half():
-            total += weights[place] * (shifted(shifts) + shifted(-shifts))
-        return total.reshape(x.shape)
+        image = x.reshape(*self.shape, -1)
+        return _convolve(self.periodic, self.kernel**power, image).reshape(x.shape)
 
     def _is_symmetric(self) -> Bool[Array, ""]:
         slack = epsilon(self.kernel.dtype) ** (2 / 3) * peak(self.kernel)
@@ -112,6 +98,49 @@ class Convolution(AbstractOperator):
         slack = epsilon(float_dtype(known)) ** (2 / 3) * np.abs(1.0 * known).max()
         if np.abs(1.0 * known - np.flip(known)).max() > slack:
             raise ValueError("kernel is not symmetric. Pass (kernel + np.flip(kernel)) / 2.")
+
+
+def _half(kernel: Array) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
+    """One of each two opposite places in the kernel, and its distances from the centre."""
+    for place in itertools.islice(np.ndindex(kernel.shape), kernel.size // 2):
+        yield place, np.subtract(place, np.array(kernel.shape) // 2)
+
+
+def _neighbours(periodic: bool, kernel: Array, image: Array) -> Callable[[Any], Array]:
+    """A function from distances to the sum of the image shifted by them either way."""
+    reach = np.array([*kernel.shape, 0]) // 2
+    padded = jnp.pad(image, np.c_[reach, reach], "wrap" if periodic else "constant")
+
+    def shifted(by: Any) -> Array:
+        starts = [*(reach[:-1] + by), 0 * by[0]]
+        return jax.lax.dynamic_slice(padded, starts, image.shape, allow_negative_indices=False)
+
+    return lambda by: shifted(by) + shifted(-by)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _convolve(periodic: bool, kernel: Array, image: Array) -> Array:
+    # XLA fuses these shifted sums into one pass, many times faster than its own convolution.
+    both = _neighbours(periodic, kernel, image)
+    return sum((kernel[place] * both(by) for place, by in _half(kernel)), jnp.zeros_like(image))
+
+
+def _by_kernel(periodic: bool, change: Array, kernel: Array, image: Array) -> Array:
+    """In a loop, since the way back would otherwise hold a shifted image for each entry."""
+    both, shifts = _neighbours(periodic, kernel, image), [by for _, by in _half(kernel)]
+    term = jax.checkpoint(lambda weight, by: weight * both(by))
+    items = change.ravel()[: len(shifts)], np.array(shifts, int).reshape(-1, kernel.ndim)
+    return jax.lax.scan(lambda total, x: (total + term(*x), None), jnp.zeros_like(image), items)[0]
+
+
+def _convolve_jvp(periodic: bool, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    moving = [not isinstance(x, jax.custom_derivatives.SymbolicZero) for x in tangents]
+    terms = [_by_kernel(periodic, tangents[0], *primals)] if moving[0] else []
+    terms += [_convolve(periodic, primals[0], tangents[1])] if moving[1] else []
+    return _convolve(periodic, *primals), functools.reduce(jnp.add, terms)
+
+
+_convolve.defjvp(_convolve_jvp, symbolic_zeros=True)
 
 
 def _symmetrised(kernel: Array) -> Array:
