@@ -39,6 +39,7 @@ nav:
       - solving.md
       - models.md
       - graphs.md
+      - hard.md
       - families.md
       - fitting.md
       - contacts.md

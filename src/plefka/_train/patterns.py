@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from .._models.base import AbstractModel, check_model, system_of
 from .._support.arrays import as_array, concrete
-from .._support.checks import check_count
+from .._support.checks import as_spins, check_count
 
 
 def as_patterns(
@@ -36,6 +36,8 @@ def as_patterns(
     # A category that is ruled out stays so, with no gradient.
     if fields is not None and np.any((fields == np.inf) | np.isinf(fields) & system.law.is_spin):
         raise ValueError("The model has an infinite field. Make that unit an input instead.")
+    if system.law.is_spin:  # which spares a large table two transpositions
+        return as_spins(rows, name, model.fields.dtype)
     patterns = jnp.moveaxis(system.law.as_columns(rows, name), -1, 0)
     if fields is not None and (known := concrete(patterns)) is not None:
         never = np.isinf(fields[: rows.shape[1]])
