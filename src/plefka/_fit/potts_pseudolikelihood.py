@@ -1,14 +1,15 @@
-"""Maximum pseudolikelihood: one softmax regression a column, all in one matrix product.
+"""Maximum pseudolikelihood: one softmax regression a column, all in one pass over the rows.
 
 The parameters are the couplings, as a symmetric matrix, and below it a row of biases: the local
 fields when all other columns are at their frequencies. Both stay in the zero-sum gauge. A missing
 cell predicts as its column's frequencies, and is not itself predicted.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._fixed_point.implicit import stop_gradient
@@ -16,11 +17,17 @@ from .._fixed_point.minimise import differentiable_minimum
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .._models.potts import Potts
 from .._support.arrays import epsilon, inner, matmul
+from .._support.device import is_accelerator
 from ..units._clamp import NEVER
 from .estimate import Estimate, Options
-from .states import States, allowed, apply, centred, log_where_possible, outer, zero_sum
+from .states import States, apply, centred, log_where_possible, zero_sum
 
 _MAX_STEPS = 2000
+_STIFFENING = 2  # of the couplings, over that of independent columns; it saves steps on proteins
+_MANY_STATES = 8  # from which a CPU looks up rows faster than it multiplies by indicators
+_MOST_LOOKUPS = 64  # in one kernel
+_BLOCK = 32  # rows whose local fields stay in a core's cache
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class _Problem(NamedTuple):
@@ -42,8 +49,20 @@ class _Problem(NamedTuple):
 
     def projected(self, couplings: Array, biases: Array) -> Array:
         """The nearest parameters that are allowed."""
-        couplings = allowed(couplings, self.possible, self.options.mask).reshape(biases.size, -1)
-        return jnp.vstack([couplings, zero_sum(biases, self.possible).ravel()])
+        (n, q), matrix = biases.shape, self.gauged(couplings.reshape(biases.size, -1))
+        mask = jnp.repeat(self.options.mask, q, axis=1)[:, None]
+        matrix = jnp.where(mask, (matrix + matrix.T).reshape(n, q, -1) / 2, 0).reshape(n * q, -1)
+        return jnp.vstack([matrix, zero_sum(biases, self.possible).ravel()])
+
+    def gauged(self, matrix: Float[Array, "n*q n*q"]) -> Array:
+        """The transpose in the zero-sum gauge. Products and long axes are quick to compile."""
+        kept = self.possible.astype(matrix.dtype)
+        means = kept[:, :, None] * (kept / kept.sum(axis=1, keepdims=True))[:, None]
+        centre = kept[:, :, None] * jnp.eye(kept.shape[1], dtype=kept.dtype)[None] - means
+        for turned in False, True:
+            blocks = (matrix.T if turned else matrix).reshape(*kept.shape, -1)
+            matrix = matmul(centre, blocks).reshape(kept.size, -1)
+        return matrix
 
 
 def pseudolikelihood(data: States, frequencies: Array, options: Options) -> Estimate:
@@ -87,26 +106,82 @@ def _local(couplings: Array, biases: Array, inputs: Array) -> Float[Array, "n q 
 
 
 def _loss_and_gradient(theta: Array, problem: _Problem) -> tuple[Array, Array]:
-    (data, frequencies, options), (couplings, biases) = problem, problem.split(theta)
+    options, (couplings, biases) = problem.options, problem.split(theta)
     biases = jnp.where(problem.possible, biases, NEVER)
+    # Tracing for derivatives needs the products, whose transposes are as quick as they are.
+    looks_up = biases.shape[1] >= _MANY_STATES and not (options.traced or is_accelerator())
+    loss, products, sums = (_by_lookup if looks_up else _by_products)(couplings, biases, problem)
+    gradient = problem.projected(products + options.l2 / 2 * couplings, sums)
+    return loss + options.l2 / 4 * inner(couplings, couplings), gradient
+
+
+def _softmax_errors(local: Array, target: Array, counted: Array) -> tuple[Array, Array]:
+    """The weighted cross-entropy over axis 1, and its gradient by the local fields."""
+    local -= stop_gradient(local.max(axis=1, keepdims=True))
+    odds = jnp.exp(local)
+    total = odds.sum(axis=1, keepdims=True)
+    loss = inner(counted, jnp.log(total) - jnp.sum(target * local, axis=1, keepdims=True))
+    return loss, odds * (counted / total) - counted * target
+
+
+def _by_products(couplings: Array, biases: Array, problem: _Problem) -> tuple[Array, Array, Array]:
+    """The loss, and its gradients by the couplings and the biases, from two matrix products."""
+    data, frequencies, options = problem
 
     def chunk(states: Array, weights: Array) -> tuple[Array, Array, Array]:
         x = data.indicators(states)
         inputs, counted = centred(x, frequencies), (states.T > 0)[:, None] * weights[None, None]
-        local = _local(couplings, biases, inputs)
-        local -= stop_gradient(local.max(axis=1, keepdims=True))
-        odds = jnp.exp(local)
-        total = odds.sum(axis=1, keepdims=True)
         target = (1 - options.pseudocount) * x + options.pseudocount * data.uniform[..., None]
-        loss = inner(counted, jnp.log(total) - jnp.sum(target * local, axis=1, keepdims=True))
-        errors = counted * (odds / total - target)
+        loss, errors = _softmax_errors(_local(couplings, biases, inputs), target, counted)
         return loss, matmul(errors.reshape(inputs.shape), inputs.T), errors.sum(axis=2)
 
     loss, products, sums = data.total(chunk)
-    gradient = problem.projected(
-        products.reshape(couplings.shape) + options.l2 / 2 * couplings, sums
-    )
-    return loss + options.l2 / 4 * inner(couplings, couplings), gradient
+    return loss, products.reshape(couplings.shape), sums
+
+
+def _by_lookup(couplings: Array, biases: Array, problem: _Problem) -> tuple[Array, Array, Array]:
+    """The same in q times fewer operations: a cell picks one row of the couplings.
+
+    The predicted columns are the last axis, which is longer than that of their states.
+    """
+    (data, frequencies, options), (n, q) = problem, biases.shape
+    shifted = couplings - jnp.sum(couplings * frequencies[..., None, None], axis=1, keepdims=True)
+    table = jnp.pad(shifted.mT.reshape(n, q, -1), [(0, 0), (1, 0), (0, 0)])  # 0 is a missing cell
+    table, levels = table.reshape(-1, q * n), np.arange(1, q + 1, dtype=np.int32)[None, :, None]
+    groups = -(-n // _MOST_LOOKUPS)
+
+    def add_rows(local: Array, group: Array) -> tuple[Array, None]:
+        return sum((table.at[rows].get(**_IN_BOUNDS) for rows in group), local), None
+
+    def block(part: tuple[Array, Array]) -> tuple[Array, Array]:
+        states, weights = part
+        rows = states.T + (q + 1) * np.arange(n, dtype=np.int32)[:, None]
+        rows = jnp.pad(rows, [(0, -n % groups), (0, 0)]).reshape(groups, -1, _BLOCK)
+        local = jnp.broadcast_to(biases.T.reshape(1, -1), (_BLOCK, q * n))
+        local = jax.lax.scan(add_rows, local, rows, unroll=groups == 1)[0].reshape(-1, q, n)
+        x = (states[:, None] == levels).astype(weights.dtype)
+        target = (1 - options.pseudocount) * x + options.pseudocount * data.uniform.T[None]
+        counted = (states > 0)[:, None] * weights[:, None, None]
+        loss, errors = _softmax_errors(local, target, counted)
+        return loss, errors.reshape(_BLOCK, -1)
+
+    def chunk(cells: Array, weights: Array) -> tuple[Array, Array]:
+        padding = (0, -len(cells) % _BLOCK)
+        states, weights = (
+            jnp.pad(cells.astype(np.int32), [padding, (0, 0)]),
+            jnp.pad(weights, padding),
+        )
+        losses, errors = jax.lax.map(
+            block, (states.reshape(-1, _BLOCK, n), weights.reshape(-1, _BLOCK))
+        )
+        errors, zero = errors.reshape(-1, q * n), jnp.zeros((q + 1, q * n), errors.dtype)
+        sums = jax.lax.map(lambda column: zero.at[column].add(errors, **_IN_BOUNDS), states.T)
+        return losses.sum(), sums
+
+    loss, sums = data.total(chunk)
+    seen = sums[:, 1:].reshape(n, q, q, n).mT
+    products = seen - frequencies[..., None, None] * seen.sum(axis=1, keepdims=True)
+    return loss, products, sums[0].sum(axis=0).reshape(q, n).T
 
 
 def _start(problem: _Problem) -> Array:
@@ -117,12 +192,17 @@ def _start(problem: _Problem) -> Array:
 
 
 def _preconditioner(problem: _Problem) -> Preconditioner:
-    """Between independent columns, the curvature is pᵢ(a) pⱼ(b) a coupling and pᵢ(a) a bias."""
-    p = problem.smoothed + 100 * epsilon(problem.frequencies.dtype)
+    """Between independent columns, the curvature is vᵢ(a) vⱼ(b) a coupling and vᵢ(a) a bias.
+
+    v = p(1 - p) is an indicator's variance. Correlated columns stiffen the couplings further.
+    """
+    p = problem.smoothed
+    variance = (p * (1 - p)).ravel() + 100 * epsilon(p.dtype)
 
     def scaled(_: None, gradient: Array) -> Array:
-        couplings, biases = problem.split(gradient)
-        curvature = outer(p) + problem.options.l2 / 2
-        return problem.projected(couplings / curvature, biases / p)
+        curvature = _STIFFENING * jnp.outer(variance, variance) + problem.options.l2 / 2
+        couplings = problem.gauged(gradient[:-1] / curvature)  # still symmetric and masked
+        biases = zero_sum((gradient[-1] / variance).reshape(p.shape), problem.possible)
+        return jnp.vstack([couplings, biases.ravel()])
 
     return Preconditioner(scaled)
