@@ -11,8 +11,10 @@ from .. import io
 from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
 from .._dca.scores import NEIGHBOURS, ranked_pairs
 from .._fit.reweighting import sequence_weights
-from ..io._export import as_csv
+from ..io._alignment import read_aligned_to, read_family
+from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically
+from . import contacts_model as potts
 from .console import AsJson, check_outputs, progress, say, show_table, to_json
 from .picture import check_picture, write_picture
 
@@ -24,11 +26,19 @@ def _option(text: str, *names: str) -> Any:
 
 
 def command(
+    context: typer.Context,
     file: Annotated[
         Path, typer.Argument(help="An alignment: FASTA, A2M, A3M or Stockholm, gzipped or not.")
     ],
+    method: Annotated[str, _option("nmf, which is mean field; or pseudolikelihood.")] = "nmf",
     score: Annotated[str, _option("frobenius, or di for direct information.")] = "frobenius",
-    pseudocount: Annotated[float, _option("Share of uniform sequences to mix in.")] = PSEUDOCOUNT,
+    pseudocount: Annotated[
+        float,
+        _option(f"Share of uniform sequences to mix in; {potts.PSEUDOCOUNT} for pseudolikelihood."),
+    ] = PSEUDOCOUNT,
+    l2: Annotated[
+        float | None, _option(f"Pseudolikelihood's penalty on couplings; {potts.L2} by default.")
+    ] = None,
     identity: Annotated[float, _option("Sequences this alike share one weight.")] = 0.8,
     apc: Annotated[bool, _option("Subtract the average product.")] = True,
     drop_duplicates: Annotated[
@@ -40,29 +50,64 @@ def command(
     alphabet: Annotated[str | None, _option("protein or rna; detected by default.")] = None,
     out: Annotated[Path | None, _option("Write the ranked pairs as CSV.")] = None,
     plot: Annotated[Path | None, _option("Draw the contact map: png, pdf or svg.")] = None,
+    model: Annotated[Path | None, _option("Save the Potts model, for plefka sample.")] = None,
+    mutations: Annotated[
+        Path | None, _option("Write each mutation's effect on the reference or first sequence.")
+    ] = None,
+    sequence_scores: Annotated[Path | None, _option("Write each sequence's log-weight.")] = None,
+    sequences: Annotated[
+        Path | None, _option("For --sequence-scores: these aligned sequences, not the family's.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Rank the pairs of an alignment's columns as contacts, by mean-field DCA."""
-    check_outputs(file, out, plot)
-    if reference is not None and Path(reference).is_file():
-        check_outputs(Path(reference), out, plot)
+    """Rank the pairs of an alignment's columns as contacts, and score mutations, by DCA."""
+    mean_field, origin = method == "nmf", context.get_parameter_source("pseudocount")
+    if not mean_field and origin is not None and origin.name == "DEFAULT":
+        pseudocount = potts.PSEUDOCOUNT
+    potts.check_settings(method, score, pseudocount, l2)
+    if sequences is not None and sequence_scores is None:
+        raise ValueError("The scores of --sequences need a file. Add --sequence-scores scores.csv.")
+    own_file = Path(reference) if reference is not None and Path(reference).is_file() else None
+    for source in filter(None, (file, own_file, sequences)):
+        check_outputs(source, out, plot, model, mutations, sequence_scores)
     check_picture(plot)
-    alignment = io.read_alignment(
-        file, reference=reference, alphabet=alphabet, drop_duplicates=drop_duplicates
-    )
-    for note in alignment.notes:
+    alignment, used = read_family(file, reference, alphabet, drop_duplicates)
+    names, states, notes = alignment.records, alignment.states, list(alignment.notes)
+    if sequences is not None:
+        names, states, more = read_aligned_to(sequences, alignment.alphabet, used)
+        notes += [f"{sequences}: {note}" for note in more]
+    for note in notes:
         say(f"Note: {note}")
+    needs_model, found = not mean_field or any((model, mutations, sequence_scores)), None
     with jax.enable_x64(False), naming(file), progress() as announce:
+        if needs_model:
+            potts.check_fits_in_memory(alignment, method)
         check_job(alignment, score, pseudocount, np.dtype(np.float32))
         announce("reweighting")
         weights = sequence_weights(alignment, identity=identity)
+        if needs_model:
+            announce("fitting")
+            found = potts.fitted(alignment, weights, method, pseudocount, l2)
         announce("scoring")
-        scores = contact_scores(
-            alignment, score=score, pseudocount=pseudocount, weights=weights, apc=apc
-        )
+        if found is None or mean_field:
+            scores = contact_scores(
+                alignment, score=score, pseudocount=pseudocount, weights=weights, apc=apc
+            )
+        else:
+            scores = contact_scores(found, apc=apc)
+        if found is not None and mutations is not None:
+            write_atomically(mutations, as_csv(potts.mutation_table(found, alignment)).encode())
+        if found is not None and sequence_scores is not None:
+            table = potts.sequence_table(found, alignment, names, states)
+            write_atomically(sequence_scores, as_csv(table).encode(encoding_for(names)))
+        if found is not None and model is not None:
+            announce("checking the model's samples")
+            found = potts.with_warnings(found, alignment, weights)
+            io.save(model, found)
     (rows, n), effective = alignment.states.shape, float(weights.sum())
     pairs, distant = ranked_pairs(scores, np.array(alignment.positions))
     title, cautions = _TITLES[score] + (" with APC" if apc else ""), _cautions(alignment, effective)
+    cautions += found.warnings if found else ()
     if out is not None:
         write_atomically(out, as_csv(_table(alignment, scores, pairs)).encode())
     if plot is not None:
@@ -72,11 +117,11 @@ def command(
         write_picture(plot, contact_map(scores, alignment.positions, title, axis))
     if as_json:
         record = {"effective_sequences": effective, "n_sequences": rows, "score": score}
-        record |= {
-            x: getattr(alignment, x) for x in ("alphabet", "positions", "reference", "notes")
+        record |= {"method": method} | {
+            x: getattr(alignment, x) for x in ("alphabet", "positions", "reference")
         }
         ranked = [row[:3] for row in _table(alignment, scores, pairs)[1:]]
-        print(to_json(record | {"warnings": cautions, "pairs": ranked}))
+        print(to_json(record | {"notes": notes, "warnings": cautions, "pairs": ranked}))
     else:
         print(
             f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns."

@@ -1,6 +1,8 @@
 """plefka sample"""
 
+import gzip
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -8,26 +10,43 @@ import jax
 import numpy as np
 import typer
 
+from .._data.alignment import ALPHABETS
+from .._fit.result import Fit
 from .._sample.sample import sample
 from ..io._export import as_csv, encoding_for
 from ..io._files import write_atomically
 from ..io._store import read_saved
-from .console import AsJson, Seed, check_outputs, to_json
+from .console import AsJson, Seed, check_outputs, say, to_json
+
+_FASTA = (".fa", ".fasta", ".fas", ".faa", ".fna", ".afa")
 
 
 def command(
     model: Annotated[Path, typer.Argument(help="A model saved by plefka fit --out.")],
     samples: Annotated[int, typer.Option("--samples", "-n", min=1, help="How many rows.")] = 1000,
     temperature: Annotated[float, typer.Option(help="1 is the model as it was fitted.")] = 1.0,
-    out: Annotated[Path | None, typer.Option(help="Write the CSV here, not to the screen.")] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(help="Write here, not to the screen: CSV, or sequences as .fa or .fasta."),
+    ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Draw rows from a saved model with the heat bath: numbers, or categories' labels."""
+    """Draw rows from a saved model with the heat bath: numbers, labels or sequences."""
     check_outputs(model, out)
     machine, fit, *_ = read_saved(model)
     names = fit.names if fit else [str(i + 1) for i in range(len(machine.fields))]
-    drawn = sample(machine, jax.random.key(seed), samples, temperature=temperature)
+    as_fasta = out is not None and out.name.lower().removesuffix(".gz").endswith(_FASTA)
+    if as_fasta and not _is_of_alignment(fit):
+        raise ValueError(
+            f"{model} is no fit of an alignment, so its samples are no sequences for {out}. Name "
+            "a .csv file, or save a model with plefka contacts --model."
+        )
+    for warning in fit.warnings if fit else ():
+        say(f"Warning: {warning}")
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always", UserWarning)
+        drawn = sample(machine, jax.random.key(seed), samples, temperature=temperature)
     if drawn.ndim > 2:
         raise ValueError(f"{model} has vector units, which fit in no table. Use plefka.sample.")
     cells = np.asarray(drawn)
@@ -36,9 +55,19 @@ def command(
     if fit and machine.fields.ndim > 1:
         table[1:] = ([labels[k] for labels, k in zip(fit.coding, row, strict=True)] for row in rows)
         words += [label for labels in fit.coding for label in labels]
-    if out is not None:
+    if out is not None and as_fasta:
+        text = "".join(f">sample_{k}\n{''.join(row)}\n" for k, row in enumerate(table[1:], 1))
+        zipped = out.suffix.lower() == ".gz"
+        write_atomically(out, gzip.compress(text.encode(), mtime=0) if zipped else text.encode())
+    elif out is not None:
         write_atomically(out, as_csv(table).encode(encoding_for(words)))
+    for caught in raised:
+        say(f"Warning: {caught.message}")
     if as_json:
         print(to_json({"names": names, "coding": fit.coding if fit else None, "samples": rows}))
     elif out is None:
         sys.stdout.write(as_csv(table).replace("\r\n", "\n"))
+
+
+def _is_of_alignment(fit: Fit | None) -> bool:
+    return fit is not None and any(set(fit.coding) == {tuple(x)} for x in ALPHABETS.values())

@@ -30,6 +30,16 @@ def read_alignment(
         alphabet: "protein" or "rna"; detected by default.
         drop_duplicates: Keep only the first of the sequences that are the same in every column.
     """
+    return read_family(path, reference, alphabet, drop_duplicates)[0]
+
+
+def read_family(
+    path: str | os.PathLike,
+    reference: str | os.PathLike | None,
+    alphabet: str | None,
+    drop_duplicates: bool,
+) -> tuple[Alignment, np.ndarray]:
+    """`read_alignment`, and for each of the file's columns whether it was kept."""
     if alphabet is not None and alphabet not in ALPHABETS:
         raise ValueError(f"There is no alphabet {alphabet!r}. Choose protein or rna.")
     with naming(path):
@@ -41,9 +51,10 @@ def read_alignment(
         states, alphabet, on_letters = to_states(codes, alphabet)
         notes += on_columns + on_letters
         positions, letters = list(range(1, states.shape[1] + 1)), None
+        used = np.ones(len(positions), bool)
         if reference is not None:
             kept, positions, letters, note = number_columns(reference, records, rule, alphabet)
-            states = states[:, kept]
+            states, used = states[:, kept], np.isin(np.arange(len(used)), kept)
             notes.append(note)
         if len(positions) < 2:
             raise ValueError("Fewer than two columns are left, so no pair. Give longer sequences.")
@@ -53,4 +64,28 @@ def read_alignment(
         states, records = states[first], [records[row] for row in first]
     coding = (tuple(ALPHABETS[alphabet]),) * len(positions)
     table = (states, tuple(map(str, positions)), coding, tuple(notes))
-    return Alignment(*table, alphabet, tuple(r.name for r in records), tuple(positions), letters)
+    names = tuple(record.name for record in records)
+    return Alignment(*table, alphabet, names, tuple(positions), letters), used
+
+
+def read_aligned_to(
+    path: str | os.PathLike, alphabet: str, used: np.ndarray
+) -> tuple[tuple[str, ...], np.ndarray, list[str]]:
+    """The names and states of sequences that have all of a family's columns, or its `used` ones.
+
+    The last result is notes.
+    """
+    with naming(path):
+        records, marks, notes = split_records(read_unzipped(path))
+        if not any(record.text for record in records):
+            raise ValueError("It holds no sequences. Give it some, aligned to the family.")
+        codes, _, on_columns = find_columns(records, marks)
+        if codes.shape[1] not in (len(used), used.sum()):
+            fewer = "" if used.all() else f", of which the reference has {used.sum():,}"
+            raise ValueError(
+                f"Its sequences have {codes.shape[1]:,} columns, and the alignment has "
+                f"{len(used):,}{fewer}. Align them to the family, as with hmmalign."
+            )
+        codes = codes[:, used] if codes.shape[1] == len(used) else codes
+        states, _, on_letters = to_states(codes, alphabet)
+    return tuple(record.name for record in records), states, notes + on_columns + on_letters

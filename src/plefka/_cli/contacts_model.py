@@ -1,0 +1,104 @@
+"""The Potts model behind plefka contacts, and its tables of mutations and of whole sequences."""
+
+import dataclasses
+import warnings
+
+import jax
+import numpy as np
+
+from .._data.alignment import GAP, Alignment
+from .._dca.mutations import mutation_energies
+from .._fit.categorical import CATEGORICAL
+from .._fit.fit import fit
+from .._fit.generated import as_warning, unlike_states
+from .._fit.methods import check_size
+from .._fit.result import Fit
+from .._support.checks import check_scalar
+
+L2, PSEUDOCOUNT = 0.01, 0.001  # of pseudolikelihood; the second keeps unseen letters possible
+_CELLS = 2**22  # the indicators of the sequences that are scored at once
+
+
+def check_settings(method: str, score: str, pseudocount: float, l2: float | None) -> None:
+    """Refuse what the method does not offer."""
+    if method not in ("nmf", "pseudolikelihood"):
+        raise ValueError(f"There is no method {method!r}. Choose nmf or pseudolikelihood.")
+    if method == "nmf":
+        if l2 is not None:
+            raise ValueError("nmf takes no --l2. Add --method pseudolikelihood, or leave it out.")
+        return
+    if score != "frobenius":
+        raise ValueError(
+            f"Pseudolikelihood has no score {score!r}. Use frobenius, or di with --method nmf."
+        )
+    rule = f"above 0 and below 1, such as {PSEUDOCOUNT}"
+    check_scalar(pseudocount, "--pseudocount", rule, lambda x: 0 < x < 1)
+    if l2 is not None:
+        check_scalar(l2, "--l2", f"finite and above 0, such as {L2}", lambda x: 0 < x < np.inf)
+
+
+def check_fits_in_memory(alignment: Alignment, method: str) -> None:
+    """Refuse a model that is too large, before any long step."""
+    remedy = "Cut the alignment to one domain, or to one sequence's columns with --reference."
+    shape = len(alignment.coding), len(alignment.coding[0])
+    try:
+        check_size(CATEGORICAL, method, shape, np.dtype(np.float32))
+    except ValueError as error:
+        raise ValueError(str(error).replace(CATEGORICAL.if_too_large, remedy)) from None
+
+
+def fitted(
+    alignment: Alignment, weights: np.ndarray, method: str, pseudocount: float, l2: float | None
+) -> Fit:
+    """The model, which has converged."""
+    l2 = L2 if l2 is None and method == "pseudolikelihood" else l2
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The .* did not converge")
+        found = fit(alignment, method, weights=weights, pseudocount=pseudocount, l2=l2)
+    if not found.converged:
+        raise ValueError(
+            f"The fit did not converge (residual {float(found.residual):.2g}). Raise --l2 or "
+            "--pseudocount."
+        )
+    return found
+
+
+def with_warnings(found: Fit, alignment: Alignment, weights: np.ndarray) -> Fit:
+    """The fit, which carries a warning if its samples are unlike the alignment."""
+    size, q = weights.sum(), len(alignment.coding[0])
+    frequencies = np.array([np.bincount(x, weights, q) for x in alignment.states.T]) / size
+    fault = unlike_states(found.model, frequencies, size, jax.random.key(0))
+    return dataclasses.replace(found, warnings=(as_warning(fault),)) if fault else found
+
+
+def mutation_table(found: Fit, alignment: Alignment) -> list[tuple]:
+    """A header, and a row for each state of each column of the wild type."""
+    wild = _wild_type(alignment)
+    changes = np.asarray(mutation_energies(found, wild)).tolist()
+    labels = ["gap" if label == GAP else label for label in alignment.coding[0]]
+    rows = [
+        (position, labels[own], label, change)
+        for position, own, row in zip(alignment.positions, wild, changes, strict=True)
+        for label, change in zip(labels, row, strict=True)
+    ]
+    return [("position", "wild_type", "mutant", "energy_change"), *rows]
+
+
+def sequence_table(
+    found: Fit, alignment: Alignment, names: tuple[str, ...], states: np.ndarray
+) -> list[tuple]:
+    """A header, and a row for each sequence."""
+    states = np.vstack([_wild_type(alignment), states])
+    step = max(1, _CELLS // found.model.fields.size)
+    parts = [found.model.log_weight(states[k : k + step]) for k in range(0, len(states), step)]
+    logs = np.concatenate(parts, dtype=float)
+    rows = zip(names, logs[1:].tolist(), (logs[0] - logs[1:]).tolist(), strict=True)
+    return [("name", "log_weight", "energy_change"), *rows]
+
+
+def _wild_type(alignment: Alignment) -> np.ndarray:
+    """The states of the reference, whose unusual letters are gaps; or of the first sequence."""
+    if alignment.reference is None:
+        return alignment.states[0]
+    letters = "".join(alignment.coding[0])
+    return np.array([max(letters.find(x), 0) for x in alignment.reference], np.int8)
