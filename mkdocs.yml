@@ -42,6 +42,7 @@ nav:
       - hard.md
       - families.md
       - fitting.md
+      - networks.md
       - contacts.md
       - learning.md
       - batching.md

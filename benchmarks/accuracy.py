@@ -27,22 +27,21 @@ def fits(data):
     votes = pf.io.read_table(data / "tables/SCOTUS_n9_N895_Data.dat").spins
     retina = pf.io.read_table(data / "neural/retina50.mat").spins
     train, test = np.split(retina, [int(0.8 * len(retina))])
+
+    def generated(spins):
+        counts = np.sum(np.asarray(spins) > 0, axis=1)
+        return f"{counts.mean():.3g}", f"{np.mean(counts == 0):.3f}"
+
+    row("The rows that were fitted", "", "", *generated(train))
     for method in FITS:
         with jax.enable_x64(True):
             cells = [f"{pf.log_likelihood(pf.fit(votes, method).model, votes).mean():.5f}", ""]
         if method != "exact":
-            model = jax.tree.map(np.float64, pf.fit(train, method).model)
-            local = test @ model.couplings + model.fields
+            model = pf.fit(train, method).model
+            local = test @ np.float64(model.couplings) + np.float64(model.fields)
             cells[1] = f"{-np.logaddexp(0, -2 * test * local).sum(axis=1).mean():.3f}"
-        row(f"`{method}`", *cells)
-    found = pf.fit(retina, "monte-carlo")
-    drawn = np.asarray(pf.sample(found.model, jax.random.key(1), 2_000_000, thin=4))
-    ours, theirs = (np.c_[np.ones(len(x)), x] for x in (drawn, retina))
-    ours, theirs = (x.T @ x / len(x) for x in (ours, theirs))
-    errors = (ours - theirs)[np.triu_indices(51, 1)] ** 2
-    errors /= (1 - theirs[np.triu_indices(51, 1)] ** 2) / len(retina)
-    means, pairs = errors[:50].mean() ** 0.5, errors[50:].mean() ** 0.5
-    print(f"monte-carlo, RMS in sampling errors: means {means:.2f}, pair products {pairs:.2f}")
+            cells += generated(pf.sample(model, jax.random.key(1), 200_000))
+        row(f"`{method}`", *cells, *[""] * (4 - len(cells)))
 
 
 def infer(*arguments):

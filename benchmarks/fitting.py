@@ -84,4 +84,20 @@ def contacts(tiny):
     yield Row("5,000 × 500", wide, "", None, wide.megabytes / 1e3, " GB", "≤ 3")
 
 
-CASES = [pseudolikelihood, command, contacts]
+def elasso(tiny):
+    path, count = Path(__file__).parents[2] / "shared/data/tables/adhd.csv", 20 if tiny else 1000
+    if tiny or not path.exists():
+        data = problems.samples(**problems.dense(4 if tiny else 18, 1.0), count=360) > 0
+    else:
+        data = np.loadtxt(path, delimiter=",", skiprows=1)[:, 1:]
+    table = {"data": data.astype(np.int8), "count": count}
+    ours, peer = race(
+        Entry("ours:bootstrap", table), Entry("with_glmnet:bootstrap", table, "glmnet"), repeats=1
+    )
+    for name, tol in [("couplings", 0.0025), ("mean", 1 / count**0.5)] if peer else ():
+        assert np.abs(ours.result[name] - peer.result[name]).max() < tol
+    task = "{:,} bootstrap refits by `elasso`, {} × {}".format(count, *data.shape)
+    yield speed_up(task, ours, "glmnet", peer, "≥ 5")
+
+
+CASES = [pseudolikelihood, elasso, command, contacts]

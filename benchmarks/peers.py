@@ -1,6 +1,7 @@
 """The peers' environments. `peers.py [NAME ...]` installs those that are absent."""
 
 import os
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
@@ -31,6 +32,10 @@ RECIPES = {
 
 def interpreter(name):
     """The Python that has a peer, or None. The extra `dev` has those without a recipe."""
+    if name == "glmnet":  # R's, which is installed by hand: Debian has r-cran-glmnet
+        probe = shutil.which("Rscript") and ["Rscript", "-e", "library(glmnet)"]
+        found = probe and not subprocess.run(probe, capture_output=True).returncode
+        return sys.executable if found else None
     if name not in RECIPES:
         return sys.executable
     return FOLDER / name / "bin" / "python" if (FOLDER / name / "installed").exists() else None

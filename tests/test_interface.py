@@ -29,7 +29,17 @@ MODULES = (
 RESULTS = {  # which only the library constructs
     *("Fit", "Intervals", "Report", "SampledLogZ", "Solution", "Sweep", "Thermodynamics"),
     *("Training", "Alignment", "CategoricalTable", "Diagram", "NamedModel", "Table"),
-    *("History", "Minima", "Point", "Stability", "Answer", "Mixture", "Tempering"),
+    *(
+        "History",
+        "Minima",
+        "Point",
+        "Stability",
+        "Answer",
+        "Mixture",
+        "Tempering",
+        "Comparison",
+        "Strength",
+    ),
 }
 
 

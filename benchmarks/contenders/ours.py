@@ -212,6 +212,15 @@ def rbm_epoch(data, hidden, batch, estimator):
     return lambda: {"weights": pf.train(model, rows, optimizer, **options).model.weights}
 
 
+def bootstrap(data, count):
+    def run():
+        found = pf.fit(data, "elasso")
+        draws = pf.bootstrap(found, data, n_resamples=count).coupling_draws
+        return {"couplings": found.model.couplings, "mean": draws.mean(axis=0)}
+
+    return run
+
+
 def pseudolikelihood(data):
     return lambda: {"couplings": pf.fit(data, "pseudolikelihood", tol=1e-4).model.couplings}
 

@@ -9,6 +9,7 @@ from ._fit.assess import Report, assess
 from ._fit.bootstrap import Intervals, bootstrap
 from ._fit.fit import fit
 from ._fit.moments import Moments
+from ._fit.networks import Comparison, Strength, compare, node_strength
 from ._fit.result import Fit
 from ._fit.reweighting import sequence_weights
 from ._fixed_point.adjoints import Implicit, Unrolled
@@ -84,6 +85,7 @@ __all__ = [
     "Answer",
     "Automatic",
     "Bethe",
+    "Comparison",
     "Conditioned",
     "ContrastiveDivergence",
     "Damped",
@@ -120,6 +122,7 @@ __all__ = [
     "SparseIsing",
     "Stability",
     "Status",
+    "Strength",
     "Sweep",
     "Tempering",
     "Thermodynamics",
@@ -131,6 +134,7 @@ __all__ = [
     "annealed_importance_sampling",
     "assess",
     "bootstrap",
+    "compare",
     "contact_scores",
     "covariance",
     "fit",
@@ -143,6 +147,7 @@ __all__ = [
     "minima",
     "mixture",
     "mutation_energies",
+    "node_strength",
     "operators",
     "pair_marginals",
     "papers",

@@ -68,7 +68,7 @@ def test_many_gaps_do_not_bias_the_default_fit():
     data = truth.draw(0, 20_000)
     data[np.random.default_rng(1).random(data.shape) < 0.3] = np.nan
     assert truth.divergence(pf.fit(data).model) < 0.005
-    assert "overstates" in " ".join(pf.assess(pf.fit(data, "pseudolikelihood"), data).warnings)
+    assert pf.assess(pf.fit(data, "pseudolikelihood"), data).warnings == ()
 
 
 def test_columns_never_observed_together_are_named():

@@ -136,7 +136,7 @@ def test_what_cannot_be_fitted_is_refused():
     with pytest.warns(UserWarning, match="never seen together in '3' and '4'"):
         fit(PL, (STATES[:, 2] + STATES[:, 3] > 0) * 1.0)
     for function in pf.assess, pf.bootstrap:
-        with pytest.raises(ValueError, match="take an Ising fit"):
+        with pytest.raises(ValueError, match="takes an Ising"):
             function(fit("nmf", None), STATES)
 
 

@@ -85,7 +85,7 @@ def test_bootstrap_survives_a_column_that_turns_constant(method):
     assert intervals.fields[1, 4] < 0
 
 
-@pytest.mark.parametrize("check", [pf.assess, pf.bootstrap])
+@pytest.mark.parametrize("check", [pf.bootstrap, pf.node_strength])
 def test_other_rows_or_weights_than_the_fits_are_refused(check):
     weighted = pf.fit(DATA, "nmf", weights=1 + (DATA[:, 0] > 0))
     for found, data in (weighted, DATA), (pf.fit(DATA, "nmf"), DATA[:, ::-1]):
@@ -98,7 +98,7 @@ def test_a_saved_rbm_is_not_assessed_or_resampled(command, tmp_path):
     np.save(table, DATA[:64])
     command("fit", table, "--hidden", 2, "--epochs", 1, "--no-check", "--out", out)
     for check in pf.assess, pf.bootstrap:
-        with pytest.raises(ValueError, match="take an Ising fit, and this is RBM"):
+        with pytest.raises(ValueError, match="takes an Ising.* fit, and the fit's model is RBM"):
             check(pf.io.load_fit(out), DATA[:64])
 
 

@@ -98,3 +98,10 @@ def test_a_checkpoint_of_the_command_resumes(command, tmp_path):
     assert done.code == 0
     assert "after 10 steps" in done.err
     assert pf.io.load_training(checkpoint).steps == 40
+
+
+def test_an_ordinal_fit_with_a_warning_and_a_fit_by_elasso():
+    ordinal, sparse = (pf.io.load_fit(saved(name)) for name in ("ordinal-fit", "elasso-fit"))
+    assert (ordinal.warnings, ordinal.coding[0]) == (("Not to be sampled.",), ("1", "2", "4"))
+    close(pf.solve(ordinal.model, pf.Exact()).means, np.array([7, 8]) / 3, 1e-9)
+    assert (sparse.method, sparse._selection.tolist()) == ("elasso", [0.5, 1])

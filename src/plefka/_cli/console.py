@@ -6,14 +6,16 @@ import itertools
 import json
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from .._support.progress import bar, is_watched
+from .._support.progress import bar, is_watched, listening
 
+_QUIET = 10  # seconds between the lines of a log whose stages are not counted
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
 
@@ -62,13 +64,20 @@ def to_json(value: Any) -> str:
 
 @contextlib.contextmanager
 def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
-    """A function to call as each stage begins: a bar on a terminal, and a line a stage in a log."""
-    numbers = itertools.count(1)
-    if not is_watched():
-        yield (lambda stage: say(f"[{next(numbers)}/{total}] {stage}")) if total else lambda _: None
-        return
-    with bar(total) as show:
-        yield lambda stage: show(next(numbers) - 1, stage)
+    """A function to call as each stage begins: a bar on a terminal, and lines in a log."""
+    numbers, last = itertools.count(1), [time.monotonic()]
+
+    def log(stage: str) -> None:
+        if total:
+            say(f"[{next(numbers)}/{total}] {stage}")
+        elif time.monotonic() - last[0] > _QUIET:
+            last[0] = time.monotonic()
+            say(f"Working: {stage}")
+
+    with bar(total) if is_watched() else contextlib.nullcontext() as show:
+        announce = (lambda stage: show(next(numbers) - 1, stage)) if show else log
+        with listening((lambda _: None) if total else announce):
+            yield announce
 
 
 def check_outputs(source: Path, *targets: Path | None) -> None:

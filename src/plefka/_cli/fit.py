@@ -59,15 +59,31 @@ def command(
     check: Annotated[bool, _option("Output", "--no-check skips the held-out score.")] = True,
     seed: Seed = 0,
     as_json: AsJson = False,
+    ordinal: Annotated[
+        bool, _option("Fit", "The values are ratings: one signed coupling a pair.", "--ordinal")
+    ] = False,
+    gamma: Annotated[float | None, _option("Fit", "For elasso, EBIC's γ; 0.25.")] = None,
+    rule: Annotated[str | None, _option("Fit", "For elasso: and (the default), or or.")] = None,
+    refit: Annotated[
+        bool, _option("Fit", "Refit the selected edges by maximum likelihood.", "--refit")
+    ] = False,
+    matrix: Annotated[Path | None, _option("Output", "Write the adjacency matrix as CSV.")] = None,
+    coding: Annotated[str, _option("Output", "Of --matrix: spin (±1), or binary (0/1).")] = "spin",
 ) -> None:
-    """Fit an Ising model, a Potts model or an RBM to a table, and report how far to trust it."""
-    check_outputs(file, out, edges, plot, checkpoint)
+    """Fit an Ising, Potts, ordinal or restricted model to a table, and report how far to trust it."""
+    check_outputs(file, out, edges, plot, checkpoint, matrix)
     check_picture(plot)
     settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}
-    request = Request(file, method, settings, seed, out, edges, plot, resamples, check, as_json)
+    extras = {"gamma": gamma, "rule": rule, "ordinal": ordinal or None, "refit": refit or None}
+    settings |= {name: value for name, value in extras.items() if value is not None}
+    outputs = (out, edges, plot, resamples, check, as_json, matrix, coding)
+    request = Request(file, method, settings, seed, *outputs)
     layer = fit_rbm.Layer(hidden or 0, epochs, batch_size, learning_rate, checkpoint)
-    if hidden and categorical:
-        raise ValueError("--hidden is for binary data. Leave out it or --categorical.")
+    if hidden and (categorical or ordinal):
+        flag = "--ordinal" if ordinal else "--categorical"
+        raise ValueError(f"--hidden is for binary data. Leave out it or {flag}.")
+    if hidden and (matrix or settings.keys() & extras.keys()):
+        raise ValueError("An RBM takes no --gamma, --rule, --refit or --matrix. Omit them.")
     if not hidden and any(option is not None for option in layer[1:]):
         raise ValueError(
             "--epochs, --batch-size, --learning-rate and --checkpoint are for an RBM. Add --hidden."
@@ -78,7 +94,7 @@ def command(
         fit_run.check_request(request, categorical)
     table = io.read_table(
         file,
-        categorical=categorical,
+        categorical=categorical or ordinal,
         columns=columns,
         exclude=exclude or (),
         transpose=transpose,

@@ -9,12 +9,21 @@ import typer
 
 from .._data.table import listed
 from .._fit.bootstrap import Intervals
+from .._fit.kind import Kind
+from .._fit.methods import kind_for
 from .._fit.result import Fit
+from .._models.base import system_of
 from ..io._export import strongest_first
 from .console import say, show_table
 
 _MAX_COLUMNS, _MAX_PAIRS = 30, 10
 Cells = list[list[str]]  # a table, with its header first
+
+
+def kind_of_model(found: Fit) -> Kind:
+    """The kind of data that it was fitted to."""
+    law = system_of(found.model).law
+    return kind_for(law.is_categorical, not (law.is_categorical or law.is_spin))
 
 
 def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
@@ -23,8 +32,8 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
     return {
         "names": found.names,
         "coding": found.coding,
-        "fields": found.model.fields,
-        "couplings": found.model.couplings,
+        "fields": kind_of_model(found).parts(found.model)[1],
+        "couplings": kind_of_model(found).parts(found.model)[0],
         "n_samples": rows,
         "n_missing": n_missing,
         **{name: getattr(found, name) for name in settings},
@@ -33,12 +42,13 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
 
 def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Intervals | None) -> None:
     """The method, the figures of its check, the columns and the strongest pairs."""
-    n, binary = len(found.names), found.model.fields.ndim == 1
-    show_method(found, f"{rows:,} rows, {n:,} {'spins' if binary else 'categorical columns'}")
+    n, kind = len(found.names), kind_of_model(found).name
+    show_method(found, f"{rows:,} rows, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
     if figures:
         print()
         if figures.get("log_likelihood") is not None:
-            print(f"Mean log-likelihood: {figures['log_likelihood']:.5f} nats a row")
+            error = f" ± {x:.2g}" if (x := figures["log_likelihood_error"]) else ""
+            print(f"Mean log-likelihood: {figures['log_likelihood']:.5f}{error} nats a row")
         show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"])
     if "moments_by" in figures:
         print(
@@ -46,7 +56,12 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
             "({means_noise:.2g}), covariances {covariance_error:.2g} "
             "({covariance_noise:.2g})".format(**figures)
         )
-    columns, pairs = _spin_tables(found, intervals) if binary else _state_tables(found)
+        print(
+            "Entropy: {entropy:.4g} nats; multi-information: {multi_information:.4g}".format(
+                **figures
+            )
+        )
+    columns, pairs = _state_tables(found) if kind == "categorical" else _tables(found, intervals)
     print()
     show_table(columns[0], columns[1:])
     if n > _MAX_COLUMNS:
@@ -56,18 +71,23 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
         show_table(pairs[0], pairs[1:])
 
 
-def _spin_tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
+def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
+    parts = dict(zip(("couplings", "fields"), kind_of_model(found).parts(found.model), strict=True))
+
     def cells(part: str, *index: int) -> list[str]:
-        value = f"{np.asarray(getattr(found.model, part))[index]:+.4f}"
+        value = f"{np.asarray(parts[part])[index]:+.4f}"
         if intervals is None:
             return [value]
         low, high = (end[index] for end in getattr(intervals, part))
         return [value, f"{low:+.3f} to {high:+.3f}"]
 
     names, extra = found.names, ["95% interval"] if intervals else []
-    columns = [["Spin", "-1 is", "+1 is", "Field", *extra]]
-    for i, name in enumerate(names[:_MAX_COLUMNS]):
-        columns.append([name, *found.coding[i], *cells("fields", i)])
+    shown, strengths = range(min(len(names), _MAX_COLUMNS)), np.abs(parts["couplings"]).sum(axis=1)
+    if parts["fields"].ndim == 1:
+        columns = [["Spin", "-1 is", "+1 is", "Field", *extra]]
+        columns += [[names[i], *found.coding[i], *cells("fields", i)] for i in shown]
+    else:
+        columns = [["Column", "Strength"], *([names[i], f"{strengths[i]:.4f}"] for i in shown)]
     pairs = [["Strongest pairs", "", "Coupling", *extra]]
     for i, j in strongest_first(found.model)[0][:_MAX_PAIRS]:
         pairs.append([names[i], names[j], *cells("couplings", i, j)])

@@ -9,14 +9,14 @@ import jax
 
 from .. import io
 from .._fit.assess import Report, assess
-from .._fit.binary import BINARY, needed_l2
-from .._fit.bootstrap import bootstrap
-from .._fit.categorical import CATEGORICAL
+from .._fit.binary import needed_l2
+from .._fit.bootstrap import Intervals, bootstrap
 from .._fit.cautions import data_warnings, score_warnings
-from .._fit.fit import fit
+from .._fit.fit import check_refit, fit
+from .._fit.generated import UNLIKE, as_warning
 from .._fit.held_out import held_out_scores
 from .._fit.inputs import as_inputs
-from .._fit.methods import check_method
+from .._fit.methods import check_method, kind_for, kind_of
 from .._fit.refit import options_of
 from .._fit.result import Fit
 from ..io._files import naming
@@ -32,7 +32,7 @@ class Request(NamedTuple):
 
     file: Path
     method: str
-    settings: dict[str, Any]  # pseudocount, l2 and l1; None where not given
+    settings: dict[str, Any]  # of `fit`; pseudocount, l2 and l1 are None where not given
     seed: int
     out: Path | None
     edges: Path | None
@@ -40,15 +40,23 @@ class Request(NamedTuple):
     resamples: int | None
     check: bool
     as_json: bool
+    matrix: Path | None
+    coding: str
 
 
 def check_request(request: Request, categorical: bool) -> None:
     """Refuse, before the table is read, what its kind of data does not offer."""
-    check_method(CATEGORICAL if categorical else BINARY, request.method, request.settings)
+    settings, ordinal = request.settings, "ordinal" in request.settings
+    if categorical and ordinal:
+        raise ValueError("The columns are either --categorical or --ordinal. Leave one out.")
+    check_method(kind := kind_for(categorical, ordinal), request.method, settings)
+    check_refit("refit" in settings, kind, request.method, settings["l1"])
+    if request.coding != "spin" and (request.coding != "binary" or categorical or ordinal):
+        raise ValueError(f"--coding is {request.coding!r}. Choose spin, or for binary data binary.")
     if categorical and (request.plot is not None or request.resamples is not None):
         raise ValueError(
-            "--plot and --bootstrap are for binary data. With --categorical, --edges writes each "
-            "pair's strength; or make the data binary with --threshold."
+            "--plot and --bootstrap are for binary or ordinal data. With --categorical, "
+            "--edges writes each pair's strength; or make the data binary with --threshold."
         )
 
 
@@ -66,7 +74,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         progress() as announce,
     ):
         # The report repeats these.
-        warnings.filterwarnings("ignore", "Two values are never|The .* did not converge")
+        warnings.filterwarnings("ignore", f"Two values are never|The .* did not converge|{UNLIKE}")
         key, intervals = jax.random.key(request.seed), None
         announce("fitting")
         found = fit(table, request.method, key=key, **_settings(table, request))
@@ -74,21 +82,36 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
             io.save(request.out, found)
         announce("checking the fit")
         report, figures, cautions = _check(found, table, request, key)
+        if cautions and cautions[0].startswith(UNLIKE):
+            found = dataclasses.replace(found, warnings=(cautions[0],))
+            say(f"Warning: {cautions[0]}")
+            if request.out is not None and found.converged:
+                io.save(request.out, found)
         if request.resamples:
             announce("resampling")
             intervals = bootstrap(found, table, key=key, n_resamples=request.resamples)
     if intervals and intervals.n_failed:
         cautions.append(f"{intervals.n_failed} resamples did not converge. Add --l2.")
+    if found.converged:
+        _write(found, request, intervals, report)
     if request.as_json:
         record = fit_record(found, rows, table.n_missing) | figures
-        record |= {"intervals": intervals} if intervals else {}
+        if intervals:
+            record["intervals"] = {k: x for k, x in vars(intervals).items() if "draws" not in k}
         print(to_json(record | {"warnings": cautions}))
     else:
         show_fit(found, rows, figures, intervals)
-    conclude(found, cautions)
+    conclude(found, [x for x in cautions if x not in found.warnings])
+
+
+def _write(
+    found: Fit, request: Request, intervals: Intervals | None, report: Report | None
+) -> None:
     if request.edges is not None:
         io.write_edges(request.edges, found, intervals=intervals)
-    if request.plot is not None and report is not None:
+    if request.matrix is not None:
+        io.write_matrix(request.matrix, found, coding=request.coding)
+    if request.plot is not None:
         from ..plot._fit import overview
 
         write_picture(request.plot, overview(found, report))
@@ -110,14 +133,18 @@ def _check(
     found: Fit, table: Any, request: Request, key: Any
 ) -> tuple[Report | None, dict[str, Any], list[str]]:
     """The full report, which only spins have; the figures to print; and the warnings."""
-    categorical = isinstance(table, io.CategoricalTable)
-    if not categorical and (request.check or request.plot):
+    ordinal = "ordinal" in request.settings
+    categorical = isinstance(table, io.CategoricalTable) and not ordinal
+    if isinstance(table, io.Table) and (request.check or request.plot):
         report = assess(found, table, key=key)
         figures = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.repr}
         return report, figures, list(report.warnings)
-    inputs: Any = as_inputs(table, categorical=categorical)
-    cautions = data_warnings(found, inputs)
+    inputs: Any = as_inputs(table, categorical=categorical, ordinal=ordinal)
+    cautions = [*found.warnings, *data_warnings(found, inputs)]
     if not request.check:
         return None, {}, cautions
+    unchecked = request.method not in ("auto", "independent") or "ebic" in request.settings.values()
+    if unchecked and (fault := kind_of(inputs.data).unlike(found.model, inputs.data, key)):
+        cautions.insert(0, as_warning(fault))
     scores = held_out_scores(found.method, inputs.data, options_of(found, inputs, key))
     return None, scores, cautions + score_warnings(found, scores)

@@ -17,15 +17,17 @@ from .._support.linalg import inverse_spd
 from .._support.trace_cache import cached_jit
 from ..units._clamp import Clamp
 from .estimate import Estimate, Method, Options
+from .generated import Activity, unlike_spins
 from .inputs import Inputs
 from .kind import Candidate, Degeneracies, Kind
 from .moments import Moments, smoothed
 from .pseudolikelihood import log_pseudolikelihoods
-from .rows import Fold, Spins, in_chunks, moments_of
+from .rows import LARGE, Fold, Spins, in_chunks, moments_of
 
 _MAX_SCORED_EXACTLY = 20
 _MAX_VALIDATED = 16  # spins up to which forty maximum-likelihood fits take a fraction of a second
-_LARGE = 2e10  # rows × spins² from which each further fit takes minutes
+MAX_EXACT = 20  # and up to which one does
+_MAX_SAMPLED = 120  # and up to which one by sampling takes minutes
 
 
 class Binary(Kind):
@@ -35,10 +37,7 @@ class Binary(Kind):
     if_too_large = (
         "Choose fewer columns (--columns), or transpose the table if the spins are its rows."
     )
-    gap_bias = (
-        "and pseudolikelihood then overstates the couplings. The methods exact and monte-carlo "
-        "do not"
-    )
+    gap_bias = ""
     small_coupling = 1.0
 
     def estimate(
@@ -63,14 +62,20 @@ class Binary(Kind):
         return float(_score(model, fold.test, fold.moments.means, exact))
 
     def candidates(self, rows: Spins, given: dict[str, Any]) -> list[Candidate]:
-        exact, size = rows.shape[0] <= _MAX_VALIDATED and "l1" not in given, rows.counts.sum()
-        strengths = (64, 16) if rows.cost > _LARGE else (1024, 256, 64, 16, 4, 1, 0.25)
-        return [
-            *map(Candidate, ("independent", "tap", "bethe")),
-            Candidate(
-                "exact" if exact else "pseudolikelihood", "l2", [x / size for x in strengths]
-            ),
-        ]
+        exact = rows.shape[0] <= _MAX_VALIDATED and "l1" not in given
+        iterative = Candidate("exact" if exact else "pseudolikelihood", "l2", 64)
+        return [*map(Candidate, ("independent", "tap", "bethe")), iterative]
+
+    def steepest(self, rows: Spins) -> np.ndarray:
+        return 2 * np.abs(np.asarray(moments_of(rows).covariance))
+
+    def unlike(self, model: Ising, rows: Spins, key: Any) -> str | None:
+        means, covariance, size = jax.device_get(jax.tree.leaves(moments_of(rows)))
+        return unlike_spins(model, Activity.of_moments(means, covariance, float(size)), key)
+
+    def most_likely(self, rows: Spins) -> str | None:
+        n = rows.shape[0]
+        return "exact" if n <= MAX_EXACT else "monte-carlo" if n <= _MAX_SAMPLED else None
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
         moments = moments_of(inputs.data)
@@ -124,7 +129,7 @@ def needed_l2(inputs: Inputs) -> float | None:
     Without one, the fit would spend hundreds of long passes on its way to infinite couplings.
     """
     rows = inputs.data
-    if isinstance(rows, Spins) and rows.cost > _LARGE and len(BINARY.degeneracies(inputs).unseen):
+    if isinstance(rows, Spins) and rows.cost > LARGE and len(BINARY.degeneracies(inputs).unseen):
         return 64 / rows.counts.sum()
     return None
 

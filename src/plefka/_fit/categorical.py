@@ -12,6 +12,7 @@ from .._support.arrays import epsilon, matmul
 from .._support.linalg import inverse_spd
 from .._support.trace_cache import cached_jit
 from .estimate import Estimate, Method, Options
+from .generated import unlike_states
 from .inputs import Inputs
 from .kind import Candidate, Degeneracies, Kind
 from .potts_pseudolikelihood import log_pseudolikelihood
@@ -40,16 +41,19 @@ class Categorical(Kind):
     def measure(self, rows: States) -> str:
         return "log-pseudolikelihood"
 
-    def score(self, model: Potts, fold: Fold) -> float:
+    def score(self, model: Any, fold: Fold, *, pseudo: bool = False) -> float:
         return float(_score(model, fold.train, fold.test)[0])
 
     def candidates(self, rows: States, given: dict[str, Any]) -> list[Candidate]:
-        size, strengths = rows.counts.sum(), (4096, 1024, 256, 64, 16, 4, 1, 0.25)
         return [
-            Candidate("pseudolikelihood", "l2", [x / size for x in strengths]),
+            Candidate("pseudolikelihood", "l2", 1024),
             Candidate("independent"),
             Candidate("nmf", "pseudocount", (0.8, 0.5, 0.2, 0.05, 0.01)),
         ]
+
+    def unlike(self, model: Any, rows: States, key: Any) -> str | None:
+        frequencies = np.asarray(_frequencies(rows)[0], float)
+        return unlike_states(model, frequencies, rows.counts.sum(), key)
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
         constant = [i for i, labels in enumerate(inputs.coding) if len(labels) == 1]
@@ -103,6 +107,11 @@ def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
 @cached_jit
 def _score(model: Potts, train: States, test: States) -> tuple[Array]:
     return (log_pseudolikelihood(model, test, train.frequencies()),)
+
+
+@cached_jit
+def _frequencies(data: States) -> tuple[Array]:
+    return (data.frequencies(),)
 
 
 @cached_jit

@@ -49,7 +49,8 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
         )
     if not rows.complete and fit.method != "independent":
         warnings += _gap_warnings(fit, rows)
-    if size < 10 * (free := sum(len(labels) - 1 for labels in fit.coding)):
+    free = n if kind.parameters == "columns" else sum(len(labels) - 1 for labels in fit.coding)
+    if size < 10 * free:
         hint = " If the spins are the table's rows, use --transpose." if size < n else ""
         warnings.append(
             f"Too few rows: {size:,.0f} for {free:,} {kind.parameters}, where ten for each is a "
@@ -71,7 +72,13 @@ def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:
             " The data says nothing of their coupling, so do not read it."
         )
     missing = 1 - shares.diagonal().mean()
-    if missing > 0.03 and method_for(rows, fit.method).reads is Rows:
+    if fit.method == "elasso":
+        whole = np.asarray(rows.cells).all(axis=-1).ravel() @ rows.counts / rows.counts.sum()
+        warnings.append(
+            f"elasso uses only the complete rows, which are {whole:.0%} of all. The method "
+            "pseudolikelihood with l1 uses every cell."
+        )
+    elif missing > 0.03 and method_for(rows, fit.method).reads is Rows and kind_of(rows).gap_bias:
         warnings.append(f"{missing:.0%} of the cells are missing, {kind_of(rows).gap_bias}.")
     return warnings
 

@@ -22,6 +22,8 @@ class Options(NamedTuple):
     key: PRNGKeyArray
     start: Any  # a model, if the method takes one; zero for a cold start, which shares its code
     traced: bool  # if not, no derivative can be wanted, and tracing its rule would be wasted
+    selection: Array | None = None  # for elasso: γ, and 1 if one end is enough for an edge
+    tells: bool = False  # whether compiled code reports its progress
 
     def starting_from(self, model: Any) -> "Options":
         """With a warm start, if the method takes one."""
@@ -52,6 +54,7 @@ class Method(NamedTuple):
     reads: type[Moments] | type[Rows] = Moments
     also_rows: bool = False  # whether it takes the rows too, or None, as a third argument
     inverts: bool = False  # whether it needs a covariance of full rank
+    selects: bool = False  # whether it takes gamma and rule
 
 
 def allowed(couplings: Array, options: Options) -> Array:

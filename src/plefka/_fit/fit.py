@@ -1,5 +1,6 @@
 """The front door: from data to a model."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -11,13 +12,15 @@ from .._data.alignment import Alignment
 from .._data.table import CategoricalTable, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
+from .._support.progress import listening
 from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
 from .binary import BINARY
-from .categorical import CATEGORICAL
-from .choose import choose, select_l1
+from .choose import Choice, choose, on_its_edges, select_l1
 from .estimate import Estimate, Options
+from .generated import as_warning
 from .inputs import Inputs, as_inputs
-from .methods import check_method, check_size, kind_of, make_options, method_for, run
+from .kind import Kind
+from .methods import check_method, check_size, kind_for, kind_of, make_options, method_for, run
 from .result import Fit, make_fit
 
 
@@ -34,8 +37,12 @@ def fit(
     weights: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     tol: ArrayLike | None = None,
+    ordinal: bool = False,
+    gamma: ArrayLike | None = None,
+    rule: str | None = None,
+    refit: bool = False,
 ) -> Fit:
-    """Fit an Ising model to binary data, or a Potts model to categorical data.
+    """Fit an Ising model to binary data, or a model with more states to categories or ratings.
 
     Named methods are unregularised unless asked, and work under `jit`, `vmap` and `grad`.
     Concrete singular data raises `ValueError`; under a trace it gives NaN, not `converged`.
@@ -44,13 +51,14 @@ def fit(
         data: Samples as rows, in an array, a DataFrame, a sparse matrix or a table from
             `io.read_table`; or `Moments`. In each column the larger of two values becomes +1.
             NaN is a missing cell.
-        method: "auto", which chooses on held-out rows; a closed form: "independent", "nmf", "tap",
-            "bethe", "sessak-monasson"; Kappen and Rodríguez's "weiss-lsq" or "tap-lsq";
-            "pseudolikelihood"; or maximum likelihood: "exact" (to 24 spins), "monte-carlo".
+        method: "auto", which chooses on held-out rows and checks what the model generates; a closed
+            form: "independent", "nmf", "tap", "bethe", "sessak-monasson"; Kappen and Rodríguez's
+            "weiss-lsq" or "tap-lsq"; "pseudolikelihood"; IsingFit's "elasso";
+            or maximum likelihood: "exact" (to 24 spins), "monte-carlo".
         categorical: Each column's values are its states, and the model is a `Potts` in the
             zero-sum gauge, by "auto", "independent", "nmf" or "pseudolikelihood". An alignment, or
             a table that was read as categorical, implies it.
-        key: For "auto" and "monte-carlo"; fixed by default.
+        key: For "auto", "monte-carlo" and missing cells; fixed by default.
         pseudocount: The share, below 1, of uniformly random samples mixed into the data.
         l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood", "exact" or "monte-carlo".
         l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects it, eagerly.
@@ -58,6 +66,11 @@ def fit(
             gets its `sequence_weights` by default.
         mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
         tol: The gradient at which an iterative method stops; by default it follows the dtype.
+        ordinal: The values are ratings, and each pair has one signed coupling. The model has
+            `Discrete` units, by "auto", "independent" or "pseudolikelihood".
+        gamma: For "elasso", the weight of the extension of the BIC; 0.25 by default.
+        rule: For "elasso", "and" (the default) keeps an edge that both ends select; "or", either.
+        refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood. Eager.
     """
     settings = {
         "key": key,
@@ -66,34 +79,60 @@ def fit(
         "l1": l1,
         "mask": mask,
         "tol": tol,
+        "gamma": gamma,
+        "rule": rule,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    categorical = categorical or isinstance(data, CategoricalTable)
-    check_method(CATEGORICAL if categorical else BINARY, method, given)
+    if categorical and ordinal:
+        raise ValueError("The columns are either categorical or ordinal. Leave one of them out.")
+    categorical = categorical or (isinstance(data, CategoricalTable) and not ordinal)
+    kind = kind_for(categorical, ordinal)
+    check_method(kind, method, given)
+    check_refit(refit, kind, method, l1)
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
-        again: Any = functools.partial(fit, categorical=categorical, **given)
-        return on_any_mesh(lambda data, weights: again(data, method, weights=weights))(
+        again: Any = functools.partial(fit, categorical=categorical, ordinal=ordinal, refit=refit)
+        return on_any_mesh(lambda data, weights: again(data, method, weights=weights, **given))(
             data, weights
         )
     if isinstance(data, Alignment):  # before its weights, whose time is quadratic in the rows
         largest = "pseudolikelihood" if method == "auto" else method
         shape = len(data.names), len(data.coding[0])
-        check_size(CATEGORICAL, largest, shape, float_dtype(weights))
-    inputs = as_inputs(data, weights, categorical=categorical)
-    if isinstance(l1, str):
-        method, options, reason = select_l1(inputs, method, given)
-    elif method == "auto":
-        method, options, reason = choose(inputs, given)
-    else:
-        options, reason = make_options(inputs, method, **given), ""
+        check_size(kind, largest, shape, float_dtype(weights))
+    inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
+    with listening():
+        if isinstance(l1, str):
+            choice = select_l1(inputs, method, given)
+        elif method == "auto":
+            choice = choose(inputs, given)
+        else:
+            choice = Choice(method, make_options(inputs, method, **given), "")
+        found = _finished(inputs, choice)
+        if refit:
+            found = _finished(inputs, on_its_edges(inputs, found.model, choice.options))
+    for warning in found.warnings:
+        warn(warning)
+    return found
+
+
+def check_refit(refit: bool, kind: Kind, method: str, l1: Any) -> None:
+    """Refuse a refit of what has no selected edges."""
+    if refit and (kind is not BINARY or (l1 is None and method != "elasso")):
+        raise ValueError(
+            "refit is for a sparse network of binary data. Add l1, or use the method 'elasso'."
+        )
+
+
+def _finished(inputs: Inputs, choice: Choice) -> Fit:
+    method, options, reason, outcome, fault = choice
     valid = inputs.valid
     if options.traced and method_for(inputs.data, method).penalties:
         penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
         valid = valid & ((penalties > 0) | kind_of(inputs.data).has_maximum(inputs, options))
-    model, estimate = run(method, inputs.data, options, valid)
-    if is_concrete(model):
+    model, estimate = outcome or run(method, inputs.data, options, valid)
+    if is_concrete(estimate):
         _check_outcome(inputs, method, options, estimate)
-    return make_fit(model, estimate, inputs, method, options, reason)
+    found = make_fit(model, estimate, inputs, method, options, reason)
+    return dataclasses.replace(found, warnings=(as_warning(fault),)) if fault else found
 
 
 def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:

@@ -1,5 +1,6 @@
 """A user's data and weights, checked and put in the form that methods read."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import numpy as np
 from jaxtyping import Array
 
 from .._data.alignment import Alignment
-from .._data.coding import categorise, categorise_together, encode
+from .._data.coding import categorise, categorise_together, encode, recode
 from .._data.grid import Grid, as_grid
+from .._data.scales import on_one_scale, stacked
 from .._data.table import CategoricalTable, Coding, Table
 from .._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
 from .._support.checks import as_weights, warn
@@ -18,6 +20,7 @@ from .._support.sharding import is_sharded
 from .moments import Moments
 from .reweighting import sequence_weights
 from .rows import Rows, Spins, pack
+from .scores import Scores
 from .states import States
 
 
@@ -52,6 +55,8 @@ class Inputs(NamedTuple):
         """The weighted mean of each column, gaps as zero, by which concrete rows are recognised."""
         if not (is_concrete(self.data) and isinstance(self.weights, np.ndarray)):
             return None
+        if isinstance(self.data, Scores):
+            return matmul(self.data.frequencies(), self.data.values)
         if self.table is None:
             sharded = isinstance(self.data, Spins) and is_sharded(self.data.cells)
             return _column_means(self.data) if sharded else None
@@ -65,11 +70,22 @@ class Inputs(NamedTuple):
 
 
 def as_inputs(
-    data: Any, weights: Any = None, dtype: Any = None, *, categorical: bool = False
+    data: Any,
+    weights: Any = None,
+    dtype: Any = None,
+    *,
+    categorical: bool = False,
+    ordinal: bool = False,
 ) -> Inputs:
     """Check and code the data."""
     weights = np.asarray(weights) if is_sharded(weights) else weights
     dtype = float_dtype(data, weights) if dtype is None else dtype
+    if ordinal:
+        table, values = on_one_scale(as_categories(data), _ordered(data))
+        inputs = _states(table, weights, dtype)
+        rows: Any = inputs.data
+        scores = Scores(rows.cells, rows.weights, rows.complete, rows.levels, cast(values, dtype))
+        return inputs._replace(data=scores)
     if categorical:
         return _states(as_categories(data), weights, dtype)
     if isinstance(data, Moments):
@@ -82,10 +98,10 @@ def as_inputs(
         return _traced(data, weights, dtype)
     if is_sharded(data):
         return _sharded(data, weights, dtype)
-    table = as_table(data)
-    weights, valid = _as_counts(weights, len(table.spins))
-    rows = Spins(*pack(table.spins, weights, dtype))
-    return Inputs(rows, table.names, table.coding, table.notes, valid, table, weights)
+    binary = as_table(data)
+    weights, valid = _as_counts(weights, len(binary.spins))
+    spins = Spins(*pack(binary.spins, weights, dtype))
+    return Inputs(spins, binary.names, binary.coding, binary.notes, valid, binary, weights)
 
 
 def as_table(data: Any) -> Table:
@@ -115,6 +131,43 @@ def as_categories(data: Any) -> CategoricalTable:
     if grid.names is None and grid.vocabulary is None:
         return categorise_together(grid)
     return _coded(grid, categorise)
+
+
+def coded_like(data: Any, names: tuple[str, ...], coding: tuple[Coding, ...], trusted: bool) -> Any:
+    """Concrete rows as spins by an earlier coding, if that is `trusted` to be of real labels."""
+    if not trusted or isinstance(data, Moments | jax.core.Tracer) or is_sharded(data):
+        return data
+    if isinstance(data, Table | CategoricalTable):
+        table = as_table(data)
+        if (table.names, table.coding) == (names, coding):
+            return table
+        labels = np.array([[low, None, high] for low, high in table.coding], object)
+        grid = as_grid(labels[np.arange(len(labels)), table.spins + 1])
+        grid = dataclasses.replace(grid, names=list(table.names))
+    else:
+        grid = _grid_of(data)
+    return Table(recode(grid, names, coding), names, coding)
+
+
+def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalTable, int]:
+    """Two groups' rows as one table, and the size of the first."""
+    if ordinal:
+        tables = [on_one_scale(as_categories(x), _ordered(x))[0] for x in (first, second)]
+        return stacked(*tables), len(tables[0].states)
+    a, b = as_table(first), as_table(second)
+    others = dict(zip(b.names, b.coding, strict=True))
+    # A column that is constant in the first group takes its labels from the second.
+    coding = tuple(
+        x if all(x) else others.get(k, x) for k, x in zip(a.names, a.coding, strict=True)
+    )
+    spins = [coded_like(x, a.names, coding, trusted=True).spins for x in (a, b)]
+    return Table(np.vstack(spins), a.names, coding), len(a.spins)
+
+
+def _ordered(data: Any) -> bool:
+    """Whether every column of a DataFrame has an order of its own, or holds numbers."""
+    kinds = list(getattr(data, "dtypes", ()))
+    return bool(kinds) and all(getattr(x, "ordered", x.kind in "biuf") for x in kinds)
 
 
 def _grid_of(data: Any) -> Grid:

@@ -1,19 +1,22 @@
 """What the one path of a fit asks of a kind of data."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from .._support.arrays import unchecked
 from .estimate import Estimate, Method, Options
 from .inputs import Inputs
 from .rows import Fold
 
 
 class Candidate(NamedTuple):
-    """A method that `auto` tries, with ever weaker values of one option if it has any."""
+    """A method that `auto` tries, and the option that it tunes, if any.
+
+    For `l2` that has a first value, in units of one row; for a pseudocount, falling values.
+    """
 
     method: str
     option: str = "pseudocount"
-    values: Sequence[float] = ()
+    values: Any = ()
 
 
 class Degeneracies(NamedTuple):
@@ -36,6 +39,18 @@ class Kind(Protocol):
     gap_bias: str  # what missing cells do to a method that reads rows
     small_coupling: float  # a fit that stays within it is not searched for infinite couplings
 
+    def coupling_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """For rows of this `shape`."""
+        return 2 * shape
+
+    def build(self, data: Any, couplings: Any, fields: Any, offset: Any) -> Any:
+        """The model of an estimate."""
+        return unchecked(self.model, couplings, fields, offset)
+
+    def parts(self, model: Any) -> tuple[Any, Any]:
+        """Its couplings and fields again."""
+        return model.couplings, model.fields
+
     def estimate(
         self, method: Method, data: Any, options: Options, valid: Any, *extra: Any
     ) -> tuple[Estimate, Any]:
@@ -44,8 +59,19 @@ class Kind(Protocol):
     def measure(self, rows: Any) -> str:
         """The name of what `score` computes."""
 
-    def score(self, model: Any, fold: Fold) -> float:
-        """The mean over the held-out rows."""
+    def score(self, model: Any, fold: Fold, *, pseudo: bool = False) -> float:
+        """The mean over the held-out rows; with `pseudo`, that of the log-pseudolikelihood."""
+
+    def steepest(self, rows: Any) -> Any:
+        """For each pair, the L1 penalty that keeps it at zero in the empty network."""
+        raise ValueError(f"A {self.name} fit takes no l1.")
+
+    def unlike(self, model: Any, rows: Any, key: Any) -> str | None:
+        """In words, how the model's samples differ from the rows, if they do by much."""
+
+    def most_likely(self, rows: Any) -> str | None:
+        """The method of maximum likelihood, if one is affordable."""
+        return None
 
     def candidates(self, rows: Any, given: dict[str, Any]) -> list[Candidate]:
         """What `auto` compares, one of them along `l2`. The earlier one wins a tie."""

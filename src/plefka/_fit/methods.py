@@ -3,19 +3,21 @@
 import math
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from .._fixed_point.implicit import finite_part, nan_unless
-from .._support.arrays import concrete, is_concrete, unchecked
+from .._support.arrays import concrete, is_concrete
 from .._support.checks import as_mask, check_key, check_non_negative, check_scalar
 from .._support.memory import check_device_memory
 from .._support.trace_cache import cached_jit
-from . import categorical, closed_forms, potts_pseudolikelihood
+from . import categorical, closed_forms, ordinal, potts_pseudolikelihood
 from .binary import BINARY
 from .categorical import CATEGORICAL
+from .elasso import elasso
 from .estimate import Estimate, Method, Options
 from .exact import MAX_SPINS, exact
 from .inputs import Inputs
@@ -23,9 +25,13 @@ from .kind import Kind
 from .least_squares import tap_lsq, weiss_lsq
 from .moments import Moments
 from .monte_carlo import monte_carlo
+from .ordinal import ORDINAL
 from .pseudolikelihood import pseudolikelihood
-from .rows import Rows, Spins, moments_of
+from .rows import LARGE, Rows, Spins, moments_of
+from .scores import Scores
 from .states import States
+
+EBIC_GAMMA = 0.25
 
 
 def _potts(run: Any, copies: int, **more: Any) -> Method:
@@ -33,7 +39,7 @@ def _potts(run: Any, copies: int, **more: Any) -> Method:
     return Method(run, reads=Rows, footprint=lambda n: (copies * n + 10_000) * n, **more)
 
 
-_KINDS: dict[type, Kind] = {Moments: BINARY, Spins: BINARY, States: CATEGORICAL}
+_KINDS: dict[type, Kind] = {Moments: BINARY, Spins: BINARY, Scores: ORDINAL, States: CATEGORICAL}
 METHODS: dict[Kind, dict[str, Method]] = {
     BINARY: {
         "independent": Method(closed_forms.independent),
@@ -46,11 +52,20 @@ METHODS: dict[Kind, dict[str, Method]] = {
         "pseudolikelihood": Method(
             pseudolikelihood, ("l2", "l1"), (1e-5, 1e-9), lambda n: 50 * n**2, reads=Rows
         ),
+        "elasso": Method(
+            elasso, (), (2e-5, 1e-6), lambda n: 6 * n**3 + 2000 * n**2, reads=Rows, selects=True
+        ),
         "exact": Method(
             exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
         ),
         "monte-carlo": Method(
             monte_carlo, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n, also_rows=True
+        ),
+    },
+    ORDINAL: {
+        "independent": Method(ordinal.independent, reads=Rows),
+        "pseudolikelihood": Method(
+            ordinal.pseudolikelihood, ("l2", "l1"), (2e-5, 1e-8), lambda n: 50 * n**2, reads=Rows
         ),
     },
     CATEGORICAL: {
@@ -61,6 +76,11 @@ METHODS: dict[Kind, dict[str, Method]] = {
         ),
     },
 }
+
+
+def kind_for(categorical: bool, ordinal: bool) -> Kind:
+    """The kind that these options name."""
+    return ORDINAL if ordinal else CATEGORICAL if categorical else BINARY
 
 
 def kind_of(data: Rows | Moments) -> Kind:
@@ -83,6 +103,9 @@ def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
                 f"Method {name!r} is for {others} data. For {kind.name} data, choose {choices}."
             )
         raise ValueError(f"There is no method {name!r}. Choose {choices}.")
+    selects = name in methods and methods[name].selects
+    if not selects and any(given.get(x) is not None for x in ("gamma", "rule")):
+        raise ValueError("gamma and rule are for the method 'elasso'. Name it, or leave them out.")
     for label in "l2", "l1":
         if given.get(label) is None or np.all(concrete(given[label]) == 0):
             continue
@@ -96,7 +119,10 @@ def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
 
 def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
     """Refuse a fit that is too large for the memory. `shape` is that of the fields."""
-    needed = METHODS[kind][name].footprint(math.prod(shape)) * dtype.itemsize
+    needed = (
+        METHODS[kind][name].footprint(math.isqrt(math.prod(kind.coupling_shape(shape))))
+        * dtype.itemsize
+    )
     check_device_memory(needed, f"Fitting {kind.units.format(*shape)} by {name}", kind.if_too_large)
 
 
@@ -110,21 +136,30 @@ def make_options(
     l1: Any = None,
     mask: Any = None,
     tol: Any = None,
+    gamma: Any = None,
+    rule: Any = None,
 ) -> Options:
     """The options as arrays, with the defaults of the method `name` filled in."""
     kind, method, shape = kind_of(inputs.data), method_for(inputs.data, name), inputs.shape
     if method.reads is Rows and isinstance(inputs.data, Moments):
         raise ValueError(f"Method {name!r} needs samples. Pass them, or fit Moments with 'tap'.")
-    for label, value in ("l2", l2), ("l1", l1), ("tol", tol):
+    for label, value in ("l2", l2), ("l1", l1), ("tol", tol), ("gamma", gamma):
         if value is not None:
             check_non_negative(value, label)
     if pseudocount is not None:
-        rule = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
-        check_scalar(pseudocount, "pseudocount", rule, lambda x: 0 <= x < 1)
+        share = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
+        check_scalar(pseudocount, "pseudocount", share, lambda x: 0 <= x < 1)
+    if rule not in (None, "and", "or"):
+        raise ValueError(f"rule is {rule!r}. Choose 'and' or 'or'.")
+    gamma, traced = (
+        EBIC_GAMMA if gamma is None else gamma,
+        not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
+    )
+    is_long = name == "monte-carlo" or (isinstance(inputs.data, Rows) and inputs.data.cost > LARGE)
     key = jax.random.key(0) if key is None else key
     check_key(key)
     check_size(kind, name, shape, inputs.dtype)
-    zeros = (inputs.scalar(np.zeros(part)) for part in (2 * shape, shape, ()))
+    zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
     return Options(
         inputs.scalar(0 if pseudocount is None else pseudocount),
         inputs.scalar(0 if l2 is None else l2),
@@ -132,8 +167,10 @@ def make_options(
         jax.device_put(as_mask(mask, shape[0])),
         inputs.scalar(method.tolerances[inputs.dtype.itemsize == 8] if tol is None else tol),
         key,
-        unchecked(kind.model, *zeros) if method.penalties else None,
-        not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
+        kind.build(inputs.data, *zeros) if method.penalties else None,
+        traced,
+        jnp.array([gamma, rule == "or"], inputs.dtype) if method.selects else None,
+        is_long and not traced,
     )
 
 
@@ -145,11 +182,11 @@ def run(
     extra = (data if isinstance(data, Rows) else None,) if method.also_rows else ()
     data = moments_of(data) if method.reads is Moments else data
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
-    offset, *summary = _run(name, data, options, valid, *extra)
-    return unchecked(kind_of(data).model, *summary[:2], offset), Estimate(*summary)
+    options = options._replace(tells=options.tells and is_concrete((data, options)))
+    offset, *summary = (_telling if options.tells else _cached)(name, data, options, valid, *extra)
+    return kind_of(data).build(data, summary[0], summary[1], offset), Estimate(*summary)
 
 
-@cached_jit
 def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, ...]:
     valid &= (options.pseudocount >= 0) & (options.pseudocount < 1) & (options.l2 >= 0)
     valid &= options.l1 is None or options.l1 >= 0
@@ -158,3 +195,6 @@ def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tup
     residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)
     rootless = jnp.asarray(found.rootless, jnp.int32)
     return jnp.zeros_like(residual), couplings, fields, valid & found.converged, residual, rootless
+
+
+_cached, _telling = cached_jit(_run), eqx.filter_jit(_run)

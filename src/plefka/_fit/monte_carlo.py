@@ -1,4 +1,4 @@
-"""Maximum likelihood by persistent chains and natural-gradient steps.
+"""Maximum likelihood by tempered chains and natural-gradient steps.
 
 The parameters are one symmetric matrix θ, with log-weight Σᵢ θᵢᵢxᵢ + Σ_{i<j} θᵢⱼxᵢxⱼ for x = s - m,
 where m is the data's means. Centring keeps the fields from having to chase the couplings.
@@ -13,24 +13,39 @@ from jaxtyping import Array, Float
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.linear import conjugate_gradients, largest
 from .._fixed_point.minimise import differentiable_minimum
+from .._models.base import system_of
+from .._models.ising import Ising
+from .._sample.chains import Chains
+from .._sample.ladder import Ladders, Tempered, retuned
 from .._sample.sweeps import anneal
-from .._support.arrays import matmul, select, without_diagonal
-from .._support.noise import draw_seeds
+from .._support.arrays import aligned, matmul, select, unchecked, without_diagonal
+from .._support.noise import Seed, draw_seeds
+from .._support.progress import tell_traced
+from ..units._clamp import Clamp
 from . import closed_forms
-from .estimate import Estimate, Options
+from .estimate import Estimate, Options, allowed
 from .moments import Moments, smoothed
 from .rows import Rows, centred
 
-_CHAINS, _DRAWS, _BURN_IN = 1024, 32, 8  # a block of samples is _DRAWS sweeps of every chain
-_MIN_ROUNDS, _MAX_ROUNDS, _MAX_BLOCKS = 15, 150, 1024
+_CHAINS, _DRAWS, _BURN_IN = 1024, 32, 4  # a block of samples is _DRAWS sweeps of every chain
+_RUNGS, _LADDERS, _VISITS = 8, 64, 4  # a block's chains start from so many visits to each top rung
+_GROUPS = 8  # of chains that share no ladder, whose spread gives the noise
+_MIN_ROUNDS, _MAX_ROUNDS, _MAX_BLOCKS = 12, 150, 1024
 _ASSUMED_SAMPLES = 10_000
 
 
 class _Visit(NamedTuple):
     theta: Array
+    ladders: Ladders
     samples: Float[Array, "draws n chains"]  # the last block drawn there
     mismatch: Array  # in sampling errors of the data
+    noise: Array  # what the chains' own sampling error makes of that
     step: Array  # the way on
+
+    @property
+    def residual(self) -> Array:
+        """A mismatch far below its own noise is luck."""
+        return jnp.maximum(self.mismatch, 1.4 * self.noise)
 
 
 class _Search(NamedTuple):
@@ -61,7 +76,7 @@ def monte_carlo(moments: Moments, options: Options, rows: Rows | None) -> Estima
     theta = differentiable_minimum(stationarity, last.theta) if options.traced else last.theta
     couplings = without_diagonal(jnp.where(free, (theta + theta.T) / 2, 0))
     fields = jnp.diagonal(theta) - matmul(couplings, centre)
-    return Estimate(couplings, fields, last.mismatch <= options.tol, last.mismatch)
+    return Estimate(couplings, fields, last.residual <= options.tol, last.residual)
 
 
 def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
@@ -74,40 +89,76 @@ def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
 
     def advance(search: _Search) -> _Search:
         last, rate, blocks, rounds = search
-        key = jax.random.fold_in(options.key, rounds)
-        theta = last.theta + rate * last.step
-        new = _visit(theta, last.samples, blocks.astype(jnp.int32), key, moments, options, data)
+        key, is_offer = jax.random.fold_in(options.key, rounds), (rounds == 1) & is_warm
+        theta = jnp.where(is_offer, offered, last.theta + rate * last.step)
+        new = _visit(theta, last, blocks.astype(jnp.int32), key, moments, options, data)
+        if options.tells:
+            tell_traced("monte-carlo round {:.0f}: {:.3g} sampling errors", rounds, new.residual)
         # A jump in the mismatch means that chains have run off to a mode that the data lacks.
         # The step is then taken back, unless it was so short that the mode was there before.
-        accept = (new.mismatch < 2 * last.mismatch + options.tol) | (rate < 0.05)
-        # Far from the answer a rough gradient will do, so samples are added as progress stalls.
-        stalled = accept & (new.mismatch > 0.9 * last.mismatch)
-        enough = (
-            64 * _size(moments) / jnp.maximum(new.mismatch, options.tol) ** 2 / (_CHAINS * _DRAWS)
+        accept = (new.mismatch < 2 * (last.mismatch + last.noise) + options.tol) | (rate < 0.05)
+        accept = jnp.where(is_offer, new.mismatch < last.mismatch, accept)
+        # Far from the answer a rough gradient will do, so samples are added as the noise shows.
+        wanted = blocks * (2 * new.noise / jnp.maximum(new.mismatch, options.tol)) ** 2
+        wanted = jnp.clip(wanted, jnp.maximum(blocks / 2, 1), jnp.minimum(2 * blocks, _MAX_BLOCKS))
+        rate = jnp.where(accept | is_offer, jnp.minimum(1.5 * rate, 0.6), rate / 3)
+        return _Search(
+            select(accept, new, last), rate, jnp.where(accept, wanted, blocks), rounds + 1
         )
-        blocks = jnp.where(
-            stalled, jnp.clip(jnp.minimum(2 * blocks, enough), 1, _MAX_BLOCKS), blocks
-        )
-        rate = jnp.where(accept, jnp.minimum(1.5 * rate, 0.6), rate / 3)
-        return _Search(select(accept, new, last), rate, blocks, rounds + 1)
 
     def unfinished(search: _Search) -> Array:
-        far = search.last.mismatch > options.tol
+        far = search.last.residual > options.tol
         return (search.rounds < _MIN_ROUNDS) | (far & (search.rounds < _MAX_ROUNDS))
 
     # Closed forms overshoot on real data, and chains that run away are slow to return. So the
-    # start is a cautious TAP fit, and the chains start from the data's means.
+    # start is a cautious TAP fit, and a given one is taken only if it proves better.
     cautious = closed_forms.tap(smoothed(moments, jnp.asarray(0.01, dtype)), options).couplings / 4
     theta = jnp.where(jnp.isfinite(cautious), cautious, 0) + jnp.diag(jnp.arctanh(centre))
-    up = jax.random.uniform(options.key, (centre.size, _CHAINS), dtype, -1, 1) < centre[:, None]
-    samples = jnp.broadcast_to(2 * up.astype(dtype) - 1, (_DRAWS, *up.shape))
-    first, one = _Visit(theta, samples, jnp.asarray(jnp.inf, dtype), 0 * theta), jnp.ones((), dtype)
+    given = allowed(options.start.couplings, options)
+    offered = given + jnp.diag(options.start.fields + matmul(given, centre))
+    is_warm, shape = jnp.any(given != 0), (centre.size, _RUNGS, _LADDERS)
+    up = jax.random.uniform(options.key, shape, dtype, -1, 1) < centre[:, None, None]
+    ladders = Ladders(2 * up.astype(dtype) - 1, jnp.linspace(0, 1, _RUNGS, dtype=dtype))
+    samples, one = jnp.zeros((_DRAWS, centre.size, _CHAINS), dtype), jnp.ones((), dtype)
+    first = _Visit(theta, ladders, samples, jnp.inf * one, 0 * one, 0 * theta)
     return jax.lax.while_loop(unfinished, advance, _Search(first, one, one, jnp.int32(0))).last
+
+
+def _block(
+    couplings: Array, fields: Array, centre: Array, ladders: Ladders, key: Array
+) -> tuple[Ladders, Array]:
+    """Samples from short chains that start on tempered ones, and so weigh each valley rightly.
+
+    The ladders lead from independent spins with the data's means.
+    """
+    reference, keys = jnp.arctanh(centre), jax.random.split(key, 3)
+    system = system_of(unchecked(Ising, couplings, fields - reference, 0 * fields[0]))
+    free = Clamp(jnp.zeros(fields.shape, bool), jnp.zeros_like(fields))
+    tempered = Tempered(Chains(system, free), reference)
+
+    def flipped(states: Array, fields: Array, key: Array) -> Array:
+        """Turning all spins at once crosses between the two valleys of a magnet."""
+        gain = -2 * jnp.sum(aligned(fields, states) * states, axis=0, keepdims=True)
+        turns = jax.random.uniform(key, gain.shape, gain.dtype) < jax.nn.sigmoid(gain)
+        return jnp.where(turns, -states, states)
+
+    def visit(ladders: Ladders, seed: Seed) -> tuple[Ladders, Array]:
+        ladders, weights = tempered.round(ladders, seed)
+        return retuned(ladders, weights, 0.01), ladders.states[:, -1]
+
+    ladders, tops = jax.lax.scan(visit, ladders, draw_seeds(keys[0], _VISITS))
+    starts = jnp.tile(_flat(tops), _CHAINS // (_VISITS * _LADDERS))
+    temperatures, seeds = jnp.ones(_BURN_IN + _DRAWS), draw_seeds(keys[1], _BURN_IN + _DRAWS)
+    starts = flipped(starts, fields, keys[2])
+    samples = anneal(couplings, fields[:, None], starts, temperatures, seeds, keep=_DRAWS)
+    return ladders._replace(
+        states=ladders.states.at[:, -1].set(samples[-1, :, -_LADDERS:])
+    ), samples
 
 
 def _visit(
     theta: Array,
-    samples: Array,
+    last: _Visit,
     blocks: Array,
     key: Array,
     moments: Moments,
@@ -116,27 +167,36 @@ def _visit(
 ) -> _Visit:
     """Run the chains on at θ, and compare their moments with the data's."""
     centre, dtype, couplings = moments.means, theta.dtype, without_diagonal(theta)
-    biases = (jnp.diagonal(theta) - matmul(couplings, centre))[:, None]
-    temperatures = jnp.ones(_BURN_IN + _DRAWS, dtype)
+    fields = jnp.diagonal(theta) - matmul(couplings, centre)
 
-    def add_block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        seeds = draw_seeds(jax.random.fold_in(key, index), len(temperatures))
-        samples = anneal(couplings, biases, carry[0][-1], temperatures, seeds, keep=_DRAWS)
-        return samples, carry[1] + _averages(_flat(samples) - centre[:, None])
+    def add_block(index: Array, carry: tuple) -> tuple:
+        ladders, samples = _block(
+            couplings, fields, centre, carry[0], jax.random.fold_in(key, index)
+        )
+        x = samples.reshape(_DRAWS, len(centre), -1, _GROUPS, _LADDERS // _GROUPS)
+        x = x.transpose(3, 1, 0, 2, 4).reshape(_GROUPS, len(centre), -1) - centre[None, :, None]
+        # The first block only lets the ladders settle at the new parameters.
+        return ladders, samples, carry[2] + jnp.where(index > 0, jax.vmap(_averages)(x), 0)
 
-    samples, total = jax.lax.fori_loop(0 * blocks, blocks, add_block, (samples, 0 * theta))
-    found, target = total / blocks.astype(dtype), _target(moments, centre)
+    start = (last.ladders, last.samples, jnp.zeros_like(theta, shape=(_GROUPS, *theta.shape)))
+    ladders, samples, totals = jax.lax.fori_loop(0 * blocks, blocks + 1, add_block, start)
+    groups, target = totals / blocks.astype(dtype), _target(moments, centre)
+    found = groups.mean(axis=0)
     slope = jnp.where(_free(options), found - target + options.l2 * couplings, 0)
     variances = _variances(target, centre, moments)
-    squares = slope**2 * _size(moments) / variances
-    pairs = jnp.sum(without_diagonal(squares)) / jnp.maximum(options.mask.sum(dtype=dtype), 1)
-    mismatch = jnp.sqrt(jnp.maximum(jnp.diagonal(squares).mean(), pairs))
+
+    def in_errors(squares: Array) -> Array:
+        squares = jnp.where(_free(options), squares * _size(moments) / variances, 0)
+        pairs = jnp.sum(without_diagonal(squares)) / jnp.maximum(options.mask.sum(dtype=dtype), 1)
+        return jnp.sqrt(jnp.maximum(jnp.diagonal(squares).mean(), pairs))
+
+    errors = in_errors(slope**2), in_errors(jnp.var(groups, axis=0, ddof=1) / _GROUPS)
     spread = jnp.maximum(variances, _variances(found, centre, moments))
     # The data holds rare bursts that the chains may not reach yet. Without them in the Fisher
     # matrix, a step can make such states overwhelmingly likely.
     x = _flat(samples) - centre[:, None]
     step = _natural_step(slope, x if data is None else jnp.hstack([x, data]), spread, options)
-    return _Visit(theta, samples, mismatch, step)
+    return _Visit(theta, ladders, samples, *errors, step)
 
 
 def _natural_step(slope: Array, x: Array, variances: Array, options: Options) -> Array:

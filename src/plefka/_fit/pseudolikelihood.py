@@ -1,11 +1,12 @@
 """Maximum pseudolikelihood: one logistic regression a spin, all in one matrix product.
 
 The parameters are one symmetric matrix: the couplings, with on the diagonal each spin's bias,
-which is its local field when all other spins are at their means. A missing cell predicts as its
-column's mean, and is not itself predicted.
+which is its local field when all other spins are at their means. Missing cells are drawn from the
+model; only in a score do they stand at their column's mean.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,17 @@ from jaxtyping import Array, Float
 
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import differentiable_minimum
-from .._fixed_point.quasi_newton import Preconditioner, lbfgs
+from .._fixed_point.quasi_newton import Minimum, Preconditioner, lbfgs
 from .._models.ising import Ising
 from .._support.arrays import epsilon, inner, matmul, without_diagonal
 from .._support.linalg import lapack
+from .._support.progress import tell_traced
+from . import imputation
 from .estimate import Estimate, Options, allowed
+from .imputation import ROUNDS
 from .rows import Spins, centred, observed
 
-_MAX_STEPS = 1000
+_MAX_STEPS, _ROUGH = 1000, 1e-3
 
 
 def pseudolikelihood(rows: Spins, options: Options) -> Estimate:
@@ -31,16 +35,26 @@ def pseudolikelihood(rows: Spins, options: Options) -> Estimate:
     free = options.mask | identity
     l1 = None if options.l1 is None else jnp.where(identity, 0, options.l1 / 2)
 
+    frozen, fixed_l1 = stop_gradient((rows, means, options)), stop_gradient(l1)
+    preconditioner = _preconditioner(*frozen)
+
+    def minimise(rows: Spins, start: Array, tol: Array) -> Minimum:
+        def evaluate(theta: Array) -> tuple:
+            found = _loss_and_gradient(theta, rows, *frozen[1:])
+            if options.tells:
+                tell_traced("pseudolikelihood {:.6f}", -found[0])
+            return found
+
+        settings: Any = {"preconditioner": preconditioner, "l1": fixed_l1}
+        return lbfgs(evaluate, start, tol=tol, max_steps=_MAX_STEPS, **settings)
+
+    if rows.complete:
+        found = minimise(frozen[0], _start(*frozen[1:]), frozen[2].tol)
+    else:
+        rows = imputation.repeated(rows)
+        found, cells = _with_gaps(minimise, stop_gradient(rows), *frozen[1:])
+        rows = imputation.completed(rows, cells)
     problem = (rows, means, options)
-    frozen = stop_gradient(problem)
-    found = lbfgs(
-        lambda theta: _loss_and_gradient(theta, *frozen),
-        _start(*frozen[1:]),
-        tol=frozen[2].tol,
-        max_steps=_MAX_STEPS,
-        preconditioner=_preconditioner(*frozen),
-        l1=stop_gradient(l1),
-    )
     active = free if l1 is None else free & ((l1 == 0) | (found.x != 0))
 
     def stationarity(theta: Array) -> Array:
@@ -53,6 +67,23 @@ def pseudolikelihood(rows: Spins, options: Options) -> Estimate:
     couplings = allowed(theta, options)
     fields = jnp.diagonal(theta) - matmul(couplings, means)
     return Estimate(couplings, fields, found.residual <= options.tol, found.residual)
+
+
+def _with_gaps(
+    minimise: Callable, rows: Spins, means: Array, options: Options
+) -> tuple[Minimum, Array]:
+    """Draw the missing cells and fit, in turn. Gives the last minimum, and its cells."""
+    rounds = jnp.where(jnp.any((rows.cells == 0) & (rows.weights[..., None] > 0)), ROUNDS, 1)
+
+    def advance(number: Array, carry: tuple[Minimum, Array]) -> tuple[Minimum, Array]:
+        couplings = without_diagonal(theta := carry[0].x)
+        fields, key = jnp.diagonal(theta) - matmul(couplings, means), options.key
+        cells = imputation.drawn(rows, carry[1], couplings, fields, jax.random.fold_in(key, number))
+        tol = jnp.where(number == rounds - 1, options.tol, jnp.maximum(options.tol, _ROUGH))
+        return minimise(imputation.completed(rows, cells), theta, tol), cells
+
+    first = Minimum(_start(means, options), 0 * means[0], 0 * means[0], jnp.zeros((), int))
+    return jax.lax.fori_loop(0, rounds, advance, (first, rows.cells))
 
 
 def log_pseudolikelihoods(model: Ising, rows: Spins, means: Array) -> Float[Array, "chunks rows"]:
@@ -71,14 +102,13 @@ def _loss_and_gradient(theta: Array, rows: Spins, means: Array, options: Options
     couplings, biases = without_diagonal(theta), jnp.diagonal(theta)
 
     def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
-        inputs = spins - means[None] if rows.complete else centred(spins, means)
-        seen = 1 if rows.complete else observed(spins)
+        inputs = spins - means[None]
         local = matmul(inputs, couplings) + biases[None]
         target, predicted = (1 - options.pseudocount) * spins, jnp.tanh(local)
         # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
         loss = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
-        errors = weights[:, None] * seen * (predicted - target)
-        return matmul(weights, seen * loss).sum(), matmul(inputs.T, errors), errors.sum(axis=0)
+        errors = weights[:, None] * (predicted - target)
+        return matmul(weights, loss).sum(), matmul(inputs.T, errors), errors.sum(axis=0)
 
     loss, products, sums = rows.total(chunk)
     gradient = allowed(products, options) + options.l2 / 2 * couplings + jnp.diag(sums)

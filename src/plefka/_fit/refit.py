@@ -1,47 +1,85 @@
-"""Recovering the rows and the settings of a finished fit, to fit them again."""
+"""Recovering the rows and the settings of a finished fit, and fitting them again in batches."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
+from jaxtyping import Array, PRNGKeyArray
 
-from .._support.arrays import is_concrete
+from .._models.base import system_of
+from .._support.arrays import cast, is_concrete
 from .._support.checks import check_instance
+from .._support.memory import check_memory
+from .._support.progress import tell
 from .binary import BINARY
 from .estimate import Options
-from .inputs import Inputs, as_inputs
-from .methods import METHODS, make_options
+from .inputs import Inputs, as_inputs, coded_like
+from .methods import METHODS, kind_of, make_options, method_for, run
 from .result import Fit
 from .rows import Rows
+
+_BATCH_BYTES = 2e8
 
 
 def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inputs, Rows, Options]:
     """The data, which must be the fit's own samples, and options that start from its model."""
-    check_instance(fit, Fit, "fit", "plefka.fit(data)")
-    # An RBM's training is none of the methods, and a Potts unit has a vector of fields.
-    if fit.method not in METHODS[BINARY] or fit.model.fields.ndim > fit.converged.ndim + 1:
-        raise ValueError(
-            f"assess and bootstrap take an Ising fit, and this is {type(fit.model).__name__}. "
-            "Fit other rows or weights to see how it varies; the method 'auto' gives held-out "
-            "scores in its reason."
-        )
-    inputs = as_inputs(data, weights, fit.model.fields.dtype)
-    if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
-        raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")
-    if len(inputs.names) != len(fit.names) or not _is_the_same(inputs, fit):
+    ordinal = _check_fit(fit, "an Ising or an ordinal fit", ordinal=True)
+    inputs, rows = _with_rows(
+        fit, as_inputs(data, weights, fit.model.offset.dtype, ordinal=ordinal)
+    )
+    if not _is_the_same(inputs, fit):
         raise ValueError(
             "These are not the rows that were fitted. Pass the same data, with its columns in the "
             "same order, and the same weights."
         )
-    return inputs, inputs.data, options_of(fit, inputs, key).starting_from(fit.model)
+    return inputs, rows, options_of(fit, inputs, key).starting_from(fit.model)
+
+
+def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:
+    """Binary rows in the fit's coding, and whether they are its own."""
+    _check_fit(fit, "an Ising fit", ordinal=False)
+    table = coded_like(data, fit.names, fit.coding, trusted=fit._signature is not None)
+    inputs, rows = _with_rows(fit, as_inputs(table, weights, fit.model.offset.dtype))
+    if len(inputs.names) != len(fit.names):
+        raise ValueError(
+            f"The data has {len(inputs.names)} columns. Pass the fit's {len(fit.names)}."
+        )
+    return inputs, rows, _is_the_same(inputs, fit)
+
+
+def _check_fit(fit: Fit, wanted: str, ordinal: bool) -> bool:
+    """Whether it is ordinal."""
+    check_instance(fit, Fit, "fit", "plefka.fit(data)")
+    law = system_of(fit.model).law
+    # An RBM's training is none of the methods.
+    if fit.method not in METHODS[BINARY] or law.is_categorical or not (ordinal or law.is_spin):
+        raise ValueError(
+            f"This takes {wanted}, and the fit's model is {type(fit.model).__name__}. Fit other "
+            "rows or weights to see how it varies; the method 'auto' gives held-out scores in its "
+            "reason."
+        )
+    return not law.is_spin
+
+
+def _with_rows(fit: Fit, inputs: Inputs) -> tuple[Inputs, Rows]:
+    if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
+        raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")
+    return inputs, inputs.data
 
 
 def options_of(fit: Fit, inputs: Inputs, key: Any) -> Options:
     """The fit's own settings, with a cold start."""
     settings = {name: getattr(fit, name) for name in ("pseudocount", "l2", "l1")}
-    return make_options(inputs, fit.method, key=key, mask=fit._mask, tol=fit._tol, **settings)
+    options = make_options(inputs, fit.method, key=key, mask=fit._mask, tol=fit._tol, **settings)
+    return options._replace(selection=fit._selection)
 
 
 def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
+    if len(inputs.names) != len(fit.names):
+        return False
     if fit._signature is None:  # fitted to Moments, or under a trace
         return True
     ours, theirs = (
@@ -49,3 +87,37 @@ def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
         for means, count in ((inputs.signature, inputs.n_samples), (fit._signature, fit.n_samples))
     )
     return np.allclose(ours, theirs, rtol=0, atol=1e-5)
+
+
+def with_one_imaginary_row(options: Options, size: float) -> Options:
+    """With at least that pseudocount, so that a column which turns constant stays finite."""
+    share = max(float(options.pseudocount), 1 / (size + 1))
+    return options._replace(pseudocount=cast(share, options.pseudocount.dtype))
+
+
+def refits(
+    method: str, rows: Rows, options: Options, weights: Callable[[int], np.ndarray], count: int
+) -> tuple[np.ndarray, ...]:
+    """Couplings, fields and whether each converged, for `weights(k)` with k from 0 in order."""
+    n, dtype = rows.shape[0], rows.weights.dtype
+    job = f"Keeping {count:,} refits of {n:,} columns"
+    check_memory(3 * count * n**2 * dtype.itemsize, job, "Ask for fewer.")
+    side = math.isqrt(math.prod(kind_of(rows).coupling_shape(rows.shape)))
+    own = method_for(rows, method).footprint(side)
+    each = dtype.itemsize * (own + 4 * rows.cells[0].size + rows.weights.size)
+    batches = -(-count // int(np.clip(_BATCH_BYTES // each, 1, 50)))
+    batch, parts = -(-count // batches), list[Any]()
+    for keys in jax.random.split(options.key, (batches, batch)):
+        tell(f"refit {(done := len(parts) * batch):,} of {count:,}")
+        drawn = [weights(k) for k in range(done, min(done + batch, count))] or [rows.counts]
+        padded = np.array(drawn + drawn[-1:] * (batch - len(drawn)), dtype)
+        parts.append(_refit(method, rows, options, padded, keys))
+    return tuple(np.concatenate(x)[:count] for x in zip(*parts, strict=True))
+
+
+@eqx.filter_jit
+def _refit(method: str, rows: Rows, options: Options, weights: Any, keys: PRNGKeyArray) -> tuple:
+    def one(weights: Array, key: PRNGKeyArray) -> tuple:
+        return run(method, rows.reweighted(weights), options._replace(key=key))[1][:3]
+
+    return jax.vmap(one)(weights, keys)

@@ -14,8 +14,8 @@ from .inputs import Inputs
 
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
-FIT_ARRAYS += ["_tol", "_mask", "_signature"]
-FIT_TEXT = ("method", "reason", "names", "coding", "notes")
+FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection"]
+FIT_TEXT = ("method", "reason", "names", "coding", "notes", "warnings")
 
 
 class Fit(eqx.Module):
@@ -23,6 +23,7 @@ class Fit(eqx.Module):
 
     Attributes:
         model: An `Ising` in ±1 coding, or for categorical data a `Potts` in the zero-sum gauge.
+            Ordinal data gives a `Model` of `Discrete` units on a `Dense` operator.
             `plefka fit --hidden` saves an `RBM`. Under a trace, singular data makes it NaN.
         converged: Whether the model is finite and, for an iterative method, met its tolerance.
         residual: What an iterative method left of its equations; zero for a closed form.
@@ -35,6 +36,7 @@ class Fit(eqx.Module):
         coding: For each spin, the labels that became -1 and +1; for a Potts unit, those of its
             states in order.
         notes: What was left out of the data, or missing from it.
+        warnings: Why the model's samples cannot be trusted, if `auto` or the command found that.
     """
 
     model: Any
@@ -53,6 +55,8 @@ class Fit(eqx.Module):
     _tol: Float[Array, ""] = eqx.field(repr=False)
     _mask: Bool[Array, "n n"] | None = eqx.field(repr=False)
     _signature: Float[Array, " n"] | None = eqx.field(repr=False)
+    _selection: Array | None = eqx.field(repr=False, default=None)
+    warnings: tuple[str, ...] = eqx.field(static=True, default=())
 
     @summary
     def __repr__(self) -> str:
@@ -62,6 +66,7 @@ class Fit(eqx.Module):
         failed = np.count_nonzero(~np.asarray(self.converged))
         count = f"{failed:,} " if self.converged.ndim else ""
         parts += [f"{count}not converged" if failed else "converged"]
+        parts += ["DOES NOT GENERATE ITS DATA"] if self.warnings else []
         return f"{', '.join(parts)}\n  {self.model!r}"
 
 
@@ -86,6 +91,7 @@ def make_fit(
         options.tol,
         options.mask,
         inputs.signature,
+        options.selection,
     )
 
 

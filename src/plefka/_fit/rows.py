@@ -20,6 +20,7 @@ from .._support.trace_cache import cached_jit
 from .moments import Moments
 
 _CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU
+LARGE = 2e10  # the `cost` from which each further fit takes minutes
 _MIN_CHUNK_ROWS = 1024  # what keeps a wide matrix product efficient
 
 

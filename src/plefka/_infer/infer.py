@@ -1,10 +1,9 @@
 """The best marginals that a budget of time allows, with their error."""
 
-import contextlib
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -22,7 +21,7 @@ from .._sample.chains import explain_failure, held_chains
 from .._sample.tempering import MIXED
 from .._support.arrays import cast, is_concrete, is_eager
 from .._support.checks import check_key, check_scalar, check_temperature, warn
-from .._support.progress import bar, is_watched
+from .._support.progress import listening, tell
 from ..units._clamp import NEVER, Clamp
 from .estimates import Estimate, Question, candidates, upper_bound, valleys
 from .referee import Referee
@@ -91,17 +90,11 @@ def infer(
         tol: Sampling stops once its error is this small.
         exact: False switches exact sums off.
     """
-    with _progress() as announce:
-        found = answer(model, key, temperature, clamp, budget, tol, exact, announce)
+    with listening():
+        found = answer(model, key, temperature, clamp, budget, tol, exact, tell)
     if found.doubt:
         warn(f"No estimate can be trusted, nor its error. {found.doubt}")
     return found
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    with bar(None) if is_watched() else contextlib.nullcontext() as show:
-        yield lambda stage: show and show(0, stage)
 
 
 def answer(

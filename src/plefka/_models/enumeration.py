@@ -82,6 +82,18 @@ def exact_moments(
     return log_z, means, pairs - jnp.outer(means, means)
 
 
+def activity_and_triplets(model: Ising, triplets: np.ndarray) -> tuple[Array, Array]:
+    """The chance of each count of spins at +1, and the mean product of each triplet."""
+    (table, blocks), n = _table(model), model.fields.size
+    log_z, products = product_moments(model, np.r_[0, np.sum(1 << triplets, axis=1)])
+    low, high = (np.sum(all_states(k) > 0, axis=1) for k in (n // 2, n - n // 2))
+    by_count = jnp.asarray(np.eye(n // 2 + 1)[low], log_z.dtype)
+    shift = log_z - _heights(model).sum() - model.offset
+    shares = jax.lax.map(lambda rows: matmul(jnp.exp(table(rows) - shift), by_count), blocks)
+    counts = high[:, None] + np.arange(n // 2 + 1)[None]
+    return jax.ops.segment_sum(shares.ravel(), counts.ravel(), n + 1), products[1:]
+
+
 def log_odds(model: Ising | System) -> Float[Array, " n"]:
     """log p(+1) - log p(-1) for each spin. All sums are of logarithms, so none saturates."""
     table, blocks = _table(model)

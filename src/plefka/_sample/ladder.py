@@ -47,6 +47,7 @@ class Tempered(eqx.Module):
     """The chains of a model that is divided by its temperature."""
 
     chains: Chains
+    reference: Array | None = None  # fields of spins beside the system's, which no rung weakens
 
     @classmethod
     def of(cls, chains: Chains, temperature: Array) -> "Tempered":
@@ -88,8 +89,13 @@ class Tempered(eqx.Module):
 
         def sweep(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
             parity, seed = setting
-            update = law.drawer(seed)
-            if self.tempers_own and not (law.is_spin or law.is_categorical):
+            update = draw = law.drawer(seed)
+            if (reference := self.reference) is not None:
+
+                def update(local: Array, units: Array) -> Array:
+                    return draw(local + reference[units, None], units)
+
+            elif self.tempers_own and not (law.is_spin or law.is_categorical):
                 table = law.listed("Tempering")
 
                 def update(local: Array, units: Array) -> Array:

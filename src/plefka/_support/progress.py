@@ -3,7 +3,13 @@
 import contextlib
 import html
 import sys
+import time
 from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+_PATIENCE = 2  # seconds
 
 
 def is_watched() -> bool:
@@ -50,3 +56,35 @@ def _notebook_bar(total: int | None) -> Iterator[Callable[[int, str], None]]:
         yield show
     finally:
         handle.update({"text/plain": ""}, raw=True)
+
+
+# Compiled code reports from threads of its own, so a context variable would not reach it.
+_listeners: list[Callable[[str], Any]] = []
+
+
+@contextlib.contextmanager
+def listening(listener: Callable[[str], Any] | None = None) -> Iterator[None]:
+    """Pass on what long work tells. By default a bar shows it, once the work has proved long."""
+    with contextlib.ExitStack() as stack:
+        start, bars = time.monotonic(), list[Any]()
+
+        def on_a_bar(stage: str) -> None:
+            if time.monotonic() - start > _PATIENCE:
+                bars.extend([] if bars else [stack.enter_context(bar(None))])
+                bars[0](0, stage)
+
+        if listener or (not _listeners and is_watched()):
+            _listeners.append(listener or on_a_bar)
+            stack.callback(_listeners.pop)
+        yield
+
+
+def tell(stage: str) -> None:
+    """Say how far some long work has come."""
+    if _listeners:
+        _listeners[-1](stage)
+
+
+def tell_traced(template: str, *values: Any) -> None:
+    """The same from compiled code, which no cache on disk can then keep."""
+    jax.debug.callback(lambda *known: tell(template.format(*map(float, known))), *values)

@@ -3,7 +3,7 @@
 from .._data.alignment import Alignment
 from .._data.table import CategoricalTable, Table
 from ._alignment import read_alignment
-from ._export import to_networkx, write_edges
+from ._export import to_networkx, write_edges, write_matrix
 from ._read import read_table
 from ._read_model import NamedModel, read_model
 from ._store import load, load_fit, load_training, save
@@ -22,4 +22,5 @@ __all__ = [
     "save",
     "to_networkx",
     "write_edges",
+    "write_matrix",
 ]

@@ -12,6 +12,7 @@ from .._fit.bootstrap import Intervals
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model, system_of
 from .._models.potts import Potts, possible_states
+from .._support.memory import check_memory
 from ._files import write_atomically
 from ._read_model import NamedModel
 
@@ -39,6 +40,33 @@ def write_edges(
     header = ["source", "target", kind, "low", "high"][: 2 + len(columns)]
     rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))
     write_atomically(path, as_csv([header, *rows]).encode(encoding_for(names)))
+
+
+def write_matrix(
+    path: str | os.PathLike, model: AbstractModel | Fit | NamedModel, *, coding: str = "spin"
+) -> None:
+    """Write the adjacency matrix as CSV, with names along both sides and a zero diagonal.
+
+    `coding` is "spin", the model's own couplings, or "binary": those of the same spins as 0/1,
+    which are four times as large. A Potts pair has the strength that `write_edges` gives.
+    """
+    names, model = named_pairwise(model)
+    if coding not in ("spin", "binary") or (
+        coding == "binary" and not system_of(model).law.is_spin
+    ):
+        raise ValueError(f"coding is {coding!r}. Choose 'spin', or for ±1 spins 'binary'.")
+    matrix = (4 if coding == "binary" else 1) * as_matrix(model, "Writing")
+    rows = ([name, *row] for name, row in zip(names, matrix.tolist(), strict=True))
+    write_atomically(path, as_csv([["", *names], *rows]).encode(encoding_for(names)))
+
+
+def as_matrix(model: AbstractModel, job: str) -> np.ndarray:
+    """Each pair's coupling or strength."""
+    n = len(model.fields)
+    check_memory(50.0 * n**2, f"{job} a matrix of {n:,} units", "Take a part, or list the edges.")
+    matrix, (pairs, weights) = np.zeros((n, n)), strongest_first(model)
+    matrix[tuple(pairs.T)] = weights
+    return matrix + matrix.T
 
 
 def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:

@@ -121,7 +121,7 @@ def read_saved(path: str | os.PathLike) -> Saved:
 
     if "fit" in about:
         parts = {name: array("fit", name) for name in FIT_ARRAYS}
-        parts |= {name: _tuples(about["fit"][name]) for name in FIT_TEXT}
+        parts |= {name: _tuples(about["fit"].get(name, [])) for name in FIT_TEXT}
         return Saved(model, Fit(model, **parts), None, None)
     if "training" in about:
         parts = {name: array("training", name) for name in TRAINING_ARRAYS}

@@ -1,6 +1,7 @@
 """A model's couplings."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,21 @@ from matplotlib.lines import Line2D
 
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model, system_of
-from .._support.memory import check_memory
-from ..io._export import named_pairwise, strongest_first
+from ..io._export import as_matrix, named_pairwise
 from ..io._read_model import NamedModel
 from ._canvas import or_current
 
-_MAX_LABELS, _MAX_EDGES = 50, 150
+_MAX_LABELS, _MAX_EDGES, _MAX_SPARSE = 50, 150, 5000
 _POSITIVE, _NEGATIVE = "#b2182b", "#2166ac"
 
 
 def _as_matrix(source: AbstractModel | Fit | NamedModel) -> tuple[np.ndarray, list[str], str]:
     """The pairs' couplings or strengths, the units' names, and which of the two it is."""
     names, model = named_pairwise(source)
-    check_memory(50.0 * len(names) ** 2, f"Drawing {len(names):,} units", "Draw a part of them.")
-    matrix, (pairs, weights) = np.zeros((len(names), len(names))), strongest_first(model)
-    matrix[tuple(pairs.T)] = weights
     system = system_of(model)
     label = "coupling (±1 coding)" if system.law.is_spin else "coupling"
     label = "strength" if system.links.has_blocks else label
-    return matrix + matrix.T, _drawable(tuple(map(str, names))), label
+    return as_matrix(model, "Drawing"), _drawable(tuple(map(str, names))), label
 
 
 def _drawable(names: tuple[str, ...]) -> list[str]:
@@ -59,35 +56,63 @@ def couplings(model: AbstractModel | Fit | NamedModel, *, ax: Axes | None = None
     return axes
 
 
-def network(model: AbstractModel | Fit | NamedModel, *, ax: Axes | None = None) -> Axes:
-    """The units on a ring, joined by their strongest couplings: three a unit, up to 150."""
+def network(
+    model: AbstractModel | Fit | NamedModel,
+    *,
+    groups: Sequence | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The units, drawn together by their couplings, and coloured by a label each in `groups`.
+
+    A sparse network shows every edge, up to 5,000. One in which nearly all pairs are coupled shows
+    the strongest: three a unit, up to 150.
+    """
     (couplings, names, _), axes = _as_matrix(model), or_current(ax)
-    n = len(names)
-    # Ordering the ring by the two leading eigenvectors puts positively coupled spins together.
-    leading = np.linalg.eigh(couplings)[1][:, -2:]
-    angles = 2 * np.pi * np.argsort(np.argsort(np.arctan2(leading[:, 0], leading[:, -1]))) / n
-    places = np.c_[np.cos(angles), np.sin(angles)]
-    pairs = np.argwhere(np.triu(couplings))
-    pairs = pairs[np.argsort(np.abs(couplings[tuple(pairs.T)]))[-min(3 * n, _MAX_EDGES) :]]
+    n, pairs = len(names), np.argwhere(np.triu(couplings))
+    if groups is not None and np.shape(groups) != (n,):
+        raise ValueError(
+            f"groups has shape {np.shape(groups)}. Pass a label for each of {n} units."
+        )
+    total, is_sparse = len(pairs), len(pairs) <= 0.9 * n * (n - 1) / 2
+    most = _MAX_SPARSE if is_sparse else min(3 * n, _MAX_EDGES)
+    pairs = pairs[np.argsort(np.abs(couplings[tuple(pairs.T)]))[-most:]]
     weights = couplings[tuple(pairs.T)]
-    widths = 0.2 + 3 * np.abs(weights) / np.abs(weights).max(initial=1e-12)
-    colours = np.where(weights > 0, _POSITIVE, _NEGATIVE).tolist()
+    sizes = np.abs(weights) / np.abs(weights).max(initial=1e-12)
+    places, colours = _spring(n, pairs, sizes), np.where(weights > 0, _POSITIVE, _NEGATIVE).tolist()
     axes.add_collection(
-        LineCollection(list(places[pairs]), linewidths=widths, colors=colours, alpha=0.7)
+        LineCollection(list(places[pairs]), linewidths=0.2 + 3 * sizes, colors=colours, alpha=0.7)
     )
-    axes.scatter(*places.T, s=min(40, 2000 / n), color="0.2", zorder=3)
-    for name, (x, y) in zip(names, places, strict=True) if n <= _MAX_LABELS else ():
-        turn = np.degrees(np.arctan2(y, x)) + 180 * (x < 0)
-        side = "right" if x < 0 else "left"
-        style = {"rotation_mode": "anchor", "va": "center", "fontsize": 7, "parse_math": False}
-        axes.text(1.05 * x, 1.05 * y, name, rotation=turn, ha=side, **style)
-    keys = [Line2D([], [], color=colour) for colour in (_POSITIVE, _NEGATIVE)]
-    axes.legend(keys, ["positive", "negative"], fontsize="small", loc="lower right")
-    reach = 1.15 + (0.04 * max(map(len, names)) if n <= _MAX_LABELS else 0)
-    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect=1)
-    axes.set_title(f"Network: the {len(pairs)} strongest couplings")
+    keys: list[Any] = [Line2D([], [], color=colour) for colour in (_POSITIVE, _NEGATIVE)]
+    labels = np.array([""] * n if groups is None else [*map(str, groups)])
+    kinds = list(dict.fromkeys(labels.tolist()))
+    for number, kind in enumerate(kinds):
+        style: Any = {"s": min(70, 2500 / n), "color": "0.2" if groups is None else f"C{number}"}
+        keys.append(axes.scatter(*places[labels == kind].T, zorder=3, **style))
+    style = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center", "parse_math": False}
+    for name, place in zip(names, places, strict=True) if n <= _MAX_LABELS else ():
+        axes.annotate(name, place, fontsize=7, **style)
+    texts = ["positive", "negative", *([] if groups is None else _drawable(tuple(kinds)))]
+    legend = axes.legend(keys[: len(texts)], texts, fontsize="small")
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(xlim=(-1.25, 1.25), ylim=(-1.25, 1.25), aspect=1)
+    shown = f"{total} couplings" if len(pairs) == total else f"the {len(pairs)} strongest couplings"
+    axes.set_title(f"Network: {shown}")
     axes.set_axis_off()
     return axes
+
+
+def _spring(n: int, pairs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Fruchterman and Reingold's layout. An unseen hub keeps lone units from flying off."""
+    import networkx
+
+    graph = networkx.Graph()
+    graph.add_weighted_edges_from((unit, n, 0.1) for unit in range(n))
+    graph.add_weighted_edges_from(
+        (i, j, w) for (i, j), w in zip(pairs.tolist(), sizes, strict=True)
+    )
+    found = networkx.spring_layout(graph, k=2 / n**0.5, iterations=200 if n < 500 else 30, seed=0)
+    return networkx.rescale_layout(np.array([found[unit] for unit in range(n)]))
 
 
 def features(model: AbstractModel | Fit, shape: tuple[int, int], *, ax: Axes | None = None) -> Axes:

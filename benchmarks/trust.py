@@ -1,0 +1,72 @@
+"""The manual's figures on how far fits can be trusted. Usage: trust.py [convergence|wide|gaps]"""
+
+import sys
+import warnings
+
+import jax
+import numpy as np
+
+import plefka as pf
+
+KEY = jax.random.key(0)
+
+
+def products(spins):
+    x = np.c_[np.ones(len(spins)), spins]
+    return (x.T @ x / len(x))[np.triu_indices(x.shape[1], 1)]
+
+
+def convergence(rows=2000):
+    """Glasses and magnets on either side of their transitions, judged on tempered samples."""
+    errors = []
+    for seed in range(30):
+        rng, n = np.random.default_rng(seed), (20, 40, 60)[seed // 10]
+        scale, uniform = [(1.0, 0), (0.3, 1.0), (0.5, 0), (0.2, 1.3), (1.3, 0)][seed % 5]
+        upper = np.triu(rng.normal(uniform / n, scale / n**0.5, (n, n)), 1)
+        truth, keys = pf.Ising(upper + upper.T, rng.normal(0, 0.1, n)), jax.random.split(KEY, 90)
+
+        def draw(model, key):
+            return np.asarray(pf.parallel_tempering(model, key, 32 * rows).samples)
+
+        data = draw(truth, keys[seed]).reshape(-1, 16, n)[::32].reshape(-1, n)[:rows]
+        found = pf.fit(data, "monte-carlo", key=keys[30 + seed])
+        ours, theirs = products(draw(found.model, keys[60 + seed])), products(data)
+        squares = (ours - theirs) ** 2 / (1 - theirs**2) * rows
+        errors.append((max(squares[:n].mean(), squares[n:].mean()) ** 0.5, found.converged))
+        print(f"{errors[-1][0]:.2f}", "" if found.converged else "(no)", end=" ", flush=True)
+    worst = max(error for error, converged in errors if converged)
+    print(f"\n{sum(bool(x[1]) for x in errors)} of 30 converged; the worst is {worst:.2f} off")
+
+
+def wide():
+    rng = np.random.default_rng(0)
+    data, test = np.split(
+        rng.random((3000, 500)) < rng.choice([0.3, 0.1], (3000, 1), p=[0.3, 0.7]), [1000]
+    )
+    spins = 2.0 * test - 1
+
+    def score(found):
+        local = spins @ np.asarray(found.model.couplings) + np.asarray(found.model.fields)
+        return -np.logaddexp(0, -2 * spins * local).sum(axis=1).mean()
+
+    found = pf.fit(data)
+    print(f"auto: {score(found):.2f}, {found.method}, l2 {found.l2:.3g}", found.warnings)
+    for l2 in 4, 8, 16, 32, 64, 128:
+        print(f"l2 {l2}: {score(pf.fit(data, 'pseudolikelihood', l2=l2)):.2f}", end="; ")
+    print()
+
+
+def gaps():
+    rng = np.random.default_rng(0)
+    for scale in 0.5, 1.0, 1.3:
+        truth = pf.sherrington_kirkpatrick(KEY, 20, scale=scale, field_scale=0.3)
+        data, w = np.array(pf.sample(truth, KEY, 20_000)), np.asarray(truth.couplings)
+        data[rng.random(data.shape) < 0.2] = np.nan
+        found = np.asarray(pf.fit(data, "pseudolikelihood").model.couplings)
+        print(f"J = {scale}: slope {np.sum(found * w) / np.sum(w * w):.3f}")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for name in sys.argv[1:] or ("convergence", "wide", "gaps"):
+        {"convergence": convergence, "wide": wide, "gaps": gaps}[name]()

@@ -1,0 +1,205 @@
+"""Sparse and ordinal networks, their stability, and the comparison of groups."""
+
+import json
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from oracles import Enumerated, close, slope
+from parts import Truth
+from scipy.optimize import minimize
+from scipy.special import logsumexp
+from sklearn.linear_model import LogisticRegression
+
+import plefka as pf
+
+CHAIN = pf.lattice(6, [0.6, -0.5, 0.4, 0.15, 0.1], 0.2, periodic=False).to_dense()
+DATA = Enumerated(CHAIN).draw(0, 400)
+LEVELS = np.array([1.0, 2, 3, 4])
+W = 0.3 * np.array([[0, 1, 0, 0], [1, 0, -1, 0], [0, -1, 0, 0.7], [0, 0, 0.7, 0]])
+OWN = np.random.default_rng(0).normal(0, 0.3, (4, 4)) - 2.5 * np.outer(W.sum(axis=1), LEVELS)
+RATINGS = Truth([(LEVELS, own, 0) for own in OWN], W, np.zeros(4))
+
+
+def ratings(seed, count):
+    return np.random.default_rng(seed).choice(RATINGS.states, count, p=RATINGS.p)
+
+
+def lasso_by_ebic(x, y, gamma):
+    z = (x - x.mean(axis=0)) / x.std(axis=0)
+    found = [(-2 * np.log(np.where(y, y.mean(), 1 - y.mean())).sum(), *0 * x[0])]
+    for penalty in np.abs(z.T @ (y - y.mean())).max() * np.geomspace(1, 1e-4, 100)[1:70]:
+        options = {"l1_ratio": 1, "solver": "saga", "tol": 1e-9, "max_iter": 10_000}
+        fitted = LogisticRegression(C=1 / penalty, random_state=0, **options).fit(z, y)
+        deviance = 2 * np.logaddexp(0, (1 - 2 * y) * fitted.decision_function(z)).sum()
+        price = np.log(len(y)) + 2 * gamma * np.log(x.shape[1])
+        found.append(
+            (deviance + price * np.count_nonzero(fitted.coef_), *fitted.coef_[0] / x.std(axis=0))
+        )
+    return min(found)[1:]
+
+
+def test_elasso_is_a_lasso_for_each_column():
+    x = (DATA + 1) / 2
+    each = np.array(
+        [np.insert(lasso_by_ebic(np.delete(x, i, 1), x[:, i], 0.5), i, 0) for i in range(6)]
+    )
+    for rule, kept in ("or", True), ("and", each * each.T != 0):
+        found = pf.fit(DATA, "elasso", gamma=0.5, rule=rule)
+        close(found.model.to_binary()[0], kept * (each + each.T) / 2, 1e-4)
+
+
+def test_elasso_has_the_network_of_isingfit(shared):
+    table = pf.io.read_table(shared("data/tables/adhd.csv"), exclude=["group"])
+    known = pd.read_csv(shared("reference/isingfit_adhd.csv"), index_col=0).to_numpy()
+    couplings, thresholds, _ = pf.fit(table, "elasso").model.to_binary()
+    close(couplings + np.diag(thresholds), known, 1e-3)
+    assert np.array_equal(couplings + np.eye(18) != 0, known != 0)
+
+
+def test_a_refit_matches_the_data_on_the_selected_edges():
+    sparse, found = pf.fit(DATA, "elasso"), pf.fit(DATA, "elasso", refit=True)
+    edges = np.asarray(sparse.model.couplings) != 0
+    assert 0 < edges.sum() < 30
+    assert np.array_equal(found.model.couplings != 0, edges)
+    close(Enumerated(found.model).pairs[edges], (DATA.T @ DATA / 401)[edges], 1e-9)
+
+
+def test_resamples_keep_the_settings_of_a_saved_fit_and_their_draws(tmp_path):
+    pf.io.save(tmp_path / "fit", pf.fit(DATA, "elasso", gamma=50))
+    found = pf.bootstrap(pf.io.load_fit(tmp_path / "fit"), DATA, n_resamples=20, level=0.8)
+    assert (found.coupling_draws.shape, found.n_failed) == ((20, 6, 6), 0)
+    assert not found.coupling_draws[:, 2:, 2:].any()
+    close(found.fields, np.quantile(found.field_draws, [0.1, 0.9], axis=0), 1e-15)
+
+
+def test_the_ordinal_fit_maximises_its_pseudolikelihood_and_has_derivatives():
+    data, upper = ratings(0, 300), np.triu_indices(4, 1)
+
+    def loss(theta):
+        w = np.zeros((4, 4))
+        w[upper] = theta[:6]
+        logits = theta[6:].reshape(4, 4) + (data @ (w + w.T))[..., None] * LEVELS
+        chosen = np.take_along_axis(logits, data.astype(int)[..., None] - 1, 2)[..., 0]
+        return np.mean(np.sum(logsumexp(logits, 2) - chosen, 1)) + 0.05 * theta[:6] @ theta[:6]
+
+    def couplings(l2):
+        return pf.fit(data, "pseudolikelihood", ordinal=True, l2=l2).model.operator.couplings
+
+    close(couplings(0.1)[upper], minimize(loss, np.zeros(22), tol=1e-9).x[:6], 1e-5)
+    close(jax.jacfwd(couplings)(0.1), slope(couplings, 0.1, 1e-3), 1e-4)
+
+
+def test_the_ordinal_fit_recovers_planted_couplings_and_generates_its_data():
+    data = ratings(1, 20_000)
+    data[np.random.default_rng(0).random(data.shape) < 0.005] = np.nan
+    sparse, found = pf.fit(data, ordinal=True, l1="ebic"), pf.fit(data, ordinal=True)
+    assert sparse.model.operator.couplings[0, 3] == 0
+    close((sparse.model.operator.couplings, found.model.operator.couplings), (W, W), 0.03)
+    close(pf.solve(found.model, pf.Exact()).means, RATINGS.means, 0.03)
+
+
+def test_ordered_words_are_ranks_and_other_words_are_refused():
+    data, words = ratings(0, 300), ["never", "some", "often", "always"]
+    frame = pd.DataFrame(
+        {
+            k: pd.Categorical.from_codes(x.astype(int) - 1, words, True)
+            for k, x in zip("abcd", data.T, strict=True)
+        }
+    )
+    found, wanted = (pf.fit(x, "pseudolikelihood", ordinal=True, l2=0.1) for x in (frame, data))
+    close(found.model, wanted.model, 1e-12)
+    with pytest.raises(ValueError, match="order is not known"):
+        pf.fit(frame.astype(str), ordinal=True)
+
+
+def test_the_command_fits_ratings_with_intervals_and_files(command, tmp_path):
+    pd.DataFrame(ratings(0, 500), columns=["=a", "b", "c", "d"]).to_csv(
+        tmp_path / "t.csv", index=False
+    )
+    files = [
+        x for name in ("out", "plot", "matrix", "edges") for x in (f"--{name}", tmp_path / name)
+    ]
+    options = ["--ordinal", "--l1", "ebic", "--bootstrap", 20]
+    done = command("fit", tmp_path / "t.csv", *options, *files, "--json")
+    found, matrix = json.loads(done.out), pd.read_csv(tmp_path / "matrix", index_col=0)
+    assert (done.code, matrix.index[0], matrix.columns[0]) == (0, "'=a", "'=a")
+    close(matrix.to_numpy(), np.array(found["couplings"]), 1e-15)
+    low, high = np.array(found["intervals"]["couplings"])
+    assert low[0, 1] > 0 > high[1, 2]
+    assert (tmp_path / "plot").read_bytes()[1:4] == b"PNG"
+    drawn = json.loads(command("sample", tmp_path / "out", "--json").out)["samples"]
+    close(np.mean(drawn, axis=0), RATINGS.means, 0.25)
+    assert "Strongest pairs" in command("fit", tmp_path / "t.csv", *options).out
+
+
+def test_the_matrix_in_binary_coding(tmp_path):
+    pf.io.write_matrix(tmp_path / "m", CHAIN, coding="binary")
+    close(pd.read_csv(tmp_path / "m", index_col=0).to_numpy(), CHAIN.to_binary()[0], 1e-15)
+
+
+def test_strengths_are_stable_in_many_rows_and_not_in_noise():
+    many, noise = Enumerated(CHAIN).draw(1, 5000), np.random.default_rng(0).random((5000, 6)) < 0.5
+    found = pf.node_strength(fitted := pf.fit(many, "nmf"), many, n_subsets=40)
+    close(found.strengths, np.abs(fitted.model.couplings).sum(axis=1), 1e-15)
+    assert (found.stability, found.correlations.shape) == (0.75, (8, 40))
+    assert pf.node_strength(pf.fit(noise, "nmf"), noise, n_subsets=40).stability < 0.3
+
+
+def test_compare_rejects_at_its_rate_and_finds_a_changed_edge():
+    truth = Enumerated(CHAIN)
+    found = [
+        pf.compare(truth.draw(2 * k, 150), truth.draw(2 * k + 1, 250), "nmf", n_permutations=99)
+        for k in range(200)
+    ]
+    p = np.array([(x.p_structure, x.p_strength) for x in found])
+    for level in 0.05, 0.5:
+        close(
+            np.mean(p <= level + 1e-9, axis=0),
+            [level] * 2 + 0 * p[0],
+            3 * (level * (1 - level) / 200) ** 0.5,
+        )
+    other = Enumerated(pf.lattice(6, [0.6, 0.2, 0.4, 0.15, 0.1], 0.2, periodic=False).to_dense())
+    frames = [pd.DataFrame(x, columns=[*"abcdef"]) for x in (DATA, other.draw(0, 400))]
+    found = pf.compare(frames[0], frames[1][[*"fedcba"]], n_permutations=99)
+    close(found.couplings[0], pf.fit(DATA, "elasso").model.couplings, 1e-5)
+    assert np.argwhere(np.triu(found.p_edges < 0.05)).tolist() == [[1, 2]]
+
+
+def test_compare_takes_ratings():
+    first, second = ratings(0, 300), ratings(1, 300)
+    second[:, 3] = 5 - second[:, 3]
+    found = pf.compare(first, second, ordinal=True, n_permutations=49, l2=0.1)
+    close((found.p_structure, found.p_edges[2, 3]), (0.02, 0.02), 1e-12)
+
+
+def test_the_plot_shows_every_edge_with_neighbours_together():
+    model, ax = pf.lattice((12, 12), periodic=False), plt.figure().gca()
+    pf.plot.network(model, groups=["$a", "b"] * 72, ax=ax)
+    ends = np.array(ax.collections[0].get_segments())
+    assert len(ends) == 264
+    assert np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).mean() < 0.3
+    assert [x.get_text() for x in ax.get_legend().get_texts()][2:] == ["$a", "b"]
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pf.fit(DATA, "elasso", rule="both"), "'and' or 'or'"),
+        (lambda: pf.fit(DATA, "tap", gamma=1), "for the method 'elasso'"),
+        (lambda: pf.fit(DATA, "elasso", l1=0.1), "takes no l1"),
+        (lambda: pf.fit(DATA, "tap", refit=True), "sparse network"),
+        (lambda: pf.fit(DATA, ordinal=True, categorical=True), "either"),
+        (lambda: jax.grad(lambda x: pf.fit(DATA, "elasso", gamma=x).model.offset)(1.0), "no deriv"),
+        (lambda: pf.compare(DATA, DATA[:, :5]), "columns"),
+        (lambda: pf.compare(DATA, DATA, "auto"), "named method"),
+        (lambda: pf.plot.network(CHAIN, groups=[1, 2], ax=object()), "each of 6"),
+        (lambda: pf.io.write_matrix("m", CHAIN, coding="0/1"), "'binary'"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
