@@ -111,3 +111,14 @@ def test_a_large_model_has_its_likelihood_and_activity_with_an_error():
     assert abs(report.log_likelihood - wanted) < 4 * report.log_likelihood_error < 0.1
     close(report.model_activity, p, 0.02)
     close(report.entropy, entr(p).sum() + p @ np.log(comb(36, np.arange(37))), 0.1)
+
+
+def test_a_fits_own_rows_are_known_in_any_coding_and_shuffled_ones_are_not():
+    truth = Enumerated(random_model(0, 6, 1.0))
+    spins, other = truth.draw(0, 500), truth.draw(1, 500)
+    odd = (spins * 0.1 + 0.2).astype(np.float32)
+    found = pf.fit(spins > 0, "exact")
+    own, model = pf.assess(found, spins > 0).held_out, Enumerated(found.model)
+    close([pf.assess(found, x).held_out for x in (spins, np.float64(odd))], [own] * 2, 1e-9)
+    for rows in other, np.random.default_rng(0).permuted(spins, axis=0):
+        close(pf.assess(found, rows).held_out, model.score(rows), 1e-10)

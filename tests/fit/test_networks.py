@@ -203,3 +203,32 @@ def test_the_plot_shows_every_edge_with_neighbours_together():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_level_that_nobody_chose_keeps_its_place():
+    kind = pd.CategoricalDtype(["never", "some", "often"], ordered=True)
+    frame = pd.DataFrame({"a": ["never", "often"], "b": ["some", "often"]}, dtype=kind)
+    found = pf.fit(frame, "independent", ordinal=True)
+    close(pf.solve(found.model, pf.Exact()).means, np.array([2, 2.5]), 1e-12)
+
+
+def test_a_constant_rating_has_no_edges():
+    found = pf.fit(np.c_[ratings(0, 100)[:, :3], np.full(100, 3)], ordinal=True, l2=0.1)
+    assert not found.model.operator.couplings[3].any()
+
+
+def test_refits_on_fixed_edges_say_that_they_select_nothing():
+    found = pf.fit(DATA, "elasso", refit=True)
+    with pytest.raises(ValueError, match="without refit"):
+        pf.node_strength(found, DATA)
+    with pytest.warns(UserWarning, match="without refit"):
+        pf.bootstrap(found, DATA, n_resamples=2)
+
+
+def test_elasso_says_which_rows_it_left_out():
+    gaps = np.where(np.arange(400)[:, None] % 12 == np.arange(6), np.nan, DATA)
+    whole = gaps[~np.isnan(gaps).any(axis=1)]
+    with pytest.warns(UserWarning, match=f"only the {len(whole)} complete rows"):
+        close(pf.fit(gaps, "elasso").model, pf.fit(whole, "elasso").model, 1e-5)
+    with pytest.raises(ValueError, match="no complete row"):
+        pf.fit(gaps[np.isnan(gaps).any(axis=1)], "elasso")

@@ -98,7 +98,7 @@ def test_a_saved_rbm_is_not_assessed_or_resampled(command, tmp_path):
     np.save(table, DATA[:64])
     command("fit", table, "--hidden", 2, "--epochs", 1, "--no-check", "--out", out)
     for check in pf.assess, pf.bootstrap:
-        with pytest.raises(ValueError, match="takes an Ising.* fit, and the fit's model is RBM"):
+        with pytest.raises(ValueError, match=r"takes an Ising.* fit, and the fit's model is RBM"):
             check(pf.io.load_fit(out), DATA[:64])
 
 

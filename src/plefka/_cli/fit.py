@@ -70,7 +70,7 @@ def command(
     matrix: Annotated[Path | None, _option("Output", "Write the adjacency matrix as CSV.")] = None,
     coding: Annotated[str, _option("Output", "Of --matrix: spin (±1), or binary (0/1).")] = "spin",
 ) -> None:
-    """Fit an Ising, Potts, ordinal or restricted model to a table, and report how far to trust it."""
+    """Fit an Ising, Potts, ordinal or restricted model to a table, and say how far to trust it."""
     check_outputs(file, out, edges, plot, checkpoint, matrix)
     check_picture(plot)
     settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}

@@ -74,7 +74,10 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         progress() as announce,
     ):
         # The report repeats these.
-        warnings.filterwarnings("ignore", f"Two values are never|The .* did not converge|{UNLIKE}")
+        warnings.filterwarnings(
+            "ignore",
+            f"Two values are never|The edges were|elasso uses|The .* did not converge|{UNLIKE}",
+        )
         key, intervals = jax.random.key(request.seed), None
         announce("fitting")
         found = fit(table, request.method, key=key, **_settings(table, request))

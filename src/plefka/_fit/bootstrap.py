@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._support.checks import check_count, check_scalar
+from .._support.checks import check_count, check_scalar, warn
 from .._support.progress import listening
 from .._support.sharding import on_automatic_axes
 from .held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row
-from .result import Fit
+from .result import REFITTED, SELECTION_FIXED, Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,8 @@ def bootstrap(
     _, rows, options = inputs_and_options(fit, data, weights, key)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
     check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
+    if fit.reason.startswith(REFITTED):
+        warn(SELECTION_FIXED)
     size, generator = round(rows.counts.sum()), host_generator(options.key)
     shares, options = rows.counts / rows.counts.sum(), with_one_imaginary_row(options, size)
     with listening():

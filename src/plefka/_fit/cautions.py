@@ -8,7 +8,7 @@ from .._data.table import listed, listed_pairs
 from .._support.trace_cache import cached_jit
 from .inputs import Inputs
 from .methods import kind_of, method_for
-from .result import Fit
+from .result import REFITTED, SELECTION_FIXED, Fit
 from .rows import Rows
 
 _compiled_overlaps = cached_jit(Rows.overlaps)
@@ -56,6 +56,9 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
             f"Too few rows: {size:,.0f} for {free:,} {kind.parameters}, where ten for each is a "
             f"low bar. Do not read much into single couplings.{hint}"
         )
+    warnings += [note for note in fit.notes if note.startswith("elasso uses")]
+    if fit.reason.startswith(REFITTED):
+        warnings.append(SELECTION_FIXED)
     if fit.rootless:
         warnings.append(
             f"The equations of {fit.method} have no root for {int(fit.rootless):,} pairs: the data "
@@ -72,13 +75,7 @@ def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:
             " The data says nothing of their coupling, so do not read it."
         )
     missing = 1 - shares.diagonal().mean()
-    if fit.method == "elasso":
-        whole = np.asarray(rows.cells).all(axis=-1).ravel() @ rows.counts / rows.counts.sum()
-        warnings.append(
-            f"elasso uses only the complete rows, which are {whole:.0%} of all. The method "
-            "pseudolikelihood with l1 uses every cell."
-        )
-    elif missing > 0.03 and method_for(rows, fit.method).reads is Rows and kind_of(rows).gap_bias:
+    if missing > 0.03 and method_for(rows, fit.method).reads is Rows and kind_of(rows).gap_bias:
         warnings.append(f"{missing:.0%} of the cells are missing, {kind_of(rows).gap_bias}.")
     return warnings
 

@@ -16,7 +16,9 @@ from .held_out import cross_validate, make_folds
 from .inputs import Inputs
 from .kind import Candidate
 from .methods import EBIC_GAMMA, kind_of, make_options, method_for, run
+from .result import REFITTED
 from .rows import LARGE, Fold, Rows, Spins
+from .scores import Scores
 
 _ROUGH = 1e-4  # a tolerance that is enough to rank penalties
 _STEP, _WEAKEST, _STRONGEST = 4, 0.25, 2**24  # of l2, in units of one row
@@ -129,12 +131,12 @@ def _best_along(
 def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
     """Mask their couplings, which a pseudocount would invent: its rows flip them together."""
     rows = inputs.data
-    if not isinstance(rows, Spins):
+    if not isinstance(rows, Spins | Scores):
         return given
-    spins = rows.cells if is_sharded(rows.cells) else np.asarray(rows.cells)
+    cells = rows.cells if is_sharded(rows.cells) else np.asarray(rows.cells)
     counted = np.asarray(rows.weights)[..., None] > 0
-    seen = [np.asarray(((spins == side) & counted).any(axis=(0, 1))) for side in (-1, 1)]
-    varies = seen[0] & seen[1]
+    states = (-1, 1) if isinstance(rows, Spins) else range(1, len(rows.values) + 1)
+    varies = np.sum([((cells == x) & counted).any(axis=(0, 1)) for x in states], axis=0) > 1
     if varies.all():
         return given
     return given | {"mask": as_mask(given.get("mask"), len(varies)) & np.outer(varies, varies)}
@@ -196,5 +198,5 @@ def on_its_edges(inputs: Inputs, sparse: Any, options: Options) -> Choice:
     method = "exact" if len(edges) <= MAX_EXACT else "monte-carlo"
     settings = {"key": options.key, "pseudocount": max(float(options.pseudocount), row)}
     ready = make_options(inputs, method, mask=edges, l2=options.l2, **settings)
-    reason = f"maximum likelihood on the {edges.sum() // 2} edges that were selected"
+    reason = f"{REFITTED}, which are {edges.sum() // 2}"
     return Choice(method, ready.starting_from(sparse), reason)

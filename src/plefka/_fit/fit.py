@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._data.alignment import Alignment
-from .._data.table import CategoricalTable, listed_pairs
+from .._data.table import CategoricalTable, Table, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
 from .._support.progress import listening
@@ -99,6 +99,8 @@ def fit(
         shape = len(data.names), len(data.coding[0])
         check_size(kind, largest, shape, float_dtype(weights))
     inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
+    if method == "elasso" and inputs.table is not None and inputs.table.n_missing:
+        inputs = _complete_rows(inputs, inputs.table)
     with listening():
         if isinstance(l1, str):
             choice = select_l1(inputs, method, given)
@@ -120,6 +122,15 @@ def check_refit(refit: bool, kind: Kind, method: str, l1: Any) -> None:
         raise ValueError(
             "refit is for a sparse network of binary data. Add l1, or use the method 'elasso'."
         )
+
+
+def _complete_rows(inputs: Inputs, table: Table) -> Inputs:
+    """With a note, and a warning, that the others are left out."""
+    if not (count := int(table.spins.all(axis=1).sum())):
+        raise ValueError("elasso has no complete row to use. Use pseudolikelihood with l1='ebic'.")
+    note = f"elasso uses only the {count:,} complete rows of {len(table.spins):,}."
+    warn(f"{note} The method pseudolikelihood with l1='ebic' uses every cell.")
+    return inputs._replace(notes=(*(x for x in inputs.notes if "rest of each" not in x), note))
 
 
 def _finished(inputs: Inputs, choice: Choice) -> Fit:

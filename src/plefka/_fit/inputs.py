@@ -64,6 +64,15 @@ class Inputs(NamedTuple):
             np.einsum("i,ij->j", self.weights / self.weights.sum(), self.table.spins)
         )
 
+    @property
+    def spread(self) -> Array | None:
+        """A mean square that depends on the correlations, which the signature does not."""
+        if self.table is None or not isinstance(self.weights, np.ndarray):
+            return None
+        n = len(self.names)
+        sums = np.einsum("ij,j->i", self.table.spins, np.cos(np.arange(n) ** 2) / n**0.5)
+        return self.scalar(np.average(sums**2, weights=self.weights))
+
     def scalar(self, value: Any) -> Array:
         """A number in the data's dtype."""
         return cast(value, self.dtype)
@@ -81,7 +90,7 @@ def as_inputs(
     weights = np.asarray(weights) if is_sharded(weights) else weights
     dtype = float_dtype(data, weights) if dtype is None else dtype
     if ordinal:
-        table, values = on_one_scale(as_categories(data), _ordered(data))
+        table, values = on_one_scale(as_categories(data), _orders(data))
         inputs = _states(table, weights, dtype)
         rows: Any = inputs.data
         scores = Scores(rows.cells, rows.weights, rows.complete, rows.levels, cast(values, dtype))
@@ -143,16 +152,21 @@ def coded_like(data: Any, names: tuple[str, ...], coding: tuple[Coding, ...], tr
             return table
         labels = np.array([[low, None, high] for low, high in table.coding], object)
         grid = as_grid(labels[np.arange(len(labels)), table.spins + 1])
-        grid = dataclasses.replace(grid, names=list(table.names))
+        if table.names != _numbered(len(labels))[0]:
+            grid = dataclasses.replace(grid, names=list(table.names))
     else:
         grid = _grid_of(data)
+    if grid.vocabulary is None and isinstance(cells := grid.cells, np.ndarray):
+        drawn = np.all((np.abs(cells) == 1) | np.isnan(cells)) and np.any(cells == -1)
+        if drawn and cells.shape[1] == len(names) and grid.names is None:  # as `sample` gives them
+            return Table(np.nan_to_num(cells).astype(np.int8), names, coding)
     return Table(recode(grid, names, coding), names, coding)
 
 
 def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalTable, int]:
     """Two groups' rows as one table, and the size of the first."""
     if ordinal:
-        tables = [on_one_scale(as_categories(x), _ordered(x))[0] for x in (first, second)]
+        tables = [on_one_scale(as_categories(x), _orders(x))[0] for x in (first, second)]
         return stacked(*tables), len(tables[0].states)
     a, b = as_table(first), as_table(second)
     others = dict(zip(b.names, b.coding, strict=True))
@@ -164,10 +178,9 @@ def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalT
     return Table(np.vstack(spins), a.names, coding), len(a.spins)
 
 
-def _ordered(data: Any) -> bool:
-    """Whether every column of a DataFrame has an order of its own, or holds numbers."""
-    kinds = list(getattr(data, "dtypes", ()))
-    return bool(kinds) and all(getattr(x, "ordered", x.kind in "biuf") for x in kinds)
+def _orders(data: Any) -> Any:
+    """Those of a DataFrame's ordered categories."""
+    return (as_grid(data).orders or {}) if hasattr(data, "dtypes") else {}
 
 
 def _grid_of(data: Any) -> Grid:

@@ -159,6 +159,9 @@ def make_options(
     key = jax.random.key(0) if key is None else key
     check_key(key)
     check_size(kind, name, shape, inputs.dtype)
+    if method.selects and isinstance(rows := inputs.data, Rows):
+        job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
+        check_device_memory(1.2 * rows.cost * inputs.dtype.itemsize, job, "Use l1='ebic'.")
     zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
     return Options(
         inputs.scalar(0 if pseudocount is None else pseudocount),

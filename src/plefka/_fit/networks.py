@@ -13,9 +13,10 @@ from .held_out import host_generator
 from .inputs import as_inputs, pooled
 from .methods import check_method, kind_of, make_options
 from .refit import inputs_and_options, refits, with_one_imaginary_row
-from .result import Fit
+from .result import REFITTED, SELECTION_FIXED, Fit
 
 _DROPPED = np.linspace(0.05, 0.75, 8)
+_OPTIONS = ("pseudocount", "l2", "l1", "mask", "tol", "gamma", "rule")
 _CORRELATION, _CERTAINTY = 0.7, 0.95
 
 
@@ -53,6 +54,8 @@ def node_strength(
     with its method and settings, by `vmap`.
     """
     _, rows, options = inputs_and_options(fit, data, weights, key)
+    if fit.reason.startswith(REFITTED):
+        raise ValueError(SELECTION_FIXED)
     count, generator = check_count(n_subsets, "n_subsets", 2), host_generator(options.key)
     counts = _whole(rows.counts)
     sizes = np.maximum(np.rint((1 - _DROPPED) * counts.sum()).astype(int), 1).repeat(count)
@@ -114,9 +117,11 @@ def compare(
         ordinal: As in `fit`.
         key: For the permutations; fixed by default.
         n_permutations: How many; no p-value is below one over one more than that.
-        **options: Those of `fit`, with a number for `l1`.
+        **options: `pseudocount`, `l2`, `l1`, `mask`, `tol`, `gamma` or `rule`, as in `fit`.
     """
     count = check_count(n_permutations, "n_permutations")
+    if unknown := options.keys() - set(_OPTIONS):
+        raise ValueError(f"compare takes no {min(unknown)}. Choose from {', '.join(_OPTIONS)}.")
     table: Table | CategoricalTable
     table, size = pooled(rows_a, rows_b, ordinal)
     inputs = as_inputs(table, ordinal=ordinal)

@@ -1,6 +1,8 @@
 """Recovering the rows and the settings of a finished fit, and fitting them again in batches."""
 
+import contextlib
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -41,6 +43,10 @@ def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inp
 def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:
     """Binary rows in the fit's coding, and whether they are its own."""
     _check_fit(fit, "an Ising fit", ordinal=False)
+    with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        inputs, rows = _with_rows(fit, as_inputs(data, weights, fit.model.offset.dtype))
+        if _is_the_same(inputs, fit):
+            return inputs, rows, True
     table = coded_like(data, fit.names, fit.coding, trusted=fit._signature is not None)
     inputs, rows = _with_rows(fit, as_inputs(table, weights, fit.model.offset.dtype))
     if len(inputs.names) != len(fit.names):
@@ -86,6 +92,8 @@ def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
         np.append(np.asarray(means), np.log(np.asarray(count)))
         for means, count in ((inputs.signature, inputs.n_samples), (fit._signature, fit.n_samples))
     )
+    if fit._spread is not None and (spread := inputs.spread) is not None:
+        ours, theirs = np.append(ours, spread), np.append(theirs, fit._spread)
     return np.allclose(ours, theirs, rtol=0, atol=1e-5)
 
 

@@ -14,8 +14,14 @@ from .inputs import Inputs
 
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
-FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection"]
+FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread"]
 FIT_TEXT = ("method", "reason", "names", "coding", "notes", "warnings")
+
+REFITTED = "maximum likelihood on the edges that were selected"  # the start of such a fit's reason
+SELECTION_FIXED = (
+    "The edges were selected on these same rows, and are held fixed, so resampling overstates how "
+    "sure they are. Check the fit without refit."
+)
 
 
 class Fit(eqx.Module):
@@ -56,6 +62,7 @@ class Fit(eqx.Module):
     _mask: Bool[Array, "n n"] | None = eqx.field(repr=False)
     _signature: Float[Array, " n"] | None = eqx.field(repr=False)
     _selection: Array | None = eqx.field(repr=False, default=None)
+    _spread: Array | None = eqx.field(repr=False, default=None)
     warnings: tuple[str, ...] = eqx.field(static=True, default=())
 
     @summary
@@ -92,6 +99,7 @@ def make_fit(
         options.mask,
         inputs.signature,
         options.selection,
+        inputs.spread,
     )
 
 
