@@ -122,7 +122,8 @@ def _best_along(
     all(map(improves, row * weaker[weaker >= (_WEAKEST_IF_LARGE if is_large else _WEAKEST)]))
     if float(best[1].l2) > 0.5 * values * row:
         all(map(improves, row * stronger[stronger <= _STRONGEST]))
-    if not is_large and best[2] is not None:  # halve the step, once
+    # With many columns, half a step can be worth some nats a row.
+    if method == "pseudolikelihood" and not is_large and best[2] is not None:
         middle = float(best[1].l2)
         any(map(improves, (2 * middle, middle / 2)))
     return best[0], method, best[1]
