@@ -112,7 +112,8 @@ def compare(
     differ only in their columns' frequencies can be told apart too.
 
     Args:
-        rows_a, rows_b: Tables with the same columns, as `fit` takes them.
+        rows_a: A table, as `fit` takes it.
+        rows_b: Another, with the same columns.
         method: A named one. By default "elasso", or for ordinal data "pseudolikelihood".
         ordinal: As in `fit`.
         key: For the permutations; fixed by default.
