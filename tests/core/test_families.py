@@ -217,6 +217,7 @@ def test_float32_batches_converge_and_flag_a_bad_member(family):
 
 
 W = np.zeros((2, 3, 2, 3))
+WIDE_POTTS = pf.Potts(np.einsum("ij,ab->iajb", 1 - np.eye(25), np.eye(3)))
 POTTS, TRIPLETS = pf.Potts(W), pf.TripletIsing([[0, 1, 2]], 1.0)
 
 
@@ -239,7 +240,7 @@ def changed(array, index, value=1.0):
         (lambda: pf.solve(POTTS, init=np.ones((2, 3))), "sum to 1"),
         (lambda: pf.solve(POTTS, pf.Plefka(3)), "Use Weiss, TAP, Bethe or Exact"),
         (lambda: pf.solve(POTTS, pf.AdaptiveTAP()), "scalar units that are coupled in pairs"),
-        (lambda: pf.solve(pf.Potts(np.zeros((17, 3, 17, 3))), pf.Exact()), r"3\^17 states"),
+        (lambda: pf.solve(WIDE_POTTS, pf.Exact()), r"3\^25 states"),
         (lambda: pf.solve(TRIPLETS, pf.Bethe()), "Use Weiss, TAP or Exact"),
         (lambda: pf.TripletIsing([[0, 1]], 1.0), "3 columns"),
         (lambda: pf.TripletIsing([[0, 1, 0]], 1.0), "joins spin 0 to itself"),

@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
-from scipy.special import entr
 
 from .._models.enumeration import activity_and_triplets
 from .._models.ising import Ising
@@ -114,7 +113,8 @@ def assess(
     warnings += data_warnings(fit, inputs) if is_own else []
     warnings += score_warnings(fit, scores) + _moment_warnings(fit, errors, is_own)
     entropy = model.log_z - mean_weight(model.means, model.covariance)
-    alone = np.sum(entr(np.clip((1 + np.outer(model.means, [-1, 1])) / 2, 0, 1)))
+    chances = np.maximum((1 + np.outer(model.means, [-1, 1])) / 2, 1e-300)
+    alone = -np.sum(chances * np.log(chances))
     activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
     return Report(
         *(scores["measure"], scores["held_out"], scores["held_out_independent"]),
