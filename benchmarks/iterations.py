@@ -102,7 +102,7 @@ def _learning_experiments():
 
 
 def tasks(tiny):
-    n, rows = (20, 500) if tiny else (1000, 100_000)
+    n, rows = (60, 500) if tiny else (1000, 100_000)
     model, large = (pf.Ising(**problems.dense(size)) for size in (100, n))
     return {
         "A TAP solve, n = 100": lambda: count(pf.solve, model),

@@ -17,6 +17,9 @@ from .estimate import Estimate, Options
 from .rows import Spins
 
 _PENALTIES, _RANGE = 100, 1e-4
+# As in glmnet, a path ends from its fifth penalty on, once the share of the deviance that is
+# explained gains less than the one figure or passes the other.
+_SHORTEST, _LEAST_GAIN, _SATURATED = 5, 1e-5, 0.999
 _MAX_STEPS, _PASSES, _LONGEST = 200, 3, 2.0
 
 
@@ -77,8 +80,11 @@ def elasso(rows: Spins, options: Options) -> Estimate:
         move = jax.lax.fori_loop(0, _PASSES * n, coordinate, (beta, gradient))[0] - beta
         return beta + move / jnp.maximum(1, jnp.max(jnp.abs(move), axis=0) / _LONGEST)[None]
 
-    def descend(carry: tuple[Array, Array, _Best], share: Array) -> tuple[Any, None]:
-        before, last, best = carry
+    def deviance_of(beta: Array) -> Array:
+        return 2 * matmul(counts, jax.nn.softplus((1 - 2 * y) * matmul(x, raw(beta))))
+
+    def descend(carry: tuple, place: tuple[Array, Array]) -> tuple[Any, None]:
+        (before, last, earlier, going, best), (share, early) = carry, place
         penalties = jnp.where(own, 0, share * highest[None])
         guess = jnp.where((2 * last - before) * last > 0, 2 * last - before, last)
         p, *found = examine(guess, penalties)
@@ -93,20 +99,23 @@ def elasso(rows: Spins, options: Options) -> Estimate:
 
         start: tuple = (guess, *found, 0)
         beta, _, residual, _ = jax.lax.while_loop(unfinished, step, start)
-        deviance = 2 * matmul(counts, jax.nn.softplus((1 - 2 * y) * matmul(x, raw(beta))))
+        deviance = deviance_of(beta)
         ebic = deviance + price * jnp.sum(without_diagonal(beta) != 0, axis=0, dtype=dtype)
-        better = ebic < best.ebic
+        better = going & (ebic < best.ebic)
         kept = select(better, (ebic, residual), (best.ebic, best.residual))
-        return (last, beta, _Best(kept[0], jnp.where(better[None], beta, best[1]), kept[1])), None
+        best = _Best(kept[0], jnp.where(better[None], beta, best.coefficients), kept[1])
+        gains = (earlier - deviance >= _LEAST_GAIN * null) & (deviance >= (1 - _SATURATED) * null)
+        return (last, beta, deviance, going & (gains | early), best), None
 
     smoothed = jnp.where(varies, rates, (1 - options.pseudocount) * rates + options.pseudocount / 2)
     empty = jnp.diag(jax.scipy.special.logit(smoothed))
     gamma, either = jnp.asarray(options.selection)
     price = jnp.log(size) + 2 * gamma * np.log(max(n - 1, 1))
     highest = jnp.max(jnp.where(usable, jnp.abs(examine(empty, 0 * empty)[1]), 0), axis=0)
-    start = (empty, empty, _Best(jnp.full_like(rates, jnp.inf), empty, 0 * rates))
+    null, none = deviance_of(empty), _Best(jnp.full_like(rates, jnp.inf), empty, 0 * rates)
+    start, early = (empty, empty, null, jnp.ones_like(varies), none), np.arange(_PENALTIES) + 1
     path = np.geomspace(1, _RANGE, _PENALTIES).astype(dtype)
-    best = jax.lax.scan(descend, start, jnp.asarray(path))[0][2]
+    best = jax.lax.scan(descend, start, (path, early < _SHORTEST))[0][-1]
     found = raw(best.coefficients)
     kept = (either > 0) | ((found[:n] != 0) & (found[:n].T != 0))
     couplings = jnp.where(kept, found[:n] + found[:n].T, 0) / 8
