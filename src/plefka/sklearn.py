@@ -60,6 +60,8 @@ class IsingEstimator(DensityMixin, BaseEstimator):
         self.n_features_in_ = np.shape(X)[1]
         if hasattr(X, "columns"):
             self.feature_names_in_ = np.asarray(X.columns, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self._means = table.spins.sum(axis=0) / np.maximum(np.count_nonzero(table.spins, axis=0), 1)
         return self
 

@@ -52,9 +52,12 @@ def test_a_matlab_7_3_file_is_oriented_as_in_matlab(shared):
     assert table.spins.shape == (40_000, 15)
 
 
-def test_retina_with_no_options_predicts_the_last_fifth(shared):
+def test_retina_with_no_options_generates_its_activity_and_predicts_the_last_fifth(shared):
     spins = pf.io.read_table(shared("data/neural/retina50.mat")).spins
     split = int(0.8 * len(spins))
     with jax.enable_x64(False):
         model = pf.fit(spins[:split]).model
-    assert log_pseudolikelihood(model, spins[split:].astype(np.float64)) >= -6.26
+        drawn = np.asarray(pf.sample(model, jax.random.key(1), 50_000))
+    assert (drawn > 0).mean() == pytest.approx((spins[:split] > 0).mean(), rel=0.05)
+    alone, later = pf.fit(spins[:split], "independent").model, spins[split:].astype(np.float64)
+    assert log_pseudolikelihood(model, later) > log_pseudolikelihood(alone, later) + 1

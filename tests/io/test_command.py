@@ -111,7 +111,7 @@ def test_the_installed_command_reuses_its_compiled_code(table):
     def run():
         environment = os.environ | {"PLEFKA_CACHE_DIR": str(cache)}
         done = subprocess.run(arguments, env=environment, capture_output=True, check=True)
-        return json.loads(done.stdout), sorted(cache.glob("*-cache"))
+        return json.loads(done.stdout), sorted(cache.glob("compiled/*-cache"))
 
     first = run()
     assert first[1]

@@ -229,7 +229,7 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
         ("a,b,n/a\nb,c,1\n", "Line 1 starts like an edge"),
         ("source,target,weight\n,,-\nb,c,1\n", "Line 2 lacks"),
         ("1 2 1\n2 3 nan\n", "Line 2 has the weight"),
-        ("0,1,1,0\n1,0,0,1\n", "over three cells"),
+        ("0,1,1,0\n1,0,0,1\n", "hold the nodes"),
         ("a b\nb c\nc d 0.5\n", "Line 2 starts like an edge"),
         ('{"a": 1, "b": 2}', "JSON"),
         ("", "two nodes and a weight"),

@@ -285,15 +285,10 @@ def test_progress_goes_to_a_terminal_or_a_notebook_and_to_a_log_only_if_asked(mo
     monkeypatch.setenv("TERM", "xterm")
     assert shown(False) == shown(True, progress=False) == ""
     assert shown(False, progress=True).endswith("\n4 of 4 experiments\n")
-    assert "━" in shown(True)
-
-    updates = []
-    handle = SimpleNamespace(update=lambda bundle, raw: updates.append(bundle.get("text/html")))
-    shell, display = SimpleNamespace(kernel=None), lambda *_, **__: handle
+    assert "\r" + "#" * 30 in shown(True).replace("█", "#")
+    shell = SimpleNamespace(kernel=None)
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
-    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(display=display))
-    assert shown(False) == ""
-    assert updates[-2:] == ['<progress value="4" max="4"></progress> 4 of 4 experiments', None]
+    assert "4 of 4 experiments\r" in shown(False)
 
 
 def test_a_clamp_in_a_model_is_no_divergence():

@@ -14,9 +14,11 @@ from typing import Annotated, Any
 import typer
 
 from .._support.progress import bar, is_watched, listening
+from ..io._files import check_writable
 
 _QUIET = 10  # seconds between the lines of a log whose stages are not counted
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Encoding = Annotated[str | None, typer.Option(help="Of a text file, such as cp1251.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
 
 
@@ -91,4 +93,5 @@ def check_outputs(source: Path, *targets: Path | None) -> None:
             linked = target.exists() and other.exists() and target.samefile(other)
             if linked or target.resolve() == other.resolve():
                 raise ValueError(f"Writing {target} would overwrite {other}. Choose another name.")
+        check_writable(target)
         taken.append(target)

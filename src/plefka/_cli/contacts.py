@@ -15,7 +15,7 @@ from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically
 from . import contacts_model as potts
-from .console import AsJson, check_outputs, progress, say, show_table, to_json
+from .console import AsJson, Encoding, check_outputs, progress, say, show_table, to_json
 from .picture import check_picture, write_picture
 
 _TITLES = {"frobenius": "Frobenius norm", "di": "direct information"}
@@ -59,6 +59,7 @@ def command(
         Path | None, _option("For --sequence-scores: these aligned sequences, not the family's.")
     ] = None,
     as_json: AsJson = False,
+    encoding: Encoding = None,
 ) -> None:
     """Rank the pairs of an alignment's columns as contacts, and score mutations, by DCA."""
     mean_field, origin = method == "nmf", context.get_parameter_source("pseudocount")
@@ -71,10 +72,11 @@ def command(
     for source in filter(None, (file, own_file, sequences)):
         check_outputs(source, out, plot, model, mutations, sequence_scores)
     check_picture(plot)
-    alignment, used = read_family(file, reference, alphabet, drop_duplicates)
+    alignment, used = read_family(file, reference, alphabet, drop_duplicates, encoding)
+    say(f"Read {file}: {alignment.reading}")
     names, states, notes = alignment.records, alignment.states, list(alignment.notes)
     if sequences is not None:
-        names, states, more = read_aligned_to(sequences, alignment.alphabet, used)
+        names, states, more = read_aligned_to(sequences, alignment.alphabet, used, encoding)
         notes += [f"{sequences}: {note}" for note in more]
     for note in notes:
         say(f"Note: {note}")

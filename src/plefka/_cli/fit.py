@@ -20,7 +20,7 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
 
 def command(
     file: Annotated[
-        Path, typer.Argument(help="A table: CSV or other text, xlsx, npy, npz or mat.")
+        Path, typer.Argument(help="A table: text, xlsx, NumPy, MATLAB, SPSS, Stata, R or Parquet.")
     ],
     method: Annotated[
         str, _option("Fit", f"auto (the default), {', '.join(METHODS[BINARY])}.")
@@ -69,9 +69,17 @@ def command(
     ] = False,
     matrix: Annotated[Path | None, _option("Output", "Write the adjacency matrix as CSV.")] = None,
     coding: Annotated[str, _option("Output", "Of --matrix: spin (±1), or binary (0/1).")] = "spin",
+    decimal: Annotated[str | None, _option("Input", "The mark, if thousands are grouped.")] = None,
+    positive: Annotated[list[str] | None, _option("Input", "A label to take as +1.")] = None,
+    times: Annotated[list[str] | None, _option("Input", "The columns of spike times.")] = None,
+    clusters: Annotated[
+        str | None, _option("Input", "The file or variable with each spike's unit.")
+    ] = None,
 ) -> None:
     """Fit an Ising, Potts, ordinal or restricted model to a table, and say how far to trust it."""
     check_outputs(file, out, edges, plot, checkpoint, matrix)
+    if clusters is not None:
+        check_outputs(Path(clusters), out, edges, plot, checkpoint, matrix)
     check_picture(plot)
     settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}
     extras = {"gamma": gamma, "rule": rule, "ordinal": ordinal or None, "refit": refit or None}
@@ -104,7 +112,12 @@ def command(
         missing=missing or (),
         header=header,
         encoding=encoding,
+        decimal=decimal,
+        positive=positive or (),
+        times=times or (),
+        clusters=clusters,
     )
+    say(f"Read {file} as {table.reading}")
     for note in table.notes:
         say(f"Note: {note}")
     if hidden:

@@ -44,6 +44,8 @@ def run(table: Table, request: Request, layer: Layer) -> None:
         found = fit_of_rbm(model, table, method, len(rows))
         if request.out is not None:
             io.save(request.out, found)
+        if request.edges is not None:
+            io.write_edges(request.edges, found)
         if request.check:
             scores |= final_scores(model, rows, held_out, jax.random.key(request.seed))
     worse = scores.get("held_out", 0) < scores.get("held_out_independent", 0)
@@ -56,8 +58,6 @@ def run(table: Table, request: Request, layer: Layer) -> None:
         show_method(found, size)
         _show(scores)
     conclude(found, cautions)
-    if request.edges is not None:
-        io.write_edges(request.edges, found)
 
 
 def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:

@@ -31,7 +31,7 @@ from .._solve.status import Status
 from .._support.checks import check_temperature
 from ..io._files import naming
 from ..io._read_model import read_model
-from .console import AsJson, Seed, progress, say, show_table, to_json
+from .console import AsJson, Encoding, Seed, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
 _METHODS["tree-reweighted"] = TreeReweighted
@@ -47,7 +47,7 @@ _STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more mul
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A saved model, UAI or libDAI file, or edge list.")],
+    file: Annotated[Path, typer.Argument(help="A saved model, factor graph, QUBO or edge list.")],
     method: Annotated[str, typer.Option(help=f"{_NAMES}.")] = "auto",
     evidence: Annotated[Path | None, typer.Option(help="A UAI evidence file.")] = None,
     temperature: Annotated[float, typer.Option(help="1 is the model as it stands.")] = 1.0,
@@ -62,6 +62,18 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
     budget: Annotated[float, typer.Option(help="About the most seconds for auto.")] = 30.0,
+    case: Annotated[int | None, typer.Option(help="Which case of the evidence, from 1.")] = None,
+    columns: Annotated[
+        list[str] | None, typer.Option(help="An edge list's two nodes, and then its weight.")
+    ] = None,
+    header: Annotated[
+        bool | None, typer.Option(help="Whether an edge list starts with names or counts.")
+    ] = None,
+    vartype: Annotated[
+        str | None, typer.Option(help="binary or spin: the weights are energies, as in dimod.")
+    ] = None,
+    decimal: Annotated[str | None, typer.Option(help="The mark, if thousands are grouped.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Estimate a model's marginals and log Z, with their error, and find its best state."""
     check_temperature(temperature)
@@ -69,7 +81,9 @@ def command(
         _free_energy(method)
     elif starts is not None or max_steps != 1000:
         say("Note: --starts and --max-steps are for a named --method. auto takes --budget.")
-    source = read_model(file, evidence=evidence)
+    layout: Any = {"columns": columns, "header": header, "vartype": vartype, "decimal": decimal}
+    source = read_model(file, evidence=evidence, case=case, encoding=encoding, **layout)
+    say(f"Read {file} as {source.reading}")
     model, names, labels = source.model, source.names, source.coding
     system, key = system_of(model), jax.random.key(seed)
     with naming(file):

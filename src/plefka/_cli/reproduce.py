@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from .._support.memory import check_memory
-from ..io._files import write_atomically
+from ..io._files import check_writable, write_atomically
 from .console import AsJson, Seed, progress, say, show_table, to_json
 
 
@@ -35,6 +35,8 @@ def command(
 
     check_memory(1e5 * experiments, f"Running {experiments:,} experiments", "Lower --experiments.")
     out.mkdir(parents=True, exist_ok=True)
+    for path in {out / "results.json", *out.glob("timing.json"), *out.glob("*-*.png")}:
+        check_writable(path)
     parts = [item.name for item in Paper if paper in (None, item)]
     parts += ["open_questions"] * open_questions
     with progress(sum(STAGES[part] for part in parts) + 1) as announce:

@@ -6,12 +6,13 @@ import warnings
 from pathlib import Path
 
 import jax
+import platformdirs
 
-from .._support import trace_cache
+_CACHE_BYTES = 200_000_000  # past which the least recently used code is dropped
 
 
 def configure_jax() -> None:
-    """Allow float64, and keep traced and compiled code on disk so that later runs start quickly."""
+    """Allow float64, and keep compiled code on disk so that later runs start quickly."""
     gc.freeze()  # tracing triggers many collections, which need not scan the imported modules
     # JAX loads LAPACK later. On small matrices its threads only spin, and stall a busy machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -20,12 +21,12 @@ def configure_jax() -> None:
     if folder == "" or (folder is None and jax.config.values["jax_compilation_cache_dir"]):
         return
     try:
-        if folder is None:
-            folder = str(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "plefka"))
-        Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        # JAX can bound only a folder that it has always kept within a bound.
+        place = Path(folder or platformdirs.user_cache_path("plefka"), "compiled")
+        place.mkdir(mode=0o700, parents=True, exist_ok=True)
     except (OSError, RuntimeError):
         return  # without a cache, runs are slower and no less right
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    trace_cache.folder.set(Path(folder))
-    jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_compilation_cache_dir", str(place))
+    jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

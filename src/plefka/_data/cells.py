@@ -6,6 +6,8 @@ import re
 import unicodedata
 from typing import Any
 
+from .numbers import as_number
+
 # A cell means a number, a truth value, a label in lower case, or nothing.
 Value = float | bool | str | None
 
@@ -17,7 +19,12 @@ _PAIRS = (
     "falsch/wahr faux/vrai nein/ja"
 )
 _TRUTH = {word: bool(side) for pair in _PAIRS.split() for side, word in enumerate(pair.split("/"))}
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.ASCII)
+# What a spreadsheet shows for a formula that failed, in any language.
+ERROR_VALUE = re.compile(r"#¡?¿?[^\W\d]+(/0)?[!?]|#n/?[abdv]|err:5\d\d", re.IGNORECASE)
+# The apostrophe that keeps a spreadsheet from running a cell, and what needs one.
+FORMULA = re.compile(r"'*\s*[=+@-]")
+_DENIAL = re.compile(r"\b(no|not|non|none|never|without|nee|nej|nicht|keine?|pas|sin)\b|n['’]t\b")
+_PREFIXES = ("un", "non", "dis", "in", "im", "ir", "il", "ab", "mis")
 
 
 def tidy(text: str) -> str:
@@ -35,14 +42,28 @@ def meaning(cell: Any) -> Value:
     text = " ".join(unicodedata.normalize("NFKC", tidy(str(cell))).casefold().split())
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1].strip()
-    if text in _MISSING:
+    if text in _MISSING or ERROR_VALUE.fullmatch(text):
         return None
-    number = text.replace("−", "-").replace("–", "-").removeprefix("'")
-    if _NUMBER.fullmatch(number):
-        return float(number.replace(",", "."))
-    return _TRUTH.get(text, text)
+    number = as_number(text.removeprefix("'"))
+    return _TRUTH.get(text, _unguarded(text)) if number is None else number
 
 
 def spelled(cell: Any) -> str:
     """A cell as it should appear in a message or a coding."""
-    return f"{cell:.15g}" if isinstance(cell, float) else tidy(str(cell))
+    return f"{cell:.15g}" if isinstance(cell, float) else _unguarded(tidy(str(cell)))
+
+
+def _unguarded(text: str) -> str:
+    return text[1:] if text[:1] == "'" and FORMULA.match(text) else text
+
+
+def affirmative(first: Value, second: Value) -> Value:
+    """Of two labels, the one that the other negates; None if neither does."""
+    if not (isinstance(first, str) and isinstance(second, str)):
+        return True if {first, second} == {False, True} and type(first) is bool else None
+    for low, high in (first, second), (second, first):
+        prefixed = {prefix + word for prefix in _PREFIXES for word in high.split()}
+        denies = _DENIAL.search(low.replace("_", " ")) or prefixed & {*low.split()}
+        if denies and not _DENIAL.search(high.replace("_", " ")):
+            return high
+    return None

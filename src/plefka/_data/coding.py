@@ -11,20 +11,26 @@ import numpy as np
 from .cells import PERHAPS_MISSING, meaning, spelled
 from .columns import FEW, MAX_LEVELS, Column, check_size, read_columns
 from .grid import Grid, is_sparse
-from .table import CategoricalTable, Coding, Table, listed
+from .table import BLANK, CategoricalTable, Coding, Table, listed
 
 AnyTable = TypeVar("AnyTable", Table, CategoricalTable)
 
 
 def encode(
-    grid: Grid, *, threshold: float | None = None, missing: Sequence[str] = (), strict: bool = False
+    grid: Grid,
+    *,
+    threshold: float | None = None,
+    missing: Sequence[str] = (),
+    positive: Sequence[str] = (),
+    strict: bool = False,
 ) -> Table:
     """The grid as spins. Id and text columns are left out with a note, or refused if `strict`."""
     check_size(*grid.cells.shape)
-    plain = not (missing or grid.vocabulary is not None or grid.orders)
+    plain = not (missing or positive or grid.vocabulary is not None or grid.orders)
     if plain and (quick := _plain_numbers(grid, threshold)):
         return _finished(Table, quick[0], grid.labels, [quick[1]] * len(grid.labels))
     columns, notes = read_columns(grid, missing, strict, threshold=threshold)
+    columns = _preferring(positive, columns) if positive else columns
     pairs = Counter(tuple(c.levels) for c in columns if len(c.levels) == 2)
     spins, coding = zip(*(_spins(column, threshold, pairs) for column in columns), strict=True)
     notes += _notes_on_spins(columns, threshold, pairs)
@@ -47,7 +53,8 @@ def categorise(
     ]
     if lone and len(states) > 2 * FEW:
         notes.append(f"Some levels occur once, as a typo or a total would: {listed(lone)}.")
-    return _finished(CategoricalTable, states, names, coding, notes)
+    table = _finished(CategoricalTable, states, names, coding, notes)
+    return replace(table, _orders=grid.orders or {})
 
 
 def categorise_together(grid: Grid) -> CategoricalTable:
@@ -85,6 +92,7 @@ def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.nda
         cells, which = grid.column(place)
         known = {meaning(label): side for label, side in zip(pair, (-1, 1), strict=True) if label}
         unseen = None if all(pair) else -sum(known.values())
+        known |= {None: -1} if pair[0] == BLANK else {}
         values = [meaning(cell) for cell in cells]
         sides = [known.get(v, 0 if v is None or v in PERHAPS_MISSING else unseen) for v in values]
         if None in sides:
@@ -120,6 +128,21 @@ def _plain_numbers(grid: Grid, threshold: float | None) -> tuple[np.ndarray, Cod
     return spins, coding
 
 
+def _preferring(positive: Sequence[str], columns: list[Column]) -> list[Column]:
+    """The columns, with these labels as their upper level."""
+    wanted = {key(label): label for label in positive for key in (meaning, str.casefold)}
+    used, result = set(), []
+    for column in columns:
+        own = [level for level in column.levels if level in wanted]
+        if len(own) > 1:
+            raise ValueError(f"--positive names both labels of column {column.name!r}. Name one.")
+        used |= {wanted[level] for level in own}
+        result.append(column._replace(ranks={own[0]: 1}) if own else column)
+    if unused := [repr(label) for label in positive if label not in used]:
+        raise ValueError(f"No column holds {listed(unused)}. Give --positive a label of the table.")
+    return result
+
+
 def _spins(column: Column, threshold: float | None, pairs: Counter) -> tuple[np.ndarray, Coding]:
     levels = column.levels
     if threshold is not None and column.is_numeric:
@@ -129,8 +152,9 @@ def _spins(column: Column, threshold: float | None, pairs: Counter) -> tuple[np.
             # A constant column takes its side from the others: 1 is -1 in a table of 1 and 2.
             (only,) = levels
             shared = [pair for pair, _ in pairs.most_common() if only in pair]
-            fallback = (None, only) if only > 0 else (only, None)
-            levels = list(shared[0] if shared and column.is_numeric else fallback)
+            is_up = column.ranks.get(only) or isinstance(only, str) or only > 0
+            fallback = (None, only) if is_up else (only, None)
+            levels = list(shared[0] if shared and type(only) is not bool else fallback)
         labels = ["" if level is None else column.label(level) for level in levels]
         up, coding = {levels[1]}, (labels[0], labels[1])
     sides = [0 if value is None else 1 if value in up else -1 for value in column.values]
@@ -154,6 +178,13 @@ def _notes_on_spins(
     ticked = [repr(c.name) for c in columns if len(c.levels) == 1 and None in c.values]
     if ticked:
         yield f"Only one value and gaps are in {listed(ticked)}. If a gap means no, write 0 there."
+    unranked = [c for c in columns if len(c.levels) == 2 and not c.ranks]
+    taken = [f"{c.label(c.levels[1])!r} in {c.name!r}" for c in unranked if _has_words(c)]
+    if taken:
+        yield (
+            f"Neither label is plainly the affirmative, so the later in the alphabet is +1: "
+            f"{listed(taken)}. Choose with --positive."
+        )
     if threshold is not None:
         two = [c for c in numeric if len(c.levels) == 2]
         flat = [repr(c.name) for c in two if not c.levels[0] <= threshold < c.levels[1]]
@@ -170,9 +201,13 @@ def _notes_on_spins(
             )
 
 
+def _has_words(column: Column) -> bool:
+    return any(isinstance(level, str) for level in column.levels)
+
+
 def _notes_on_levels(column: Column) -> Iterator[str]:
     """Notes on levels that follow the rules, but may not be what was meant."""
-    words = [level for level in column.levels if isinstance(level, str)]
+    words = [level for level in column.levels if isinstance(level, str) and level != BLANK]
     if 0 < len(words) <= len(column.levels) / 2:
         yield (
             f"Column {column.name!r} has {listed([repr(column.label(x)) for x in words])} among "

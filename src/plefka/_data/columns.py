@@ -1,23 +1,23 @@
 """Reading a grid column by column: what its cells mean, and which columns are no variables."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._support.memory import check_memory
-from .cells import PERHAPS_MISSING, Value, meaning, spelled
+from .cells import ERROR_VALUE, PERHAPS_MISSING, Value, affirmative, meaning, spelled
 from .grid import Grid
-from .table import listed
+from .numbers import check_marks
+from .table import BLANK, listed
 
 MAX_COLUMNS, MAX_LEVELS = 20_000, 64
 FEW = 10  # levels that a small table may well show only once or twice each
 _SAMPLE = 300
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
 )
-_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 class Column(NamedTuple):
@@ -60,10 +60,13 @@ def read_columns(
 ) -> tuple[list[Column], list[str]]:
     """The variables, and notes on the id and text columns left out, which `strict` refuses."""
     absent = {(type(value), value) for value in map(meaning, missing)}
+    found = [_read(grid, j, name, absent, categorical) for j, name in enumerate(grid.labels)]
+    paired = {level for column in found if len(column.levels) == 2 for level in column.levels}
     columns, notes = [], []
-    for index, name in enumerate(grid.labels):
-        column = _read(grid, index, name, absent, categorical)
-        reason = _reason_to_leave_out(column, categorical, threshold, strict)
+    for index, column in enumerate(found):
+        name, lone = column.name, len(column.levels) == 1 and column.levels[0] in paired
+        column = column if lone else _as_tick_box(column)
+        reason = None if lone else _reason_to_leave_out(column, categorical, threshold, strict)
         if reason is None:
             if categorical:
                 _check_levels(column)
@@ -84,7 +87,36 @@ def read_columns(
             "(categorical=True) for more."
         )
         raise ValueError(f"No column holds {kind} data. {' '.join(notes[:3])} {remedy}")
-    return columns, notes
+    return columns, [*notes, *_notes_on_gaps(columns)]
+
+
+def _as_tick_box(column: Column) -> Column:
+    """A column of one mark and blanks, with the blanks as its lower level. Any other as it is."""
+    if len(column.levels) != 1 or None not in column.values:
+        return column
+    (mark,), cells = column.levels, [*zip(column.cells, column.values, strict=True)]
+    if isinstance(mark, str):  # a table of words may have come through pandas or R, as NaN or NA
+        is_remark = mark.count(" ") > 1 and len(column.rows_of(mark)) == 1
+        blank = [v is None and not _is_error(c) and not is_remark for c, v in cells]
+    else:
+        blank = [mark > 0 and isinstance(c, str | None) and not (c or "").strip() for c, _ in cells]
+    if not any(blank):
+        return column
+    filled = [(BLANK, BLANK) if empty else cell for cell, empty in zip(cells, blank, strict=True)]
+    texts, values = map(list, zip(*filled, strict=True))
+    return column._replace(cells=texts, values=values, ranks={BLANK: -1})
+
+
+def _is_error(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(ERROR_VALUE.fullmatch(cell.strip()))
+
+
+def _notes_on_gaps(columns: list[Column]) -> Iterator[str]:
+    if boxes := [repr(column.name) for column in columns if BLANK in column.ranks]:
+        yield f"Took {listed(boxes)} as tick boxes, in which a blank means no."
+    if errors := {x.strip(): c.name for c in columns for x in c.cells if _is_error(x)}:
+        found = listed([f"{cell} in {name!r}" for cell, name in errors.items()])
+        yield f"Took a spreadsheet's error values as missing cells: {found}."
 
 
 def check_size(rows: int, columns: int) -> None:
@@ -141,6 +173,9 @@ def _read(
         ]
     order = (grid.orders or {}).get(name, ())
     ranks = {key(cell): rank for rank, cell in enumerate(order) for key in (meaning, _word)}
+    levels = {value for value in values if value is not None}
+    if len(levels) == 2 and not (ranks or categorical) and (yes := affirmative(*levels)):
+        ranks = {yes: 1}
     return Column(name, cells, values, which, ranks)
 
 
@@ -152,7 +187,7 @@ def _reason_to_leave_out(
     column: Column, categorical: bool, threshold: float | None, strict: bool
 ) -> str | None:
     """Why a column is no variable, to follow "which"; None if it is one, or is an error."""
-    levels, rows, named_id = column.levels, len(column.which), _ID_NAME.fullmatch(column.name)
+    levels, rows, named_id = column.levels, len(column.which), ID_NAME.fullmatch(column.name)
     if not levels:
         return "is empty"
     if strict and (categorical or column.is_numeric):
@@ -194,7 +229,7 @@ def _check_levels(column: Column) -> None:
 
 def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
     levels = column.levels
-    mixed = any(isinstance(v, str) for v in levels) and any(type(v) is float for v in levels)
+    mixed = {str, float} <= {type(level) for level in levels if level != BLANK}
     if column.is_numeric and len(levels) > 2 and threshold is None:
         rarest = min(levels, key=lambda level: len(column.rows_of(level)))
         raise ValueError(
@@ -204,12 +239,8 @@ def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
             "+1 (in Python, data > T), --categorical to keep every value as a state "
             "(categorical=True), --missing for a code that means no answer, or --exclude."
         )
-    commas = [cell.strip() for cell in column.cells if isinstance(cell, str) and "," in cell]
-    if column.is_numeric and commas and all(map(_THOUSANDS.fullmatch, commas)) and threshold:
-        raise ValueError(
-            f"Column {column.name!r} holds {commas[0]!r}, whose comma could mark thousands or "
-            "decimals. Save the numbers with a decimal point and no grouping."
-        )
+    if column.is_numeric and threshold:
+        check_marks(column.cells, column.name)
     if not column.is_numeric and (len(levels) > 2 or mixed):
         odd = [level for level in levels if isinstance(level, str)] or levels
         stray = min(odd, key=lambda level: len(column.rows_of(level)))

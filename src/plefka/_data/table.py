@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 Coding = tuple[str, ...]  # the labels of a column's states, -1 first; "" for one that never occurs
+BLANK = "(blank)"  # the label of a box that is not ticked
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +19,14 @@ class Table:
         names: The name of each column.
         coding: For each column, the labels that became -1 and +1.
         notes: What was left out or missing.
+        reading: How its file was read, if it came from one.
     """
 
     spins: np.ndarray = field(repr=False)
     names: tuple[str, ...]
     coding: tuple[Coding, ...]
     notes: tuple[str, ...] = ()
+    reading: str = field(default="", kw_only=True, repr=False)
 
     @property
     def n_missing(self) -> int:
@@ -40,17 +43,25 @@ class CategoricalTable:
         names: The name of each column.
         coding: For each column, the labels of its states in order.
         notes: What was left out, missing or changed.
+        reading: How its file was read, if it came from one.
     """
 
     states: np.ndarray = field(repr=False)
     names: tuple[str, ...] = field(repr=False)
     coding: tuple[Coding, ...] = field(repr=False)
     notes: tuple[str, ...]
+    reading: str = field(default="", kw_only=True, repr=False)
+    _orders: dict[str, list] = field(default_factory=dict, kw_only=True, repr=False)
 
     @property
     def n_missing(self) -> int:
         """The number of missing cells."""
         return int(np.count_nonzero(self.states < 0))
+
+
+def orders_of(table: CategoricalTable) -> dict[str, list]:
+    """The categories of the columns whose order was stated, by name."""
+    return table._orders
 
 
 def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

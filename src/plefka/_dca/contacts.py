@@ -1,5 +1,6 @@
 """Scores that rank the pairs of an alignment's columns as contacts."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,6 @@ from .._fit.reweighting import sequence_weights
 from .._support.arrays import float_dtype
 from .._support.checks import as_weights, check_instance, check_scalar
 from .._support.memory import check_memory
-from .._support.trace_cache import cached_jit
 from .scores import direct_information, frobenius, without_average_product
 from .tiles import Tiling, couplings, covariance
 
@@ -100,7 +100,7 @@ def _of_alignment(
     return scores
 
 
-@cached_jit
+@eqx.filter_jit
 def _score_tiles(
     tiling: Tiling,
     score: str,

@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
@@ -11,7 +12,6 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from .._models.enumeration import activity_and_triplets
 from .._models.ising import Ising
 from .._support.sharding import on_automatic_axes
-from .._support.trace_cache import cached_jit
 from . import generated
 from .binary import BINARY
 from .cautions import data_warnings, overlaps, score_warnings
@@ -142,7 +142,7 @@ class _Figures:
     draws: float = np.inf  # as many independent ones as its samples are worth
 
 
-@cached_jit
+@eqx.filter_jit
 def _higher_moments(model: Ising) -> tuple:
     return activity_and_triplets(model, _some_triplets(len(model.fields)))
 

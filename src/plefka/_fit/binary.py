@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +15,6 @@ from .._models.enumeration import log_partition
 from .._models.ising import Ising
 from .._support.arrays import epsilon, inner
 from .._support.linalg import inverse_spd
-from .._support.trace_cache import cached_jit
 from ..units._clamp import Clamp
 from .estimate import Estimate, Method, Options
 from .generated import Activity, unlike_spins
@@ -153,7 +153,7 @@ def _log_sums(model: Ising, rows: Array) -> Array:
     return jax.lax.map(lambda row: log_partition(conditioned(model, Clamp(row != 0, row))), rows)
 
 
-@cached_jit
+@eqx.filter_jit
 def _score(model: Ising, rows: Spins, means: Array, exact: bool) -> Array:
     if not exact:
         return jnp.average(log_pseudolikelihoods(model, rows, means), weights=rows.weights)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -10,7 +11,6 @@ from .._fixed_point.implicit import finite_part, stop_gradient
 from .._models.potts import Potts
 from .._support.arrays import epsilon, matmul
 from .._support.linalg import inverse_spd
-from .._support.trace_cache import cached_jit
 from .estimate import Estimate, Method, Options
 from .generated import unlike_states
 from .inputs import Inputs
@@ -104,17 +104,17 @@ def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
     return Estimate(couplings, jnp.where(regular, fields, jnp.nan))
 
 
-@cached_jit
+@eqx.filter_jit
 def _score(model: Potts, train: States, test: States) -> tuple[Array]:
     return (log_pseudolikelihood(model, test, train.frequencies()),)
 
 
-@cached_jit
+@eqx.filter_jit
 def _frequencies(data: States) -> tuple[Array]:
     return (data.frequencies(),)
 
 
-@cached_jit
+@eqx.filter_jit
 def _unseen(data: Any) -> tuple[Array]:
     """For each pair of columns, whether they have two levels that no row has together."""
 

@@ -2,16 +2,16 @@
 
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from .._data.table import listed, listed_pairs
-from .._support.trace_cache import cached_jit
 from .inputs import Inputs
 from .methods import kind_of, method_for
 from .result import REFITTED, SELECTION_FIXED, Fit
 from .rows import Rows
 
-_compiled_overlaps = cached_jit(Rows.overlaps)
+_compiled_overlaps = eqx.filter_jit(Rows.overlaps)
 
 
 def overlaps(rows: Rows) -> np.ndarray:

@@ -115,7 +115,7 @@ def elasso(rows: Spins, options: Options) -> Estimate:
     null, none = deviance_of(empty), _Best(jnp.full_like(rates, jnp.inf), empty, 0 * rates)
     start, early = (empty, empty, null, jnp.ones_like(varies), none), np.arange(_PENALTIES) + 1
     path = np.geomspace(1, _RANGE, _PENALTIES).astype(dtype)
-    best = jax.lax.scan(descend, start, (path, early < _SHORTEST))[0][-1]
+    best = jax.lax.scan(descend, start, (jnp.asarray(path), jnp.asarray(early < _SHORTEST)))[0][-1]
     found = raw(best.coefficients)
     kept = (either > 0) | ((found[:n] != 0) & (found[:n].T != 0))
     couplings = jnp.where(kept, found[:n] + found[:n].T, 0) / 8

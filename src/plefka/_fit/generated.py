@@ -6,6 +6,7 @@ A held-out pseudolikelihood cannot see a runaway phase, since it looks only besi
 import warnings
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
@@ -17,14 +18,13 @@ from .._sample.importance import annealed_importance_sampling
 from .._sample.ladder import SWEEPS, default_rungs
 from .._sample.sample import sample
 from .._sample.tempering import parallel_tempering
-from .._support.trace_cache import cached_jit
 
 MAX_ENUMERATED = 24
 UNLIKE = "The model does not generate its data"
 _GROUPS = 16  # of independent chains, whose spread gives an error
 _SECONDS = 2  # for each way of drawing, roughly
 _SIGMAS = 3
-enumerated_moments = cached_jit(exact_moments)
+enumerated_moments = eqx.filter_jit(exact_moments)
 
 
 class Drawn(NamedTuple):

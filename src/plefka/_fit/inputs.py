@@ -13,7 +13,7 @@ from .._data.alignment import Alignment
 from .._data.coding import categorise, categorise_together, encode, recode
 from .._data.grid import Grid, as_grid
 from .._data.scales import on_one_scale, stacked
-from .._data.table import CategoricalTable, Coding, Table
+from .._data.table import CategoricalTable, Coding, Table, orders_of
 from .._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
 from .._support.checks import as_weights, warn
 from .._support.sharding import is_sharded
@@ -179,7 +179,9 @@ def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalT
 
 
 def _orders(data: Any) -> Any:
-    """Those of a DataFrame's ordered categories."""
+    """Those of a DataFrame's ordered categories, or of a file's."""
+    if isinstance(data, CategoricalTable):
+        return orders_of(data)
     return (as_grid(data).orders or {}) if hasattr(data, "dtypes") else {}
 
 

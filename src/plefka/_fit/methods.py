@@ -13,7 +13,6 @@ from .._fixed_point.implicit import finite_part, nan_unless
 from .._support.arrays import concrete, is_concrete
 from .._support.checks import as_mask, check_key, check_non_negative, check_scalar
 from .._support.memory import check_device_memory
-from .._support.trace_cache import cached_jit
 from . import categorical, closed_forms, ordinal, potts_pseudolikelihood
 from .binary import BINARY
 from .categorical import CATEGORICAL
@@ -186,10 +185,11 @@ def run(
     data = moments_of(data) if method.reads is Moments else data
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
     options = options._replace(tells=options.tells and is_concrete((data, options)))
-    offset, *summary = (_telling if options.tells else _cached)(name, data, options, valid, *extra)
+    offset, *summary = _run(name, data, options, valid, *extra)
     return kind_of(data).build(data, summary[0], summary[1], offset), Estimate(*summary)
 
 
+@eqx.filter_jit
 def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, ...]:
     valid &= (options.pseudocount >= 0) & (options.pseudocount < 1) & (options.l2 >= 0)
     valid &= options.l1 is None or options.l1 >= 0
@@ -198,6 +198,3 @@ def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tup
     residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)
     rootless = jnp.asarray(found.rootless, jnp.int32)
     return jnp.zeros_like(residual), couplings, fields, valid & found.converged, residual, rootless
-
-
-_cached, _telling = cached_jit(_run), eqx.filter_jit(_run)

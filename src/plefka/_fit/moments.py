@@ -54,12 +54,15 @@ def _check_values(means: Any, covariance: Any) -> None:
         raise ValueError(
             "covariance must be finite and symmetric. Pass ⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ for every pair."
         )
-    # The variances of 0/1 data are at most a quarter of what its means imply for ±1 spins.
+    # A 0/1 column has the variance m(1 - m), which is at most half of a spin's 1 - m².
     variances, implied = covariance.diagonal(), 1 - means**2
-    if np.all(variances < 0.3 * implied - epsilon(np.float32)):
+    varies = implied > 100 * epsilon(np.float32)
+    midway = (means * (1 - means) + implied) / 2 if means.min() >= 0 else 0.3 * implied
+    if varies.any() and np.all((variances < midway)[varies]):
+        i = varies.argmax()
         raise ValueError(
-            f"covariance[0, 0] is {variances[0]:.3g}, but a ±1 spin with mean {means[0]:.3g} has "
-            f"variance {implied[0]:.3g}. For 0/1 data, pass 2 * means - 1 and 4 * covariance."
+            f"covariance[{i}, {i}] is {variances[i]:.3g}, but a ±1 spin with mean {means[i]:.3g} "
+            f"has variance {implied[i]:.3g}. For 0/1 data, pass 2 * means - 1 and 4 * covariance."
         )
 
 

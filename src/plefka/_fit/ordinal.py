@@ -7,6 +7,7 @@ are at their means. A missing cell predicts as its column's mean, and is not its
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +18,6 @@ from .._fixed_point.minimise import differentiable_minimum
 from .._fixed_point.quasi_newton import Preconditioner, lbfgs
 from .._models.model import Model
 from .._support.arrays import epsilon, inner, matmul, unchecked
-from .._support.trace_cache import cached_jit
 from ..operators import Dense
 from ..units import Discrete
 from ..units._clamp import NEVER
@@ -162,14 +162,14 @@ def _log_pseudolikelihood(
     return data.total(chunk) / data.weights.sum()
 
 
-@cached_jit
+@eqx.filter_jit
 def _score(couplings: Array, own: Array, train: Scores, test: Scores) -> tuple[Array]:
     frequencies = train.frequencies()
     biases = own + _shift(couplings, train, frequencies)
     return (_log_pseudolikelihood(couplings, biases, test, frequencies),)
 
 
-@cached_jit
+@eqx.filter_jit
 def _covariance(data: Any) -> tuple[Array]:
     deviations = _deviations(data, data.frequencies())[..., None]
 

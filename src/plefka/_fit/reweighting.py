@@ -2,6 +2,7 @@
 
 import math
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +12,6 @@ from .._data.alignment import Alignment
 from .._data.table import distinct_rows
 from .._support.checks import check_instance, check_scalar
 from .._support.device import sized
-from .._support.trace_cache import cached_jit
 
 _BLOCK, _LARGE_BLOCK = 256, 8192  # sequences; two small blocks' distances stay in a core's cache
 _ON_HOST = 3e8  # comparisons of words that NumPy makes in the time that XLA takes to compile
@@ -53,7 +53,7 @@ def _count_on_host(blocks: np.ndarray, copies: np.ndarray, furthest: np.ndarray)
     return counts
 
 
-@cached_jit
+@eqx.filter_jit
 def _count_neighbours(
     blocks: UInt32[Array, "blocks words bits block"], copies: Array, furthest: Array
 ) -> tuple[Array]:

@@ -16,7 +16,6 @@ from .._data.table import distinct_rows
 from .._support.arrays import concrete, matmul, unchecked, without_diagonal
 from .._support.device import sized
 from .._support.linalg import inverse_spd
-from .._support.trace_cache import cached_jit
 from .moments import Moments
 
 _CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU
@@ -128,7 +127,7 @@ def moments_of(data: Rows | Moments) -> Moments:
     return unchecked(Moments, *_moment_arrays(data))
 
 
-@cached_jit
+@eqx.filter_jit
 def _moment_arrays(rows: Spins) -> list[Array]:
     return jax.tree.leaves(rows.moments())
 

@@ -6,6 +6,7 @@ from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._support.checks import check_count, check_non_negative
+from .._support.memory import check_device_memory
 from .ising import Ising
 
 
@@ -27,6 +28,9 @@ def sherrington_kirkpatrick(
     n = check_count(n, "n", minimum=2)
     check_non_negative(scale, "scale")
     check_non_negative(field_scale, "field_scale")
+    size = jax.dtypes.canonicalize_dtype(dtype).itemsize
+    remedy = "Lower n, or use a SparseIsing."
+    check_device_memory(4.0 * size * n**2, f"A dense model of {n:,} spins", remedy)
     coupling_key, field_key = jax.random.split(key)
     noise = jax.random.normal(coupling_key, (n, n), dtype)
     scale, mean, field_scale = (jnp.asarray(x, noise.dtype) for x in (scale, mean, field_scale))

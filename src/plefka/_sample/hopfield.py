@@ -12,6 +12,7 @@ from .._models.ising import Ising
 from .._models.system import System
 from .._support.arrays import aligned, by_unit, float_dtype, matmul, without_diagonal
 from .._support.checks import as_spins
+from .._support.memory import check_device_memory
 from ..units._clamp import Clamp
 from .chains import Chains, for_chains, held_chains
 
@@ -21,6 +22,8 @@ def hebb(patterns: ArrayLike) -> Ising:
     spins = as_spins(patterns, "patterns", float_dtype(patterns))
     if spins.ndim != 2:
         raise ValueError(f"patterns has shape {spins.shape}. Pass one pattern a row.")
+    n, remedy = spins.shape[1], "Use operators.LowRank, which never forms them."
+    check_device_memory(3.0 * spins.dtype.itemsize * n**2, f"The couplings of {n:,} spins", remedy)
     return Ising(without_diagonal(matmul(spins.T, spins)) / spins.shape[1])
 
 

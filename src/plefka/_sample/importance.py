@@ -13,6 +13,7 @@ from .._support.arrays import concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_memory
 from .._support.noise import Seed, draw_seeds
+from .._support.summary import batch_of, span, summary
 from ..units._clamp import Clamp
 from .chains import Chains, explain_failure, for_chains, held_chains
 
@@ -29,6 +30,13 @@ class SampledLogZ(eqx.Module):
     log_z: Float[Array, ""]
     standard_error: Float[Array, ""]
     effective_chains: Float[Array, ""]
+
+    @summary
+    def __repr__(self) -> str:
+        return (
+            f"{batch_of(self.log_z.shape)}log Z {span(self.log_z)} ± {span(self.standard_error)}, "
+            f"from {span(self.effective_chains)} effective chains"
+        )
 
 
 def annealed_importance_sampling(

@@ -20,7 +20,6 @@ from .._support.checks import check_count, check_instance, check_key, check_temp
 from .._support.device import sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
-from .._support.trace_cache import cached_jit
 from ..units._clamp import Clamp
 from .chains import draws_exactly, explain_failure, for_chains, held_chains
 from .schedule import Schedule, each_sweep
@@ -125,7 +124,7 @@ def _exact(
     return jnp.where(valid, system.law.as_states(columns), system.law.invalid), valid
 
 
-@cached_jit
+@eqx.filter_jit
 def _sample(
     system: System,
     key: PRNGKeyArray,

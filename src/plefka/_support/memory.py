@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
 
-_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> float:
@@ -20,10 +20,24 @@ def memory_limit() -> float:
     limits = [float("inf")]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for path in _GROUP_LIMITS:
+    for path in _group_limits():
         with contextlib.suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
+            limits.append(int(path.read_text()))
     return min(limits)
+
+
+def _group_limits() -> Iterator[Path]:
+    """The files that limit this process's cgroup and those above it, which psutil does not read."""
+    lines = ["0::/", "0:memory:/"]
+    with contextlib.suppress(OSError):
+        lines += _MEMBERSHIP.read_text().splitlines()
+    for _, controllers, group in (line.split(":", 2) for line in lines):
+        own = Path(group.lstrip("/"))
+        for folder in own, *own.parents:
+            if not controllers:
+                yield _GROUPS / folder / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _GROUPS / "memory" / folder / "memory.limit_in_bytes"
 
 
 def device_memory() -> float:

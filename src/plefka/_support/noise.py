@@ -40,8 +40,12 @@ def symmetric_uniform(seed: Seed, position: Any, dtype: np.dtype) -> Array:
 
 def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any) -> Array:
     """The same, with a row for each of `units` and a column for each chain."""
-    first = units.astype(np.uint32)[:, None] * np.uint32(chains)
-    return symmetric_uniform(seed, first + np.arange(chains, dtype=np.uint32)[None], dtype)
+    # Positions stay below 2³¹, and the units beyond that start again under another seed.
+    units, bits = units.astype(np.uint32)[:, None], 31 - (chains - 1).bit_length()
+    first, second = (jax.lax.broadcast_to_rank(word, 2) for word in seed)
+    position = (units & np.uint32(2**bits - 1)) * np.uint32(chains)
+    seed = first, second ^ (units >> bits) * np.uint32(0x9E3779B9)
+    return symmetric_uniform(seed, position + np.arange(chains, dtype=np.uint32)[None], dtype)
 
 
 def _hash(seed: Seed, position: Any) -> Array:

@@ -1,7 +1,6 @@
 """A progress bar, for a terminal or a notebook."""
 
 import contextlib
-import html
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -20,42 +19,21 @@ def is_watched() -> bool:
 @contextlib.contextmanager
 def bar(total: int | None) -> Iterator[Callable[[int, str], None]]:
     """A function to call with the amount done and a caption. The bar vanishes at the end."""
-    with (_notebook_bar if _in_notebook() else _terminal_bar)(total) as show:
+    from tqdm import tqdm
+
+    layout = "{bar:30} {elapsed} {desc}" if total else "{elapsed} {desc}"
+    with tqdm(total=total, leave=False, bar_format=layout) as display:
+
+        def show(done: int, caption: str) -> None:
+            display.n = done
+            display.set_description_str(caption)
+
         yield show
 
 
 def _in_notebook() -> bool:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return hasattr(shell, "kernel")
-
-
-@contextlib.contextmanager
-def _terminal_bar(total: int | None) -> Iterator[Callable[[int, str], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
-    with Progress(*columns, console=Console(stderr=True), transient=True) as display:
-        task = display.add_task("", total=total)
-        yield lambda done, caption: display.update(task, completed=done, description=caption)
-
-
-@contextlib.contextmanager
-def _notebook_bar(total: int | None) -> Iterator[Callable[[int, str], None]]:
-    """Plain HTML, since rich draws in a notebook only if ipywidgets is installed."""
-    from IPython.display import display
-
-    handle = display({"text/plain": ""}, raw=True, display_id=True)
-
-    def show(done: int, caption: str) -> None:
-        amount = f' value="{done}" max="{total}"' if total else ""
-        markup = f"<progress{amount}></progress> {html.escape(caption)}"
-        handle.update({"text/html": markup, "text/plain": caption}, raw=True)
-
-    try:
-        yield show
-    finally:
-        handle.update({"text/plain": ""}, raw=True)
 
 
 # Compiled code reports from threads of its own, so a context variable would not reach it.

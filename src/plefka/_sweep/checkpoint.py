@@ -1,5 +1,7 @@
 """A folder of finished chunks, each of which says what sweep it is from. See docs/batching.md."""
 
+import functools
+import hashlib
 import math
 import os
 import platform
@@ -12,7 +14,6 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._support.checks import warn
-from .._support.trace_cache import environment
 from ..io._files import naming
 from ..io._tensors import Format, NewerFormatError
 from .block import Block
@@ -20,6 +21,7 @@ from .fingerprint import fingerprint
 from .grid import plain
 
 _FORMAT = Format("plefka-sweep", 1, "It is not a chunk of a sweep.", "")
+_LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
 _REMEDY = "Restore what it was run with, or use another folder."
 
 
@@ -28,15 +30,21 @@ def describe(blocks: list[Block], key: PRNGKeyArray) -> dict[str, Any]:
     grid = blocks[0].grid
     *axes, (_, seeds) = grid.axes.items()
     traces = [(block.jaxpr, sorted(block.layout)) for block in blocks]
-    libraries = [version(name) for name in ("optax", "numpy", "scipy", "jaxlib")]
+    libraries = [version(name) for name in _LIBRARIES]
     machine = platform.machine(), platform.python_version(), jax.local_devices()[0].device_kind
     return {
         "grid": [[name, [_label(value) for value in values]] for name, values in axes],
         "seeds": len(seeds),
         "key": np.asarray(jax.random.key_data(key)).tolist(),
         "trace": fingerprint(traces, jax.tree.leaves(grid.tables)),
-        "environment": fingerprint(environment(), libraries, machine),
+        "environment": fingerprint(_source_digest(), libraries, machine),
     }
+
+
+@functools.cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def save(
@@ -47,6 +55,22 @@ def save(
     _FORMAT.write(
         folder / f"chunk-{indices[0]:010}.safetensors", tensors | {"index": indices}, about
     )
+
+
+def save_first(
+    folder: Path, about: dict[str, Any], indices: np.ndarray, arrays: dict[str, np.ndarray]
+) -> None:
+    """The same in a folder that held none, unless another sweep has taken it meanwhile."""
+    from filelock import FileLock
+
+    with FileLock(folder / ".lock"):
+        for path in sorted(folder.glob("chunk-*.safetensors"))[:1]:
+            saved = _FORMAT.read(path.read_bytes())[1]
+            if any(saved[name] != value for name, value in about.items()):
+                raise ValueError(
+                    f"Another sweep has begun to write in {folder}. Give each its own folder."
+                )
+        save(folder, about, indices, arrays)
 
 
 def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:

@@ -93,7 +93,9 @@ def sweep(
                 arrays = _run(program, indices)
                 seconds += time.perf_counter() - start
                 if place is not None:
-                    hosts.on_first(checkpoint.save, place, about, indices, arrays)
+                    begun = any(other.done.any() for other in blocks)
+                    save = checkpoint.save if begun else checkpoint.save_first
+                    hosts.on_first(save, place, about, indices, arrays)
                 block.store(indices, arrays)
                 advance(len(indices))
     return assemble(blocks, seconds)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._batching.layout import laid_out
-from .._models.base import AbstractModel, system_of
+from .._models.base import AbstractModel, constrained, system_of
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .._support.noise import draw_seeds, seeds_at
@@ -73,6 +73,8 @@ def train(
     check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
     estimator._check_use(machine, n_inputs)
     estimator = estimator._prepared(machine)
+    if isinstance(optimizer, optax.MultiSteps):
+        optimizer = optimizer.gradient_transformation()
     check_instance(optimizer, optax.GradientTransformation, "optimizer", "optax.sgd(0.1)")
     check_key(key)
     if batch_size is not None:
@@ -156,12 +158,16 @@ def _steps(
     def connected(tree: Any) -> Any:
         return tree if links is None else with_dense(tree, links, model)
 
+    def valid(parameters: Any) -> Any:
+        return eqx.filter(constrained(eqx.combine(parameters, layout)), learns)
+
     def advance(carry: tuple, number: Array) -> tuple[tuple, tuple]:
         parameters, state, chains = carry
         found = estimator._step(eqx.combine(parameters, layout), batch_at(number), chains)
-        move, state = optimizer.update(
-            connected(eqx.filter(found.gradient, learns)), state, parameters
-        )
+        gradient = connected(eqx.filter(found.gradient, learns))
+        move, state = _update(optimizer, gradient, state, parameters)
+        # Noise, and clipping by rows, move the two entries of a pair apart.
+        move = jax.jvp(valid, (parameters,), (move,))[1]
         moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, found.finish(move))
         moved = eqx.tree_at(lambda model: model.offset, connected(moved), parameters.offset)
         return (moved, state, found.chains), (found.errors, found.skipped, found.log_likelihood)
@@ -170,7 +176,8 @@ def _steps(
     fixed = {*map(id, state_arrays(model))}  # the data must stay among the states
     learns = jax.tree.map(lambda x: eqx.is_inexact_array(x) and id(x) not in fixed, model)
     parameters, layout = eqx.partition(model, learns)
-    state, chains = optimizer.init(parameters), estimator._first_chains(model, batch_at(first))
+    state = optimizer.init(jax.tree.map(jnp.atleast_1d, parameters))
+    chains = estimator._first_chains(model, batch_at(first))
     if memory is not None:
         state = _refilled(state, memory[1], "optimizer")
         chains = _refilled(chains, memory[2], "estimator and batch_size")
@@ -180,6 +187,19 @@ def _steps(
     return Training(model, first + plan.steps, *records, *map(_numbers, kept))
 
 
+def _update(optimizer: Any, gradient: Any, state: Any, parameters: Any) -> tuple[Any, Any]:
+    """The optimiser's move and next state. It sees scalars as vectors, which `sm3` needs."""
+    slopes, values = jax.tree.map(jnp.atleast_1d, (gradient, parameters))
+    try:
+        move, state = optimizer.update(slopes, state, values)
+    except (TypeError, AttributeError) as error:
+        raise ValueError(
+            f"The optimizer needs more than gradients and parameters ({error}). Learning gives no "
+            "value to search along: use one such as optax.adam, or lbfgs with linesearch=None."
+        ) from error
+    return jax.tree.map(lambda dx, x: dx.reshape(x.shape).astype(x.dtype), move, parameters), state
+
+
 def _numbers(tree: Any) -> list[Array]:
     """The leaves as arrays that can be saved."""
     return [jax.random.key_data(x) if is_key(x) else jnp.asarray(x) for x in jax.tree.leaves(tree)]
@@ -187,7 +207,7 @@ def _numbers(tree: Any) -> list[Array]:
 
 def _refilled(tree: Any, numbers: list[Array], what: str) -> Any:
     """The inverse of `_numbers`, for a tree like this one."""
-    if [x.shape for x in _numbers(tree)] != [x.shape for x in numbers]:
+    if [x.shape or (1,) for x in _numbers(tree)] != [x.shape or (1,) for x in numbers]:
         raise ValueError(
             f"This Training was made with another {what}. Pass the same, or start afresh from its "
             "model."
@@ -196,7 +216,7 @@ def _refilled(tree: Any, numbers: list[Array], what: str) -> Any:
     def refilled(blank: Any, x: Array) -> Array:
         if is_key(blank):
             return jax.random.wrap_key_data(x, impl=jax.random.key_impl(blank))
-        return x.astype(jnp.result_type(blank))
+        return x.astype(jnp.result_type(blank)).reshape(jnp.shape(blank))
 
     blanks, structure = jax.tree.flatten(tree)
     return jax.tree.unflatten(structure, map(refilled, blanks, numbers))

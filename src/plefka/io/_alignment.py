@@ -17,6 +17,7 @@ def read_alignment(
     reference: str | os.PathLike | None = None,
     alphabet: str | None = None,
     drop_duplicates: bool = False,
+    encoding: str | None = None,
 ) -> Alignment:
     """Read aligned protein or RNA sequences: FASTA, A2M, A3M or Stockholm, gzipped or not.
 
@@ -29,8 +30,9 @@ def read_alignment(
             has a residue are kept, and they take its residue numbers.
         alphabet: "protein" or "rna"; detected by default.
         drop_duplicates: Keep only the first of the sequences that are the same in every column.
+        encoding: By default UTF-8, UTF-16 or Windows-1252 is detected.
     """
-    return read_family(path, reference, alphabet, drop_duplicates)[0]
+    return read_family(path, reference, alphabet, drop_duplicates, encoding)[0]
 
 
 def read_family(
@@ -38,12 +40,13 @@ def read_family(
     reference: str | os.PathLike | None,
     alphabet: str | None,
     drop_duplicates: bool,
+    encoding: str | None,
 ) -> tuple[Alignment, np.ndarray]:
     """`read_alignment`, and for each of the file's columns whether it was kept."""
     if alphabet is not None and alphabet not in ALPHABETS:
         raise ValueError(f"There is no alphabet {alphabet!r}. Choose protein or rna.")
     with naming(path):
-        records, marks, notes = split_records(read_unzipped(path), reference)
+        records, marks, notes = split_records(read_unzipped(path), encoding, reference)
         if len(records) < 2 or not any(record.text for record in records):
             held = "one sequence" if any(record.text for record in records) else "no sequences"
             raise ValueError(f"It holds {held}. Give it a whole family of aligned sequences.")
@@ -65,18 +68,19 @@ def read_family(
     coding = (tuple(ALPHABETS[alphabet]),) * len(positions)
     table = (states, tuple(map(str, positions)), coding, tuple(notes))
     names = tuple(record.name for record in records)
-    return Alignment(*table, alphabet, names, tuple(positions), letters), used
+    reading = f"{len(names):,} {alphabet} sequences, of {len(positions):,} columns."
+    return Alignment(*table, alphabet, names, tuple(positions), letters, reading=reading), used
 
 
 def read_aligned_to(
-    path: str | os.PathLike, alphabet: str, used: np.ndarray
+    path: str | os.PathLike, alphabet: str, used: np.ndarray, encoding: str | None
 ) -> tuple[tuple[str, ...], np.ndarray, list[str]]:
     """The names and states of sequences that have all of a family's columns, or its `used` ones.
 
     The last result is notes.
     """
     with naming(path):
-        records, marks, notes = split_records(read_unzipped(path))
+        records, marks, notes = split_records(read_unzipped(path), encoding)
         if not any(record.text for record in records):
             raise ValueError("It holds no sequences. Give it some, aligned to the family.")
         codes, _, on_columns = find_columns(records, marks)

@@ -1,8 +1,9 @@
 """Workbooks, NumPy files and MATLAB files."""
 
+import contextlib
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ from .._data.table import listed
 from ._text import Row
 
 
-def sheet_rows(content: bytes, variable: str | None) -> Iterator[Row]:
-    """The rows of an xlsx workbook's chosen sheet, or of its only one with a table."""
+def sheet_rows(content: bytes, variable: str | None) -> tuple[str, list[Row]]:
+    """The name and rows of an xlsx workbook's chosen sheet, or of its only one with a table."""
     import openpyxl
 
     with warnings.catch_warnings():
@@ -26,28 +27,25 @@ def sheet_rows(content: bytes, variable: str | None) -> Iterator[Row]:
                 sheets[sheet.title] = [[*map(distinguishable, row)] for row in sheet.values]
     widths = {name: max(map(len, rows), default=0) for name, rows in sheets.items()}
     tables = [name for name, rows in sheets.items() if len(rows) > 1 and widths[name] > 1]
-    name = _choose(list(sheets), tables or list(sheets)[:1], variable, "sheet")
-    for number, cells in enumerate(sheets[name], 1):
-        yield number, cells + [None] * (widths[name] - len(cells))
+    name = choose(list(sheets), tables or list(sheets)[:1], variable, "sheet")
+    padded = (cells + [None] * (widths[name] - len(cells)) for cells in sheets[name])
+    return name, [*enumerate(padded, 1)]
 
 
-def numpy_array(content: bytes, variable: str | None) -> Any:
-    """The array of an npy file, or the chosen one of an npz file. Nothing is unpickled."""
+def numpy_arrays(content: bytes) -> Mapping[str, Any]:
+    """The arrays of an npy or npz file, each read when it is asked for. Nothing is unpickled."""
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
     if isinstance(loaded, np.ndarray):
-        return loaded
+        return {"": loaded}
     if {"format", "shape", "data"} <= set(loaded.files):
         import scipy.sparse
 
-        return scipy.sparse.load_npz(io.BytesIO(content))
-    if variable in loaded.files:
-        return loaded[variable]
-    arrays = {name: loaded[name] for name in loaded.files}
-    return arrays[_choose(list(arrays), _matrices(arrays), variable, "variable")]
+        return {"": scipy.sparse.load_npz(io.BytesIO(content))}
+    return loaded
 
 
-def matlab_array(content: bytes, variable: str | None) -> Any:
-    """The chosen matrix of a MATLAB file up to v7. Fields of structs are named `outer.inner`."""
+def matlab_arrays(content: bytes) -> dict[str, Any]:
+    """Those of a MATLAB file up to v7. Fields of structs are named `outer.inner`."""
     import scipy.io
 
     def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -59,12 +57,11 @@ def matlab_array(content: bytes, variable: str | None) -> Any:
 
     loaded = scipy.io.loadmat(io.BytesIO(content), spmatrix=False)
     variables = [(name, value) for name, value in loaded.items() if not name.startswith("__")]
-    arrays = dict(item for name, value in variables for item in flatten(name, value))
-    return arrays[_choose(list(arrays), _matrices(arrays), variable, "variable")]
+    return dict(item for name, value in variables for item in flatten(name, value))
 
 
-def hdf5_array(content: bytes, variable: str | None) -> Any:
-    """The chosen matrix of a MATLAB v7.3 or plain HDF5 file, oriented as its author saw it."""
+def hdf5_arrays(content: bytes) -> dict[str, Any]:
+    """Those of a MATLAB v7.3 or plain HDF5 file, unread until they are `loaded`."""
     import h5py
     import scipy.sparse
 
@@ -82,26 +79,59 @@ def hdf5_array(content: bytes, variable: str | None) -> Any:
         elif isinstance(item, h5py.Dataset) and item.attrs.get("MATLAB_class") != b"char":
             arrays[name] = item
 
-    with h5py.File(io.BytesIO(content), "r") as file:
-        file.visititems(visit)
-        array = arrays[_choose(list(arrays), _matrices(arrays), variable, "variable")]
-        if not isinstance(array, h5py.Dataset):
-            return array
-        # MATLAB stores columns first, so HDF5 sees the transpose.
-        by_matlab = content.startswith(b"MATLAB") or "MATLAB_class" in array.attrs
-        return array[()].T if by_matlab else array[()]
+    h5py.File(io.BytesIO(content), "r").visititems(visit)
+    return arrays
+
+
+def loaded(array: Any) -> Any:
+    """An array in memory, oriented as its author saw it."""
+    if not hasattr(array, "attrs"):
+        return array
+    if array.attrs.get("MATLAB_empty"):  # it stores its shape in place of values
+        return np.zeros(0)
+    values = array[()]
+    if array.attrs.get("MATLAB_class") == b"cell":
+        for place, reference in np.ndenumerate(values):
+            item = array.file[reference]
+            is_text = item.attrs.get("MATLAB_class") == b"char"
+            values[place] = loaded(item).astype("<u4").view("U1") if is_text else loaded(item)
+    # MATLAB stores columns first, so HDF5 sees the transpose.
+    by_matlab = array.file.userblock_size == 512 or "MATLAB_class" in array.attrs
+    return values.T if by_matlab else values
+
+
+def table_among(arrays: Mapping[str, Any], variable: str | None, spikes: bool) -> str:
+    """The name of the array that was asked for, or of the only one that can be meant."""
+    for name in variable, "":
+        if name is not None and name in arrays:
+            return name
+    kinds = {name: (a.dtype.kind, a.shape) for name, a in arrays.items()}
+    cells = [name for name, (kind, _) in kinds.items() if kind == "O" and spikes]
+    numeric = [name for name, (kind, shape) in kinds.items() if kind in "biuf" and len(shape) == 2]
+    matrices = [name for name in numeric if min(kinds[name][1]) > 1]
+    return choose([*arrays], matrices or cells or numeric or [*arrays], variable, "variable")
+
+
+@contextlib.contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Run another library's parser, any of whose errors means a damaged file."""
+    try:
+        yield
+    except (ChoiceError, ImportError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(
+            f"It cannot be read as {kind} ({error}). It may be cut off or hold Python objects: "
+            "save the numbers again, or as CSV."
+        ) from error
 
 
 class ChoiceError(ValueError):
     """The file is sound, but which part of it to read is unclear."""
 
 
-def _matrices(arrays: dict[str, Any]) -> list[str]:
-    numeric = {name: a for name, a in arrays.items() if a.dtype.kind in "biuf" and a.ndim == 2}
-    return [name for name, a in numeric.items() if min(a.shape) > 1] or list(numeric or arrays)
-
-
-def _choose(names: list[str], likely: list[str], variable: str | None, kind: str) -> str:
+def choose(names: list[str], likely: list[str], variable: str | None, kind: str) -> str:
+    """The part that `variable` names, or else the only likely one."""
     if variable in names:
         return variable
     if variable is None and len(likely) == 1:

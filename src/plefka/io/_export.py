@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._data.cells import FORMULA
 from .._fit.bootstrap import Intervals
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model, system_of
@@ -105,8 +106,7 @@ def as_csv(rows: Iterable[Sequence[Any]]) -> str:
     """CSV in which text stays text."""
 
     def inert(cell: Any) -> Any:
-        runs = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-        return "'" + cell if runs else cell
+        return "'" + cell if isinstance(cell, str) and FORMULA.match(cell) else cell
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\r\n").writerows(map(inert, row) for row in rows)

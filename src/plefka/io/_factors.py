@@ -109,20 +109,33 @@ def read_libdai(text: str) -> tuple[Variables, list[Factor]]:
     return dict(sorted(variables.items())), factors
 
 
-def read_evidence(text: str, variables: Variables) -> Iterator[Factor]:
-    """A count, then a variable and its state for each. An older form starts with a 1."""
-    words = _Words(text)
-    total = sum(1 for _ in _Words(text).words)
-    if total % 2 == 0 and total and words.take("the number of cases") != 1:
-        raise ValueError("It is not one case of evidence. Give a count, then variable and state.")
-    for _ in range(words.take("the number of observed variables") if total else 0):
+def read_evidence(text: str, variables: Variables, case: int | None) -> list[Factor]:
+    """A case is a count, then each variable and its state. Their number may come first."""
+    lines = [cells for line in text.split("\n") if (cells := COMMENT.sub("", line).split())]
+    total, words = sum(map(len, lines)), _Words(text)
+    is_one = not lines or lines[0][0] == str(total // 2) * (total % 2)
+    # Where the numbers fit either form, a case on each line tells.
+    by_line = len(lines) > 1 and len(lines[0]) == 1 and all(len(line) % 2 for line in lines)
+    by_line = by_line and lines[0][0] == str(len(lines) - 1)
+    count = min(total, 1) if is_one and not by_line else words.take("the number of cases")
+    cases = [[*_observations(words, variables)] for _ in range(count)] or [[]]
+    words.finish()
+    if not 1 <= (case if case is not None else len(cases) == 1) <= len(cases):
+        raise ValueError(
+            f"It holds {len(cases)} case{'s' * (len(cases) > 1)} of evidence. Choose one with "
+            f"--case, from 1 to {len(cases)}."
+        )
+    return cases[(case or 1) - 1]
+
+
+def _observations(words: _Words, variables: Variables) -> Iterator[Factor]:
+    for _ in range(words.take("the number of observed variables")):
         if (variable := words.take("an observed variable")) not in variables:
             raise ValueError(
                 f"Line {words.line} has variable {variable}, which the model lacks. Correct it."
             )
         state = words.take(f"the state of variable {variable}", int, variables[variable])
-        yield Factor("the evidence", (variable,), np.eye(variables[variable])[state])
-    words.finish()
+        yield Factor("the evidence", (variable,), 1.0 * (np.arange(variables[variable]) == state))
 
 
 def _states(words: _Words, variable: int) -> int:

@@ -1,6 +1,7 @@
 """Errors that name their file, and writes that are whole or do not happen."""
 
 import contextlib
+import errno
 import gzip
 import os
 import secrets
@@ -28,21 +29,39 @@ def read_unzipped(path: str | os.PathLike) -> bytes:
         raise ValueError(f"The gzip data is damaged ({error}). Copy the file again.") from None
 
 
+def check_writable(path: str | os.PathLike) -> None:
+    """Raise the `OSError` that writing there would, and change nothing."""
+    if Path(path).is_file() or not Path(path).exists():
+        with _draft(path):
+            pass
+
+
 def write_atomically(path: str | os.PathLike, content: bytes) -> None:
     """Replace the file in one step, so that a failure leaves what was there."""
     if Path(path).exists() and not Path(path).is_file():
         Path(path).write_bytes(content)  # a pipe or a device must not be replaced
         return
-    target = Path(path).resolve()
-    draft = target.with_name(f".plefka-{secrets.token_hex(6)}.tmp")
-    try:
-        with draft.open("xb") as file:
+    with _draft(path) as (draft, target):
+        with draft.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
+
+
+@contextlib.contextmanager
+def _draft(path: str | os.PathLike) -> Iterator[tuple[Path, Path]]:
+    """An empty file beside the one that it may replace."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".plefka-{secrets.token_hex(6)}.tmp")
+    try:
+        # Renaming asks only the folder's permission, and the superuser has every one.
+        if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
+            raise PermissionError(errno.EACCES, "The file is read-only")
+        draft.touch(exist_ok=False)
+        yield draft, target
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from error
     finally:

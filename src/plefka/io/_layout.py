@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._data.cells import meaning, spelled, tidy
+from .._data.cells import Value, meaning, spelled, tidy
 from .._data.grid import Grid, intern
 from ._text import Row
 
@@ -16,7 +16,8 @@ _SAMPLE = 300
 
 def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tuple[Grid, list[str]]:
     """The grid in these rows, and notes on the lines that were skipped."""
-    remaining = (row for row in rows if any(map(_is_filled, row[1])))
+    empty: list[Row] = []
+    remaining = _filled(rows, empty)
     head = list(itertools.islice(remaining, _SAMPLE))
     if not head:
         raise ValueError("The file is empty. Give it a row for each sample.")
@@ -26,6 +27,8 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
     start = _first_table_row(head, width, values)
     notes = [f"Skipped line {number}, above the table." for number, _ in head[:start]]
     number, first = head[start]
+    while _is_subheading(head, start + 1, values):
+        notes.append(f"Skipped line {head.pop(start + 1)[0]}, a further row of headings.")
     if _is_comment(first) and tidy(first[0]) != "#":
         first = [tidy(first[0]).removeprefix("# "), *first[1:]]
     elif _is_comment(first) and len(first) == width + 1:
@@ -45,7 +48,41 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
     if transpose:
         # The first line would become a column, and be left out if it holds ids.
         return _with_header(Grid(cells.T, vocabulary), header), notes
-    return _with_header(Grid(cells, vocabulary, lines=lines), header), notes
+    grid = _with_header(Grid(cells, vocabulary, lines=lines), header)
+    unticked = [at for at, row in empty if len(row) == width > 1 and at > number]
+    if unticked and all(_is_box(map(meaning, grid.column(j)[0])) for j in range(width)):
+        notes.append(f"Took {len(unticked):,} rows of empty cells as rows with nothing ticked.")
+        blanks = np.full((len(unticked), width), len(vocabulary), cells.dtype)
+        order = np.argsort(places := [*(grid.lines or ()), *unticked])
+        cells = np.vstack([grid.cells, blanks])[order]
+        grid = Grid(cells, [*vocabulary, ""], grid.names, sorted(places))
+    return grid, notes
+
+
+def _filled(rows: Iterable[Row], empty: list[Row]) -> Iterator[Row]:
+    """The rows that hold something. The others go to `empty`."""
+    for row in rows:
+        if any(map(_is_filled, row[1])):
+            yield row
+        else:
+            empty.append(row)
+
+
+def _is_box(values: Iterable[Value]) -> bool:
+    """Whether a column has one mark at most, and blanks."""
+    return len(marks := {*values} - {None}) <= 1 and not marks & {0, -1}
+
+
+def _is_subheading(head: list[Row], index: int, values: Counter) -> bool:
+    """Whether a row below the header is of words found nowhere else, above columns that recur."""
+    if index >= len(head) - 1:
+        return False
+    own, last = ([meaning(x) for x in head[k][1] if _is_filled(x)] for k in (index, -1))
+    above = [meaning(x) for x in head[index - 1][1] if _is_filled(x)]
+    counts = Counter(own + above)
+    new = all(isinstance(x, str) and values[x] == counts[x] for x in own + above)
+    recurs = sum(not isinstance(x, str) or values[x] > 2 for x in last) > len(last) / 2
+    return new and recurs and len(own) >= max(len(above) - 1, 2)
 
 
 def _is_filled(cell: Any) -> bool:
@@ -85,14 +122,20 @@ def _first_table_row(head: list[Row], width: int, values: Counter) -> int:
     used = len({j for _, cells in head[first:] for j, cell in enumerate(cells) if _is_filled(cell)})
     # Small tables have rows that look like words, so the header is the first row of full width.
     for index, (_, cells) in enumerate(head[:first]):
-        filled = sum(map(_is_filled, cells)) - (cells[0] == "#" and len(cells) > width)
+        filled = sum(map(_is_filled, cells)) - (cells[0] == "#" and len(cells) in (2, width + 1))
         full = (
             width - 1 <= len(cells) <= width + 1 and max(used - 1, min(used, 2)) <= filled <= width
         )
         below = head[index + 1][1]
+        # Of several rows of headings the first names the columns, unless it only groups them.
+        stacked = head[index + 1][0] == head[index][0] + 1 and len({*cells}) == len(cells) == width
         outdone = index + 1 < first and (
-            _is_comment(cells) or _repeats_nothing(below, values, used)
+            _is_comment(cells)
+            or (_repeats_nothing(below, values, used) and not (stacked and filled >= used))
         )
+        # Split at its blanks, "Study of 2024" has cells, but stands apart from the table.
+        apart = head[index + 1][0] > head[index][0] + 1 and len(cells) > 2
+        outdone |= apart and sum(map(_is_datum, cells)) == 1 and _is_datum(cells[-1])
         if full and not outdone and (filled >= used or not _is_comment(cells)):
             return index
     return first
@@ -138,7 +181,8 @@ def _with_header(grid: Grid, header: bool | None) -> Grid:
     names = [grid.vocabulary[code] for code in grid.cells[0]]
     # Files joined end to end repeat their header.
     kept = np.flatnonzero((grid.cells != grid.cells[0]).any(axis=1))
-    if not any(isinstance(meaning(name), str) for name in names):
+    ticks = all(_is_box(map(meaning, column)) for column in zip(*sample[1:], strict=True))
+    if (ticks and len(sample) > 2) or not any(isinstance(meaning(name), str) for name in names):
         kept = np.arange(1, len(grid.cells))
     lines = None if grid.lines is None else [grid.lines[row] for row in kept.tolist()]
     return Grid(
@@ -162,6 +206,11 @@ def _has_header(sample: list[list]) -> bool:
     votes = []
     for j, value in enumerate(first):
         rest = {meaning(row[j]) for row in sample[1:] if row != sample[0]} - {None}
+        column = [row[j] for row in sample[1:]]
+        if isinstance(value, str) and rest == {value} and not all(map(_is_filled, column)):
+            # A tick box may be named as its mark is spelled, and then no other has that mark.
+            votes.append(first.count(value) == 1 and None not in first[1:])
+            continue
         if value is None or not rest:
             continue
         word = isinstance(value, str) and value not in rest and len(rest) > 2
@@ -169,6 +218,7 @@ def _has_header(sample: list[list]) -> bool:
             votes.append(True)
         elif len(rest) <= 2:
             unseen = value not in rest and not isinstance(value, bool)
+            unseen &= isinstance(value, str) or (value % 1 == 0 and len(sample) > 3)
             elsewhere = any(value == meaning(cell) for row in sample[1:20] for cell in row)
             votes.append(unseen and (len(rest) == 2 or (isinstance(value, str) and not elsewhere)))
         elif not isinstance(value, str):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -10,11 +10,12 @@ import numpy as np
 from .._data.coding import categorise, encode
 from .._data.columns import starts_with_names
 from .._data.grid import Grid, as_grid
-from .._data.table import CategoricalTable, Table
-from . import _binary, _spikes
+from .._data.numbers import check_decimal
+from .._data.table import CategoricalTable, Table, listed
+from . import _spikes
+from ._bins import Spikes, binned
 from ._files import naming, read_unzipped
-from ._layout import find_table
-from ._text import text_rows
+from ._source import Options, Source, read_arrays, read_cells, take
 
 
 @overload
@@ -42,10 +43,15 @@ def read_table(  # type: ignore[misc]
     missing: Sequence[str] = (),
     header: bool | None = None,
     encoding: str | None = None,
+    decimal: str | None = None,
+    positive: Sequence[str] = (),
+    times: Sequence[str] = (),
+    clusters: str | os.PathLike | None = None,
 ) -> Table | CategoricalTable:
-    """Read a table, a row a sample: delimited text, xlsx, npy, npz or MATLAB, gzipped or not.
+    """Read a table, a row a sample: text, xlsx, NumPy, MATLAB, SPSS, Stata, R or Parquet.
 
-    The format is told from the content. A file that cannot be used raises `ValueError`.
+    The format is told from the content, gzipped or not. A file that cannot be used, or that can be
+    read in two ways, raises `ValueError`.
 
     Args:
         path: The file.
@@ -59,76 +65,93 @@ def read_table(  # type: ignore[misc]
         missing: More spellings of a missing cell, such as "-99".
         header: Whether the first row holds names; detected by default.
         encoding: Of a text file; by default UTF-8, UTF-16 or Windows-1252 is detected.
+        decimal: "." or ",", for a text file in which the other groups thousands.
+        positive: Labels to take as +1, in the columns that hold them.
+        times: For spikes, the column of times; or several, each with one unit's times.
+        clusters: For an array of spike times, the file or the variable with each spike's unit.
     """
     columns = [columns] if isinstance(columns, str) else columns
-    exclude, missing = ([x] if isinstance(x, str) else x for x in (exclude, missing))
+    exclude, missing, positive, times = (
+        [x] if isinstance(x, str) else x for x in (exclude, missing, positive, times)
+    )
+    codes = threshold is not None or bin_width is not None
+    options = Options(variable, header, transpose, encoding, decimal, missing, codes)
     with naming(path):
+        check_decimal(decimal)
         if threshold is not None and not np.isfinite(threshold):
             raise ValueError(f"--threshold is {threshold}. Give a finite number.")
-        if categorical and (threshold, bin_width) != (None, None):
+        if categorical and (codes or positive):
             raise ValueError(
-                "--threshold and --bin-width make binary data. Leave them out, or --categorical."
+                "--threshold, --bin-width and --positive make binary data. Leave them out, or "
+                "--categorical."
             )
-        content, spikes = read_unzipped(path), bin_width is not None
-        grid, notes = _read_grid(content, variable, header, transpose, encoding, spikes)
-        if categorical and header is None and starts_with_names(grid):
-            grid, notes = _read_grid(content, variable, True, transpose, encoding, spikes)
-        if bin_width is not None:
-            grid = _spikes.without_blank_columns(grid)
-            if grid.cells.shape[1] != 2:
-                grid, columns, exclude = grid.choose(columns, exclude), None, ()
-            (grid, note), threshold = _spikes.binned(grid, bin_width), threshold or 0
-            notes.append(note)
+        if bin_width is None and (times or clusters is not None):
+            raise ValueError("--times and --clusters are for spike times. Give --bin-width too.")
+        if bin_width is not None and not 0 < bin_width < np.inf:
+            raise ValueError(
+                f"--bin-width is {bin_width}. Give a positive width, in the unit of the times."
+            )
+        content = read_unzipped(path)
+        if bin_width is None:
+            grid, how, notes = _read_grid(content, options)
+            if categorical and header is None and starts_with_names(grid):
+                grid, how, notes = _read_grid(content, options._replace(header=True))
+            found = "{:,} rows of {:,} columns".format(*grid.cells.shape)
+        else:
+            spikes, how, notes = _read_spikes(content, options, clusters)
+            if not isinstance(spikes, Spikes):
+                events = _spikes.without_blank_columns(spikes)
+                if events.cells.shape[1] != 2:
+                    events, columns, exclude = events.choose(columns, exclude), None, ()
+                spikes, more = _spikes.of_grid(events, times)
+                notes += more
+            (grid, found), threshold = binned(spikes, bin_width), threshold or 0
         grid = grid.choose(columns, exclude)
         table: Table | CategoricalTable = (
             categorise(grid, missing=missing)
             if categorical
-            else encode(grid, threshold=threshold, missing=missing)
+            else encode(grid, threshold=threshold, missing=missing, positive=positive)
         )
-    return dataclasses.replace(table, notes=(*notes, *table.notes))
+    reading = f"{how}: {found}. Kept {len(table.names):,}: {listed([*map(repr, table.names)])}."
+    return dataclasses.replace(table, notes=(*notes, *table.notes), reading=reading)
 
 
-def _read_grid(
-    content: bytes,
-    variable: str | None,
-    header: bool | None,
-    transpose: bool,
-    encoding: str | None,
-    spikes: bool,
-) -> tuple[Grid, list[str]]:
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError("It is an old or encrypted Excel file. Save it as xlsx or CSV.")
-    zipped = content.startswith(b"PK\x03\x04")
-    if zipped and b"xl/workbook" in content:
-        rows = _parsed("workbook", lambda: list(_binary.sheet_rows(content, variable)))
-        return find_table(rows, header, transpose)
-    if content.startswith(b"\x93NUMPY") or (zipped and b".npy" in content):
-        array = _parsed("NumPy file", lambda: _binary.numpy_array(content, variable))
-    elif b"\x89HDF" in (content[:4], content[512:516]):
-        array = _parsed("HDF5 file", lambda: _binary.hdf5_array(content, variable))
-    elif content.startswith(b"MATLAB") and b"MAT-file" in content[:32]:
-        array = _parsed("MATLAB file", lambda: _binary.matlab_array(content, variable))
-    elif zipped:
-        raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save it as CSV.")
-    elif variable is not None:
-        raise ValueError("A text file has no variables. Choose columns with --columns.")
-    else:
-        return find_table(text_rows(content, encoding), header, transpose)
-    if _spikes.is_ragged(array) and array.size:
-        if not spikes:
-            raise ValueError("It holds a vector of spike times for each unit. Give --bin-width.")
-        return _spikes.as_events(array)
-    return as_grid(array.T if transpose else array), []
+def _read_grid(content: bytes, options: Options) -> Source:
+    if (arrays := read_arrays(content)) is None:
+        return read_cells(content, options)
+    array, how = take(*arrays, options.variable, False)
+    if _spikes.is_ragged(array):
+        raise ValueError("It holds a vector of spike times for each unit. Give --bin-width.")
+    return Source(as_grid(array.T if options.transpose else array), how, [])
 
 
-def _parsed(kind: str, read: Any) -> Any:
-    """Run another library's parser, any of whose errors means a damaged file."""
-    try:
-        return read()
-    except (_binary.ChoiceError, ImportError, MemoryError):
-        raise
-    except Exception as error:
-        raise ValueError(
-            f"It cannot be read as a {kind} ({error}). It may be cut off or hold Python objects: "
-            "save the numbers again, or as CSV."
-        ) from error
+def _read_spikes(
+    content: bytes, options: Options, clusters: str | os.PathLike | None
+) -> tuple[Grid | Spikes, str, list[str]]:
+    """The spikes, or a grid whose columns are yet to be told apart."""
+    if (arrays := read_arrays(content)) is None:
+        if clusters is not None:
+            raise ValueError("--clusters goes with times in a NumPy, MATLAB or HDF5 file. Omit it.")
+        return read_cells(content, options, _spikes.as_seconds)
+    if clusters is None and options.variable is None and (names := _spikes.two_vectors(arrays[0])):
+        vectors = [take(*arrays, name, True)[0] for name in names]
+        return _spikes.side_by_side(vectors, names), arrays[1], []
+    array, how = take(*arrays, options.variable, True)
+    if clusters is not None:
+        units = _read_clusters(clusters, *arrays)
+        return _spikes.side_by_side([array, units], ["time", "cluster"]), how, []
+    if _spikes.is_ragged(array):
+        spikes, notes = _spikes.of_cell_array(array)
+        return spikes, f"{how}, with a vector of times for each unit", notes
+    if array.ndim == 1 or 1 in array.shape:
+        raise ValueError("It holds one vector. Name the units of those times with --clusters.")
+    return as_grid(array.T if options.transpose else array), how, []
+
+
+def _read_clusters(name: str | os.PathLike, arrays: Mapping[str, Any], kind: str) -> np.ndarray:
+    if os.fspath(name) in arrays:
+        return take(arrays, kind, os.fspath(name), True)[0]
+    with naming(name):
+        if not os.path.isfile(name) or (other := read_arrays(read_unzipped(name))) is None:
+            raise ValueError("It is neither a variable nor a file of arrays. Check --clusters.")
+        return take(*other, None, True)[0]

@@ -2,17 +2,18 @@
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from .._data.numbers import check_decimal
 from .._data.table import Coding
 from .._models.base import system_of
-from . import _factors
-from ._edges import read_edges
+from . import _factors, _graph
+from ._edges import Layout, read_edges
 from ._files import naming, read_unzipped
 from ._store import is_safetensors, read_saved
 from ._text import decode
@@ -26,47 +27,110 @@ class NamedModel:
         model: The model.
         names: The name of each unit.
         coding: For each unit, the labels of its states in order; for a spin, -1 comes first.
+        reading: How the file was read.
     """
 
     model: Any
     names: tuple[str, ...] = field(repr=False)
     coding: tuple[Coding, ...] = field(repr=False)
+    reading: str = field(default="", repr=False)
 
 
-def read_model(path: str | os.PathLike, *, evidence: str | os.PathLike | None = None) -> NamedModel:
-    """Read a saved model, a UAI or libDAI file, or an edge list.
+def read_model(
+    path: str | os.PathLike,
+    *,
+    evidence: str | os.PathLike | None = None,
+    case: int | None = None,
+    columns: Sequence[str] | None = None,
+    header: bool | None = None,
+    vartype: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> NamedModel:
+    """Read a saved model, a UAI, libDAI, Matrix Market, COO or QUBO file, or an edge list.
 
     The format is told from the content. Pairs of binary variables give a `SparseIsing` in which
     state 1 is +1, and pairs of any others a `Potts`. Larger factors, or zeros that forbid a
-    combination, give a `FactorGraph`. log Z is that of the file's factors. `evidence` is a UAI
-    evidence file, whose observations become clamps.
+    combination, give a `FactorGraph`. log Z is that of the file's factors. A QUBO gives a `Model`
+    of `Binary` units.
+
+    Args:
+        path: The file.
+        evidence: A UAI evidence file, whose observations become clamps.
+        case: Which of its cases, from 1, if it has several.
+        columns: Of an edge list, those of the two nodes and then of the weight: names or numbers.
+        header: Whether an edge list starts with names or counts; detected by default.
+        vartype: "binary" or "spin": the weights are energies of 0/1 or ±1 variables, as in dimod.
+        decimal: "." or ",", for an edge list in which the other groups thousands.
+        encoding: By default UTF-8, UTF-16 or Windows-1252 is detected.
     """
+    layout = Layout([columns] if isinstance(columns, str) else columns, header, decimal)
     with naming(path):
+        check_decimal(decimal)
+        if case is not None and evidence is None:
+            raise ValueError("--case picks a case of the evidence. Give --evidence too.")
         content = read_unzipped(path)
-        text = "" if is_safetensors(content) else decode(content, None)
+        text = "" if is_safetensors(content) else decode(content, encoding).text
         starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
         first, second, *_ = [*(line[1].split() for line in islice(starts, 2)), [""], [""]]
         is_uai = re.match(r"(\s*(#|c\b).*\n)*\s*(MARKOV|BAYES)\b", text, re.IGNORECASE)
-        is_libdai = len(first) == len(second) == 1 and first[0].isdecimal()
-        if is_uai or is_libdai:
-            variables, factors = (_factors.read_uai if is_uai else _factors.read_libdai)(text)
-        elif evidence is not None:
+        is_libdai = len(first) == len(second) == 1 and (first[0] + second[0]).isdecimal()
+        if evidence is not None and not (is_uai or is_libdai):
             raise ValueError("Evidence goes with UAI and libDAI files. Leave it out.")
-        elif not is_safetensors(content):
-            return _labelled(*read_edges(text))
+        if not (is_uai or is_libdai or is_safetensors(content)):
+            return _of_graph(text, layout, vartype)
+        if any(option is not None for option in (*layout, vartype)):
+            raise ValueError(
+                "It is no edge list. Leave out --columns, --header, --decimal and --vartype."
+            )
+        if text:
+            variables, factors = (_factors.read_uai if is_uai else _factors.read_libdai)(text)
     if not text:
         saved = read_saved(path)
-        return _labelled(saved.model, *((saved.fit.names, saved.fit.coding) if saved.fit else ()))
+        named = (saved.fit.names, saved.fit.coding) if saved.fit else ()
+        how = f"a saved {type(saved.model).__name__}: {len(saved.model.fields):,} units."
+        return _labelled(how, saved.model, *named)
+    how = f"{len(variables):,} variables and {len(factors):,} factors"
     if evidence is not None:
         with naming(evidence):
-            factors += _factors.read_evidence(decode(Path(evidence).read_bytes(), None), variables)
+            text = decode(read_unzipped(evidence), encoding).text
+            seen = _factors.read_evidence(text, variables, case)
+        factors, how = factors + seen, f"{how}, with {len(seen):,} observed"
     with naming(path):
         model = _factors.as_model(variables, factors)
     labels = [[*map(str, range(states))] for states in variables.values()]
-    return _labelled(model, tuple(map(str, variables)), labels)
+    how = f"a {'UAI' if is_uai else 'libDAI'} file: {how}."
+    return _labelled(how, model, tuple(map(str, variables)), labels)
 
 
-def _labelled(model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> NamedModel:
+def _of_graph(text: str, layout: Layout, vartype: str | None) -> NamedModel:
+    text, declared, count = _graph.declared_vartype(text)
+    vartype = declared if vartype is None else vartype.lower()
+    if vartype not in (None, "binary", "spin") or declared not in (None, vartype):
+        said = f", and the file says {declared!r}" if declared not in (None, vartype) else ""
+        raise ValueError(f"The vartype is {vartype!r}{said}. Choose one of binary and spin.")
+    if text.lstrip()[:14].lower() == "%%matrixmarket":
+        if vartype is not None:  # whether both triangles count is not agreed on
+            raise ValueError("Matrix Market files hold couplings. Write energies as dimod's COO.")
+        graph = _graph.read_matrix_market(text)
+    else:
+        plain = vartype is not None and layout.header is None and declared is not None
+        graph = read_edges(text, layout._replace(header=False) if plain else layout)
+    if count not in (None, len(graph.edges)):
+        raise ValueError(
+            f"Its p line announces {count:,} terms, but {len(graph.edges):,} follow. Copy the file "
+            "again, or correct that line."
+        )
+    model, names = _graph.as_model(graph, vartype)
+    pairs = {frozenset(edge[1:3]) for edge in graph.edges}
+    edges = sum(len(pair) - 1 for pair in pairs)
+    found = f"{len(names):,} nodes, {edges:,} edges and {len(pairs) - edges:,} fields"
+    kind = {"binary": "energies of 0/1 variables", "spin": "energies of ±1 spins"}
+    weights = kind.get(vartype or "", "couplings of ±1 spins")
+    return _labelled(f"{graph.how}: {found}, as {weights}.", model, names)
+
+
+def _labelled(how: str, model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> NamedModel:
     n = len(model.fields)
     table = system_of(model).law.table()
     if table is None:
@@ -78,4 +142,4 @@ def _labelled(model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> Name
         texts = [tuple(dict.fromkeys(f"{x:g}" for x in row)) for row in rows]
         labels = [texts[k] for k in which]
     names = names or tuple(str(i + 1) for i in range(n))
-    return NamedModel(model, names, tuple(map(tuple, labels)))
+    return NamedModel(model, names, tuple(map(tuple, labels)), how)

@@ -61,7 +61,7 @@ def _residues(record: Record, alphabet: str) -> str:
 
 def _read_one(path: str) -> Record:
     with naming(path):
-        records = split_records(read_unzipped(path))[0]
+        records = split_records(read_unzipped(path), None)[0]
         if len(records) != 1 or not records[0].text.translate(_NO_GAPS):
             raise ValueError("A reference file must hold one sequence. Give it just that one.")
     return records[0]

@@ -16,14 +16,22 @@ _MOST_ANNOTATIONS = 8
 _STRAY = re.compile(r"[^A-Za-z.~_*?-]")
 
 
-def split_records(content: bytes, wanted: Any = None) -> tuple[list[Record], str, list[str]]:
+def split_records(
+    content: bytes, encoding: str | None, wanted: Any = None
+) -> tuple[list[Record], str, list[str]]:
     """The records, the consensus columns if a Stockholm file marks them, and notes.
 
     A record whose name is `wanted` is never taken for an annotation.
     """
-    if content.count(0) < len(content) / 10:  # MMseqs2 writes a few, and UTF-16 has many
-        content = content.replace(b"\0", b"")
-    stripped = (line.strip(" \t\xa0\ufeff") for line in decode(content, None).split("\n"))
+    # MMseqs2 and ColabFold end each query's alignment with a NUL.
+    parts = [part for part in decode(content, encoding).text.split("\0") if part.strip()]
+    if sum(part.count(">") > 1 for part in parts) > 1 or len({*map(_width, parts)}) > 1:
+        queries = listed([repr(part.split(">", 1)[-1].split()[0]) for part in parts])
+        raise ValueError(
+            f"It holds {len(parts)} alignments, separated by NUL, of the queries {queries}. Give "
+            "each its own file, as mmseqs unpackdb does."
+        )
+    stripped = (line.strip(" \t\xa0\ufeff") for line in "".join(parts).split("\n"))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
     if not lines:
         raise ValueError("The file is empty. Give it aligned sequences, as FASTA or Stockholm.")
@@ -39,6 +47,11 @@ def split_records(content: bytes, wanted: Any = None) -> tuple[list[Record], str
                 "neither a letter nor a gap. Correct or remove it."
             )
     return records, marks, notes
+
+
+def _width(part: str) -> int:
+    """The columns of the first record."""
+    return len(re.findall(r"[A-Z-]", part.partition(">")[2].partition("\n")[2].partition(">")[0]))
 
 
 def _fasta(lines: list[tuple[int, str]], wanted: Any) -> tuple[list[Record], list[str]]:

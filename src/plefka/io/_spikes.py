@@ -1,30 +1,84 @@
-"""Spike times, counted in bins."""
+"""Lists of spikes: which column or array is the time, and which the unit."""
 
+import datetime
+import math
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._data.cells import meaning, spelled
 from .._data.grid import Grid, as_grid
+from .._data.numbers import check_marks
 from .._data.table import listed
-from .._support.memory import check_memory
+from ._bins import Spikes
 
 _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
+_CLOCK = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)|()(\d+):(\d\d[.,]\d+)")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*")
+
+
+def as_seconds(cell: Any) -> Any:
+    """A time of day, a duration or an ISO date as a number. Any other cell as it is."""
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if ":" not in (text := str(cell).strip()):
+        return cell
+    if clock := _CLOCK.fullmatch(text):
+        parts = [float(x.replace(",", ".") or 0) for x in clock.groups() if x is not None]
+        return 3600 * parts[0] + 60 * parts[1] + parts[2]
+    if _DATE.fullmatch(text):
+        moment = datetime.datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+    return cell
 
 
 def is_ragged(array: Any) -> bool:
     """Whether this is a cell array, with one vector of times a unit."""
-    return array.dtype == object and all(isinstance(cell, np.ndarray) for cell in array.flat)
+    cells = array.flat if array.dtype == object else ()
+    return len(cells) > 0 and all(isinstance(cell, np.ndarray) for cell in cells)
 
 
-def as_events(trains: np.ndarray) -> tuple[Grid, list[str]]:
-    """One vector of times a unit, as rows of unit and time; and a note on those that never fire."""
-    rows = [np.c_[np.full(t.size, unit), t.ravel()] for unit, t in enumerate(trains.flat, 1)]
-    silent = [str(unit) for unit, events in enumerate(rows, 1) if not events.size]
-    notes = [f"Left out the units that never fire: {listed(silent)}."] * bool(silent)
-    return as_grid(np.vstack(rows), ["unit", "time"]), notes
+def of_trains(trains: Sequence[np.ndarray], names: Sequence[str]) -> tuple[Spikes, list[str]]:
+    """From one vector of times a unit, with a note on the units that never fire."""
+    if any(x.size and (x.dtype.kind not in "iuf" or x.size > max(x.shape)) for x in trains):
+        raise ValueError("A cell holds no vector of numbers. Give each unit one vector of times.")
+    silent = [name for name, train in zip(names, trains, strict=True) if not train.size]
+    kept = [train.ravel() for train in trains if train.size]
+    units = np.repeat(np.arange(len(kept)), [train.size for train in kept])
+    spikes = Spikes(np.concatenate([[], *kept]), units, [x for x in names if x not in silent])
+    return spikes, [f"Left out the units that never fire: {listed(silent)}."] * bool(silent)
+
+
+def of_cell_array(cells: np.ndarray) -> tuple[Spikes, list[str]]:
+    """The same, from MATLAB."""
+    if cells.size > max(cells.shape):
+        raise ValueError(
+            f"Its cell array has shape {cells.shape}, as of units and trials. Save one row or "
+            "column of it, with a vector of times for each unit."
+        )
+    return of_trains([*cells.flat], [str(k + 1) for k in range(cells.size)])
+
+
+def two_vectors(arrays: Mapping[str, Any]) -> list[str] | None:
+    """The names of a file's only two vectors, if it has no matrix and they are of one length."""
+    shapes = {name: a.shape for name, a in arrays.items() if a.dtype.kind in "iufO"}
+    sizes = {name: math.prod(shape) for name, shape in shapes.items() if math.prod(shape) > 1}
+    flat = all(size == max(shapes[x]) and arrays[x].dtype != object for x, size in sizes.items())
+    return [*sizes] if flat and len(sizes) == 2 and len({*sizes.values()}) == 1 else None
+
+
+def side_by_side(vectors: Sequence[np.ndarray], names: Sequence[str]) -> Grid:
+    """Two arrays as the columns of a list of spikes."""
+    shapes = [np.shape(x) for x in vectors]
+    if len({size for x in shapes for size in (math.prod(x), max(x, default=1))}) > 1:
+        raise ValueError(
+            f"The times and the clusters have shapes {shapes[0]} and {shapes[1]}. Give two vectors "
+            "with an entry for each spike."
+        )
+    return as_grid(np.column_stack([np.ravel(x) for x in vectors]), names)
 
 
 def without_blank_columns(events: Grid) -> Grid:
@@ -39,59 +93,89 @@ def without_blank_columns(events: Grid) -> Grid:
     return events.choose(None, blank)
 
 
-def binned(events: Grid, width: float) -> tuple[Grid, str]:
-    """Spike counts, a row a bin and a column a unit, from rows of unit and time; and a note.
+def of_grid(events: Grid, times: Sequence[str]) -> tuple[Spikes, list[str]]:
+    """The spikes in a table, and notes. `times` names its columns of times, or is empty."""
+    chosen = events.choose(times or None, ())
+    if len(chosen.labels) > 1 and (times or _is_by_unit(events)):
+        return _of_columns(chosen)
+    return _of_pairs(events, events.labels.index(chosen.labels[0]) if times else None)
 
-    Bins are [k·width, (k + 1)·width), from the one with the first spike to the one with the last.
-    """
-    import scipy.sparse
 
-    if not 0 < width < np.inf:
-        raise ValueError(
-            f"--bin-width is {width}. Give a positive width, in the unit of the times."
-        )
+def _is_by_unit(events: Grid) -> bool:
+    """Whether the header names a unit above each column, as unit1, unit2 does."""
+    names = [label.lower() for label in events.labels]
+    numbered = all(_UNIT.search(name) and re.search(r"\d", name) for name in names)
+    return numbered and len({re.sub(r"\d+[a-z]?", "", name) for name in names}) == 1
+
+
+def _of_columns(events: Grid) -> tuple[Spikes, list[str]]:
+    """From a column of times for each unit, where the shorter ones end in blanks."""
+    trains = [_times(events, j, gaps=True) for j in range(len(events.labels))]
+    spikes, notes = of_trains([x[~np.isnan(x)] for x in trains], events.labels)
+    return spikes, ["Took each column as the times of one unit.", *notes]
+
+
+def _of_pairs(events: Grid, at: int | None) -> tuple[Spikes, list[str]]:
+    """From rows of unit and time. The time is in column `at`, if that is known."""
     if events.cells.shape[1] != 2 or events.cells.shape[0] == 0:
         raise ValueError(
             f"Spike times need two columns, unit and time, but the table has shape "
-            f"{events.cells.shape}. Choose the two with --columns."
+            f"{events.cells.shape}. Choose the two with --columns; or if each column holds one "
+            f"unit's times, name them all with --times 1-{events.cells.shape[1]}."
         )
-    columns = [events.column(j) for j in range(2)]
-    at = _time_column(events, [[meaning(cell) for cell in cells] for cells, _ in columns])
-    (stamps, which_stamp), (units, which_unit) = columns[at], columns[1 - at]
-    for j, (cells, which) in enumerate(columns):
-        for k, value in enumerate(map(meaning, cells)):
-            if value is None or (j == at and not (type(value) is float and np.isfinite(value))):
-                raise ValueError(
-                    f"{spelled(cells[k])!r} on {events.place(int(np.argmax(which == k)))} is no "
-                    f"{'time' if j == at else 'unit'}. Correct or remove that row."
-                )
-    # Rounding keeps a spike at 0.3 out of the bin below, though 0.3 / 0.1 is 2.999….
-    bins = np.floor(np.round(np.array([meaning(cell) for cell in stamps]) / width, 6))
-    ids = [spelled(cell) for cell in units]
-    order = sorted(set(ids), key=lambda x: (m if type(m := meaning(x)) is float else np.inf, x))
-    count = bins.max() - bins.min() + 1
-    check_memory(4 * count * len(order), f"Counting in {count:,.0f} bins", "Raise --bin-width.")
-    position = {unit: k for k, unit in enumerate(order)}
-    rows = (bins - bins.min()).astype(np.int64)[which_stamp]
-    spikes = (
-        np.ones(len(rows), np.int32),
-        (rows, np.array([position[x] for x in ids])[which_unit]),
-    )
-    counts = scipy.sparse.csc_array(spikes, shape=(int(count), len(order)))
-    note = (
-        f"Took column {events.labels[at]!r} as the time, and {events.labels[1 - at]!r} as the unit."
-    )
-    return Grid(counts, names=order), note
+    at = _time_column(events) if at is None else at
+    times, (cells, which) = _times(events, at, gaps=False), events.column(1 - at)
+    if None in (values := [*map(meaning, cells)]):
+        raise _bad_cell(events, 1 - at, values.index(None), "unit")
+    ids = [spelled(cell) for cell in cells]
+    names = sorted(set(ids), key=lambda x: (m if type(m := meaning(x)) is float else np.inf, x))
+    position = {name: k for k, name in enumerate(names)}
+    time, unit = events.labels[at], events.labels[1 - at]
+    note = f"Took column {time!r} as the time, and {unit!r} as the unit."
+    return Spikes(times, np.array([position[x] for x in ids])[which], names), [note]
 
 
-def _time_column(events: Grid, values: list[list[Any]]) -> int:
+def _times(events: Grid, column: int, gaps: bool) -> np.ndarray:
+    """Each row's time; NaN for a blank, if `gaps` are allowed."""
+    if isinstance(events.cells, np.ndarray) and events.vocabulary is None:
+        return events.cells[:, column].astype(float)
+    cells, which = events.column(column)
+    check_marks(cells, events.labels[column])
+    values = [meaning(as_seconds(cell)) for cell in cells]
+    for k, value in enumerate(values):
+        if not (type(value) is float and math.isfinite(value)) and not (gaps and value is None):
+            raise _bad_cell(events, column, k, "time")
+    return np.array(values, float)[which]
+
+
+def _bad_cell(events: Grid, column: int, index: int, what: str) -> ValueError:
+    cells, which = events.column(column)
+    return ValueError(
+        f"{spelled(cells[index])!r} on {events.place(int(np.argmax(which == index)))} is no "
+        f"{what}. Correct or remove that row, or name the columns of times with --times."
+    )
+
+
+def _time_column(events: Grid) -> int:
     """The column named like a time; else the numeric one, the fractional one, the more varied."""
-
-    def evidence(j: int) -> tuple:
-        name = events.labels[j].lower()
-        named = bool(_TIME.fullmatch(name)) - bool(_UNIT.search(name))
-        numbers = [value for value in values[j] if type(value) is float]
-        fractional = any(number % 1 for number in numbers)
-        return bool(numbers), named, fractional, len(values[j]), j
-
-    return max(range(2), key=evidence)
+    names, rows = [label.lower() for label in events.labels], events.cells.shape[0]
+    named = [bool(_TIME.fullmatch(name)) - bool(_UNIT.search(name)) for name in names]
+    at = int(named[1] > named[0])
+    if named[0] != named[1] and named[1 - at] < 0:
+        return at
+    values = [[*map(meaning, events.column(j)[0])] for j in range(2)]
+    numbers = [[x for x in column if type(x) is float] for column in values]
+    fractional = [any(x % 1 for x in column) for column in numbers]
+    evidence = [(named[j], bool(numbers[j]), fractional[j], len(values[j])) for j in range(2)]
+    at = int(evidence[1] > evidence[0])
+    # What is left must be able to be units: words, whole numbers beside fractions, or repeats.
+    variety = len(values[1 - at])
+    recur = variety <= rows / 2 if fractional[1 - at] else variety < rows
+    whole = not fractional[1 - at] and (fractional[at] or named[at] > named[1 - at])
+    if evidence[0] == evidence[1] or not (recur or whole or not numbers[1 - at]):
+        first, second = events.labels
+        raise ValueError(
+            f"Either of the columns {first!r} and {second!r} could hold times. Name the one that "
+            "does with --times; or both, as --times 1-2, if each is one unit's."
+        )
+    return at

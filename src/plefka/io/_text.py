@@ -1,69 +1,102 @@
-"""Splitting a text file into rows of cells."""
+"""From bytes to text, and from text to rows of cells."""
 
-import codecs
 import csv
 import io
 import itertools
 import re
+import string
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
+
+from .._data.numbers import as_number, with_mark
 
 Row = tuple[int, list]  # a line number, and that line's cells
 
-_SEPARATORS = ("\t", ";", "|", ",", " ", ":")  # a tie goes to the first: "1,0;0,0" has decimals
+# A tie goes to the first: "1,0;0,0" has decimals.
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "blanks"}
+_SEPARATORS[":"] = "colons"
 _SAMPLE = 200
 _DIGITS = re.compile(r"[0-9?+.-]{2,}|[ynYN?]{2,}|[tfTF?]{2,}")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_QUOTED = re.compile(r'(?<![^\s,;|:])"([^"]|"")*"')
+_NO_SIGNS = bytes.maketrans(f"{string.punctuation}\t".encode(), b" " * 33)
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
-def text_rows(content: bytes, encoding: str | None) -> Iterator[Row]:
-    """The rows of a delimited file, or of one with a character a cell."""
-    return split_rows(decode(content, encoding), runs=True)
+class Text(NamedTuple):
+    """A file's text, with plain line ends and no marks."""
+
+    text: str
+    encoding: str
 
 
-def split_rows(text: str, *, runs: bool = False) -> Iterator[Row]:
-    """The cells of each line. With `runs`, lines of digits have a cell for each character."""
+def decode(content: bytes, encoding: str | None) -> Text:
+    """Bytes as text. Only the encodings that can be told apart are detected."""
+    from charset_normalizer import from_bytes
+
+    if encoding is None:
+        # It is made for prose. So it sees no separators or signs, which it would take for garbling;
+        # and in one step it judges the start alone, since rows of digits fit any encoding.
+        match = from_bytes(content.translate(_NO_SIGNS), steps=1, cp_isolation=_ENCODINGS).best()
+        if match is None or str(match).count("\0") > len(content) / 10:
+            raise ValueError(
+                "It is neither in a known format, nor text in UTF-8, UTF-16 or Windows-1252. If it "
+                "is text, name its encoding with --encoding, such as cp1251, gbk or shift_jis."
+            )
+        encoding = match.encoding
+    try:
+        text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+    except (LookupError, UnicodeError) as error:
+        raise ValueError(f"It is not {encoding} text ({error}). Check --encoding.") from None
+    return Text(text.replace("\r\n", "\n").replace("\r", "\n"), encoding.replace("_", "-"))
+
+
+def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[Iterator[Row], str]:
+    """The cells of each line, and how they were split. With `runs`, a digit can be a cell.
+
+    The separator is chosen here because `csv.Sniffer` is misled by titles and decimal commas.
+    """
+    text = text.replace("\0", "\ufffd")
     if declared := re.match(r'"?sep=(.)"?[^\n\w]*\n', text, re.IGNORECASE):
-        return _split(text[declared.end() - 1 :], declared[1])
-    sample = [line for line in text[: 2**22].split("\n") if line.strip()][:_SAMPLE]
-    body = [line for line in sample if not line.startswith("#")] or sample
-    bare = [line.strip().strip('"') for line in body]
-    digits = [line for line in bare if _DIGITS.fullmatch(line)]
-    if runs and len(digits) > len(bare) / 2 and not _is_one_column(digits):
-        return _characters(text)
-    return _split(text, max(_SEPARATORS, key=lambda separator: _regularity(body, separator)))
+        text, separator = text[declared.end() - 1 :], declared[1]
+    else:
+        sample = [line for line in text[: 2**22].split("\n") if line.strip()][:_SAMPLE]
+        body = [line for line in sample if not line.startswith("#")] or sample
+        bare = [line.strip().strip('"') for line in body]
+        digits = [line for line in bare if _DIGITS.fullmatch(line)]
+        if runs and len(digits) > len(bare) / 2 and not _is_one_column(digits):
+            return _characters(text), "a character a cell"
+        body = [_QUOTED.sub("text", line) for line in body]
+        separator = max(_SEPARATORS, key=lambda separator: _regularity(body, separator))
+        if separator == "," and decimal != "." and _has_decimal_commas(body, decimal == ","):
+            separator = " "
+    rows = _split(text, separator)
+    if decimal is not None:
+        rows = ((number, [with_mark(x, decimal) for x in cells]) for number, cells in rows)
+    return rows, f"split at {_SEPARATORS.get(separator, repr(separator))}"
 
 
-def decode(content: bytes, encoding: str | None) -> str:
-    """The text, with plain line ends and no marks."""
-    text = _decode(content, encoding).lstrip("\ufeff").rstrip("\x1a")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+def _has_decimal_commas(lines: list[str], stated: bool) -> bool:
+    """Whether blanks separate the cells, and the commas are within numbers, as in "1 2 0,5"."""
 
+    def fits(line: str) -> bool:
+        words = line.split()
+        within = (x.strip(",") == x and as_number(x) is not None for x in words if "," in x)
+        return len(words) > 1 and all(within)
 
-def _decode(content: bytes, encoding: str | None) -> str:
-    if encoding is not None:
-        try:
-            return content.decode(encoding)
-        except (LookupError, UnicodeError) as error:
-            raise ValueError(f"It is not {encoding} text ({error}). Check --encoding.") from None
-    candidates = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    if not candidates and content[:4096].count(0) > len(content[:4096]) / 5:
-        odd = content[1:4096:2].count(0) > content[:4096:2].count(0)
-        candidates = ["utf-16-le" if odd else "utf-16-be"]
-    for name in candidates or ["utf-8", "cp1252", "latin-1"]:
-        try:
-            text = content.decode(name)
-        except UnicodeError:
-            continue
-        # A stray control character can sit in a cell, but binary files are full of them.
-        if len(re.findall(r"[\x00-\x08\x0e-\x19]", text[:4096])) <= len(text[:4096]) / 100:
-            return text.replace("\0", "\ufffd")
-    raise ValueError("It is not text, nor in a known format. Save it as CSV or other plain text.")
+    fitting = [line for line in lines if "," in line and fits(line)]
+    others = [line for line in lines if "," in line and not fits(line)]
+    if len(fitting) <= len(others):
+        return False
+    words, commas = fitting[-1].split(), fitting[-1].count(",")
+    if any(line.count(",") == commas and ", " not in line for line in others):
+        return False  # such as the header of "unit 1,50"
+    if stated or len(words) > 2 or as_number(words[0]) is not None or "," not in lines[0]:
+        return True
+    raise ValueError(
+        f"In {fitting[-1].strip()!r}, the comma could end a cell or mark decimals. Name the "
+        "decimal mark with --decimal . or --decimal ,"
+    )
 
 
 def _is_one_column(runs: list[str]) -> bool:
