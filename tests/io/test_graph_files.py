@@ -88,6 +88,7 @@ def test_a_first_line_is_counts_or_an_edge_as_the_option_says(read):
         ("1,a,b,0.5\n2,b,c,1\n", "hold the nodes.*--columns"),
         ("source,target,r,p\na,b,0.5,0.01\n", "hold the weights.*--columns"),
         ("1 2 {'J': 0.5, 'p': 1}\n", "J, p hold the weights"),
+        ("Title,\n" + case("edges-decimal-comma.txt"), "several cells"),
         ("0.5 1 2\n-1.25 2 3\n", "looks like a weight"),
         ("0,0.5,0\n0.5,0,-2\n0,-2,0\n", "looks like a weight"),
         ("a;b;1,250\nb;c;3\n", "--decimal"),

@@ -98,6 +98,7 @@ def test_a_box_that_no_one_ticked_keeps_its_side(read):
 def test_tick_boxes_keep_the_rows_with_no_tick_and_with_all(read, mark):
     ticks = pd.DataFrame({name: np.where(FRAME[name], mark or name, "") for name in NAMES})
     assert "nothing ticked" in is_clean(read(ticks.to_csv(index=False)))
+    is_clean(read(ticks.assign(remarks=["late", ""] * 6).to_csv(lineterminator=",\n")))
 
 
 def test_tick_boxes_of_a_frame_are_fitted_and_scored_alike():
@@ -228,6 +229,7 @@ def test_lists_of_spikes(name, options, fired):
             "cell;when\na;2024-05-01T23:59:59.5Z\nb;2024-05-02 00:00:00.5\na;2024-05-02 00:00:01\n",
             {},
         ),
+        ("unit,time\n7,0.5\n8,1.5\n7.0,2.5\n", {}),
         ("1 0,5\n2 1,5\n1 2,5\n", {}),
         ("unit time\na 0,5\nb 1,5\na 2,5\n", {}),
         ("unit,time\nunit 1,0\nunit 2,1\nunit 1,2\n", {}),

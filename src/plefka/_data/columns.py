@@ -96,7 +96,8 @@ def _as_tick_box(column: Column) -> Column:
         return column
     (mark,), cells = column.levels, [*zip(column.cells, column.values, strict=True)]
     if isinstance(mark, str):  # a table of words may have come through pandas or R, as NaN or NA
-        is_remark = mark.count(" ") > 1 and len(column.rows_of(mark)) == 1
+        once = mark.count(" ") > 1 and len(column.rows_of(mark)) == 1
+        is_remark = once or re.fullmatch(r"(?i)(remark|comment|note)s?", column.name)
         blank = [v is None and not _is_error(c) and not is_remark for c, v in cells]
     else:
         blank = [mark > 0 and isinstance(c, str | None) and not (c or "").strip() for c, _ in cells]

@@ -80,6 +80,12 @@ def _edge(number: int, cells: list[str]) -> Edge:
             f"Line {number} has the weight {cells[2]!r}. Make it a finite number, or choose the "
             "columns with --columns."
         )
+    for cell in cells[:2]:
+        if len(words := cell.split()) > 1 and all(map(_is_number, words)):
+            raise ValueError(
+                f"Line {number} has the node {cell!r}, which looks like several cells. Use one "
+                "separator throughout, and no title that holds another."
+            )
     return Edge(f"Line {number}", node_name(cells[0]), node_name(cells[1]), weight)
 
 

@@ -203,13 +203,14 @@ def _has_header(sample: list[list]) -> bool:
     index = [meaning(row[0]) for row in sample[1:4]]
     if first == [None, *range(len(first) - 1)] and index == [*range(len(index))]:
         return True  # pandas numbers both its columns and its rows
-    votes = []
+    used = [any(map(_is_filled, column)) for column in zip(*sample[1:], strict=True)]
+    votes, gaps = [], None in itertools.compress(first[1:], used[1:])
     for j, value in enumerate(first):
         rest = {meaning(row[j]) for row in sample[1:] if row != sample[0]} - {None}
         column = [row[j] for row in sample[1:]]
         if isinstance(value, str) and rest == {value} and not all(map(_is_filled, column)):
             # A tick box may be named as its mark is spelled, and then no other has that mark.
-            votes.append(first.count(value) == 1 and None not in first[1:])
+            votes.append(first.count(value) == 1 and not gaps)
             continue
         if value is None or not rest:
             continue

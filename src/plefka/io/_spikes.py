@@ -13,6 +13,7 @@ from .._data.grid import Grid, as_grid
 from .._data.numbers import check_marks
 from .._data.table import listed
 from ._bins import Spikes
+from ._graph import node_name
 
 _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
@@ -127,7 +128,9 @@ def _of_pairs(events: Grid, at: int | None) -> tuple[Spikes, list[str]]:
     times, (cells, which) = _times(events, at, gaps=False), events.column(1 - at)
     if None in (values := [*map(meaning, cells)]):
         raise _bad_cell(events, 1 - at, values.index(None), "unit")
-    ids = [spelled(cell) for cell in cells]
+    # 7 and 7.0 are one unit, but 1.1 and 1.10 are two.
+    first: dict[str, str] = {}
+    ids = [first.setdefault(node_name(text), text) for text in map(spelled, cells)]
     names = sorted(set(ids), key=lambda x: (m if type(m := meaning(x)) is float else np.inf, x))
     position = {name: k for k, name in enumerate(names)}
     time, unit = events.labels[at], events.labels[1 - at]
