@@ -42,6 +42,24 @@ def pseudolikelihood(tiny):
     yield cost("One pass over those", passes, "its products", floor)
 
 
+def kinetic(tiny):
+    n, steps = (5, 500) if tiny else (100, 100_000)
+    rng = np.random.default_rng(0)
+    couplings, fields, rows = rng.normal(0, n**-0.5, (n, n)), rng.normal(0, 0.3, n), [np.ones(n)]
+    for noise in rng.uniform(-1, 1, (steps, n)):
+        rows.append(np.sign(np.tanh(couplings @ rows[-1] + fields) - noise))
+    table = {"data": np.array(rows, np.float32)}
+    ours, peer = race(
+        Entry("ours:kinetic", table),
+        Entry("with_sklearn:kinetic", table, "scikit-learn"),
+        repeats=3,
+    )
+    errors = [np.linalg.norm(x.result["couplings"] - couplings) for x in filter(None, (ours, peer))]
+    assert errors[0] < 1.02 * errors[-1]
+    task = f"Kinetic maximum likelihood, n = {n}, {steps:,} steps"
+    yield speed_up(task, ours, "scikit-learn", peer, "≥ 10")
+
+
 def command(tiny):
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder, "table.csv")
@@ -100,4 +118,4 @@ def elasso(tiny):
     yield speed_up(task, ours, "glmnet", peer, "≥ 5")
 
 
-CASES = [pseudolikelihood, elasso, command, contacts]
+CASES = [pseudolikelihood, kinetic, elasso, command, contacts]

@@ -10,7 +10,7 @@ SOURCE = Path(plefka.__file__).parent
 ROOMS = """
 _support
 _batching _fixed_point _elimination _data units operators _models _free_energy _sample _solve _infer
-_train _fit _dca io _sweep papers plot sklearn _cli __init__
+_kinetic _train _fit _dca io _sweep papers plot sklearn _cli __init__
 """
 LEVEL = {room: level for level, room in enumerate(ROOMS.split())}
 CONFINED = {"pandas", "h5py", "openpyxl", "matplotlib", "safetensors", "Bio", "charset_normalizer"}

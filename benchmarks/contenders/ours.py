@@ -225,6 +225,10 @@ def pseudolikelihood(data):
     return lambda: {"couplings": pf.fit(data, "pseudolikelihood", tol=1e-4).model.couplings}
 
 
+def kinetic(data):
+    return lambda: {"couplings": pf.fit(data, "kinetic-likelihood", tol=1e-4).model.couplings}
+
+
 def pseudolikelihood_pass(data):
     inputs = as_inputs(data)
     rows, options = inputs.data, make_options(inputs, "pseudolikelihood")

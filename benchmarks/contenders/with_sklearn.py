@@ -25,3 +25,11 @@ def pseudolikelihood(data):
 def rbm_epoch(data, hidden, batch):
     rows, machine = np.float32(data), BernoulliRBM(hidden, batch_size=batch, n_iter=1)
     return lambda: {"weights": machine.fit(rows).components_}
+
+
+def kinetic(data):
+    def run():
+        each = (LogisticRegression(C=np.inf).fit(data[:-1], column) for column in data[1:].T)
+        return {"couplings": np.concatenate([found.coef_ for found in each]) / 2}
+
+    return run

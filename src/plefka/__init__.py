@@ -35,10 +35,15 @@ from ._infer.infer import Answer, infer
 from ._infer.minima import Minima, minima
 from ._infer.mixture import Mixture, mixture
 from ._infer.thermodynamics import Thermodynamics, thermodynamics
+from ._kinetic.evolve import Evolution, evolve
+from ._kinetic.simulate import simulate
+from ._kinetic.stationary import Stationary, stationary
 from ._models.base import AbstractModel
+from ._models.belief_network import BeliefNetwork
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.factor_graph import FactorGraph
 from ._models.ising import Ising
+from ._models.kinetic_ising import KineticIsing
 from ._models.lattice import lattice
 from ._models.model import Model
 from ._models.potts import Potts
@@ -84,6 +89,7 @@ __all__ = [
     "Annealed",
     "Answer",
     "Automatic",
+    "BeliefNetwork",
     "Bethe",
     "Comparison",
     "Conditioned",
@@ -91,6 +97,7 @@ __all__ = [
     "Damped",
     "Diagram",
     "Enumeration",
+    "Evolution",
     "Exact",
     "FactorGraph",
     "Fit",
@@ -101,6 +108,7 @@ __all__ = [
     "Implicit",
     "Intervals",
     "Ising",
+    "KineticIsing",
     "Lagged",
     "LinearResponse",
     "Minima",
@@ -121,6 +129,7 @@ __all__ = [
     "Solution",
     "SparseIsing",
     "Stability",
+    "Stationary",
     "Status",
     "Strength",
     "Sweep",
@@ -137,6 +146,7 @@ __all__ = [
     "compare",
     "contact_scores",
     "covariance",
+    "evolve",
     "fit",
     "ground_state",
     "hebb",
@@ -159,8 +169,10 @@ __all__ = [
     "sample",
     "sequence_weights",
     "sherrington_kirkpatrick",
+    "simulate",
     "solve",
     "stability",
+    "stationary",
     "sweep",
     "thermodynamics",
     "train",

@@ -8,7 +8,7 @@ import typer
 from .. import io
 from .._fit.binary import BINARY
 from .._fit.methods import METHODS
-from . import fit_rbm, fit_run
+from . import fit_kinetic, fit_rbm, fit_run
 from .console import AsJson, Seed, check_outputs, say
 from .fit_run import Request
 from .picture import check_picture
@@ -32,8 +32,8 @@ def command(
     l2: Annotated[float | None, _option("Fit", "L2 penalty on the couplings.")] = None,
     l1: Annotated[str | None, _option("Fit", "L1 penalty, or ebic to select it.")] = None,
     hidden: Annotated[
-        int | None,
-        _option("Hidden units", f"Train an RBM, by {', '.join(fit_rbm.ESTIMATORS)}.", min=1),
+        str | None,
+        _option("Hidden units", f"32, or layers as 64,16; by {', '.join(fit_rbm.ESTIMATORS)}."),
     ] = None,
     epochs: Annotated[int | None, _option("Hidden units", "Else 10,000 steps.", min=1)] = None,
     batch_size: Annotated[int | None, _option("Hidden units", "Rows a step; 32.", min=1)] = None,
@@ -75,8 +75,12 @@ def command(
     clusters: Annotated[
         str | None, _option("Input", "The file or variable with each spike's unit.")
     ] = None,
+    kinetic: Annotated[
+        bool, _option("Fit", "The rows are in time order: directed couplings.", "--kinetic")
+    ] = False,
+    trials: Annotated[str | None, _option("Input", "For --kinetic, the column of trials.")] = None,
 ) -> None:
-    """Fit an Ising, Potts, ordinal or restricted model to a table, and say how far to trust it."""
+    """Fit an Ising, Potts, ordinal, kinetic or layered model, and say how far to trust it."""
     check_outputs(file, out, edges, plot, checkpoint, matrix)
     if clusters is not None:
         check_outputs(Path(clusters), out, edges, plot, checkpoint, matrix)
@@ -86,7 +90,7 @@ def command(
     settings |= {name: value for name, value in extras.items() if value is not None}
     outputs = (out, edges, plot, resamples, check, as_json, matrix, coding)
     request = Request(file, method, settings, seed, *outputs)
-    layer = fit_rbm.Layer(hidden or 0, epochs, batch_size, learning_rate, checkpoint)
+    layer = fit_rbm.Layer(fit_rbm.sizes_of(hidden), epochs, batch_size, learning_rate, checkpoint)
     if hidden and (categorical or ordinal):
         flag = "--ordinal" if ordinal else "--categorical"
         raise ValueError(f"--hidden is for binary data. Leave out it or {flag}.")
@@ -96,7 +100,12 @@ def command(
         raise ValueError(
             "--epochs, --batch-size, --learning-rate and --checkpoint are for an RBM. Add --hidden."
         )
-    if hidden:
+    kinetic = kinetic or method.startswith("kinetic")
+    if trials is not None and not kinetic:
+        raise ValueError("--trials is for rows in time order. Add --kinetic.")
+    if kinetic:
+        request = fit_kinetic.checked(request, {"hidden": hidden, "categorical": categorical})
+    elif hidden:
         fit_rbm.check_request(request, layer)
     else:
         fit_run.check_request(request, categorical)
@@ -116,11 +125,15 @@ def command(
         positive=positive or (),
         times=times or (),
         clusters=clusters,
+        trials=trials,
     )
     say(f"Read {file} as {table.reading}")
     for note in table.notes:
-        say(f"Note: {note}")
-    if hidden:
+        say(f"Note: {note.removesuffix(' The rest of each row is used.') if kinetic else note}")
+    if kinetic:
+        assert isinstance(table, io.Table)
+        fit_kinetic.run(table, request)
+    elif hidden:
         assert isinstance(table, io.Table)
         fit_rbm.run(table, request, layer)
     else:

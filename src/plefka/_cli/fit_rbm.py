@@ -21,6 +21,14 @@ _WORSE = (
 )
 
 
+def sizes_of(hidden: str | None) -> tuple[int, ...]:
+    """The hidden layers, from the visible one up."""
+    sizes = [] if hidden is None else [size.strip() for size in hidden.split(",")]
+    if not all(size.isdecimal() and int(size) for size in sizes):
+        raise ValueError(f"--hidden is {hidden!r}. Give a count of 1 or more, or several: 64,16.")
+    return tuple(map(int, sizes))
+
+
 def check_request(request: Request, layer: Layer) -> None:
     """Refuse, before the table is read, what a training does not offer."""
     if request.method not in ("auto", *ESTIMATORS):
@@ -28,6 +36,8 @@ def check_request(request: Request, layer: Layer) -> None:
             f"There is no method {request.method!r} for hidden units. Choose from auto, "
             f"{', '.join(ESTIMATORS)}."
         )
+    if len(layer.hidden) > 1 and request.method in ("cd", "pcd"):
+        raise ValueError(f"--method {request.method} is for one hidden layer. Use tap or weiss.")
     others = request.settings | {"plot": request.plot, "bootstrap": request.resamples}
     if given := [name for name, value in others.items() if value is not None]:
         raise ValueError(f"--{given[0]} is for fits with no hidden units. Leave it out.")
@@ -36,7 +46,7 @@ def check_request(request: Request, layer: Layer) -> None:
 
 
 def run(table: Table, request: Request, layer: Layer) -> None:
-    """Train an RBM, report on it, and write the files that were asked for."""
+    """Train an RBM or a deep machine, report on it, and write the files that were asked for."""
     method = "tap" if request.method == "auto" else request.method
     with jax.enable_x64(False):
         rows, held_out = _split(table, request)
@@ -52,9 +62,17 @@ def run(table: Table, request: Request, layer: Layer) -> None:
     cautions = [_WORSE] if worse else []
     if request.as_json:
         record = fit_record(found, len(table.spins), table.n_missing)
-        print(to_json(record | {"n_hidden": layer.hidden} | scores | {"warnings": cautions}))
+        print(
+            to_json(
+                record
+                | {"n_hidden": sum(layer.hidden), "layers": layer.hidden}
+                | scores
+                | {"warnings": cautions}
+            )
+        )
     else:
-        size = f"{len(rows):,} rows, {rows.shape[1]:,} visible and {layer.hidden:,} hidden units"
+        hidden = " + ".join(f"{size:,}" for size in layer.hidden)
+        size = f"{len(rows):,} rows, {rows.shape[1]:,} visible and {hidden} hidden units"
         show_method(found, size)
         _show(scores)
     conclude(found, cautions)

@@ -13,7 +13,7 @@ from .._fit.kind import Kind
 from .._fit.methods import kind_for
 from .._fit.result import Fit
 from .._models.base import system_of
-from ..io._export import strongest_first
+from ..io._export import is_directed, is_of_spins, strongest_first
 from .console import say, show_table
 
 _MAX_COLUMNS, _MAX_PAIRS = 30, 10
@@ -22,18 +22,23 @@ Cells = list[list[str]]  # a table, with its header first
 
 def kind_of_model(found: Fit) -> Kind:
     """The kind of data that it was fitted to."""
-    law = system_of(found.model).law
-    return kind_for(law.is_categorical, not (law.is_categorical or law.is_spin))
+    if is_of_spins(found.model):
+        return kind_for(False, False)
+    categorical = system_of(found.model).law.is_categorical
+    return kind_for(categorical, not categorical)
 
 
 def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
     """A fit, for --json."""
     settings = ("method", "reason", "pseudocount", "l2", "l1", "converged", "rootless", "notes")
+    is_deep = found.method.startswith("dbm")
+    parts = (found.model.operator.weights, found.model.fields) if is_deep else None
+    couplings, fields = parts or kind_of_model(found).parts(found.model)
     return {
         "names": found.names,
         "coding": found.coding,
-        "fields": kind_of_model(found).parts(found.model)[1],
-        "couplings": kind_of_model(found).parts(found.model)[0],
+        "fields": fields,
+        "couplings": couplings,
         "n_samples": rows,
         "n_missing": n_missing,
         **{name: getattr(found, name) for name in settings},
@@ -43,7 +48,8 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
 def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Intervals | None) -> None:
     """The method, the figures of its check, the columns and the strongest pairs."""
     n, kind = len(found.names), kind_of_model(found).name
-    show_method(found, f"{rows:,} rows, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
+    size = f"{rows:,} {'transitions' if is_directed(found.model) else 'rows'}"
+    show_method(found, f"{size}, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
     if figures:
         print()
         if figures.get("log_likelihood") is not None:
@@ -88,9 +94,11 @@ def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
         columns += [[names[i], *found.coding[i], *cells("fields", i)] for i in shown]
     else:
         columns = [["Column", "Strength"], *([names[i], f"{strengths[i]:.4f}"] for i in shown)]
-    pairs = [["Strongest pairs", "", "Coupling", *extra]]
+    directed = is_directed(found.model)
+    pairs = [[*(("Strongest from", "To") if directed else ("Strongest pairs", "")), "Coupling"]]
+    pairs[0] += extra
     for i, j in strongest_first(found.model)[0][:_MAX_PAIRS]:
-        pairs.append([names[i], names[j], *cells("couplings", i, j)])
+        pairs.append([names[i], names[j], *cells("couplings", *((j, i) if directed else (i, j)))])
     return columns, pairs
 
 

@@ -24,7 +24,7 @@ from .console import progress, say, to_json
 from .fit_report import conclude, fit_record, show_fit
 from .picture import write_picture
 
-_FLOAT64_CELLS = 2_000_000  # or indicators; more are fitted in float32, at twice the speed
+FLOAT64_CELLS = 2_000_000  # or indicators; more are fitted in float32, at twice the speed
 
 
 class Request(NamedTuple):
@@ -66,7 +66,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         rows, cells = len(table.spins), table.spins.size
     else:
         rows, cells = len(table.states), table.states.size * max(map(len, table.coding))
-    precise = cells <= _FLOAT64_CELLS and request.method != "monte-carlo"
+    precise = cells <= FLOAT64_CELLS and request.method != "monte-carlo"
     with (
         jax.enable_x64(precise),
         naming(request.file),
@@ -96,7 +96,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
     if intervals and intervals.n_failed:
         cautions.append(f"{intervals.n_failed} resamples did not converge. Add --l2.")
     if found.converged:
-        _write(found, request, intervals, report)
+        write_files(found, request, intervals, report)
     if request.as_json:
         record = fit_record(found, rows, table.n_missing) | figures
         if intervals:
@@ -107,9 +107,10 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
     conclude(found, [x for x in cautions if x not in found.warnings])
 
 
-def _write(
+def write_files(
     found: Fit, request: Request, intervals: Intervals | None, report: Report | None
 ) -> None:
+    """Those that were asked for, but the model."""
     if request.edges is not None:
         io.write_edges(request.edges, found, intervals=intervals)
     if request.matrix is not None:

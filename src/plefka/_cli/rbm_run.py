@@ -1,6 +1,7 @@
-"""Training an RBM in stages, with progress and a checkpoint, and scoring it."""
+"""Training layers in stages, with progress and a checkpoint, and scoring it."""
 
 import hashlib
+import itertools
 import math
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +13,17 @@ import numpy as np
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
 from .._models.base import system_of
+from .._models.model import Model
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
 from .._solve.solve import solve
 from .._support.memory import check_device_memory
 from .._train.held import solve_held
+from .._train.inference import sampled_log_z
 from .._train.restricted import ContrastiveDivergence, PersistentMeans, tap_log_likelihood
 from .._train.train import train
 from ..io._store import read_saved, write_saved
+from ..operators import Layered
 from .console import progress, say
 
 ESTIMATORS: dict[str, Any] = {
@@ -30,13 +34,14 @@ ESTIMATORS: dict[str, Any] = {
     "pcd": lambda: ContrastiveDivergence(persistent=True),
 }
 _STEPS, _STAGES, _STAGE_STEPS, _MAX_STEPS = 10_000, 20, 2000, 10**9
-_MAX_SCORED, _MAX_EXACT = 2000, 20
+_MAX_SCORED, _MAX_SAMPLED, _MAX_EXACT = 2000, 500, 20
+_UPPER_SCALE = 0.3
 
 
 class Layer(NamedTuple):
     """The options of a training. None stands for a default."""
 
-    hidden: int
+    hidden: tuple[int, ...]
     epochs: int | None
     batch_size: int | None
     learning_rate: float | None
@@ -45,17 +50,17 @@ class Layer(NamedTuple):
 
 def train_in_stages(
     rows: np.ndarray, method: str, seed: int, layer: Layer
-) -> tuple[RBM, dict[str, Any]]:
+) -> tuple[Any, dict[str, Any]]:
     """In stages of one length, after each of which the checkpoint is written."""
     import optax
 
     batch, checkpoint = layer.batch_size or 32, layer.checkpoint
-    rate = min(0.02, 0.5 / (rows.shape[1] * layer.hidden) ** 0.5)
+    rate = min(0.02, 0.5 / (rows.shape[1] * layer.hidden[0]) ** 0.5)
     # Persistent samples must mix faster than the model changes, or the weights run away.
     rate = layer.learning_rate or (rate / 10 if method == "pcd" else rate)
     steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
     check_device_memory(
-        40.0 * batch * (rows.shape[1] + layer.hidden), "A batch", "Lower --batch-size."
+        40.0 * batch * (rows.shape[1] + sum(layer.hidden)), "A batch", "Lower --batch-size."
     )
     if steps > _MAX_STEPS:
         raise ValueError(
@@ -67,13 +72,14 @@ def train_in_stages(
         "seed": seed,
         "rows": [*rows.shape, hashlib.sha256(np.packbits(rows > 0).tobytes()).hexdigest()],
     }
-    run |= {"hidden_units": layer.hidden, "method": method, "batch_size": batch}
+    hidden = [*layer.hidden] if len(layer.hidden) > 1 else layer.hidden[0]
+    run |= {"hidden_units": hidden, "method": method, "batch_size": batch}
     run |= {"learning_rate": rate, "steps": stages * length}
 
     start_key, key = jax.random.split(jax.random.key(seed))
     state: Any = _resumed(checkpoint, run)
     done = 0 if state is None else int(state.steps) // length
-    model = RBM.from_data(start_key, rows, layer.hidden) if state is None else state.model
+    model = _start(start_key, rows, layer.hidden) if state is None else state.model
     optimizer = optax.adam(optax.linear_schedule(rate, 0.0, stages * length))
     options: Any = {"steps": length, "batch_size": batch, "estimator": ESTIMATORS[method]()}
     scored, patterns = rows[:_MAX_SCORED], jnp.asarray(rows)
@@ -88,6 +94,20 @@ def train_in_stages(
                 write_saved(checkpoint, state, run)
     summary = {name: run[name] for name in ("steps", "batch_size", "learning_rate")}
     return model, summary | {"tap_log_likelihood": _monitor(model, scored)}
+
+
+def _start(key: Any, rows: np.ndarray, sizes: tuple[int, ...]) -> Any:
+    machine = RBM.from_data(key, rows, sizes[0])
+    if len(sizes) == 1:
+        return machine
+    size = sum(a * b for a, b in itertools.pairwise(sizes))
+    check_device_memory(32.0 * size, f"A machine of {size:,} weights", "Lower --hidden.")
+    upper = [
+        jax.random.normal(jax.random.fold_in(key, k), shape) * _UPPER_SCALE / max(shape) ** 0.5
+        for k, shape in enumerate(itertools.pairwise(sizes))
+    ]
+    fields = jnp.pad(machine.fields, (0, sum(sizes[1:])))
+    return Model(machine.units, Layered([machine.weights, *upper]), fields)
 
 
 def _resumed(checkpoint: Path | None, run: dict[str, Any]) -> Any:
@@ -113,18 +133,26 @@ def _clamped(model: RBM, rows: Any) -> Any:
 _monitor = jax.jit(tap_log_likelihood)
 
 
-def final_scores(model: RBM, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:
+def final_scores(model: Any, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:
     """Log-likelihoods with log Z exact or sampled, rather than by mean-field theory."""
-    if min(model.weights.shape) <= _MAX_EXACT:
+    first, *upper = model.operator.weights
+
+    def clamped(rows: np.ndarray) -> Any:
+        if not upper:
+            return _clamped(model, rows)
+        return sampled_log_z(model, jnp.asarray(rows[:_MAX_SAMPLED]), key, 1.0).mean()
+
+    if not upper and min(first.shape) <= _MAX_EXACT:
         log_z, how = solve(model, Exact()).log_z, "enumeration"
     else:
         sampled = annealed_importance_sampling(model, key, steps=5000)
         log_z, how = sampled.log_z, f"sampling, ± {float(sampled.standard_error):.2g}"
         if sampled.effective_chains < 10:
             say("Warning: Few chains carry the sampled log Z, so both scores may be too high.")
-    scores = {"log_z_by": how, "log_likelihood": float(_clamped(model, rows[:_MAX_SCORED]) - log_z)}
+    scores = {"log_z_by": how, "log_likelihood": float(clamped(rows[:_MAX_SCORED]) - log_z)}
     if len(held_out):
+        held_out = held_out[: _MAX_SAMPLED if upper else None]
         means = rows.sum(axis=0) / (len(rows) + 1)
-        scores["held_out"] = float(_clamped(model, held_out) - log_z)
+        scores["held_out"] = float(clamped(held_out) - log_z)
         scores["held_out_independent"] = float(np.log((1 + held_out * means) / 2).sum(1).mean())
     return scores

@@ -12,12 +12,15 @@ import typer
 
 from .._data.alignment import ALPHABETS
 from .._fit.result import Fit
+from .._kinetic.simulate import simulate
 from .._sample.sample import sample
-from ..io._export import as_csv, encoding_for
+from .._support.checks import check_temperature
+from ..io._export import as_csv, encoding_for, is_directed
 from ..io._files import write_atomically
 from ..io._store import read_saved
 from .console import AsJson, Seed, check_outputs, say, to_json
 
+_BURN_IN = 1000  # steps of a kinetic model
 _FASTA = (".fa", ".fasta", ".fas", ".faa", ".fna", ".afa")
 
 
@@ -32,10 +35,11 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Draw rows from a saved model with the heat bath: numbers, labels or sequences."""
+    """Draw rows from a saved model: numbers, labels, sequences or a run in time."""
     check_outputs(model, out)
     machine, fit, *_ = read_saved(model)
-    names = fit.names if fit else [str(i + 1) for i in range(len(machine.fields))]
+    kinetic = is_directed(machine)
+    names = fit.names if fit else [str(i + 1) for i in range(machine.fields.shape[-kinetic])]
     as_fasta = out is not None and out.name.lower().removesuffix(".gz").endswith(_FASTA)
     if as_fasta and not _is_of_alignment(fit):
         raise ValueError(
@@ -46,13 +50,20 @@ def command(
         say(f"Warning: {warning}")
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always", UserWarning)
-        drawn = sample(machine, jax.random.key(seed), samples, temperature=temperature)
+        key = jax.random.key(seed)
+        if kinetic:
+            check_temperature(temperature)
+            burn_in = _BURN_IN if machine.fields.ndim == 1 else 0
+            chain = jax.tree.map(lambda x: x / temperature, machine)
+            drawn = simulate(chain, key, burn_in + samples)[burn_in:]
+        else:
+            drawn = sample(machine, key, samples, temperature=temperature)
     if drawn.ndim > 2:
         raise ValueError(f"{model} has vector units, which fit in no table. Use plefka.sample.")
     cells = np.asarray(drawn)
     rows = (cells.astype(int) if np.all(cells % 1 == 0) else cells).tolist()
     table, words = [names, *rows], [*names]
-    if fit and machine.fields.ndim > 1:
+    if fit and machine.fields.ndim > 1 and not kinetic:
         table[1:] = ([labels[k] for labels, k in zip(fit.coding, row, strict=True)] for row in rows)
         words += [label for labels in fit.coding for label in labels]
     if out is not None and as_fasta:

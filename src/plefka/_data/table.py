@@ -20,6 +20,7 @@ class Table:
         coding: For each column, the labels that became -1 and +1.
         notes: What was left out or missing.
         reading: How its file was read, if it came from one.
+        trials: For each row, the number of its stretch of time, if the file has several.
     """
 
     spins: np.ndarray = field(repr=False)
@@ -27,6 +28,7 @@ class Table:
     coding: tuple[Coding, ...]
     notes: tuple[str, ...] = ()
     reading: str = field(default="", kw_only=True, repr=False)
+    trials: np.ndarray | None = field(default=None, kw_only=True, repr=False)
 
     @property
     def n_missing(self) -> int:

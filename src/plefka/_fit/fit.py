@@ -20,6 +20,7 @@ from .estimate import Estimate, Options
 from .generated import as_warning
 from .inputs import Inputs, as_inputs
 from .kind import Kind
+from .kinetic.fit import fit_kinetic
 from .methods import check_method, check_size, kind_for, kind_of, make_options, method_for, run
 from .result import Fit, make_fit
 
@@ -41,6 +42,7 @@ def fit(
     gamma: ArrayLike | None = None,
     rule: str | None = None,
     refit: bool = False,
+    trials: ArrayLike | None = None,
 ) -> Fit:
     """Fit an Ising model to binary data, or a model with more states to categories or ratings.
 
@@ -55,6 +57,8 @@ def fit(
             form: "independent", "nmf", "tap", "bethe", "sessak-monasson"; Kappen and Rodríguez's
             "weiss-lsq" or "tap-lsq"; "pseudolikelihood"; IsingFit's "elasso";
             or maximum likelihood: "exact" (to 24 spins), "monte-carlo".
+            Rows in time order give a `KineticIsing` by "kinetic-likelihood", "kinetic-nmf",
+            "kinetic-tap" or "kinetic-gaussian"; "kinetic" chooses on held-out blocks of time.
         categorical: Each column's values are its states, and the model is a `Potts` in the
             zero-sum gauge, by "auto", "independent", "nmf" or "pseudolikelihood". An alignment, or
             a table that was read as categorical, implies it.
@@ -71,6 +75,8 @@ def fit(
         gamma: For "elasso", the weight of the extension of the BIC; 0.25 by default.
         rule: For "elasso", "and" (the default) keeps an edge that both ends select; "or", either.
         refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood. Eager.
+        trials: For a kinetic fit, a label for each row; no transition crosses a change of label, or
+            a missing cell. `data` may instead be a list of trials, or have them on a first axis.
     """
     settings = {
         "key": key,
@@ -83,6 +89,13 @@ def fit(
         "rule": rule,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    if isinstance(method, str) and method.startswith("kinetic"):
+        flags = {"categorical": categorical, "ordinal": ordinal, "refit": refit}
+        with listening():
+            given |= {name: True for name, flag in flags.items() if flag}
+            return fit_kinetic(data, method, weights, trials, given)
+    if trials is not None:
+        raise ValueError("trials is for rows in time order. Use the method 'kinetic', or omit it.")
     if categorical and ordinal:
         raise ValueError("The columns are either categorical or ordinal. Leave one of them out.")
     categorical = categorical or (isinstance(data, CategoricalTable) and not ordinal)

@@ -245,8 +245,8 @@ def _column_means(rows: Any) -> Array:
     return rows.total(lambda spins, weights: matmul(weights, spins)) / rows.weights.sum()
 
 
-def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
-    """Rows under a trace, which must be coded 0/1, ±1 or 1/2 throughout, with NaN for missing."""
+def traced_spins(data: Any, dtype: np.dtype) -> tuple[Array, Array]:
+    """Traced rows as spins, and whether they were all 0/1, ±1 or 1/2, with NaN for missing."""
     if data.ndim != 2 or data.size == 0:
         raise ValueError(f"The data has shape {data.shape}. Pass (samples, spins), neither zero.")
     floats = jnp.issubdtype(data.dtype, jnp.floating)
@@ -256,6 +256,11 @@ def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     )
     binary = jnp.all((jnp.abs(spins) == 1) | jnp.isnan(cells))
     spins = jnp.where(jnp.abs(spins) == 1, spins, 0)
+    return spins if floats else spins.astype(np.int8), binary
+
+
+def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
+    spins, binary = traced_spins(data, dtype)
     weights, valid = _as_counts(weights, len(data))
-    rows = Spins(*pack(spins if floats else spins.astype(np.int8), weights, dtype))
+    rows = Spins(*pack(spins, weights, dtype))
     return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)

@@ -125,6 +125,12 @@ def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -
     check_device_memory(needed, f"Fitting {kind.units.format(*shape)} by {name}", kind.if_too_large)
 
 
+def check_pseudocount(pseudocount: Any) -> None:
+    """Refuse what is no share."""
+    share = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
+    check_scalar(pseudocount, "pseudocount", share, lambda x: 0 <= x < 1)
+
+
 def make_options(
     inputs: Inputs,
     name: str,
@@ -146,8 +152,7 @@ def make_options(
         if value is not None:
             check_non_negative(value, label)
     if pseudocount is not None:
-        share = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
-        check_scalar(pseudocount, "pseudocount", share, lambda x: 0 <= x < 1)
+        check_pseudocount(pseudocount)
     if rule not in (None, "and", "or"):
         raise ValueError(f"rule is {rule!r}. Choose 'and' or 'or'.")
     gamma, traced = (

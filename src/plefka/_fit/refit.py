@@ -59,9 +59,9 @@ def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:
 def _check_fit(fit: Fit, wanted: str, ordinal: bool) -> bool:
     """Whether it is ordinal."""
     check_instance(fit, Fit, "fit", "plefka.fit(data)")
-    law = system_of(fit.model).law
-    # An RBM's training is none of the methods.
-    if fit.method not in METHODS[BINARY] or law.is_categorical or not (ordinal or law.is_spin):
+    # Kinetic fits and trainings are by none of these methods.
+    law = system_of(fit.model).law if fit.method in METHODS[BINARY] else None
+    if law is None or law.is_categorical or not (ordinal or law.is_spin):
         raise ValueError(
             f"This takes {wanted}, and the fit's model is {type(fit.model).__name__}. Fit other "
             "rows or weights to see how it varies; the method 'auto' gives held-out scores in its "

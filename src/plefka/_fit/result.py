@@ -30,10 +30,13 @@ class Fit(eqx.Module):
     Attributes:
         model: An `Ising` in ±1 coding, or for categorical data a `Potts` in the zero-sum gauge.
             Ordinal data gives a `Model` of `Discrete` units on a `Dense` operator.
-            `plefka fit --hidden` saves an `RBM`. Under a trace, singular data makes it NaN.
+            The kinetic methods give a `KineticIsing`.
+            `plefka fit --hidden` saves an `RBM`, or a `Model` on `Layered`.
+            Under a trace, singular data makes it NaN.
         converged: Whether the model is finite and, for an iterative method, met its tolerance.
         residual: What an iterative method left of its equations; zero for a closed form.
-        rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`).
+        rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`),
+            or in a kinetic fit of spins.
         n_samples: The number of rows, or their effective number under weights; None if unknown.
         pseudocount, l2, l1: The regularisation that was used.
         method: The method that was used, which for `auto` is the one it chose.
@@ -104,9 +107,9 @@ def make_fit(
 
 
 def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:
-    """The record of an RBM that was trained on `count` rows of the table."""
+    """The record of layers that were trained on `count` rows of the table."""
     zero = jnp.zeros_like(model.offset)
-    hidden = [f"hidden {k + 1}" for k in range(len(model.hidden_fields))]
+    hidden = [f"hidden {k + 1}" for k in range(len(model.fields) - len(table.names))]
     return Fit(
         model,
         converged=zero == 0,
@@ -116,7 +119,7 @@ def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:
         pseudocount=zero,
         l2=zero,
         l1=zero,
-        method=f"rbm-{method}",
+        method=f"{'rbm' if len(model.operator.weights) == 1 else 'dbm'}-{method}",
         reason="",
         names=(*table.names, *hidden),
         coding=(*table.coding, *[("-1", "1")] * len(hidden)),

@@ -72,10 +72,10 @@ class Plefka(AbstractFreeEnergy):
         return f"\\begin{{aligned}}\nG_{{{self.order}}} = &{lines}\n\\end{{aligned}}"
 
     def _terms(self, system: System, m: Array) -> list[Array]:
-        terms = [-system.coupled_weight(m)]
-        if self.order > 1:
-            terms.append(-fluctuation(system, m) / 2)
-        if self.order <= 2:
+        if self.order == 1:
+            return [-system.coupled_weight(m)]
+        terms = [-system.links.estimated_weight(m), -fluctuation(system, m) / 2]
+        if self.order == 2:
             return terms
         check_scalar_pairs(system, "An order above 2")
         links, generated = system.links, range(5, self.order + 1)

@@ -19,6 +19,7 @@ from ..operators._links import Links
 from ..units import AbstractUnits
 from ..units._base import law_of
 from ..units._clamp import NEVER
+from .kinetic_ising import KineticIsing
 from .system import System
 
 
@@ -160,6 +161,8 @@ def with_couplings(model: Same, couplings: Array) -> Same:
 
 def check_model(model: AbstractModel, *, values: bool = False) -> None:
     """Refuse what is not one model."""
+    if isinstance(getattr(model, "model", model), KineticIsing):
+        raise ValueError("A KineticIsing has no energy. Use simulate, evolve or stationary.")
     if isinstance(getattr(model, "model", None), AbstractModel):
         raise ValueError(f"model is a {type(model).__name__}. Pass its .model.")
     check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 from .._elimination.program import Program
 from .._support.arrays import matmul
 from .._support.device import sized
+from ..operators._directed_links import DirectedLinks
 from ..operators._layered import layer_slices
 from ..units._clamp import NEVER, Clamp
 from ..units._table import Table
@@ -58,6 +59,9 @@ def listed_part(system: System) -> Listed | None:
     if len(system.links.layers) == 1:
         layers = layer_slices(system.links.layers)
         ways = [layers[::-1], layers]
+    elif isinstance(system.links, DirectedLinks):
+        last = system.links.slices[-1]
+        ways = [(slice(0, last.start), last)]
     tables = [(part, system.law.table(part), rest) for part, rest in ways]
     found = [Listed(part, table, rest) for part, table, rest in tables if table is not None]
     return min(found, key=lambda listed: listed.log2_states, default=None)
@@ -139,8 +143,12 @@ def log_weights(
     if rest is None:
         return total + system.links.state_weight(columns, system.fields.ndim)
 
-    weights = system.links.layers[0].T if part.start == 0 else system.links.layers[0]
-    inputs = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
+    if isinstance(system.links, DirectedLinks):
+        weight, inputs = system.links.leaf_fields(columns)
+        total += weight
+    else:
+        weights = system.links.layers[0].T if part.start == 0 else system.links.layers[0]
+        inputs = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
     padding = [(rest.start, len(system.fields) - rest.stop)] + [(0, 0)] * (inputs.ndim - 1)
     local = jnp.pad(inputs, padding) + system.fields[..., None]
     if bonus is None:
@@ -165,7 +173,8 @@ def _log_partition(system: System, clamp: Clamp, bonus: Array | None = None) -> 
     listed = listed_part(system) or Listed(slice(None), system.law.listed("Exact"))
     n, k = listed.table.log_weights.shape
     if listed.log2_states > math.log2(MAX_STATES):
-        units = "units" if listed.rest is None else "units in the smaller layer"
+        part = "above the last layer" if system.links.is_directed else "in the smaller layer"
+        units = "units" if listed.rest is None else f"units {part}"
         raise ValueError(
             f"Exact enumeration of {n} {units} would visit {k}^{n} states, and the limit is "
             f"2^{MAX_STATES.bit_length() - 1}. {WIDE} plefka.infer, or an approximation such "

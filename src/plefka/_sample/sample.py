@@ -20,6 +20,7 @@ from .._support.checks import check_count, check_instance, check_key, check_temp
 from .._support.device import sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
+from ..operators._directed_links import DirectedLinks
 from ..units._clamp import Clamp
 from .chains import draws_exactly, explain_failure, for_chains, held_chains
 from .schedule import Schedule, each_sweep
@@ -42,10 +43,11 @@ def sample(
 ) -> Shaped[Array, "n_samples n"]:
     """Draw states: exactly where that is cheap, and otherwise by the heat bath (Gibbs sampling).
 
-    With no `schedule` or `init`, a model whose graph is narrow gives independent, exact samples.
-    Otherwise each chain runs the schedule, and then gives a sample after every `thin` sweeps at
-    `temperature`, at O(couplings) a sweep. Row r comes from chain `r % n_chains`. If the default
-    burn-in leaves chains stuck in different valleys, it warns: use `parallel_tempering`.
+    With no `schedule` or `init`, a model whose graph is narrow gives independent, exact samples,
+    as does a `BeliefNetwork` with no clamp at T = 1. Otherwise each chain runs the schedule, and
+    then gives a sample after every `thin` sweeps at `temperature`, at O(couplings) a sweep. Row r
+    comes from chain `r % n_chains`. If the default burn-in leaves chains stuck in different
+    valleys, it warns: use `parallel_tempering`.
 
     States are floats, and NaN for traced invalid input. Categories are integers from 0, and -1 for
     such input or where a chain has found no state that the zeros allow. Other vectors add an axis.
@@ -84,8 +86,12 @@ def sample(
                 f"init has shape {np.shape(init)}. Pass {shape} or {(n_chains, *shape)}."
             )
         starts = system.law.as_columns(init, "init")
+    at_one = concrete(temperature) == 1
     temperature, held = jnp.asarray(temperature, dtype), as_clamp(clamp, model)
     cold = schedule is None and init is None and not draws_exactly(system)
+    if cold and clamp is None and at_one and isinstance(system.links, DirectedLinks):
+        check_model(model, values=True)
+        return _ancestral(system, key, n_samples)
     if cold and (program := elimination.plan(system_of(model), held, _CHEAP)):
         samples, valid = _exact(program, system_of(model), key, temperature, held, n_samples)
         if concrete(valid) is not None and not valid:
@@ -111,6 +117,11 @@ def sample(
             "valleys wrongly. Use parallel_tempering."
         )
     return samples
+
+
+@eqx.filter_jit
+def _ancestral(system: Any, key: Array, count: int) -> Array:
+    return jnp.where(system.valid_units().all(), system.links.ancestral(key, count).T, jnp.nan)
 
 
 @eqx.filter_jit

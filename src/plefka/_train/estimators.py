@@ -54,6 +54,8 @@ class _AbstractAnnealing(AbstractTwoPhases):
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
         system_of(model).law.require("sample", type(self).__name__)
+        if system_of(model).links.is_directed:
+            raise ValueError("A BeliefNetwork needs FreeEnergyGradient or Enumeration. Pass one.")
 
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
@@ -166,6 +168,10 @@ class _AbstractSolved(AbstractTwoPhases):
 
     def __check_init__(self) -> None:
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        if n_inputs and system_of(model).links.is_directed:
+            raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
 
     def _prepared(self, model: Any) -> Any:
         ready = copy.copy(self)

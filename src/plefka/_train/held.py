@@ -34,11 +34,12 @@ def batch_size() -> int:
 
 
 def clamps(system: System, patterns: Array) -> Clamp:
-    """One for each row of `patterns`, which holds the first units."""
+    """One for each row of `patterns`, which holds the first units, or a directed model's last."""
     n, width = len(system.fields), patterns.shape[1]
     values = jnp.pad(patterns, [(0, 0), (0, n - width)] + [(0, 0)] * (patterns.ndim - 2))
     mask = aligned(jnp.asarray(np.arange(n) < width)[None], values)
-    return Clamp(jnp.broadcast_to(mask, values.shape), values)
+    held = Clamp(jnp.broadcast_to(mask, values.shape), values)
+    return Clamp(*(jnp.roll(x, -width, 1) for x in held)) if system.links.is_directed else held
 
 
 def is_restricted(system: System) -> bool:
@@ -65,7 +66,7 @@ def solve_held(
     if width == len(system.fields):
         columns = jnp.moveaxis(patterns, 0, -1)
         own = law.log_weights(columns).sum(axis=0)
-        return Observed(beta * system.mean_weight(columns) + own, patterns, everything)
+        return Observed(beta * system.state_weight(columns) + own, patterns, everything)
     if is_restricted(system) and width == len(system.links.layers[0]):
         inputs = jnp.pad(matmul(patterns, system.links.layers[0]), [(0, 0), (width, 0)])
         local = beta * (inputs + system.fields[None])

@@ -1,5 +1,7 @@
 """Using a machine with hidden units: the likelihood of patterns, and outputs for inputs."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,12 +11,13 @@ from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.exact import Exact
 from .._models.base import AbstractModel, constrained, system_of
+from .._sample.importance import annealed_importance_sampling
 from .._solve.solve import solve
-from .._support.arrays import aligned
+from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_instance, check_key, check_temperature
 from .._support.noise import draw_seeds
 from .estimators import ProductOfMeans
-from .held import is_restricted, solve_held
+from .held import batch_size, clamps, is_restricted, solve_held
 from .patterns import as_patterns, check_inputs
 from .two_phases import AbstractTwoPhases
 
@@ -28,23 +31,51 @@ def log_likelihood(
     *,
     n_inputs: int = 0,
     temperature: ArrayLike = 1.0,
+    key: PRNGKeyArray | None = None,
 ) -> Float[Array, " rows"]:
     """log p(outputs | inputs) for each row of `data`, in nats; with no inputs, log p(row).
 
     Units are ordered as in `train`, and the hidden ones are summed out. Each value is a difference
     of two log Z under `free_energy`, which is `Exact()` by default. It is differentiable, and NaN
     where a solve did not converge. An `RBM`'s approximate log Z is the best from up to 32 rows.
+
+    With a `key` in place of the free energy, both come from annealed importance sampling, as a deep
+    machine needs. That errs high more often than low.
     """
     patterns = as_patterns(data, model)
     n_inputs = check_inputs(n_inputs, patterns.shape[1])
     check_temperature(temperature)
+    if n_inputs and system_of(model).links.is_directed:
+        raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
+    if key is not None:
+        if free_energy is not None:
+            raise ValueError("log Z is either sampled or solved for. Pass key or free_energy.")
+        check_key(key)
+        joint, given = jax.random.split(key)
+        inputs = patterns[:, :n_inputs] if n_inputs else patterns[:1, :0]
+        log_z = sampled_log_z(model, patterns, joint, temperature)
+        return log_z - sampled_log_z(model, inputs, given, temperature)
     free_energy = Exact() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+    at_one = bool(concrete(temperature) == 1)
     free_energy, temperature = (
         prepared(free_energy, model),
         jnp.asarray(temperature, patterns.dtype),
     )
-    return _log_likelihood(model, patterns, free_energy, n_inputs, temperature)
+    is_normalised = system_of(model).links.is_directed and at_one
+    return _log_likelihood(model, patterns, free_energy, n_inputs, temperature, is_normalised)
+
+
+def sampled_log_z(model: AbstractModel, held: Array, key: PRNGKeyArray, temperature: Any) -> Array:
+    """For each row of held units. With none held there are valleys to cross, which takes longer."""
+    effort = {"n_chains": 16, "steps": 200} if held.shape[1] else {"n_chains": 128, "steps": 5000}
+
+    def one(row: tuple[Any, PRNGKeyArray]) -> Array:
+        options: Any = {"temperature": temperature, "clamp": row[0], **effort}
+        return annealed_importance_sampling(model, row[1], **options).log_z
+
+    rows = clamps(system_of(model), held), jax.random.split(key, len(held))
+    return jax.lax.map(one, rows, batch_size=min(len(held), batch_size() // 16))
 
 
 @eqx.filter_jit
@@ -54,11 +85,14 @@ def _log_likelihood(
     free_energy: AbstractFreeEnergy,
     n_inputs: int,
     temperature: Array,
+    is_normalised: bool,
 ) -> Array:
     def log_z(held: Array) -> Array:
         found = solve_held(model, held, free_energy, temperature)
         return jax.vmap(nan_unless)(found.solved, found.potential)
 
+    if is_normalised:
+        return log_z(patterns)
     if is_restricted(system_of(model)) and not n_inputs and not isinstance(free_energy, Exact):
         return log_z(patterns) - _best_valley(model, patterns, free_energy, temperature)
     return log_z(patterns) - log_z(patterns[:, :n_inputs] if n_inputs else patterns[:1, :0])

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from .._models.base import AbstractModel, check_model, system_of
 from .._support.arrays import as_array, concrete
 from .._support.checks import as_spins, check_count
+from ..operators._directed_links import DirectedLinks
 
 
 def as_patterns(
@@ -20,6 +21,8 @@ def as_patterns(
     if getattr(data, "n_missing", 0):
         raise ValueError(f"{name} has missing cells. Pass its complete rows.")
     rows = as_array(getattr(data, "spins", getattr(data, "states", data)), name)
+    if hasattr(data, "spins") and system.links.is_directed:
+        rows = rows > 0
     own = system.law.state_shape[1:]
     if rows.ndim < 2 or rows.shape[2:] != own or len(rows) == 0 or rows.shape[1] > n:
         raise ValueError(
@@ -32,6 +35,13 @@ def as_patterns(
             f"data has {rows.shape[1]} columns. Pass one for each of the RBM's {len(layers[0])} "
             "visible units."
         )
+    if isinstance(system.links, DirectedLinks):
+        widths = [n - layer.start for layer in system.links.slices]
+        if rows.shape[1] not in widths:
+            raise ValueError(
+                f"{name} has {rows.shape[1]} columns. Pass one for each of the {widths[-1]} units "
+                "of the BeliefNetwork's last layer."
+            )
     fields = concrete(model.fields)
     # A category that is ruled out stays so, with no gradient.
     if fields is not None and np.any((fields == np.inf) | np.isinf(fields) & system.law.is_spin):

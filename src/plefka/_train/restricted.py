@@ -1,6 +1,7 @@
-"""Estimators for an RBM, whose hidden units are independent once its visible ones are clamped."""
+"""Estimators for layers, whose units are independent once the layers beside them are given."""
 
 import abc
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from .._models.system import System
 from .._support.arrays import epsilon, inner, matmul, select
 from .._support.checks import check_count, check_scalar
 from .._support.noise import Seed, derive_seeds, draw_seeds, unit_noise
+from ..operators._layered import layer_slices
 from ..units._spin import log_2cosh
 from ..units._states import Update
 from .held import clamps, is_restricted
@@ -24,39 +26,34 @@ from .step import AbstractEstimator, Batch, Step
 _MAX_CHAINS = 256
 
 
-class Layers(NamedTuple):
-    """States or means of an RBM, one chain a row."""
-
-    visible: Float[Array, "chains visible"]
-    hidden: Float[Array, "chains hidden"]
+Layers = tuple[Array, ...]  # states or means, from the visible layer up, with a row for each chain
 
 
 class _Machine(NamedTuple):
-    """A system of two layers, by its layers."""
+    """A system of layers, by its layers."""
 
     system: System
-    weights: Array
-    visible_fields: Array
-    hidden_fields: Array
+    weights: tuple[Array, ...]
+    fields: list[Array]
 
     @classmethod
     def of(cls, model: AbstractModel) -> "_Machine":
         system = system_of(model)
-        (weights,) = system.links.layers
-        return cls(system, weights, system.fields[: len(weights)], system.fields[len(weights) :])
+        weights = system.links.layers
+        return cls(system, weights, [system.fields[layer] for layer in layer_slices(weights)])
 
     def upward(self, visible: Array) -> Array:
-        """The hidden units' local fields."""
-        return matmul(visible, self.weights) + self.hidden_fields[None]
+        """The first hidden layer's local fields, from below."""
+        return matmul(visible, self.weights[0]) + self.fields[1][None]
 
     def downward(self, hidden: Array) -> Array:
-        return matmul(hidden, self.weights.T) + self.visible_fields[None]
+        return matmul(hidden, self.weights[0].T) + self.fields[0][None]
 
     def on_hidden(self, update: Update, local: Array) -> Array:
         if self.system.law.is_spin:  # all are alike, so rows can stand for units, untransposed
-            past_visible = -(-len(local) * len(self.weights) // local.shape[1])
+            past_visible = -(-len(local) * len(self.fields[0]) // local.shape[1])
             return update(local, past_visible + jnp.arange(len(local)))
-        return update(local.T, len(self.weights) + jnp.arange(local.shape[1])).T
+        return update(local.T, len(self.fields[0]) + jnp.arange(local.shape[1])).T
 
     def on_visible(self, update: Update, local: Array) -> Array:
         if self.system.law.is_spin:
@@ -64,33 +61,40 @@ class _Machine(NamedTuple):
         return update(local.T, jnp.arange(local.shape[1])).T
 
     def given(self, visible: Array) -> Layers:
-        """With the hidden units' exact means."""
-        return Layers(visible, self.on_hidden(self.system.law.averager(), self.upward(visible)))
+        """With each hidden layer's means from the one below, which in an RBM are exact."""
+        layers = [visible, self.on_hidden(self.system.law.averager(), self.upward(visible))]
+        for weights, fields in zip(self.weights[1:], self.fields[2:], strict=True):
+            layers.append(jnp.tanh(matmul(layers[-1], weights) + fields[None]))
+        return tuple(layers)
 
 
-class _Free(NamedTuple):
-    """What was measured in the free phase."""
+class _Phase(NamedTuple):
+    """What was measured in a phase."""
 
     means: Layers
     shares: Float[Array, " chains"]
-    beyond_products: Array | float = 0.0  # what ⟨vh⟩ has besides the products of `means`
-    log_z: Array | None = None
+    beyond_products: Any  # for each matrix, what ⟨sᵢsⱼ⟩ has besides the products of `means`
+    log_z: Array | None = None  # in the clamped phase, its mean
     chains: Layers | None = None
 
 
 class AbstractRestricted(AbstractEstimator):
-    """Both layers are centred on the batch's means, so that no field has to chase the weights.
+    """Each layer is centred on the batch's means, so that no field has to chase the weights.
 
-    The optimiser thus works on W, a + Wλ and b + Wᵀμ, for visible means μ and hidden means λ.
+    In an RBM the optimiser thus works on W, a + Wλ and b + Wᵀμ, for visible means μ and hidden
+    means λ.
     """
 
     @abc.abstractmethod
     def _free_phase(
         self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
-    ) -> _Free: ...
+    ) -> _Phase: ...
+
+    def _clamped_phase(self, model: _Machine, batch: Batch) -> _Phase:
+        return _Phase(model.given(batch.patterns), batch.shares, [0.0])
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
-        if not is_restricted(system_of(model)) or n_inputs:
+        if not system_of(model).links.layers or model.fields.ndim > 1 or n_inputs:
             raise ValueError(
                 f"{type(self).__name__} trains an RBM, with no inputs. Use another estimator, "
                 "such as plefka.ProductOfMeans()."
@@ -98,41 +102,48 @@ class AbstractRestricted(AbstractEstimator):
 
     def _step(self, model: AbstractModel, batch: Batch, chains: Layers | None) -> Step:
         machine = _Machine.of(model)
-        data = machine.given(batch.patterns)
-        free = self._free_phase(machine, data, batch.shares, batch.seeds[0], chains)
-        centre = Layers(*(matmul(batch.shares, x) for x in data))
+        if batch.patterns.shape[1] != len(machine.fields[0]):
+            raise ValueError(
+                f"data has {batch.patterns.shape[1]} columns. Pass one for each of the "
+                f"{len(machine.fields[0])} units of the first layer."
+            )
+        data = self._clamped_phase(machine, batch)
+        free = self._free_phase(machine, data.means, batch.shares, batch.seeds[0], chains)
+        centres = [matmul(batch.shares, x) for x in data.means]
         # Both phases go into one matrix product.
         shares = jnp.concatenate([free.shares, -batch.shares])
-        both = Layers(*(jnp.concatenate(x) for x in zip(free.means, data, strict=True)))
-        visible, hidden = (x - middle[None] for x, middle in zip(both, centre, strict=True))
-        by_weights = matmul(visible.T, shares[:, None] * hidden) + free.beyond_products
-        by_fields = jnp.concatenate([matmul(shares, x) for x in (visible, hidden)])
+        both = [jnp.concatenate(x) for x in zip(free.means, data.means, strict=True)]
+        centred = [x - centre[None] for x, centre in zip(both, centres, strict=True)]
+        extras = zip(free.beyond_products, data.beyond_products, strict=True)
+        by_weights = [
+            matmul(lower.T, shares[:, None] * upper) + (asleep - awake)
+            for (lower, upper), (asleep, awake) in zip(pairwise(centred), extras, strict=True)
+        ]
+        by_fields = jnp.concatenate([matmul(shares, x) for x in centred])
 
         def potential(model: AbstractModel) -> Array:
             """Its gradient is those, in the model's shape, and the statistics of the units."""
             system = system_of(model)
-            total = inner(system.links.layers[0], by_weights) + inner(system.fields, by_fields)
+            total = sum(
+                map(inner, system.links.layers, by_weights), inner(system.fields, by_fields)
+            )
             if not jax.tree.leaves(system.law.units):
                 return total
-            local = jnp.pad(machine.upward(both.visible), [(0, 0), (len(machine.weights), 0)])
-            sums = jax.vmap(system.law.clamped_log_partition)(local, clamps(system, both.visible))
+            local = jnp.pad(machine.upward(both[0]), [(0, 0), (both[0].shape[1], 0)])
+            sums = jax.vmap(system.law.clamped_log_partition)(local, clamps(system, both[0]))
             return total + inner(shares, sums.sum(axis=1))
 
         def uncentred(move: Any) -> Any:
-            weights = _Machine.of(move).weights
-            shifts = [matmul(weights, centre.hidden), matmul(centre.visible, weights)]
-            return with_fields(move, move.fields - jnp.concatenate(shifts))
+            shifts = system_of(move).links.product(jnp.concatenate(centres))
+            return with_fields(move, move.fields - shifts)
 
-        score = None
-        if free.log_z is not None:
-            clamped = log_2cosh(machine.upward(batch.patterns)).sum(axis=1)
-            clamped += matmul(batch.patterns, machine.visible_fields)
-            score = matmul(batch.shares, clamped) - free.log_z
+        score = None if free.log_z is None or data.log_z is None else data.log_z - free.log_z
         gradient = eqx.filter_grad(potential)(model)
         return Step(gradient, log_likelihood=score, chains=free.chains, finish=uncentred)
 
     def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers | None:
-        return _Machine.of(model).given(_spaced(batch.patterns))
+        machine = _Machine.of(model)
+        return machine.given(_spaced(batch.patterns)[:, : len(machine.fields[0])])
 
 
 def _spaced(rows: Any) -> Any:
@@ -141,18 +152,19 @@ def _spaced(rows: Any) -> Any:
 
 
 def _even(layers: Layers) -> Array:
-    return jnp.full_like(layers.visible[:, 0], 1 / len(layers.visible))
+    return jnp.full_like(layers[0][:, 0], 1 / len(layers[0]))
 
 
 class PersistentMeans(AbstractRestricted):
-    """An RBM's free phase by mean-field theory, from means that persist from step to step.
+    """Layers of spins by mean-field theory, from means that persist from step to step.
 
     There is a chain for each row of a batch, up to 256, and ⟨vh⟩ is -∂G/∂W at its means.
-    Half of the chains' weight is shared evenly, and half by their valleys' exp(-G).
+    Half of the chains' weight is shared evenly, and half by their valleys' exp(-G). In a deep
+    machine the clamped phase is by the same free energy, in twice the sweeps from an upward pass.
 
     Args:
         free_energy: `Weiss()`, `TAP()`, which is the default, or `Plefka(3)`.
-        sweeps: The damped sweeps of both layers at each step.
+        sweeps: The damped sweeps of all layers at each step.
         restart: The share of the chains that start again from the batch at each step. Means
             have no noise, so with 0 they all end in one valley and never part.
     """
@@ -179,47 +191,71 @@ class PersistentMeans(AbstractRestricted):
         if not system_of(model).law.is_spin:
             raise ValueError("PersistentMeans is for spins. Use plefka.ContrastiveDivergence().")
 
+    def _clamped_phase(self, model: _Machine, batch: Batch) -> _Phase:
+        means, shares = model.given(batch.patterns), batch.shares
+        if len(means) == 2:
+            log_z = log_2cosh(model.upward(means[0])).sum(axis=1) + matmul(
+                means[0], model.fields[0]
+            )
+            return _Phase(means, shares, [0.0], matmul(shares, log_z))
+        means, minus_g = self._relaxed(model, means, 1, 2 * self.sweeps)
+        return _Phase(means, shares, self._beyond(model, means, shares), matmul(shares, minus_g))
+
     def _free_phase(
         self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
-    ) -> _Free:
+    ) -> _Phase:
         assert chains is not None
-        orders = range(1, self.free_energy.order + 1)
-        powers = [model.weights**order for order in orders]
-
-        def inputs(other: Array, matrices: list[Array]) -> list[Array]:
-            return [matmul(_cumulant(other, k), w) for k, w in zip(orders, matrices, strict=True)]
-
-        def moved(m: Array, fields: Array, inputs: list[Array]) -> Array:
-            slopes = [jnp.ones_like(m), -m, 2 / 3 - 2 * m**2]  # of the weighted cumulants
-            local = sum(map(jnp.multiply, slopes, inputs), fields[None])
-            edge = 1 - epsilon(m.dtype)  # at ±1 the entropy has no derivative
-            return jnp.clip((m + jnp.tanh(local)) / 2, -edge, edge)
-
-        def sweep(_: int, carry: tuple[Layers, list[Array]]) -> tuple[Layers, list[Array]]:
-            visible, hidden = carry[0]
-            visible = moved(visible, model.visible_fields, inputs(hidden, [w.T for w in powers]))
-            upward = inputs(visible, powers)
-            return Layers(visible, moved(hidden, model.hidden_fields, upward)), upward
-
-        count = len(chains.visible)
-        fresh = unit_noise(seed, np.arange(count), 1, shares.dtype) < 2 * self.restart - 1
-        chains = select(fresh, _spaced(data), chains)
-        start = (chains, [jnp.zeros_like(chains.hidden) for _ in orders])
-        means, upward = jax.lax.fori_loop(0, self.sweeps, sweep, start)
-        visible, hidden = means
-        minus_g = jax.vmap(model.system.law.entropy)(jnp.hstack(means))
-        minus_g += matmul(visible, model.visible_fields) + matmul(hidden, model.hidden_fields)
-        minus_g += sum(_WEIGHTS[k] * (_cumulant(hidden, k) * upward[k - 1]).sum(1) for k in orders)
+        fresh = unit_noise(seed, np.arange(len(chains[0])), 1, shares.dtype) < 2 * self.restart - 1
+        means, minus_g = self._relaxed(model, select(fresh, _spaced(data), chains), 0, self.sweeps)
         valleys = minus_g - _log_crowding(means)
         # Chains visit valleys as often as the data does, so even shares would never correct a
         # valley's weight. Shares by that weight alone often fall to one chain, which is noisy.
         shares = (_even(means) + jax.nn.softmax(valleys)) / 2
+        beyond = self._beyond(model, means, shares)
+        return _Phase(means, shares, beyond, jax.nn.logsumexp(valleys), means)
 
-        def term(k: int) -> Array:
-            pairs = matmul(_cumulant(visible, k).T, shares[:, None] * _cumulant(hidden, k))
-            return k * _WEIGHTS[k] * powers[k - 2] * pairs
+    def _relaxed(
+        self, model: _Machine, start: Layers, first: int, sweeps: int
+    ) -> tuple[Layers, Array]:
+        """The means after damped sweeps of the layers from `first` up, and each chain's -G."""
+        orders = range(1, self.free_energy.order + 1)
+        powers = [[weights**k for k in orders] for weights in model.weights]
 
-        return _Free(means, shares, sum(map(term, orders[1:])), jax.nn.logsumexp(valleys), means)
+        def inputs(other: Array, matrices: list[Array]) -> list[Array]:
+            return [matmul(_cumulant(other, k), w) for k, w in zip(orders, matrices, strict=True)]
+
+        def moved(m: Array, fields: Array, sides: list[list[Array]]) -> Array:
+            slopes = [jnp.ones_like(m), -m, 2 / 3 - 2 * m**2]  # of the weighted cumulants
+            local = sum(
+                (x for side in sides for x in map(jnp.multiply, slopes, side)), fields[None]
+            )
+            edge = 1 - epsilon(m.dtype)  # at ±1 the entropy has no derivative
+            return jnp.clip((m + jnp.tanh(local)) / 2, -edge, edge)
+
+        def sweep(_: int, carry: tuple[Layers, list]) -> tuple[Layers, list]:
+            means, upward = list(carry[0]), []
+            for k in range(first, len(means)):
+                upward += [inputs(means[k - 1], powers[k - 1])] if k else []
+                above = [inputs(means[k + 1], [w.T for w in x]) for x in powers[k : k + 1]]
+                means[k] = moved(means[k], model.fields[k], upward[-1:] + above)
+            return tuple(means), upward
+
+        blank = [[jnp.zeros_like(layer) for _ in orders] for layer in start[1:]]
+        means, upward = jax.lax.fori_loop(0, sweeps, sweep, (start, blank))
+        minus_g = jax.vmap(model.system.law.entropy)(jnp.hstack(means[first:]))
+        minus_g += sum(map(matmul, means, model.fields))
+        for layer, own in zip(means[1:], upward, strict=True):
+            minus_g += sum(_WEIGHTS[k] * (_cumulant(layer, k) * own[k - 1]).sum(1) for k in orders)
+        return means, minus_g
+
+    def _beyond(self, model: _Machine, means: Layers, shares: Array) -> list[Any]:
+        def term(k: int, weights: Array, lower: Array, upper: Array) -> Array:
+            pairs = matmul(_cumulant(lower, k).T, shares[:, None] * _cumulant(upper, k))
+            return k * _WEIGHTS[k] * weights ** (k - 1) * pairs
+
+        orders = range(2, self.free_energy.order + 1)
+        matrices = zip(model.weights, pairwise(means), strict=True)
+        return [sum(term(k, weights, *sides) for k in orders) for weights, sides in matrices]
 
 
 def _log_crowding(means: Layers) -> Array:
@@ -255,6 +291,8 @@ class ContrastiveDivergence(AbstractRestricted):
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
+        if not is_restricted(system_of(model)):
+            raise ValueError("ContrastiveDivergence is for two layers. Use PersistentMeans().")
         system_of(model).law.require("sample", "ContrastiveDivergence")
 
     def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers | None:
@@ -262,21 +300,23 @@ class ContrastiveDivergence(AbstractRestricted):
 
     def _free_phase(
         self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
-    ) -> _Free:
+    ) -> _Phase:
         def sweep(carry: tuple[Array, Array], seed: Seed) -> tuple[tuple[Array, Array], None]:
             draw = model.system.law.drawer(seed)
             visible = model.on_visible(draw, model.downward(model.on_hidden(draw, carry[1])))
             return (visible, model.upward(visible)), None
 
-        visible = (data if chains is None else chains).visible
+        visible = (data if chains is None else chains)[0]
         start = (visible, model.upward(visible))
         visible, local = jax.lax.scan(sweep, start, derive_seeds(seed, self.sweeps))[0]
-        last = Layers(visible, model.on_hidden(model.system.law.averager(), local))
-        return _Free(last, shares) if chains is None else _Free(last, _even(last), chains=last)
+        last = (visible, model.on_hidden(model.system.law.averager(), local))
+        if chains is None:
+            return _Phase(last, shares, [0.0])
+        return _Phase(last, _even(last), [0.0], chains=last)
 
 
 def tap_log_likelihood(model: AbstractModel, rows: Array) -> Array:
-    """Of an RBM of spins, with Z from the valleys that these rows lead to."""
+    """Of layers of spins, with Z from the valleys that these rows lead to."""
     estimator, shares = PersistentMeans(sweeps=20), jnp.full(len(rows), 1 / len(rows))
     batch = Batch(rows, shares, [draw_seeds(jax.random.key(0))], 0, None)
     score: Any = estimator._step(model, batch, estimator._first_chains(model, batch)).log_likelihood

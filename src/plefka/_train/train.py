@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._batching.layout import laid_out
+from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, constrained, system_of
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
@@ -49,13 +50,15 @@ def train(
             units need non-zero couplings to tell them apart. An earlier `Training` goes on as if it
             had never stopped, given the same other arguments.
         data: States as `sample` gives them, in the shape `(rows, inputs + outputs)`; or a table.
+            For a `BeliefNetwork` they are its last units.
         optimizer: Any optax optimiser that needs only gradients and parameters.
         key: For minibatches, starting states and the heat bath.
         steps: The number of updates.
         n_inputs: With 0, the machine learns the joint distribution of the columns.
-        estimator: How the phases are measured. By default `ProductOfMeans()`. Two layers with no
-            inputs get `PersistentMeans()` if they are spins, and else `ContrastiveDivergence()`.
-            Units that cannot be drawn get `FreeEnergyGradient()`.
+        estimator: How the phases are measured. By default `ProductOfMeans()`. With no inputs,
+            layers of spins get `PersistentMeans()`, and two of other units
+            `ContrastiveDivergence()`. Units that cannot be drawn get `FreeEnergyGradient()`, and a
+            `BeliefNetwork` gets `FreeEnergyGradient(Weiss())`.
         mask: Symmetric booleans of shape `(n, n)`, true where units are connected. Other couplings
             are set to zero. A concrete mask lets unconnected units be updated at once.
         batch_size: Rows drawn, with replacement, for each step. By default all rows are used.
@@ -69,7 +72,7 @@ def train(
     (count, n_visible), dtype = patterns.shape[:2], patterns.dtype
     n_inputs, steps = check_inputs(n_inputs, n_visible), check_count(steps, "steps")
     if estimator is None:
-        estimator = _default_estimator(machine, n_inputs)
+        estimator = _default_estimator(machine, n_inputs, n_visible)
     check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
     estimator._check_use(machine, n_inputs)
     estimator = estimator._prepared(machine)
@@ -90,13 +93,16 @@ def train(
     return _train(machine, memory, patterns, shares, links, key, optimizer, estimator, plan)
 
 
-def _default_estimator(model: AbstractModel, n_inputs: int) -> AbstractEstimator:
+def _default_estimator(model: AbstractModel, n_inputs: int, n_visible: int) -> AbstractEstimator:
     system = system_of(model)
+    if system.links.is_directed:
+        return FreeEnergyGradient(Weiss())
     if not system.law.offers("sample"):
         return FreeEnergyGradient()
-    if n_inputs or not is_restricted(system):
-        return ProductOfMeans()
-    return PersistentMeans() if system.law.is_spin else ContrastiveDivergence()
+    layers = system.links.layers
+    if system.law.is_spin and not n_inputs and layers and n_visible == len(layers[0]):
+        return PersistentMeans()
+    return ProductOfMeans() if n_inputs or not is_restricted(system) else ContrastiveDivergence()
 
 
 def _as_links(mask: Any, model: AbstractModel) -> Any:
@@ -169,7 +175,9 @@ def _steps(
         # Noise, and clipping by rows, move the two entries of a pair apart.
         move = jax.jvp(valid, (parameters,), (move,))[1]
         moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, found.finish(move))
-        moved = eqx.tree_at(lambda model: model.offset, connected(moved), parameters.offset)
+        moved = connected(moved)
+        if not system_of(model).links.is_directed:  # which stores none
+            moved = eqx.tree_at(lambda model: model.offset, moved, parameters.offset)
         return (moved, state, found.chains), (found.errors, found.skipped, found.log_likelihood)
 
     model, first = connected(model), jnp.int32(0) if memory is None else memory[0]

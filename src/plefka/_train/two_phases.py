@@ -32,6 +32,8 @@ class AbstractTwoPhases(AbstractEstimator):
         """
 
     def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:
+        if system_of(model).links.is_directed:
+            return self._clamped_step(model, batch)
         # Without inputs every pattern has the same free phase, which a solver need find only once.
         once = batch.n_inputs == 0 and not self._is_random
         inputs = batch.patterns[: 1 if once else None, : batch.n_inputs]
@@ -55,6 +57,18 @@ class AbstractTwoPhases(AbstractEstimator):
         completed = _completed(system_of(model).law, outputs, means, batch.patterns[:, outputs])
         errors = None if completed is None else jnp.sum(jnp.where(completed, 0, batch.shares))
         return Step(gradient, errors, jnp.sum(~solved, dtype=jnp.int32))
+
+    def _clamped_step(self, model: AbstractModel, batch: Batch) -> Step:
+        """Where Z is 1, there is no free phase."""
+
+        def loss(varied: AbstractModel) -> tuple[Array, Array]:
+            width = batch.patterns.shape[1]
+            held = self._observe(varied, model, batch.patterns, batch.seeds[0], width, None)
+            return -inner(batch.shares, jnp.where(held.solved, held.potential, 0)), held.solved
+
+        (value, solved), gradient = eqx.filter_value_and_grad(loss, has_aux=True)(model)
+        skipped, share = jnp.sum(~solved, dtype=jnp.int32), inner(batch.shares, solved)
+        return Step(gradient, None, skipped, -value / share)
 
 
 def _completed(law: Law, outputs: slice, means: Array, targets: Array) -> Array | None:

@@ -12,6 +12,7 @@ from .._data.cells import FORMULA
 from .._fit.bootstrap import Intervals
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model, system_of
+from .._models.kinetic_ising import KineticIsing, check_chain
 from .._models.potts import Potts, possible_states
 from .._support.memory import check_memory
 from ._files import write_atomically
@@ -28,13 +29,14 @@ def write_edges(
 
     `intervals` adds the columns low and high. Spins have their names, or in a bare model their
     indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
-    A Potts pair has a strength in place of a coupling: the norm of its zero-sum block.
+    A Potts pair has a strength in place of a coupling: the norm of its zero-sum block. In a
+    kinetic model the source acts on the target, and may be the same spin.
     """
     names, model = named_pairwise(model)
     pairs, weights = strongest_first(model)
     columns = [weights]
     if intervals is not None:
-        if intervals.couplings.shape[1:] != 2 * model.fields.shape:
+        if is_directed(model) or intervals.couplings.shape[1:] != 2 * (len(names),):
             raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
         columns += [ends[tuple(pairs.T)] for ends in intervals.couplings]
     kind = "strength" if isinstance(model, Potts) else "coupling"
@@ -49,20 +51,21 @@ def write_matrix(
     """Write the adjacency matrix as CSV, with names along both sides and a zero diagonal.
 
     `coding` is "spin", the model's own couplings, or "binary": those of the same spins as 0/1,
-    which are four times as large. A Potts pair has the strength that `write_edges` gives.
+    which are four times as large. A Potts pair has the strength that `write_edges` gives. A
+    kinetic model's has a row for each source, so it is its couplings transposed, with a diagonal.
     """
     names, model = named_pairwise(model)
-    if coding not in ("spin", "binary") or (
-        coding == "binary" and not system_of(model).law.is_spin
-    ):
+    if coding not in ("spin", "binary") or (coding == "binary" and not is_of_spins(model)):
         raise ValueError(f"coding is {coding!r}. Choose 'spin', or for ±1 spins 'binary'.")
     matrix = (4 if coding == "binary" else 1) * as_matrix(model, "Writing")
     rows = ([name, *row] for name, row in zip(names, matrix.tolist(), strict=True))
     write_atomically(path, as_csv([["", *names], *rows]).encode(encoding_for(names)))
 
 
-def as_matrix(model: AbstractModel, job: str) -> np.ndarray:
+def as_matrix(model: Any, job: str) -> np.ndarray:
     """Each pair's coupling or strength."""
+    if is_directed(model):
+        return np.asarray(model.couplings).T
     n = len(model.fields)
     check_memory(50.0 * n**2, f"{job} a matrix of {n:,} units", "Take a part, or list the edges.")
     matrix, (pairs, weights) = np.zeros((n, n)), strongest_first(model)
@@ -73,13 +76,15 @@ def as_matrix(model: AbstractModel, job: str) -> np.ndarray:
 def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:
     """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling.
 
-    For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives.
+    For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives. A
+    kinetic model gives a `DiGraph`.
     """
     import networkx
 
     names, model = named_pairwise(model)
-    graph, (pairs, weights) = networkx.Graph(), strongest_first(model)
-    fields = np.asarray(model.fields).tolist()
+    graph = networkx.DiGraph() if is_directed(model) else networkx.Graph()
+    pairs, weights = strongest_first(model)
+    fields = np.asarray(model.fields.T if is_directed(model) else model.fields).tolist()
     graph.add_nodes_from((name, {"field": h}) for name, h in zip(names, fields, strict=True))
     graph.add_weighted_edges_from(
         (names[i], names[j], float(w)) for (i, j), w in zip(pairs, weights, strict=True)
@@ -89,7 +94,10 @@ def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:
 
 def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
     """The pairs with a non-zero coupling, each once as a row; and their couplings or strengths."""
-    if isinstance(model, Potts):
+    if is_directed(model):
+        pairs = np.argwhere(matrix := as_matrix(model, "Listing"))
+        weights = matrix[tuple(pairs.T)]
+    elif isinstance(model, Potts):
         norms = np.linalg.norm(np.asarray(model.zero_sum_gauge().couplings), axis=(1, 3))
         varies = (
             np.asarray(possible_states(model)).sum(axis=1) > 1
@@ -100,6 +108,16 @@ def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
         pairs, weights = system_of(model).graph.edge_list()
     order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
     return pairs[order], weights[order]
+
+
+def is_directed(model: Any) -> bool:
+    """Whether a pair has a coupling each way."""
+    return isinstance(model, KineticIsing)
+
+
+def is_of_spins(model: Any) -> bool:
+    """Whether its units are ±1."""
+    return is_directed(model) or system_of(model).law.is_spin
 
 
 def as_csv(rows: Iterable[Sequence[Any]]) -> str:
@@ -122,6 +140,9 @@ def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
     """The units' names, and a model whose units are coupled in pairs alone."""
     is_named = isinstance(source, Fit | NamedModel)
     model = source.model if is_named else source
+    if is_directed(model):
+        check_chain(model)
+        return source.names if is_named else range(len(model.couplings)), model
     check_model(model, values=True)
     links = system_of(model).links
     if not links.is_pairwise or (links.has_blocks and not isinstance(model, Potts)):

@@ -7,6 +7,7 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
+from .._data.cells import meaning
 from .._data.coding import categorise, encode
 from .._data.columns import starts_with_names
 from .._data.grid import Grid, as_grid
@@ -47,6 +48,7 @@ def read_table(  # type: ignore[misc]
     positive: Sequence[str] = (),
     times: Sequence[str] = (),
     clusters: str | os.PathLike | None = None,
+    trials: str | None = None,
 ) -> Table | CategoricalTable:
     """Read a table, a row a sample: text, xlsx, NumPy, MATLAB, SPSS, Stata, R or Parquet.
 
@@ -69,6 +71,7 @@ def read_table(  # type: ignore[misc]
         positive: Labels to take as +1, in the columns that hold them.
         times: For spikes, the column of times; or several, each with one unit's times.
         clusters: For an array of spike times, the file or the variable with each spike's unit.
+        trials: The column that tells each row's trial, for a kinetic fit. Blank lines end one too.
     """
     columns = [columns] if isinstance(columns, str) else columns
     exclude, missing, positive, times = (
@@ -106,14 +109,33 @@ def read_table(  # type: ignore[misc]
                 spikes, more = _spikes.of_grid(events, times)
                 notes += more
             (grid, found), threshold = binned(spikes, bin_width), threshold or 0
-        grid = grid.choose(columns, exclude)
+        if trials is not None and (categorical or bin_width is not None):
+            raise ValueError("--trials names a column of a table of binary rows. Leave it out.")
+        stretches = _stretches(grid, trials)
+        grid = grid.choose(columns, [*exclude, *([] if trials is None else [trials])])
         table: Table | CategoricalTable = (
             categorise(grid, missing=missing)
             if categorical
             else encode(grid, threshold=threshold, missing=missing, positive=positive)
         )
+    if isinstance(table, Table):
+        table = dataclasses.replace(table, trials=stretches)
     reading = f"{how}: {found}. Kept {len(table.names):,}: {listed([*map(repr, table.names)])}."
     return dataclasses.replace(table, notes=(*notes, *table.notes), reading=reading)
+
+
+def _stretches(grid: Grid, trials: str | None) -> np.ndarray | None:
+    """A new one starts where that column changes, and after lines that were skipped."""
+    ends = np.zeros(max(grid.cells.shape[0] - 1, 0), bool)
+    if grid.lines is not None and len(ends):
+        ends |= (steps := np.diff(grid.lines)) > steps.min()
+    if trials is not None:
+        cells, which = grid.choose([trials], ()).column(0)
+        labels = np.array([*map(meaning, cells)], object)[which]
+        named = np.not_equal(labels, None)  # a label may stand only on its trial's first row
+        labels = labels[np.maximum.accumulate(np.where(named, np.arange(len(labels)), 0))]
+        ends |= labels[1:] != labels[:-1]
+    return np.cumsum(np.r_[0, ends]) if ends.any() else None
 
 
 def _read_grid(content: bytes, options: Options) -> Source:

@@ -12,6 +12,7 @@ import numpy as np
 from .._data.numbers import check_decimal
 from .._data.table import Coding
 from .._models.base import system_of
+from .._models.kinetic_ising import KineticIsing
 from . import _factors, _graph
 from ._edges import Layout, read_edges
 from ._files import naming, read_unzipped
@@ -87,6 +88,11 @@ def read_model(
             variables, factors = (_factors.read_uai if is_uai else _factors.read_libdai)(text)
     if not text:
         saved = read_saved(path)
+        if isinstance(saved.model, KineticIsing):
+            raise ValueError(
+                f"{os.fspath(path)} holds a kinetic model, which has no log Z. Run it with plefka "
+                "sample; or in Python, use io.load and stationary."
+            )
         named = (saved.fit.names, saved.fit.coding) if saved.fit else ()
         how = f"a saved {type(saved.model).__name__}: {len(saved.model.fields):,} units."
         return _labelled(how, saved.model, *named)

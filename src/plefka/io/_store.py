@@ -10,8 +10,10 @@ import numpy as np
 
 from .._fit.result import FIT_ARRAYS, FIT_TEXT, Fit
 from .._models.base import AbstractModel, check_model, has_own_apply
+from .._models.belief_network import BeliefNetwork
 from .._models.factor_graph import FactorGraph
 from .._models.ising import Ising
+from .._models.kinetic_ising import KineticIsing, check_chain
 from .._models.model import Model
 from .._models.potts import Potts
 from .._models.rbm import RBM
@@ -32,9 +34,12 @@ _FAMILIES: dict[str, Any] = {
     "triplet-ising": TripletIsing,
     "factor-graph": FactorGraph,
     "model": Model,
+    "belief-network": BeliefNetwork,
+    "kinetic-ising": KineticIsing,
 }
 # The fields that are described in JSON.
 _PARTS: dict[Any, Any] = {Model: ("units", "operator"), FactorGraph: ("cardinalities", "scopes")}
+_PARTS[BeliefNetwork] = ("weights", "biases")
 _FORMAT = Format(
     "plefka",
     FORMAT_VERSION,
@@ -52,7 +57,7 @@ class Saved(NamedTuple):
     run: dict[str, Any] | None  # the settings of the command that wrote a checkpoint
 
 
-def save(path: str | os.PathLike, model: AbstractModel | Fit | Training) -> None:
+def save(path: str | os.PathLike, model: AbstractModel | KineticIsing | Fit | Training) -> None:
     """Write a model, a fit with its names and settings, or a training that can be taken up again.
 
     A failure changes no file.
@@ -88,11 +93,11 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
     model = source.model if isinstance(source, Fit | Training) else source
     if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
-    check_model(jax.device_get(model), values=True)
+    _check(jax.device_get(model), values=True)
     family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
     arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
     about: dict[str, Any] = {"family": family}
-    if has_own_apply(model):
+    if isinstance(model, AbstractModel) and has_own_apply(model):
         raise not_built_in(model)
     for name in _PARTS.get(_FAMILIES[family], ()):
         about[name] = describe(arrays.pop(name), name, arrays)
@@ -112,9 +117,12 @@ def read_saved(path: str | os.PathLike) -> Saved:
     with naming(path):
         arrays, about = _read(read_unzipped(path))
         family = _FAMILIES[about["family"]]
-        parts = {x.name: rebuild(about.get(x.name), x.name, arrays) for x in fields(family)}
+        parts = {
+            x.name: None if x.name[0] == "_" else rebuild(about.get(x.name), x.name, arrays)
+            for x in fields(family)
+        }
         model = unchecked(family, *parts.values()) if family in _PARTS else family(**parts)
-        check_model(model, values=family in _PARTS)
+        _check(model, values=family in _PARTS)
 
     def array(*key: Any) -> Any:
         return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))
@@ -130,6 +138,13 @@ def read_saved(path: str | os.PathLike) -> Saved:
             parts[name] = [array("training", name, k) for k in range(count)]
         return Saved(model, None, Training(model, **parts), about["training"]["run"])
     return Saved(model, None, None, None)
+
+
+def _check(model: Any, values: bool) -> None:
+    if isinstance(model, KineticIsing):
+        check_chain(model)
+    else:
+        check_model(model, values=values)
 
 
 def is_safetensors(content: bytes) -> bool:

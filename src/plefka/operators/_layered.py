@@ -35,7 +35,7 @@ class Layered(AbstractOperator):
         return self._apply(x, power)
 
     def _links(self, n: int) -> Links:
-        return _LayeredLinks(self.weights)
+        return LayeredLinks(self.weights)
 
     def _check(self, shape: tuple[int, ...], values: bool) -> None:
         _check(self.weights, values)
@@ -60,7 +60,9 @@ def layer_slices(weights: Sequence[Array]) -> list[slice]:
     return [*itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes)))]
 
 
-class _LayeredLinks(Links):
+class LayeredLinks(Links):
+    """The matrices between neighbouring layers."""
+
     weights: tuple[Array, ...]
 
     @property
@@ -76,10 +78,10 @@ class _LayeredLinks(Links):
         return jnp.concatenate([self._input(parts, k) for k in range(len(parts))])
 
     def raised(self, power: int) -> "Links":
-        return self if power == 1 else _LayeredLinks(tuple(w**power for w in self.weights))
+        return self if power == 1 else LayeredLinks(tuple(w**power for w in self.weights))
 
     def scaled(self, factor: Array) -> "Links":
-        return _LayeredLinks(tuple(factor * w for w in self.weights))
+        return LayeredLinks(tuple(factor * w for w in self.weights))
 
     def weight(self, x: Array, axes: int) -> Array:
         pairs = zip(self.weights, itertools.pairwise(self._split(x)), strict=True)

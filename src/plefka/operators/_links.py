@@ -22,6 +22,7 @@ class Links(eqx.Module):
     """An operator bound to its units. Arrays have the means' shape, and then any further axes."""
 
     is_pairwise: ClassVar[bool] = True
+    is_directed: ClassVar[bool] = False  # whether Z is 1, and data is of the last units
     stores_zeros: ClassVar[bool] = False  # whether its `scopes` leave out couplings that could move
 
     @property
@@ -62,6 +63,10 @@ class Links(eqx.Module):
     def weight(self, x: Array, axes: int) -> Array:
         """The mean log-weight of independent units, whose means are on so many first axes of x."""
         return jnp.sum(x * self.product(x), axis=range(axes)) / 2
+
+    def estimated_weight(self, means: Array) -> Array:
+        """The same for one set of means. Where `weight` has to be a bound, this comes nearer."""
+        return self.weight(means, means.ndim)
 
     def state_weight(self, columns: Array, axes: int) -> Array:
         """The same for columns of states, which may be quicker. NEVER stands for -inf."""

@@ -9,23 +9,27 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch
 
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model, system_of
-from ..io._export import as_matrix, named_pairwise
+from ..io._export import as_matrix, is_directed, is_of_spins, named_pairwise
 from ..io._read_model import NamedModel
 from ._canvas import or_current
 
 _MAX_LABELS, _MAX_EDGES, _MAX_SPARSE = 50, 150, 5000
+_ONE_WAY = "coupling of the row on the column (±1 coding)"
 _POSITIVE, _NEGATIVE = "#b2182b", "#2166ac"
 
 
 def _as_matrix(source: AbstractModel | Fit | NamedModel) -> tuple[np.ndarray, list[str], str]:
     """The pairs' couplings or strengths, the units' names, and which of the two it is."""
     names, model = named_pairwise(source)
-    system = system_of(model)
-    label = "coupling (±1 coding)" if system.law.is_spin else "coupling"
-    label = "strength" if system.links.has_blocks else label
+    label = "coupling (±1 coding)" if is_of_spins(model) else "coupling"
+    if is_directed(model):
+        label = _ONE_WAY
+    elif system_of(model).links.has_blocks:
+        label = "strength"
     return as_matrix(model, "Drawing"), _drawable(tuple(map(str, names))), label
 
 
@@ -65,23 +69,30 @@ def network(
     """The units, drawn together by their couplings, and coloured by a label each in `groups`.
 
     A sparse network shows every edge, up to 5,000. One in which nearly all pairs are coupled shows
-    the strongest: three a unit, up to 150.
+    the strongest: three a unit, up to 150. A kinetic model has arrows, and none from a spin to
+    itself.
     """
-    (couplings, names, _), axes = _as_matrix(model), or_current(ax)
-    n, pairs = len(names), np.argwhere(np.triu(couplings))
+    (couplings, names, label), axes = _as_matrix(model), or_current(ax)
+    n, arrows = len(names), label == _ONE_WAY
+    pairs = np.argwhere(np.triu(couplings, 1) + arrows * np.tril(couplings, -1))
     if groups is not None and np.shape(groups) != (n,):
         raise ValueError(
             f"groups has shape {np.shape(groups)}. Pass a label for each of {n} units."
         )
-    total, is_sparse = len(pairs), len(pairs) <= 0.9 * n * (n - 1) / 2
+    total, is_sparse = len(pairs), len(pairs) <= 0.9 * n * (n - 1) / (2 - arrows)
     most = _MAX_SPARSE if is_sparse else min(3 * n, _MAX_EDGES)
     pairs = pairs[np.argsort(np.abs(couplings[tuple(pairs.T)]))[-most:]]
     weights = couplings[tuple(pairs.T)]
     sizes = np.abs(weights) / np.abs(weights).max(initial=1e-12)
     places, colours = _spring(n, pairs, sizes), np.where(weights > 0, _POSITIVE, _NEGATIVE).tolist()
-    axes.add_collection(
-        LineCollection(list(places[pairs]), linewidths=0.2 + 3 * sizes, colors=colours, alpha=0.7)
-    )
+    ends, widths = list(places[pairs]), 0.2 + 3 * sizes
+    if arrows:
+        bent: Any = {"connectionstyle": "arc3,rad=0.12", "mutation_scale": 9, "shrinkB": 5}
+        for end, width, colour in zip(ends, widths, colours, strict=True):
+            shape: Any = {"arrowstyle": "-|>", "lw": width, "color": colour, "alpha": 0.7}
+            axes.add_patch(FancyArrowPatch(*end, **shape, **bent))
+    else:
+        axes.add_collection(LineCollection(ends, linewidths=widths, colors=colours, alpha=0.7))
     keys: list[Any] = [Line2D([], [], color=colour) for colour in (_POSITIVE, _NEGATIVE)]
     labels = np.array([""] * n if groups is None else [*map(str, groups)])
     kinds = list(dict.fromkeys(labels.tolist()))

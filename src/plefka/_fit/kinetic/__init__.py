@@ -1,0 +1,1 @@
+"""Fitting a kinetic Ising model to rows in time order."""

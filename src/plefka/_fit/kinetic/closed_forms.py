@@ -1,0 +1,86 @@
+"""Mean-field inversions. With B = DC⁻¹, row i of the couplings is Bᵢ over that spin's gain."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..._support.arrays import epsilon, matmul
+from ..._support.averages import smoothed
+from ..._support.linalg import inverse_spd
+from ..estimate import Estimate
+from .transitions import Lagged
+
+_WIDEST = 16.0  # the variance of a field, up to which its averages hold
+
+
+def independent(moments: Lagged) -> Estimate:
+    """No couplings."""
+    return Estimate(jnp.zeros_like(moments.delayed), jnp.arctanh(moments.after))
+
+
+def nmf(moments: Lagged) -> Estimate:
+    """The gain is the spin's variance."""
+    couplings = _slopes(moments) / (1 - moments.after**2)[:, None]
+    return Estimate(couplings, jnp.arctanh(moments.after) - matmul(couplings, moments.before))
+
+
+def tap(moments: Lagged) -> Estimate:
+    """It is that times 1 - F, where F(1 - F)² is known (Roudi and Hertz 2011).
+
+    Past 4/27 that has no root, and F is 1/3, which comes nearest.
+    """
+    naive, v = nmf(moments).couplings, 1 - moments.before**2
+    known = 27 / 4 * (1 - moments.after**2) * matmul(naive**2, v)
+    safe = jnp.where((known > 0) & (known < 1), known, 0.5)
+    loss = 4 / 3 * jnp.sin(jnp.arcsin(jnp.sqrt(safe)) / 3) ** 2
+    couplings = naive / (1 - jnp.select([known >= 1, known > 0], [1 / 3, loss]))[:, None]
+    rootless = jnp.sum(known > 1)
+    local = jnp.arctanh(moments.after) + moments.after * matmul(couplings**2, v)
+    return Estimate(couplings, local - matmul(couplings, moments.before), rootless=rootless)
+
+
+def gaussian(moments: Lagged) -> Estimate:
+    """It is ⟨1 - tanh²⟩ over a Gaussian field (Mézard and Sakellariou 2011).
+
+    The field's variance times the gain² is known. That product rises to a limit, past which there
+    is no root, and the variance is then the widest.
+    """
+    slopes = _slopes(moments)
+    known = jnp.stack([moments.after, jnp.sum(slopes * moments.delayed, axis=1)], axis=1)
+    frozen = jax.lax.stop_gradient(known)
+
+    def implied(field: Array) -> Array:
+        """Of one spin, from the mean and the variance of its field."""
+        return jnp.stack([smoothed(1, *field), smoothed(2, *field) ** 2 * field[1]])
+
+    def with_mean(variance: Array) -> Array:
+        def newton(_: int, u: Array) -> Array:  # from below, where it never overshoots
+            return u + (frozen[:, 0] - smoothed(1, u, variance)) / smoothed(2, u, variance)
+
+        return jnp.stack([jax.lax.fori_loop(0, 20, newton, jnp.arctanh(frozen[:, 0])), variance], 1)
+
+    def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        short = jax.vmap(implied)(with_mean(middle))[:, 1] < frozen[:, 1]
+        return jnp.where(short, middle, ends[0]), jnp.where(short, ends[1], middle)
+
+    zero = jnp.zeros_like(frozen[:, 0])
+    low, high = jax.lax.fori_loop(0, 22, halve, (zero, zero + _WIDEST))
+    fields, rootless = with_mean(low), high == _WIDEST
+
+    def polish(field: Array, known: Array, rootless: Array) -> Array:
+        """A Newton step, which also brings the derivatives. With no root the variance stays."""
+        ((a, b), (c, d)), (first, second) = jax.jacfwd(implied)(field), known - implied(field)
+        wider = jnp.where(rootless, 0, (a * second - c * first) / (a * d - b * c))
+        return field + jnp.stack([(first - b * wider) / a, wider])
+
+    fields = jax.lax.fori_loop(0, 2, lambda _, x: jax.vmap(polish)(x, known, rootless), fields)
+    couplings = slopes / smoothed(2, *fields.T)[:, None]
+    biases = fields[:, 0] - matmul(couplings, moments.before)
+    return Estimate(couplings, biases, rootless=rootless.sum())
+
+
+def _slopes(moments: Lagged) -> Array:
+    inverse = inverse_spd(moments.covariance)
+    sound = jnp.max(jnp.diagonal(inverse)) * epsilon(inverse.dtype) < 0.01
+    return jnp.where(sound, matmul(moments.delayed, inverse), jnp.nan)

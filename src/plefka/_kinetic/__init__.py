@@ -1,0 +1,1 @@
+"""Spins that move in time: simulation, mean-field dynamics and the stationary state."""

@@ -1,0 +1,45 @@
+"""Drawing a course of states."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from .._models.kinetic_ising import KineticIsing, check_chain, fields_in_time
+from .._support.arrays import matmul
+from .._support.checks import as_spins, check_count, check_key
+from .._support.memory import check_device_memory
+from .._support.noise import Seed, draw_seeds
+from ..units._spin import heat_bath
+
+
+def simulate(
+    chain: KineticIsing, key: PRNGKeyArray, n_steps: int, *, init: ArrayLike | None = None
+) -> Float[Array, "n_steps n"]:
+    """One run of a kinetic model. Row t is the state after t + 1 steps; `vmap` over keys for more.
+
+    It starts from the ±1 state `init`, or a random one. Drop the first rows for a stationary run.
+    """
+    check_chain(chain)
+    check_key(key)
+    n_steps, n = check_count(n_steps, "n_steps"), len(chain.couplings)
+    size = 2.0 * n_steps * n * chain.couplings.dtype.itemsize
+    check_device_memory(size, f"Keeping {n_steps:,} steps", "Take fewer at a time.")
+    start = None if init is None else as_spins(init, "init", chain.couplings.dtype)
+    if start is not None and start.shape != (n,):
+        raise ValueError(f"init has shape {start.shape}. Pass one state of {n} spins.")
+    return _simulate(chain, key, n_steps, start)
+
+
+@eqx.filter_jit
+def _simulate(chain: KineticIsing, key: PRNGKeyArray, n_steps: int, start: Array | None) -> Array:
+    (first, key), units = jax.random.split(key), np.arange(len(chain.couplings))
+    if start is None:
+        start = jax.random.rademacher(first, units.shape, chain.couplings.dtype)
+
+    def step(spins: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
+        means = jnp.tanh(matmul(chain.couplings, spins) + setting[0])
+        return (heat_bath(means[:, None], units, setting[1])[:, 0],) * 2
+
+    return jax.lax.scan(step, start, (fields_in_time(chain, n_steps), draw_seeds(key, n_steps)))[1]

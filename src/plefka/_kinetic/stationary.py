@@ -1,0 +1,139 @@
+"""The state that a kinetic model settles in, as a fixed point of its step."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._fixed_point.anderson import Anderson
+from .._fixed_point.driver import Plan, settle
+from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
+from .._fixed_point.nonsymmetric import solve_affine, stays_near
+from .._fixed_point.problem import AbstractProblem, Point, default_tolerance
+from .._models.kinetic_ising import KineticIsing, check_chain
+from .._solve.solve import check_max_steps
+from .._solve.status import Status
+from .._support.arrays import cast, fixed_noise, inner
+from .._support.checks import check_non_negative
+from .._support.summary import batch_of, span, summary
+from .evolve import as_start
+from .steps import Dynamics, dynamics_for
+
+_PLAIN_STEPS, _POWER_STEPS = 20, 100
+
+
+class Stationary(eqx.Module):
+    """The result of `stationary`. Its figures are NaN unless it has `converged`.
+
+    Attributes:
+        means: Of shape `(n,)`.
+        covariance: At equal times.
+        delayed_covariance: Entry `[i, j]` is of spin i with spin j one step before.
+        entropy_production: Σ (Jᵢⱼ - Jⱼᵢ) Dᵢⱼ over that matrix D, in nats a step.
+        status: A `Status` code. `UNSTABLE` means that the means move on, as in a cycle.
+    """
+
+    means: Float[Array, " n"]
+    covariance: Float[Array, "n n"]
+    delayed_covariance: Float[Array, "n n"]
+    entropy_production: Float[Array, ""]
+    status: Int[Array, ""]
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        """Whether it met the tolerance, and attracts the states around it."""
+        return self.status == Status.CONVERGED.value
+
+    @summary
+    def __repr__(self) -> str:
+        outcomes = {Status(code).name.lower() for code in np.ravel(self.status).tolist()}
+        return (
+            f"{batch_of(self.status.shape)}{' or '.join(sorted(outcomes))}; means "
+            f"{span(self.means)}, entropy production {span(self.entropy_production)}"
+        )
+
+
+def stationary(
+    chain: KineticIsing,
+    *,
+    method: str = "gaussian",
+    init: ArrayLike = 0.0,
+    tol: ArrayLike | None = None,
+    max_steps: ArrayLike = 1000,
+) -> Stationary:
+    """Find the statistics that a step leaves unchanged. Derivatives are implicit, to any order.
+
+    `method` is as in `evolve`, and `tol` and `max_steps` are as in `solve`. Where mean-field theory
+    has several such states, the means `init` choose among them.
+    """
+    check_chain(chain)
+    if chain.fields.ndim > 1:
+        raise ValueError("Fields that vary in time leave no stationary state. Use evolve.")
+    tol = default_tolerance(chain.fields) if tol is None else tol
+    check_non_negative(tol, "tol")
+    check_max_steps(max_steps)
+    dynamics = dynamics_for(method, len(chain.fields), True)
+    plan = Plan(cast(tol, chain.fields.dtype), cast(max_steps, np.int32))
+    return _stationary(_Step(chain, dynamics), as_start(init, chain, "init"), plan)
+
+
+class _Step(AbstractProblem):
+    chain: KineticIsing
+    dynamics: Dynamics = eqx.field(static=True)
+
+    def image(self, x: Array) -> tuple[Array, Any]:
+        return self.dynamics.step(self.chain.couplings, self.chain.fields, x)
+
+    def evaluate(self, x: Array) -> Point:
+        image, statistics = self.image(x)
+        residual = jnp.max(jnp.abs(image - x)) / jnp.max(jnp.abs(image))
+        return Point(x, image - x, jnp.ones_like(x), statistics.means, 0 * x[0], residual)
+
+    def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
+        return stays_near(old, new)
+
+    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
+        push = self._jacobian(x)
+        pull = jax.linear_transpose(push, x)
+        return solve_affine((lambda y: pull(y)[0]) if transpose else push, rhs, lambda y: y)
+
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        """By the mean growth of a disturbance, which also sees a pair of complex eigenvalues."""
+        push = self._jacobian(point.x)
+
+        def grow(y: Array, _: None) -> tuple[Array, Array]:
+            size = jnp.linalg.norm(image := push(y))
+            return image / jnp.where(size > 0, size, 1), jnp.log(size)
+
+        direction, rates = jax.lax.scan(grow, fixed_noise(point.x) + 0.5, length=_POWER_STEPS)
+        return rates[_POWER_STEPS // 2 :].mean() > 1e-3, direction
+
+    def _jacobian(self, x: Array) -> Callable[[Array], Array]:
+        return jax.linearize(lambda x: self.image(x)[0], x)[1]
+
+    def _unused(self, *_: Any) -> NoReturn:
+        raise NotImplementedError("Anderson needs neither.")
+
+    sweep = newton_step = _unused  # type: ignore[assignment]
+
+
+@eqx.filter_jit
+def _stationary(problem: _Step, means: Array, plan: Plan) -> Stationary:
+    frozen, means, plan = stop_gradient((problem, means, plan))
+    # Extrapolation knows nothing of time, so the dynamics first choose the basin.
+    start = frozen.dynamics.start(means)
+    start = jax.lax.fori_loop(0, _PLAIN_STEPS, lambda _, x: frozen.image(x)[0], start)
+    (point, *_), unstable, *_ = settle(Anderson(), frozen, start, plan)
+    failures = [~jnp.isfinite(point.residual), ~(point.residual <= plan.tol), unstable]
+    codes = [np.int32(x) for x in (Status.NOT_FINITE, Status.OUT_OF_STEPS, Status.UNSTABLE)]
+    status = jnp.select(failures, codes, np.int32(Status.CONVERGED))
+    trusted, root = status == Status.CONVERGED.value, Root(point.x, point.output, point.value)
+    x = differentiable(lambda problem: problem, problem, root, trusted).x
+    problem, x = jax.tree.map(finite_part, (problem, x))
+    found, couplings = problem.image(x)[1], problem.chain.couplings
+    figures = (*found, inner(couplings - couplings.T, found.delayed))
+    return Stationary(*(nan_unless(trusted, x) for x in figures), status)  # type: ignore[call-arg]

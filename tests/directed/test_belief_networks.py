@@ -1,0 +1,143 @@
+import itertools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from oracles import close, slope
+from scipy.optimize import minimize
+from scipy.special import entr, expit, log_expit, logsumexp
+
+import plefka as pf
+
+KEY, SIZES = jax.random.key(0), (2, 4, 6)
+STATES = np.array([*itertools.product([0.0, 1.0], repeat=12)])
+EVIDENCE = (np.arange(12) >= 6, np.zeros(12))
+SEEN = ~STATES[:, 6:].any(axis=1)
+
+
+def network(seed, scale=1.0):
+    draw = np.random.default_rng(seed).uniform
+    weights = [draw(-scale, scale, (b, a)) for a, b in itertools.pairwise(SIZES)]
+    return pf.BeliefNetwork(weights, [draw(-scale, scale, size) for size in SIZES])
+
+
+def inputs(net, states):
+    upper, lower = map(np.asarray, net.weights)
+    above = np.c_[0 * states[:, :2], states[:, :2] @ upper.T, states[:, 2:6] @ lower.T]
+    return above + np.concatenate(net.biases)
+
+
+def log_p(net):
+    return log_expit((2 * STATES - 1) * inputs(net, STATES)).sum(axis=1)
+
+
+def posterior(net, beta=1):
+    logs = np.where(SEEN, beta * log_p(net), -np.inf)
+    return logsumexp(logs), np.exp(logs - logsumexp(logs))
+
+
+NET = network(0)
+
+
+def test_the_exact_sum_with_evidence_and_its_covariance():
+    close(NET.log_weight(STATES), log_p(NET), 1e-12)
+    for temperature in 1, 2:
+        log_z, p = posterior(NET, 1 / temperature)
+        found = pf.solve(NET, pf.Exact(), clamp=EVIDENCE, temperature=temperature)
+        close((found.log_z, found.means), (log_z, p @ STATES), 1e-12)
+        close(pf.covariance(NET, found), np.cov(STATES.T, aweights=p, bias=True), 1e-12)
+    close(pf.solve(NET, pf.Exact()).log_z, 0, 1e-12)
+
+
+def test_the_bound_holds_within_two_percent_and_the_second_order_within_a_fifth_of_one():
+    nets = [network(seed) for seed in range(200)]
+    exact = np.array([posterior(net)[0] for net in nets])
+    batch = jax.tree.map(lambda *x: np.stack(x), *nets)
+    bound, second = (
+        jax.jit(jax.vmap(lambda net, x=x: pf.solve(net, x, clamp=EVIDENCE)))(batch)
+        for x in (pf.Weiss(), pf.TAP())
+    )
+    assert bound.converged.all()
+    assert second.converged.all()
+    assert np.all(bound.log_z <= exact)
+    assert np.mean(bound.log_z / exact - 1) < 0.02
+    assert np.mean(np.abs(second.log_z / exact - 1)) < 0.002
+
+
+def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
+    net, states = network(1, 2.0), STATES[SEEN]
+    z = inputs(net, states)
+
+    def minus_bound(x):
+        m, xi = expit(x[:6]), x[None, 6:]
+        q = np.where(states[:, :6], m, 1 - m).prod(axis=1)
+        costs = xi[0] * (q @ z) + np.log(q @ (np.exp(-xi * z) + np.exp((1 - xi) * z)))
+        return costs.sum() - (q @ (states * z)).sum() - np.sum(entr(m) + entr(1 - m))
+
+    best = minimize(minus_bound, np.r_[np.zeros(6), np.full(12, 0.5)], tol=1e-9)
+    found = pf.solve(net, pf.Weiss(), clamp=EVIDENCE)
+    close((found.log_z, found.means[:6]), (-best.fun, expit(best.x[:6])), 1e-4)
+
+
+def test_linear_response_and_gradients_at_second_order():
+    found, p = pf.solve(NET, clamp=EVIDENCE), posterior(NET)[1]
+    exact = np.cov(STATES.T, aweights=p, bias=True)
+    apart = np.abs(exact - np.diag(np.diag(exact))).max()
+    assert np.abs(pf.covariance(NET, found) - exact).max() < apart / 5
+
+    def mean(scale):
+        net = jax.tree.map(lambda x: scale * x, NET)
+        return pf.solve(net, clamp=EVIDENCE).means[2]
+
+    close(jax.jit(jax.grad(mean))(1.0), slope(mean, 1.0), 1e-6)
+
+
+def test_samples_are_ancestral_and_under_evidence_by_the_heat_bath():
+    net = network(2, 3.0)
+    for clamp, p in (None, np.exp(log_p(net))), (EVIDENCE, posterior(net)[1]):
+        drawn = np.asarray(pf.sample(net, KEY, 20_000, clamp=clamp))
+        close(drawn.T @ drawn / len(drawn), STATES.T @ (p[:, None] * STATES), 4 * 0.5 / 20_000**0.5)
+
+
+def test_training_climbs_the_likelihood_of_the_last_layer():
+    teacher, start = network(3, 3.0), network(4, 0.3)
+    rows = np.asarray(pf.sample(teacher, KEY, 200))[:, 6:]
+    wanted = [logsumexp(log_p(teacher)[(STATES[:, 6:] == row).all(axis=1)]) for row in rows]
+    close(pf.log_likelihood(teacher, rows), np.array(wanted), 1e-12)
+    trained = pf.train(start, rows, optax.adam(0.1), key=KEY, steps=100, batch_size=16)
+    assert not trained.skipped.any()
+    close(np.exp(log_p(trained.model)).sum(), 1, 1e-12)
+    assert pf.log_likelihood(trained.model, rows).mean() > np.mean(wanted) - 0.2
+
+
+def test_a_bad_member_of_a_batch_has_its_own_status():
+    def status(scale):
+        return pf.solve(eqx.tree_at(lambda x: x.biases[1], NET, scale * NET.biases[1])).status
+
+    assert jax.vmap(status)(jnp.array([1, np.nan])).tolist() == [0, pf.Status.INVALID_INPUT]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pf.BeliefNetwork(np.ones((2, 3))), "list of matrices"),
+        (lambda: pf.BeliefNetwork([np.ones((2, 3)), np.ones((2, 4))]), "children, parents"),
+        (lambda: pf.BeliefNetwork([np.ones((2, 3))], np.ones(4)), "one of 5"),
+        (lambda: pf.BeliefNetwork([[[np.nan]]]), "weights.* is NaN"),
+        (lambda: pf.solve(NET, pf.Bethe()), "Weiss, TAP or Exact"),
+        (lambda: pf.solve(NET, pf.Plefka(3)), "Weiss, TAP or Exact"),
+        (lambda: pf.solve(NET, clamp=(EVIDENCE[0], -np.ones(12))), "-1"),
+        (lambda: pf.log_likelihood(NET, np.ones((1, 5))), "6 units"),
+        (lambda: pf.predict(NET, np.ones((1, 6)), 1), "BeliefNetwork"),
+        (
+            lambda: pf.train(NET, np.ones((1, 6)), optax.sgd(1), key=KEY, estimator=pf.HeatBath()),
+            "FreeEnergyGradient",
+        ),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,152 @@
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.figure import Figure
+from oracles import close, slope
+from sklearn.linear_model import LogisticRegression
+
+import plefka as pf
+
+KEY = jax.random.key(0)
+
+
+def recorded(n, scale, steps):
+    rng = np.random.default_rng(0)
+    chain = pf.KineticIsing(rng.normal(0, scale / n**0.5, (n, n)), rng.normal(0, 0.3, n))
+    return chain, np.asarray(pf.simulate(chain, KEY, steps))
+
+
+CHAIN, ROWS = recorded(4, 1.0, 600)
+
+
+def regressions(before, after, l2=1e-12):
+    each = [LogisticRegression(C=4 / l2 / len(after), tol=1e-10).fit(before, y) for y in after.T]
+    return tuple(np.concatenate([getattr(x, k) for x in each]) / 2 for k in ("coef_", "intercept_"))
+
+
+def test_maximum_likelihood_is_a_regression_for_each_spin_and_has_derivatives():
+    def couplings(l2):
+        return pf.fit(ROWS, "kinetic-likelihood", l2=l2).model.couplings
+
+    model = pf.fit(ROWS, "kinetic-likelihood", l2=0.1).model
+    close((model.couplings, model.fields), regressions(ROWS[:-1], ROWS[1:], 0.1), 1e-6)
+    close(jax.jacfwd(couplings)(0.1), slope(couplings, 0.1, 1e-3), 1e-4)
+
+
+def test_l1_meets_its_conditions_and_a_mask_has_a_direction():
+    mask = np.tril(np.ones((4, 4), bool))
+    model = pf.fit(ROWS, "kinetic-likelihood", l1=0.1, mask=mask).model
+    gradient = jax.grad(lambda x: x.log_likelihood(ROWS).mean())(model).couplings
+    used = np.asarray(model.couplings != 0)
+    assert 0 < used.sum() == used[mask].sum() < mask.sum()
+    close(gradient[used], 0.1 * np.sign(model.couplings[used]), 1e-8)
+    assert np.abs(gradient[mask & ~used]).max() < 0.1
+
+
+def test_no_transition_crosses_the_end_of_a_trial_or_a_gap():
+    trials, kept = ROWS.reshape(100, 6, 4), np.arange(599) % 6 != 5
+    wanted = regressions(ROWS[:-1][kept], ROWS[1:][kept])[0]
+    gaps = np.pad(trials, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).reshape(-1, 4)
+    for data, options in (
+        (trials, {}),
+        ([*map(pd.DataFrame, trials)], {}),
+        (ROWS, {"trials": np.arange(600) // 6 % 2}),
+        (gaps, {}),
+    ):
+        found = pf.fit(data, "kinetic-likelihood", **options)
+        close((found.model.couplings, found.n_samples), (wanted, 500), 1e-6)
+
+
+@pytest.mark.parametrize("method", ["kinetic-gaussian", "kinetic-tap"])
+def test_a_batch_of_fits_and_their_derivatives(method):
+    weak = recorded(4, 0.2, 600)[1].reshape(2, 300, 4)
+
+    def couplings(rows, pseudocount=0.0):
+        return pf.fit(rows, method, pseudocount=pseudocount).model.couplings
+
+    close(jax.jit(jax.vmap(couplings))(weak)[1], couplings(weak[1]), 1e-10)
+    found = jax.jacfwd(couplings, 1)(weak[1], 0.1)
+    close(found, slope(lambda x: couplings(weak[1], x), 0.1), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("scale", "table"),
+    [
+        (0.3, {"nmf": 0.104, "tap": 0.090, "gaussian": 0.086, "likelihood": 0.088}),
+        (1, {"nmf": 0.38, "tap": None, "gaussian": 0.041, "likelihood": 0.032}),
+        (2, {"nmf": 0.63, "tap": None, "likelihood": 0.022}),
+    ],
+)
+def test_each_method_errs_as_it_is_known_to(scale, table):
+    chain, rows = recorded(50, scale, 100_000)
+    for name, known in table.items():
+        if known is None:
+            with pytest.warns(UserWarning, match="no root for"):
+                assert pf.fit(rows, f"kinetic-{name}").rootless > 25
+            continue
+        found = pf.fit(rows, f"kinetic-{name}", tol=1e-5).model
+        error = np.linalg.norm(found.couplings - chain.couplings) / np.linalg.norm(chain.couplings)
+        assert error < 1.2 * known, name
+
+
+def test_the_choice_finds_couplings_where_there_are_some_and_next_to_none_in_noise():
+    found = pf.fit(ROWS, "kinetic")
+    assert "held-out blocks of time" in found.reason
+    close(found.model.couplings, CHAIN.couplings, 0.25)
+    noise = np.random.default_rng(0).choice([-1, 1], ROWS.shape)
+    assert np.abs(pf.fit(noise, "kinetic").model.couplings).max() < 2 / 600**0.5
+
+
+def test_a_spin_that_never_fires_twice_running_is_warned_of():
+    rows = np.c_[ROWS[:, :3], np.where(np.arange(600) % 2, ROWS[:, 3], -1)]
+    with pytest.warns(UserWarning, match="never follow each other in '4' and '4'"):
+        pf.fit(rows, "kinetic-likelihood")
+
+
+def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_path):
+    frame = pd.DataFrame(ROWS.astype(int), columns=list("abcd")).assign(run=np.arange(600) // 200)
+    lines = frame.to_csv(index=False).splitlines()
+    (tmp_path / "t.csv").write_text("\n".join([*lines[:101], "", *lines[101:]]))
+    files = {"--out": "m", "--edges": "e.csv", "--matrix": "a.csv", "--plot": "p.png"}
+    flags = [x for flag, name in files.items() for x in (flag, tmp_path / name)]
+    done = command("fit", tmp_path / "t.csv", "--kinetic", "--trials", "run", "--json", *flags)
+    record, saved = json.loads(done.out), pf.io.load_fit(tmp_path / "m")
+    assert (record["n_samples"], saved.names) == (596, tuple("abcd"))
+    assert record["held_out"] > record["held_out_independent"] + 0.3
+    couplings = np.asarray(saved.model.couplings)
+    edges = pd.read_csv(tmp_path / "e.csv").pivot(index="target", columns="source")
+    close((edges.to_numpy(), np.array(record["couplings"])), (couplings, couplings), 1e-12)
+    close(pd.read_csv(tmp_path / "a.csv", index_col=0).to_numpy(), couplings.T, 1e-12)
+    assert pf.io.to_networkx(saved)["a"]["b"]["weight"] == couplings[1, 0]
+    assert len(pf.plot.network(saved, ax=Figure().subplots()).patches) == 12
+    drawn = np.array(
+        json.loads(command("sample", tmp_path / "m", "-n", 600, "--json").out)["samples"]
+    )
+    close(pf.fit(drawn, "kinetic-likelihood").model.couplings, couplings, 0.3)
+    assert "kinetic model" in command("infer", tmp_path / "m").err
+    shown = command("fit", tmp_path / "t.csv", "--kinetic", "--exclude", "run", "--method", "tap")
+    assert "Strongest from" in shown.out
+    assert "no root" in shown.err
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pf.fit(ROWS, "kinetic-bethe"), "kinetic-gaussian"),
+        (lambda: pf.fit(ROWS, "kinetic-nmf", l2=0.1), "takes no l2"),
+        (lambda: pf.fit(ROWS, "kinetic", l1="ebic"), "numbers for l1"),
+        (lambda: pf.fit(ROWS, "nmf", trials=np.zeros(600)), "kinetic"),
+        (lambda: pf.fit(ROWS, "kinetic", trials=[1, 2]), "a label for each row"),
+        (lambda: pf.fit(ROWS[:, None], "kinetic"), "no transition"),
+        (lambda: pf.fit(ROWS[:9], "kinetic"), "20 transitions"),
+        (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-tap"), "'4' never change"),
+        (lambda: pf.fit([ROWS, ROWS[:, :3]], "kinetic"), "differ in their columns"),
+        (lambda: pf.assess(pf.fit(ROWS, "kinetic-nmf"), ROWS), "KineticIsing"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
