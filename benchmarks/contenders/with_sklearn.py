@@ -28,6 +28,7 @@ def rbm_epoch(data, hidden, batch):
 
 
 def kinetic(data):
+    @threadpool_limits.wrap(1)
     def run():
         each = (LogisticRegression(C=np.inf).fit(data[:-1], column) for column in data[1:].T)
         return {"couplings": np.concatenate([found.coef_ for found in each]) / 2}

@@ -27,6 +27,8 @@ MODELS = {
     "factor-graph": lambda: pf.FactorGraph(
         [3, 2, 1], [((0, 2, 1), np.where(PAIRS == 0.5, -np.inf, PAIRS)[:, None, :2]), ((), 1.5)]
     ),
+    "belief-network": lambda: pf.BeliefNetwork([PAIRS[:, :2], PAIRS[:1]], np.arange(6) / 4),
+    "kinetic-ising": lambda: pf.KineticIsing(np.triu(PAIRS), PAIRS[:2]),
 }
 units, operators = pf.units, pf.operators
 STACK = units.Stacked(
@@ -105,3 +107,12 @@ def test_an_ordinal_fit_with_a_warning_and_a_fit_by_elasso():
     assert (ordinal.warnings, ordinal.coding[0]) == (("Not to be sampled.",), ("1", "2", "4"))
     close(pf.solve(ordinal.model, pf.Exact()).means, np.array([7, 8]) / 3, 1e-9)
     assert (sparse.method, sparse._selection.tolist()) == ("elasso", [0.5, 1])
+
+
+def test_a_kinetic_fit_and_a_deep_machine():
+    kinetic, deep = (pf.io.load_fit(saved(name)) for name in ("kinetic-fit", "deep-fit"))
+    assert (kinetic.method, kinetic.n_samples, kinetic.names) == ("kinetic-likelihood", 7, ("a",))
+    # After -1 came +1 in two of three steps, and after +1 in two of four.
+    close(np.exp(kinetic.model.log_likelihood([[-1], [1], [1]])), np.array([2 / 3, 1 / 2]), 1e-8)
+    assert (deep.method, deep.names[2:]) == ("dbm-tap", ("3", "hidden 1", "hidden 2", "hidden 3"))
+    assert [w.shape for w in deep.model.operator.weights] == [(3, 2), (2, 1)]

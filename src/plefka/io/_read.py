@@ -132,7 +132,7 @@ def _stretches(grid: Grid, trials: str | None) -> np.ndarray | None:
     if trials is not None:
         cells, which = grid.choose([trials], ()).column(0)
         labels = np.array([*map(meaning, cells)], object)[which]
-        named = np.not_equal(labels, None)  # a label may stand only on its trial's first row
+        named = [x is not None for x in labels]  # a label may stand only on its trial's first row
         labels = labels[np.maximum.accumulate(np.where(named, np.arange(len(labels)), 0))]
         ends |= labels[1:] != labels[:-1]
     return np.cumsum(np.r_[0, ends]) if ends.any() else None

@@ -117,7 +117,7 @@ def read_saved(path: str | os.PathLike) -> Saved:
     with naming(path):
         arrays, about = _read(read_unzipped(path))
         family = _FAMILIES[about["family"]]
-        parts = {
+        parts: dict[str, Any] = {
             x.name: None if x.name[0] == "_" else rebuild(about.get(x.name), x.name, arrays)
             for x in fields(family)
         }

@@ -90,7 +90,7 @@ def network(
         bent: Any = {"connectionstyle": "arc3,rad=0.12", "mutation_scale": 9, "shrinkB": 5}
         for end, width, colour in zip(ends, widths, colours, strict=True):
             shape: Any = {"arrowstyle": "-|>", "lw": width, "color": colour, "alpha": 0.7}
-            axes.add_patch(FancyArrowPatch(*end, **shape, **bent))
+            axes.add_patch(FancyArrowPatch(end[0], end[1], **shape, **bent))
     else:
         axes.add_collection(LineCollection(ends, linewidths=widths, colors=colours, alpha=0.7))
     keys: list[Any] = [Line2D([], [], color=colour) for colour in (_POSITIVE, _NEGATIVE)]

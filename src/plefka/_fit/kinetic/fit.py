@@ -54,7 +54,7 @@ def fit_kinetic(data: Any, method: str, weights: Any, trials: Any, given: dict[s
     if method == "kinetic":
         method, options, reason = _choose(transitions, options, given)
     rows, table = transitions.rows(), transitions.table
-    found = _run(method, rows, options, jnp.asarray(transitions.valid))
+    found: Any = _run(method, rows, options, jnp.asarray(transitions.valid))
     if is_concrete(found):
         _check_outcome(method, found, rows, options, table.names)
     notes, count = table.notes, transitions.weights.sum()

@@ -43,6 +43,8 @@ def as_transitions(data: Any, weights: Any, trials: Any) -> Transitions:
         raise ValueError("A kinetic fit needs rows of binary data, in time order. Pass those.")
     dtype = float_dtype(data, weights)
     data, parts = _joined(data)
+    spins: Any
+    valid: Any
     if isinstance(data, jax.core.Tracer):
         spins, valid = traced_spins(data, dtype)
         n = data.shape[1]
