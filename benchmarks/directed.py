@@ -79,7 +79,7 @@ def fits():
 
 
 def digits():
-    """Held-out log-likelihood of 8 × 8 digits, after 3,000 steps of Adam on 32 of 1,450 rows."""
+    """Held-out log-likelihood of 8 × 8 digits, after 1,000 steps of Adam on 32 of 1,450 rows."""
     from sklearn.datasets import load_digits
 
     rng, key = np.random.default_rng(0), jax.random.key(0)
@@ -98,10 +98,10 @@ def digits():
             test > 0,
         ),
     }
-    optimizer = optax.adam(optax.linear_schedule(0.03, 0, 3000))
+    optimizer = optax.adam(optax.linear_schedule(0.05, 0, 1000))
     for name, (model, rows, held_out) in machines.items():
         start = time.perf_counter()
-        trained = pf.train(model, rows, optimizer, key=key, steps=3000, batch_size=32)
+        trained = pf.train(model, rows, optimizer, key=key, steps=1000, batch_size=32)
         seconds = jax.block_until_ready(trained) and time.perf_counter() - start
         options = {"key": key} if name.startswith("Deep") else {}
         score = pf.log_likelihood(trained.model, held_out, **options).mean()

@@ -29,11 +29,12 @@ def test_series_matches_the_reference_coefficients(order, shared):
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
 def test_the_remainder_is_of_the_next_order(order):
     couplings, means = np.asarray(random_model(1, 5, 1).couplings), np.linspace(-0.6, 0.7, 5)
-    large, small = (
+    remainders = [
         pf.Plefka(order)(pf.Ising(a * couplings), means) - true_free_energy(a * couplings, means)
-        for a in (0.02, 0.01)
-    )
-    assert np.log2(large / small) == pytest.approx(order + 1, abs=0.15)
+        for a in (0.08, 0.04, 0.02)
+    ]
+    coarse, fine = np.log2(np.divide(remainders[:-1], remainders[1:]))
+    assert 2 * fine - coarse == pytest.approx(order + 1, abs=0.02)  # without the order after
 
 
 def test_errors_of_the_means_fall_with_the_order():
@@ -44,7 +45,7 @@ def test_errors_of_the_means_fall_with_the_order():
         exact = np.array([Enumerated(model).means for model in models])
         errors = [np.median(np.sqrt(np.mean((m - exact) ** 2, 1))) for m in solve(stack(models))]
         assert np.all(np.diff(errors) < 0)
-        np.testing.assert_allclose(np.log2(errors), np.log2(expected), atol=1)
+        np.testing.assert_allclose(np.log2(errors), np.log2(expected), atol=0.5)
 
 
 def test_exact_g_is_the_legendre_transform_with_its_derivatives():
@@ -111,7 +112,7 @@ def test_a_users_free_energy_is_differentiable_by_its_own_parameter():
         solution = pf.solve(model, Tempered(strength))
         return solution.means[0] + solution.log_z + pf.covariance(model, solution)[1, 2]
 
-    close(loss(0.6)[1], slope(lambda x: loss(x)[0], 0.6), 1e-7)
+    close(loss(0.6)[1], slope(lambda x: loss(x)[0], 0.6), 1e-9)
 
 
 def test_a_subclass_of_tap_is_solved_with_its_own_interaction():

@@ -23,7 +23,7 @@ def test_auto_is_close_to_the_truth_where_closed_forms_are_not():
 
 def test_auto_finds_next_to_nothing_in_noise():
     noise = np.random.default_rng(0).integers(0, 2, (100, 8))
-    assert np.abs(pf.fit(noise).model.couplings).max() < 0.1
+    assert np.abs(pf.fit(noise).model.couplings).max() < 0.05
     assert np.abs(pf.fit(noise, "exact").model.couplings).max() > 0.15
 
 
@@ -39,8 +39,9 @@ def test_a_report_agrees_with_enumeration():
     close(report.log_likelihood, model.score(DATA), 1e-10)
     close(report.model_covariance, model.covariance, 1e-10)
     close(report.data_covariance, np.cov(DATA.T, ddof=0), 1e-10)
-    # By Akaike, the score in sample is too high by about the parameters over the rows.
-    assert report.log_likelihood - report.held_out == pytest.approx(36 / 3000, rel=0.6)
+    # By Akaike, the score in sample is too high by about the parameters over the rows. Half of
+    # that is the loss on new rows, which is a quarter more for a fit of four fifths.
+    assert report.log_likelihood - report.held_out == pytest.approx(1.125 * 36 / 3000, rel=0.35)
     assert report.held_out > report.held_out_independent + 1
     assert report.warnings == ()
 
@@ -62,8 +63,8 @@ def test_a_large_model_is_fitted_by_pseudolikelihood_and_checked_by_sampling():
     found = pf.fit(data)
     report = pf.assess(found, data)
     assert (found.method, report.moments_by) == ("pseudolikelihood", "sampling")
-    assert 0 < log_pseudolikelihood(found.model, data) - report.held_out < 0.4
-    assert report.covariance_error < 2 * report.covariance_noise
+    assert 0.1 < log_pseudolikelihood(found.model, data) - report.held_out < 0.3
+    assert report.covariance_error < 1.5 * report.covariance_noise
 
 
 def test_bootstrap_intervals_have_the_width_of_the_fisher_information():
@@ -73,7 +74,7 @@ def test_bootstrap_intervals_have_the_width_of_the_fisher_information():
     errors = np.diag(np.linalg.inv(np.cov(features.T, aweights=truth.p, ddof=0)) / 3000) ** 0.5
     intervals = pf.bootstrap(pf.fit(data, "exact"), data, n_resamples=1000)
     low, high = np.c_[intervals.couplings[:, i, j], intervals.fields]
-    np.testing.assert_allclose(high - low, 2 * 1.96 * errors, rtol=0.15)
+    np.testing.assert_allclose(high - low, 2 * 1.96 * errors, rtol=0.1)
 
 
 @pytest.mark.parametrize("method", ["tap", "pseudolikelihood"])
@@ -119,7 +120,7 @@ def test_a_grid_search_picks_the_weaker_penalty_for_ample_data():
 def test_the_estimator_scores_and_samples_in_the_labels_it_was_given():
     labels = np.where(DATA > 0, "yes", "no")
     estimator = clone(IsingEstimator("exact", l2=1e-4)).fit(labels)
-    close(np.mean(estimator.sample(20_000) == "yes", axis=0), np.mean(DATA > 0, axis=0), 0.03)
+    close(np.mean(estimator.sample(20_000) == "yes", axis=0), np.mean(DATA > 0, axis=0), 2 / 20_000**0.5)
     close(estimator.score([["no"] * 8]), Enumerated(estimator.fit_.model).log_p[0], 1e-10)
     with pytest.raises(ValueError, match="Use the same coding"):
         estimator.score([["maybe"] * 8])
