@@ -15,7 +15,13 @@ theme:
 markdown_extensions:
   - pymdownx.highlight: {noclasses: true}
   - pymdownx.superfences
+  - pymdownx.arithmatex: {generic: true}
   - toc: {permalink: true, toc_depth: 3}
+
+hooks: [docs/typeset.py]
+exclude_docs: |
+  *.py
+  __pycache__
 
 plugins:
   - search
@@ -35,6 +41,7 @@ plugins:
 
 nav:
   - index.md
+  - tutorial.md
   - Using it:
       - solving.md
       - models.md
@@ -45,9 +52,16 @@ nav:
       - networks.md
       - contacts.md
       - learning.md
+      - directed.md
       - batching.md
       - files.md
+  - Coming from:
+      - from/isingfit.md
+      - from/coniii.md
+      - from/pgmax.md
+      - from/plmdca.md
   - Evidence:
+      - theory.md
       - papers.md
       - benchmarks.md
   - Reference:

@@ -21,5 +21,7 @@ for path in named or sorted(Path(__file__).parent.glob("*.ipynb")):
     if not any("image/png" in output.get("data", {}) for output in outputs):
         sys.exit(f"{path.name} drew no picture.")
     if "--save" in sys.argv:
+        for cell in (cell for cell in notebook.cells if "outputs" in cell):  # without the bars
+            cell.outputs = [x for x in cell.outputs if "\r" not in x.get("text", "")]
         nbformat.write(notebook, path)
     print(f"{path.name}: {time.perf_counter() - start:.0f} s", flush=True)

@@ -76,7 +76,7 @@ from ._train.restricted import ContrastiveDivergence, PersistentMeans
 from ._train.train import train
 from ._train.training import Training
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "RBM",

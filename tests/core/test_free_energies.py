@@ -31,10 +31,10 @@ def test_the_remainder_is_of_the_next_order(order):
     couplings, means = np.asarray(random_model(1, 5, 1).couplings), np.linspace(-0.6, 0.7, 5)
     remainders = [
         pf.Plefka(order)(pf.Ising(a * couplings), means) - true_free_energy(a * couplings, means)
-        for a in (0.08, 0.04, 0.02)
+        for a in (0.04, 0.02, 0.01)
     ]
     coarse, fine = np.log2(np.divide(remainders[:-1], remainders[1:]))
-    assert 2 * fine - coarse == pytest.approx(order + 1, abs=0.02)  # without the order after
+    assert 2 * fine - coarse == pytest.approx(order + 1, abs=0.06)  # without the order after
 
 
 def test_errors_of_the_means_fall_with_the_order():

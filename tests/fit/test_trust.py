@@ -120,7 +120,11 @@ def test_a_grid_search_picks_the_weaker_penalty_for_ample_data():
 def test_the_estimator_scores_and_samples_in_the_labels_it_was_given():
     labels = np.where(DATA > 0, "yes", "no")
     estimator = clone(IsingEstimator("exact", l2=1e-4)).fit(labels)
-    close(np.mean(estimator.sample(20_000) == "yes", axis=0), np.mean(DATA > 0, axis=0), 2 / 20_000**0.5)
+    close(
+        np.mean(estimator.sample(20_000) == "yes", axis=0),
+        np.mean(DATA > 0, axis=0),
+        2 / 20_000**0.5,
+    )
     close(estimator.score([["no"] * 8]), Enumerated(estimator.fit_.model).log_p[0], 1e-10)
     with pytest.raises(ValueError, match="Use the same coding"):
         estimator.score([["maybe"] * 8])

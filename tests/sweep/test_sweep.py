@@ -288,7 +288,9 @@ def test_progress_goes_to_a_terminal_or_a_notebook_and_to_a_log_only_if_asked(mo
     assert "\r" + "#" * 30 in shown(True).replace("█", "#")
     shell = SimpleNamespace(kernel=None)
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
-    assert "4 of 4 experiments\r" in shown(False)
+    with contextlib.redirect_stdout(io.StringIO()) as cell:
+        assert shown(False) == ""
+    assert "4 of 4 experiments\r" in cell.getvalue()
 
 
 def test_a_clamp_in_a_model_is_no_divergence():

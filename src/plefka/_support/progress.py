@@ -22,7 +22,8 @@ def bar(total: int | None) -> Iterator[Callable[[int, str], None]]:
     from tqdm import tqdm
 
     layout = "{bar:30} {elapsed} {desc}" if total else "{elapsed} {desc}"
-    with tqdm(total=total, leave=False, bar_format=layout) as display:
+    stream = sys.stdout if _in_notebook() else sys.stderr  # which a notebook would show in red
+    with tqdm(total=total, leave=False, bar_format=layout, file=stream) as display:
 
         def show(done: int, caption: str) -> None:
             display.n = done
