@@ -1,14 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+CORE := $(patsubst %,tests/core/test_%.py,solve free_energies ising bethe)
 
-.PHONY: run test setup lint docs notebooks bench bench-tiny bench-gpu
+.PHONY: run test test-all setup lint docs notebooks bench bench-tiny bench-gpu
 
 run: setup
 	$(BIN)/plefka reproduce
 
 test: setup
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: setup
+	$(PYTEST)
+	PLEFKA_TEST_DEFAULTS=1 $(PYTEST) -m "not float64" $(CORE)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -3,11 +3,14 @@ from importlib.metadata import version
 
 # Compiling is most of the suite's time, and its arrays are too small to repay optimisation.
 # The older emitter, which later versions lack, then takes a quarter of the time.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
-)
+# PLEFKA_TEST_DEFAULTS=1 runs as users do instead: optimised, and in float32.
+AS_USED = bool(os.environ.get("PLEFKA_TEST_DEFAULTS"))
+if not AS_USED:
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
+    )
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, and stall other workers
 os.environ["PLEFKA_CACHE_DIR"] = ""
@@ -24,7 +27,7 @@ import pytest
 
 from plefka._cli import main
 
-jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_enable_x64", not AS_USED)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # Tracing makes many small objects, which set off needless collections.

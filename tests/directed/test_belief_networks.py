@@ -131,6 +131,7 @@ def test_a_bad_member_of_a_batch_has_its_own_status():
         (lambda: pf.solve(NET, pf.Plefka(3)), "Weiss, TAP or Exact"),
         (lambda: pf.solve(NET, clamp=(EVIDENCE[0], -np.ones(12))), "-1"),
         (lambda: pf.log_likelihood(NET, np.ones((1, 5))), "6 units"),
+        (lambda: pf.reconstruct(NET, np.ones((1, 6))), "solve with a clamp"),
         (lambda: pf.predict(NET, np.ones((1, 6)), 1), "BeliefNetwork"),
         (
             lambda: pf.train(NET, np.ones((1, 6)), optax.sgd(1), key=KEY, estimator=pf.HeatBath()),

@@ -125,6 +125,12 @@ def test_tempering_weighs_the_valleys_of_a_ferromagnet():
     )
 
 
+def test_a_long_run_of_tempering_has_no_bias():
+    model, _, mean = ferromagnet(36)
+    found = pf.parallel_tempering(model, KEY, 300_000)
+    assert abs(found.means.mean() - mean) < 4 * found.means_error.mean() < 0.02
+
+
 def test_ladders_that_cannot_swap_are_found_out():
     with pytest.warns(UserWarning, match="ladders disagree"):
         found = pf.parallel_tempering(ferromagnet(60, 3.0)[0], KEY, 1000, n_rungs=2)

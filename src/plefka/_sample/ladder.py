@@ -105,7 +105,9 @@ class Tempered(eqx.Module):
             flat = self.chains.sweep(flat, update, jax.lax.broadcast_to_rank(betas, axes + 1))
             weigh = self.system.log_weight if self.tempers_own else self.system.state_weight
             weights = weigh(flat).reshape(rungs, count)
-            noise = unit_noise(seed, len(flat) + np.arange(rungs - 1), count, flat.dtype)
+            # As of one more unit of all the chains, so that no spin's noise is used again.
+            noise = unit_noise(seed, np.array([len(flat)]), rungs * count, flat.dtype)
+            noise = noise.reshape(rungs, count)[1:]
             swaps = jnp.log((1 + noise) / 2) < -gaps * jnp.diff(weights, axis=0)
             swaps &= (np.arange(rungs - 1) % 2 == parity)[:, None]
             return _swapped(flat.reshape(states.shape), swaps), _swapped(weights, swaps)

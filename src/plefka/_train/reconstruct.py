@@ -46,6 +46,8 @@ def reconstruct(
     if isinstance(data, CategoricalTable):
         data = np.where(data.states < 0, np.nan, data.states)
     check_model(model)
+    if system_of(model).links.is_directed:
+        raise ValueError("reconstruct is for undirected machines. Use solve with a clamp.")
     law, cells = system_of(model).law, as_array(data, "data")
     if not law.is_spin and concrete(noise) != 0:
         raise ValueError("noise is for spins. Leave it out, or add the evidence to the fields.")
