@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
-CORE := $(patsubst %,tests/core/test_%.py,solve free_energies ising bethe)
+CORE := $(patsubst %,tests/core/test_%.py,solve free_energies ising)
 
 .PHONY: run test test-all setup lint docs notebooks bench bench-tiny bench-gpu
 

@@ -4,8 +4,7 @@ from importlib.metadata import version
 # Compiling is most of the suite's time, and its arrays are too small to repay optimisation.
 # The older emitter, which later versions lack, then takes a quarter of the time.
 # PLEFKA_TEST_DEFAULTS=1 runs as users do instead: optimised, and in float32.
-AS_USED = bool(os.environ.get("PLEFKA_TEST_DEFAULTS"))
-if not AS_USED:
+if not os.environ.get("PLEFKA_TEST_DEFAULTS"):
     os.environ.setdefault(
         "XLA_FLAGS",
         "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
@@ -27,7 +26,7 @@ import pytest
 
 from plefka._cli import main
 
-jax.config.update("jax_enable_x64", not AS_USED)
+jax.config.update("jax_enable_x64", not os.environ.get("PLEFKA_TEST_DEFAULTS"))
 jax.config.update("jax_numpy_rank_promotion", "raise")
 jax.config.update("jax_traceback_in_locations_limit", 0)
 # Tracing makes many small objects, which set off needless collections.

@@ -23,6 +23,9 @@ OWN = np.random.default_rng(0).normal(0, 0.3, (4, 4)) - 2.5 * np.outer(W.sum(axi
 RATINGS = Truth([(LEVELS, own, 0) for own in OWN], W, np.zeros(4))
 
 
+NEEDS_PENALTY = getattr(LogisticRegression(), "penalty", None) == "l2"  # before scikit-learn 1.8
+
+
 def ratings(seed, count):
     return np.random.default_rng(seed).choice(RATINGS.states, count, p=RATINGS.p)
 
@@ -32,6 +35,7 @@ def lasso_by_ebic(x, y, gamma):
     found = [(-2 * np.log(np.where(y, y.mean(), 1 - y.mean())).sum(), *0 * x[0])]
     for penalty in np.abs(z.T @ (y - y.mean())).max() * np.geomspace(1, 1e-4, 100)[1:70]:
         options = {"l1_ratio": 1, "solver": "saga", "tol": 1e-9, "max_iter": 10_000}
+        options |= {"penalty": "elasticnet"} if NEEDS_PENALTY else {}
         fitted = LogisticRegression(C=1 / penalty, random_state=0, **options).fit(z, y)
         deviance = 2 * np.logaddexp(0, (1 - 2 * y) * fitted.decision_function(z)).sum()
         price = np.log(len(y)) + 2 * gamma * np.log(x.shape[1])

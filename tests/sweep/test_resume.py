@@ -113,7 +113,7 @@ def test_an_upgrade_may_change_the_trace_and_the_fields_of_plefkas_classes(tmp_p
         return lambda key, x: type("Result", (eqx.Module,), members)(**fields)
 
     pf.sweep(release(kept=1.0, _old=2.0), {"x": [0.3]}, folder=tmp_path)
-    monkeypatch.setattr(checkpoint, "environment", lambda: "a later release")
+    monkeypatch.setattr(checkpoint, "_source_digest", lambda: "a later release")
     with pytest.warns(UserWarning, match=r"could not be checked.*lack result\._new"):
         result = pf.sweep(release(kept=5.0, _new=3.0), {"x": [0.1 + 0.2]}, folder=tmp_path)
     np.testing.assert_array_equal([result.values.kept, result.values._new], [[[1]], [[np.nan]]])

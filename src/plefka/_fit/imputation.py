@@ -4,11 +4,12 @@ A cell that stood at its column's mean would pass its effect on to its neighbour
 their couplings however many rows there were.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from .._sample.sweeps import anneal
-from .._support.noise import draw_seeds
+from .._support.noise import Seed, draw_seeds
 from .rows import Spins
 
 ROUNDS = 10  # of drawing and fitting; each leaves about the missing share of the error before it
@@ -25,10 +26,14 @@ def repeated(rows: Spins) -> Spins:
 
 def drawn(rows: Spins, last: Array, couplings: Array, fields: Array, key: PRNGKeyArray) -> Array:
     """Cells with the gaps filled, by a few sweeps from the `last` ones."""
-    known, states = (x.reshape(-1, len(fields)).T.astype(fields.dtype) for x in (rows.cells, last))
-    biases = jnp.where(known == 0, fields[:, None], jnp.copysign(jnp.inf, known))
-    states = anneal(couplings, biases, states, jnp.ones(_SWEEPS), draw_seeds(key, _SWEEPS))[0]
-    return states.T.reshape(last.shape).astype(last.dtype)
+
+    def chunk(parts: tuple[Array, Array, Seed]) -> Array:  # whose rows may be on several devices
+        known, states = (x.T.astype(fields.dtype) for x in parts[:2])
+        biases = jnp.where(known == 0, fields[:, None], jnp.copysign(jnp.inf, known))
+        states = anneal(couplings, biases, states, jnp.ones(_SWEEPS), parts[2])[0]
+        return states.T.astype(last.dtype)
+
+    return jax.lax.map(chunk, (rows.cells, last, draw_seeds(key, len(last), _SWEEPS)))
 
 
 def completed(rows: Spins, cells: Array) -> Spins:

@@ -1,5 +1,6 @@
 """A folder of finished chunks, each of which says what sweep it is from. See docs/batching.md."""
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -63,14 +64,15 @@ def save_first(
     """The same in a folder that held none, unless another sweep has taken it meanwhile."""
     from filelock import FileLock
 
-    with FileLock(folder / ".lock"):
-        for path in sorted(folder.glob("chunk-*.safetensors"))[:1]:
-            saved = _FORMAT.read(path.read_bytes())[1]
-            if any(saved[name] != value for name, value in about.items()):
-                raise ValueError(
-                    f"Another sweep has begun to write in {folder}. Give each its own folder."
-                )
-        save(folder, about, indices, arrays)
+    with FileLock(lock := folder / ".lock"):
+        first = min(folder.glob("chunk-*.safetensors"), default=None)
+        saved = about if first is None else _FORMAT.read(first.read_bytes())[1]
+        if is_ours := all(saved[name] == value for name, value in about.items()):
+            save(folder, about, indices, arrays)
+    with contextlib.suppress(OSError):
+        lock.unlink()  # from now on, a chunk says whose the folder is
+    if not is_ours:
+        raise ValueError(f"Another sweep has begun to write in {folder}. Give each its own folder.")
 
 
 def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:

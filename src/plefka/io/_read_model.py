@@ -146,6 +146,6 @@ def _labelled(how: str, model: Any, names: tuple[str, ...] = (), labels: Any = (
     elif not labels:
         rows, which = np.unique(np.asarray(table.states), axis=0, return_inverse=True)
         texts = [tuple(dict.fromkeys(f"{x:g}" for x in row)) for row in rows]
-        labels = [texts[k] for k in which]
+        labels = [texts[k] for k in which.ravel()]
     names = names or tuple(str(i + 1) for i in range(n))
     return NamedModel(model, names, tuple(map(tuple, labels)), how)
