@@ -13,7 +13,7 @@ test: setup
 	$(PYTEST) -m "not slow"
 
 test-all: setup
-	$(PYTEST)
+	$(PYTEST) -m "$(ONLY)"
 	PLEFKA_TEST_DEFAULTS=1 $(PYTEST) -m "not float64" $(CORE)
 
 lint: setup

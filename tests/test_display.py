@@ -13,6 +13,7 @@ PAIR = pf.Ising([[0, 0.5], [0.5, 0]], [0.25, -1.0])
 DATA = Enumerated(random_model(0, 3)).draw(0, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "text"),
     [
@@ -54,6 +55,7 @@ def ax():
     return Figure().subplots()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["rbm", "potts"])
 def test_couplings_are_drawn_on_the_given_axes(ax, family):
     model = random_family(family, 0, 1.0)

@@ -37,6 +37,7 @@ def agree(found, stated):
         assert abs(float(a) - float(b)) < 1.5 * 0.1 ** len(b.partition(".")[2]), (found, stated)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [x for x in PAGES if steps(x)], ids=lambda page: page.name)
 def test_the_examples_run_in_float32_and_give_their_results(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

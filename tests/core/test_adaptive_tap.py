@@ -1,11 +1,13 @@
 import jax
 import numpy as np
+import pytest
 from oracles import Enumerated, close, random_model, stack
 from scipy.optimize import root
 
 import plefka as pf
 
 
+@pytest.mark.slow
 def test_g_is_the_maximum_over_the_diagonal():
     model, m = random_model(0, 6, 1.2), np.linspace(-0.6, 0.7, 6)
     w, v = np.asarray(model.couplings), 1 - m**2
@@ -14,6 +16,7 @@ def test_g_is_the_maximum_over_the_diagonal():
     close(pf.AdaptiveTAP()(model, m), pf.Weiss()(model, m) + reaction / 2, 1e-11)
 
 
+@pytest.mark.slow
 def test_the_closed_forms_agree_with_autodiff_of_g():
     model = random_model(0, 6, 0.8)
     solution, g = pf.solve(model, pf.AdaptiveTAP()), lambda m: pf.AdaptiveTAP()(model, m)
@@ -23,6 +26,7 @@ def test_the_closed_forms_agree_with_autodiff_of_g():
     )
 
 
+@pytest.mark.slow
 def test_it_beats_tap_on_hopfield_couplings_in_float32():
     def hopfield(rng):
         couplings = 0.6 * pf.hebb(rng.choice([-1.0, 1.0], (4, 14))).couplings

@@ -24,6 +24,7 @@ def hard_model(rng, kind):
     return pf.Ising(couplings, rng.choice([0, 0.01, 0.3]) * rng.normal(size=N) * (kind > 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.Bethe()])
 def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(free_energy):
     rng = np.random.default_rng(0)
@@ -47,6 +48,7 @@ def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(free_energy):
     assert np.linalg.eigvalsh(scaled[checked]).min() > -1e-6
 
 
+@pytest.mark.slow
 def test_the_bound_for_large_models_passes_no_saddle():
     rng, n = np.random.default_rng(0), 64
     models = stack([pf.Ising(rng.uniform(0.9, 1.1) / n * (1 - np.eye(n))) for _ in range(100)])
@@ -56,6 +58,7 @@ def test_the_bound_for_large_models_passes_no_saddle():
     np.testing.assert_array_equal(found.status == pf.Status.UNSTABLE, lowest < 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.Bethe()])
 def test_a_unique_minimum_is_andersons_in_an_eager_call_and_under_jit(free_energy):
     frustrated = pf.Ising(-0.3 * (1 - np.eye(N)), np.full(N, 0.5))  # plain steps oscillate
@@ -66,6 +69,7 @@ def test_a_unique_minimum_is_andersons_in_an_eager_call_and_under_jit(free_energ
         close((eager.means, traced.means), (expected.means, expected.means), 1e-10)
 
 
+@pytest.mark.slow
 def test_an_eager_call_compiles_anderson_only_when_it_is_reached_and_nothing_for_init(compilations):
     easy = random_model(0, 13)
     with compilations() as first:

@@ -54,6 +54,7 @@ def mixture_of_operations(matrix, x, shared, places):
     return picked, total, rows, noise, shared[0], jax.nn.softmax(jnp.concatenate([x, shared[0]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("axes", [(0, 0, None, None), (None, 0, None, None), (0, None, 0, 0)])
 def test_any_function_gives_what_vmap_gives(laid_out, axes):
     rng = np.random.default_rng(0)
@@ -94,6 +95,7 @@ def outputs(model, free_energy, temperature=1.0):
     return jax.grad(loss, has_aux=True)(model.fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "count"), [(6, 150), (20, 40), (200, 15), (600, 2)])
 def test_members_of_any_size_and_difficulty_get_their_own_solutions_and_gradients(n, count):
     models = [random_model(seed, n, 0.5) for seed in range(count - 2)]
@@ -102,6 +104,7 @@ def test_members_of_any_size_and_difficulty_get_their_own_solutions_and_gradient
     close(jax.vmap(one)(stack(models)), stack([one(model) for model in models]), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "free_energy"),
     [
@@ -124,6 +127,7 @@ def test_an_empty_batch_has_empty_results():
     assert found.means.shape == (0, 5)
 
 
+@pytest.mark.slow
 def test_sizes_for_an_accelerator_change_no_result(monkeypatch):
     models = stack([random_model(seed, 20, scale) for seed, scale in enumerate([0.3, 0.6, 0.9])])
     rng = np.random.default_rng(0)

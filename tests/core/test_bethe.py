@@ -20,6 +20,7 @@ def tree(seed, coupling, field, dtype=np.float64, n=10):
     return pf.SparseIsing(edges, couplings.astype(dtype), fields.astype(dtype), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-9), (np.float32, 1e-4)])
 @pytest.mark.parametrize("dense", [False, True])
 @settings(max_examples=100)
@@ -48,6 +49,7 @@ def test_pair_marginals_are_exact_on_a_clamped_tree_in_either_storage():
     )
 
 
+@pytest.mark.slow
 def test_the_messages_find_a_stationary_point_of_g():
     model = random_model(0, 8, 0.9)
     solution, g = pf.solve(model, pf.Bethe()), jax.jit(lambda m: pf.Bethe()(model, m))
@@ -56,6 +58,7 @@ def test_the_messages_find_a_stationary_point_of_g():
     close(np.linalg.inv(jax.hessian(g)(solution.means)), pf.covariance(model, solution), 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [pf.Damped(), pf.Sequential(), pf.Newton(), pf.Flow()], ids=str)
 def test_every_solver_passes_messages(solver):
     model = random_model(0, 8, 0.9)
@@ -63,6 +66,7 @@ def test_every_solver_passes_messages(solver):
     close(solution.means, pf.solve(model, pf.Bethe()).means, 1e-10)
 
 
+@pytest.mark.slow
 def test_third_derivatives_match_an_unrolled_loop():
     model, other = random_model(0, 5, 0.8), random_model(1, 5, 0.8)
 
@@ -82,6 +86,7 @@ def test_third_derivatives_match_an_unrolled_loop():
     close(ours(np.array([0.0, 0.3])), theirs(np.array([0.0, 0.3])), 1e-8)
 
 
+@pytest.mark.slow
 def test_the_covariance_of_locked_pairs_has_a_gradient():
     model = tree(3, 5, 0.1)
 
@@ -98,6 +103,7 @@ def test_a_long_strong_chain_has_the_response_of_its_closed_form():
     close(found, np.tanh(3.0) ** np.arange(300), 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_response_is_found_where_plain_messages_would_diverge(dtype):
     couplings = np.random.default_rng(0).choice([-0.8, 0.8], 72).astype(dtype)
@@ -117,6 +123,7 @@ def test_a_negative_entropy_is_outside_validity():
     assert statuses == [pf.Status.OUTSIDE_VALIDITY, pf.Status.CONVERGED, pf.Status.CONVERGED]
 
 
+@pytest.mark.slow
 def test_a_masked_nan_member_leaves_shared_couplings_unharmed():
     model = tree(0, 1, 1)
 
@@ -130,6 +137,7 @@ def test_a_masked_nan_member_leaves_shared_couplings_unharmed():
     close(gradient(model.couplings, spoiled), gradient(model.couplings, healthy), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("free_energy", "critical"), [(pf.Weiss(), 4), (pf.Bethe(), 2 / np.log(2))]
 )

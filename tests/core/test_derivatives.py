@@ -47,6 +47,7 @@ DERIVATIVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "order"),
     [(name, "jit of vmap") for name in DERIVATIVES]
@@ -58,6 +59,7 @@ def test_derivatives_match_an_unrolled_loop(name, order):
     close(ours(POINTS), jax.jit(jax.vmap(theirs))(POINTS), 1e-8)
 
 
+@pytest.mark.slow
 def test_a_gradient_can_be_taken_around_jit_and_vmap():
     ours, theirs = (
         jax.grad(lambda x, f=f: jnp.prod(jax.vmap(jax.jit(f))(x))) for f in (implicit, unrolled)
@@ -65,6 +67,7 @@ def test_a_gradient_can_be_taken_around_jit_and_vmap():
     close(ours(POINTS), theirs(POINTS), 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "free_energy",
     [pf.Weiss(), pf.TAP(), pf.Plefka(3), pf.Exact(), pf.Bethe(), pf.AdaptiveTAP()],
@@ -140,6 +143,7 @@ def single(model):
     return jax.tree.map(lambda x: x.astype(np.float32), model)
 
 
+@pytest.mark.slow
 def test_a_field_of_30_keeps_its_gradients_in_float32():
     model = pf.Ising(MODEL.couplings, MODEL.fields.at[0].set(30))
     found, expected = scaled_gradient(single(model), np.float32(1)), scaled_gradient(model, 1.0)
@@ -158,6 +162,7 @@ def test_an_unconverged_solve_has_a_nan_gradient():
     assert np.isnan(scaled_gradient(MODEL, 1.0, 1).fields).all()
 
 
+@pytest.mark.slow
 def test_a_masked_nan_member_leaves_shared_couplings_unharmed():
     @jax.jit
     @jax.grad
@@ -195,6 +200,7 @@ def everything(model, key):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="other devices batch without threads")
 def test_no_factorisation_is_batched_on_a_cpu_where_two_at_once_can_hang():
     def factorise(model):
@@ -213,6 +219,7 @@ def test_no_factorisation_is_batched_on_a_cpu_where_two_at_once_can_hang():
     assert [call for call in calls if "tensor<7x" in call] == []
 
 
+@pytest.mark.slow
 def test_every_matrix_product_asks_for_full_precision():
     model = random_model(0, 20, dtype=np.float32)
     text = jax.jit(jax.value_and_grad(everything)).lower(model, jax.random.key(0)).as_text()
@@ -224,6 +231,7 @@ def test_every_matrix_product_asks_for_full_precision():
     assert [line for line in products if not re.search(full, line)] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_cotangent_that_is_an_eigenvector_of_the_hessian(dtype):
     n, w, h = 200, -0.02, 0.3

@@ -33,6 +33,7 @@ def taylor_terms(w, m, radius=0.15, points=48):
     return np.fft.fft(values).real / points / radius ** np.arange(points)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", range(1, 10))
 def test_the_listed_diagrams_sum_to_the_taylor_coefficient(order):
     w, total = np.asarray(MODEL.couplings), 0
@@ -59,6 +60,7 @@ def test_the_loop_over_a_tetrahedron_has_the_right_gradient():
     close(gradient @ direction, (up - down)[6] / 2e-4, 1e-6)
 
 
+@pytest.mark.slow
 def test_order_5_is_solved_and_beats_order_3():
     model = random_model(0, 8, 0.2)
     errors = [abs(pf.solve(model, pf.Plefka(k)).means - Enumerated(model).means) for k in (3, 5)]

@@ -10,6 +10,7 @@ import plefka as pf
 from plefka._support.noise import draw_seeds, unit_noise
 
 
+@pytest.mark.slow
 def test_thermodynamics_in_float32_goes_on_past_a_mean_that_rounds_to_one():
     with jax.enable_x64(False):
         model = pf.sherrington_kirkpatrick(jax.random.key(8), 8, field_scale=0.3)

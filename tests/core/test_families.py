@@ -23,6 +23,7 @@ def clamp_for(model):
     return np.isin(np.arange(n), (1, n - 1)), values
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_exact_matches_the_sum_with_a_clamp_and_a_temperature(family):
     model = random_family(family, 0, 1.5)
@@ -33,6 +34,7 @@ def test_exact_matches_the_sum_with_a_clamp_and_a_temperature(family):
     close(model.log_weight(truth.states), Summed(model).log_weights, 1e-12)
 
 
+@pytest.mark.slow
 def test_an_rbm_is_summed_over_its_smaller_layer_whichever_that_is():
     rng = np.random.default_rng(0)
     weights, a, b = rng.normal(0, 0.2, (300, 4)), rng.normal(size=300), rng.normal(size=4)
@@ -42,6 +44,7 @@ def test_an_rbm_is_summed_over_its_smaller_layer_whichever_that_is():
         close(pf.solve(model, pf.Exact()).log_z, np.logaddexp.reduce(terms), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "free_energy", "rate"),
     [
@@ -65,6 +68,7 @@ def test_errors_shrink_at_the_rate_of_the_order(family, free_energy, rate):
     close(np.log2(errors(0.02) / errors(0.01)).min(), rate, 0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "free_energy", [pf.Weiss(), pf.TAP(), pf.Bethe(), pf.Exact()], ids=lambda x: type(x).__name__
 )
@@ -112,6 +116,7 @@ def test_bethe_is_exact_on_a_potts_tree_with_states_ruled_out():
     close(pf.covariance(tree, solution), truth.covariance, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_gradient_through_a_solve_matches_finite_differences(family):
     model, direction = random_family(family, 5, 0.6), random_family(family, 6, 1.0)
@@ -129,6 +134,7 @@ def test_the_gradient_through_a_solve_matches_finite_differences(family):
     close(total, slope(along, 0.0), 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [pf.Sequential(), pf.Newton()], ids=["sequential", "newton"])
 @pytest.mark.parametrize(
     ("family", "free_energy"), [("rbm", pf.TAP()), ("potts", pf.TAP()), ("potts", pf.Bethe())]
@@ -140,6 +146,7 @@ def test_other_solvers_reach_the_same_point(family, free_energy, solver):
     close(found.means, pf.solve(model, free_energy, clamp=clamp_for(model)).means, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.Bethe()], ids=["weiss", "bethe"])
 def test_a_potts_ferromagnet_leaves_its_saddle(free_energy):
     model = pf.Potts(np.einsum("ij,ab->iajb", 1 - np.eye(5), 2 * np.eye(3)))
@@ -157,6 +164,7 @@ def test_potts_breaks_plefkas_condition_where_the_matching_ising_does():
         assert pf.solve(potts).status == status
 
 
+@pytest.mark.slow
 @given(st.integers(0, 1000), st.integers(0, 2))
 def test_gauges_keep_every_log_weight(seed, state):
     model = random_family("potts", seed, 1.0)
@@ -171,6 +179,7 @@ def test_gauges_keep_every_log_weight(seed, state):
     close(relative.offset, model.log_weight(np.full(5, state)), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("traced", [False, True])
 def test_samples_follow_the_distribution(family, traced):
@@ -188,6 +197,7 @@ def test_samples_follow_the_distribution(family, traced):
     assert np.sum((seen[possible] - expected) ** 2 / expected) < freedom + 5 * (2 * freedom) ** 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_minima_round_to_the_best_state_and_sampling_finds_log_z(family):
     model = random_family(family, 9, 2.0)
@@ -198,6 +208,7 @@ def test_minima_round_to_the_best_state_and_sampling_finds_log_z(family):
     assert abs(sampled.log_z - truth.log_z) < 4 * sampled.standard_error < 0.2
 
 
+@pytest.mark.slow
 def test_potts_thermodynamics_match_the_sum():
     model = random_family("potts", 10, 1.0)
     found, truth = pf.thermodynamics(model, [1.0], pf.Exact()), Summed(model)
@@ -205,6 +216,7 @@ def test_potts_thermodynamics_match_the_sum():
     close(found.susceptibility[0], truth.covariance[:, 0, :, 0].sum(), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_float32_batches_converge_and_flag_a_bad_member(family):
     with jax.enable_x64(False):
@@ -227,6 +239,7 @@ def changed(array, index, value=1.0):
     return array
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

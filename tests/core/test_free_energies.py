@@ -18,6 +18,7 @@ def true_free_energy(couplings, means):
     return fields @ means - Enumerated(pf.Ising(couplings, fields)).log_z
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2, 3, 4, 7])
 def test_series_matches_the_reference_coefficients(order, shared):
     reference = json.loads(shared("reference/plefka_series.json").read_text())
@@ -27,6 +28,7 @@ def test_series_matches_the_reference_coefficients(order, shared):
 
 
 @pytest.mark.parametrize("order", [1, 2, 3, 4])
+@pytest.mark.float64
 def test_the_remainder_is_of_the_next_order(order):
     couplings, means = np.asarray(random_model(1, 5, 1).couplings), np.linspace(-0.6, 0.7, 5)
     remainders = [
@@ -37,6 +39,7 @@ def test_the_remainder_is_of_the_next_order(order):
     assert 2 * fine - coarse == pytest.approx(order + 1, abs=0.06)  # without the order after
 
 
+@pytest.mark.slow
 def test_errors_of_the_means_fall_with_the_order():
     published = {0.25: [0.012, 0.0008, 0.0002, 0.00005], 0.5: [0.095, 0.0086, 0.0035, 0.0014]}
     solve = jax.jit(jax.vmap(lambda m: [pf.solve(m, pf.Plefka(k)).means for k in (1, 2, 3, 4)]))
@@ -48,6 +51,8 @@ def test_errors_of_the_means_fall_with_the_order():
         np.testing.assert_allclose(np.log2(errors), np.log2(expected), atol=0.5)
 
 
+@pytest.mark.slow
+@pytest.mark.float64
 def test_exact_g_is_the_legendre_transform_with_its_derivatives():
     model, means = random_model(2, 5, 1.5), np.linspace(-0.6, 0.7, 5)
     expected = true_free_energy(model.couplings, means) - np.asarray(model.fields) @ means
@@ -58,6 +63,7 @@ def test_exact_g_is_the_legendre_transform_with_its_derivatives():
     close(hessian, np.linalg.inv(truth.covariance), 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [1, 2, 7])
 def test_exact_solve_is_enumeration(n):
     model = random_model(3, n, 2) if n > 1 else pf.Ising([[0.0]], [0.4], 1.5)
@@ -71,6 +77,7 @@ def test_exact_solve_is_enumeration(n):
     close(pf.covariance(model, solution), truth.covariance, 1e-12)
 
 
+@pytest.mark.slow
 def test_exact_reaches_24_spins_on_a_chain():
     bonds = np.random.default_rng(0).normal(size=23)
     model = pf.Ising(np.diag(bonds, 1) + np.diag(bonds, -1))
@@ -79,6 +86,7 @@ def test_exact_reaches_24_spins_on_a_chain():
     close(pf.covariance(model, solution)[10, 13], np.prod(np.tanh(bonds[10:13])), 1e-12)
 
 
+@pytest.mark.slow
 def test_exact_refuses_a_model_past_its_limit():
     with pytest.raises(ValueError, match=r"limit is 30 spins.*TAP"):
         pf.solve(random_model(0, 31), pf.Exact())
@@ -94,6 +102,7 @@ class Tempered(pf.AbstractFreeEnergy):
         return -m @ model.apply(m) / 2 - self.strength * v @ model.apply(v, power=2) / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("strength", "builtin"), [(0.0, pf.Weiss()), (1.0, pf.TAP())])
 def test_a_users_free_energy_agrees_with_the_closed_forms(strength, builtin):
     model, options = random_model(4, 6), {"temperature": 1.3}
@@ -103,6 +112,7 @@ def test_a_users_free_energy_agrees_with_the_closed_forms(strength, builtin):
     close(pf.covariance(model, mine), pf.covariance(model, theirs), 1e-10)
 
 
+@pytest.mark.float64
 def test_a_users_free_energy_is_differentiable_by_its_own_parameter():
     model = random_model(4, 6)
 

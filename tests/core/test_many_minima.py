@@ -9,6 +9,7 @@ KEY = jax.random.key(0)
 CLAMP = (np.arange(12) == 0, -np.ones(12))
 
 
+@pytest.mark.slow
 def test_a_ferromagnet_in_a_weak_field_has_two_minima_in_order():
     model = pf.Ising(0.2 * (1 - np.eye(12)), np.full(12, 0.01))
     found = pf.minima(model)
@@ -26,6 +27,7 @@ def test_rounding_finds_the_clamped_ground_state_of_a_spin_glass(seed):
     np.testing.assert_array_equal(pf.ground_state(model, found), truth.states[truth.p.argmax()])
 
 
+@pytest.mark.slow
 def test_a_solution_outside_validity_is_never_ranked():
     model = pf.lattice((4, 4), 3.0)
     assert pf.solve(model).log_z > 155
@@ -33,6 +35,7 @@ def test_a_solution_outside_validity_is_never_ranked():
     close(found.log_z, np.full(2, 96.0), 1e-6)
 
 
+@pytest.mark.slow
 def test_thermodynamics_by_autodiff_are_the_moments_of_the_energy():
     model, temperatures = random_model(0, 12, 1.0), [2.0, 0.7]
     sweep = pf.thermodynamics(model, temperatures, pf.Exact(), clamp=CLAMP)
@@ -58,6 +61,7 @@ def test_importance_sampling_finds_log_z_and_its_gradient_within_its_error():
     close(0.8 * gradient.fields, truth.means, 4 / found.effective_chains**0.5)
 
 
+@pytest.mark.slow
 def test_importance_sampling_on_a_long_ring_matches_its_transfer_matrix():
     found = pf.annealed_importance_sampling(pf.lattice(201, 0.5), KEY)
     assert abs(found.log_z - 201 * np.log(2 * np.cosh(0.5))) < 4 * found.standard_error < 0.2
@@ -76,6 +80,7 @@ def test_minima_have_a_length_and_say_what_they_left_out():
         none[0]
 
 
+@pytest.mark.slow
 def test_minima_can_be_traced_and_differentiated():
     model, temperatures = random_model(0, 12, 2.0, 0.1), np.array([0.3, 5.0, -1.0])
     batch = jax.jit(jax.vmap(lambda t: pf.minima(model, temperature=t, n_starts=16)))(temperatures)

@@ -32,6 +32,7 @@ def damped_by_hand(model, steps, damping=0.5):
     return jnp.tanh(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()])
 def test_a_rule_of_ones_own_works_under_jit_vmap_and_grad(free_energy):
     def run(solver):
@@ -86,6 +87,7 @@ def test_a_history_holds_what_each_step_reached():
     assert pf.solve(MODEL).history is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", [pf.Automatic(), pf.Anderson()])
 def test_a_history_changes_nothing_and_ends_with_the_last_step(solver):
     saddle = pf.Ising(0.3 * (1 - np.eye(8)))
@@ -108,6 +110,7 @@ def test_a_history_changes_nothing_and_ends_with_the_last_step(solver):
         close(record[np.arange(3), kept.steps - 1], last, 1e-12)
 
 
+@pytest.mark.slow
 def test_unrolled_derivatives_are_those_of_the_loop_written_out():
     def ours(model, damping):
         solution = pf.solve(model, solver=pf.Damped(damping), max_steps=5, adjoint=pf.Unrolled())
@@ -126,6 +129,7 @@ def test_unrolled_derivatives_are_those_of_the_loop_written_out():
     close(*curvatures, 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("free_energy", "solver"),
     [
@@ -154,6 +158,7 @@ def test_options_that_cannot_work_name_the_remedy():
         pf.solve(MODEL, adjoint=pf.Unrolled)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe(), pf.Exact()])
 @pytest.mark.parametrize("family", ["dense", "rbm", "potts"])
 def test_log_marginals_are_those_of_the_means_and_so_are_their_derivatives(family, free_energy):
@@ -172,6 +177,7 @@ def test_log_marginals_are_those_of_the_means_and_so_are_their_derivatives(famil
     assert values[0][1, 0] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Bethe(), pf.Exact()])
 def test_a_cross_entropy_is_right_where_the_means_saturate(free_energy):
     fields = np.float32([150, 0.3, -25])
@@ -186,6 +192,7 @@ def test_a_cross_entropy_is_right_where_the_means_saturate(free_energy):
     close(jax.grad(lambda h: log_marginals(h)[0, 0])(fields)[0], -2, 1e-4)
 
 
+@pytest.mark.slow
 def test_exact_sums_of_other_families_keep_the_digits_of_a_saturated_spin():
     rbm = pf.RBM(
         np.float32([[0.5, -0.3, 0.2], [0.1, 0.4, 0]]), np.float32([20, 0]), np.float32([0, -15, 1])
@@ -197,6 +204,7 @@ def test_exact_sums_of_other_families_keep_the_digits_of_a_saturated_spin():
         close(found, expected, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adjoint", [pf.Implicit(), pf.Unrolled()])
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()])
 def test_invalid_members_masked_out_of_any_loss_leave_shared_gradients_unharmed(
@@ -234,6 +242,7 @@ class Learned(pf.AbstractFreeEnergy):
         return -m @ model.apply(m) / 2 + 0.1 * self.network(m)
 
 
+@pytest.mark.slow
 def test_a_free_energy_may_hold_a_network():
     learned = Learned(eqx.nn.MLP(8, "scalar", 4, 1, jnp.tanh, key=jax.random.key(0)))
     alone = pf.solve(MODEL, learned)

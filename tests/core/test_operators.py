@@ -65,6 +65,7 @@ def under_tap(model, clamp):
     return found.status, found.log_z, found.means
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("units", [x for x in KINDS if x != "Stacked lists"])
 def test_each_operator_gives_what_its_matrix_gives(units):
     clamp = None if units == "BlumeCapel" else some_clamp(units)
@@ -80,6 +81,7 @@ def test_each_operator_gives_what_its_matrix_gives(units):
     holds()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATORS)
 @given(seed=st.integers(0, 10**6), power=st.integers(1, 4))
 def test_products_and_the_dense_form(name, seed, power):
@@ -90,6 +92,7 @@ def test_products_and_the_dense_form(name, seed, power):
     close(model.to_dense().operator.couplings, matrix, 1e-15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("sides", "shape", "periodic"),
     [
@@ -113,6 +116,7 @@ def test_a_convolution_of_any_shape(sides, shape, periodic):
     close(np.sum(slopes * kernel), x[0] @ matrix @ x[1], 1e-13)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATORS)
 def test_other_methods_agree_with_the_matrix(name):
     (operator, matrix), clamp = operator_and_matrix(name, 0), some_clamp("Discrete")
@@ -135,6 +139,7 @@ def test_other_methods_agree_with_the_matrix(name):
         close(np.cov(x.T), spread, 5 * (2 / 20_000) ** 0.5 * spread.max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("units", "free_energy"), pairs(["Categorical", "Clock"], [pf.TAP(), pf.Bethe()]), ids=names
 )
@@ -156,6 +161,7 @@ def test_blocks_on_edges_equal_dense_ones_and_approach_the_sum(units, free_energ
     close(np.log2(error(0.01) / error(0.005)), 3, 0.2)
 
 
+@pytest.mark.slow
 def test_blocks_on_edges_are_sampled_and_have_pair_marginals():
     edges, blocks = (
         np.array([[0, 1], [2, 1], [3, 0]]),
@@ -176,6 +182,7 @@ def test_blocks_on_edges_are_sampled_and_have_pair_marginals():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["ising", "sparse", "rbm", "potts"])
 def test_a_family_is_a_name_for_its_parts(family):
     model = {"ising": random_model(0, 5), "sparse": pf.lattice((2, 3), 0.2, 0.1)}.get(family)
@@ -205,6 +212,7 @@ class DoubledSpin(pf.units.Spin):
         return super().log_partition(2 * field, beta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe(), pf.Exact()], ids=names)
 def test_a_subclasses_own_apply_is_obeyed(free_energy):
     (w, h, _), (blocks, table, _) = (
@@ -219,6 +227,7 @@ def test_a_subclasses_own_apply_is_obeyed(free_energy):
         close((found.status, found.means, found.log_z), (0, wanted.means, wanted.log_z), 1e-10)
 
 
+@pytest.mark.slow
 def test_a_subclasses_own_methods_reach_samples_and_are_never_saved_without_them(tmp_path):
     w, h, _ = jax.tree.leaves(random_model(0, 5, 0.1))
     close(pf.sample(Doubled(w, h), KEY, 50), pf.sample(pf.Ising(2 * w, h), KEY, 50), 0)
@@ -228,6 +237,7 @@ def test_a_subclasses_own_methods_reach_samples_and_are_never_saved_without_them
     close(found.means, 2 * pf.solve(pf.Ising(4 * w, 2 * h)).means, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["LowRank", "Convolution", "Ring"])
 def test_tap_and_its_gradient_form_no_matrix(name):
     operator = {
@@ -252,6 +262,7 @@ def with_spins(operator, n=6):
     return pf.Model(pf.units.Spin(), operator, np.zeros(n))
 
 
+@pytest.mark.slow
 def test_a_faulty_operator_is_flagged_under_a_trace():
     def status(skew):
         return pf.solve(
@@ -261,6 +272,7 @@ def test_a_faulty_operator_is_flagged_under_a_trace():
     assert jax.vmap(status)(np.array([1.0, 0.9]))[1] == pf.Status.INVALID_INPUT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

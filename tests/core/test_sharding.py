@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("axes", ["Auto", "Explicit"])
 def test_sharded_couplings_and_rows_give_the_same_results_and_are_never_gathered(axes):

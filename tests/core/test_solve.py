@@ -31,6 +31,7 @@ def ferromagnet(n, coupling):
     return pf.Ising(coupling / (n - 1) * (1 - np.eye(n)))
 
 
+@pytest.mark.slow
 @each_solver
 def test_each_solver_solves_the_clamped_tap_equations(solver):
     model = random_model(0, 8, 0.8)
@@ -40,6 +41,7 @@ def test_each_solver_solves_the_clamped_tap_equations(solver):
     close(solution.means, expected, 2e-12)
 
 
+@pytest.mark.slow
 @each_solver
 def test_a_ferromagnet_does_not_stay_on_its_saddle(solver):
     solution = pf.solve(ferromagnet(8, 1.5), pf.Weiss(), solver=solver)
@@ -112,6 +114,7 @@ def test_a_warm_start_picks_the_valley_and_saves_the_steps():
     assert pf.solve(model, pf.Weiss(), init=down).steps == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [2, 3])
 def test_a_stable_solution_outside_validity_is_flagged(order):
     ring = np.roll(np.eye(4), 1, axis=0) + np.roll(np.eye(4), -1, axis=0)
@@ -122,6 +125,7 @@ def test_a_stable_solution_outside_validity_is_flagged(order):
     assert pf.solve(pf.Ising(0.2 * lattice), pf.Plefka(order)).converged
 
 
+@pytest.mark.slow
 def test_the_default_converges_on_100_sk_models_in_float32():
     def one(key):
         solution = pf.solve(pf.sherrington_kirkpatrick(key, 500, scale=0.8, field_scale=0.3))
@@ -141,6 +145,7 @@ def test_a_large_model_with_its_lagged_start_solves_the_true_equations():
     close(solution.means, tap_image(model, solution.means), 5e-6)
 
 
+@pytest.mark.slow
 def test_each_member_of_a_batch_has_its_own_status():
     good = random_model(0, 8)
     w, h = np.asarray(good.couplings), np.asarray(good.fields)

@@ -40,6 +40,7 @@ def test_a_lattice_is_the_grid_graph(shape, periodic):
     close(pf.lattice(shape, 0.5, periodic=periodic).to_dense().couplings, expected / 2, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("free_energy", "solver"), [(pf.TAP(), pf.Sequential()), (pf.Bethe(), None), (pf.Exact(), None)]
 )
@@ -55,6 +56,7 @@ def test_solutions_and_gradients_are_those_of_the_dense_model(free_energy, solve
     close((gradient.couplings, gradient.fields), (2 * dense.couplings[KEPT], dense.fields), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()], ids=str)
 def test_a_graph_with_no_edges_is_independent_spins(free_energy):
     model = pf.SparseIsing([], [], [0.3, -np.inf])
@@ -64,6 +66,7 @@ def test_a_graph_with_no_edges_is_independent_spins(free_energy):
     assert (pf.sample(model, KEY, 5)[:, 1] == -1).all()
 
 
+@pytest.mark.slow
 def test_no_array_grows_faster_than_the_edges():
     def everything(model):
         total = pf.sample(model, KEY, 2).sum()
@@ -79,6 +82,7 @@ def test_no_array_grows_faster_than_the_edges():
     assert 3200 < max(sizes) <= 7 * 2 * 3200  # Anderson holds seven steps of two messages an edge
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", [SPARSE, pf.lattice(7, 0.6, 0.1, periodic=False)], ids=["loopy", "chain"]
 )
@@ -103,12 +107,14 @@ def test_a_hub_does_not_inflate_the_samplers_tables():
         assert not np.isin(sources[slots < len(units)], units).any()
 
 
+@pytest.mark.slow
 def test_traced_bad_edges_show_in_the_status():
     edges = np.array([[[0, 1]], [[0, 2]], [[1, 1]], [[-1, 0]]])
     batch = jax.vmap(lambda e: pf.solve(pf.SparseIsing(e, 0.5, np.zeros(2)), pf.Weiss()).status)
     assert batch(edges).tolist() == [0] + [pf.Status.INVALID_INPUT] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -15,6 +15,7 @@ def spectrum(model, free_energy, m, free=slice(None)):
     return np.linalg.eigh(hessian[free][:, free])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "free_energy", [pf.Weiss(), pf.TAP(), pf.Plefka(3), pf.Bethe(), pf.Exact()]
 )
@@ -28,6 +29,7 @@ def test_the_softest_mode_is_that_of_the_dense_hessian(free_energy):
     close(abs(found.direction @ vectors[:, 0]), 1, 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe(), pf.Exact()])
 def test_two_potts_states_are_as_stable_as_spins(free_energy):
     models = MODEL, as_potts(MODEL)
@@ -41,6 +43,7 @@ def test_a_large_lattice_has_its_closed_form_in_float32():
     assert np.all(found.direction > 0)
 
 
+@pytest.mark.slow
 def test_a_saddle_has_a_negative_eigenvalue_and_clamped_spins_are_left_out():
     ferromagnet = pf.Ising(0.3 * (1 - np.eye(8)))
     found = pf.stability(ferromagnet, pf.solve(ferromagnet, pf.Weiss(), max_steps=0))
@@ -58,6 +61,7 @@ def test_a_saddle_has_a_negative_eigenvalue_and_clamped_spins_are_left_out():
     assert pf.stability(MODEL, pf.solve(MODEL, clamp=(np.ones(7, bool), 1))).eigenvalue == np.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()])
 def test_it_has_first_and_second_derivatives(free_energy):
     @jax.jit
@@ -71,6 +75,7 @@ def test_it_has_first_and_second_derivatives(free_energy):
         close(jax.grad(first)(1.2), slope(first, 1.2), 1e-5)
 
 
+@pytest.mark.slow
 def test_each_member_of_a_batch_has_its_own_and_another_models_is_refused():
     models = stack([MODEL, random_model(1, 7)])
     solutions = jax.vmap(pf.solve)(models)

@@ -35,6 +35,7 @@ def clamp_for(name):
     return None if name == "BlumeCapel" else some_clamp(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "free_energy", "rate"),
     [
@@ -63,6 +64,7 @@ def test_errors_shrink_at_the_rate_of_the_order(name, free_energy, rate):
     close(np.log2(coarse / (fine + 1e-30))[coarse > 1e-11].min(), rate, 0.2)
 
 
+@pytest.mark.slow
 def test_a_users_units_and_operator_under_jit_vmap_and_hessian():
     fields, sites = np.linspace(-0.3, 0.5, 6), lambda d: [(SPIN_1, -d * SPIN_1**2, 0)] * 6
 
@@ -85,6 +87,7 @@ def test_a_users_units_and_operator_under_jit_vmap_and_hessian():
     close(hessians[0], np.array(expected), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_series_of_spin_1_is_the_reference(shared):
     known = json.loads(shared("reference/plefka_series_spin1.json").read_text())
     units, means = pf.units.Discrete(known["values"], known["log_weights"]), known["means"]
@@ -109,6 +112,7 @@ def test_the_series_of_any_list_has_the_taylor_coefficients_of_its_exact_g():
     np.testing.assert_allclose(jax.jit(pf.Plefka(6).terms)(model, m), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "free_energy"), pairs(LISTED, [pf.Exact(), pf.Bethe()]), ids=names
 )
@@ -124,6 +128,7 @@ def test_exact_and_bethe_on_a_chain_give_the_sums(name, free_energy):
     assert np.sum(found.log_marginals[np.argmax(clamp[0])] > -np.inf) == 1
 
 
+@pytest.mark.slow
 def test_one_layer_with_a_list_is_enough_for_exact_sums():
     weights = W[:2, 2:]
     whole = np.block([[np.zeros((2, 2)), weights], [weights.T, np.zeros((2, 2))]])
@@ -134,6 +139,7 @@ def test_one_layer_with_a_list_is_enough_for_exact_sums():
         close(pf.covariance(model, found), exact.covariance, 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.AdaptiveTAP()], ids=names)
 def test_gaussian_units_are_exact_or_have_no_distribution(free_energy):
     rng, temperature = np.random.default_rng(0), 1.7
@@ -166,6 +172,7 @@ def test_gaussian_units_are_exact_or_have_no_distribution(free_energy):
     assert pf.solve(model, free_energy, clamp=(np.arange(8) > 0, 1.0)).converged
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [2, 3, 4, 7, 50])
 def test_a_sphere_has_the_bessel_functions(d):
     r = np.r_[np.geomspace(1e-3, 3e3, 40), np.linspace(5, 30, 20)]
@@ -179,6 +186,7 @@ def test_a_sphere_has_the_bessel_functions(d):
     close(jax.hessian(units.log_partition)(np.zeros(d), 1.0), np.eye(d) / d, 1e-15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP()], ids=names)
 def test_a_magnet_of_vectors_orders_though_its_direction_is_free(free_energy, dtype):
@@ -194,6 +202,7 @@ def test_a_magnet_of_vectors_orders_though_its_direction_is_free(free_energy, dt
     assert size > 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x in KINDS if x != "BlumeCapel"])
 def test_samples_and_importance_sampling_follow_the_distribution(name):
     model, truth = example(name, 0.25 * W)
@@ -212,6 +221,7 @@ def test_samples_and_importance_sampling_follow_the_distribution(name):
     close(model.log_weight(given), whole.log_weights[:: len(whole.states) // 10], 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("d", [2, 5])
 def test_draws_on_a_sphere_have_its_moments_in_any_field(d):
     fields = np.array([0, 0.5, -4, 300])[:, None] * np.linspace(-1, 2, d)
@@ -224,6 +234,7 @@ def test_draws_on_a_sphere_have_its_moments_in_any_field(d):
     np.testing.assert_allclose(x.var(axis=0), variances, rtol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Discrete", "Stacked", "Sphere"])
 def test_gradients_by_every_part_match_finite_differences(name):
     model, rng = example(name, 0.15 * W)[0], np.random.default_rng(3)
@@ -240,6 +251,7 @@ def test_gradients_by_every_part_match_finite_differences(name):
     close(jax.grad(loss)(0.0), slope(loss, 0.0), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Spin", "Discrete", "Gaussian"])
 def test_closed_forms_equal_autodiff_of_the_log_partition(name):
     model = example(name, 0.2 * W)[0]
@@ -257,6 +269,7 @@ def test_closed_forms_equal_autodiff_of_the_log_partition(name):
     close(results(eqx.tree_at(lambda m: m.units, model, replace_fn=Plain)), results(model), 1e-10)
 
 
+@pytest.mark.slow
 def test_a_users_free_energy_sees_the_temperature_and_the_clamp():
     class Onsager(pf.AbstractFreeEnergy):
         def interaction(self, model, m):
@@ -268,6 +281,7 @@ def test_a_users_free_energy_sees_the_temperature_and_the_clamp():
     close((found.means, found.log_z), (wanted.means, wanted.log_z), 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Discrete", "BlumeCapel", "Sphere"])
 def test_float32_agrees_where_units_saturate(name):
     model = example(name, 0.3 * W)[0]
@@ -281,6 +295,7 @@ def test_float32_agrees_where_units_saturate(name):
     close(found.means, wanted.means, 2e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Discrete", "Clock"])
 def test_thermodynamics_stability_and_the_best_state(name):
     model, truth = example(name, CHAIN)
@@ -300,6 +315,7 @@ def test_thermodynamics_stability_and_the_best_state(name):
     close(found.eigenvalue, ratios.real.min(), 1e-8)
 
 
+@pytest.mark.slow
 def test_a_state_that_is_ruled_out_has_no_weight_and_no_nan_gradient():
     weights = np.array([[0.0, 0.3, -np.inf], [0.1, 0.0, 0.2]] * 2)
     model = pf.Model(pf.units.Discrete([0, 1, 2], weights), pf.operators.Dense(W), np.ones(4))
@@ -332,6 +348,7 @@ def on_a_ring(units, fields=(0.1, 0.2, 0.3, 0.4)):
     return pf.Model(units, Ring(0.1), np.array(fields))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

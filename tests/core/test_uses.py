@@ -13,6 +13,8 @@ from parts import BlumeCapel, Ring, example, ring_matrix, some_clamp
 
 import plefka as pf
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
 

@@ -86,6 +86,7 @@ def test_scores_equal_those_of_plain_numpy(alignment, score):
     close(pf.contact_scores(alignment, score=score), expected, 1e-8)
 
 
+@pytest.mark.slow
 def test_a_fit_gives_the_same_scores_and_the_energy_of_every_mutant(alignment):
     fit = pf.fit(alignment, "nmf", pseudocount=0.5)
     close(fit.n_samples, plain_weights(alignment.states, 11).sum(), 1e-9)
@@ -153,6 +154,7 @@ def test_a_job_too_large_is_refused_with_its_estimate(command, tmp_path, monkeyp
     assert 20 < float(estimate[1]) < 30  # half of a float32 matrix of 100,000² is 20 GB
 
 
+@pytest.mark.slow
 def test_the_contacts_of_pf00014(command, shared):
     file = shared("data/alignments/PF00014_mgap6.fasta.gz")
     record = json.loads(command("contacts", file, "--json").out)

@@ -39,6 +39,7 @@ def log_weight(model, s):
     return h[i, s].sum() + w[i[:, None], s[:, None], i, s].sum() / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [3, 65])  # one group of lookups; and two, the second padded
 def test_many_states_meet_the_stated_optimum(n):
     rng, q = np.random.default_rng(n), 8
@@ -59,6 +60,7 @@ def test_many_states_meet_the_stated_optimum(n):
     assert not w[1, :, 2].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["nmf", "pseudolikelihood"])
 def test_the_tables_hold_the_energies_of_the_saved_model(command, family, tmp_path, method):
     (path, states), files = family, [tmp_path / x for x in ("m", "mutations.csv", "scores.csv")]
@@ -85,6 +87,7 @@ def test_the_tables_hold_the_energies_of_the_saved_model(command, family, tmp_pa
         assert unpack((tmp_path / name).read_bytes()).decode() == text
 
 
+@pytest.mark.slow
 def test_other_sequences_may_have_all_columns_or_those_of_the_reference(command, family, tmp_path):
     (path, states), other, out = family, tmp_path / "other.fa", tmp_path / "scores.csv"
     options = "--reference", "=s0", "--sequences", other, "--sequence-scores", out

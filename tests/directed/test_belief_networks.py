@@ -42,6 +42,7 @@ def posterior(net, beta=1):
 NET = network(0)
 
 
+@pytest.mark.slow
 def test_the_exact_sum_with_evidence_and_its_covariance():
     close(NET.log_weight(STATES), log_p(NET), 1e-12)
     for temperature in 1, 2:
@@ -52,6 +53,7 @@ def test_the_exact_sum_with_evidence_and_its_covariance():
     close(pf.solve(NET, pf.Exact()).log_z, 0, 1e-12)
 
 
+@pytest.mark.slow
 def test_the_bound_holds_within_two_percent_and_the_second_order_within_a_fifth_of_one():
     nets = [network(seed) for seed in range(200)]
     exact = np.array([posterior(net)[0] for net in nets])
@@ -67,6 +69,7 @@ def test_the_bound_holds_within_two_percent_and_the_second_order_within_a_fifth_
     assert np.mean(np.abs(second.log_z / exact - 1)) < 0.002
 
 
+@pytest.mark.slow
 def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
     net, states = network(1, 2.0), STATES[SEEN]
     z = inputs(net, states)
@@ -82,6 +85,7 @@ def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
     close((found.log_z, found.means[:6]), (-best.fun, expit(best.x[:6])), 1e-4)
 
 
+@pytest.mark.slow
 def test_linear_response_and_gradients_at_second_order():
     found, p = pf.solve(NET, clamp=EVIDENCE), posterior(NET)[1]
     exact = np.cov(STATES.T, aweights=p, bias=True)
@@ -95,6 +99,7 @@ def test_linear_response_and_gradients_at_second_order():
     close(jax.jit(jax.grad(mean))(1.0), slope(mean, 1.0), 1e-6)
 
 
+@pytest.mark.slow
 def test_samples_are_ancestral_and_under_evidence_by_the_heat_bath():
     net = network(2, 3.0)
     for clamp, p in (None, np.exp(log_p(net))), (EVIDENCE, posterior(net)[1]):
@@ -102,6 +107,7 @@ def test_samples_are_ancestral_and_under_evidence_by_the_heat_bath():
         close(drawn.T @ drawn / len(drawn), STATES.T @ (p[:, None] * STATES), 4 * 0.5 / 20_000**0.5)
 
 
+@pytest.mark.slow
 def test_training_climbs_the_likelihood_of_the_last_layer():
     teacher, start = network(3, 3.0), network(4, 0.3)
     rows = np.asarray(pf.sample(teacher, KEY, 200))[:, 6:]
@@ -113,6 +119,7 @@ def test_training_climbs_the_likelihood_of_the_last_layer():
     assert pf.log_likelihood(trained.model, rows).mean() > np.mean(wanted) - 0.2
 
 
+@pytest.mark.slow
 def test_a_bad_member_of_a_batch_has_its_own_status():
     def status(scale):
         return pf.solve(eqx.tree_at(lambda x: x.biases[1], NET, scale * NET.biases[1])).status

@@ -17,6 +17,7 @@ def machine(scale):
     return pf.Model(pf.units.Spin(), pf.operators.Layered([scale * w for w in WEIGHTS]), FIELDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP()])
 def test_a_step_is_the_centred_gradient_of_the_solved_likelihood(free_energy):
     model, estimator = machine(0.15), pf.PersistentMeans(free_energy, sweeps=100)
@@ -33,6 +34,7 @@ def test_a_step_is_the_centred_gradient_of_the_solved_likelihood(free_energy):
         close(trained.model.operator.weights[k] - 0.15 * WEIGHTS[k], by_weights - shift, 1e-8)
 
 
+@pytest.mark.slow
 def test_the_sampled_likelihood_is_near_the_exact_one():
     model = machine(0.7)
     close(pf.log_likelihood(model, ROWS, key=KEY), pf.log_likelihood(model, ROWS), 0.2)
@@ -42,6 +44,7 @@ def test_the_sampled_likelihood_is_near_the_exact_one():
         pf.train(model, ROWS, optax.sgd(1), key=KEY, estimator=pf.ContrastiveDivergence())
 
 
+@pytest.mark.slow
 def test_the_command_trains_two_hidden_layers(command, tmp_path):
     rows = np.asarray(pf.sample(machine(0.7), KEY, 600))[:, :5]
     np.savetxt(tmp_path / "t.csv", rows, "%d", ",")

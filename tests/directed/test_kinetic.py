@@ -47,6 +47,7 @@ def test_exact_steps_and_simulation_in_fields_that_vary():
     close(chain.log_likelihood(STATES[:4]), np.log(chances), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "table"),
     [
@@ -89,6 +90,7 @@ def test_the_exact_stationary_state_and_its_entropy_production():
     close(found.entropy_production, np.sum(joint * np.log(joint / joint.T)), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["gaussian", "exact"])
 def test_the_stationary_state_and_its_derivative_are_those_of_many_steps(method):
     def scaled(scale):

@@ -27,6 +27,7 @@ def regressions(before, after, l2=1e-12):
     return tuple(np.concatenate([getattr(x, k) for x in each]) / 2 for k in ("coef_", "intercept_"))
 
 
+@pytest.mark.slow
 def test_maximum_likelihood_is_a_regression_for_each_spin_and_has_derivatives():
     def couplings(l2):
         return pf.fit(ROWS, "kinetic-likelihood", l2=l2).model.couplings
@@ -60,6 +61,7 @@ def test_no_transition_crosses_the_end_of_a_trial_or_a_gap():
         close((found.model.couplings, found.n_samples), (wanted, 500), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["kinetic-gaussian", "kinetic-tap"])
 def test_a_batch_of_fits_and_their_derivatives(method):
     weak = recorded(4, 0.2, 600)[1].reshape(2, 300, 4)
@@ -72,6 +74,7 @@ def test_a_batch_of_fits_and_their_derivatives(method):
     close(found, slope(lambda x: couplings(weak[1], x), 0.1), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale", "table"),
     [
@@ -92,6 +95,7 @@ def test_each_method_errs_as_it_is_known_to(scale, table):
         assert error < 1.2 * known, name
 
 
+@pytest.mark.slow
 def test_the_choice_finds_couplings_where_there_are_some_and_next_to_none_in_noise():
     found = pf.fit(ROWS, "kinetic")
     assert "held-out blocks of time" in found.reason
@@ -132,6 +136,7 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
     assert "no root" in shown.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -13,6 +13,8 @@ from scipy.special import comb, entr
 
 import plefka as pf
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

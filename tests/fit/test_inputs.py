@@ -38,6 +38,7 @@ def test_every_container_and_coding_gives_the_same_fit(data):
     )
 
 
+@pytest.mark.slow
 def test_traced_rows_may_be_coded_in_three_ways():
     found = jax.vmap(lambda x: pf.fit(x, "nmf").model.fields)(np.stack([DATA, UP, UP + 1, UP * 3]))
     close(found[:3], np.tile(pf.fit(DATA, "nmf").model.fields, (3, 1)), 1e-12)
@@ -55,6 +56,7 @@ def test_a_frames_names_codings_and_gaps_reach_the_fit():
     close(np.tanh(found.model.fields), np.array([DATA[10:, 0].mean(), DATA[:, 1].mean()]), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["tap", "exact", "pseudolikelihood", "auto"])
 def test_a_table_with_no_complete_row_is_fitted_from_the_rest(method):
     model = random_model(0, 5, 0.4)
@@ -63,6 +65,7 @@ def test_a_table_with_no_complete_row_is_fitted_from_the_rest(method):
     close(pf.fit(data, method).model, model, 0.06)
 
 
+@pytest.mark.slow
 def test_many_gaps_do_not_bias_the_default_fit():
     truth = Enumerated(pf.Ising(0.35 * (1 - np.eye(5)), MODEL.fields))
     data = truth.draw(0, 20_000)
@@ -111,6 +114,7 @@ def test_singular_data_is_refused_by_name_and_the_remedy_works(cause, method):
     assert np.isfinite(found.model.couplings).all()
 
 
+@pytest.mark.slow
 def test_a_pair_never_seen_together_is_warned_of():
     data = DATA[(DATA[:, 0] < 0) | (DATA[:, 1] < 0)]
     with pytest.warns(UserWarning, match="never seen together in '1' and '2'"):

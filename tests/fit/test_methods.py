@@ -18,6 +18,7 @@ CLOSED = ["independent", "nmf", "tap", "bethe", "sessak-monasson"]
 ITERATIVE = ["weiss-lsq", "tap-lsq", "pseudolikelihood", "exact"]
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.floats(0, 1.5), st.floats(0, 1))
 def test_exact_recovers_a_model_from_its_moments(seed, scale, field_scale):
     model = random_model(seed, 5, scale, field_scale)
@@ -28,6 +29,7 @@ def test_pseudolikelihood_recovers_a_model_from_its_whole_distribution():
     close(pf.fit(states(5), "pseudolikelihood", weights=TRUTH.p).model, MODEL, 1e-8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "order"),
     [
@@ -49,6 +51,7 @@ def test_the_error_of_the_couplings_shrinks_at_the_methods_order(method, order):
     assert np.log2(error(0.04) / error(0.02)) > order - 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "free_energy"), [("tap", pf.TAP()), ("weiss-lsq", pf.Weiss())])
 def test_a_fit_inverts_its_own_forward_theory(method, free_energy):
     model = random_model(1, 5, 0.4)
@@ -83,6 +86,7 @@ def test_tap_takes_the_vertex_where_it_has_no_root():
     close(found.model.couplings[0, 1], -1 / (4 * truth.means.prod()), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "pseudolikelihood"])
 def test_l2_and_a_mask_give_the_minimum_that_scipy_finds(method):
     def unpack(x):
@@ -110,6 +114,7 @@ def test_l1_meets_the_conditions_for_a_minimum():
     assert np.abs(gradient[w == 0]).max() <= 0.15
 
 
+@pytest.mark.slow
 def test_pseudolikelihood_takes_few_passes_on_sparse_place_cells(monkeypatch):
     rng = np.random.default_rng(0)
     distances = np.abs(rng.random((20_000, 1)) - np.linspace(0, 1, 60))
@@ -118,6 +123,7 @@ def test_pseudolikelihood_takes_few_passes_on_sparse_place_cells(monkeypatch):
     assert pf.fit(spikes.astype(np.float32), "pseudolikelihood", l2=1e-3).converged
 
 
+@pytest.mark.slow
 def test_ebic_finds_a_sparse_network():
     bonds = np.array([0.5, -0.5] * 5 + [0.5])
     chain = pf.Ising(np.diag(bonds, 1) + np.diag(bonds, -1))
@@ -127,6 +133,7 @@ def test_ebic_finds_a_sparse_network():
     assert np.count_nonzero(np.triu(found.model.couplings, 2)) <= 5  # of 55 absent links
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_moments", [False, True])
 def test_monte_carlo_matches_the_moments_within_their_sampling_error(as_moments):
     data = Enumerated(random_model(0, 10, 1.2, 0.5)).draw(0, 5000).astype(np.float32)
@@ -138,6 +145,7 @@ def test_monte_carlo_matches_the_moments_within_their_sampling_error(as_moments)
         assert np.sqrt(np.mean(error**2)) < 1 / 5000**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", CLOSED + ITERATIVE)
 def test_weights_are_copies_of_rows_and_a_mask_is_obeyed(method):
     counts = np.random.default_rng(0).integers(0, 4, len(DATA))
@@ -153,6 +161,7 @@ def test_a_pseudocount_mixes_in_uniform_rows(method):
     close(pf.fit(DATA, method, pseudocount=32 / 632).model, mixed, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", CLOSED + ITERATIVE)
 def test_gradients_match_finite_differences_in_a_batch(method):
     direction = np.random.default_rng(0).normal(size=32)
@@ -169,6 +178,7 @@ def test_gradients_match_finite_differences_in_a_batch(method):
     close(batch(points)[1], slope(lambda x: batch(x)[0], points, 1e-3), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_l1_penalty_has_a_gradient():
     @jax.jit
     @jax.value_and_grad
@@ -178,6 +188,7 @@ def test_the_l1_penalty_has_a_gradient():
     close(size(0.15)[1], slope(lambda x: size(x)[0], 0.15, 1e-3), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_gradient_of_monte_carlo_is_near_that_of_exact():
     def size(l2, method):
         return jnp.sum(pf.fit(TRUTH.moments(1e5), method, l2=l2).model.couplings ** 2)
@@ -187,6 +198,7 @@ def test_the_gradient_of_monte_carlo_is_near_that_of_exact():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["tap", "pseudolikelihood", "exact"])
 def test_a_singular_member_of_a_batch_is_nan_and_spoils_no_other(method):
     constant = DATA * np.array([0, 1, 1, 1, 1]) + np.array([1, 0, 0, 0, 0])
@@ -204,6 +216,7 @@ def test_moments_are_batched():
     close(jax.vmap(lambda m: pf.fit(m, "exact").model)(moments), stack(models), 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["tap", "tap-lsq", "pseudolikelihood", "exact"])
 def test_float32_stays_float32(method):
     data = Enumerated(random_model(1, 5, 0.3)).draw(0, 600)

@@ -79,6 +79,7 @@ def test_resamples_keep_the_settings_of_a_saved_fit_and_their_draws(tmp_path):
     close(found.fields, np.quantile(found.field_draws, [0.1, 0.9], axis=0), 1e-15)
 
 
+@pytest.mark.slow
 def test_the_ordinal_fit_maximises_its_pseudolikelihood_and_has_derivatives():
     data, upper = ratings(0, 300), np.triu_indices(4, 1)
 
@@ -96,6 +97,7 @@ def test_the_ordinal_fit_maximises_its_pseudolikelihood_and_has_derivatives():
     close(jax.jacfwd(couplings)(0.1), slope(couplings, 0.1, 1e-3), 1e-4)
 
 
+@pytest.mark.slow
 def test_the_ordinal_fit_recovers_planted_couplings_and_generates_its_data():
     data = ratings(1, 20_000)
     data[np.random.default_rng(0).random(data.shape) < 0.005] = np.nan
@@ -119,6 +121,7 @@ def test_ordered_words_are_ranks_and_other_words_are_refused():
         pf.fit(frame.astype(str), ordinal=True)
 
 
+@pytest.mark.slow
 def test_the_command_fits_ratings_with_intervals_and_files(command, tmp_path):
     pd.DataFrame(ratings(0, 500), columns=["=a", "b", "c", "d"]).to_csv(
         tmp_path / "t.csv", index=False
@@ -152,6 +155,7 @@ def test_strengths_are_stable_in_many_rows_and_not_in_noise():
     assert pf.node_strength(pf.fit(noise, "nmf"), noise, n_subsets=40).stability < 0.3
 
 
+@pytest.mark.slow
 def test_compare_rejects_at_its_rate_and_finds_a_changed_edge():
     truth = Enumerated(CHAIN)
     found = [

@@ -95,6 +95,7 @@ def test_a_level_that_a_column_never_shows_is_ruled_out(method):
     assert np.isfinite(fit(method, p, pseudocount=0.1).model.fields).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "option"), [("nmf", "pseudocount"), (PL, "l2")])
 def test_named_methods_work_under_jit_vmap_and_grad(method, option):
     (w, h, p), other = potts(4), potts(5)[2]
@@ -108,6 +109,7 @@ def test_named_methods_work_under_jit_vmap_and_grad(method, option):
     assert np.isnan(values[1])
 
 
+@pytest.mark.slow
 def test_auto_couples_only_columns_that_depend_on_each_other():
     w, _, p = potts(6)
     found = fit("auto", np.random.default_rng(0).multinomial(20_000, p))
@@ -173,6 +175,7 @@ def test_an_ordered_category_keeps_its_order():
     assert fit("nmf", None, frame).coding[0] == tuple(order)
 
 
+@pytest.mark.slow
 def test_the_command_reports_a_potts_fit(command, tmp_path):
     path, edges = tmp_path / "table.csv", tmp_path / "edges.csv"
     out = tmp_path / "model.safetensors"
@@ -209,6 +212,7 @@ def test_the_command_warns_of_categories_as_it_does_of_spins(command, tmp_path):
         assert words in warnings
 
 
+@pytest.mark.slow
 def test_the_wenchuan_symptoms_depend_on_each_other(command, shared):
     path = shared("data/tables/wenchuan.csv")
     options = "--categorical", "--method", "nmf", "--pseudocount", 0.5, "--json"

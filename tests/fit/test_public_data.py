@@ -9,6 +9,8 @@ from oracles import log_pseudolikelihood
 
 import plefka as pf
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("method", "expected"),

@@ -57,6 +57,7 @@ def test_a_report_says_when_rows_are_few_and_pairs_unseen():
     assert "never seen together" in warnings
 
 
+@pytest.mark.slow
 def test_a_large_model_is_fitted_by_pseudolikelihood_and_checked_by_sampling():
     blocks = [Enumerated(random_model(seed, 10, 1.5)).draw(seed, 4000) for seed in range(3)]
     data = np.hstack(blocks).astype(np.float32)
@@ -94,6 +95,7 @@ def test_other_rows_or_weights_than_the_fits_are_refused(check):
             check(found, data)
 
 
+@pytest.mark.slow
 def test_a_saved_rbm_is_not_assessed_or_resampled(command, tmp_path):
     table, out = tmp_path / "table.npy", tmp_path / "rbm.safetensors"
     np.save(table, DATA[:64])

@@ -24,6 +24,7 @@ def glass(shape, seed=0):
     return pf.lattice(shape, rng.normal(size=len(model.edges)), rng.normal(0, 0.3, shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_any_graph_gives_its_sums_samples_and_best_state(seed, monkeypatch):
     monkeypatch.setattr(program, "_SEGMENT", 1 if seed % 2 else 2**20)  # with checkpoints
@@ -44,6 +45,7 @@ def test_any_graph_gives_its_sums_samples_and_best_state(seed, monkeypatch):
     assert np.all(np.abs(counts - expected) <= 5 * np.sqrt(expected) + 2 * (expected > 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "tol"), [(np.float64, 1e-11), (np.float32, 2e-5)])
 def test_a_torus_has_the_log_z_of_its_transfer_matrix(dtype, tol):
     found = pf.solve(pf.lattice((6, 6), dtype(1), dtype(0)), pf.Exact(), temperature=2.2)
@@ -57,6 +59,7 @@ def test_a_long_chain_keeps_its_digits_in_float32():
     close(pf.infer(model).means[2500], odds, 2e-4)
 
 
+@pytest.mark.slow
 def test_derivatives_of_every_mode_and_batches_are_those_of_enumeration():
     sparse = glass((3, 7))
     direction = np.random.default_rng(1).normal(size=21)
@@ -77,6 +80,7 @@ def test_derivatives_of_every_mode_and_batches_are_those_of_enumeration():
     close(results(False), results(True), 1e-8)
 
 
+@pytest.mark.slow
 def test_covariance_pair_marginals_and_a_clamp():
     model, clamp = glass((3, 7)), (np.arange(21) % 10 == 3, -1.0)
     found, wanted = (pf.solve(x, pf.Exact(), clamp=clamp) for x in (model, model.to_dense()))
@@ -97,6 +101,7 @@ def test_traced_edges_need_a_plan_which_serves_no_other_graph():
     assert solve(moved, exact).status == pf.Status.NOT_FINITE
 
 
+@pytest.mark.slow
 def test_the_zeros_of_a_matrix_are_used_but_never_differentiated():
     sparse = glass((6, 6))
     model = sparse.to_dense()
@@ -111,6 +116,7 @@ def test_the_zeros_of_a_matrix_are_used_but_never_differentiated():
     close(jax.grad(log_z)(1.3), slope(log_z, 1.3), 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["convolution", "layered", "triplets"])
 def test_other_parts_are_eliminated(kind):
     rng, spin_1 = np.random.default_rng(0), pf.units.Discrete([-1, 0, 1], [0.2, 0, -0.1])
@@ -126,6 +132,7 @@ def test_other_parts_are_eliminated(kind):
     close(pf.solve(model, pf.Exact()).log_z, wanted, 1e-11)
 
 
+@pytest.mark.slow
 def test_likelihoods_training_and_thermodynamics_reach_it():
     model = pf.lattice((6, 6), 0.3)
     data = np.asarray(pf.sample(model, KEY, 5))
@@ -146,6 +153,7 @@ def test_the_compiled_loop_does_not_grow_with_the_graph():
     assert lines((5, 100)) < 1.2 * lines((5, 8))
 
 
+@pytest.mark.slow
 def test_a_sweep_finds_the_width_of_a_lattice_and_a_wide_one_is_refused():
     plan = elimination.plan(system_of(pf.lattice((16, 16), periodic=False)), None)
     assert np.max(plan.instructions.tiles * plan.instructions.length) <= 2**17
@@ -153,6 +161,7 @@ def test_a_sweep_finds_the_width_of_a_lattice_and_a_wide_one_is_refused():
         pf.solve(pf.lattice((200, 200)), pf.Exact())
 
 
+@pytest.mark.slow
 def test_a_star_is_sampled_without_bias_and_stuck_chains_warn():
     edges, fields = np.c_[np.zeros(1000, int), 1 + np.arange(1000)], np.r_[1.0, np.zeros(1000)]
     star = pf.SparseIsing(edges, 0.3, fields)
@@ -161,6 +170,7 @@ def test_a_star_is_sampled_without_bias_and_stuck_chains_warn():
         pf.sample(pf.Ising(0.05 * (1 - np.eye(50)), np.full(50, 0.01)), KEY, 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e4])
 def test_annealing_finds_a_planted_state_at_any_scale(scale):
     rng = np.random.default_rng(0)
@@ -169,6 +179,7 @@ def test_annealing_finds_a_planted_state_at_any_scale(scale):
     close(pf.ground_state(model, clamp=(np.arange(60) == 0, planted)), planted, 0)
 
 
+@pytest.mark.slow
 def test_the_clamps_values_have_derivatives():
     def results(model):
         def found(values):
@@ -190,6 +201,7 @@ def test_a_batch_of_samples_needs_the_memory_of_one():
     assert compiled.memory_analysis().temp_size_in_bytes < 1e8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("as_kind", [lambda x: x, as_potts], ids=["spins", "categories"])
 def test_a_huge_field_takes_no_digits_from_the_others(as_kind):
     model = as_kind(pf.Ising(0.5 * (1 - np.eye(2)), [1e9, 0.3]))

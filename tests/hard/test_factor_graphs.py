@@ -13,6 +13,7 @@ CLAMP = (np.arange(7) == 2, 0)
 DIFFERENT = np.where(np.eye(2), -np.inf, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Exact(), pf.Bethe()], ids=["Exact", "Bethe"])
 def test_a_tree_with_zeros_is_exact(free_energy):
     sides, factors = random_factors(0, zeros=0.25, tree=True)
@@ -24,6 +25,7 @@ def test_a_tree_with_zeros_is_exact(free_energy):
     np.testing.assert_allclose(model.log_weight(truth.states), truth.log_weights, 1e-12)
 
 
+@pytest.mark.slow
 def test_gradients_by_the_tables_are_their_probabilities():
     sides, factors = random_factors(1, zeros=0.25, tree=True)
     truth, (scope, table) = Joint(sides, factors), factors[1]
@@ -37,6 +39,7 @@ def test_gradients_by_the_tables_are_their_probabilities():
     close(jax.jit(jax.grad(log_z))(table), wanted, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.Bethe()], ids=["Weiss", "Bethe"])
 def test_pairs_in_loops_are_a_potts_model(free_energy):
     potts = random_family("potts", 0, 0.8)
@@ -53,6 +56,7 @@ def test_pairs_in_loops_are_a_potts_model(free_energy):
     )
 
 
+@pytest.mark.slow
 def test_bethe_leaves_the_saddle_of_a_ferromagnet_in_float32():
     table = np.eye(2, dtype=np.float32)
     model = pf.FactorGraph([2] * 6, [((i, j), table) for i in range(6) for j in range(i)])
@@ -61,6 +65,7 @@ def test_bethe_leaves_the_saddle_of_a_ferromagnet_in_float32():
     close(np.abs(np.diff(found.means)[:, 0]), np.abs(wanted.means), 1e-5)
 
 
+@pytest.mark.slow
 def test_weiss_is_a_bound_where_it_is_finite():
     sides, factors = random_factors(2)
     found = pf.solve(pf.FactorGraph(sides, factors), pf.Weiss())
@@ -70,6 +75,7 @@ def test_weiss_is_a_bound_where_it_is_finite():
     assert pf.solve(model, pf.Weiss()).status == pf.Status.NOT_FINITE
 
 
+@pytest.mark.slow
 def test_chains_keep_to_the_zeros():
     sides, factors = random_factors(3, zeros=0.1)
     model, truth = pf.FactorGraph(sides, factors), Joint(sides, factors, 1.5, CLAMP)
@@ -91,6 +97,7 @@ def test_no_factors_and_the_list_of_them():
     np.testing.assert_equal(jax.device_get(pf.FactorGraph(sides, factors).factors), joint)
 
 
+@pytest.mark.slow
 def test_impossible_evidence_spoils_its_own_member_alone():
     model = pf.FactorGraph([2, 2], [((0, 1), DIFFERENT)])
 

@@ -26,6 +26,7 @@ def wheel():
     return pf.SparseIsing(edges, rng.choice([-1.0, 1.0], 11), rng.normal(0, 0.5, 7))
 
 
+@pytest.mark.slow
 def test_conditioning_on_a_cutset_is_exact_with_its_derivatives():
     model, method = wheel(), pf.Conditioned(pf.Bethe(), 2)
     options = {"temperature": 1.3, "clamp": (np.arange(7) == 6, -1.0)}
@@ -46,6 +47,7 @@ def test_conditioning_on_a_cutset_is_exact_with_its_derivatives():
     close(jax.jit(jax.jacrev(means))(model.fields), truth.covariance / 1.3, 1e-10)
 
 
+@pytest.mark.slow
 def test_conditioning_skips_states_that_cannot_occur():
     sides, factors = random_factors(5, 4, 5, zeros=0.3)
     found = pf.solve(pf.FactorGraph(sides, factors), pf.Conditioned(pf.Bethe(), 3))
@@ -54,6 +56,7 @@ def test_conditioning_skips_states_that_cannot_occur():
     close((found.log_z, found.means), (truth.log_z, truth.means), 1e-9)
 
 
+@pytest.mark.slow
 @given(seed=st.integers(0, 10**6), scale=st.floats(0.1, 4))
 def test_the_bounds_are_in_order(seed, scale):
     model = random_model(seed, 8, scale)
@@ -66,6 +69,7 @@ def test_the_bounds_are_in_order(seed, scale):
     assert weiss.log_z <= conditioned.log_z <= Enumerated(model).log_z <= upper.log_z
 
 
+@pytest.mark.slow
 def test_the_upper_bound_is_exact_on_a_tree_and_stationary_in_loops():
     model = pf.lattice(6, [1, -2, 0.5, 0, 1.0], np.linspace(-1, 1, 6), periodic=False).to_dense()
     found, truth = pf.solve(model, pf.TreeReweighted()), Enumerated(model)
@@ -93,6 +97,7 @@ def test_the_upper_bound_holds_on_a_graph_too_large_to_invert():
     assert 0 < found.log_z / 4000 - np.log(2 * np.cosh(0.5)) < 0.06
 
 
+@pytest.mark.slow
 def test_a_mixture_weighs_both_valleys_and_a_repeated_one_once():
     model, log_z, mean = ferromagnet(36)
     found = pf.minima(model, n_starts=8)
@@ -110,6 +115,7 @@ def test_a_mixture_weighs_both_valleys_and_a_repeated_one_once():
     close(jax.jit(jax.grad(mixed_log_z))(0.01), mixed.means.sum(), 1e-8)
 
 
+@pytest.mark.slow
 def test_tempering_weighs_the_valleys_of_a_ferromagnet():
     model, log_z, mean = ferromagnet(36)
     found = pf.parallel_tempering(model, KEY)
@@ -125,6 +131,7 @@ def test_tempering_weighs_the_valleys_of_a_ferromagnet():
     )
 
 
+@pytest.mark.slow
 def test_a_long_run_of_tempering_has_no_bias():
     model, _, mean = ferromagnet(36)
     found = pf.parallel_tempering(model, KEY, 300_000)
@@ -137,6 +144,7 @@ def test_ladders_that_cannot_swap_are_found_out():
     assert found.r_hat > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Discrete", "Stacked"])
 def test_tempering_and_sampled_thermodynamics_of_other_units(name):
     model, truth = example(name, symmetric(0, 4, 0.25))
@@ -166,6 +174,7 @@ def covers(answer, marginals, log_z):
     assert answer.log_z_bounds[0] <= log_z <= answer.log_z_bounds[1] < np.inf
 
 
+@pytest.mark.slow
 def test_infer_states_its_error_with_exact_sums_switched_off():
     options = {"exact": False, "budget": np.inf, "tol": 0.01}
     for scale in 0.3, 3.0:
@@ -185,12 +194,14 @@ def test_infer_is_exact_where_it_can_be():
     close((found.log_z_bounds, found.means), ((truth.log_z,) * 2, truth.means), 1e-11)
 
 
+@pytest.mark.slow
 def test_infer_says_when_nothing_can_be_trusted():
     with pytest.warns(UserWarning, match="No estimate can be trusted"):
         found = pf.infer(random_model(0, 300, 30.0), budget=1e-9)
     assert "NOT TO BE TRUSTED" in repr(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "message"),
     [

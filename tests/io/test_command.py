@@ -29,6 +29,7 @@ def test_json_holds_the_maximum_likelihood_model(command, table):
     close((model.means, model.pairs), (DATA.mean(axis=0), DATA.T @ DATA / 400), 1e-10)
 
 
+@pytest.mark.slow
 def test_a_fit_is_reported_saved_drawn_and_sampled(command, table):
     model, edges, plot = (table.with_name(name) for name in ("m.safetensors", "e.csv", "p.png"))
     done = command(
@@ -97,6 +98,7 @@ def test_bad_input_exits_with_2_and_changes_no_file(command, table, monkeypatch,
     assert [file.read_bytes() for file in table.parent.iterdir()] == [before]
 
 
+@pytest.mark.slow
 def test_the_installed_command_reuses_its_compiled_code(table):
     cache = table.with_name("cache")
     arguments = [

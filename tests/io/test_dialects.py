@@ -97,6 +97,7 @@ def edges(rng, path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [table, spikes, edges])
 def test_no_file_is_read_wrong_and_few_are_refused(tmp_path, kind):
     path, refused = tmp_path / "file", 0

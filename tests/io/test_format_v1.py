@@ -52,11 +52,13 @@ def saved(name):
     return FOLDER / f"{name}.safetensors"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", MODELS)
 def test_a_model_of_each_family(family):
     assert eqx.tree_equal(pf.io.load(saved(family)), MODELS[family]())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["discrete-dense", "categorical-sparse", "spin-low-rank"])
 def test_the_commands_take_a_model_of_parts(command, name):
     model, path = MODELS[f"model-{name}"](), saved(f"model-{name}")
@@ -92,6 +94,7 @@ def test_a_training_goes_on():
     assert np.abs(later.model.weights - run(earlier.model).model.weights).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_the_command_resumes(command, tmp_path):
     np.savetxt(tmp_path / "rows.csv", ROWS, "%d", ",")
     checkpoint = shutil.copy(saved("checkpoint"), tmp_path)
@@ -102,6 +105,7 @@ def test_a_checkpoint_of_the_command_resumes(command, tmp_path):
     assert pf.io.load_training(checkpoint).steps == 40
 
 
+@pytest.mark.slow
 def test_an_ordinal_fit_with_a_warning_and_a_fit_by_elasso():
     ordinal, sparse = (pf.io.load_fit(saved(name)) for name in ("ordinal-fit", "elasso-fit"))
     assert (ordinal.warnings, ordinal.coding[0]) == (("Not to be sampled.",), ("1", "2", "4"))

@@ -20,6 +20,7 @@ def table(tmp_path):
     return tmp_path / "rows.csv"
 
 
+@pytest.mark.slow
 def test_a_killed_training_resumes_to_the_result_of_an_unbroken_one(command, table, tmp_path):
     whole, resumed, checkpoint = (tmp_path / name for name in ("whole", "resumed", "checkpoint"))
     arguments = ["fit", table, *OPTIONS, "--checkpoint", checkpoint, "--out", resumed]
@@ -46,6 +47,7 @@ def test_a_killed_training_resumes_to_the_result_of_an_unbroken_one(command, tab
     assert header == "a,b,c,'=d,hidden 1,hidden 2,hidden 3"
 
 
+@pytest.mark.slow
 def test_gaps_are_noted_and_other_estimators_run(command, tmp_path):
     (tmp_path / "gaps.csv").write_text("a,b\n" + "y,y\nn,n\n?,y\n" * 10)
     done = command("fit", tmp_path / "gaps.csv", "--hidden", 2, "--method", "pcd", "--no-check")

@@ -46,6 +46,7 @@ def matches(done, joint):
     close((found["log_z"], np.array(found["marginals"])), (np.log(joint.sum()), marginals), 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "bethe"])
 @pytest.mark.parametrize(
     "content",
@@ -70,6 +71,7 @@ def test_evidence_is_a_clamp(command, file, evidence):
     matches(done, JOINT * np.array([1, 0])[None, :, None])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["exact", "bethe"])
 def test_variables_with_other_numbers_of_states_make_a_potts_model(command, file, method):
     rng = np.random.default_rng(0)
@@ -150,6 +152,7 @@ def test_auto_is_right_with_its_error_where_bethe_is_invalid(command, file):
     assert done.code == 1 - found["converged"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "exact", "bethe"])
 def test_larger_factors_and_zeros_make_a_factor_graph(command, file, method):
     joint = JOINT * np.array([[1, 0], [1, 1]])[:, None]
@@ -162,6 +165,7 @@ def test_larger_factors_and_zeros_make_a_factor_graph(command, file, method):
     assert (done.code, "No state is possible" in done.err) == (2, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "weiss"])
 def test_evidence_that_only_the_whole_graph_forbids_is_named(command, file, method):
     odd_ring = "MARKOV 3\n2 2 2\n3\n2 0 1\n2 1 2\n2 2 0\n" + "4 0 1 1 0\n" * 3
@@ -241,6 +245,7 @@ def test_an_error_names_the_file_the_place_and_the_cause(file, content, message)
         pf.io.read_model(file(content))
 
 
+@pytest.mark.slow
 def test_bethe_matches_libdai(command, shared):
     published = shared("data/models/testfast.out").read_text().split("BP_SEQMAX ")[1]
     marginals = np.array(re.findall(r"\(([\d.e+-]+), ([\d.e+-]+)\)", published)[:16], float)
@@ -249,6 +254,7 @@ def test_bethe_matches_libdai(command, shared):
     close(json.loads(done.out)["log_z"], 14.328233 + 7.187e-4, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "least", "exact"), [("DBN_11", 134, 134.7718), ("Grids_11", 380, 390.0772)]
 )
@@ -257,6 +263,7 @@ def test_annealed_weiss_is_a_tight_lower_bound(command, shared, name, least, exa
     assert least <= json.loads(done.out)["log_z"] <= exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Pedigree_13", "Promedus_11"])
 def test_published_marginals_of_networks_with_evidence(command, shared, name):
     path, evidence, marginals, log10 = (

@@ -16,6 +16,7 @@ from plefka._support import memory
 TABLE = Path(__file__).with_name("cases") / "clean.csv"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["--method nmf", "--hidden 1 --epochs 1 --method cd"])
 def test_files_are_written_though_no_one_reads_the_report(tmp_path, options):
     closed, pipe = os.pipe()

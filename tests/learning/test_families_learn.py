@@ -35,6 +35,7 @@ def phases(model, n_inputs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "copies", "tol"),
     [(pf.Enumeration(), 1, 1e-12), (pf.HeatBath(pf.Schedule([1, 1], [20, 100])), 400, 0.015)],
@@ -51,6 +52,7 @@ def test_triplets_and_pairs_move_by_the_boltzmann_rule(estimator, copies, tol):
     close((found.couplings, found.fields), (s.T * p @ s, p @ s), tol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator", [pf.ProductOfMeans(), pf.FreeEnergyGradient()], ids=["mft", "tap"]
 )
@@ -62,6 +64,7 @@ def test_a_three_spin_term_learns_xor_with_no_hidden_unit(estimator):
     assert pf.log_likelihood(found.model, XOR, n_inputs=2).min() > np.log(0.95)
 
 
+@pytest.mark.slow
 def test_a_sparse_machine_learns_as_a_masked_dense_one():
     edges = np.array([[0, 4], [1, 4], [2, 5], [3, 5], [4, 5]])
     model = pf.SparseIsing(edges, np.linspace(-1, 1.2, 5))
@@ -83,6 +86,7 @@ def centred(model, by_weights, by_visible, by_hidden):
     return weights, by_visible - weights @ lam, by_hidden - mu @ weights, 0.0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2, 3])
 def test_persistent_means_climb_the_likelihood_of_their_free_energy(order):
     model, free_energy = random_family("rbm", 0, 0.5), pf.Plefka(order)
@@ -94,6 +98,7 @@ def test_persistent_means_climb_the_likelihood_of_their_free_energy(order):
     close(training.log_likelihoods[0], value, 1e-10)
 
 
+@pytest.mark.slow
 def test_means_persist_from_step_to_step():
     model, still = random_family("rbm", 0, 0.5), optax.sgd(0.0)
     record = move(model, pf.PersistentMeans(sweeps=1, restart=0), DATA, 100, still)[
@@ -104,6 +109,7 @@ def test_means_persist_from_step_to_step():
     close(record[-1], wanted, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("persistent", [False, True])
 def test_contrastive_divergence_approaches_the_exact_gradient(persistent):
     model, s = random_family("rbm", 0, 1.0), states(7)
@@ -134,6 +140,7 @@ def test_restoring_gives_the_posterior_means(noise):
     close(pf.reconstruct(model, damaged, pf.Exact(), noise=noise), wanted, 1e-12)
 
 
+@pytest.mark.slow
 def test_very_sparse_data_leaves_the_hidden_units_unsaturated():
     rng = np.random.default_rng(0)
     causes = rng.random((2000, 4)) < 0.02
@@ -149,6 +156,7 @@ def test_very_sparse_data_leaves_the_hidden_units_unsaturated():
     assert (unexplained < 0.1 * 2000 * causes.var(axis=0)).all()
 
 
+@pytest.mark.slow
 def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
     from sklearn.datasets import load_digits
     from sklearn.neural_network import BernoulliRBM
@@ -165,6 +173,7 @@ def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
     assert pf.log_likelihood(ours, held).mean() >= pf.log_likelihood(theirs, held).mean() > -22
 
 
+@pytest.mark.slow
 def test_a_saved_training_resumes_to_the_same_result(tmp_path):
     def run(start, steps):
         optimizer = optax.chain(optax.add_noise(0.01, 0.5, key=1), optax.adam(0.1))
@@ -214,6 +223,7 @@ def test_a_table_is_taken_for_its_spins(tmp_path):
         pf.log_likelihood(model, table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_two_distant_modes_get_their_odds_and_the_monitor_sees_both(seed):
     modes, key = np.array([[1.0] * 8, [-1.0] * 8]), jax.random.key(seed)
@@ -224,6 +234,7 @@ def test_two_distant_modes_get_their_odds_and_the_monitor_sees_both(seed):
     close(found.log_likelihoods[-1], scores @ np.array([0.9, 0.1]), 0.05)
 
 
+@pytest.mark.slow
 def test_a_narrow_silent_mode_is_not_lost_to_a_broad_one():
     # With the hidden unit off the 30 cells rarely fire, and with it on they fire at random.
     model = pf.RBM(np.full((30, 1), 1.15), np.full(30, -1.15), [22.0])

@@ -20,6 +20,7 @@ def likelihood(model):
     return model.log_weight(DATA).mean() - pf.solve(model, pf.Exact()).log_z
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -35,6 +36,7 @@ def test_any_optimizer_learns_and_keeps_the_couplings_symmetric(optimizer):
     assert likelihood(model) > likelihood(MODEL)
 
 
+@pytest.mark.slow
 def test_gradients_accumulate_over_several_steps():
     summed = trained(optax.MultiSteps(optax.sgd(0.1), 4))  # optax sums in float32
     close(summed, trained(optax.sgd(0.1), 5), np.finfo(np.float32).eps)

@@ -8,6 +8,8 @@ from matplotlib.image import imread
 from plefka.papers import _claims, _learning, encoder, parity, symmetry
 from plefka.papers._reproduce import Run
 
+pytestmark = pytest.mark.slow
+
 
 def test_tasks_take_a_size():
     np.testing.assert_array_equal(np.prod(-parity(5).data, axis=1), 1)

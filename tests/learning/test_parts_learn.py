@@ -25,6 +25,7 @@ def log_marginal(truth, row):
     return logsumexp(truth.log_weights[same]) - truth.log_z
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Discrete", "Categorical", "Clock"])
 def test_the_likelihood_is_the_sum_and_an_exact_step_climbs_it(name):
     model, truth = example(name, W)
@@ -40,6 +41,7 @@ def test_the_likelihood_is_the_sum_and_an_exact_step_climbs_it(name):
         close(moves.units.values, np.zeros(3), 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "tolerance"),
     [
@@ -60,6 +62,7 @@ def test_each_estimator_is_near_the_exact_step(estimator, tolerance):
     close(found, wanted, tolerance)
 
 
+@pytest.mark.slow
 def test_a_potts_model_learns_the_frequencies_of_its_data():
     data = pf.sample(pf.Potts(symmetric(0, 3, 0.7, 3)), KEY, 300)
     start, x = pf.Potts(np.zeros((3, 3, 3, 3))), np.eye(3)[data]
@@ -70,6 +73,7 @@ def test_a_potts_model_learns_the_frequencies_of_its_data():
     close(found, np.einsum("sia,sjb->ijab", x, x) / len(x), 2e-3)
 
 
+@pytest.mark.slow
 def test_a_users_operator_is_trained():
     truth = pf.Model(pf.units.Binary(), Ring(1.0), np.full(8, -1.0))
     start = eqx.tree_at(lambda x: x.operator.strength, truth, 0.0 * truth.offset)
@@ -78,6 +82,7 @@ def test_a_users_operator_is_trained():
     assert abs(learned.operator.strength - 1) < 0.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Discrete", "Categorical"])
 def test_predictions_and_reconstructions_are_conditional_means(name):
     model, truth = example(name, W)

@@ -15,6 +15,7 @@ def p_value(samples, p):
     return chisquare(counts[p > 0], p[p > 0] * len(samples)).pvalue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_samples_pass_a_chi_squared_test(dtype):
     model = random_model(0, 6, 1.0, dtype=dtype)
@@ -31,6 +32,7 @@ def test_samples_obey_a_clamp_a_temperature_and_a_schedule():
     assert p_value(samples, Enumerated(model, 2.0, clamp).p) > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chains", [2, 64])  # the batch goes last for few, and first for many
 def test_a_batch_of_models_and_keys_draws_what_each_would_alone(chains):
     def draw(model, key):
@@ -41,12 +43,14 @@ def test_a_batch_of_models_and_keys_draws_what_each_would_alone(chains):
     np.testing.assert_array_equal(batch, [[draw(model, key) for key in keys] for model in models])
 
 
+@pytest.mark.slow
 def test_a_long_chain_has_the_correlations_of_its_closed_form():
     bonds = np.linspace(-0.8, 0.8, 39)
     samples = np.asarray(pf.sample(pf.Ising(np.diag(bonds, 1) + np.diag(bonds, -1)), KEY, 20_000))
     close(np.mean(samples[:, 1:] * samples[:, :-1], axis=0), np.tanh(bonds), 4.5 / 20_000**0.5)
 
 
+@pytest.mark.slow
 def test_free_spins_are_independent_across_units_chains_and_sweeps():
     samples = pf.sample(pf.Ising(np.zeros((32, 32))), KEY, 128 * 128, n_chains=128, thin=1)
     spectrum = np.abs(np.fft.fftn(np.reshape(samples, (128, 128, 32)))) ** 2
@@ -90,9 +94,18 @@ def test_a_hopfield_network_recalls_its_patterns_from_noisy_cues():
     np.testing.assert_array_equal(pf.recall(model, cues), patterns)
 
 
+@pytest.mark.slow
 def test_recall_ends_in_a_local_minimum_no_higher_than_its_start():
     model = random_model(0, 30, 1.0)
     starts = np.random.default_rng(0).choice([-1.0, 1.0], (20, 30))
     ends = np.asarray(pf.recall(model, starts))
     assert np.all(ends * (ends @ np.asarray(model.couplings) + np.asarray(model.fields)) > 0)
     assert np.all(model.log_weight(ends) >= model.log_weight(starts))
+
+
+@pytest.mark.slow
+def test_a_unit_held_at_a_value_that_rounds_is_no_stuck_chain():
+    model = pf.Model(pf.units.Gaussian(1.0), pf.operators.Dense(np.zeros((4, 4))), np.zeros(4))
+    clamp = (np.arange(4) < 3, np.array([0.1, 0.7, 1 / 3, 0]))
+    drawn = pf.sample(model, jax.random.key(0), 999, clamp=clamp)  # a warning would be an error
+    assert np.all(np.asarray(drawn)[:, :3] == clamp[1][:3])

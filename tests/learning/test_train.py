@@ -34,6 +34,7 @@ def update(model, estimator, n_inputs, copies=1):
     return moved.couplings - model.couplings, moved.fields - model.fields
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_inputs", [0, 2])
 def test_enumeration_takes_the_step_of_equation_2_9(n_inputs):
     model = random_model(0, 6, 1.5)
@@ -41,6 +42,7 @@ def test_enumeration_takes_the_step_of_equation_2_9(n_inputs):
     close(found, true_update(model, n_inputs, 1.4), 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "order"),
     [
@@ -66,6 +68,7 @@ def test_the_heat_baths_gradient_is_the_exact_one_within_its_noise():
     close(update(model, estimator, 2, 400), true_update(model, 2), 0.015)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", [parity(2), encoder(4), symmetry(4)], ids=["xor", "enc", "sym"])
 @pytest.mark.parametrize("kind", [pf.ProductOfMeans, pf.HeatBath])
 def test_blocks_and_lanes_give_the_results_of_a_plain_unit_loop(task, kind):
@@ -81,6 +84,7 @@ def test_blocks_and_lanes_give_the_results_of_a_plain_unit_loop(task, kind):
     assert not np.asarray(plain.model.couplings)[~task.mask].any()
 
 
+@pytest.mark.slow
 def test_a_batch_of_wide_networks_learns_what_each_would_alone():
     mask = np.not_equal.outer(*[np.arange(23) < 3] * 2)
     data = states(3)[states(3).prod(axis=1) > 0].repeat(2, axis=0)
@@ -107,6 +111,7 @@ def test_xor_is_learned_with_adam_and_predicted():
     np.testing.assert_array_equal(np.sign(outputs), task.data[:, 2:])
 
 
+@pytest.mark.slow
 def test_weights_and_minibatches_lead_to_the_weighted_distribution():
     teacher = Enumerated(random_model(2, 3, 1.0))
     optimizer = optax.sgd(optax.linear_schedule(0.3, 0.0, 400))
@@ -117,6 +122,7 @@ def test_weights_and_minibatches_lead_to_the_weighted_distribution():
         assert teacher.divergence(training.model) < tol
 
 
+@pytest.mark.slow
 def test_a_training_goes_on_as_if_it_had_not_stopped():
     def run(start, steps):
         options = {"estimator": pf.HeatBath(), "batch_size": 3}
@@ -148,6 +154,7 @@ def test_training_is_differentiable_by_its_learning_rate():
     close(loss(0.3)[1], slope(lambda x: loss(x)[0], 0.3), 1e-6)
 
 
+@pytest.mark.slow
 def test_patterns_whose_solve_fails_are_counted_and_left_out():
     model = pf.Ising(np.pad(3.0 * (np.eye(4, k=2) + np.eye(4, k=-2)), (2, 0)))
     estimator = pf.LinearResponse()
@@ -156,6 +163,7 @@ def test_patterns_whose_solve_fails_are_counted_and_left_out():
     close(training.model, model, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_inputs", [0, 2])
 def test_log_likelihood_and_its_gradient_are_those_of_enumeration(n_inputs):
     model = random_model(0, 6, 1.5)

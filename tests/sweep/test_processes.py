@@ -13,6 +13,8 @@ from sweep import worker
 
 import plefka as pf
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start():

@@ -42,6 +42,7 @@ def programs(monkeypatch):
     return made
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     st.permutations(["scale", "shift", "power"]),
@@ -67,6 +68,7 @@ def test_any_grid_in_any_chunks_equals_a_plain_loop(order, lengths, chunk_size):
         check_close(member(result, *point, seed), expected)
 
 
+@pytest.mark.slow
 def test_ten_thousand_xor_experiments_run_in_bounded_memory(programs):
     task = pf.papers.parity(2)
 
@@ -87,6 +89,7 @@ def test_ten_thousand_xor_experiments_run_in_bounded_memory(programs):
     assert last.mean() < first.mean() / 2
 
 
+@pytest.mark.slow
 def test_a_chunk_is_sized_before_it_is_compiled(programs):
     def function(key):
         return jnp.linalg.norm(jnp.sort(jax.random.normal(key, (100_000,))))
@@ -136,6 +139,7 @@ def test_a_chunk_shrinks_around_memory_that_it_shares(programs):
         pf.sweep(function, memory_gb=1e-4)
 
 
+@pytest.mark.slow
 def test_the_library_works_inside_and_a_member_that_diverges_spoils_no_other():
     model = pf.sherrington_kirkpatrick(KEY, 3, scale=0.4, field_scale=0.3)
 
@@ -171,6 +175,7 @@ def test_what_counts_as_diverged(function):
     assert repr(result) == "<Sweep (x: 3, seed: 1), 1 of 3 diverged>"
 
 
+@pytest.mark.slow
 def test_solutions_of_several_free_energies_and_sizes_stay_whole():
     def function(key, approximation):
         free_energy, n, max_steps = approximation
@@ -192,6 +197,7 @@ def test_solutions_of_several_free_energies_and_sizes_stay_whole():
     assert not any("_state" in column for column in frame)
 
 
+@pytest.mark.slow
 def test_padding_and_clamps_are_not_taken_for_divergence():
     model = pf.sherrington_kirkpatrick(KEY, 4, scale=0.4, field_scale=0.3)
 

@@ -178,6 +178,7 @@ def _sample(
 
 def _remember(earlier: Array, later: Array) -> Array:
     """Whether some unit's states correlate over the chains, by far more than chance."""
-    a, b = (x - x.mean(axis=-1, keepdims=True) for x in (earlier, later))
+    a, b = (x - x[..., :1] for x in (earlier, later))  # so that a held unit leaves no rounding
+    a, b = (x - x.mean(axis=-1, keepdims=True) for x in (a, b))
     shared, own = jnp.sum(a * b, axis=-1), jnp.sum(a**2 + b**2, axis=-1) / 2
     return jnp.any((shared > own / 2) & (shared > 4 * jnp.sqrt(jnp.sum((a * b) ** 2, axis=-1))))
