@@ -63,7 +63,9 @@ def fit_kinetic(data: Any, method: str, weights: Any, trials: Any, given: dict[s
         notes += (f"Left out {lost:,} transitions, across the end of a trial or a gap.",)
     return Fit(
         unchecked(KineticIsing, found.couplings, found.fields),
-        *found[2:],
+        found.converged,
+        found.residual,
+        found.rootless,
         cast(count, transitions.dtype),
         options.pseudocount,
         options.l2,
