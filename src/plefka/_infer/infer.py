@@ -85,8 +85,8 @@ def infer(
         key: For starts and samples; fixed by default.
         temperature: T > 0.
         clamp: `(mask, values)`, as in `solve`.
-        budget: About the most seconds to take. No stage is broken off, and a first call takes some
-            seconds more to compile.
+        budget: About the most seconds to take. No stage is broken off, and a first call can take
+            a minute more to compile.
         tol: Sampling stops once its error is this small.
         exact: False switches exact sums off.
     """
