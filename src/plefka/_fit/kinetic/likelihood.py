@@ -7,15 +7,17 @@ all earlier spins are at their means.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.scipy.special import entr
 from jaxtyping import Array
 
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.minimise import differentiable_minimum
 from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
-from ..._support.arrays import epsilon, inner, matmul
+from ..._support.arrays import epsilon, inner, matmul, select
 from ..._support.linalg import inverse_spd
 from ..estimate import Estimate, Options
 from ..rows import Spins
+from .closed_forms import gaussian
 from .transitions import Lagged
 
 _MAX_STEPS = 1000
@@ -28,12 +30,14 @@ def likelihood(rows: Spins, moments: Lagged, options: Options) -> Estimate:
     is_coupling = jnp.arange(n + 1)[:, None] < n
     l1 = None if options.l1 is None else jnp.where(free & is_coupling, options.l1, 0)
     frozen = stop_gradient((rows, means, options))
+    fixed = (frozen[0], stop_gradient(moments), frozen[2])
+    start = _start(*fixed)
     found = lbfgs(
         lambda theta: _loss_and_gradient(theta, *frozen),
-        stop_gradient(_start(moments, options)),
+        start,
         tol=frozen[2].tol,
         max_steps=_MAX_STEPS,
-        preconditioner=_preconditioner(frozen[0], stop_gradient(moments), frozen[2]),
+        preconditioner=_preconditioner(*fixed, start),
         l1=stop_gradient(l1),
     )
     active = free if l1 is None else free & ((l1 == 0) | (found.x != 0))
@@ -58,11 +62,22 @@ def mean_log_likelihood(estimate: Estimate, rows: Spins) -> Array:
     return rows.total(chunk)
 
 
-def _start(moments: Lagged, options: Options) -> Array:
-    couplings = jnp.where(options.mask, options.start.couplings, 0)
-    cold = jnp.arctanh(jnp.clip(moments.after, -0.9999, 0.9999))
-    warm = options.start.fields + matmul(couplings, moments.before)
-    return jnp.vstack([couplings.T, jnp.where(jnp.any(couplings != 0), warm, cold)])
+def _start(rows: Spins, moments: Lagged, options: Options) -> Array:
+    """The given start; or else the Gaussian closed form, unless no couplings do better."""
+
+    def as_parameters(estimate: Estimate) -> Array:
+        couplings = jnp.where(options.mask, estimate.couplings, 0)
+        return jnp.vstack([couplings.T, estimate.fields + matmul(couplings, moments.before)])
+
+    means = jnp.clip(moments.after, -0.9999, 0.9999)
+    start = as_parameters(Estimate(0 * moments.delayed, jnp.arctanh(means)))
+    if options.l1 is None:
+        guess = as_parameters(gaussian(moments))
+        alone = jnp.sum(entr((1 + means) / 2) + entr((1 - means) / 2))
+        start = select(
+            _loss_and_gradient(guess, rows, moments.before, options)[0] < alone, guess, start
+        )
+    return select(jnp.any(options.start.couplings != 0), as_parameters(options.start), start)
 
 
 def _inputs(spins: Array, means: Array) -> Array:
@@ -96,10 +111,10 @@ class _Curvature(NamedTuple):
     scale: Array  # one over the root of the curvature along each coupling
 
 
-def _preconditioner(rows: Spins, moments: Lagged, options: Options) -> Preconditioner:
+def _preconditioner(rows: Spins, moments: Lagged, options: Options, start: Array) -> Preconditioner:
     """Each regression's Hessian is about the inputs' correlation matrix, centred and scaled."""
     means, floor = moments.before, 100 * epsilon(moments.before.dtype)
-    before, after = (1 - m**2 + floor for m in (means, moments.after))
+    before = 1 - means**2 + floor
     correlation = moments.covariance / jnp.sqrt(jnp.outer(before, before))
     inverse = inverse_spd(correlation + 0.02 * jnp.eye(len(means), dtype=means.dtype))
 
@@ -123,5 +138,4 @@ def _preconditioner(rows: Spins, moments: Lagged, options: Options) -> Precondit
         step = scale * matmul(inverse, scale * (gradient[:-1] - centres * gradient[-1:]))
         return jnp.vstack([step, gradient[-1] / total - jnp.sum(step * centres, axis=0)])
 
-    scale = (jnp.outer(before, after) + options.l2) ** -0.5
-    return Preconditioner(apply, _Curvature(after, jnp.zeros_like(scale), scale), update)
+    return Preconditioner(apply, update(start, jnp.zeros_like(start)), update)
