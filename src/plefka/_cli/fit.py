@@ -129,7 +129,7 @@ def command(
     )
     say(f"Read {file} as {table.reading}")
     for note in table.notes:
-        say(f"Note: {note.removesuffix(' The rest of each row is used.') if kinetic else note}")
+        say(f"Note: {note}")
     if kinetic:
         assert isinstance(table, io.Table)
         fit_kinetic.run(table, request)

@@ -238,10 +238,7 @@ def _finished(
     ]
     if table.n_missing:
         rows = np.any(cells == (0 if kind is Table else -1), axis=1).sum()
-        more.append(
-            f"{table.n_missing:,} cells are missing, in {rows:,} of {len(cells):,} rows. The rest "
-            "of each row is used."
-        )
+        more.append(f"{table.n_missing:,} cells are missing, in {rows:,} of {len(cells):,} rows.")
     return replace(table, notes=(*notes, *more))
 
 

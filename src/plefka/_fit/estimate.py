@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from .._fixed_point.implicit import finite_part, nan_unless
 from .._support.arrays import without_diagonal
+from .._support.checks import warn
 from .moments import Moments
 from .rows import Rows
 
@@ -25,6 +28,12 @@ class Options(NamedTuple):
     selection: Array | None = None  # for elasso: γ, and 1 if one end is enough for an edge
     tells: bool = False  # whether compiled code reports its progress
 
+    @property
+    def are_valid(self) -> Array:
+        """What no check could ask of traced values."""
+        in_range = (self.pseudocount >= 0) & (self.pseudocount < 1) & (self.l2 >= 0)
+        return in_range & (self.l1 is None or self.l1 >= 0)
+
     def starting_from(self, model: Any) -> "Options":
         """With a warm start, if the method takes one."""
         return self if self.start is None else self._replace(start=model)
@@ -42,6 +51,21 @@ class Estimate(NamedTuple):
     @property
     def is_finite(self) -> Array:
         return jnp.all(jnp.isfinite(self.couplings)) & jnp.all(jnp.isfinite(self.fields))
+
+    def nan_unless(self, valid: Array) -> "Estimate":
+        """As arrays, which if not `valid` are NaN and have not converged."""
+        couplings, fields = nan_unless(valid, finite_part(self.couplings)), self.fields
+        residual = jnp.where(valid, jnp.asarray(self.residual, fields.dtype), jnp.nan)
+        outcome = valid & self.converged, residual, jnp.asarray(self.rootless, jnp.int32)
+        return Estimate(couplings, nan_unless(valid, fields), *outcome)
+
+    def warn_unless_converged(self, method: str) -> None:
+        """For a concrete estimate."""
+        if not np.asarray(self.converged):
+            warn(
+                f"The {method} fit did not converge (residual {np.asarray(self.residual):.2g}). "
+                "Add a pseudocount or l2, or raise tol."
+            )
 
 
 class Method(NamedTuple):

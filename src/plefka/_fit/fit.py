@@ -143,7 +143,7 @@ def _complete_rows(inputs: Inputs, table: Table) -> Inputs:
         raise ValueError("elasso has no complete row to use. Use pseudolikelihood with l1='ebic'.")
     note = f"elasso uses only the {count:,} complete rows of {len(table.spins):,}."
     warn(f"{note} The method pseudolikelihood with l1='ebic' uses every cell.")
-    return inputs._replace(notes=(*(x for x in inputs.notes if "rest of each" not in x), note))
+    return inputs._replace(notes=(*inputs.notes, note))
 
 
 def _finished(inputs: Inputs, choice: Choice) -> Fit:
@@ -179,8 +179,4 @@ def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Esti
             f"The data is singular for method {method!r}: {kind.why_singular(inputs)} "
             "(--pseudocount), or use the method 'auto'."
         )
-    if not np.asarray(estimate.converged):
-        warn(
-            f"The {method} fit did not converge (residual {np.asarray(estimate.residual):.2g}). "
-            "Add a pseudocount or l2, or raise tol."
-        )
+    estimate.warn_unless_converged(method)

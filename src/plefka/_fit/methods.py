@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._fixed_point.implicit import finite_part, nan_unless
 from .._support.arrays import concrete, is_concrete
 from .._support.checks import as_mask, check_key, check_non_negative, check_scalar
 from .._support.memory import check_device_memory
@@ -190,16 +189,12 @@ def run(
     data = moments_of(data) if method.reads is Moments else data
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
     options = options._replace(tells=options.tells and is_concrete((data, options)))
-    offset, *summary = _run(name, data, options, valid, *extra)
-    return kind_of(data).build(data, summary[0], summary[1], offset), Estimate(*summary)
+    offset, found = _run(name, data, options, valid, *extra)
+    return kind_of(data).build(data, found.couplings, found.fields, offset), found
 
 
 @eqx.filter_jit
-def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, ...]:
-    valid &= (options.pseudocount >= 0) & (options.pseudocount < 1) & (options.l2 >= 0)
-    valid &= options.l1 is None or options.l1 >= 0
+def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, Estimate]:
+    valid &= options.are_valid
     found, valid = kind_of(data).estimate(method_for(data, name), data, options, valid, *extra)
-    couplings, fields = (nan_unless(valid, x) for x in (finite_part(found.couplings), found.fields))
-    residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)
-    rootless = jnp.asarray(found.rootless, jnp.int32)
-    return jnp.zeros_like(residual), couplings, fields, valid & found.converged, residual, rootless
+    return jnp.zeros((), found.fields.dtype), found.nan_unless(valid)

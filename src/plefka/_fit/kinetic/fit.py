@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..._data.table import listed, listed_pairs
-from ..._fixed_point.implicit import finite_part, nan_unless
+from ..._fixed_point.implicit import finite_part
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.arrays import as_array, cast, concrete, is_concrete, matmul, unchecked
 from ..._support.checks import check_non_negative, warn
@@ -59,7 +59,6 @@ def fit_kinetic(data: Any, method: str, weights: Any, trials: Any, given: dict[s
         _check_outcome(method, found, rows, options, table.names)
     notes, count = table.notes, transitions.weights.sum()
     if (known := concrete(transitions.weights)) is not None and (lost := np.sum(known == 0)):
-        notes = tuple(note.replace(" The rest of each row is used.", "") for note in notes)
         notes += (f"Left out {lost:,} transitions, across the end of a trial or a gap.",)
     return Fit(
         unchecked(KineticIsing, found.couplings, found.fields),
@@ -115,12 +114,8 @@ def _options(transitions: Transitions, given: dict[str, Any]) -> Options:
 def _run(method: str, rows: Spins, options: Options, valid: Array) -> Estimate:
     moments = lagged_moments(rows, options.pseudocount)
     found = likelihood(rows, moments, options) if method == LIKELIHOOD else _CLOSED[method](moments)
-    valid &= found.is_finite & (options.pseudocount >= 0) & (options.pseudocount < 1)
-    valid &= (options.l2 >= 0) & (options.l1 is None or options.l1 >= 0)
-    couplings, fields = (nan_unless(valid, finite_part(x)) for x in found[:2])
-    residual = jnp.where(valid, jnp.asarray(found.residual, fields.dtype), jnp.nan)
-    rootless = jnp.asarray(found.rootless, jnp.int32)
-    return Estimate(couplings, fields, valid & found.converged, residual, rootless)
+    valid &= found.is_finite & options.are_valid
+    return found._replace(fields=finite_part(found.fields)).nan_unless(valid)
 
 
 _score = eqx.filter_jit(mean_log_likelihood)
@@ -194,11 +189,7 @@ def _check_outcome(
             f"Two values never follow each other in {listed_pairs(names, pairs, 3)}, so that "
             "coupling is as large as the tolerance makes it. Add a pseudocount or l2."
         )
-    if not found.converged:
-        warn(
-            f"The {method} fit did not converge (residual {found.residual:.2g}). Add a pseudocount "
-            "or l2, or raise tol."
-        )
+    found.warn_unless_converged(method)
 
 
 @eqx.filter_jit
