@@ -1,16 +1,19 @@
 """The public interface, which every release keeps.
 
-After adding to it, run this file to write interface.txt anew. In the diff, a name, an argument with
-a default or a flag may appear; nothing may go, move or change.
+After adding to it, run this file to write interface.txt anew. A name, an argument with a default or
+a flag may appear; it refuses if anything has gone, moved or changed.
 """
 
+import ast
 import dataclasses
 import enum
 import importlib
 import inspect
 import re
+import sys
 from pathlib import Path
 
+import pytest
 import typer
 
 import plefka
@@ -84,6 +87,51 @@ def lines():
             yield f"plefka {name} {flags}{default}"
 
 
+def arguments(line):
+    """The positional ones with their defaults, and the others."""
+    found = ast.parse(f"def f{line[line.index('(') :]}: ...").body[0].args
+    defaults = [None] * (len(found.args) - len(found.defaults)) + found.defaults
+    return (
+        [(x.arg, value and ast.unparse(value)) for x, value in zip(*part, strict=True)]
+        for part in [(found.args, defaults), (found.kwonlyargs, found.kw_defaults)]
+    )
+
+
+def keeps(old, new):
+    """Whether every call that one line allows means the same under another."""
+    if "(" not in old or not new.startswith(old[: old.index("(") + 1]):
+        return old == new
+    (placed, named), (now_placed, now_named) = arguments(old), arguments(new)
+    starred = set(re.findall(r"\*+\w+", old)) <= set(re.findall(r"\*+\w+", new))
+    before, after = {*placed, *named}, {*now_placed, *now_named}
+    optional = all(default is not None or name in dict(before) for name, default in after - before)
+    kept = all(name in dict(after) and (x is None or (name, x) in after) for name, x in before)
+    order = [name for name, _ in now_placed[: len(placed)]] == [name for name, _ in placed]
+    return starred and optional and kept and order
+
+
+def broken(old, new):
+    return [line for line in old if line not in new and not any(keeps(line, x) for x in new)]
+
+
+@pytest.mark.parametrize(
+    ("new", "holds"),
+    [
+        ("f(a, b=1, d=0, *, c=2, e=None)", True),
+        ("f(a=None, b=1, c=2)", True),
+        ("f(a, d=0, b=1, *, c=2)", False),
+        ("f(a, b=1, *, c=3)", False),
+        ("f(a, b=1, *, c=2, d)", False),
+        ("f(a, *, b=1, c=2)", False),
+        ("f(a, b, *, c=2)", False),
+        ("f(a, b=1)", False),
+        ("g(a, b=1, *, c=2)", False),
+    ],
+)
+def test_a_break_is_told_from_an_addition(new, holds):
+    assert (broken(["f(a, b=1, *, c=2)", "x"], [new, "x"]) == []) == holds
+
+
 def test_the_public_interface_is_the_pinned_one():
     assert list(lines()) == PINNED.read_text("utf-8").splitlines()
 
@@ -106,4 +154,6 @@ def test_every_public_name_has_a_docstring():
 
 
 if __name__ == "__main__":
+    if lost := broken(PINNED.read_text("utf-8").splitlines(), [*lines()]):
+        sys.exit("\n".join(["These no longer hold:", *lost]))
     PINNED.write_text("".join(f"{line}\n" for line in lines()), "utf-8")
