@@ -31,6 +31,8 @@ bench: setup
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
+# It checks answers, not times, so it need not wait for optimised code.
+bench-tiny: export XLA_FLAGS := --xla_backend_optimization_level=0
 bench-tiny: setup
 	$(BIN)/python benchmarks/run.py --tiny --out results/benchmarks-tiny.json
 
