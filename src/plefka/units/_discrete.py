@@ -1,5 +1,7 @@
 """Units that take one of a few numbers."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,7 +77,7 @@ class Discrete(AbstractUnits):
         """The values."""
         return self.values
 
-    def _broadcast(self, x: Array, beta: Array) -> list[Array]:
+    def _broadcast(self, x: Array, beta: Array) -> Sequence[Array]:
         own = jnp.where(self.log_weights <= NEVER / 2, NEVER, beta * self.log_weights)
         return jnp.broadcast_arrays(jnp.asarray(x)[..., None], self.values, own)
 
