@@ -94,6 +94,8 @@ def test_a_first_line_is_counts_or_an_edge_as_the_option_says(read):
         ("a;b;1,250\nb;c;3\n", "--decimal"),
         (case("same.qubo").replace("3 3 2", "3 3 3"), "announces 6 terms"),
         (case("binary.coo").replace("BINARY", "INTEGER"), "binary and spin"),
+        ("", "is empty"),
+        (" \r\n\n", "is empty"),
     ],
 )
 def test_what_can_be_read_two_ways_or_in_none_is_refused(read, text, message):

@@ -71,6 +71,8 @@ def read_model(
         if case is not None and evidence is None:
             raise ValueError("--case picks a case of the evidence. Give --evidence too.")
         content = read_unzipped(path)
+        if not content.strip():
+            raise ValueError("The file is empty. Give it a model, or an edge on each line.")
         text = "" if is_safetensors(content) else decode(content, encoding).text
         starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
         first, second, *_ = [*(line[1].split() for line in islice(starts, 2)), [""], [""]]
