@@ -43,8 +43,13 @@ def test_exact_steps_and_simulation_in_fields_that_vary():
         jax.random.split(KEY, 40_000)
     )
     close(runs.mean(axis=0), found.means, 4 / 200)
-    chances = [transitions(chain.couplings, fields[k])[k, k + 1] for k in range(3)]
-    close(chain.log_likelihood(STATES[:4]), np.log(chances), 1e-12)
+    chances = [transitions(chain.couplings, fields[k])[k - 1, k] for k in (1, 2)]
+    close(chain.log_likelihood(STATES[:3]), np.log(chances), 1e-12)
+
+
+def test_a_run_that_its_fields_dictate_is_certain():
+    chain = pf.KineticIsing(np.zeros((5, 5)), 20 * STATES)
+    close(chain.log_likelihood(pf.simulate(chain, KEY, 32)), np.zeros(31), 1e-12)
 
 
 @pytest.mark.slow
@@ -88,6 +93,18 @@ def test_the_exact_stationary_state_and_its_entropy_production():
     found = pf.stationary(CHAIN, method="exact")
     close((found.means, found.covariance, found.delayed_covariance), statistics(joint), 1e-10)
     close(found.entropy_production, np.sum(joint * np.log(joint / joint.T)), 1e-10)
+
+
+@pytest.mark.parametrize(("dtype", "reach", "error"), [("f4", 0.3, 2e-3), ("f8", 0.8, 1e-6)])
+def test_an_exact_state_in_deep_valleys_is_right_or_flagged(dtype, reach, error):
+    fields, signs = np.full(5, 0.05, dtype), np.array([1, 1, -1, 1, 1])
+    for strength, init in itertools.product([0.3, 0.5, 0.8, 1.2, 2, 3, 6], [0, 1]):
+        couplings = (strength * (np.outer(signs, signs) - np.eye(5))).astype(dtype)
+        found = pf.stationary(pf.KineticIsing(couplings, fields), method="exact", init=init)
+        # Symmetric couplings have a closed form (Peretto 1984).
+        p = np.exp(STATES @ fields) * np.cosh(STATES @ couplings + fields).prod(axis=1)
+        if found.converged or strength <= reach:
+            close(found.means, p @ STATES / p.sum(), error)
 
 
 @pytest.mark.slow

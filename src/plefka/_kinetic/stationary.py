@@ -35,6 +35,7 @@ class Stationary(eqx.Module):
         delayed_covariance: Entry `[i, j]` is of spin i with spin j one step before.
         entropy_production: Σ (Jᵢⱼ - Jⱼᵢ) Dᵢⱼ over that matrix D, in nats a step.
         status: A `Status` code. `UNSTABLE` means that the means move on, as in a cycle.
+            `OUT_OF_STEPS` also marks an exact chain that mixes too slowly for the precision.
     """
 
     means: Float[Array, " n"]
@@ -78,7 +79,9 @@ def stationary(
     check_max_steps(max_steps)
     dynamics = dynamics_for(method, len(chain.fields), True)
     plan = Plan(cast(tol, chain.fields.dtype), cast(max_steps, np.int32))
-    return _stationary(_Step(chain, dynamics), as_start(init, chain, "init"), plan)
+    return _stationary(
+        _Step(chain, dynamics), as_start(init, chain, "init"), plan, method == "exact"
+    )
 
 
 class _Step(AbstractProblem):
@@ -122,13 +125,23 @@ class _Step(AbstractProblem):
 
 
 @eqx.filter_jit
-def _stationary(problem: _Step, means: Array, plan: Plan) -> Stationary:
+def _stationary(problem: _Step, means: Array, plan: Plan, exact: bool) -> Stationary:
     frozen, means, plan = stop_gradient((problem, means, plan))
-    # Extrapolation knows nothing of time, so the dynamics first choose the basin.
-    start = frozen.dynamics.start(means)
-    start = jax.lax.fori_loop(0, _PLAIN_STEPS, lambda _, x: frozen.image(x)[0], start)
-    (point, *_), unstable, *_ = settle(Anderson(), frozen, start, plan)
-    failures = [~jnp.isfinite(point.residual), ~(point.residual <= plan.tol), unstable]
+
+    def reach(start: Array, _: Any) -> tuple[Array, tuple[Point, Array]]:
+        # Extrapolation knows nothing of time, so the dynamics first choose the basin.
+        start = jax.lax.fori_loop(0, _PLAIN_STEPS, lambda _, x: frozen.image(x)[0], start)
+        (point, *_), unstable, *_ = settle(Anderson(), frozen, start, plan)
+        return jnp.zeros_like(start).at[point.x.argmax()].set(1), (point, unstable)
+
+    # A step moves next to nothing between deep valleys, however wrong their weights are. So the
+    # exact state, which is unique, is sought from all configurations and then from the likeliest.
+    start = frozen.dynamics.start(0 * means if exact else means)
+    reached = jax.lax.scan(reach, start, length=1 + exact)[1]
+    point, unstable = jax.tree.map(lambda x: x[0], reached)
+    apart = jnp.abs(reached[0].x[-1] - point.x).sum()
+    met = (point.residual <= plan.tol) & (apart**2 <= plan.tol)
+    failures = [~jnp.isfinite(point.residual), ~met, unstable]
     codes = [np.int32(x) for x in (Status.NOT_FINITE, Status.OUT_OF_STEPS, Status.UNSTABLE)]
     status = jnp.select(failures, codes, np.int32(Status.CONVERGED))
     trusted, root = status == Status.CONVERGED.value, Root(point.x, point.output, point.value)

@@ -32,12 +32,15 @@ class KineticIsing(eqx.Module):
         self.couplings, self.fields = cast(matrix, dtype), cast(vector, dtype)
 
     def log_likelihood(self, rows: ArrayLike) -> Float[Array, " transitions"]:
-        """log P(row | the row before) in nats, for each but the first of ±1 rows in time order."""
+        """log P(row | the row before) in nats, for each but the first of ±1 rows in time order.
+
+        Where fields vary, row t was drawn under `fields[t]`, as in `simulate`.
+        """
         check_chain(self)
         spins, n = as_spins(rows, "rows", self.couplings.dtype), len(self.couplings)
         if spins.ndim != 2 or spins.shape[1] != n or len(spins) < 2:
             raise ValueError(f"rows has shape {spins.shape}. Pass two or more rows of {n} spins.")
-        local = matmul(spins[:-1], self.couplings.T) + fields_in_time(self, len(spins) - 1)
+        local = matmul(spins[:-1], self.couplings.T) + fields_in_time(self, len(spins))[1:]
         return -jnp.logaddexp(0, -2 * spins[1:] * local).sum(axis=1)
 
     @summary
