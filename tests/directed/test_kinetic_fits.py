@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from matplotlib.figure import Figure
 from oracles import close, slope
 from sklearn.linear_model import LogisticRegression
@@ -47,13 +48,24 @@ def test_l1_meets_its_conditions_and_a_mask_has_a_direction():
     assert np.abs(gradient[mask & ~used]).max() < 0.1
 
 
-def test_no_transition_crosses_the_end_of_a_trial_or_a_gap():
+def test_no_transition_crosses_the_end_of_a_trial_or_a_gap(tmp_path):
     trials, kept = ROWS.reshape(100, 6, 4), np.arange(599) % 6 != 5
     wanted = regressions(ROWS[:-1][kept], ROWS[1:][kept])[0]
     gaps = np.pad(trials, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan).reshape(-1, 4)
+    order = pd.CategoricalDtype(["rest", "active"], ordered=True)
+    words = [pd.DataFrame(np.where(x > 0, "active", "rest"), dtype=order) for x in trials]
+    halves = np.ma.array(np.nan_to_num(gaps, nan=1), mask=np.isnan(gaps)).reshape(2, -1, 4)
+    for k, half in enumerate(trials.reshape(2, 50, 6, 4)):
+        blocks = (pd.DataFrame(x > 0).to_csv(index=False, header=False) for x in half)
+        (tmp_path / str(k)).write_text("\n".join(blocks))
     for data, options in (
         (trials, {}),
+        (words, {}),
+        ([*halves], {}),
+        ([scipy.sparse.csr_array(x > 0) for x in trials], {}),
+        ([pf.io.read_table(tmp_path / k) for k in "01"], {}),
         ([*map(pd.DataFrame, trials)], {}),
+        (trials, {"weights": np.full(600, 1 / 600)}),
         (ROWS, {"trials": np.arange(600) // 6 % 2}),
         (gaps, {}),
     ):
@@ -148,6 +160,8 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
         (lambda: pf.fit(ROWS[:, None], "kinetic"), "no transition"),
         (lambda: pf.fit(ROWS[:9], "kinetic"), "20 transitions"),
         (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-tap"), "'4' never change"),
+        (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-likelihood"), "'4' never"),
+        (lambda: pf.fit(ROWS[:, [0, 1, 2, 0]], "kinetic-likelihood"), "sums of others"),
         (lambda: pf.fit([ROWS, ROWS[:, :3]], "kinetic"), "differ in their columns"),
         (lambda: pf.assess(pf.fit(ROWS, "kinetic-nmf"), ROWS), "KineticIsing"),
     ],

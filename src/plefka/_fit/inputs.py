@@ -1,7 +1,7 @@
 """A user's data and weights, checked and put in the form that methods read."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -108,7 +108,7 @@ def as_inputs(
     if is_sharded(data):
         return _sharded(data, weights, dtype)
     binary = as_table(data)
-    weights, valid = _as_counts(weights, len(binary.spins))
+    weights, valid = as_counts(weights, len(binary.spins))
     spins = Spins(*pack(binary.spins, weights, dtype))
     return Inputs(spins, binary.names, binary.coding, binary.notes, valid, binary, weights)
 
@@ -168,14 +168,18 @@ def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalT
     if ordinal:
         tables = [on_one_scale(as_categories(x), _orders(x))[0] for x in (first, second)]
         return stacked(*tables), len(tables[0].states)
-    a, b = as_table(first), as_table(second)
-    others = dict(zip(b.names, b.coding, strict=True))
-    # A column that is constant in the first group takes its labels from the second.
-    coding = tuple(
-        x if all(x) else others.get(k, x) for k, x in zip(a.names, a.coding, strict=True)
-    )
-    spins = [coded_like(x, a.names, coding, trusted=True).spins for x in (a, b)]
-    return Table(np.vstack(spins), a.names, coding), len(a.spins)
+    head = as_table(first)
+    return as_one_table([head, as_table(second)]), len(head.spins)
+
+
+def as_one_table(tables: Sequence[Table]) -> Table:
+    """The rows of all, in the columns and the coding of the first."""
+    # A column that is constant in the first takes its labels from another.
+    whole = {k: x for t in tables[::-1] for k, x in zip(t.names, t.coding, strict=True) if all(x)}
+    names = tables[0].names
+    coding = tuple(map(whole.get, names, tables[0].coding))
+    spins = [coded_like(x, names, coding, trusted=True).spins for x in tables]
+    return Table(np.vstack(spins), names, coding)
 
 
 def _orders(data: Any) -> Any:
@@ -204,14 +208,14 @@ def _states(table: CategoricalTable, weights: Any, dtype: np.dtype) -> Inputs:
         weights = sequence_weights(table) if weights is None else weights
         weights, valid = as_weights(weights, len(table.states))
     else:
-        weights, valid = _as_counts(weights, len(table.states))
+        weights, valid = as_counts(weights, len(table.states))
     sizes = np.array([len(labels) for labels in table.coding])
     levels = jax.device_put(np.arange(sizes.max()) < sizes[:, None])
     rows = States(*pack(table.states + 1, weights, dtype), levels)
     return Inputs(rows, table.names, table.coding, table.notes, valid, weights=weights)
 
 
-def _as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
+def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
     """Weights as numbers of rows. Shares are scaled up to Kish's effective number."""
     if weights is None:
         return as_weights(None, rows)
@@ -261,6 +265,6 @@ def traced_spins(data: Any, dtype: np.dtype) -> tuple[Array, Array]:
 
 def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     spins, binary = traced_spins(data, dtype)
-    weights, valid = _as_counts(weights, len(data))
+    weights, valid = as_counts(weights, len(data))
     rows = Spins(*pack(spins, weights, dtype))
     return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)

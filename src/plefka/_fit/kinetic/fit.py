@@ -115,6 +115,9 @@ def _run(method: str, rows: Spins, options: Options, valid: Array) -> Estimate:
     moments = lagged_moments(rows, options.pseudocount)
     found = likelihood(rows, moments, options) if method == LIKELIHOOD else _CLOSED[method](moments)
     valid &= found.is_finite & options.are_valid
+    if method == LIKELIHOOD and options.l1 is None:  # with no single maximum, it would still stop
+        inverts = closed_forms.nmf(moments).is_finite | ~options.mask.all()
+        valid &= (options.l2 > 0) | (inverts & closed_forms.independent(moments).is_finite)
     return found._replace(fields=finite_part(found.fields)).nan_unless(valid)
 
 

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..._data.grid import is_sparse
 from ..._data.table import CategoricalTable, Table
 from ..._support.arrays import concrete, float_dtype, matmul
-from ..._support.checks import as_weights
-from ..inputs import as_table, traced_spins
+from ..inputs import as_counts, as_one_table, as_table, traced_spins
 from ..moments import Moments
 from ..rows import Spins, pack
 
@@ -53,7 +53,7 @@ def as_transitions(data: Any, weights: Any, trials: Any) -> Transitions:
         table = as_table(data)
         spins, valid = table.spins, True
     library: Any = np if concrete(spins) is not None else jnp
-    counts, sound = as_weights(weights, len(spins))
+    counts, sound = as_counts(weights, len(spins))
     usable = (spins != 0).all(axis=1)
     usable = usable[:-1] & usable[1:]
     for labels in (x for x in (parts, table.trials, trials) if x is not None):
@@ -75,17 +75,28 @@ def _joined(data: Any) -> tuple[Any, np.ndarray | None]:
     """The rows of all trials, and each row's trial."""
     if getattr(data, "ndim", 0) == 3:
         return data.reshape(-1, data.shape[2]), np.repeat(np.arange(len(data)), data.shape[1])
-    if not (isinstance(data, list | tuple) and data and np.ndim(data[0]) == 2):
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    if isinstance(first, Table | CategoricalTable):
+        tables = [*map(as_table, data)]
+        own = (np.zeros(len(x.spins), int) if x.trials is None else x.trials for x in tables)
+        return as_one_table(tables), np.hstack([k + len(data) * x for k, x in enumerate(own)])
+    if np.ndim(first) != 2:  # type: ignore[arg-type]
         return data, None
-    heads = {(np.shape(x)[1:], *getattr(x, "columns", ())) for x in data}
-    if len(heads) > 1:
+    if len({(np.shape(x)[1:], *getattr(x, "columns", ())) for x in data}) > 1:
         raise ValueError("The trials differ in their columns. Give each the same, in one order.")
-    labels = np.repeat(np.arange(len(data)), [*map(len, data)])
-    if any(isinstance(x, jax.core.Tracer) for x in data):
-        return jnp.concatenate(data), labels
-    rows = np.concatenate([np.asarray(x) for x in data])
-    named = hasattr(data[0], "columns")
-    return type(data[0])(rows, columns=data[0].columns) if named else rows, labels
+    return _concatenated(data), np.repeat(np.arange(len(data)), [np.shape(x)[0] for x in data])
+
+
+def _concatenated(parts: Any) -> Any:
+    """As their own kind, which holds their masks, names and orders of categories."""
+    if any(isinstance(x, jax.core.Tracer) for x in parts):
+        return jnp.concatenate(parts)
+    if all(hasattr(x, "iloc") for x in parts):
+        import pandas
+
+        return pandas.concat(parts)
+    library: Any = np.ma if any(map(np.ma.isMaskedArray, parts)) else np
+    return library.concatenate([x.toarray() if is_sparse(x) else np.asanyarray(x) for x in parts])
 
 
 class Lagged(NamedTuple):
