@@ -5,12 +5,14 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.io
 import scipy.sparse
 from oracles import close
 from scipy.special import logsumexp
 
+import plefka as pf
 from plefka.io import read_model
 
 CASES = Path(__file__).with_name("cases")
@@ -48,6 +50,13 @@ def read(tmp_path):
         ("1 2 {'J': 0.5, 'p': 1}\n2 3 {'J': -1.25, 'p': 0}\n3 4 {'J': 2}\n", {"columns": "1,2,J"}),
         ("c a path\np edge 4 3\ne 1 2 0.5\ne 2 3 -1.25\ne 3 4 2\n", {}),
         ("4 4 3\n1 2 0.5\n2 3 -1.25\n3 4 2\n", {"header": True}),
+        ("a,b,{'weight': 0.5}\nb,c,{'weight': -1.25, 'kind': 'x'}\nc,d,{'weight': 2}\n", {}),
+        ("a\tb\t{'weight': 0.5}\nb\tc\t{'weight': -1.25}\nc\td\t{'weight': 2}\n", {}),
+        ("0,1,2\na,b,0.5\nb,c,-1.25\nc,d,2\n", {}),
+        (",0,1,2\n0,5,6,0.5\n1,6,7,-1.25\n2,7,8,2\n", {}),
+        ("0,1,2\n5,6,0.5\n6,7,-1.25\n7,8,2\n", {"header": True}),
+        ('from,to,weight\n"#a",#b,0.5\n#b,%c,-1.25\n#a,d,7\n%c,d,2\n', {}),
+        ('"# made by me, in May",,\n## ## ##\na,b,0.5\n#a,c,9\nb,c,-1.25\nc,d,2\n', {}),
         ("%%MatrixMarket matrix coordinate integer general\n4 4 3\n1 2 0,5\n2 3 -1.25\n3 4 2", {}),
     ],
 )
@@ -55,6 +64,27 @@ def test_a_chain_of_four(read, text, options):
     found = read(text, **options)
     close((found.model.to_dense().couplings, found.model.fields), (CHAIN, np.zeros(4)), 0)
     assert "4 nodes, 3 edges and 0 fields" in found.reading
+
+
+@pytest.mark.parametrize("header", ['"V1","V2"', "0,1", "bait,prey"])
+def test_a_header_is_no_edge_though_there_are_no_weights(read, header):
+    assert read(f"{header}\na,b\nb,VEGFA\n").names == ("a", "b", "VEGFA")
+
+
+def test_a_line_that_could_be_meant_otherwise_is_named(read):
+    assert "(line 1 is an edge, unless" in read("id1,id2\na,b\nb,c\n").reading
+    assert "(line 2 is a comment, unless" in read("from,to\n#metoo,vote\nvote,news\n").reading
+    for plain in "V1,V2\nV2,V3\n", "0,1\n2,3\n", "# from me\na b\nb c\n":
+        found = read(plain)
+        assert (len(found.model.edges), "unless" in found.reading) == (2, False)
+
+
+def test_names_that_start_like_comments_survive_an_export(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).random((50, 3)) < 0.5, columns=["%fat", "#1", "b"])
+    pf.io.write_edges(tmp_path / "e.csv", fit := pf.fit(rows, "nmf"))
+    found = read_model(tmp_path / "e.csv")
+    order = [*map(found.names.index, fit.names)]
+    close(found.model.to_dense().couplings[np.ix_(order, order)], fit.model.couplings, 1e-12)
 
 
 def test_the_attribute_of_networkx_is_the_weight_and_is_named(read):
@@ -94,6 +124,8 @@ def test_a_first_line_is_counts_or_an_edge_as_the_option_says(read):
         ("a;b;1,250\nb;c;3\n", "--decimal"),
         (case("same.qubo").replace("3 3 2", "3 3 3"), "announces 6 terms"),
         (case("binary.coo").replace("BINARY", "INTEGER"), "binary and spin"),
+        ('"V1" "V2"\n"1" 2 3\n"2" 3 4\n"3" 2 4\n', "one too many"),
+        ("PK\x03\x04xl/workbook", "as CSV"),
         ("", "is empty"),
         (" \r\n\n", "is empty"),
     ],

@@ -164,6 +164,47 @@ def test_spss_and_stata_give_their_labels_and_missing_codes(tmp_path, write):
     assert pf.fit(table, "independent", ordinal=True).coding[1] == ("0", "1", "2", "3")
 
 
+@pytest.mark.parametrize("write", [pyreadstat.write_sav, pyreadstat.write_dta])
+def test_a_missing_code_needs_no_label(tmp_path, write):
+    labels = {name: {1: "Yes", 2: "No"} for name in "ab"}
+    frame = pd.DataFrame({"a": [1, 2, 9.0], "b": [1, 2, 1.0]})
+    write(frame, tmp_path / "t", variable_value_labels=labels)
+    assert read_table(tmp_path / "t", missing="9").spins.tolist() == [[1, 1], [-1, -1], [0, 1]]
+
+
+@pytest.mark.parametrize("marks", [("No", "Yes"), ("", "Apple")])
+def test_the_three_rows_of_headings_of_qualtrics(read, marks):
+    names = ["Status", "IPAddress", "Progress", "Finished", *NAMES]
+    texts = ["Response Type", "IP Address", "Progress", "Finished", *(f"Any {x}?" for x in NAMES)]
+    ids = [f'{{"ImportId":"{name}"}}' for name in names]
+    rows = (["IP Address", f"*{k}", 100, True, *np.take(marks, x)] for k, x in enumerate(CLEAN > 0))
+    text = pd.DataFrame([texts, ids, *rows], columns=names).to_csv(index=False)
+    assert is_clean(read(text, columns=NAMES)).count("a further row of headings") == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"exclude": "spare"}])
+def test_the_index_of_pandas_is_no_spin_in_any_order(read, options):
+    frame = FRAME * np.linspace(1, 2, 12)[:, None]
+    frame = frame.assign(spare=1) if options else frame
+    for index in np.arange(12) * 5 % 12, np.arange(12) % 6:
+        text = frame.set_axis(index).to_csv()
+        assert "looks like an id" in is_clean(read(text, threshold=0.5, **options))
+
+
+def test_columns_named_by_numbers_beside_an_index(read):
+    frame = (FRAME * np.linspace(1, 2, 12)[:, None]).set_axis([101, 102, 105], axis=1)
+    table = read(frame.to_csv(), threshold=0.5)
+    assert (table.names, table.spins.tolist()) == (("101", "102", "105"), CLEAN.tolist())
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz"])
+def test_a_compressed_table_whole_and_cut_off(tmp_path, read, suffix):
+    FRAME.to_csv(path := tmp_path / f"t.csv.{suffix}", index=False)
+    is_clean(read_table(path))
+    with pytest.raises(ValueError, match="damaged"):
+        read(path.read_bytes()[:-12])
+
+
 def test_a_threshold_leaves_the_affirmative_of_two_labels_as_it_is(tmp_path):
     frame = pd.DataFrame({"a": [1, 2, 1.0], "b": [1, 5, 5.0]})
     pyreadstat.write_sav(frame, tmp_path / "t", variable_value_labels={"a": {1: "Yes", 2: "No"}})
@@ -235,6 +276,9 @@ def test_lists_of_spikes(name, options, fired):
         ("unit,time\nunit 1,0\nunit 2,1\nunit 1,2\n", {}),
         ("a 0,5\nb 1,5\na 2,5\n", {"decimal": ","}),
         ("cell_a1,cell_a2\n0.5,1.5\n2.5,\n", {}),
+        ("unit1,unit2\n0.5,1.5\n2.5,-1\n", {"missing": "-1"}),
+        ("unit1,unit2\n1.5,2.5\n3.5,0\n", {"missing": "0"}),
+        ("unit,time\n1,0.5\n-1,0.7\n2,1.5\n1,2.5\n", {"missing": "-1"}),
         ("x,y,z\n0.5,1.5,\n2.5,,\n", {"times": "1-3"}),
         ("x,y\n0.5,1.1\n1.5,1.2\n2.5,1.1\n", {"times": "x"}),
     ],
@@ -258,6 +302,21 @@ def test_spikes_as_people_write_them(read, text, options):
 def test_spikes_that_can_be_read_two_ways_are_refused(read, text, message):
     with pytest.raises(ValueError, match=message):
         read(text, bin_width=1)
+
+
+def test_a_first_spike_that_could_be_the_header_of_pandas_is_named(read):
+    text = "0,1\n" + "".join(f"{1 + k % 3},{k % 3}.{k}\n" for k in range(12))
+    assert "give --header" in read(text, bin_width=1).notes[-1]
+    assert read(text, bin_width=1, header=True).spins.tolist() == (2 * np.eye(3) - 1).tolist()
+
+
+def test_a_matrix_beside_a_cell_array_is_the_spikes_only_if_that_holds_text(tmp_path):
+    events, cells = [[1, 0.5], [2, 1.5], [1, 2.5]], np.array([[0.5, 2.5], [1.5]], object)
+    scipy.io.savemat(tmp_path / "s.mat", {"stim": events, "spikes": cells})
+    with pytest.raises(ValueError, match="--variable: stim, spikes"):
+        read_table(tmp_path / "s.mat", bin_width=1)
+    scipy.io.savemat(tmp_path / "s.mat", {"st": events, "names": np.array(["a", "b"], object)})
+    assert read_table(tmp_path / "s.mat", bin_width=1).spins.tolist() == TRAINS
 
 
 def test_a_workbook_of_clock_times(tmp_path):

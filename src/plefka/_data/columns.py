@@ -66,7 +66,9 @@ def read_columns(
     for index, column in enumerate(found):
         name, lone = column.name, len(column.levels) == 1 and column.levels[0] in paired
         column = column if lone else _as_tick_box(column)
-        reason = None if lone else _reason_to_leave_out(column, categorical, threshold, strict)
+        is_id = bool(ID_NAME.fullmatch(name)) or (index == 0 and grid.has_row_names)
+        reason = _reason_to_leave_out(column, is_id, categorical, threshold, strict)
+        reason = None if lone else reason
         if reason is None:
             if categorical:
                 _check_levels(column)
@@ -185,10 +187,10 @@ def _word(cell: Any) -> str:
 
 
 def _reason_to_leave_out(
-    column: Column, categorical: bool, threshold: float | None, strict: bool
+    column: Column, named_id: bool, categorical: bool, threshold: float | None, strict: bool
 ) -> str | None:
     """Why a column is no variable, to follow "which"; None if it is one, or is an error."""
-    levels, rows, named_id = column.levels, len(column.which), ID_NAME.fullmatch(column.name)
+    levels, rows = column.levels, len(column.which)
     if not levels:
         return "is empty"
     if strict and (categorical or column.is_numeric):

@@ -27,6 +27,11 @@ class Grid:
         names = self.names or [""] * self.cells.shape[1]
         return [name or str(i + 1) for i, name in enumerate(names)]
 
+    @property
+    def has_row_names(self) -> bool:
+        """Whether the header's corner is empty, as above an index of pandas or R."""
+        return self.names is not None and [*map(bool, self.names[:2])] == [False, True]
+
     def place(self, row: int) -> str:
         """A row, as a user would look for it."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
@@ -48,7 +53,10 @@ class Grid:
         kept = range(len(labels)) if columns is None else _find(columns, labels)
         dropped = set(_find(exclude, labels))
         kept = [i for i in dict.fromkeys(kept) if i not in dropped]
-        return replace(self, cells=self.cells[:, kept], names=[labels[i] for i in kept])
+        names = [labels[i] for i in kept]
+        if columns is None and self.has_row_names and 0 not in dropped:
+            names[0] = ""
+        return replace(self, cells=self.cells[:, kept], names=names)
 
 
 def is_sparse(cells: Any) -> bool:

@@ -85,7 +85,7 @@ def hdf5_arrays(content: bytes) -> dict[str, Any]:
 
 def loaded(array: Any) -> Any:
     """An array in memory, oriented as its author saw it."""
-    if not hasattr(array, "attrs"):
+    if not (hasattr(array, "attrs") and hasattr(array, "dtype")):
         return array
     if array.attrs.get("MATLAB_empty"):  # it stores its shape in place of values
         return np.zeros(0)
@@ -109,7 +109,13 @@ def table_among(arrays: Mapping[str, Any], variable: str | None, spikes: bool) -
     cells = [name for name, (kind, _) in kinds.items() if kind == "O" and spikes]
     numeric = [name for name, (kind, shape) in kinds.items() if kind in "biuf" and len(shape) == 2]
     matrices = [name for name in numeric if min(kinds[name][1]) > 1]
+    if matrices:  # which may be of stimuli, beside the spikes
+        matrices += [x for x in cells if any(map(_is_numeric, loaded(arrays[x]).flat))]
     return choose([*arrays], matrices or cells or numeric or [*arrays], variable, "variable")
+
+
+def _is_numeric(cell: Any) -> bool:
+    return isinstance(cell, np.ndarray) and cell.dtype.kind in "iuf" and cell.size > 0
 
 
 @contextlib.contextmanager

@@ -42,7 +42,9 @@ def write_edges(
     kind = "strength" if isinstance(model, Potts) else "coupling"
     header = ["source", "target", kind, "low", "high"][: 2 + len(columns)]
     rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))
-    write_atomically(path, as_csv([header, *rows]).encode(encoding_for(names)))
+    marked = any(str(name).startswith(("#", "%")) for name in names)  # bare, they start comments
+    text = as_csv([header, *rows], csv.QUOTE_NONNUMERIC if marked else csv.QUOTE_MINIMAL)
+    write_atomically(path, text.encode(encoding_for(names)))
 
 
 def write_matrix(
@@ -120,14 +122,15 @@ def is_of_spins(model: Any) -> bool:
     return is_directed(model) or system_of(model).law.is_spin
 
 
-def as_csv(rows: Iterable[Sequence[Any]]) -> str:
+def as_csv(rows: Iterable[Sequence[Any]], quoting: Any = csv.QUOTE_MINIMAL) -> str:
     """CSV in which text stays text."""
 
     def inert(cell: Any) -> Any:
         return "'" + cell if isinstance(cell, str) and FORMULA.match(cell) else cell
 
     text = io.StringIO()
-    csv.writer(text, lineterminator="\r\n").writerows(map(inert, row) for row in rows)
+    writer = csv.writer(text, lineterminator="\r\n", quoting=quoting)
+    writer.writerows(map(inert, row) for row in rows)
     return text.getvalue()
 
 

@@ -1,14 +1,18 @@
 """Errors that name their file, and writes that are whole or do not happen."""
 
+import bz2
 import contextlib
 import errno
 import gzip
+import lzma
 import os
 import secrets
 import shutil
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+
+_COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 
 
 @contextlib.contextmanager
@@ -21,12 +25,17 @@ def naming(path: str | os.PathLike) -> Iterator[None]:
 
 
 def read_unzipped(path: str | os.PathLike) -> bytes:
-    """The file's content, decompressed if it is gzip."""
+    """The file's content, decompressed if it is gzip, bzip2 or xz."""
     content = Path(path).read_bytes()
     try:
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"The gzip data is damaged ({error}). Copy the file again.") from None
+        for start, module in _COMPRESSIONS.items():
+            if content.startswith(start):
+                return module.decompress(content)
+    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        raise ValueError(
+            f"The {module.__name__} data is damaged ({error}). Copy the file again."
+        ) from None
+    return content
 
 
 def check_writable(path: str | os.PathLike) -> None:

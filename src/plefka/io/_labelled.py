@@ -1,9 +1,7 @@
 """The tables of SPSS, Stata, R and Parquet, with their labels and missing codes."""
 
-import bz2
 import importlib
 import io
-import lzma
 import re
 import warnings
 from collections.abc import Sequence
@@ -21,13 +19,10 @@ _KINDS = {
     "a Parquet table": re.compile(rb"PAR1\x15"),
     "an R table": re.compile(rb"RD[ABX][23]\n|[BX]\n\0\0\0[\2\3]"),
 }
-_R_COMPRESSIONS = {b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 
 
 def kind_of(content: bytes) -> str | None:
     """Which of these it is, if any."""
-    if content.startswith((*_R_COMPRESSIONS,)):
-        return "an R table"
     return next((kind for kind, start in _KINDS.items() if start.match(content)), None)
 
 
@@ -67,7 +62,8 @@ def _label(frame: Any, labels: dict[str, dict], missing: Sequence[str], codes: b
 
     absent, partial = {*map(meaning, missing)} - {None}, []
     for name, own in labels.items():
-        dropped = [code for code, text in own.items() if {meaning(code), meaning(text)} & absent]
+        known = {*own, *frame[name].dropna().unique()}
+        dropped = [code for code in known if {meaning(code), meaning(own.get(code))} & absent]
         frame[name] = frame[name].mask(frame[name].isin(dropped))
         used = sorted(frame[name].dropna().unique())
         texts = [own[code] for code in used if code in own]
@@ -89,8 +85,6 @@ def _of_r(content: bytes, variable: str | None, encoding: str | None) -> Any:
     rdata = _library("rdata", "an R table")
     with parsing("an R table"), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about classes such as tibble, which read as their base
-        for start, compression in _R_COMPRESSIONS.items():
-            content = compression.decompress(content) if content.startswith(start) else content
         workspace = content.startswith(b"RD")
         parsed = rdata.parser.parse_data(content, extension=".rda" if workspace else ".rds")
         found = rdata.conversion.convert(parsed, default_encoding=encoding)

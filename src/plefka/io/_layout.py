@@ -28,7 +28,9 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
     notes = [f"Skipped line {number}, above the table." for number, _ in head[:start]]
     number, first = head[start]
     while _is_subheading(head, start + 1, values):
-        notes.append(f"Skipped line {head.pop(start + 1)[0]}, a further row of headings.")
+        line, headings = head.pop(start + 1)
+        values.subtract(map(meaning, headings))
+        notes.append(f"Skipped line {line}, a further row of headings.")
     if _is_comment(first) and tidy(first[0]) != "#":
         first = [tidy(first[0]).removeprefix("# "), *first[1:]]
     elif _is_comment(first) and len(first) == width + 1:
@@ -74,13 +76,19 @@ def _is_box(values: Iterable[Value]) -> bool:
 
 
 def _is_subheading(head: list[Row], index: int, values: Counter) -> bool:
-    """Whether a row below the header is of words found nowhere else, above columns that recur."""
+    """Whether a row below the header is of new words, above columns that recur."""
     if index >= len(head) - 1:
         return False
     own, last = ([meaning(x) for x in head[k][1] if _is_filled(x)] for k in (index, -1))
     above = [meaning(x) for x in head[index - 1][1] if _is_filled(x)]
     counts = Counter(own + above)
-    new = all(isinstance(x, str) and values[x] == counts[x] for x in own + above)
+    if not all(isinstance(x, str) for x in counts):
+        return False
+    # A heading may be an answer too, as Qualtrics' "IP Address" is, but of another column.
+    answers = {x for x in counts if values[x] > counts[x]}
+    placed = {(j, meaning(x)) for k in (index - 1, index) for j, x in enumerate(head[k][1])}
+    below = ((j, meaning(x)) for _, cells in head[index + 1 :] for j, x in enumerate(cells))
+    new = 4 * len(answers) < len(counts) and not any(x[1] in answers and x in placed for x in below)
     recurs = sum(not isinstance(x, str) or values[x] > 2 for x in last) > len(last) / 2
     return new and recurs and len(own) >= max(len(above) - 1, 2)
 
@@ -200,9 +208,11 @@ def _has_header(sample: list[list]) -> bool:
             return True
     if len(sample) == 1:
         return any(isinstance(value, str) for value in first)
-    index = [meaning(row[0]) for row in sample[1:4]]
-    if first == [None, *range(len(first) - 1)] and index == [*range(len(index))]:
-        return True  # pandas numbers both its columns and its rows
+    index = [meaning(row[0]) for row in sample[1:6]]
+    named = len(index) > 3 and len({*first}) == len(first)
+    numbered = first[0] is None and index == [*range(len(index))]
+    if numbered and (named or first[1:] == [*range(len(first) - 1)]):
+        return True  # pandas leaves the corner above its row numbers empty
     used = [any(map(_is_filled, column)) for column in zip(*sample[1:], strict=True)]
     votes, gaps = [], None in itertools.compress(first[1:], used[1:])
     for j, value in enumerate(first):

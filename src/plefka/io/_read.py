@@ -106,9 +106,9 @@ def read_table(  # type: ignore[misc]
                 events = _spikes.without_blank_columns(spikes)
                 if events.cells.shape[1] != 2:
                     events, columns, exclude = events.choose(columns, exclude), None, ()
-                spikes, more = _spikes.of_grid(events, times)
+                spikes, more = _spikes.of_grid(events, times, missing)
                 notes += more
-            (grid, found), threshold = binned(spikes, bin_width), threshold or 0
+            (grid, found), threshold, missing = binned(spikes, bin_width), threshold or 0, ()
         if trials is not None and (categorical or bin_width is not None):
             raise ValueError("--trials names a column of a table of binary rows. Leave it out.")
         stretches = _stretches(grid, trials)

@@ -73,6 +73,8 @@ def read_model(
         content = read_unzipped(path)
         if not content.strip():
             raise ValueError("The file is empty. Give it a model, or an edge on each line.")
+        if content.startswith(b"PK\x03\x04"):
+            raise ValueError("It is a workbook or a zip archive. Save the edge list as CSV.")
         text = "" if is_safetensors(content) else decode(content, encoding).text
         starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
         first, second, *_ = [*(line[1].split() for line in islice(starts, 2)), [""], [""]]

@@ -1,6 +1,8 @@
 """Lists of spikes: which column or array is the time, and which the unit."""
 
+import dataclasses
 import datetime
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -94,12 +96,27 @@ def without_blank_columns(events: Grid) -> Grid:
     return events.choose(None, blank)
 
 
-def of_grid(events: Grid, times: Sequence[str]) -> tuple[Spikes, list[str]]:
+def of_grid(events: Grid, times: Sequence[str], missing: Sequence[str]) -> tuple[Spikes, list[str]]:
     """The spikes in a table, and notes. `times` names its columns of times, or is empty."""
     chosen = events.choose(times or None, ())
     if len(chosen.labels) > 1 and (times or _is_by_unit(events)):
-        return _of_columns(chosen)
-    return _of_pairs(events, events.labels.index(chosen.labels[0]) if times else None)
+        return _of_columns(chosen, missing)
+    at = events.labels.index(chosen.labels[0]) if times else None
+    events, lost = _rows_without(events, missing)
+    spikes, notes = _of_pairs(events, at)
+    words = None if events.names else events.vocabulary
+    if words and [spelled(words[code]) for code in events.cells[0]] == ["0", "1"]:
+        notes.append(f"Took {events.place(0)} as a spike. If it numbers columns, give --header.")
+    return spikes, notes + [f"Left out {lost:,} spikes with a missing unit or time."] * bool(lost)
+
+
+def _rows_without(events: Grid, missing: Sequence[str]) -> tuple[Grid, int]:
+    """The rows that have none of these codes, and the number of the others."""
+    absent, kept = {*map(meaning, missing)}, np.ones(events.cells.shape[0], bool)
+    for cells, which in map(events.column, range(len(events.labels)) if missing else ()):
+        kept &= np.array([meaning(cell) not in absent for cell in cells], bool)[which]
+    lines = events.lines and [*itertools.compress(events.lines, kept)]
+    return dataclasses.replace(events, cells=events.cells[kept], lines=lines), int(np.sum(~kept))
 
 
 def _is_by_unit(events: Grid) -> bool:
@@ -109,9 +126,13 @@ def _is_by_unit(events: Grid) -> bool:
     return numbered and len({re.sub(r"\d+[a-z]?", "", name) for name in names}) == 1
 
 
-def _of_columns(events: Grid) -> tuple[Spikes, list[str]]:
-    """From a column of times for each unit, where the shorter ones end in blanks."""
-    trains = [_times(events, j, gaps=True) for j in range(len(events.labels))]
+def _of_columns(events: Grid, missing: Sequence[str]) -> tuple[Spikes, list[str]]:
+    """From a column of times for each unit, where the shorter ones end in blanks or `missing`."""
+    columns = (
+        dataclasses.replace(events, cells=events.cells[:, [j]], names=[name])
+        for j, name in enumerate(events.labels)
+    )
+    trains = [_times(_rows_without(x, missing)[0], 0, gaps=True) for x in columns]
     spikes, notes = of_trains([x[~np.isnan(x)] for x in trains], events.labels)
     return spikes, ["Took each column as the times of one unit.", *notes]
 
