@@ -72,7 +72,9 @@ def read_model(
             raise ValueError("--case picks a case of the evidence. Give --evidence too.")
         content = read_unzipped(path)
         if not content.strip():
-            raise ValueError("The file is empty. Give it a model, or an edge on each line.")
+            raise ValueError(
+                "The file is empty. Give it a model, or two nodes and a weight a line."
+            )
         if content.startswith(b"PK\x03\x04"):
             raise ValueError("It is a workbook or a zip archive. Save the edge list as CSV.")
         text = "" if is_safetensors(content) else decode(content, encoding).text
