@@ -133,7 +133,9 @@ def test_a_chunk_shrinks_around_memory_that_it_shares(programs):
     result = pf.sweep(function, n_seeds=100, key=KEY, memory_gb=8e-4)
     assert matrix.nbytes < programs[-1].nbytes <= 8e5
     assert programs[-1].width > 1
-    assert len(programs) <= 3
+    # Two shrinks find the shared part. The compiler's report, which varies, may then ask for one.
+    assert programs[2].estimate <= 8e5
+    assert len(programs) == 3 + (programs[2].nbytes > 8e5)
     check_close(member(result, 99), function(jax.random.fold_in(KEY, 99)))
     with pytest.raises(ValueError, match=r"One experiment needs 0\.0007.* GB"):
         pf.sweep(function, memory_gb=1e-4)
