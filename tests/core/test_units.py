@@ -379,3 +379,19 @@ def on_a_ring(units, fields=(0.1, 0.2, 0.3, 0.4)):
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("dtype", "edge"), [("f4", 88), ("f8", 709)])
+def test_a_log_partition_near_its_overflow_gives_the_right_mean_or_a_status(dtype, edge):
+    class Naive(pf.units.AbstractUnits):
+        def log_partition(self, field, beta):
+            return jnp.log1p(2 * jnp.cosh(field))
+
+    def solve(field):
+        model = pf.Model(Naive(), pf.operators.Dense(np.zeros((1, 1), dtype)), field[None])
+        return pf.solve(model, pf.Weiss())
+
+    found = jax.vmap(solve)(np.linspace(edge - 3, edge + 3, 61, dtype=dtype))
+    assert found.converged[:10].all()
+    close(found.means[found.converged, 0], 1.0, 1e-6)
+    assert np.all(found.status[~found.converged] == pf.Status.NOT_FINITE)

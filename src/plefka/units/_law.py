@@ -54,7 +54,12 @@ class Law(AbstractStates):
     @traced_once
     def means(self, local: Array) -> Array:
         if (table := self.table()) is None:
-            return jax.grad(lambda x: self.log_partition(x).sum())(local)
+            total, pull = jax.vjp(self.log_partition, local)
+            (slopes,) = pull(jnp.ones_like(total))
+            # Just short of an overflow, the slope of log(cosh x) is flushed to zero. That puts its
+            # tangent above the function at a field of zero, which no convex one allows.
+            excess = total - _by_units(local * slopes) - self.log_partition(jnp.zeros_like(local))
+            return jnp.where(aligned(excess > 1 + jnp.abs(total) / 100, local), jnp.nan, slopes)
         # About the likeliest state, derivatives keep their digits in saturation.
         logits = table.logits(local)
         centre = jax.lax.stop_gradient(table.pick(jnp.argmax(logits, axis=1)))
