@@ -192,7 +192,7 @@ def _orders(data: Any) -> Any:
 def _grid_of(data: Any) -> Grid:
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
-    return as_grid(data)
+    return data if isinstance(data, Grid) else as_grid(data)
 
 
 def _coded(grid: Grid, code: Callable[..., Any]) -> Any:

@@ -1,5 +1,6 @@
 """Rows in time order, as pairs of a row and the next."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..._data.grid import is_sparse
+from ..._data.grid import as_grid, is_sparse
 from ..._data.table import CategoricalTable, Table
 from ..._support.arrays import concrete, float_dtype, matmul
 from ..inputs import as_counts, as_one_table, as_table, traced_spins
@@ -88,15 +89,15 @@ def _joined(data: Any) -> tuple[Any, np.ndarray | None]:
 
 
 def _concatenated(parts: Any) -> Any:
-    """As their own kind, which holds their masks, names and orders of categories."""
+    """With their masks, and the first one's names and orders of categories."""
     if any(isinstance(x, jax.core.Tracer) for x in parts):
         return jnp.concatenate(parts)
-    if all(hasattr(x, "iloc") for x in parts):
-        import pandas
-
-        return pandas.concat(parts)
     library: Any = np.ma if any(map(np.ma.isMaskedArray, parts)) else np
-    return library.concatenate([x.toarray() if is_sparse(x) else np.asanyarray(x) for x in parts])
+    rows = library.concatenate([x.toarray() if is_sparse(x) else np.asanyarray(x) for x in parts])
+    if not hasattr(parts[0], "columns"):
+        return rows
+    first = as_grid(parts[0])
+    return dataclasses.replace(as_grid(rows, first.names), orders=first.orders)
 
 
 class Lagged(NamedTuple):
