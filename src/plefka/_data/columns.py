@@ -67,8 +67,9 @@ def read_columns(
         name, lone = column.name, len(column.levels) == 1 and column.levels[0] in paired
         column = column if lone else _as_tick_box(column)
         is_id = bool(ID_NAME.fullmatch(name)) or (index == 0 and grid.has_row_names)
-        reason = _reason_to_leave_out(column, is_id, categorical, threshold, strict)
-        reason = None if lone else reason
+        reason = (
+            None if lone else _reason_to_leave_out(column, is_id, categorical, threshold, strict)
+        )
         if reason is None:
             if categorical:
                 _check_levels(column)

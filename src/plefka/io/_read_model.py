@@ -16,6 +16,7 @@ from .._models.kinetic_ising import KineticIsing
 from . import _factors, _graph
 from ._edges import Layout, read_edges
 from ._files import naming, read_unzipped
+from ._source import is_zip
 from ._store import is_safetensors, read_saved
 from ._text import decode
 
@@ -75,7 +76,7 @@ def read_model(
             raise ValueError(
                 "The file is empty. Give it a model, or two nodes and a weight a line."
             )
-        if content.startswith(b"PK\x03\x04"):
+        if is_zip(content):
             raise ValueError("It is a workbook or a zip archive. Save the edge list as CSV.")
         text = "" if is_safetensors(content) else decode(content, encoding).text
         starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)

@@ -34,8 +34,8 @@ class Source(NamedTuple):
 
 def read_arrays(content: bytes) -> tuple[Mapping[str, Any], str] | None:
     """The arrays of a file that is made of them, and its kind."""
-    if content.startswith(b"\x93NUMPY") or (_is_zip(content) and not _is_workbook(content)):
-        if _is_zip(content) and b".npy" not in content:
+    if content.startswith(b"\x93NUMPY") or (is_zip(content) and not _is_workbook(content)):
+        if is_zip(content) and b".npy" not in content:
             raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save as CSV.")
         read, kind = _binary.numpy_arrays, "a NumPy file"
     elif b"\x89HDF" in (content[:4], content[512:516]):
@@ -85,9 +85,9 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
     return Source(grid, f"{how}, with {'no' if grid.names is None else 'a'} header", notes)
 
 
-def _is_zip(content: bytes) -> bool:
+def is_zip(content: bytes) -> bool:
     return content.startswith(b"PK\x03\x04")
 
 
 def _is_workbook(content: bytes) -> bool:
-    return _is_zip(content) and b"xl/workbook" in content
+    return is_zip(content) and b"xl/workbook" in content

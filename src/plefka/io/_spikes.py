@@ -112,8 +112,10 @@ def of_grid(events: Grid, times: Sequence[str], missing: Sequence[str]) -> tuple
 
 def _rows_without(events: Grid, missing: Sequence[str]) -> tuple[Grid, int]:
     """The rows that have none of these codes, and the number of the others."""
+    if not missing:
+        return events, 0
     absent, kept = {*map(meaning, missing)}, np.ones(events.cells.shape[0], bool)
-    for cells, which in map(events.column, range(len(events.labels)) if missing else ()):
+    for cells, which in map(events.column, range(len(events.labels))):
         kept &= np.array([meaning(cell) not in absent for cell in cells], bool)[which]
     lines = events.lines and [*itertools.compress(events.lines, kept)]
     return dataclasses.replace(events, cells=events.cells[kept], lines=lines), int(np.sum(~kept))
