@@ -9,13 +9,21 @@ import jax.numpy as jnp
 _STEPS_A_TEST = 4
 
 
+def default_device() -> Any:
+    """Return the device on which JAX puts new work, which `jax.default_device` can change."""
+    chosen = jax.default_device.value  # a device, the name of a platform, or None
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)[0]
+    return chosen
+
+
 def is_accelerator() -> bool:
     """Whether work runs on a GPU or the like.
 
     There, each iteration of a loop costs a launch, so blocks should be few and large. On a CPU they
     should stay in the cache.
     """
-    return jax.default_backend() != "cpu"
+    return default_device().platform != "cpu"
 
 
 def sized(on_cpu: int, on_accelerator: int) -> int:

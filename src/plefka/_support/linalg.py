@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from .arrays import epsilon, inner, matmul
+from .device import is_accelerator
 
 
 def lapack(function: Callable, *arrays: Array) -> Any:
@@ -16,7 +17,7 @@ def lapack(function: Callable, *arrays: Array) -> Any:
     jaxlib shares a batch out to XLA's threads and waits for them. Once as many such calls run side
     by side as there are cores, no thread is left to do the work, and the process hangs.
     """
-    if jax.default_backend() == "cpu":
+    if not is_accelerator():
         function = jax.custom_batching.sequential_vmap(function)
     return function(*jax.lax.stop_gradient(arrays))
 

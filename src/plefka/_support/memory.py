@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import jax
+from .device import default_device
 
 _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -42,7 +42,7 @@ def _group_limits() -> Iterator[Path]:
 
 def device_memory() -> float:
     """The same for arrays on one device: an accelerator's own, unless PLEFKA_MEMORY_GB is set."""
-    own = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit")
+    own = (default_device().memory_stats() or {}).get("bytes_limit")
     return own if own and not os.environ.get("PLEFKA_MEMORY_GB") else memory_limit()
 
 
