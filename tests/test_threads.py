@@ -103,7 +103,7 @@ def test_the_callers_settings_hold_in_the_workers(setting):
 
 
 @pytest.mark.parametrize("jit", [jax.jit, eqx.filter_jit])
-def test_threads_share_one_compilation(jit, compilations):
+def test_the_threads_and_the_caller_share_one_compilation(jit, compilations):
     together, traces = threading.Barrier(3, timeout=PATIENCE), []
 
     @jit
@@ -117,6 +117,7 @@ def test_threads_share_one_compilation(jit, compilations):
 
     with compilations() as seen:
         list(map_in_threads(call, np.ones((3, 5))))
+        compiled(np.ones(5))
     assert (len(traces), len(seen)) == (1, 1)
 
 

@@ -59,11 +59,10 @@ def map_in_threads(
         threads: The size of the pool, from `thread_count(bytes_each)`; by default `thread_count()`.
             With one thread, or one chunk, the function runs in the calling thread.
     """
-    chunks = iter(chunks)
-    first = list(itertools.islice(chunks, 2))
+    chunks, threads = iter(chunks), threads or thread_count()
+    first = list(itertools.islice(chunks, 2)) if threads > 1 else []
     chunks = itertools.chain(first, chunks)
-    threads = 1 if len(first) < 2 else threads or thread_count()
-    if threads == 1:
+    if len(first) < 2:
         yield from map(function, chunks)
         return
     run = functools.partial(_run_in_worker, function, jax.config.values, jax.sharding.get_mesh())
@@ -83,7 +82,9 @@ def map_in_threads(
 def _run_in_worker(function: Callable, settings: dict[str, Any], mesh: Any, chunk: Any) -> Any:
     """Run one chunk under the caller's settings, which JAX keeps for each thread separately."""
     _in_pool.set(True)
-    with jax.set_mesh(mesh), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        if not mesh.empty:  # setting an empty mesh would make JAX compile everything again
+            stack.enter_context(jax.set_mesh(mesh))
         own = jax.config.values
         for option, value in settings.items():
             # The context manager for the option jax_enable_x64 is jax.enable_x64, and so on.
