@@ -8,9 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._batching.layout import laid_out
-from .._fixed_point.anderson import Anderson
-from .._fixed_point.driver import Plan, begin, iterate
 from .._fixed_point.implicit import stop_gradient
 from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.plefka import Weiss
@@ -23,10 +20,13 @@ from .._solve.solve import check_max_steps, solve
 from .._support.arrays import cast, fixed_noise
 from .._support.checks import check_count, check_instance, check_key, check_temperature
 from .._support.memory import check_device_memory
+from .._support.noise import Seed, draw_seeds, seeds_at, symmetric_uniform
 from ..operators._layered import layer_slices
 from ..units._clamp import Clamp
 
-_STAGES, _STAGE_STEPS, _NOISE = 40, 8, 0.1
+_STAGES, _STAGE_STEPS = 40, 8
+_NOISE = 0.1  # the standard deviation of what each stage adds to the local fields
+_SHRINK, _GROW = 0.7, 1.2  # factors of a unit's step size, when its update reverses and otherwise
 
 
 def solve_starts(
@@ -66,33 +66,48 @@ def _solve_starts(
     finite, held = stop_gradient(prepare(model, setting)[0])
     hot = jnp.maximum(_ordering_temperature(system_of(finite)), held.temperature)
 
-    def one(key: PRNGKeyArray, start: tuple[Array, Array]) -> Solution:
-        means = laid_out(_start, finite, held.clamp, held.temperature, hot, key, start)
+    def one(seed: Seed, start: tuple[Array, Array]) -> Solution:
+        means = _start(finite, held.clamp, held.temperature, hot, seed, start)
         options: Any = {"clamp": setting.clamp, "init": means, "max_steps": max_steps}
         return solve(model, setting.whole, temperature=setting.temperature, **options)
 
-    return jax.vmap(one)(jax.random.split(key, len(starts[0])), starts)
+    return jax.vmap(one)(draw_seeds(key, len(starts[0])), starts)
 
 
 def _start(
-    model: AbstractModel, clamp: Clamp, cold: Array, hot: Array, key: PRNGKeyArray, start: Any
+    model: AbstractModel, clamp: Clamp, cold: Array, hot: Array, seed: Seed, start: Any
 ) -> Array:
-    """Means annealed under Weiss, from the fraction `heat` of the way from `cold` to `hot`.
+    """Return means annealed under Weiss, from the fraction `heat` of the way from `cold` to `hot`.
 
     With no heat they are the start of `solve`, and with a `sign` they are ordered.
+
+    Annealing need not converge at any stage, so it takes damped steps and compiles no solver. Each
+    unit has its own step size, which shrinks when the unit oscillates.
     """
     (heat, sign), system = start, system_of(model)
-    shape, plan = model.fields.shape, Plan(jnp.asarray(1e-3, cold.dtype), jnp.int32(_STAGE_STEPS))
+    positions = jnp.arange(model.fields.size, dtype=np.uint32).reshape(model.fields.shape)
 
-    def stage(x: Array, item: tuple[Array, PRNGKeyArray]) -> tuple[Array, None]:
-        weiss = bind((model, Setting(Weiss(), item[0], clamp)))
-        x += clamp.free(_NOISE * jax.random.normal(item[1], shape, x.dtype))
-        return iterate(Anderson(2), weiss, begin(weiss, x, plan), plan).point.x, None
+    def noise(stage: Array) -> Array:
+        uniform = symmetric_uniform(seeds_at(seed, stage), positions, cold.dtype)
+        return clamp.free(3**0.5 * uniform)  # of unit variance
 
-    keys = jax.random.split(key, _STAGES + 1)
-    temperatures = cold * (hot / cold) ** jnp.linspace(heat, 0, _STAGES, dtype=cold.dtype)
-    x = clamp.free(jax.random.normal(keys[0], shape, cold.dtype))
-    x = jax.lax.scan(stage, x, (temperatures, keys[1:]))[0]
+    def cool(stage: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        remaining = 1 - stage.astype(cold.dtype) / (_STAGES - 1)
+        weiss = bind((model, Setting(Weiss(), cold * (hot / cold) ** (heat * remaining), clamp)))
+
+        def advance(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            x, rates, last = carry
+            step = weiss.evaluate(x).step
+            step = jnp.where(jnp.isfinite(step), step, 0)
+            rates = jnp.where(step * last < 0, _SHRINK * rates, jnp.minimum(_GROW * rates, 1))
+            return x + rates * step, rates, step
+
+        shaken = carry[0] + _NOISE * noise(stage)
+        return jax.lax.fori_loop(0, _STAGE_STEPS, advance, (shaken, *carry[1:]))
+
+    x = noise(jnp.int32(_STAGES))
+    carry = x, jnp.full_like(x, 0.5), jnp.zeros_like(x)
+    x = jax.lax.fori_loop(0, _STAGES, cool, carry)[0]
     x = jnp.select([heat > 0, sign == 0], [x, model.fields / cold], _ordered(system, sign))
     return system.law.tempered(1 / cold).means(system.law.restricted(x, clamp))
 
@@ -113,11 +128,13 @@ def _ordering_temperature(system: System) -> Array:
     induced = jax.linearize(jax.grad(system.coupled_weight), law.means(noise))[1]
     scale = 1 if law.is_categorical else jnp.max(law.deviation(0 * noise)) ** 2
 
-    def power(shift: Array) -> Array:
+    def power(_: int, shift: Array) -> Array:
         def step(_: int, x: Array) -> Array:
             x /= jnp.maximum(jnp.linalg.norm(x), 1e-30)
             return scale * induced(x) + shift * x
 
         return jnp.linalg.norm(jax.lax.fori_loop(0, 30, step, noise)) - shift
 
-    return power(power(jnp.zeros_like(system.offset)))  # the shift makes the highest the largest
+    # The first pass finds the spectral radius. Shifted by that, the highest eigenvalue is also the
+    # largest in magnitude, and the second pass finds it.
+    return jax.lax.fori_loop(0, 2, power, jnp.zeros_like(system.offset))
