@@ -11,6 +11,8 @@ from jaxtyping import Array, Float
 
 from .._models.base import AbstractModel, system_of
 from .._support.arrays import aligned
+from .._support.checks import warn
+from .._support.device import can_call_back
 from ..operators._links import Graph
 from ..units._clamp import Clamp
 from .base import AbstractFreeEnergy, inherits_interaction
@@ -50,18 +52,9 @@ class _Reweighted(Graph):
 
     @classmethod
     def of(cls, graph: Graph, n: int) -> Self:
-        arcs, units = graph.arcs(), jnp.arange(n, dtype=jnp.int32)
+        arcs = graph.arcs()
         coupled = jnp.any(arcs != 0, axis=range(2, arcs.ndim))
-        shares = jax.pure_callback(
-            lambda *arrays: (
-                _shares(n, *(np.asarray(x).tobytes() for x in arrays))
-                .reshape(coupled.shape)
-                .astype(np.float32)
-            ),
-            jax.ShapeDtypeStruct(coupled.shape, np.float32),
-            *(graph.at_targets(units), graph.at_sources(units), coupled),
-            vmap_method="sequential",
-        ).astype(arcs.dtype)
+        shares = _edge_probabilities(graph, coupled, n).astype(arcs.dtype)
         return cls(graph.with_arcs(arcs / aligned(shares, arcs)), shares)  # type: ignore[call-arg]
 
     @property  # type: ignore[misc]
@@ -106,20 +99,47 @@ class _Reweighted(Graph):
         return aligned(self.shares, arcs) * arcs
 
 
+def _edge_probabilities(graph: Graph, coupled: Array, n: int) -> Array:
+    """Return each arc's chance to be in a random forest of the coupled pairs; 1 for the others."""
+    if n > _MAX_INVERSE:
+        return _in_random_order(graph, coupled)
+    if not can_call_back():
+        warn(
+            "TreeReweighted computes its best edge weights on the CPU, and JAX has no CPU device. "
+            "It uses simpler weights, so log_z is still an upper bound, but a looser one. Add cpu "
+            "to JAX_PLATFORMS, as in JAX_PLATFORMS=cuda,cpu."
+        )
+        return _in_random_order(graph, coupled)
+
+    def on_host(*arrays: Array) -> np.ndarray:
+        found = _in_uniform_tree(n, *(np.asarray(x).tobytes() for x in arrays))
+        return found.reshape(coupled.shape).astype(np.float32)
+
+    units, result = jnp.arange(n, dtype=jnp.int32), jax.ShapeDtypeStruct(coupled.shape, np.float32)
+    ends = graph.at_targets(units), graph.at_sources(units)
+    return jax.pure_callback(on_host, result, *ends, coupled, vmap_method="sequential")
+
+
+def _in_random_order(graph: Graph, coupled: Array) -> Array:
+    """Return the edge probabilities of a random forest that needs only the units' degrees.
+
+    Put the units in a random order, and join each to its first neighbour, if that is earlier.
+    """
+    chance = 1 / (graph.into_targets(coupled.astype(np.float32)) + 1)
+    return jnp.where(coupled, graph.at_targets(chance) + graph.at_sources(chance), 1)
+
+
 @functools.lru_cache(4)
-def _shares(n: int, *arrays: bytes) -> np.ndarray:
-    """Each arc's chance to be in a random forest of the coupled pairs; 1 for the others."""
+def _in_uniform_tree(n: int, *arrays: bytes) -> np.ndarray:
+    """Return the edge probabilities of a uniform spanning tree: the resistance across each edge.
+
+    The arrays are each arc's target, its source, and whether it is coupled. This needs float64.
+    """
     from scipy.sparse import csgraph, csr_array
 
     coupled = np.frombuffer(arrays[2], bool)
     i, j = (np.frombuffer(x, np.int32)[coupled].clip(0, n - 1) for x in arrays[:2])
     shares, graph = np.ones(len(coupled)), csr_array((np.ones(len(i)), (i, j)), (n, n))
-    if n > _MAX_INVERSE:
-        # Put the units in a random order, and join each to its first neighbour, if that is earlier.
-        degrees = np.bincount(i, minlength=n)
-        shares[coupled] = 1 / (degrees[i] + 1) + 1 / (degrees[j] + 1)
-        return shares
-    # In a uniform spanning tree, an edge's chance is the resistance across it.
     laplacian = csgraph.laplacian(graph).toarray()
     grounds = np.unique(csgraph.connected_components(graph)[1], return_index=True)[1]
     laplacian[grounds, grounds] += 1

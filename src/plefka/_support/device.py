@@ -17,6 +17,23 @@ def default_device() -> Any:
     return chosen
 
 
+def local_devices() -> list:
+    """Return this host's devices on the platform of the default device."""
+    return jax.local_devices(backend=default_device().platform)
+
+
+def can_call_back() -> bool:
+    """Whether compiled code can call Python. That needs a CPU device, even beside a GPU.
+
+    JAX has none if JAX_PLATFORMS names only other platforms, as JAX_PLATFORMS=cuda does.
+    """
+    try:
+        jax.local_devices(backend="cpu")
+    except RuntimeError:
+        return False
+    return True
+
+
 def is_accelerator() -> bool:
     """Whether work runs on a GPU or the like.
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import jax
 
+from .device import can_call_back
+
 _PATIENCE = 2  # seconds
 
 
@@ -65,5 +67,9 @@ def tell(stage: str) -> None:
 
 
 def tell_traced(template: str, *values: Any) -> None:
-    """The same from compiled code, which no cache on disk can then keep."""
-    jax.debug.callback(lambda *known: tell(template.format(*map(float, known))), *values)
+    """Report progress from compiled code, which then cannot be kept in a cache on disk.
+
+    Nothing is reported if JAX has no CPU device, without which compiled code cannot call Python.
+    """
+    if can_call_back():
+        jax.debug.callback(lambda *known: tell(template.format(*map(float, known))), *values)
