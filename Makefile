@@ -37,6 +37,7 @@ bench-tiny: setup
 	$(BIN)/python benchmarks/run.py --tiny --out results/benchmarks-tiny.json
 
 # It installs nothing: PYTHON needs only jax, equinox and optax.
+# Without SciPy, the checks that need it are skipped.
 bench-gpu: export PYTHONPATH := $(CURDIR)/src
 bench-gpu:
 	$(PYTHON) tests/test_device.py

@@ -5,9 +5,13 @@ import os
 
 import jax
 import numpy as np
-from scipy.special import logsumexp
 
 import plefka as pf
+
+
+def logsumexp(x):
+    """Written here because `make bench-gpu` uses this module where SciPy is not installed."""
+    return x.max() + np.log(np.sum(np.exp(x - x.max())))
 
 
 def random_model(seed, n, scale=0.5, field_scale=0.3, dtype=np.float64):

@@ -47,16 +47,30 @@ def test_a_ferromagnet_leaves_its_saddle():
     close(np.abs(m), np.full(900, 0.890643), 1e-4)  # the root of m = tanh(1.6 m)
 
 
-def test_exact_sums_messages_on_a_chain_and_samples_agree_with_enumeration():
-    chain = pf.lattice(
-        (10,), np.float32(0.6), np.linspace(-0.5, 0.5, 10, dtype=np.float32), periodic=False
-    )
+def short_chain():
+    fields = np.linspace(-0.5, 0.5, 10, dtype=np.float32)
+    return pf.lattice((10,), np.float32(0.6), fields, periodic=False)
+
+
+def test_exact_sums_and_messages_on_a_chain_agree_with_enumeration():
+    chain = short_chain()
     truth = Enumerated(chain.to_dense())
     for free_energy in pf.Exact(), pf.Bethe():
         found = pf.solve(chain, free_energy)
         close((found.means, found.log_z), (truth.means, truth.log_z), 2e-5)
-    for model in chain, chain.to_dense():
-        close(pf.sample(model, KEY, 10_000).mean(axis=0), truth.means, 0.05)  # five standard errors
+
+
+def check_samples(model):
+    truth = Enumerated(short_chain().to_dense())
+    close(pf.sample(model, KEY, 10_000).mean(axis=0), truth.means, 0.05)  # five standard errors
+
+
+def test_samples_of_a_dense_model_agree_with_enumeration():
+    check_samples(short_chain().to_dense())
+
+
+def test_samples_of_a_sparse_model_agree_with_enumeration():
+    check_samples(short_chain())  # SciPy colours its graph
 
 
 def test_a_sweep_of_machines_learns_xor():
@@ -76,5 +90,10 @@ if __name__ == "__main__":
     print(jax.devices())
     for name, test in dict(globals()).items():
         if name.startswith("test_"):
-            test()
-            print("passed:", name, flush=True)
+            try:
+                test()
+                print("passed:", name, flush=True)
+            except ModuleNotFoundError as error:
+                if error.name.partition(".")[0] != "scipy":
+                    raise
+                print("skipped, since SciPy is not installed:", name, flush=True)
