@@ -140,6 +140,25 @@ def test_an_error_or_ctrl_c_stops_the_pool(error):
     assert len(started) <= 14
 
 
+def test_an_error_also_stops_the_chunks_within_a_running_chunk():
+    inner_has_begun, steps = threading.Event(), []
+
+    def step(k):
+        steps.append(k)
+        inner_has_begun.set()
+        assert threads._pool_closed.get().wait(PATIENCE)
+
+    def work(k):
+        if k == 0:
+            assert inner_has_begun.wait(PATIENCE)
+            raise ZeroDivisionError
+        return list(map_in_threads(step, range(100)))
+
+    with pytest.raises(ZeroDivisionError):
+        list(map_in_threads(work, range(2)))
+    assert steps == [0]
+
+
 def test_the_pool_is_sized_by_the_cores_and_the_memory(monkeypatch):
     monkeypatch.setenv("PLEFKA_MEMORY_GB", "1")
     assert [thread_count(size) for size in (0, 1e8, 2e8, 3e8, 2e9)] == [3, 3, 2, 1, 1]

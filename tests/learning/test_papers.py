@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+import plefka as pf
 from plefka.papers import _claims, _learning, encoder, parity, symmetry
 from plefka.papers._reproduce import Run
 
@@ -45,8 +46,9 @@ def test_a_verdict_follows_from_the_interval():
 )
 def test_learning_rates_agree_with_an_independent_c_program(task, least, stochastic):
     def learned(algorithm, count):
+        experiment = _learning.experiment(_learning.PROTOCOLS[task], algorithm)
         with jax.enable_x64(False):
-            completed = _learning.run_experiments(task, algorithm, jax.random.key(0), count).values
+            completed = pf.sweep(experiment, n_seeds=count).values
         return (
             100 * _learning.has_learned(completed, _learning.PROTOCOLS[task].streak)[:, -1].mean()
         )
@@ -55,7 +57,8 @@ def test_learning_rates_agree_with_an_independent_c_program(task, least, stochas
     assert abs(learned("bm", 48) - stochastic) <= 3 * (stochastic * (100 - stochastic) / 48) ** 0.5
 
 
-def test_kappen_and_rodriguez_are_reproduced_from_the_seed(command, tmp_path):
+def test_kappen_and_rodriguez_are_reproduced_from_the_seed(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLEFKA_THREADS", "3")
     arguments = ("reproduce", "kappen-rodriguez", "--experiments", 12, "--out", tmp_path)
     done = command(*arguments, "--json", "--seed", 5)
     results = json.loads(done.out)
@@ -70,6 +73,7 @@ def test_kappen_and_rodriguez_are_reproduced_from_the_seed(command, tmp_path):
         assert kl["nmf"] > weiss or float(scale) < 1.5
     assert results["rootless"]["tap-lsq"]["0.1"] == 0 < results["rootless"]["tap-lsq"]["3.0"]
     assert imread(tmp_path / "kappen-rodriguez-1.png").std() > 0
+    monkeypatch.setenv("PLEFKA_THREADS", "1")
     assert "TAP beats Weiss" in command(*arguments, "--seed", 5).out
     assert json.loads((tmp_path / "results.json").read_text()) == results
 
@@ -77,7 +81,7 @@ def test_kappen_and_rodriguez_are_reproduced_from_the_seed(command, tmp_path):
 def test_peterson_and_anderson_give_figures_3_to_16(command, tmp_path):
     done = command("reproduce", "peterson-anderson", "--experiments", 2, "--out", tmp_path)
     assert done.code == 0
-    assert "[11/11]" in done.err
+    assert "[12/12]" in done.err
     assert "95% interval" in done.out
     assert [path.stem[-2:] for path in sorted(tmp_path.glob("*.png"))] == [
         f"{number:02}" for number in range(3, 17)

@@ -21,8 +21,9 @@ def start():
     """A function that starts a worker, which does not outlive the test."""
     started = []
 
-    def run(*arguments, devices=1):
+    def run(*arguments, devices=1, threads=8):
         settings = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        settings["PLEFKA_THREADS"] = str(threads)
         inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         command = [sys.executable, worker.__file__, *map(str, arguments)]
         started.append(subprocess.Popen(command, env=inherited | settings))
@@ -66,7 +67,8 @@ def test_two_hosts_agree_with_one_and_share_what_the_first_had_saved(start, alon
     saved = shutil.copy(sorted(alone[1].iterdir())[1], tmp_path / "chunks-0")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
-    hosts = [start("hosts", tmp_path, process, port, devices=2) for process in range(2)]
+    # The first host runs its chunks in turn, and the second runs them side by side.
+    hosts = [start("hosts", tmp_path, k, port, devices=2, threads=1 + 5 * k) for k in range(2)]
     assert [host.wait(300) for host in hosts] == [0, 0]
     for process in range(2):
         report = check_report(tmp_path / f"report-{process}", alone[0])

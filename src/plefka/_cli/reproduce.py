@@ -30,10 +30,11 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Run the two papers, draw their figures, and test their claims."""
-    from ..papers._reproduce import STAGES, Run
+    from ..papers._reproduce import EXPERIMENT_BYTES, STAGES, Run
     from ..plot._canvas import render
 
-    check_memory(1e5 * experiments, f"Running {experiments:,} experiments", "Lower --experiments.")
+    job = f"Running {experiments:,} experiments"
+    check_memory(EXPERIMENT_BYTES * experiments, job, "Lower --experiments.")
     out.mkdir(parents=True, exist_ok=True)
     for path in {out / "results.json", *out.glob("timing.json"), *out.glob("*-*.png")}:
         check_writable(path)

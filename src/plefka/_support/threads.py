@@ -10,8 +10,9 @@ import contextvars
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -24,7 +25,8 @@ Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
 _QUEUED_PER_THREAD = 4  # so that the other threads have work while one runs a slow chunk
-_in_pool = contextvars.ContextVar("in_pool", default=False)
+# In a worker, an event that is set once its pool wants no more results. Elsewhere, None.
+_pool_closed = contextvars.ContextVar[threading.Event | None]("pool_closed", default=None)
 
 
 def thread_count(bytes_each: float = 0) -> int:
@@ -35,20 +37,22 @@ def thread_count(bytes_each: float = 0) -> int:
     a thread of the pool. Do not choose the size of a chunk from it: the size can change rounding,
     and results must not depend on the number of threads.
     """
-    if is_accelerator() or _in_pool.get() or get_opaque_trace_state() != _eager_state():
+    is_traced = get_opaque_trace_state() != _eager_state()
+    if is_accelerator() or is_traced or _pool_closed.get() is not None:
         return 1
     return max(1, int(min(_allowed_threads(), memory_limit() / 2 / max(bytes_each, 1))))
 
 
 def map_in_threads(
     function: Callable[[Chunk], Result], chunks: Iterable[Chunk], *, threads: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield `function(chunk)` for each chunk, in order, computing several of them at once.
 
     The calling thread draws the chunks in order, a few ahead of the results, so a generator of
     chunks may use a random number generator. The function runs under the caller's JAX settings.
     Threads that call one jitted function share one compilation of it. The function should not
     warn, report progress or change warning filters; do those in the loop over the results.
+    It must factorise matrices through `linalg.lapack`, since batched LAPACK calls can deadlock.
 
     An exception is raised in its chunk's turn. After that, or after Ctrl-C, the chunks that are
     running finish and no others start.
@@ -62,37 +66,57 @@ def map_in_threads(
     chunks, threads = iter(chunks), threads or thread_count()
     first = list(itertools.islice(chunks, 2)) if threads > 1 else []
     chunks = itertools.chain(first, chunks)
-    if len(first) < 2:
-        yield from map(function, chunks)
-        return
-    run = functools.partial(_run_in_worker, function, jax.config.values, jax.sharding.get_mesh())
+    yield from _in_turn(function, chunks) if len(first) < 2 else _in_pool(function, chunks, threads)
+
+
+def _in_turn(function: Callable, chunks: Iterator) -> Iterator:
+    for chunk in chunks:
+        # Within a chunk of an outer pool, this is a place to stop soon after Ctrl-C or an error.
+        if (closed := _pool_closed.get()) is not None and closed.is_set():
+            raise CancelledError
+        yield function(chunk)
+
+
+def _in_pool(function: Callable, chunks: Iterator, threads: int) -> Iterator:
+    settings, closed = _caller_settings(), threading.Event()
+
+    def run(chunk: Any) -> Any:
+        _pool_closed.set(closed)
+        with contextlib.ExitStack() as stack:
+            for manager, value in settings:
+                stack.enter_context(manager(value))
+            # JAX returns before it has computed. Waiting keeps one chunk in memory per thread.
+            return jax.block_until_ready(function(chunk))
+
     pool = ThreadPoolExecutor(threads, thread_name_prefix="plefka")
-    queue: collections.deque[Future[Result]] = collections.deque()
+    queue: collections.deque[Future] = collections.deque()
     try:
         for chunk in chunks:
             queue.append(pool.submit(contextvars.copy_context().run, run, chunk))
-            if len(queue) == _QUEUED_PER_THREAD * threads:
+            while queue and (queue[0].done() or len(queue) == _QUEUED_PER_THREAD * threads):
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()
     finally:
+        closed.set()
         pool.shutdown(cancel_futures=True)
 
 
-def _run_in_worker(function: Callable, settings: dict[str, Any], mesh: Any, chunk: Any) -> Any:
-    """Run one chunk under the caller's settings, which JAX keeps for each thread separately."""
-    _in_pool.set(True)
-    with contextlib.ExitStack() as stack:
-        if not mesh.empty:  # setting an empty mesh would make JAX compile everything again
-            stack.enter_context(jax.set_mesh(mesh))
-        own = jax.config.values
-        for option, value in settings.items():
-            # The context manager for the option jax_enable_x64 is jax.enable_x64, and so on.
-            name = option.removeprefix("jax_")
-            if value != own[option] and hasattr(jax, name):
-                stack.enter_context(getattr(jax, name)(value))
-        # JAX returns before it has computed. Waiting here keeps one chunk in memory per thread.
-        return jax.block_until_ready(function(chunk))
+def _caller_settings() -> list[tuple[Callable, Any]]:
+    """Return the JAX context managers that are in force in this thread, each with its value.
+
+    JAX keeps them for each thread separately, so a worker has to enter them again.
+    """
+    defaults = _in_new_thread(lambda: jax.config.values)
+    # The context manager for the option jax_enable_x64 is jax.enable_x64, and so on.
+    settings = [
+        (getattr(jax, name), value)
+        for option, value in jax.config.values.items()
+        if value != defaults[option] and hasattr(jax, name := option.removeprefix("jax_"))
+    ]
+    mesh = jax.sharding.get_mesh()
+    # Setting an empty mesh is not the same as setting none: JAX would compile everything again.
+    return settings if mesh.empty else [*settings, (jax.set_mesh, mesh)]
 
 
 def _allowed_threads() -> int:
@@ -111,5 +135,9 @@ def _allowed_threads() -> int:
 @functools.cache
 def _eager_state() -> Any:
     """Return JAX's trace state outside all transformations, which is the state of a new thread."""
+    return _in_new_thread(get_opaque_trace_state)
+
+
+def _in_new_thread(function: Callable[[], Result]) -> Result:
     with ThreadPoolExecutor(1) as pool:
-        return pool.submit(get_opaque_trace_state).result()
+        return pool.submit(function).result()

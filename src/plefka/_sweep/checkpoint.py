@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._support.checks import warn
+from .._support.device import default_device
 from ..io._files import naming
 from ..io._tensors import Format, NewerFormatError
 from .block import Block
@@ -32,7 +33,7 @@ def describe(blocks: list[Block], key: PRNGKeyArray) -> dict[str, Any]:
     *axes, (_, seeds) = grid.axes.items()
     traces = [(block.jaxpr, sorted(block.layout)) for block in blocks]
     libraries = [version(name) for name in _LIBRARIES]
-    machine = platform.machine(), platform.python_version(), jax.local_devices()[0].device_kind
+    machine = platform.machine(), platform.python_version(), default_device().device_kind
     return {
         "grid": [[name, [_label(value) for value in values]] for name, values in axes],
         "seeds": len(seeds),

@@ -23,7 +23,8 @@ class Sweep:
             part whose shape or type varies with a static parameter is an array of objects, of
             shape `axes`. `jax.tree.map(lambda x: x[i, seed], values)` is one experiment's result.
         diverged: Of shape `axes`: whether a result holds NaN or infinity, or a false `converged`.
-        seconds: The time that this call spent running experiments, without compiling or saving.
+        seconds: The wall time during which this call was running experiments. Time spent only on
+            compiling or saving is not counted.
     """
 
     axes: dict[str, Any]

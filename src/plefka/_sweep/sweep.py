@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import sys
-import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,8 @@ from .._support.progress import bar, is_watched
 from .._support.sharding import on_automatic_axes
 from . import checkpoint, hosts
 from .block import Block, check_signature
-from .devices import Program, compile_within, default_width
+from .chunks import chunks_of, run_chunks
+from .devices import compile_within, default_width, device_count
 from .fingerprint import fingerprint
 from .grid import Grid, as_grid
 from .result import Sweep, assemble
@@ -44,8 +44,10 @@ def sweep(
     """Run `function(key, **parameters)` for each seed at each point of a grid, on all devices.
 
     Seed `s` gets `jax.random.fold_in(key, s)` at every point, so comparisons along a parameter are
-    paired, and chunks and devices change nothing but rounding. After `jax.distributed.initialize`,
-    make the same call on every host; each gets all the results.
+    paired, and chunks and devices change nothing but rounding. On a CPU, chunks run side by side
+    on all cores, or in as many threads as PLEFKA_THREADS says; the results are the same, bit for
+    bit. After `jax.distributed.initialize`, make the same call on every host; each gets all the
+    results.
 
     Args:
         function: Returns a pytree, and must work under `jit` and `vmap`.
@@ -58,10 +60,11 @@ def sweep(
         static: Parameters to treat as static although they could be traced.
         folder: Where finished chunks are saved, and found again by the same call. One that holds
             another sweep is refused.
-        chunk_size: The most experiments on one device at once.
-        memory_gb: The most memory for a chunk on one device, which makes chunks smaller if need
-            be. By default CPU devices share a quarter of the machine's, and others use half of
-            their own. The results are held on the host, beside that.
+        chunk_size: The most experiments that one device runs as one batch.
+        memory_gb: The most memory for the chunks that are running on one device. If need be,
+            fewer run at once, and then they are made smaller. By default a chunk may use a quarter
+            of a CPU's memory, and running chunks together may use half of any device's. The
+            results are held on the host, beside that.
         progress: By default a bar on a terminal or in a notebook. True also writes to a log, and
             False shows nothing.
 
@@ -75,30 +78,46 @@ def sweep(
     checked = as_grid(grid, n_seeds, static)
     key = jax.random.key(0) if key is None else key
     blocks = _trace(function, checked, key)
-    widest = chunk_size or default_width()
+    widths = [chunk_size or default_width(block) for block in blocks]
     if folder is not None and chunk_size is None:
-        widest = min(widest, -(-checked.size // (_FEWEST_SAVES * jax.device_count())))
+        tenth = -(-checked.size // (_FEWEST_SAVES * device_count()))
+        widths = [min(width, tenth) for width in widths]
     place = None if folder is None else Path(folder).expanduser()
-    about = _resume(place, blocks, key, widest)
+    about = _resume(place, blocks, key, widths)
 
-    seconds = 0.0
+    chunks = (
+        chunks_of(block, compile_within(block, width, memory_gb), memory_gb)
+        for block, width in zip(blocks, widths, strict=True)
+        if not block.done.all()
+    )
+    seconds, begun = 0.0, any(block.done.any() for block in blocks)
     with _progress(blocks, progress) as advance:
-        for block in blocks:
-            if block.done.all():
-                continue
-            program = compile_within(block, widest, memory_gb)
-            pending, size = block.pending, program.width * jax.device_count()
-            for indices in np.split(pending, range(size, len(pending), size)):
-                start = time.perf_counter()
-                arrays = _run(program, indices)
-                seconds += time.perf_counter() - start
-                if place is not None:
-                    begun = any(other.done.any() for other in blocks)
-                    save = checkpoint.save if begun else checkpoint.save_first
-                    hosts.on_first(save, place, about, indices, arrays)
-                block.store(indices, arrays)
-                advance(len(indices))
+        for chunk, arrays, added in run_chunks(chunks):
+            if place is not None:
+                save = checkpoint.save if begun else checkpoint.save_first
+                hosts.on_first(save, place, about, chunk.indices, arrays)
+            chunk.block.store(chunk.indices, arrays)
+            seconds, begun = seconds + added, True
+            advance(len(chunk.indices))
     return assemble(blocks, seconds)
+
+
+def compile_sweep(function: Callable, n_seeds: int, key: PRNGKeyArray) -> Callable[[], Sweep]:
+    """Compile `sweep(function, n_seeds=n_seeds, key=key)`, and return a function that runs it once.
+
+    This lets several sweeps be compiled side by side, and then timed one at a time.
+    """
+    (block,) = _trace(function, as_grid(None, n_seeds, ()), key)
+    program = compile_within(block, default_width(block), None)
+
+    def run() -> Sweep:
+        seconds = 0.0
+        for chunk, arrays, added in run_chunks([chunks_of(block, program, None)]):
+            block.store(chunk.indices, arrays)
+            seconds += added
+        return assemble([block], seconds)
+
+    return run
 
 
 def _trace(function: Callable, grid: Grid, key: PRNGKeyArray) -> list[Block]:
@@ -125,13 +144,13 @@ def _seed_keys(key: PRNGKeyArray, seeds: int) -> Key[Array, " seeds"]:
 
 
 def _resume(
-    folder: Path | None, blocks: list[Block], key: PRNGKeyArray, widest: int
+    folder: Path | None, blocks: list[Block], key: PRNGKeyArray, widths: list[int]
 ) -> dict[str, Any]:
     """Give every host what the first finds saved. Returns the description of the sweep."""
     if folder is None and jax.process_count() == 1:
         return {}
     about = checkpoint.describe(blocks, key)
-    hosts.check_agreement(fingerprint(repr(about | {"environment": None}), widest, folder is None))
+    hosts.check_agreement(fingerprint(repr(about | {"environment": None}), widths, folder is None))
     if folder is not None:
         hosts.on_first(checkpoint.resume, folder, about, blocks)
         for block in blocks:
@@ -139,13 +158,6 @@ def _resume(
             if block.done.any():
                 block.arrays = {name: hosts.broadcast(x) for name, x in block.arrays.items()}
     return about
-
-
-def _run(program: Program, indices: np.ndarray) -> dict[str, np.ndarray]:
-    """One chunk, padded to fill every device of every host."""
-    padded = np.pad(indices, (0, program.width * jax.device_count() - len(indices)), "edge")
-    arrays = program(padded.reshape(jax.process_count(), -1)[jax.process_index()])
-    return {name: hosts.gather(array)[: len(indices)] for name, array in arrays.items()}
 
 
 @contextlib.contextmanager

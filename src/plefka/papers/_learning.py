@@ -8,8 +8,6 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._sample.schedule import Schedule
-from .._sweep.result import Sweep
-from .._sweep.sweep import sweep
 from .._train.estimators import HeatBath, ProductOfMeans
 from .._train.train import train
 from ._claims import Claim, Interval, about, above, below, bootstrap, percentage
@@ -69,11 +67,6 @@ def experiment(
         return training.errors == 0
 
     return run
-
-
-def run_experiments(name: str, algorithm: str, key: PRNGKeyArray, count: int) -> Sweep:
-    """Which cycles each of `count` experiments completed, and the seconds that they took."""
-    return sweep(experiment(PROTOCOLS[name], algorithm), n_seeds=count, key=key, progress=False)
 
 
 def has_learned(completed: np.ndarray, streak: int) -> np.ndarray:

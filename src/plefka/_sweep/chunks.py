@@ -1,0 +1,67 @@
+"""Cutting a sweep's blocks into chunks, and running those side by side."""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from .._support.threads import map_in_threads
+from . import hosts
+from .block import Block
+from .devices import Program
+
+
+class Chunk(NamedTuple):
+    """The experiments of one call of a program, and how many such calls may run at once."""
+
+    block: Block
+    program: Program
+    indices: np.ndarray
+    threads: int
+
+
+class Finished(NamedTuple):
+    """A chunk with its results, and the running time that it added to that of earlier chunks."""
+
+    chunk: Chunk
+    arrays: dict[str, np.ndarray]
+    seconds: float
+
+
+def chunks_of(block: Block, program: Program, memory_gb: float | None) -> Iterator[Chunk]:
+    """Yield the experiments of a block that have no result yet, as chunks for its program."""
+    pending, size = block.pending, program.size
+    threads = program.threads(memory_gb)
+    for start in range(0, len(pending), size):
+        yield Chunk(block, program, pending[start : start + size], threads)
+
+
+def run_chunks(blocks: Iterable[Iterable[Chunk]]) -> Iterator[Finished]:
+    """Run the chunks of each block, and yield them in order, with the results of all hosts.
+
+    Blocks share a pool of threads, so the next one can be compiled and started while the last
+    chunks of this one run. Several hosts take one block at a time instead: they exchange messages
+    both to compile and to gather results, and each must send those in the same order.
+    """
+    if jax.process_count() == 1:
+        blocks = [itertools.chain.from_iterable(blocks)]
+    busy_until = 0.0
+    for chunks in blocks:
+        for threads, group in itertools.groupby(chunks, attrgetter("threads")):
+            for chunk, own, start, end in map_in_threads(_run_locally, group, threads=threads):
+                arrays = {name: hosts.gather(x)[: len(chunk.indices)] for name, x in own.items()}
+                yield Finished(chunk, arrays, max(0.0, end - max(start, busy_until)))
+                busy_until = max(busy_until, end)
+
+
+def _run_locally(chunk: Chunk) -> tuple[Chunk, dict[str, np.ndarray], float, float]:
+    """Run this host's part of a chunk. Return the chunk, the results, and the start and end."""
+    start, indices = time.perf_counter(), chunk.indices
+    if missing := chunk.program.size - len(indices):
+        indices = np.pad(indices, (0, missing), "edge")
+    arrays = chunk.program(indices.reshape(jax.process_count(), -1)[jax.process_index()])
+    return chunk, arrays, start, time.perf_counter()
