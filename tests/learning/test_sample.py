@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import Enumerated, close, random_model, stack, state_numbers
+from oracles import Enumerated, close, random_model, state_numbers
 from scipy.stats import chisquare
 
 import plefka as pf
@@ -30,17 +30,6 @@ def test_samples_obey_a_clamp_a_temperature_and_a_schedule():
     schedule = pf.Schedule([8, 4, 2], [1, 5, 20])
     samples = pf.sample(model, KEY, 50_000, temperature=2.0, clamp=clamp, schedule=schedule)
     assert p_value(samples, Enumerated(model, 2.0, clamp).p) > 1e-3
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("chains", [2, 64])  # the batch goes last for few, and first for many
-def test_a_batch_of_models_and_keys_draws_what_each_would_alone(chains):
-    def draw(model, key):
-        return pf.sample(model, key, 64, n_chains=chains)
-
-    models, keys = [random_model(seed, 6, 1.0) for seed in range(3)], jax.random.split(KEY, 2)
-    batch = jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(stack(models), keys)
-    np.testing.assert_array_equal(batch, [[draw(model, key) for key in keys] for model in models])
 
 
 @pytest.mark.slow

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PRNGKeyArray
 
-from .._batching.layout import laid_out
 from .._models.base import AbstractModel, check_model, constrained, system_of
 from .._models.clamp import with_infinite_fields
 from .._models.exact_sums import listed_part, log_weights
@@ -42,8 +41,7 @@ class Chains(eqx.Module):
         if system.is_dense and system.law.is_spin:
             mask, values = self.clamp
             biases = jnp.where(mask, system.law.held_fields(values), system.fields)[:, None]
-            arrays = (system.couplings, biases, states, temperatures, seeds)
-            return laid_out(anneal, *arrays, units=len(states))[0]
+            return anneal(system.couplings, biases, states, temperatures, seeds)[0]
 
         def one(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, None]:
             beta, seed = 1 / setting[0], setting[1]

@@ -20,6 +20,7 @@ from .._support.checks import check_count, check_instance, check_key, check_temp
 from .._support.device import sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
+from .._support.sharding import on_each_device
 from ..operators._directed_links import DirectedLinks
 from ..units._clamp import Clamp
 from .chains import draws_exactly, explain_failure, for_chains, held_chains
@@ -125,6 +126,7 @@ def _ancestral(system: Any, key: Array, count: int) -> Array:
 
 
 @eqx.filter_jit
+@on_each_device
 def _exact(
     program: Program, system: System, key: Array, temperature: Array, clamp: Clamp, count: int
 ) -> tuple[Array, Array]:
@@ -136,6 +138,7 @@ def _exact(
 
 
 @eqx.filter_jit
+@on_each_device
 def _sample(
     system: System,
     key: PRNGKeyArray,

@@ -1,5 +1,6 @@
 """Fast sweeps of spins with dense couplings: the heat bath, and its mean-field twin."""
 
+import functools
 from typing import Any
 
 import jax
@@ -7,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._support.arrays import matmul
+from .._support.arrays import once
+from .._support.batch_last import batch_last, product
 from .._support.noise import Seed, unit_noise
-from ..operators._dense_links import DenseLinks
+from ..operators._links import unit_by_unit
 from ..units._spin import heat_bath
 
 _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
@@ -25,29 +27,53 @@ def anneal(
     links: np.ndarray | None = None,
     keep: int = 1,
 ) -> Float[Array, "keep n chains"]:
-    """One sweep in index order at each temperature; the states after the last `keep` of them.
+    """Sweep in index order once at each temperature, and return the last `keep` sweeps' states.
 
     With `seeds`, a unit becomes +1 with probability (1 + tanh(field/T))/2; without, it becomes
     tanh(field/T). An infinite bias holds its unit. `links` tells which couplings can be non-zero,
-    so that neighbouring units with no link between them move at once, to the same effect.
+    so that neighbouring units with no link between them move at once, to the same effect. The
+    arrays may all end in the batch axes that `batch_last` adds.
     """
+    run = functools.partial(_anneal, links=links, keep=keep)
+    return batch_last(run, couplings, biases, states, temperatures, seeds)
+
+
+def _anneal(
+    couplings: Float[Array, "n n *batch"],
+    biases: Float[Array, "n chains_or_1 *batch"],
+    states: Float[Array, "n chains *batch"],
+    temperatures: Float[Array, " sweeps *batch"],
+    seeds: Seed | None,
+    *,
+    links: np.ndarray | None,
+    keep: int,
+) -> Float[Array, "keep n chains *batch"]:
     blocks = None if links is None else _independent_blocks(links)
+    # Every member needs states of its own, even where all start from the same.
+    inputs = [couplings, biases, states, temperatures, *(seeds or ())]
+    batch = jnp.broadcast_shapes(*(x.shape[x.ndim - (states.ndim - 2) :] for x in inputs))
+    states = jnp.broadcast_to(states, (*states.shape[:2], *batch))
+
+    def local_field(unit: Array, states: Array) -> Array:
+        row, bias = (jax.lax.dynamic_slice_in_dim(x, unit, 1) for x in (couplings, biases))
+        return product(row, states) + bias
 
     def sweep(parts: list[Array], setting: list[Array]) -> list[Array]:
         def update(local: Array, units: Any) -> Array:
-            mean = jnp.tanh(local * setting[0])
+            mean = jnp.tanh(local * setting[0][None, None])
             return heat_bath(mean, units, (setting[1], setting[2])) if seeds else mean
 
         if blocks is None or links is None:
-            return [DenseLinks(couplings).sweep(biases, parts[0], update)]
+            return [unit_by_unit(parts[0], local_field, update)]
         parts = list(parts)
         for index, block in enumerate(blocks):
             local = biases[block]
             for other, part in zip(blocks, parts, strict=True):
                 if links[block, other].any():
-                    local = local + matmul(couplings[block, other], part)
+                    local = local + product(couplings[block, other], part)
             new = update(local, np.arange(block.start, block.stop))
-            parts[index] = jnp.broadcast_to(new, parts[index].shape)
+            # Without `once`, XLA would draw the noise again for each block that reads these units.
+            parts[index] = jnp.broadcast_to(once(new) if seeds else new, parts[index].shape)
         return parts
 
     def silent(parts: list[Array], setting: list[Array]) -> tuple[list[Array], None]:

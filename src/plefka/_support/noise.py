@@ -22,12 +22,12 @@ def draw_seeds(key: PRNGKeyArray, *shape: int) -> Seed:
 
 
 def derive_seeds(seed: Seed, count: int) -> Seed:
-    """More seeds from one, at positions that `symmetric_uniform` never reaches."""
-    return seeds_at(seed, np.arange(count))
+    """Make `count` seeds from each given one, on a new first axis."""
+    return seeds_at(seed, np.arange(count).reshape(count, *[1] * seed[0].ndim))
 
 
 def seeds_at(seed: Seed, numbers: Any) -> Seed:
-    """Those of them that have these numbers."""
+    """Derive the seeds with these numbers, from positions that no noise is ever drawn at."""
     even = ~(2 * numbers.astype(np.uint32))
     return _hash(seed, even), _hash(seed, even - 1)
 
@@ -39,13 +39,15 @@ def symmetric_uniform(seed: Seed, position: Any, dtype: np.dtype) -> Array:
 
 
 def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any) -> Array:
-    """The same, with a row for each of `units` and a column for each chain."""
+    """Numbers uniform on (-1, 1), in the shape `(len(units), chains, *shape of the seed)`."""
     # Positions stay below 2³¹, and the units beyond that start again under another seed.
-    units, bits = units.astype(np.uint32)[:, None], 31 - (chains - 1).bit_length()
-    first, second = (jax.lax.broadcast_to_rank(word, 2) for word in seed)
-    position = (units & np.uint32(2**bits - 1)) * np.uint32(chains)
+    rank, bits = 2 + seed[0].ndim, 31 - (chains - 1).bit_length()
+    units = units.astype(np.uint32).reshape(-1, *[1] * (rank - 1))
+    columns = np.arange(chains, dtype=np.uint32).reshape(1, -1, *[1] * (rank - 2))
+    first, second = (jax.lax.broadcast_to_rank(word, rank) for word in seed)
+    position = (units & np.uint32(2**bits - 1)) * np.uint32(chains) + columns
     seed = first, second ^ (units >> bits) * np.uint32(0x9E3779B9)
-    return symmetric_uniform(seed, position + np.arange(chains, dtype=np.uint32)[None], dtype)
+    return symmetric_uniform(seed, position, dtype)
 
 
 def _hash(seed: Seed, position: Any) -> Array:

@@ -51,6 +51,30 @@ def on_any_mesh(function: Function) -> Function:
     return cast(Function, call)
 
 
+def on_each_device(function: Function) -> Function:
+    """Under `jax.shard_map`, let all array arguments differ between devices if any of them does.
+
+    A loop may then start from a shared array and mix in one that is not. And a gradient by a
+    shared array stays on its device, where JAX would otherwise sum it over all of them.
+    """
+
+    def axes(x: Any) -> frozenset:
+        return jax.typeof(x).manual_axis_type.varying
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        arrays, static = eqx.partition(arguments, eqx.is_array)
+        varying = frozenset().union(*map(axes, jax.tree.leaves(arrays)))
+
+        def marked(x: Any) -> Any:
+            missing = tuple(sorted(varying - axes(x)))
+            return jax.lax.pcast(x, missing, to="varying") if missing else x
+
+        return function(*eqx.combine(jax.tree.map(marked, arrays), static))
+
+    return cast(Function, call)
+
+
 def on_automatic_axes(function: Function) -> Function:
     """The same for a function that runs eagerly. Its concrete arrays stay where they are."""
 

@@ -1,6 +1,7 @@
 """Ways to estimate ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩ in the clamped and the free phase."""
 
 import copy
+import functools
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -11,17 +12,18 @@ from jaxtyping import Array, ArrayLike, Float
 from .._free_energy.base import AbstractFreeEnergy, prepared
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
-from .._models.base import system_of
+from .._models.base import constrained, system_of
 from .._models.system import System
 from .._sample.chains import Chains
 from .._sample.schedule import Schedule, each_sweep
-from .._sample.sweeps import anneal, random_states
-from .._support.arrays import matmul, without_diagonal
+from .._support.arrays import inner, matmul, without_diagonal
+from .._support.batch_last import batch_last
 from .._support.checks import check_instance, check_temperature
 from .._support.noise import Seed, derive_seeds
 from ..units._clamp import Clamp
 from .held import Observed, clamps, solve_held
-from .phase import all_units, clamped
+from .phase import Annealing, clamped
+from .step import Batch
 from .two_phases import AbstractTwoPhases
 
 
@@ -57,23 +59,40 @@ class _AbstractAnnealing(AbstractTwoPhases):
         if system_of(model).links.is_directed:
             raise ValueError("A BeliefNetwork needs FreeEnergyGradient or Enumeration. Pass one.")
 
+    def _gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, tuple[Array, Array]]:
+        system, frozen = system_of(model), system_of(constrained(fixed))
+        if not (system.is_dense and system.law.is_spin):
+            return super()._gap(model, fixed, batch)
+        # The statistics have a closed form, so a batch keeps one layout from sweeps to sums.
+        patterns = batch.patterns.T
+        annealing = Annealing(len(patterns), batch.links, self._is_noisy, self._kept())
+        pairs, singles, means = batch_last(
+            functools.partial(annealing.statistics, n_inputs=batch.n_inputs),
+            frozen.couplings,
+            frozen.fields,
+            patterns,
+            batch.shares,
+            each_sweep(self.schedule).astype(patterns.dtype),
+            batch.seeds,
+        )
+        # The pairs are symmetric already, so their gradient needs no `constrained` model.
+        gap = inner(system.couplings, without_diagonal(pairs)) / 2
+        gap += inner(system.finite_fields, singles)
+        return gap, (means.T, jnp.ones(len(batch.patterns), bool))
+
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
     ) -> Observed:
         system, solved = system_of(model), jnp.ones(len(patterns), bool)
         frozen, temperatures = system_of(fixed), each_sweep(self.schedule).astype(patterns.dtype)
-        seeds = derive_seeds(seed, len(temperatures))
         if patterns.shape[1] == len(system.fields):
             states = jnp.moveaxis(patterns, 0, -1)[None]
         elif system.is_dense and system.law.is_spin:
-            phase = clamped(frozen, patterns.T, n_visible, links)
-            start = random_states(seed, len(phase.biases), len(patterns), patterns.dtype)
-            noise = seeds if self._is_noisy else None
-            free = anneal(
-                *phase[:2], start, temperatures, noise, links=phase.links, keep=self._kept()
-            )
-            states = all_units(free, patterns.T, n_visible)
+            annealing = Annealing(n_visible, links, self._is_noisy, self._kept())
+            arrays = (frozen.couplings, frozen.fields, patterns.T, temperatures, seed)
+            states = annealing.states(*arrays)
         else:
+            seeds = derive_seeds(seed, len(temperatures))
             states = self._sweeps(frozen, patterns, seed, (temperatures, seeds))
         means = jnp.moveaxis(states.mean(axis=0), -1, 0)
         if not self._is_noisy:
@@ -131,12 +150,15 @@ class PairEquations(_AbstractAnnealing):
                 "plefka.FreeEnergyGradient()."
             )
 
+    _gap = AbstractTwoPhases._gap  # its pairs are not products of states
+
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
     ) -> Observed:
         held = super()._observe(model, fixed, patterns, seed, n_visible, links)
         width = patterns.shape[1]
-        live, phase = (clamped(system_of(x), patterns.T, width, None) for x in (model, fixed))
+        systems = system_of(model), system_of(fixed)
+        live, phase = (clamped(x.couplings, x.fields, patterns.T, width) for x in systems)
         beta = 1 / self.schedule.temperatures[-1].astype(patterns.dtype)
         identity = jnp.eye(len(phase.couplings), dtype=patterns.dtype)
 

@@ -82,7 +82,7 @@ def solve_held(
     if not (system.is_dense and law.is_spin):
         return jax.lax.map(lambda clamp: solved(model, clamp), held, batch_size=batch_size())
     # Without the held units, an exact sum is limited only by the number of free ones.
-    phase = clamped(system, patterns.T, width, None)
+    phase = clamped(system.couplings, system.fields, patterns.T, width)
     rest = jax.lax.map(
         lambda biases: solved(Ising(phase.couplings, biases), None),
         phase.biases.T,

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._batching.layout import laid_out
 from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, constrained, system_of
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .._support.noise import draw_seeds, seeds_at
+from .._support.sharding import on_each_device
 from ..units._base import state_arrays
 from .estimators import FreeEnergyGradient, ProductOfMeans
 from .held import is_restricted
@@ -127,11 +127,8 @@ class _Plan(NamedTuple):
 
 
 @eqx.filter_jit
-def _train(model: Any, *others: Any) -> Training:
-    return laid_out(_steps, model, *others, units=model.fields.size)
-
-
-def _steps(
+@on_each_device
+def _train(
     model: Any,
     memory: tuple[Array, list[Array], list[Array]] | None,
     patterns: Array,
@@ -155,7 +152,7 @@ def _steps(
         else:
             marks = bounds[-1] * (1 - jax.random.uniform(own, shape))
             if len(bounds) <= _FEW_ROWS:
-                rows = jnp.sum(bounds[:, None] < marks[None], axis=0, dtype=jnp.int32)
+                rows = jnp.sum(bounds[None] < marks[:, None], axis=1, dtype=jnp.int32)
             else:
                 rows = jnp.searchsorted(bounds, marks)
         even = jnp.full(shape, 1 / plan.batch_size + 0 * shares[0])  # NaN for bad weights

@@ -31,30 +31,33 @@ class AbstractTwoPhases(AbstractEstimator):
         `stop_gradient`, that leaves the training itself differentiable.
         """
 
-    def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:
-        if system_of(model).links.is_directed:
-            return self._clamped_step(model, batch)
+    def _gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, tuple[Array, Array]]:
+        """Return the mean over patterns of the free phase's potential minus the clamped one's.
+
+        Beside it are the free phase's means and, for each pattern, whether both phases were solved.
+        """
         # Without inputs every pattern has the same free phase, which a solver need find only once.
         once = batch.n_inputs == 0 and not self._is_random
         inputs = batch.patterns[: 1 if once else None, : batch.n_inputs]
-        outputs = slice(batch.n_inputs, batch.patterns.shape[1])
+        both = constrained(model), constrained(fixed)
+        awake, asleep = (
+            self._observe(*both, held, seed, batch.patterns.shape[1], batch.links)
+            for held, seed in zip((batch.patterns, inputs), batch.seeds, strict=True)
+        )
+        solved = awake.solved & asleep.solved
+        gaps = jnp.where(solved, asleep.potential - awake.potential, 0)
+        return inner(batch.shares, gaps), (asleep.means, solved)
 
-        def gap(varied: AbstractModel) -> tuple[Array, tuple[Array, Array]]:
-            both = constrained(varied), constrained(model)
-            awake, asleep = (
-                self._observe(*both, held, seed, outputs.stop, batch.links)
-                for held, seed in zip((batch.patterns, inputs), batch.seeds, strict=True)
-            )
-            solved = awake.solved & asleep.solved
-            gaps = jnp.where(solved, asleep.potential - awake.potential, 0)
-            return inner(batch.shares, gaps), (asleep.means[:, outputs], solved)
-
-        gradient, (means, solved) = eqx.filter_grad(gap, has_aux=True)(model)
+    def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:
+        if system_of(model).links.is_directed:
+            return self._clamped_step(model, batch)
+        gradient, (means, solved) = eqx.filter_grad(self._gap, has_aux=True)(model, model, batch)
         # The inputs are the same in both phases, which leaves only rounding there.
         learns = np.arange(len(model.fields)) >= batch.n_inputs
         gradient = with_dense(gradient, (learns[:, None] | learns[None]) * 2, model)
         gradient = with_fields(gradient, gradient.fields.at[: batch.n_inputs].set(0))
-        completed = _completed(system_of(model).law, outputs, means, batch.patterns[:, outputs])
+        outputs, law = slice(batch.n_inputs, batch.patterns.shape[1]), system_of(model).law
+        completed = _completed(law, outputs, means[:, outputs], batch.patterns[:, outputs])
         errors = None if completed is None else jnp.sum(jnp.where(completed, 0, batch.shares))
         return Step(gradient, errors, jnp.sum(~solved, dtype=jnp.int32))
 

@@ -1,0 +1,82 @@
+"""Running a `vmap` batch of small networks with the batch on the last axis of every array.
+
+`jax.vmap` puts the batch first. The last axis of a network of a dozen units is then too short to
+fill a processor's vector lanes, and each matrix product is too small to repay its call.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from . import device
+from .arrays import matmul, once
+
+Result = TypeVar("Result")
+
+_SMALL = 16  # the most rows of a matrix whose products are faster as elementwise sums
+
+
+def batch_last(function: Callable[..., Result], matrix: Array, *arrays: Any) -> Result:
+    """Return `function(matrix, *arrays)`, and let each `vmap` add a last axis to its arguments.
+
+    `function` must accept any number of such batch axes, and return them as the last axes of its
+    results. An argument that a `vmap` does not map has a length of one along that axis.
+
+    A batch of large matrices is left to `jax.vmap`, since their products are best done one by one.
+    So is anything that is differentiated, since a custom rule for `vmap` has no reverse mode.
+    """
+    batchable = jax.custom_batching.custom_vmap(function)
+
+    @batchable.def_vmap
+    def batched(size: int, mapped: list, matrix: Array, *arrays: Any) -> tuple[Result, Any]:
+        if mapped[0] and matrix.shape[1] > _SMALL:
+            axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
+            results = jax.vmap(function, axes)(matrix, *arrays)
+        else:
+            results = batchable(*jax.tree.map(_to_last, [matrix, *arrays], list(mapped)))
+            results = jax.tree.map(functools.partial(_to_first, size), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    differentiable = jax.custom_jvp(batchable)
+    differentiable.defjvp(functools.partial(jax.jvp, function))
+    return differentiable(matrix, *arrays)
+
+
+def product(a: Float[Array, "i k *batch"], b: Float[Array, "k j *batch"]) -> Array:
+    """Return the matrix product over the first two axes, for each member of the batch axes."""
+    if a.ndim == 2:
+        return matmul(a, b)
+    if len(b) > _SMALL:  # then `batch_last` has made sure that all members share `a`
+        return jax.vmap(product, (None, -1), -1)(a.squeeze(-1), b)
+    return once(functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b)))))
+
+
+def sum_of_outer_products(a: Float[Array, "k i *batch"], b: Float[Array, "k j *batch"]) -> Array:
+    """Return `a.T @ b` over the first two axes, for each member of the batch axes."""
+    if a.ndim == 2:
+        return matmul(a.T, b)
+    if b.shape[1] > _SMALL or device.is_accelerator():
+        return jax.vmap(sum_of_outer_products, -1, -1)(*jnp.broadcast_arrays(a, b))
+
+    def add(total: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + rows[0][:, None] * rows[1][None], None
+
+    # Without a loop, XLA would move these sums into the kernel that puts the batch first again,
+    # where they are not vectorised.
+    zeros = jnp.zeros_like(a[0][:, None] * b[0][None])
+    return jax.lax.scan(add, zeros, (a, b))[0]
+
+
+def _to_last(x: Array, is_mapped: bool) -> Array:
+    if not is_mapped:
+        return x[..., None]
+    # Without `once`, XLA would repeat the transposition inside each kernel that reads the result.
+    return x if x.ndim == 1 else once(jnp.moveaxis(x, 0, -1))
+
+
+def _to_first(size: int, x: Array) -> Array:
+    return jnp.moveaxis(jnp.broadcast_to(x, (*x.shape[:-1], size)), -1, 0)
