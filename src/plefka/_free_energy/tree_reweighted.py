@@ -33,15 +33,45 @@ class TreeReweighted(AbstractFreeEnergy):
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
         """The sum over pairs of their weighed mutual information minus their mean coupling."""
         kind, system = messages_for(system_of(model), "TreeReweighted")
-        return kind.interaction(system.replace(links=_Reweighted.of(system.graph, len(m))), m)
+        graph = _Reweighted.of(system.graph, self._weights(system.graph, len(m)))
+        return kind.interaction(system.replace(links=graph), m)
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         if not inherits_interaction(self, TreeReweighted):
             return super()._equations(model, beta, clamp)
         kind, system = messages_for(system_of(model), "TreeReweighted")
         plain = kind.of(system.scaled(beta), clamp)
-        graph = _Reweighted.of(plain.system.graph, len(system.fields))
+        graph = _Reweighted.of(plain.graph, self._weights(plain.graph, len(system.fields)))
         return eqx.tree_at(lambda messages: messages.system.links, plain, graph)
+
+    def _weights(self, graph: Graph, n: int) -> Array:
+        arcs = graph.arcs()
+        coupled = jnp.any(arcs != 0, axis=range(2, arcs.ndim))
+        return _edge_probabilities(graph, coupled, n).astype(arcs.dtype)
+
+
+class WeightedBethe(TreeReweighted):
+    """Bethe with a given weight for each pair's mutual information.
+
+    The weights are data, so one compiled solve serves both `Bethe` and `TreeReweighted`.
+    """
+
+    weights: Array | np.ndarray
+
+    @classmethod
+    def plain(cls, model: AbstractModel) -> Self:
+        """Return the weights of `Bethe`, which are all 1."""
+        arcs = jax.eval_shape(lambda: messages_for(system_of(model), "Bethe")[1].graph.arcs())
+        return cls(np.ones(arcs.shape[:2], arcs.dtype))
+
+    @classmethod
+    def of_trees(cls, model: AbstractModel, clamp: Clamp) -> Self:
+        """Return the weights of `TreeReweighted`, for a model with finite fields."""
+        kind, system = messages_for(system_of(model), "TreeReweighted")
+        return cls(TreeReweighted()._weights(kind.of(system, clamp).graph, len(system.fields)))
+
+    def _weights(self, graph: Graph, n: int) -> Array:
+        return jnp.asarray(self.weights)
 
 
 class _Reweighted(Graph):
@@ -51,10 +81,8 @@ class _Reweighted(Graph):
     shares: Array
 
     @classmethod
-    def of(cls, graph: Graph, n: int) -> Self:
+    def of(cls, graph: Graph, shares: Array) -> Self:
         arcs = graph.arcs()
-        coupled = jnp.any(arcs != 0, axis=range(2, arcs.ndim))
-        shares = _edge_probabilities(graph, coupled, n).astype(arcs.dtype)
         return cls(graph.with_arcs(arcs / aligned(shares, arcs)), shares)  # type: ignore[call-arg]
 
     @property  # type: ignore[misc]
