@@ -68,7 +68,7 @@ def coverage(count=200, budget=1.0):
     ax, rows = plt.subplots(figsize=(5.5, 4.5), layout="constrained")[1], []
     for number, (name, make) in enumerate(KINDS.items()):
         rng, own = np.random.default_rng(number), []
-        pf.infer(make(rng)[0], exact=False, budget=1e3, tol=0.1)  # which compiles
+        pf.infer(make(rng)[0], exact=False, budget=1e3, tol=0.1)  # compiles the solvers and sampler
         for seed in range(count // len(KINDS)):
             model, marginals, log_z = make(rng)
             found = pf.infer(model, key=jax.random.key(seed), exact=False, budget=budget)

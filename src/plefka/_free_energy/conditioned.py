@@ -63,7 +63,7 @@ class Conditioned(AbstractFreeEnergy):
         object.__setattr__(ready, "free_energy", self.free_energy._prepared(model, setting))
         if self._units is None and setting is not None:
             system, (temperature, clamp) = stop_gradient((system, setting))
-            object.__setattr__(ready, "_units", _hubs(system, temperature, clamp, self.k))
+            object.__setattr__(ready, "_units", hubs(system, temperature, clamp, self.k))
         return ready
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
@@ -85,7 +85,7 @@ class Conditioned(AbstractFreeEnergy):
 
 
 @eqx.filter_jit
-def _hubs(system: System, temperature: Array, clamp: Clamp, k: int) -> Int[Array, " k"]:
+def hubs(system: System, temperature: Array, clamp: Clamp, k: int) -> Int[Array, " k"]:
     """One by one, the largest entry of the leading eigenvector of tanh² W among the free units."""
     free = ~by_unit(with_infinite_fields(system, clamp)[0].mask)
     links = system.links.scaled(1 / temperature)

@@ -1,25 +1,30 @@
-"""The approximations and bounds that `infer` tries."""
+"""The approximations that `infer` tries.
 
+Each method runs as a compiled program, whose results are taken to the host. Any other JAX
+operation here would compile a small program of its own.
+"""
+
+import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.bethe import Bethe
-from .._free_energy.conditioned import Conditioned
+from .._free_energy.conditioned import hubs
 from .._free_energy.plefka import TAP, Weiss
-from .._free_energy.tree_reweighted import TreeReweighted
+from .._free_energy.tree_reweighted import WeightedBethe
 from .._models.base import AbstractModel, system_of
-from .._models.system import System
-from .._sample.chains import explain_failure, held_chains
+from .._sample.chains import explain_failure
 from .._solve.solve import solve
-from .._support.arrays import epsilon
+from .._support.arrays import aligned
 from ..units._clamp import Clamp
 from .minima import ranked
 from .mixture import mixture
@@ -28,101 +33,128 @@ from .starts import solve_starts
 STARTS = 8  # of the sampler's ladders that begin in a valley
 _WORK = 2e6  # multiplications of a step, over all starts or branches
 _MESSAGE = 20  # so many multiplications cost as much as a message
+_NEGLIGIBLE = math.log(1e-6)  # the log of a branch's share of Z, below which it need not converge
 
 
 class Question(NamedTuple):
-    """What is asked."""
+    """The model that `infer` is asked about, and its conditions."""
 
     model: AbstractModel
     temperature: Array
     clamp: Clamp
 
     @property
-    def options(self) -> dict[str, Any]:
-        return {"temperature": self.temperature, "clamp": self.clamp}
+    def work(self) -> int:
+        """About how many multiplications one mean-field step takes."""
+        return system_of(self.model).links.size + self.model.fields.size
 
     @property
-    def work(self) -> int:
-        return system_of(self.model).links.size + self.model.fields.size
+    def passes_messages(self) -> bool:
+        """Whether passing messages is cheap. An operator with no edges would form its matrix."""
+        is_dense = system_of(self.model).links.stores_zeros
+        return (self.model.fields.size**2 if is_dense else self.work) <= _WORK
 
 
 class Estimate(NamedTuple):
     """One method's answer, on the host."""
 
     method: str
+    means: np.ndarray
     marginals: np.ndarray
     log_z: float
 
 
 def valleys(question: Question, key: PRNGKeyArray) -> tuple[list[Estimate], float, Array]:
-    """The mixture of Weiss's minima if there are any, its lower bound, and states in the best."""
-    model, count = question.model, int(np.clip(_WORK / 8 / question.work, STARTS, 32))
-    tried = ranked(solve_starts(model, Weiss(), key, count, **question.options))
-    if not (converged := np.asarray(tried.converged)).any():
-        explain_failure(model, question.clamp)
-    logs = np.asarray(tried.log_marginals)
-    # Where no valley is left, a ladder starts in one of the others.
-    numbers = logs.argmax(axis=2)[np.arange(STARTS) % max(converged.sum(), 1)]
-    starts = system_of(model).law.listed("infer").pick(jnp.asarray(numbers.T))
-    if not converged.any():
+    """Return the mixture of Weiss's minima, a lower bound on log Z, and states in the best ones.
+
+    If no start converged, there is no mixture and the bound is minus infinity.
+    """
+    figures, starts = _valleys(question, key)
+    count, means, marginals, log_z, best_log_z = jax.device_get(figures)
+    if not count:
+        explain_failure(question.model, question.clamp)
         return [], -math.inf, starts
-    mixed = mixture(model, tried)
-    marginals = np.tensordot(np.asarray(mixed.weights)[converged], np.exp(logs[converged]), 1)
-    lower = max(float(mixed.log_z), float(np.asarray(tried.log_z)[0]))
-    found = Estimate("mixture of weiss", marginals, float(mixed.log_z))
-    return [found], lower - rounding(question, lower), starts
-
-
-def upper_bound(question: Question, quick: bool) -> tuple[float, list[Estimate]]:
-    """The sum of each term's maximum, or the tree-reweighted bound if that is reached."""
-    system, found = system_of(question.model), []
-    has_tables = not system.links.is_pairwise or _passes_messages(question)
-    upper = (
-        float(_ceiling(system, question.temperature, question.clamp)) if has_tables else math.inf
-    )
-    if system.links.is_pairwise and has_tables and not quick:
-        found = _solved(question, "tree-reweighted", TreeReweighted())
-    upper = min([upper, *(x.log_z for x in found)])
-    return upper + rounding(question, upper), found
-
-
-def candidates(question: Question) -> Iterator[tuple[str, Callable[[], list[Estimate]]]]:
-    """The approximations that suit the model, each with a function that runs it."""
-    system = system_of(question.model)
-    ways: dict[str, AbstractFreeEnergy] = {}
-    if _passes_messages(question) and (system.links.is_pairwise or system.law.is_categorical):
-        n, states = jax.eval_shape(system.law.table).log_weights.shape
-        branches = min(64, _WORK / (_MESSAGE * question.work))
-        k = min(int(math.log(branches + 1e-9, max(states, 2))), n)
-        ways |= {f"bethe, conditioned on {k} units": Conditioned(Bethe(), k)} if k > 0 else {}
-        ways["bethe"] = Bethe()
-    elif system.law.is_spin or system.links.is_pairwise:
-        ways["tap"] = TAP()
-    for name, free_energy in ways.items():
-        yield name, lambda name=name, x=free_energy: _solved(question, name, x)  # type: ignore[misc]
-
-
-def rounding(question: Question, log_z: float) -> float:
-    """What a bound is widened by."""
-    return 100 * epsilon(question.temperature.dtype) * (abs(log_z) + question.model.fields.size)
-
-
-def _passes_messages(question: Question) -> bool:
-    """Whether that is cheap. An operator with no edges would have to form its matrix."""
-    links, size = system_of(question.model).links, question.model.fields.size
-    return (size**2 if links.stores_zeros else question.work) <= _WORK
-
-
-def _solved(question: Question, name: str, free_energy: AbstractFreeEnergy) -> list[Estimate]:
-    steps = int(np.clip(100 * _WORK // question.work, 100, 1000))
-    found = solve(question.model, free_energy, max_steps=steps, **question.options)
-    estimate = Estimate(name, np.exp(found.log_marginals), float(found.log_z))
-    return [estimate] if found.converged else []
+    found = Estimate("mixture of weiss", means, marginals, float(log_z))
+    return [found], float(max(log_z, best_log_z)), starts
 
 
 @eqx.filter_jit
-def _ceiling(system: System, temperature: Array, clamp: Clamp) -> Array:
-    chains = held_chains(system, clamp)[0]
-    system = chains.system.scaled(1 / temperature)
-    alone = system.law.clamped_log_partition(system.fields, chains.clamp).sum() + system.offset
-    return alone + system.links.ceiling(system.fields, system.law.listed("infer"))
+def _valleys(question: Question, key: PRNGKeyArray) -> tuple[tuple[Array, ...], Array]:
+    model, temperature, clamp = question
+    count = int(np.clip(_WORK / 8 / question.work, STARTS, 32))
+    tried = ranked(solve_starts(model, Weiss(), key, count, temperature=temperature, clamp=clamp))
+    mixed, logs = mixture(model, tried), tried.log_marginals
+    weighted = aligned(mixed.weights, logs) * jnp.exp(logs)
+    marginals = jnp.sum(jnp.where(aligned(tried.converged, logs), weighted, 0), axis=0)
+    # Where no valley is left, a ladder starts in one of the others.
+    numbers = logs[jnp.arange(STARTS) % jnp.maximum(tried.count, 1)].argmax(axis=2)
+    starts = system_of(model).law.listed("infer").pick(numbers.T)
+    return (tried.count, mixed.means, marginals, mixed.log_z, tried.log_z[0]), starts
+
+
+def approximations(question: Question, sampled: Estimate) -> Iterator[tuple[str, Callable]]:
+    """Yield the further approximations that suit the model, with the cheapest first.
+
+    Each comes as its name and a function, which returns its estimate in a list, or an empty list.
+    """
+    system, (n, states) = system_of(question.model), sampled.marginals.shape
+    if question.passes_messages and (system.links.is_pairwise or system.law.is_categorical):
+        yield "bethe", lambda: solved(question, "bethe", _bethe(question))
+        branches = min(64, _WORK / (_MESSAGE * question.work))
+        if (k := min(int(math.log(branches + 1e-9, max(states, 2))), n)) > 0:
+            name = f"bethe, conditioned on {k} units"
+            yield name, functools.partial(conditioned, question, name, k, sampled)
+    elif system.law.is_spin or system.links.is_pairwise:
+        yield "tap", functools.partial(solved, question, "tap", TAP())
+
+
+def solved(question: Question, name: str, free_energy: AbstractFreeEnergy) -> list[Estimate]:
+    """Return the estimate of one solve, or none if it did not converge."""
+    free = np.full(len(question.model.fields), -1, np.int32)
+    converged, means, marginals, log_z = jax.device_get(_solve(question, free_energy, free))
+    return [Estimate(name, means, marginals, float(log_z))] if converged else []
+
+
+def conditioned(question: Question, name: str, k: int, sampled: Estimate) -> list[Estimate]:
+    """Return the estimate of `Conditioned(Bethe(), k)`, or none if it would not converge.
+
+    The branches are solved one at a time, by the program that is already compiled for Bethe.
+    The first one that matters and fails then saves the time of the others.
+    """
+    units = np.asarray(hubs(system_of(question.model), question.temperature, question.clamp, k))
+    bethe, branches = _bethe(question), []
+    # A state that a clamp or an infinite field rules out has a sampled probability of exactly 0.
+    for states in itertools.product(*(np.flatnonzero(p > 0) for p in sampled.marginals[units])):
+        clamped = np.full(len(sampled.marginals), -1, np.int32)
+        clamped[units] = states
+        converged, *branch = jax.device_get(_solve(question, bethe, clamped))
+        if converged:
+            branches.append(branch)
+        elif branch[-1] > sampled.log_z + _NEGLIGIBLE:  # it is NaN for an impossible branch
+            return []
+    if not branches:
+        return []
+    means, marginals, logs = (np.array(x, float) for x in zip(*branches, strict=True))
+    log_z = float(np.logaddexp.reduce(logs))
+    means, marginals = (np.tensordot(np.exp(logs - log_z), x, 1) for x in (means, marginals))
+    return [Estimate(name, means, marginals, log_z)]
+
+
+def _bethe(question: Question) -> AbstractFreeEnergy:
+    """Return Bethe's free energy, in the form that shares a program with the upper bound."""
+    is_pairwise = system_of(question.model).links.is_pairwise
+    return WeightedBethe.plain(question.model) if is_pairwise else Bethe()
+
+
+@eqx.filter_jit
+def _solve(
+    question: Question, free_energy: AbstractFreeEnergy, numbers: Int[np.ndarray, " n"]
+) -> tuple[Array, ...]:
+    """Solve with each unit clamped to the state given in `numbers`, unless that is -1."""
+    (model, temperature, clamp), clamped = question, jnp.asarray(numbers)
+    states = system_of(model).law.listed("infer").pick(clamped)
+    mask = aligned(clamped >= 0, states)
+    clamp = Clamp(clamp.mask | mask, jnp.where(mask, states, clamp.values))
+    steps = int(np.clip(100 * _WORK // question.work, 100, 1000))
+    found = solve(model, free_energy, temperature=temperature, clamp=clamp, max_steps=steps)
+    return found.converged, found.means, jnp.exp(found.log_marginals), found.log_z

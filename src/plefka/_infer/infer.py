@@ -23,10 +23,10 @@ from .._support.arrays import cast, is_concrete, is_eager
 from .._support.checks import check_key, check_scalar, check_temperature, warn
 from .._support.progress import listening, tell
 from ..units._clamp import NEVER, Clamp
-from .estimates import Estimate, Question, candidates, upper_bound, valleys
+from .bounds import rounding, upper_bound
+from .estimates import Question, approximations, valleys
 from .referee import Referee
 
-_AGREES = 2  # a squared distance of so many variances leaves an error below the sampler's own
 _SIGMAS = 4
 
 
@@ -76,17 +76,18 @@ def infer(
 ) -> Answer:
     """Marginals and log Z of a model at any coupling, and how good they are.
 
-    They are exact if that fits the budget. Otherwise mean-field approximations are checked against
-    parallel tempering, and the best of all is returned. It warns if nothing can be trusted. It
-    chooses as it goes, so it cannot be traced. The units need a list of states.
+    They are exact if that fits the budget. Otherwise it runs parallel tempering, and tries
+    mean-field approximations one after another until one lies within the noise of the samples. It
+    returns that approximation, or else the samples' own estimate, and warns if nothing can be
+    trusted. It chooses as it goes, so it cannot be traced. The units need a list of states.
 
     Args:
         model: The model.
         key: For starts and samples; fixed by default.
         temperature: T > 0.
         clamp: `(mask, values)`, as in `solve`.
-        budget: About the most seconds to take. No stage is broken off, and a first call can take
-            a minute more to compile.
+        budget: About the most seconds to take. No stage is broken off, so a first call, which
+            compiles for some seconds, can overrun a short budget.
         tol: Sampling stops once its error is this small.
         exact: False switches exact sums off.
     """
@@ -148,35 +149,35 @@ def _exact(program: Program | None, system: System, temperature: Array, clamp: C
 def _approximate(
     question: Question, key: PRNGKeyArray, left: Callable[[], float], tol: float, announce: Callable
 ) -> Answer:
-    """`left` gives the share of the budget that remains."""
-    keys = jax.random.split(key)
+    """Check approximations against sampling. `left()` is the unused fraction of the budget."""
     announce("looking for valleys")
-    found, lower, starts = valleys(question, keys[0])
+    estimates, lower, starts = valleys(question, key)
     announce("tuning the sampler")
-    referee = Referee(question, keys[1], starts, left)
+    referee = Referee(question, key, starts, left)
     announce("bounding log Z")
-    upper, more = upper_bound(question, quick=left() < 0.5)
-    for name, estimate in candidates(question):
-        if left() > 0.4:
+    upper, reweighted = upper_bound(question, quick=left() < 0.5)
+    estimates += reweighted
+    untried = [*approximations(question, referee.estimate)]
+    while left() > 0:
+        # A method is run, and so compiled, only once the samples have rejected all those before it.
+        if untried and left() > 0.4 and not any(map(referee.accepts, estimates)):
+            name, method = untried.pop(0)
             announce(name)
-            more += estimate()
-    while left() > 0 and (referee.error > tol or referee.r_hat > MIXED):
-        announce(f"sampling, ± {referee.error:.2g}")
-        referee.advance()
-    sampled, bounds = referee.estimate, (max(lower, referee.best_weight), upper)
-
-    def distance(estimate: Estimate) -> float:
-        return float(np.mean((estimate.marginals - sampled.marginals) ** 2))
-
-    best = min([*found, *more], key=distance, default=sampled)
-    best = best if distance(best) <= _AGREES * referee.variance else sampled
+            estimates += method()
+        elif referee.error > tol or referee.r_hat > MIXED:
+            announce(f"sampling, ± {referee.error:.2g}")
+            referee.advance()
+        else:
+            break
+    sampled = referee.estimate
+    bounds = max(lower - rounding(question, lower), referee.best_weight), upper
+    best = min(filter(referee.accepts, estimates), key=referee.distance, default=sampled)
     gaps = np.abs(best.marginals - sampled.marginals), abs(best.log_z - sampled.log_z)
     log_z = best.log_z if gaps[1] <= referee.log_z_error else sampled.log_z
-    table = system_of(question.model).law.listed("infer")
-    marginals = cast(best.marginals, question.temperature.dtype)
+    means, marginals = (cast(x, question.temperature.dtype) for x in (best.means, best.marginals))
     errors = max(referee.error, float(gaps[0].mean())), referee.log_z_error
     figures = (float(np.clip(log_z, *bounds)), best.method, *errors, bounds)
-    return Answer(table.average(marginals), marginals, *figures, _doubt(referee, bounds))
+    return Answer(means, marginals, *figures, _doubt(referee, bounds))
 
 
 def _doubt(referee: Referee, bounds: tuple[float, float]) -> str | None:

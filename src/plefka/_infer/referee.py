@@ -15,11 +15,15 @@ from .._models.system import System
 from .._sample import ladder
 from .._sample.chains import for_chains, held_chains, sweep_seconds
 from .._sample.tempering import check_room
+from .._support.arrays import epsilon
+from .._support.noise import Seed
 from ..units._clamp import Clamp
-from .estimates import STARTS, Estimate, Question, rounding
+from .bounds import rounding
+from .estimates import STARTS, Estimate, Question
 
 _SECONDS, _TUNING = 0.1, 200  # about the time of a run without a pause; and the rounds of tuning
 _MOST = 16  # stretches that are kept apart
+_AGREES = 2  # a squared distance of so many variances leaves an error below the sampler's own
 
 
 class Referee:
@@ -28,14 +32,16 @@ class Referee:
     def __init__(
         self, question: Question, key: PRNGKeyArray, starts: Array, left: Callable[[], float]
     ) -> None:
-        system, self.key, self.question = for_chains(question.model), key, question
+        system, self.question = for_chains(question.model), question
+        # Seeds are drawn on the host, since each use of JAX's generator is a loop to compile.
+        self.generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         rungs, self.best_weight = ladder.default_rungs(system), -np.inf
         each = 2 * STARTS * ladder.SWEEPS * sweep_seconds(system)
         while rungs > 4 and rungs * each > 10 * _SECONDS:  # too large to mix in any case
             rungs //= 2
         check_room(system, rungs * 2 * STARTS)
         self.rounds = int(np.clip(_SECONDS / (rungs * each), 1, 50))
-        self.tempered, self.ladders = _start(system, *question[1:], key, rungs, starts)
+        self.tempered, self.ladders = _start(system, *question[1:], self._seeds(), rungs, starts)
         self.stretches: list[ladder.Tally] = []
         self.length = 1  # of a stretch, in runs
         done, progress, first = 0, 0.0, left()
@@ -59,36 +65,56 @@ class Referee:
             functools.reduce(_sum, x) for x in (kept[: len(kept) // 2], kept[len(kept) // 2 :])
         )
         found = jax.device_get(_summarise(self.tempered, *halves))
-        self.estimate = Estimate("sampling", found.marginals, float(found.log_z))
+        self.estimate = Estimate("sampling", found.means, found.marginals, float(found.log_z))
         self.error = float(np.nan_to_num(found.marginals_error.mean(), nan=np.inf))
         self.variance = float(np.mean(found.marginals_error**2))
         self.log_z_error = float(found.log_z_error)
         self.r_hat = float(np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf))
 
+    def distance(self, estimate: Estimate) -> float:
+        """Return the mean squared difference between an estimate's marginals and the sampled."""
+        return float(np.mean((estimate.marginals - self.estimate.marginals) ** 2))
+
+    def accepts(self, estimate: Estimate) -> bool:
+        """Return whether an estimate's marginals lie within the noise of the sampled ones."""
+        # Where the units are independent or frozen, there is no noise but rounding.
+        least = (100 * epsilon(self.question.temperature.dtype)) ** 2
+        return self.distance(estimate) <= _AGREES * self.variance + least
+
     def _run(self, rates: np.ndarray) -> ladder.Tally:
-        self.key, self.ladders, tally, best = _run(self.tempered, self.ladders, self.key, rates)
+        seeds = self._seeds(len(rates))
+        self.ladders, tally, best = _run(self.tempered, self.ladders, seeds, rates)
         # One state's weight is a lower bound on Z.
         self.best_weight = max(self.best_weight, float(best) - rounding(self.question, float(best)))
         return tally
 
+    def _seeds(self, *shape: int) -> Any:
+        return tuple(self.generator.integers(2**32, size=(2, *shape), dtype=np.uint32))
+
 
 @eqx.filter_jit
 def _start(
-    system: System, temperature: Array, clamp: Clamp, key: PRNGKeyArray, rungs: int, starts: Array
+    system: System, temperature: Array, clamp: Clamp, seed: Seed, rungs: int, starts: Array
 ) -> tuple[ladder.Tempered, ladder.Ladders]:
     tempered = ladder.Tempered.of(held_chains(system, clamp)[0], temperature)
-    return tempered, tempered.start(key, rungs, 2 * STARTS, starts)
+    return tempered, tempered.start(seed, rungs, 2 * STARTS, starts)
 
 
 @eqx.filter_jit
-def _run(tempered: ladder.Tempered, ladders: ladder.Ladders, key: Array, rates: Any) -> Any:
+def _run(tempered: ladder.Tempered, ladders: ladder.Ladders, seeds: Seed, rates: Any) -> Any:
     def look(ladders: ladder.Ladders, weights: Array) -> Array:
         allowed = tempered.system.links.obeys(ladders.states[..., -1, :])
         return jnp.max(jnp.where(allowed, weights[-1], -jnp.inf))
 
-    key, own = jax.random.split(key)
-    ladders, tally, seen = ladder.run(tempered, ladders, own, rates, look)
-    return key, ladders, tally, seen.max()
+    ladders, tally, seen = ladder.run(tempered, ladders, seeds, rates, look)
+    return ladders, tally, seen.max()
 
 
-_sum, _summarise = jax.jit(operator.add), eqx.filter_jit(ladder.summarise)
+@eqx.filter_jit
+def _summarise(tempered: ladder.Tempered, *halves: ladder.Tally) -> ladder.Summary:
+    """Return the summary without the figures that are not used, which are then not compiled."""
+    unused: Any = dict.fromkeys(("means_error", "swap_rates", "rungs_log_z"))
+    return ladder.summarise(tempered, *halves)._replace(**unused)
+
+
+_sum = jax.jit(operator.add)

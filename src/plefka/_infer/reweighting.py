@@ -11,6 +11,7 @@ from .._sample import ladder
 from .._sample.chains import held_chains
 from .._sample.tempering import MIXED, burn_in_and_run, check_room
 from .._solve.status import Status
+from .._support.noise import draw_seeds
 from ..units._clamp import NEVER, Clamp
 
 _LADDERS, _LEAST = 16, 100  # effective samples
@@ -55,7 +56,7 @@ def _reweighted(
         allowed = jnp.where(system.links.obeys(flat), 0 * total, NEVER)
         return jnp.stack([weights.ravel(), system.log_weight(flat), total, allowed])
 
-    ladders = tempered.start(keys[0], ladder.default_rungs(system), _LADDERS, None)
+    ladders = tempered.start(draw_seeds(keys[0]), ladder.default_rungs(system), _LADDERS, None)
     rounds = -(-n_samples // _LADDERS)
     ladders, found, seen = burn_in_and_run(tempered, ladders, keys[1], rounds, look)
     weights, whole, totals, allowed = seen.swapaxes(0, 1).reshape(4, -1)

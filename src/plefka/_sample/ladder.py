@@ -11,10 +11,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float
 
 from .._models.system import System
-from .._support.noise import Seed, derive_seeds, draw_seeds, unit_noise
+from .._support.noise import Seed, derive_seeds, unit_noise
 from ..units._clamp import NEVER
 from .chains import Chains
 
@@ -63,14 +63,14 @@ class Tempered(eqx.Module):
         """Whether own(s) is weakened too. Without a list of states there might then be no sum."""
         return self.system.law.offers("states")
 
-    def start(self, key: PRNGKeyArray, rungs: int, count: int, given: Array | None) -> Ladders:
+    def start(self, seed: Seed, rungs: int, count: int, given: Array | None) -> Ladders:
         """Random states; or for the first ladders, one given column on all the rungs of each."""
         law, shape = self.system.law, (*self.system.fields.shape, rungs, count)
-        states = self.chains.start(law, draw_seeds(key), rungs * count).reshape(shape)
+        states = self.chains.start(law, seed, rungs * count).reshape(shape)
         if given is not None:
             states = states.at[..., : given.shape[-1]].set(given[..., None, :])
             flat = jax.lax.collapse(states, states.ndim - 2)
-            states = self.chains.start(law, draw_seeds(key), rungs * count, flat).reshape(shape)
+            states = self.chains.start(law, seed, rungs * count, flat).reshape(shape)
         return Ladders(states, jnp.linspace(0, 1, rungs, dtype=states.dtype) ** 2)
 
     def base(self) -> Float[Array, ""]:
@@ -144,14 +144,19 @@ def retuned(ladders: Ladders, weights: Array, rate: Any) -> Ladders:
     failures = 1.001 - _swap_chances(ladders, weights).mean(axis=1)
     barrier = jnp.cumulative_sum(failures, include_initial=True)
     even = jnp.linspace(0, barrier[-1], len(barrier), dtype=barrier.dtype)
-    goal = jnp.interp(even, barrier, ladders.strengths).at[-1].set(1)
+    # This is jnp.interp(even, barrier, strengths), whose search would be a loop to compile.
+    crossed = jnp.clip((even[:, None] - barrier[None, :-1]) / failures[None], 0, 1)
+    goal = jnp.sum(crossed * jnp.diff(ladders.strengths)[None], axis=1).at[-1].set(1)
     return ladders._replace(strengths=ladders.strengths + rate * (goal - ladders.strengths))
 
 
 def run(
-    tempered: Tempered, ladders: Ladders, key: PRNGKeyArray, rates: Array, look: Any = None
+    tempered: Tempered, ladders: Ladders, seeds: Seed, rates: Array, look: Any = None
 ) -> tuple[Ladders, Tally, Any]:
-    """A round for each rate of tuning; their tally; and what `look(ladders, weights)` saw."""
+    """Run one round for each seed and rate of tuning.
+
+    Return the ladders, the tally of all rounds, and `look(ladders, weights)` after each round.
+    """
 
     def one(carry: tuple[Ladders, Tally], setting: tuple[Seed, Array]) -> tuple[Any, Any]:
         ladders, weights = tempered.round(carry[0], setting[0])
@@ -162,9 +167,7 @@ def run(
     shapes = jax.eval_shape(tempered.tally, ladders, weights)
     empty = Tally(*(jnp.zeros_like(weights, shape=x.shape) for x in shapes))
     empty = empty._replace(bridges=empty.bridges + NEVER)
-    (ladders, total), seen = jax.lax.scan(
-        one, (ladders, empty), (draw_seeds(key, len(rates)), rates)
-    )
+    (ladders, total), seen = jax.lax.scan(one, (ladders, empty), (seeds, rates))
     return ladders, total, seen
 
 

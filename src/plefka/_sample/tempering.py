@@ -15,6 +15,7 @@ from .._models.system import System
 from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_device_memory
+from .._support.noise import draw_seeds
 from .._support.summary import span, summary
 from ..units._clamp import Clamp
 from . import ladder
@@ -124,7 +125,8 @@ def burn_in_and_run(
     rates = np.r_[ladder.tuning_rates(parts * half, dtype), np.zeros(2 * half, dtype)]
 
     def part(ladders: ladder.Ladders, setting: tuple[Array, Array]) -> tuple[Any, Any]:
-        ladders, *found = ladder.run(tempered, ladders, *setting, look)
+        seeds = draw_seeds(setting[0], half)
+        ladders, *found = ladder.run(tempered, ladders, seeds, setting[1], look)
         return ladders, found
 
     settings = jax.random.split(key, parts + 2), rates.reshape(-1, half)
@@ -157,7 +159,7 @@ def _temper(
         sound = jnp.broadcast_to(valid & chains.system.links.obeys(top), count)
         return jnp.where(aligned(sound, states), states, law.invalid)
 
-    ladders = tempered.start(keys[0], rungs, count, starts)
+    ladders = tempered.start(draw_seeds(keys[0]), rungs, count, starts)
     ladders, found, seen = burn_in_and_run(tempered, ladders, keys[1], -(-n_samples // count), look)
     figures = (found.means, found.means_error, found.log_z, found.log_z_error, found.r_hat)
     figures += (temperature / ladders.strengths, found.swap_rates)  # type: ignore[assignment]

@@ -1,0 +1,49 @@
+"""Upper bounds on log Z, for `infer`."""
+
+import math
+
+import equinox as eqx
+import jax
+from jaxtyping import Array
+
+from .._free_energy.bethe import Bethe
+from .._free_energy.tree_reweighted import WeightedBethe
+from .._models.base import system_of
+from .._sample.chains import held_chains
+from .._solve.setting import Setting, prepare
+from .._support.arrays import epsilon
+from .estimates import Estimate, Question, solved
+
+
+def upper_bound(question: Question, quick: bool) -> tuple[float, list[Estimate]]:
+    """Return an upper bound on log Z, and the tree-reweighted estimate if one was found.
+
+    The simple bound is the sum of each term's maximum. The tree-reweighted bound is tighter, but
+    takes a solve, which is left out if `quick`.
+    """
+    is_pairwise, found = system_of(question.model).links.is_pairwise, []
+    if is_pairwise and not question.passes_messages:
+        return math.inf, []
+    if is_pairwise and not quick:
+        found = solved(question, "tree-reweighted", jax.device_get(_tree_reweighted(question)))
+    upper = min([float(_simple_bound(question)), *(x.log_z for x in found)])
+    return upper + rounding(question, upper), found
+
+
+def rounding(question: Question, log_z: float) -> float:
+    """Return how far a bound must be widened to allow for rounding."""
+    return 100 * epsilon(question.temperature.dtype) * (abs(log_z) + question.model.fields.size)
+
+
+@eqx.filter_jit
+def _tree_reweighted(question: Question) -> WeightedBethe:
+    (model, setting), _ = prepare(question.model, Setting(Bethe(), *question[1:]))
+    return WeightedBethe.of_trees(model, setting.clamp)
+
+
+@eqx.filter_jit
+def _simple_bound(question: Question) -> Array:
+    chains = held_chains(system_of(question.model), question.clamp)[0]
+    system = chains.system.scaled(1 / question.temperature)
+    units = system.law.clamped_log_partition(system.fields, chains.clamp).sum()
+    return units + system.links.ceiling(system.fields, system.law.listed("infer")) + system.offset
