@@ -33,21 +33,24 @@ def trust_region(
 
     def unfinished(carry: tuple[Array, Quadratic, Array, Array]) -> Array:
         _, here, _, steps = carry
-        return (jnp.max(jnp.abs(here.gradient)) > tol) & (steps < _MAX_STEPS)
+        return (steps == 0) | ((jnp.max(jnp.abs(here.gradient)) > tol) & (steps <= _MAX_STEPS))
 
     def advance(carry: tuple[Array, Quadratic, Array, Array]) -> tuple:
         x, here, ridge, steps = carry
-        move = -solve_dense(here.hessian, here.gradient, ridge)
+        first = steps == 0
+        move = jnp.where(first, 0, -solve_dense(here.hessian, here.gradient, ridge))
         there = expand(x + move)
         slope = inner(here.gradient + there.gradient, move) / 2
         change = change_or_estimate(here.value, there.value, slope, x.size**0.5)
         expected = inner(move, here.gradient + matmul(here.hessian, move) / 2)
         factor = jnp.where(change < expected / 2, 0.1, jnp.where(change < expected / 4, 1, 4))
-        x, here = select(change < 0, (x + move, there), (x, here))
-        return x, here, jnp.maximum(factor.astype(x.dtype) * ridge, eps), steps + 1
+        ridge = jnp.where(first, ridge, jnp.maximum(factor.astype(x.dtype) * ridge, eps))
+        return *select(first | (change < 0), (x + move, there), (x, here)), ridge, steps + 1
 
-    first = expand(x)
-    start = (x, first, jnp.asarray(ridge, x.dtype), jnp.zeros_like(first.value, int))
+    # The first step does not move, and so evaluates the start: `expand` is compiled only once.
+    zero = jnp.zeros_like(x, shape=())
+    unknown = Quadratic(zero, jnp.zeros_like(x), jnp.zeros_like(x, shape=2 * x.shape))
+    start = (x, unknown, zero + jnp.asarray(ridge, x.dtype), jnp.zeros_like(zero, int))
     return jax.lax.while_loop(unfinished, advance, start)[:2]
 
 
