@@ -1,21 +1,18 @@
 """How far to trust a fit."""
 
-import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
-import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._models.enumeration import activity_and_triplets
 from .._models.ising import Ising
 from .._support.sharding import on_automatic_axes
 from . import generated
-from .binary import BINARY
+from .binary import BINARY, mean_log_weight
 from .cautions import data_warnings, overlaps, score_warnings
-from .generated import MAX_ENUMERATED, rms
+from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
+from .generated import rms
 from .held_out import held_out_scores
 from .inputs import Inputs
 from .refit import any_rows, options_of
@@ -23,7 +20,6 @@ from .result import Fit
 from .rows import Fold, moments_of
 
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
-_TRIPLETS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,15 +84,13 @@ def assess(
     options = options_of(fit, inputs, key).starting_from(fit.model)
     n, size, moments = len(fit.names), rows.counts.sum(), moments_of(rows)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
-    triplets = _some_triplets(n)
-    model = (_enumerated if n <= MAX_ENUMERATED else _sampled)(fit.model, options.key, triplets)
+    triplets = some_triplets(n)
+    model = (
+        _enumerated(fit.model)
+        if n <= MAX_ENUMERATED
+        else _sampled(fit.model, options.key, triplets)
+    )
     scores = held_out_scores(fit.method, rows, options) if is_own else _scores(fit, inputs, model)
-
-    def mean_weight(m: np.ndarray, c: np.ndarray) -> float:
-        parts = fit.model.couplings, fit.model.fields, fit.model.offset
-        w, h, offset = (np.asarray(x, float) for x in parts)
-        return float(np.sum(w * (c + np.outer(m, m))) / 2 + h @ m + offset)
-
     pairs, share = np.triu_indices(n, 1), 1 / np.maximum(overlaps(rows), 1) + 1 / model.draws
     pair_variances = np.outer(1 - m**2, 1 - m**2) + 4 * np.outer(m, m) * c - c**2
     errors = (
@@ -112,13 +106,13 @@ def assess(
         warnings += [generated.as_warning(complaint)] if complaint else []
     warnings += data_warnings(fit, inputs) if is_own else []
     warnings += score_warnings(fit, scores) + _moment_warnings(fit, errors, is_own)
-    entropy = model.log_z - mean_weight(model.means, model.covariance)
+    entropy = model.log_z - mean_log_weight(fit.model, model.means, model.covariance)
     chances = np.maximum((1 + np.outer(model.means, [-1, 1])) / 2, 1e-300)
     alone = -np.sum(chances * np.log(chances))
     activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
     return Report(
         *(scores["measure"], scores["held_out"], scores["held_out_independent"]),
-        mean_weight(m, c) - model.log_z if rows.complete else None,
+        mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None,
         *errors,
         "enumeration" if n <= MAX_ENUMERATED else "sampling",
         tuple(warnings),
@@ -142,17 +136,9 @@ class _Figures:
     draws: float = np.inf  # as many independent ones as its samples are worth
 
 
-@eqx.filter_jit
-def _higher_moments(model: Ising) -> tuple:
-    return activity_and_triplets(model, _some_triplets(len(model.fields)))
-
-
-def _enumerated(model: Ising, key: PRNGKeyArray, triplets: np.ndarray) -> _Figures:
-    found = jax.device_get((*generated.enumerated_moments(model), *_higher_moments(model)))
-    log_z, m, c, activity, products = (np.asarray(x, float) for x in found)
-    i, j, k = triplets.T
-    third = products - m[i] * c[j, k] - m[j] * c[i, k] - m[k] * c[i, j] - m[i] * m[j] * m[k]
-    return _Figures(float(log_z), 0.0, m, c, activity, third, generated.Activity.of_moments(m, c))
+def _enumerated(model: Ising) -> _Figures:
+    log_z, m, c, activity, third = exact_statistics(model)
+    return _Figures(log_z, 0.0, m, c, activity, third, generated.Activity.of_moments(m, c))
 
 
 def _sampled(model: Ising, key: PRNGKeyArray, triplets: np.ndarray) -> _Figures:
@@ -162,14 +148,6 @@ def _sampled(model: Ising, key: PRNGKeyArray, triplets: np.ndarray) -> _Figures:
     worth = min(len(states), np.sum(1 - m**2) / max(np.sum(errors**2), 1e-30))
     figures = (m, np.cov(states.T, bias=True), *higher, generated.Activity.of_draws(drawn))
     return _Figures(drawn.log_z, drawn.log_z_error, *figures, max(worth, 1))
-
-
-def _some_triplets(n: int) -> np.ndarray:
-    if n <= 100:
-        found = np.array([*itertools.combinations(range(n), 3)], int).reshape(-1, 3)
-        return found[np.sort(np.random.default_rng(0).permutation(len(found))[:_TRIPLETS])]
-    rng = np.random.default_rng(0)
-    return np.sort([rng.choice(n, 3, replace=False) for _ in range(_TRIPLETS)], axis=1)
 
 
 def _counted(

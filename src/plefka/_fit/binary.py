@@ -13,9 +13,10 @@ from .._fixed_point.implicit import finite_part, stop_gradient
 from .._models.clamp import conditioned
 from .._models.enumeration import log_partition
 from .._models.ising import Ising
-from .._support.arrays import epsilon, inner
+from .._support.arrays import epsilon
 from .._support.linalg import inverse_spd
 from ..units._clamp import Clamp
+from .enumerated import exact_log_z
 from .estimate import Estimate, Method, Options
 from .generated import Activity, unlike_spins
 from .inputs import Inputs
@@ -58,8 +59,11 @@ class Binary(Kind):
         return "log-likelihood" if rows.shape[0] <= _MAX_SCORED_EXACTLY else "log-pseudolikelihood"
 
     def score(self, model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
-        exact = fold.test.shape[0] <= _MAX_SCORED_EXACTLY and not pseudo
-        return float(_score(model, fold.test, fold.moments.means, exact))
+        if pseudo or fold.test.shape[0] > _MAX_SCORED_EXACTLY:
+            return float(_pseudo_score(model, fold.test, fold.moments.means))
+        # The log-likelihood is linear in the moments, so those of the observed cells give that of
+        # complete rows. Scoring filled-in rows instead would favour the fit that fills them alike.
+        return mean_log_weight(model, *fold.test_moments) - exact_log_z(model)
 
     def candidates(self, rows: Spins, given: dict[str, Any]) -> list[Candidate]:
         exact = rows.shape[0] <= _MAX_VALIDATED and "l1" not in given
@@ -154,15 +158,14 @@ def _log_sums(model: Ising, rows: Array) -> Array:
 
 
 @eqx.filter_jit
-def _score(model: Ising, rows: Spins, means: Array, exact: bool) -> Array:
-    if not exact:
-        return jnp.average(log_pseudolikelihoods(model, rows, means), weights=rows.weights)
-    # The log-likelihood is linear in the moments, so those of the observed cells give that of
-    # complete rows. Scoring filled-in rows instead would favour the fit that fills them alike.
-    m = rows.means()
-    second = rows.pairwise_covariance(m) + jnp.outer(m, m)
-    energy = inner(model.couplings, second) / 2 + inner(model.fields, m) + model.offset
-    return energy - log_partition(model)
+def _pseudo_score(model: Ising, rows: Spins, means: Array) -> Array:
+    return jnp.average(log_pseudolikelihoods(model, rows, means), weights=rows.weights)
+
+
+def mean_log_weight(model: Ising, means: np.ndarray, covariance: np.ndarray) -> float:
+    """Return the model's unnormalised log-probability, averaged over rows with these moments."""
+    w, h, offset = (np.asarray(x, float) for x in (model.couplings, model.fields, model.offset))
+    return float(np.sum(w * (covariance + np.outer(means, means))) / 2 + h @ means + offset)
 
 
 def _has_full_rank(moments: Moments) -> Bool[Array, ""]:

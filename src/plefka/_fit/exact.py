@@ -8,7 +8,7 @@ from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
 from .._models.enumeration import check_enumerable, product_moments
 from .._models.ising import Ising
-from .._support.arrays import epsilon, inner
+from .._support.arrays import epsilon, inner, unchecked, without_diagonal
 from .._support.linalg import solve_dense
 from .estimate import Estimate, Options
 from .moments import Moments
@@ -26,9 +26,12 @@ def exact(moments: Moments, options: Options) -> Estimate:
     target = jnp.where(is_field, moments.means[i], (second[i, j] + second[j, i]) / 2)
     free, penalty = is_field | options.mask[i, j], jnp.where(is_field, 0, options.l2)
 
+    places = np.zeros((n, n), int)
+    places[i, j] = places[j, i] = np.arange(len(i))
+
     def unpack(theta: Array) -> Ising:
-        upper = jnp.zeros_like(second).at[i, j].set(jnp.where(free, theta, 0))
-        return Ising(jnp.triu(upper, 1) + jnp.triu(upper, 1).T, jnp.diagonal(upper))
+        theta, offset = jnp.where(free, theta, 0), np.zeros((), theta.dtype)
+        return unchecked(Ising, without_diagonal(theta[places]), theta[places.diagonal()], offset)
 
     def slope(theta: Array, first: Array, target: Array, penalty: Array) -> Array:
         return jnp.where(free, first - target + penalty * theta, theta)

@@ -6,25 +6,21 @@ A held-out pseudolikelihood cannot see a runaway phase, since it looks only besi
 import warnings
 from typing import Any, NamedTuple
 
-import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._models.base import AbstractModel, system_of
-from .._models.enumeration import exact_moments
 from .._sample.chains import sweep_seconds
 from .._sample.importance import annealed_importance_sampling
 from .._sample.ladder import SWEEPS, default_rungs
 from .._sample.sample import sample
 from .._sample.tempering import parallel_tempering
+from .enumerated import MAX_ENUMERATED, exact_statistics
 
-MAX_ENUMERATED = 24
 UNLIKE = "The model does not generate its data"
 _GROUPS = 16  # of independent chains, whose spread gives an error
 _SECONDS = 2  # for each way of drawing, roughly
 _SIGMAS = 3
-enumerated_moments = eqx.filter_jit(exact_moments)
 
 
 class Drawn(NamedTuple):
@@ -102,7 +98,8 @@ class Activity(NamedTuple):
 def unlike_spins(model: Any, data: Activity, key: PRNGKeyArray) -> str | None:
     """In words, how the model's samples differ from the data, if they do by much."""
     if len(model.fields) <= MAX_ENUMERATED:
-        return complaint(Activity.of_moments(*jax.device_get(enumerated_moments(model))[1:]), data)
+        exact = exact_statistics(model)
+        return complaint(Activity.of_moments(exact.means, exact.covariance), data)
     for draw in cooled, tempered:
         if (drawn := draw(model, key)) and (found := complaint(Activity.of_draws(drawn), data)):
             return found

@@ -87,12 +87,9 @@ class Spins(Rows):
         sums, both = self.total(lambda s, w: _gram(centred(s, means), w)), self.overlaps()
         return without_diagonal(sums / jnp.where(both > 0, both, 1)) + jnp.diag(1 - means**2)
 
-    def moments(self) -> Moments:
-        """The moments, with a covariance that some distribution could have."""
-        means, count = self.means(), self.weights.sum()
-        pairwise = self.pairwise_covariance(means)
-        if self.complete:
-            return Moments(means, pairwise, count)
+    def sound_covariance(self, means: Array, pairwise: Array) -> Float[Array, "n n"]:
+        """Shrink the pairwise covariances until some distribution could have them."""
+        count = self.weights.sum()
         filled = without_diagonal(pairwise * self.overlaps() / count) + jnp.diag(1 - means**2)
         # Pairwise covariances can contradict each other. Then they are shrunk towards those
         # that treat a missing cell as independent of its row, which never do.
@@ -103,7 +100,7 @@ class Spins(Rows):
             return jnp.all(jnp.isfinite(inverse_spd(padded)))
 
         share = jnp.max(jnp.where(jax.lax.map(is_sound, shares), shares, 0))
-        return Moments(means, share * pairwise + (1 - share) * filled, count)
+        return share * pairwise + (1 - share) * filled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -118,18 +115,29 @@ class Fold:
         """Of the training part, which must be spins."""
         return moments_of(self.train)
 
+    @functools.cached_property
+    def test_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and pairwise covariances of the held-out spins, in float64 on the host."""
+        means, pairwise, *_ = jax.device_get(_moment_arrays(self.test))
+        return np.asarray(means, float), np.asarray(pairwise, float)
+
 
 def moments_of(data: Rows | Moments) -> Moments:
     """The moments of spins, whichever form they have."""
     if isinstance(data, Moments):
         return data
     assert isinstance(data, Spins)
-    return unchecked(Moments, *_moment_arrays(data))
+    means, pairwise, shrunk, count = _moment_arrays(data)
+    return unchecked(Moments, means, pairwise if shrunk is None else shrunk, count)
 
 
 @eqx.filter_jit
-def _moment_arrays(rows: Spins) -> list[Array]:
-    return jax.tree.leaves(rows.moments())
+def _moment_arrays(rows: Spins) -> tuple[Array, Array, Array | None, Array]:
+    """Return the means, the pairwise covariance, its shrunk form if cells are missing, and N."""
+    means = rows.means()
+    pairwise = rows.pairwise_covariance(means)
+    shrunk = None if rows.complete else rows.sound_covariance(means, pairwise)
+    return means, pairwise, shrunk, rows.weights.sum()
 
 
 def _gram(x: Array, weights: Array) -> Array:

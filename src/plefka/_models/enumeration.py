@@ -10,7 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._support.arrays import inner, matmul, without_diagonal
 from .._support.device import sized
@@ -23,6 +23,8 @@ WIDE = (
     "traced, which Exact.for_graph avoids. Use"
 )
 _CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
+# Some rows of the table: the fields that each induces on the low half, and its own log-weight.
+_Block = tuple[Array, Array]
 
 
 def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "Use plefka.TAP()") -> None:
@@ -40,24 +42,18 @@ def all_states(n: int) -> np.ndarray:
 
 
 def log_partition(model: Ising | System) -> Float[Array, ""]:
-    """log Z."""
-    table, blocks = _table(model)
-    chunk = jax.checkpoint(lambda rows: jax.nn.logsumexp(table(rows)))
-    return jax.nn.logsumexp(jax.lax.map(chunk, blocks)) + _heights(model).sum() + model.offset
+    """Return log Z."""
+    return _log_sum(*_table(model)) + _baseline(model)
 
 
 def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
-    """log Z, and the mean product of the spins in each subset, given as bit masks."""
+    """Return log Z, and the mean product of the spins in each subset, given as bit masks."""
     table, blocks = _table(model)
-    n, dtype = model.fields.size, model.fields.dtype
-    half = n // 2
-    low, low_index = np.unique(subsets % 2**half, return_inverse=True)
-    high, high_index = np.unique(subsets >> half, return_inverse=True)
-    low_products, high_products = _products(half, low, dtype), _products(n - half, high, dtype)
+    high_products, low_products, places = _factors(model, subsets)
 
     @jax.checkpoint
-    def chunk(rows: Array) -> tuple[Array, Array, Array]:
-        log_weights = table(rows)
+    def chunk(block: _Block) -> tuple[Array, Array, Array]:
+        log_weights = table(block)
         peak = jax.lax.stop_gradient(log_weights.max())
         weights = jnp.exp(log_weights - peak)
         return peak, weights.sum(), matmul(weights, low_products)
@@ -65,9 +61,9 @@ def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[A
     peaks, totals, partial = jax.lax.map(chunk, blocks)
     scales = jnp.exp(peaks - peaks.max())
     total = inner(scales, totals)
-    partial = (partial * (scales / total)[:, None, None]).reshape(-1, len(low))
-    moments = matmul(high_products.T, partial)[high_index, low_index]
-    return jnp.log(total) + peaks.max() + _heights(model).sum() + model.offset, moments
+    partial = (partial * (scales / total)[:, None, None]).reshape(len(high_products), -1)
+    moments = matmul(high_products.T, partial)[places]
+    return jnp.log(total) + peaks.max() + _baseline(model), moments
 
 
 def exact_moments(
@@ -82,16 +78,31 @@ def exact_moments(
     return log_z, means, pairs - jnp.outer(means, means)
 
 
-def activity_and_triplets(model: Ising, triplets: np.ndarray) -> tuple[Array, Array]:
-    """The chance of each count of spins at +1, and the mean product of each triplet."""
-    (table, blocks), n = _table(model), model.fields.size
-    log_z, products = product_moments(model, np.r_[0, np.sum(1 << triplets, axis=1)])
-    low, high = (np.sum(all_states(k) > 0, axis=1) for k in (n // 2, n - n // 2))
-    by_count = jnp.asarray(np.eye(n // 2 + 1)[low], log_z.dtype)
-    shift = log_z - _heights(model).sum() - model.offset
-    shares = jax.lax.map(lambda rows: matmul(jnp.exp(table(rows) - shift), by_count), blocks)
-    counts = high[:, None] + np.arange(n // 2 + 1)[None]
-    return jax.ops.segment_sum(shares.ravel(), counts.ravel(), n + 1), products[1:]
+def activity_and_products(
+    model: Ising, subsets: np.ndarray, wanted: Bool[ArrayLike, ""]
+) -> tuple[Float[Array, ""], Array, Array]:
+    """Return log Z, the probability of each count of spins at +1, and each subset's mean product.
+
+    The last two are computed only if `wanted`, and are otherwise zeros. So one compiled program
+    also serves a caller that needs only log Z. The subsets are bit masks.
+    """
+    (table, blocks), n, dtype = _table(model), model.fields.size, model.fields.dtype
+    log_sum = _log_sum(table, blocks)
+
+    def averages() -> tuple[Array, Array]:
+        high_products, low_products, places = _factors(model, subsets)
+        low, high = (np.sum(all_states(k) > 0, axis=1) for k in (n // 2, n - n // 2))
+        features = jnp.hstack([low_products, np.eye(n // 2 + 1, dtype=dtype)[low]])
+        sums = jax.lax.map(lambda block: matmul(jnp.exp(table(block) - log_sum), features), blocks)
+        partial, by_count = jnp.split(sums.reshape(len(high), -1), [low_products.shape[1]], axis=1)
+        counts = high[:, None] + np.arange(n // 2 + 1)[None]
+        activity = jax.ops.segment_sum(by_count.ravel(), counts.ravel(), n + 1)
+        total = activity.sum()  # which differs from 1 by the rounding of log_sum
+        return activity / total, matmul(high_products.T, partial)[places] / total
+
+    zeros = np.zeros(n + 1, dtype), np.zeros(subsets.shape, dtype)
+    activity, products = jax.lax.cond(wanted, averages, lambda: zeros)
+    return log_sum + _baseline(model), activity, products
 
 
 def log_odds(model: Ising | System) -> Float[Array, " n"]:
@@ -99,8 +110,8 @@ def log_odds(model: Ising | System) -> Float[Array, " n"]:
     table, blocks = _table(model)
 
     @jax.checkpoint
-    def chunk(rows: Array) -> tuple[Array, Array]:
-        log_weights = table(rows)
+    def chunk(block: _Block) -> tuple[Array, Array]:
+        log_weights = table(block)
         return jax.nn.logsumexp(log_weights, axis=0), jax.nn.logsumexp(log_weights, axis=1)
 
     def of_half(log_weights: Array) -> Array:
@@ -117,30 +128,54 @@ def _heights(model: Ising | System) -> Array:
     return jax.lax.stop_gradient(jnp.abs(model.fields))
 
 
+def _baseline(model: Ising | System) -> Array:
+    """Return the constant that the table leaves out of every log-weight."""
+    return _heights(model).sum() + model.offset
+
+
+def _log_sum(table: Callable[[_Block], Array], blocks: _Block) -> Float[Array, ""]:
+    """Return the logarithm of the sum of the table's weights."""
+    chunk = jax.checkpoint(lambda block: jax.nn.logsumexp(table(block)))
+    return jax.nn.logsumexp(jax.lax.map(chunk, blocks))
+
+
+def _factors(model: Ising | System, subsets: np.ndarray) -> tuple[Array, Array, tuple]:
+    """Split the product over each subset into a factor from each half of the spins.
+
+    Returns the distinct factors of the high half and of the low half, as columns with a row for
+    each state of that half, and for each subset the indices of its two columns.
+    """
+    n, dtype = model.fields.size, model.fields.dtype
+    half = n // 2
+    low, low_index = np.unique(subsets % 2**half, return_inverse=True)
+    high, high_index = np.unique(subsets >> half, return_inverse=True)
+    return _products(n - half, high, dtype), _products(half, low, dtype), (high_index, low_index)
+
+
 def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
     """For each state of n spins (rows), the product of the spins in each subset (columns)."""
     shared = jnp.arange(2**n, dtype=jnp.int32)[:, None] & jnp.asarray(subsets, jnp.int32)[None]
     return (1 - 2 * (jax.lax.population_count(shared) & 1)).astype(dtype)
 
 
-def _table(model: Ising | System) -> tuple[Callable[[Array], Array], Array]:
-    """A function from row numbers to those rows of log-weights, and the row numbers in blocks."""
+def _table(model: Ising | System) -> tuple[Callable[[_Block], Array], _Block]:
+    """Return a function from a block to its rows of log-weights, and the blocks on a first axis."""
     n, dtype = model.fields.size, model.fields.dtype
     check_enumerable(n)
-    half, couplings = n // 2, model.couplings
+    half = n // 2
+    # Each row is a state of one half, with zeros for the other, so one product serves both halves.
+    low, high = all_states(half).astype(dtype), all_states(n - half).astype(dtype)
+    states = np.vstack([np.pad(low, [(0, 0), (0, n - half)]), np.pad(high, [(0, 0), (half, 0)])])
+    induced = matmul(jnp.asarray(states), model.couplings)
+    own = states * model.fields[None] - jnp.abs(states) * _heights(model)[None]
+    weights = jnp.sum(states * induced / 2 + own, axis=1)
 
-    def side(part: slice, size: int) -> tuple[Array, Array]:
-        states = _products(size, 1 << np.arange(size), dtype)
-        own = states * model.fields[None, part] - _heights(model)[None, part]
-        return states, jnp.sum(states * matmul(states, couplings[part, part]) / 2 + own, axis=1)
+    def table(block: _Block) -> Array:
+        return matmul(block[0], jnp.asarray(low.T)) + block[1][:, None] + weights[None, : len(low)]
 
-    low, low_weights = side(slice(half), half)
-    high, high_weights = side(slice(half, n), n - half)
-    induced = matmul(high, couplings[half:, :half])
-
-    def table(rows: Array) -> Array:
-        return matmul(induced[rows], low.T) + high_weights[rows, None] + low_weights[None]
-
-    return table, jnp.arange(len(high)).reshape(
-        -1, min(len(high), sized(_CHUNK, _LARGE_CHUNK) // len(low))
+    rows = min(len(high), sized(_CHUNK, _LARGE_CHUNK) // len(low))
+    shape = len(high) // rows, rows
+    return table, (
+        induced[len(low) :, :half].reshape(*shape, half),
+        weights[len(low) :].reshape(shape),
     )
