@@ -115,7 +115,7 @@ def elasso(tiny):
     for name, tol in [("couplings", 0.0025), ("mean", 1 / count**0.5)] if peer else ():
         assert np.abs(ours.result[name] - peer.result[name]).max() < tol
     task = "{:,} bootstrap refits by `elasso`, {} × {}".format(count, *data.shape)
-    yield speed_up(task, ours, "glmnet", peer, "≥ 5")
+    yield speed_up(task, ours, "glmnet", peer, "≥ 6")
 
 
 CASES = [pseudolikelihood, kinetic, elasso, command, contacts]

@@ -10,7 +10,7 @@ import pytest
 from oracles import Enumerated, close, slope
 from parts import Truth
 from scipy.optimize import minimize
-from scipy.special import logsumexp
+from scipy.special import expit, logit, logsumexp
 from sklearn.linear_model import LogisticRegression
 
 import plefka as pf
@@ -53,6 +53,44 @@ def test_elasso_is_a_lasso_for_each_column():
     for rule, kept in ("or", True), ("and", each * each.T != 0):
         found = pf.fit(DATA, "elasso", gamma=0.5, rule=rule)
         close(found.model.to_binary()[0], kept * (each + each.T) / 2, 1e-4)
+
+
+def lasso_path_by_bounds(x, y, counts, price):
+    """The slopes of least EBIC. Each is split in two positive parts, which makes a smooth loss."""
+    size, k = counts.sum(), x.shape[1]
+    means, rate = counts @ x / size, counts @ y / size
+    deviations = np.sqrt(means * (1 - means))
+    z = (x - means) / deviations
+    design, bounds = np.c_[z, -z, np.ones(len(x))], [(0, None)] * 2 * k + [(None, None)]
+
+    def loss(theta, penalty):
+        logits, costs = design @ theta, np.r_[np.full(2 * k, penalty), 0]
+        value = counts @ np.logaddexp(0, (1 - 2 * y) * logits) + costs @ theta
+        return value, design.T @ (counts * (expit(logits) - y)) + costs
+
+    theta, found = np.r_[np.zeros(2 * k), logit(rate)], []
+    for penalty in np.abs(z.T @ (counts * y)).max() * np.geomspace(1 + 1e-9, 1e-4, 100):
+        settings = {"jac": True, "bounds": bounds, "options": {"ftol": 0, "gtol": 1e-6}}
+        theta = minimize(loss, theta, (penalty,), "L-BFGS-B", **settings).x
+        slopes, deviance = (theta[:k] - theta[k:-1]) / deviations, 2 * loss(theta, 0)[0]
+        found.append((deviance + price * np.count_nonzero(slopes), deviance, slopes))
+        if len(found) >= 5 and found[-2][1] - deviance < 1e-5 * found[0][1]:
+            break
+    return min(found, key=lambda point: point[0])[2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_elasso_is_right_for_nearly_constant_columns(seed):
+    rng = np.random.default_rng(seed)
+    rare = 2 * rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 6)) > np.linspace(4, 6.5, 6)
+    data = (rare ^ (rng.random(6) < 0.5)).astype(float)
+    x, counts = np.unique(data, axis=0, return_counts=True)
+    price, each = np.log(3000) + 0.5 * np.log(5), np.zeros((6, 6))
+    for i, others in enumerate(~np.eye(6, dtype=bool)):
+        each[i, others] = lasso_path_by_bounds(x[:, others], x[:, i], counts, price)
+    found = pf.fit(data, "elasso", rule="or")
+    assert found.converged
+    close(found.model.to_binary()[0], (each + each.T) / 2, 1e-3)
 
 
 def test_elasso_has_the_network_of_isingfit(shared):
