@@ -48,9 +48,9 @@ def bootstrap(
 ) -> Intervals:
     """Percentile intervals for a fit's parameters, from its own samples, method and settings.
 
-    The resamples are fitted by `vmap`. Each gets a pseudocount of at least one imaginary row, so
-    that a column which turns constant in it stays finite. The intervals show sampling error, and
-    not the bias of a method or a penalty. They take the rows to be independent.
+    The resamples are fitted in batches, on every core. Each gets a pseudocount of at least one
+    imaginary row, so that a column which turns constant in it stays finite. The intervals show
+    sampling error, not the bias of a method or a penalty. They take the rows to be independent.
     """
     _, rows, options = inputs_and_options(fit, data, weights, key)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)

@@ -7,13 +7,15 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from .._support.arrays import cast
+from .._support.threads import map_in_threads
 from .estimate import Options
-from .methods import kind_of, method_for, run
+from .methods import kind_of, method_for, run, threads_for, working_bytes
 from .moments import Moments
 from .rows import Fold, Rows
 
 FOLDS = 5
 _SMALL = 5e7  # the cost of the rows up to which every fold is used
+_WORTH_THREADS = 4e5  # the multiplications in a step from which a pool of threads repays its start
 
 
 def host_generator(key: PRNGKeyArray) -> np.random.Generator:
@@ -44,15 +46,29 @@ def make_folds(rows: Rows, key: PRNGKeyArray, most: int = FOLDS) -> list[Fold]:
 def cross_validate(
     name: str, folds: list[Fold], options: Options, starts: list[Any] | None = None
 ) -> tuple[float, list[Any]]:
-    """The held-out score, not finite if a fold is singular or lacks a level; and the models."""
-    models = []
-    for fold, start in zip(folds, starts or [options.start] * len(folds), strict=True):
-        method = method_for(fold.train, name)
+    """Fit each fold's training rows, and return the mean held-out score and the models.
+
+    The score is not finite if a fold is singular or lacks a level.
+    """
+    if not folds:
+        return np.nan, []
+    rows = folds[0].train
+    method, kind = method_for(rows, name), kind_of(rows)
+
+    def fit_and_score(job: tuple[Fold, Any]) -> tuple[Any, float]:
+        fold, start = job
         data = fold.moments if method.reads is Moments and not method.also_rows else fold.train
-        models.append(run(name, data, options.starting_from(start))[0])
-    scores = [kind_of(x.test).score(model, x) for model, x in zip(models, folds, strict=True)]
+        model = run(name, data, options.starting_from(start))[0]
+        return model, kind.score(model, fold)
+
+    n = rows.shape[0]
+    work = n * 2**n if name == "exact" else rows.cost
+    is_slow = (method.penalties or method.selects) and work >= _WORTH_THREADS
+    threads = threads_for(rows, sum(working_bytes(name, rows))) if is_slow else 1
+    jobs = zip(folds, starts or [options.start] * len(folds), strict=True)
+    models, scores = zip(*map_in_threads(fit_and_score, jobs, threads=threads), strict=True)
     sizes = [fold.test.counts.sum() for fold in folds]
-    return (float(np.average(scores, weights=sizes)) if folds else np.nan), models
+    return float(np.average(scores, weights=sizes)), list(models)
 
 
 def held_out_scores(name: str, rows: Rows, options: Options) -> dict[str, Any]:

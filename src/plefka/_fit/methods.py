@@ -12,6 +12,7 @@ from jaxtyping import Array
 from .._support.arrays import concrete, is_concrete
 from .._support.checks import as_mask, check_key, check_non_negative, check_scalar
 from .._support.memory import check_device_memory
+from .._support.threads import thread_count
 from . import categorical, closed_forms, ordinal, potts_pseudolikelihood
 from .binary import BINARY
 from .categorical import CATEGORICAL
@@ -124,6 +125,21 @@ def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -
     check_device_memory(needed, f"Fitting {kind.units.format(*shape)} by {name}", kind.if_too_large)
 
 
+def working_bytes(name: str, rows: Rows) -> tuple[float, float]:
+    """Estimate the memory that a batch of refits shares, and that each refit in it needs."""
+    method, itemsize = method_for(rows, name), rows.weights.dtype.itemsize
+    own = method.footprint(math.isqrt(math.prod(kind_of(rows).coupling_shape(rows.shape))))
+    # elasso holds all the rows at once, with the products of their pairs. Others hold one chunk.
+    cells, products = (rows.cells.size, rows.cost) if method.selects else (rows.cells[0].size, 0)
+    return 1.2 * itemsize * products, itemsize * (own + 4 * cells + rows.weights.size)
+
+
+def threads_for(rows: Rows, bytes_each: float) -> int:
+    """Return how many fits of these rows can run side by side."""
+    # Devices must start programs that communicate in the same order, or they wait for ever.
+    return 1 if len(rows.cells.sharding.device_set) > 1 else thread_count(bytes_each)
+
+
 def check_pseudocount(pseudocount: Any) -> None:
     """Refuse what is no share."""
     share = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
@@ -164,7 +180,7 @@ def make_options(
     check_size(kind, name, shape, inputs.dtype)
     if method.selects and isinstance(rows := inputs.data, Rows):
         job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
-        check_device_memory(1.2 * rows.cost * inputs.dtype.itemsize, job, "Use l1='ebic'.")
+        check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")
     zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
     return Options(
         inputs.scalar(0 if pseudocount is None else pseudocount),

@@ -51,7 +51,7 @@ def node_strength(
     """Each node's strength, and how well their order stands when rows are dropped.
 
     For each of eight shares up to 75%, it refits `n_subsets` random subsets of the fit's own rows,
-    with its method and settings, by `vmap`.
+    with its method and settings, in batches on every core.
     """
     _, rows, options = inputs_and_options(fit, data, weights, key)
     if fit.reason.startswith(REFITTED):
@@ -108,8 +108,8 @@ def compare(
 ) -> Comparison:
     """Permutation tests of whether two groups of independent rows have the same network.
 
-    The rows are dealt anew into groups of the same sizes, and refitted by `vmap`. Groups that
-    differ only in their columns' frequencies can be told apart too.
+    The rows are dealt anew into groups of the same sizes, and refitted in batches on every core.
+    Groups that differ only in their columns' frequencies can be told apart too.
 
     Args:
         rows_a: A table, as `fit` takes it.

@@ -1,9 +1,8 @@
 """Recovering the rows and the settings of a finished fit, and fitting them again in batches."""
 
 import contextlib
-import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -14,16 +13,21 @@ from jaxtyping import Array, PRNGKeyArray
 from .._models.base import system_of
 from .._support.arrays import cast, is_concrete
 from .._support.checks import check_instance
+from .._support.device import sized
 from .._support.memory import check_memory
 from .._support.progress import tell
+from .._support.threads import map_in_threads
 from .binary import BINARY
 from .estimate import Options
 from .inputs import Inputs, as_inputs, coded_like
-from .methods import METHODS, kind_of, make_options, method_for, run
+from .methods import METHODS, make_options, run, threads_for, working_bytes
 from .result import Fit
 from .rows import Rows
 
 _BATCH_BYTES = 2e8
+# The most refits in a batch, on a CPU and on an accelerator. A narrow batch stays in a core's
+# cache, waits less for its slowest member, and leaves enough batches for many cores.
+_WIDEST = 20, 50
 
 
 def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inputs, Rows, Options]:
@@ -106,20 +110,30 @@ def with_one_imaginary_row(options: Options, size: float) -> Options:
 def refits(
     method: str, rows: Rows, options: Options, weights: Callable[[int], np.ndarray], count: int
 ) -> tuple[np.ndarray, ...]:
-    """Couplings, fields and whether each converged, for `weights(k)` with k from 0 in order."""
+    """Fit `count` reweightings of the rows, and return their couplings, fields and convergence.
+
+    The calling thread calls `weights(k)` for k = 0, 1, ... in order, so it may draw random numbers.
+    """
     n, dtype = rows.shape[0], rows.weights.dtype
     job = f"Keeping {count:,} refits of {n:,} columns"
     check_memory(3 * count * n**2 * dtype.itemsize, job, "Ask for fewer.")
-    side = math.isqrt(math.prod(kind_of(rows).coupling_shape(rows.shape)))
-    own = method_for(rows, method).footprint(side)
-    each = dtype.itemsize * (own + 4 * rows.cells[0].size + rows.weights.size)
-    batches = -(-count // int(np.clip(_BATCH_BYTES // each, 1, 50)))
-    batch, parts = -(-count // batches), list[Any]()
-    for keys in jax.random.split(options.key, (batches, batch)):
-        tell(f"refit {(done := len(parts) * batch):,} of {count:,}")
-        drawn = [weights(k) for k in range(done, min(done + batch, count))] or [rows.counts]
-        padded = np.array(drawn + drawn[-1:] * (batch - len(drawn)), dtype)
-        parts.append(_refit(method, rows, options, padded, keys))
+    shared, each = working_bytes(method, rows)
+    n_batches = -(-count // int(np.clip(_BATCH_BYTES // each, 1, sized(*_WIDEST))))
+    batch = -(-count // n_batches)
+
+    def batches() -> Iterator[tuple[np.ndarray, PRNGKeyArray]]:
+        for number, keys in enumerate(jax.random.split(options.key, (n_batches, batch))):
+            drawn = [weights(k) for k in range(number * batch, min((number + 1) * batch, count))]
+            yield np.array(drawn + drawn[-1:] * (batch - len(drawn)), dtype), keys
+
+    def fit_batch(drawn: tuple[np.ndarray, PRNGKeyArray]) -> tuple:
+        return _refit(method, rows, options, *drawn)
+
+    threads, parts = threads_for(rows, shared + batch * each), []
+    tell(f"refit 0 of {count:,}")
+    for part in map_in_threads(fit_batch, batches(), threads=threads):
+        parts.append(part)
+        tell(f"refit {min(len(parts) * batch, count):,} of {count:,}")
     return tuple(np.concatenate(x)[:count] for x in zip(*parts, strict=True))
 
 
