@@ -15,7 +15,7 @@ import problems
 from jax.extend.core import Literal, jaxprs_in_params
 
 import plefka as pf
-from plefka._fit import reweighting
+from plefka._fit.data import reweighting
 from plefka._support import device
 from plefka.papers import _learning
 

@@ -7,9 +7,9 @@ import numpy as np
 import optax
 
 import plefka as pf
-from plefka._fit import pseudolikelihood as regressions
-from plefka._fit.inputs import as_inputs
-from plefka._fit.methods import make_options
+from plefka._fit.data.inputs import as_inputs
+from plefka._fit.methods import pseudolikelihood as regressions
+from plefka._fit.methods.table import make_options
 from plefka._fixed_point.driver import Plan, begin, iterate
 from plefka._models.clamp import as_clamp
 

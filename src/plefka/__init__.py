@@ -5,13 +5,13 @@ import importlib as _importlib
 from . import io, operators, papers, units
 from ._dca.contacts import contact_scores
 from ._dca.mutations import mutation_energies
-from ._fit.assess import Report, assess
-from ._fit.bootstrap import Intervals, bootstrap
+from ._fit.data.moments import Moments
+from ._fit.data.reweighting import sequence_weights
+from ._fit.diagnostics.assess import Report, assess
+from ._fit.diagnostics.bootstrap import Intervals, bootstrap
+from ._fit.diagnostics.networks import Comparison, Strength, compare, node_strength
 from ._fit.fit import fit
-from ._fit.moments import Moments
-from ._fit.networks import Comparison, Strength, compare, node_strength
 from ._fit.result import Fit
-from ._fit.reweighting import sequence_weights
 from ._fixed_point.adjoints import Implicit, Unrolled
 from ._fixed_point.anderson import Anderson
 from ._fixed_point.annealed import Annealed

@@ -15,9 +15,9 @@ except ImportError:
 from ._data.cells import meaning
 from ._data.coding import recode
 from ._data.grid import as_grid
-from ._fit.binary import row_scores
+from ._fit.data.inputs import as_table
 from ._fit.fit import fit
-from ._fit.inputs import as_table
+from ._fit.kinds.binary import row_scores
 from ._sample.sample import sample
 
 __all__ = ["IsingEstimator"]

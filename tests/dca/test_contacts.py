@@ -72,7 +72,7 @@ def test_weights_count_every_neighbour_even_at_the_threshold(alignment, seed, n,
     states[300:] = states[:30]
     family = dataclasses.replace(alignment, states=states)
     for limit in 0, np.inf:  # compiled, and on the host
-        with mock.patch("plefka._fit.reweighting._ON_HOST", limit):
+        with mock.patch("plefka._fit.data.reweighting._ON_HOST", limit):
             found = pf.sequence_weights(family, identity=percent / 100)
         close(found, plain_weights(states, -(-percent * n // 100)), 0)
 

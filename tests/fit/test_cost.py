@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import plefka as pf
-from plefka._fit import held_out, refit
+from plefka._fit.diagnostics import refit
+from plefka._fit.selection import held_out
 from plefka._support.device import is_accelerator
 
 FIRST_FIT = """

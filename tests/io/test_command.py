@@ -46,7 +46,7 @@ def test_a_fit_is_reported_saved_drawn_and_sampled(command, table):
 
 
 def test_a_large_table_with_no_finite_fit_gets_a_penalty_and_a_note(command, table, monkeypatch):
-    monkeypatch.setattr("plefka._fit.binary.LARGE", 0)
+    monkeypatch.setattr("plefka._fit.kinds.binary.LARGE", 0)
     arguments = ("fit", table, "--method", "pseudolikelihood", "--no-check", "--json")
     assert json.loads(command(*arguments).out)["l2"] == 0
     FRAME[FRAME["=a"] + FRAME["[b]"] < 2].to_csv(table, index=False)

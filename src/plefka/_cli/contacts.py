@@ -10,7 +10,7 @@ import typer
 from .. import io
 from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
 from .._dca.scores import NEIGHBOURS, ranked_pairs
-from .._fit.reweighting import sequence_weights
+from .._fit.data.reweighting import sequence_weights
 from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically

@@ -8,10 +8,10 @@ import numpy as np
 
 from .._data.alignment import GAP, Alignment
 from .._dca.mutations import mutation_energies
-from .._fit.categorical import CATEGORICAL
+from .._fit.diagnostics.generated import as_warning, unlike_states
 from .._fit.fit import fit
-from .._fit.generated import as_warning, unlike_states
-from .._fit.methods import check_size
+from .._fit.kinds.categorical import CATEGORICAL
+from .._fit.methods.table import check_size
 from .._fit.result import Fit
 from .._support.checks import check_scalar
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from .. import io
-from .._fit.binary import BINARY
-from .._fit.methods import METHODS
+from .._fit.kinds.binary import BINARY
+from .._fit.methods.table import METHODS
 from . import fit_kinetic, fit_rbm, fit_run
 from .console import AsJson, Seed, check_outputs, say
 from .fit_run import Request

@@ -8,9 +8,9 @@ import numpy as np
 import typer
 
 from .._data.table import listed
-from .._fit.bootstrap import Intervals
-from .._fit.kind import Kind
-from .._fit.methods import kind_for
+from .._fit.diagnostics.bootstrap import Intervals
+from .._fit.kinds.kind import Kind
+from .._fit.methods.table import kind_for
 from .._fit.result import Fit
 from .._models.base import system_of
 from ..io._export import is_directed, is_of_spins, strongest_first

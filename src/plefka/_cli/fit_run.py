@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import jax
 
 from .. import io
-from .._fit.assess import Report, assess
-from .._fit.binary import needed_l2
-from .._fit.bootstrap import Intervals, bootstrap
-from .._fit.cautions import data_warnings, score_warnings
+from .._fit.data.inputs import as_inputs
+from .._fit.diagnostics.assess import Report, assess
+from .._fit.diagnostics.bootstrap import Intervals, bootstrap
+from .._fit.diagnostics.cautions import data_warnings, score_warnings
+from .._fit.diagnostics.generated import UNLIKE, as_warning
+from .._fit.diagnostics.refit import options_of
 from .._fit.fit import check_refit, fit
-from .._fit.generated import UNLIKE, as_warning
-from .._fit.held_out import held_out_scores
-from .._fit.inputs import as_inputs
-from .._fit.methods import check_method, kind_for, kind_of
-from .._fit.refit import options_of
+from .._fit.kinds.binary import needed_l2
+from .._fit.methods.table import check_method, kind_for, kind_of
 from .._fit.result import Fit
+from .._fit.selection.held_out import held_out_scores
 from ..io._files import naming
 from .console import progress, say, to_json
 from .fit_report import conclude, fit_record, show_fit

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._data.alignment import GAP, Alignment
+from .._fit.data.reweighting import sequence_weights
 from .._fit.result import Fit
-from .._fit.reweighting import sequence_weights
 from .._support.arrays import float_dtype
 from .._support.checks import as_weights, check_instance, check_scalar
 from .._support.memory import check_memory

@@ -14,15 +14,23 @@ from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
 from .._support.progress import listening
 from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
-from .binary import BINARY
-from .choose import Choice, choose, on_its_edges, select_l1
-from .estimate import Estimate, Options
-from .generated import as_warning
-from .inputs import Inputs, as_inputs
-from .kind import Kind
+from .data.inputs import Inputs, as_inputs
+from .diagnostics.generated import as_warning
+from .kinds.binary import BINARY
+from .kinds.kind import Kind
 from .kinetic.fit import fit_kinetic
-from .methods import check_method, check_size, kind_for, kind_of, make_options, method_for, run
+from .methods.estimate import Estimate, Options
+from .methods.table import (
+    check_method,
+    check_size,
+    kind_for,
+    kind_of,
+    make_options,
+    method_for,
+    run,
+)
 from .result import Fit, make_fit
+from .selection.choose import Choice, choose, on_its_edges, select_l1
 
 
 @on_automatic_axes

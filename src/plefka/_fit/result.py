@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._data.table import Coding, Table
 from .._support.summary import span, summary
-from .estimate import Estimate, Options
-from .inputs import Inputs
+from .data.inputs import Inputs
+from .methods.estimate import Estimate, Options
 
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]

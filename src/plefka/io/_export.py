@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._data.cells import FORMULA
-from .._fit.bootstrap import Intervals
+from .._fit.diagnostics.bootstrap import Intervals
 from .._fit.result import Fit
 from .._models.base import AbstractModel, check_model, system_of
 from .._models.kinetic_ising import KineticIsing, check_chain

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from .._fit.moments import Moments
+from .._fit.data.moments import Moments
 from .._fixed_point.quasi_newton import lbfgs
 from .._free_energy.plefka import TAP, Plefka, Weiss
 from .._models.ensembles import sherrington_kirkpatrick

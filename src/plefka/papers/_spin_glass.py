@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
+from .._fit.data.moments import Moments
 from .._fit.fit import fit
-from .._fit.moments import Moments
 from .._models.ensembles import sherrington_kirkpatrick
 from .._models.enumeration import all_states, exact_moments
 from .._models.ising import Ising

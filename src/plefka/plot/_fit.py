@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._fit.assess import Report
+from .._fit.diagnostics.assess import Report
 from .._fit.result import Fit
 from .._support.checks import check_instance
 from ._canvas import canvas, finish, or_current

@@ -7,7 +7,7 @@ from jaxtyping import Array
 from ..._support.arrays import epsilon, matmul
 from ..._support.averages import smoothed
 from ..._support.linalg import inverse_spd
-from ..estimate import Estimate
+from ..methods.estimate import Estimate
 from .transitions import Lagged
 
 _WIDEST = 16.0  # the variance of a field, up to which its averages hold

@@ -15,10 +15,10 @@ from ..._support.arrays import as_array, cast, concrete, is_concrete, matmul, un
 from ..._support.checks import check_non_negative, warn
 from ..._support.memory import check_device_memory
 from ..._support.progress import tell
-from ..estimate import Estimate, Options
-from ..methods import check_pseudocount
+from ..data.rows import Spins
+from ..methods.estimate import Estimate, Options
+from ..methods.table import check_pseudocount
 from ..result import Fit
-from ..rows import Spins
 from . import closed_forms
 from .likelihood import likelihood, mean_log_likelihood
 from .transitions import Transitions, as_transitions, lagged_moments

@@ -15,8 +15,8 @@ from ..._fixed_point.minimise import differentiable_minimum
 from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
 from ..._support.arrays import epsilon, inner, matmul, select
 from ..._support.linalg import inverse_spd
-from ..estimate import Estimate, Options
-from ..rows import Spins
+from ..data.rows import Spins
+from ..methods.estimate import Estimate, Options
 from .closed_forms import gaussian
 from .transitions import Lagged
 

@@ -11,9 +11,9 @@ from jaxtyping import Array
 from ..._data.grid import as_grid, is_sparse
 from ..._data.table import CategoricalTable, Table
 from ..._support.arrays import concrete, float_dtype, matmul
-from ..inputs import as_counts, as_one_table, as_table, traced_spins
-from ..moments import Moments
-from ..rows import Spins, pack
+from ..data.inputs import as_counts, as_one_table, as_table, traced_spins
+from ..data.moments import Moments
+from ..data.rows import Spins, pack
 
 _BLOCKS, _ONE_IN = 20, 5  # so many stretches of time, of which one in five is held out
 

@@ -1,0 +1,199 @@
+"""Weighted rows, and sums over them in chunks."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int8, PyTree
+
+from ..._data.table import distinct_rows
+from ..._support.arrays import concrete, matmul, unchecked, without_diagonal
+from ..._support.device import sized
+from ..._support.linalg import inverse_spd
+from .moments import Moments
+
+_CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU
+LARGE = 2e10  # the `cost` from which each further fit takes minutes
+_MIN_CHUNK_ROWS = 1024  # what keeps a wide matrix product efficient
+
+
+class Rows(eqx.Module):
+    """Samples, with 0 for a missing cell, padded with rows of zero weight to fill chunks.
+
+    A fold or a bootstrap resample is the same rows with other weights, so it compiles nothing.
+    """
+
+    cells: Int8[Array, "chunks rows n"]
+    weights: Float[Array, "chunks rows"]
+    complete: bool = eqx.field(static=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the fields of a model of these rows."""
+        return self.cells.shape[-1:]
+
+    @property
+    def cost(self) -> float:
+        """The multiplications in one product of the distinct rows with the couplings."""
+        return float(self.weights.size * math.prod(self.shape) ** 2)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How often each distinct row counts."""
+        return np.asarray(self.weights, float).ravel()
+
+    def reweighted(self, weights: Any) -> Self:
+        """The same rows with other weights, of the same size."""
+        return dataclasses.replace(self, weights=weights.reshape(self.weights.shape))
+
+    def total(self, term: Callable[[Array, Array], PyTree]) -> PyTree:
+        """The sum over chunks of `term(cells, weights)`, in memory that does not grow with them."""
+
+        @jax.checkpoint
+        def one(cells: Array, weights: Array) -> PyTree:
+            return term(cells.astype(weights.dtype), weights)
+
+        def add(sums: PyTree, chunk: tuple[Array, Array]) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, sums, one(*chunk)), None
+
+        if len(self.cells) == 1:
+            return one(self.cells[0], self.weights[0])
+        zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(one, self.cells[0], self.weights[0]))
+        return jax.lax.scan(add, zero, (self.cells, self.weights))[0]
+
+    def overlaps(self) -> Float[Array, "n n"]:
+        """For each pair of columns, the weight of the rows in which both are observed."""
+        if self.complete:
+            return jnp.full(2 * self.cells.shape[-1:], self.weights.sum())
+        return self.total(lambda s, w: _gram(observed(s), w))
+
+
+class Spins(Rows):
+    """Rows of ±1."""
+
+    def means(self) -> Float[Array, " n"]:
+        """The mean of each column's observed cells."""
+        sums, counts = self.total(lambda s, w: (matmul(w, s), matmul(w, observed(s))))
+        return jnp.clip(sums / jnp.where(counts > 0, counts, 1), -1, 1)
+
+    def pairwise_covariance(self, means: Array) -> Float[Array, "n n"]:
+        """Each pair's covariance over the rows in which both of its cells are observed."""
+        sums, both = self.total(lambda s, w: _gram(centred(s, means), w)), self.overlaps()
+        return without_diagonal(sums / jnp.where(both > 0, both, 1)) + jnp.diag(1 - means**2)
+
+    def sound_covariance(self, means: Array, pairwise: Array) -> Float[Array, "n n"]:
+        """Shrink the pairwise covariances until some distribution could have them."""
+        count = self.weights.sum()
+        filled = without_diagonal(pairwise * self.overlaps() / count) + jnp.diag(1 - means**2)
+        # Pairwise covariances can contradict each other. Then they are shrunk towards those
+        # that treat a missing cell as independent of its row, which never do.
+        shares = jnp.asarray([1, 0.75, 0.5, 0.25], means.dtype)
+
+        def is_sound(share: Array) -> Array:
+            padded = share * pairwise + (1 - share) * filled + jnp.diag(means**2 == 1)
+            return jnp.all(jnp.isfinite(inverse_spd(padded)))
+
+        share = jnp.max(jnp.where(jax.lax.map(is_sound, shares), shares, 0))
+        return share * pairwise + (1 - share) * filled
+
+
+@dataclasses.dataclass(frozen=True)
+class Fold:
+    """The same rows, weighted to be the training part and the held-out part."""
+
+    train: Any
+    test: Any
+
+    @functools.cached_property
+    def moments(self) -> Moments:
+        """Of the training part, which must be spins."""
+        return moments_of(self.train)
+
+    @functools.cached_property
+    def test_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The means and pairwise covariances of the held-out spins, in float64 on the host."""
+        means, pairwise, *_ = jax.device_get(_moment_arrays(self.test))
+        return np.asarray(means, float), np.asarray(pairwise, float)
+
+
+def moments_of(data: Rows | Moments) -> Moments:
+    """The moments of spins, whichever form they have."""
+    if isinstance(data, Moments):
+        return data
+    assert isinstance(data, Spins)
+    means, pairwise, shrunk, count = _moment_arrays(data)
+    return unchecked(Moments, means, pairwise if shrunk is None else shrunk, count)
+
+
+@eqx.filter_jit
+def _moment_arrays(rows: Spins) -> tuple[Array, Array, Array | None, Array]:
+    """Return the means, the pairwise covariance, its shrunk form if cells are missing, and N."""
+    means = rows.means()
+    pairwise = rows.pairwise_covariance(means)
+    shrunk = None if rows.complete else rows.sound_covariance(means, pairwise)
+    return means, pairwise, shrunk, rows.weights.sum()
+
+
+def _gram(x: Array, weights: Array) -> Array:
+    return matmul((x * weights[:, None]).T, x)
+
+
+def observed(spins: Array) -> Array:
+    """1 at each observed cell, and 0 at a missing one."""
+    return (spins != 0).astype(spins.dtype)
+
+
+def centred(spins: Array, means: Array) -> Array:
+    """Spins minus their means; a missing cell counts as its column's mean."""
+    return spins - observed(spins) * means[None]
+
+
+def pack(cells: Any, weights: Any, dtype: Any) -> tuple[Array, Array, bool]:
+    """The parts of `Rows`, from an `(N, n)` table and its weights. Concrete duplicates merge."""
+    known = concrete(cells)
+    if known is not None:
+        first, group = _distinct(known)
+        cells = known[first]
+        if concrete(weights) is None:
+            weights = jax.ops.segment_sum(weights, group, len(first))
+        else:
+            weights = np.bincount(group, np.asarray(weights), len(first))
+    return in_chunks(cells, weights, dtype, complete=known is not None and bool(known.all()))
+
+
+def in_chunks(cells: Any, weights: Any, dtype: Any, *, complete: bool) -> tuple[Array, Array, bool]:
+    """Host rows stay in order. Others are dealt out, so that each device has part of a chunk."""
+    count, n = cells.shape
+    # Rounding the count up lets tables of about the same size share compiled code.
+    grain = 1 << max(6, count.bit_length() - 4)
+    padded = -(-count // grain) * grain
+    chunks = -(-padded // max(_MIN_CHUNK_ROWS, sized(_CELLS, _MORE_CELLS) // n))
+    size, dealt = -(-padded // chunks), not isinstance(cells, np.ndarray)
+    size = -(-size // 64) * 64 if dealt else size
+
+    def chunked(x: Any, dtype: Any) -> Array:
+        library: Any = np if isinstance(x, np.ndarray) else jnp
+        x = library.pad(x.astype(dtype), [(0, chunks * size - count)] + [(0, 0)] * (x.ndim - 1))
+        if dealt:
+            return jnp.asarray(x.reshape(size, chunks, *x.shape[1:]).swapaxes(0, 1))
+        return jax.device_put(x.reshape(chunks, size, *x.shape[1:]))
+
+    # Traced floats stay floats, so that they can be differentiated.
+    traced_floats = jnp.issubdtype(cells.dtype, jnp.floating)
+    return chunked(cells, dtype if traced_floats else np.int8), chunked(weights, dtype), complete
+
+
+def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`distinct_rows`, by one or two bits a cell where that is enough."""
+    if cells.max() > 1:
+        return distinct_rows(cells)
+    bits = [np.packbits(cells > 0, axis=1)]
+    if not cells.all():
+        bits.append(np.packbits(cells == 0, axis=1))
+    return distinct_rows(np.hstack(bits))

@@ -1,0 +1,196 @@
+"""How far to trust a fit."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from ..._models.ising import Ising
+from ..._support.sharding import on_automatic_axes
+from ..data.inputs import Inputs
+from ..data.rows import Fold, moments_of
+from ..kinds.binary import BINARY, mean_log_weight
+from ..result import Fit
+from ..selection.held_out import held_out_scores
+from . import generated
+from .cautions import data_warnings, overlaps, score_warnings
+from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
+from .generated import rms
+from .refit import any_rows, options_of
+
+_MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """The result of `assess`. Scores are in nats a row, and higher is better.
+
+    Attributes:
+        measure: "log-likelihood" up to 20 spins, and otherwise "log-pseudolikelihood".
+        held_out: For the fit's own rows, the score of its method and settings on parts that were
+            left out; NaN if that makes the data singular. For other rows, the model's score.
+        held_out_independent: The same for independent spins, with one imaginary row.
+        log_likelihood: The model's mean over the rows; None if they have missing cells.
+        means_error: The RMS difference between the model's means and the data's.
+        covariance_error: The same for the covariances of all pairs.
+        means_noise, covariance_noise: What sampling error alone would make them.
+        moments_by: How the model's figures were found: "enumeration" or "sampling".
+        warnings: Reasons for doubt, each with a remedy.
+        log_likelihood_error: The standard error of log Z, and so of `log_likelihood`.
+        entropy: The model's, in nats.
+        multi_information: The entropy of independent spins with the model's means, less that.
+        data_means, model_means, data_covariance, model_covariance: The moments themselves.
+        data_activity, model_activity: P(K), the chance that K spins are +1, for K from 0 to n. The
+            data's is over its complete rows.
+        triplets: Of shape `(count, 3)`: all, or 2,000 at random.
+        data_triplets, model_triplets: Their third central moments.
+    """
+
+    measure: str
+    held_out: float
+    held_out_independent: float
+    log_likelihood: float | None
+    means_error: float
+    means_noise: float
+    covariance_error: float
+    covariance_noise: float
+    moments_by: str
+    warnings: tuple[str, ...]
+    log_likelihood_error: float
+    entropy: float
+    multi_information: float
+    data_means: np.ndarray = field(repr=False)
+    model_means: np.ndarray = field(repr=False)
+    data_covariance: np.ndarray = field(repr=False)
+    model_covariance: np.ndarray = field(repr=False)
+    data_activity: np.ndarray = field(repr=False)
+    model_activity: np.ndarray = field(repr=False)
+    triplets: np.ndarray = field(repr=False)
+    data_triplets: np.ndarray = field(repr=False)
+    model_triplets: np.ndarray = field(repr=False)
+
+
+@on_automatic_axes
+def assess(
+    fit: Fit, data: Any, *, key: PRNGKeyArray | None = None, weights: ArrayLike | None = None
+) -> Report:
+    """Check a fit of binary data against its own rows, or any others with the same columns.
+
+    On its own rows, the held-out score refits up to five times. Runs eagerly; `key` is fixed by
+    default.
+    """
+    inputs, rows, is_own = any_rows(fit, data, weights)
+    options = options_of(fit, inputs, key).starting_from(fit.model)
+    n, size, moments = len(fit.names), rows.counts.sum(), moments_of(rows)
+    m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
+    triplets = some_triplets(n)
+    model = (
+        _enumerated(fit.model)
+        if n <= MAX_ENUMERATED
+        else _sampled(fit.model, options.key, triplets)
+    )
+    scores = held_out_scores(fit.method, rows, options) if is_own else _scores(fit, inputs, model)
+    pairs, share = np.triu_indices(n, 1), 1 / np.maximum(overlaps(rows), 1) + 1 / model.draws
+    pair_variances = np.outer(1 - m**2, 1 - m**2) + 4 * np.outer(m, m) * c - c**2
+    errors = (
+        rms(model.means - m),
+        rms(np.sqrt(np.maximum(1 - m**2, 4 / size) * share.diagonal())),
+        rms((model.covariance - c)[pairs]),
+        rms(np.sqrt(np.maximum(pair_variances, 4 / size) * share)[pairs]),
+    )
+    warnings = [*fit.warnings]
+    if is_own and not warnings and fit.method != "independent":
+        wanted = generated.Activity.of_moments(m, c, size)
+        complaint = generated.complaint(model.summary, wanted)
+        warnings += [generated.as_warning(complaint)] if complaint else []
+    warnings += data_warnings(fit, inputs) if is_own else []
+    warnings += score_warnings(fit, scores) + _moment_warnings(fit, errors, is_own)
+    entropy = model.log_z - mean_log_weight(fit.model, model.means, model.covariance)
+    chances = np.maximum((1 + np.outer(model.means, [-1, 1])) / 2, 1e-300)
+    alone = -np.sum(chances * np.log(chances))
+    activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
+    return Report(
+        *(scores["measure"], scores["held_out"], scores["held_out_independent"]),
+        mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None,
+        *errors,
+        "enumeration" if n <= MAX_ENUMERATED else "sampling",
+        tuple(warnings),
+        *(model.log_z_error, entropy, float(alone - entropy)),
+        *(m, model.means, c, model.covariance, activity, model.activity),
+        *(triplets, third, model.triplets),
+    )
+
+
+@dataclass(frozen=True)
+class _Figures:
+    """What a model generates."""
+
+    log_z: float
+    log_z_error: float
+    means: np.ndarray
+    covariance: np.ndarray
+    activity: np.ndarray
+    triplets: np.ndarray
+    summary: generated.Activity
+    draws: float = np.inf  # as many independent ones as its samples are worth
+
+
+def _enumerated(model: Ising) -> _Figures:
+    log_z, m, c, activity, third = exact_statistics(model)
+    return _Figures(log_z, 0.0, m, c, activity, third, generated.Activity.of_moments(m, c))
+
+
+def _sampled(model: Ising, key: PRNGKeyArray, triplets: np.ndarray) -> _Figures:
+    drawn = generated.with_log_z(model, key)
+    states, (m, errors) = drawn.states.reshape(-1, len(model.fields)), drawn.average(drawn.states)
+    higher = _counted(states, np.ones(len(states)), m, triplets)
+    worth = min(len(states), np.sum(1 - m**2) / max(np.sum(errors**2), 1e-30))
+    figures = (m, np.cov(states.T, bias=True), *higher, generated.Activity.of_draws(drawn))
+    return _Figures(drawn.log_z, drawn.log_z_error, *figures, max(worth, 1))
+
+
+def _counted(
+    spins: np.ndarray, weights: np.ndarray, means: np.ndarray, triplets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """P(K) over complete rows, and each triplet's moment over the rows that have all three."""
+    activity = np.bincount(np.sum(spins > 0, axis=1), weights * spins.all(axis=1), len(means) + 1)
+    sums = np.zeros((2, len(triplets)))
+    for start in range(0, len(spins), 1024):
+        part, own = spins[start : start + 1024].T, weights[start : start + 1024].astype(np.float32)
+        seen = part != 0
+        x = ((part - means[:, None]) * seen).astype(np.float32)
+        sums[0] += np.prod(x[triplets.T], axis=0) @ own
+        sums[1] += own.sum() if seen.all() else seen[triplets.T].all(axis=0) @ own
+    with np.errstate(invalid="ignore"):
+        return activity / activity.sum(), sums[0] / sums[1]
+
+
+def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
+    """On rows that the fit has not seen. Independent spins get the means that it was fitted to."""
+    rows: Any = inputs.data
+    means = model.means if fit._signature is None else np.asarray(fit._signature, float)
+    count = np.inf if fit.n_samples is None else float(fit.n_samples)
+    fields = inputs.scalar(np.arctanh(np.clip(means / (1 + 1 / count), -1 + 1e-7, 1 - 1e-7)))
+    scored = (fit.model, Ising(0 * fit.model.couplings, fields))
+    held_out, independent = (BINARY.score(x, Fold(rows, rows)) for x in scored)
+    return {
+        "measure": BINARY.measure(rows),
+        "held_out": held_out,
+        "held_out_independent": independent,
+    }
+
+
+def _moment_warnings(fit: Fit, errors: tuple, is_own: bool) -> list[str]:
+    excess = max(error / max(noise, 1e-12) for error, noise in (errors[:2], errors[2:]))
+    if not excess > 3 or fit.method == "independent":
+        return []
+    missed = f"The model misses the data's moments by {excess:.0f} times their sampling error."
+    if not is_own:
+        return [f"{missed} These rows may differ from those that it was fitted to."]
+    cause = (
+        f"It is too strongly coupled for {fit.method}; use"
+        if fit.method in _MEAN_FIELD
+        else "To match them, use less regularisation, or"
+    )
+    return [f"{missed} {cause} the method exact or monte-carlo."]

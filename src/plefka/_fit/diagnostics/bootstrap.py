@@ -1,0 +1,73 @@
+"""Confidence intervals by refitting resampled rows."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
+
+from ..._support.checks import check_count, check_scalar, warn
+from ..._support.progress import listening
+from ..._support.sharding import on_automatic_axes
+from ..result import REFITTED, SELECTION_FIXED, Fit
+from ..selection.held_out import host_generator
+from .refit import inputs_and_options, refits, with_one_imaginary_row
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """The result of `bootstrap`.
+
+    Attributes:
+        couplings: Lower and upper ends, of shape `(2, n, n)`.
+        fields: Lower and upper ends, of shape `(2, n)`; for an ordinal fit, of its log-weights.
+        level: The share of resamples that each interval spans.
+        n_resamples: How many were drawn.
+        n_failed: How many gave no finite, converged fit. Those not finite are left out.
+        coupling_draws, field_draws: The parameters of each of the others, on a first axis.
+    """
+
+    couplings: np.ndarray = field(repr=False)
+    fields: np.ndarray = field(repr=False)
+    level: float
+    n_resamples: int
+    n_failed: int
+    coupling_draws: np.ndarray = field(repr=False)
+    field_draws: np.ndarray = field(repr=False)
+
+
+@on_automatic_axes
+def bootstrap(
+    fit: Fit,
+    data: Any,
+    *,
+    key: PRNGKeyArray | None = None,
+    n_resamples: int = 200,
+    level: float = 0.95,
+    weights: ArrayLike | None = None,
+) -> Intervals:
+    """Percentile intervals for a fit's parameters, from its own samples, method and settings.
+
+    The resamples are fitted in batches, on every core. Each gets a pseudocount of at least one
+    imaginary row, so that a column which turns constant in it stays finite. The intervals show
+    sampling error, not the bias of a method or a penalty. They take the rows to be independent.
+    """
+    _, rows, options = inputs_and_options(fit, data, weights, key)
+    n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
+    check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
+    if fit.reason.startswith(REFITTED):
+        warn(SELECTION_FIXED)
+    size, generator = round(rows.counts.sum()), host_generator(options.key)
+    shares, options = rows.counts / rows.counts.sum(), with_one_imaginary_row(options, size)
+    with listening():
+        *draws, converged = refits(
+            fit.method, rows, options, lambda _: generator.multinomial(size, shares), n_resamples
+        )
+    finite = np.isfinite(draws[1]).reshape(n_resamples, -1).all(axis=1)
+    if not finite.any():
+        raise ValueError(
+            f"No resample could be fitted by {fit.method}. Fit with a larger pseudocount."
+        )
+    draws = [x[finite] for x in draws]
+    couplings, fields = (np.quantile(x, [(1 - level) / 2, (1 + level) / 2], axis=0) for x in draws)
+    return Intervals(couplings, fields, level, n_resamples, int(np.sum(~converged)), *draws)

@@ -1,0 +1,94 @@
+"""Warnings about a finished fit of any kind, each with a remedy."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+
+from ..._data.table import listed, listed_pairs
+from ..data.inputs import Inputs
+from ..data.rows import Rows
+from ..methods.table import kind_of, method_for
+from ..result import REFITTED, SELECTION_FIXED, Fit
+
+_compiled_overlaps = eqx.filter_jit(Rows.overlaps)
+
+
+def overlaps(rows: Rows) -> np.ndarray:
+    """`Rows.overlaps` on the host."""
+    if rows.complete:
+        return np.full(2 * rows.shape[:1], rows.counts.sum())
+    return np.asarray(_compiled_overlaps(rows), float)
+
+
+def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
+    """What the rows cannot determine, and whether the method finished."""
+    rows, names, n, warnings = inputs.data, fit.names, len(fit.names), []
+    assert isinstance(rows, Rows)
+    kind, size = kind_of(rows), rows.counts.sum()
+    found = kind.degeneracies(inputs)
+    if not fit.converged:
+        warnings.append(
+            f"The fit did not converge (residual {float(fit.residual):.2g}). Add --pseudocount "
+            "or --l2, or use another method."
+        )
+    if constant := [repr(names[i]) for i in found.constant]:
+        warnings.append(f"Constant columns say nothing of couplings: {listed(constant)}.")
+    if len(found.duplicates):
+        warnings.append(
+            f"Some columns are duplicates or opposites: {listed_pairs(names, found.duplicates, 3)}."
+            " Leave one of each pair out with --exclude."
+        )
+    if len(found.unseen) and fit.method != "independent":
+        regularised = any(float(x) > 0 for x in (fit.pseudocount, fit.l2, fit.l1))
+        origin = "the regularisation" if regularised else "the method; add --pseudocount or --l2"
+        warnings.append(
+            f"In {len(found.unseen):,} of {n * (n - 1) // 2:,} pairs, two values are never seen "
+            f"together, as in {listed_pairs(names, found.unseen[:1])}. The size of such a coupling "
+            f"comes from {origin}."
+        )
+    if not rows.complete and fit.method != "independent":
+        warnings += _gap_warnings(fit, rows)
+    free = n if kind.parameters == "columns" else sum(len(labels) - 1 for labels in fit.coding)
+    if size < 10 * free:
+        hint = " If the spins are the table's rows, use --transpose." if size < n else ""
+        warnings.append(
+            f"Too few rows: {size:,.0f} for {free:,} {kind.parameters}, where ten for each is a "
+            f"low bar. Do not read much into single couplings.{hint}"
+        )
+    warnings += [note for note in fit.notes if note.startswith("elasso uses")]
+    if fit.reason.startswith(REFITTED):
+        warnings.append(SELECTION_FIXED)
+    if fit.rootless:
+        warnings.append(
+            f"The equations of {fit.method} have no root for {int(fit.rootless):,} pairs: the data "
+            "is too strongly coupled for it. Use the method auto."
+        )
+    return warnings
+
+
+def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:
+    warnings, shares = [], overlaps(rows) / rows.counts.sum()
+    if len(apart := np.argwhere(np.triu((shares == 0) & np.asarray(fit._mask)))):
+        warnings.append(
+            f"Some columns are never observed in the same row: {listed_pairs(fit.names, apart, 3)}."
+            " The data says nothing of their coupling, so do not read it."
+        )
+    missing = 1 - shares.diagonal().mean()
+    if missing > 0.03 and method_for(rows, fit.method).reads is Rows and kind_of(rows).gap_bias:
+        warnings.append(f"{missing:.0%} of the cells are missing, {kind_of(rows).gap_bias}.")
+    return warnings
+
+
+def score_warnings(fit: Fit, scores: dict[str, Any]) -> list[str]:
+    """What `held_out_scores` say."""
+    if not np.isfinite(scores["held_out"]):
+        return [
+            "No held-out score: without some rows the data is singular, or lacks a value. Add "
+            "--pseudocount."
+        ]
+    if scores["held_out"] < scores["held_out_independent"] and fit.method != "independent":
+        return [
+            "On held-out rows the model is worse than one with no couplings. Use the method auto."
+        ]
+    return []

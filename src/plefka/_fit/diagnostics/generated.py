@@ -1,0 +1,154 @@
+"""What a fitted model generates, and whether that is like its data.
+
+A held-out pseudolikelihood cannot see a runaway phase, since it looks only beside the rows.
+"""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from ..._models.base import AbstractModel, system_of
+from ..._sample.chains import sweep_seconds
+from ..._sample.importance import annealed_importance_sampling
+from ..._sample.ladder import SWEEPS, default_rungs
+from ..._sample.sample import sample
+from ..._sample.tempering import parallel_tempering
+from .enumerated import MAX_ENUMERATED, exact_statistics
+
+UNLIKE = "The model does not generate its data"
+_GROUPS = 16  # of independent chains, whose spread gives an error
+_SECONDS = 2  # for each way of drawing, roughly
+_SIGMAS = 3
+
+
+class Drawn(NamedTuple):
+    """States on the host, of shape `(rounds, groups, n)`."""
+
+    states: np.ndarray
+    log_z: float = np.nan
+    log_z_error: float = np.nan
+
+    def average(self, values: np.ndarray) -> tuple[Any, Any]:
+        """The mean of something that each state has, and its standard error."""
+        means = values.mean(axis=0, dtype=float)
+        return means.mean(axis=0), means.std(axis=0, ddof=1) / _GROUPS**0.5
+
+
+def cooled(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
+    """As `sample` gives them to a user."""
+    sweeps = _SECONDS / sweep_seconds(system_of(model))
+    chains = _GROUPS * int(np.clip(sweeps / 400 / _GROUPS, 2, 64))
+    rounds = int(np.clip(sweeps / 8 / chains, 16, 100))
+    with warnings.catch_warnings(action="ignore"):  # stuck chains show as a wide error
+        states = sample(model, key, rounds * chains, n_chains=chains, thin=4)
+    return Drawn(np.asarray(states).reshape(-1, _GROUPS, len(model.fields)))
+
+
+def tempered(model: AbstractModel, key: PRNGKeyArray) -> Drawn | None:
+    """With each valley at its true weight; None if the model is too large for that."""
+    system = system_of(model)
+    rounds = _SECONDS / (2 * sweep_seconds(system) * SWEEPS * default_rungs(system) * _GROUPS)
+    if rounds < 50:
+        return None
+    with warnings.catch_warnings(action="ignore"):
+        found = parallel_tempering(model, key, _GROUPS * min(int(rounds), 4000))
+    states = np.asarray(found.samples).reshape(-1, _GROUPS, len(model.fields))
+    return Drawn(states, float(found.log_z), float(found.log_z_error))
+
+
+def with_log_z(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
+    """The best draws that a few seconds give, with an estimate of log Z."""
+    if (drawn := tempered(model, key)) is not None:
+        return drawn
+    steps = int(np.clip(_SECONDS / 32 / sweep_seconds(system_of(model)), 100, 2000))
+    sampled = annealed_importance_sampling(model, key, n_chains=32, steps=steps)
+    return Drawn(cooled(model, key).states, float(sampled.log_z), float(sampled.standard_error))
+
+
+class Activity(NamedTuple):
+    """Each spin's chance to be +1, and the variance of their count; with standard errors."""
+
+    rates: np.ndarray
+    variance: float
+    rates_error: Any = 0.0
+    count_error: float = 0.0
+    variance_error: float = 0.0
+
+    @classmethod
+    def of_moments(cls, means: Any, covariance: Any, size: float = np.inf) -> "Activity":
+        rates, variance = (1 + np.asarray(means, float)) / 2, max(np.sum(covariance) / 4, 0)
+        spread = np.maximum(rates * (1 - rates), 1 / size)
+        errors = (
+            np.sqrt(spread / size),
+            np.sqrt((variance + 1) / size),
+            variance * (8 / size) ** 0.5,
+        )
+        return cls(rates, variance, *errors)
+
+    @classmethod
+    def of_draws(cls, drawn: Drawn) -> "Activity":
+        counts = np.sum(drawn.states > 0, axis=2)
+        (rates, rates_error), (count, count_error) = map(drawn.average, (drawn.states > 0, counts))
+        variance, variance_error = drawn.average((counts - count) ** 2)
+        return cls(rates, variance, rates_error, count_error, variance_error)
+
+
+def unlike_spins(model: Any, data: Activity, key: PRNGKeyArray) -> str | None:
+    """In words, how the model's samples differ from the data, if they do by much."""
+    if len(model.fields) <= MAX_ENUMERATED:
+        exact = exact_statistics(model)
+        return complaint(Activity.of_moments(exact.means, exact.covariance), data)
+    for draw in cooled, tempered:
+        if (drawn := draw(model, key)) and (found := complaint(Activity.of_draws(drawn), data)):
+            return found
+    return None
+
+
+def complaint(model: Activity, data: Activity) -> str | None:
+    """The first difference that passes the noise of both sides by a share of its own size."""
+    spread, counts = data.rates * (1 - data.rates), (model.rates.sum(), data.rates.sum())
+    noise = _SIGMAS * np.hypot(model.count_error, data.count_error)
+    if not abs(np.subtract(*counts)) <= noise + 0.03 * spread.sum():
+        return "its rows have {:.3g} columns at +1 on average, and the data's {:.3g}".format(
+            *counts
+        )
+    noise = _SIGMAS * np.hypot(model.variance_error, data.variance_error)
+    if not abs(model.variance - data.variance) <= noise + 0.25 * data.variance + 0.01:
+        return (
+            f"its count of columns at +1 varies by {model.variance**0.5:.3g} from row to row, and "
+            f"the data's by {data.variance**0.5:.3g}"
+        )
+    return _missed(model.rates, data.rates, np.hypot(model.rates_error, data.rates_error), 0.05)
+
+
+def unlike_states(
+    model: AbstractModel, frequencies: np.ndarray, size: float, key: PRNGKeyArray
+) -> str | None:
+    """The same for columns of several states, by the frequencies of those."""
+    drawn, table = cooled(model, key), system_of(model).law.listed("A fit")
+    levels = range(frequencies.shape[1]) if table.states is None else np.asarray(table.states[0])
+    found, errors = np.stack([np.array(drawn.average(drawn.states == x)) for x in levels], axis=-1)
+    noise = np.sqrt(errors**2 + frequencies * (1 - frequencies) / size)
+    return _missed(found, frequencies, noise, 0.5)  # no likelihood fit could do much better
+
+
+def _missed(found: np.ndarray, wanted: np.ndarray, noise: Any, share: float) -> str | None:
+    miss, noise, spread = map(rms, (found - wanted, noise, wanted * (1 - wanted)))
+    if miss <= _SIGMAS * noise + share * spread:
+        return None
+    return f"its columns' frequencies are off by {miss:.2g} (RMS), where chance gives {noise:.2g}"
+
+
+def rms(values: Any) -> float:
+    """The root of the mean square; zero for no values."""
+    return float(np.sqrt(np.mean(np.square(values)))) if np.size(values) else 0.0
+
+
+def as_warning(fault: str) -> str:
+    """What a fit carries, and says first."""
+    return (
+        f"{UNLIKE}: {fault}. Read its couplings as conditional effects, and do not trust its "
+        "samples."
+    )

@@ -1,0 +1,145 @@
+"""Recovering the rows and the settings of a finished fit, and fitting them again in batches."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from ..._models.base import system_of
+from ..._support.arrays import cast, is_concrete
+from ..._support.checks import check_instance
+from ..._support.device import sized
+from ..._support.memory import check_memory
+from ..._support.progress import tell
+from ..._support.threads import map_in_threads
+from ..data.inputs import Inputs, as_inputs, coded_like
+from ..data.rows import Rows
+from ..kinds.binary import BINARY
+from ..methods.estimate import Options
+from ..methods.table import METHODS, make_options, run, threads_for, working_bytes
+from ..result import Fit
+
+_BATCH_BYTES = 2e8
+# The most refits in a batch, on a CPU and on an accelerator. A narrow batch stays in a core's
+# cache, waits less for its slowest member, and leaves enough batches for many cores.
+_WIDEST = 20, 50
+
+
+def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inputs, Rows, Options]:
+    """The data, which must be the fit's own samples, and options that start from its model."""
+    ordinal = _check_fit(fit, "an Ising or an ordinal fit", ordinal=True)
+    inputs, rows = _with_rows(
+        fit, as_inputs(data, weights, fit.model.offset.dtype, ordinal=ordinal)
+    )
+    if not _is_the_same(inputs, fit):
+        raise ValueError(
+            "These are not the rows that were fitted. Pass the same data, with its columns in the "
+            "same order, and the same weights."
+        )
+    return inputs, rows, options_of(fit, inputs, key).starting_from(fit.model)
+
+
+def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:
+    """Binary rows in the fit's coding, and whether they are its own."""
+    _check_fit(fit, "an Ising fit", ordinal=False)
+    with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+        inputs, rows = _with_rows(fit, as_inputs(data, weights, fit.model.offset.dtype))
+        if _is_the_same(inputs, fit):
+            return inputs, rows, True
+    table = coded_like(data, fit.names, fit.coding, trusted=fit._signature is not None)
+    inputs, rows = _with_rows(fit, as_inputs(table, weights, fit.model.offset.dtype))
+    if len(inputs.names) != len(fit.names):
+        raise ValueError(
+            f"The data has {len(inputs.names)} columns. Pass the fit's {len(fit.names)}."
+        )
+    return inputs, rows, _is_the_same(inputs, fit)
+
+
+def _check_fit(fit: Fit, wanted: str, ordinal: bool) -> bool:
+    """Whether it is ordinal."""
+    check_instance(fit, Fit, "fit", "plefka.fit(data)")
+    # Kinetic fits and trainings are by none of these methods.
+    law = system_of(fit.model).law if fit.method in METHODS[BINARY] else None
+    if law is None or law.is_categorical or not (ordinal or law.is_spin):
+        raise ValueError(
+            f"This takes {wanted}, and the fit's model is {type(fit.model).__name__}. Fit other "
+            "rows or weights to see how it varies; the method 'auto' gives held-out scores in its "
+            "reason."
+        )
+    return not law.is_spin
+
+
+def _with_rows(fit: Fit, inputs: Inputs) -> tuple[Inputs, Rows]:
+    if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
+        raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")
+    return inputs, inputs.data
+
+
+def options_of(fit: Fit, inputs: Inputs, key: Any) -> Options:
+    """The fit's own settings, with a cold start."""
+    settings = {name: getattr(fit, name) for name in ("pseudocount", "l2", "l1")}
+    options = make_options(inputs, fit.method, key=key, mask=fit._mask, tol=fit._tol, **settings)
+    return options._replace(selection=fit._selection)
+
+
+def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
+    if len(inputs.names) != len(fit.names):
+        return False
+    if fit._signature is None:  # fitted to Moments, or under a trace
+        return True
+    ours, theirs = (
+        np.append(np.asarray(means), np.log(np.asarray(count)))
+        for means, count in ((inputs.signature, inputs.n_samples), (fit._signature, fit.n_samples))
+    )
+    if fit._spread is not None and (spread := inputs.spread) is not None:
+        ours, theirs = np.append(ours, spread), np.append(theirs, fit._spread)
+    return np.allclose(ours, theirs, rtol=0, atol=1e-5)
+
+
+def with_one_imaginary_row(options: Options, size: float) -> Options:
+    """With at least that pseudocount, so that a column which turns constant stays finite."""
+    share = max(float(options.pseudocount), 1 / (size + 1))
+    return options._replace(pseudocount=cast(share, options.pseudocount.dtype))
+
+
+def refits(
+    method: str, rows: Rows, options: Options, weights: Callable[[int], np.ndarray], count: int
+) -> tuple[np.ndarray, ...]:
+    """Fit `count` reweightings of the rows, and return their couplings, fields and convergence.
+
+    The calling thread calls `weights(k)` for k = 0, 1, ... in order, so it may draw random numbers.
+    """
+    n, dtype = rows.shape[0], rows.weights.dtype
+    job = f"Keeping {count:,} refits of {n:,} columns"
+    check_memory(3 * count * n**2 * dtype.itemsize, job, "Ask for fewer.")
+    shared, each = working_bytes(method, rows)
+    n_batches = -(-count // int(np.clip(_BATCH_BYTES // each, 1, sized(*_WIDEST))))
+    batch = -(-count // n_batches)
+
+    def batches() -> Iterator[tuple[np.ndarray, PRNGKeyArray]]:
+        for number, keys in enumerate(jax.random.split(options.key, (n_batches, batch))):
+            drawn = [weights(k) for k in range(number * batch, min((number + 1) * batch, count))]
+            yield np.array(drawn + drawn[-1:] * (batch - len(drawn)), dtype), keys
+
+    def fit_batch(drawn: tuple[np.ndarray, PRNGKeyArray]) -> tuple:
+        return _refit(method, rows, options, *drawn)
+
+    threads, parts = threads_for(rows, shared + batch * each), []
+    tell(f"refit 0 of {count:,}")
+    for part in map_in_threads(fit_batch, batches(), threads=threads):
+        parts.append(part)
+        tell(f"refit {min(len(parts) * batch, count):,} of {count:,}")
+    return tuple(np.concatenate(x)[:count] for x in zip(*parts, strict=True))
+
+
+@eqx.filter_jit
+def _refit(method: str, rows: Rows, options: Options, weights: Any, keys: PRNGKeyArray) -> tuple:
+    def one(weights: Array, key: PRNGKeyArray) -> tuple:
+        return run(method, rows.reweighted(weights), options._replace(key=key))[1][:3]
+
+    return jax.vmap(one)(weights, keys)

@@ -1,0 +1,195 @@
+"""Binary data, which gives an Ising model."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool
+
+from ..._data.table import listed, listed_pairs
+from ..._fixed_point.implicit import finite_part, stop_gradient
+from ..._models.clamp import conditioned
+from ..._models.enumeration import log_partition
+from ..._models.ising import Ising
+from ..._support.arrays import epsilon
+from ..._support.linalg import inverse_spd
+from ...units._clamp import Clamp
+from ..data.inputs import Inputs
+from ..data.moments import Moments, smoothed
+from ..data.rows import LARGE, Fold, Spins, in_chunks, moments_of
+from ..diagnostics.enumerated import exact_log_z
+from ..diagnostics.generated import Activity, unlike_spins
+from ..methods.estimate import Estimate, Method, Options
+from ..methods.pseudolikelihood import log_pseudolikelihoods
+from .kind import Candidate, Degeneracies, Kind
+
+_MAX_SCORED_EXACTLY = 20
+_MAX_VALIDATED = 16  # spins up to which forty maximum-likelihood fits take a fraction of a second
+MAX_EXACT = 20  # and up to which one does
+_MAX_SAMPLED = 120  # and up to which one by sampling takes minutes
+
+
+class Binary(Kind):
+    """Its data is `Spins` or `Moments`."""
+
+    name, model, units, parameters = "binary", Ising, "{:,} spins", "spins"
+    if_too_large = (
+        "Choose fewer columns (--columns), or transpose the table if the spins are its rows."
+    )
+    gap_bias = ""
+    small_coupling = 1.0
+
+    def estimate(
+        self, method: Method, data: Any, options: Options, valid: Any, *extra: Any
+    ) -> tuple[Estimate, Any]:
+        if method.reads is Moments:
+            moments = smoothed(data, options.pseudocount)
+            valid &= jnp.all(jnp.abs(moments.means) < 1)
+            if method.inverts:
+                valid &= _has_full_rank(moments)
+            data = _harmless_unless(valid, moments)
+        else:
+            valid &= jnp.all((1 - options.pseudocount) * jnp.abs(data.means()) < 1)
+        found = method.run(data, options, *extra)
+        return found._replace(fields=finite_part(found.fields)), valid & found.is_finite
+
+    def measure(self, rows: Spins) -> str:
+        return "log-likelihood" if rows.shape[0] <= _MAX_SCORED_EXACTLY else "log-pseudolikelihood"
+
+    def score(self, model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
+        if pseudo or fold.test.shape[0] > _MAX_SCORED_EXACTLY:
+            return float(_pseudo_score(model, fold.test, fold.moments.means))
+        # The log-likelihood is linear in the moments, so those of the observed cells give that of
+        # complete rows. Scoring filled-in rows instead would favour the fit that fills them alike.
+        return mean_log_weight(model, *fold.test_moments) - exact_log_z(model)
+
+    def candidates(self, rows: Spins, given: dict[str, Any]) -> list[Candidate]:
+        exact = rows.shape[0] <= _MAX_VALIDATED and "l1" not in given
+        iterative = Candidate("exact" if exact else "pseudolikelihood", "l2", 64)
+        return [*map(Candidate, ("independent", "tap", "bethe")), iterative]
+
+    def steepest(self, rows: Spins) -> np.ndarray:
+        return 2 * np.abs(np.asarray(moments_of(rows).covariance))
+
+    def unlike(self, model: Ising, rows: Spins, key: Any) -> str | None:
+        means, covariance, size = jax.device_get(jax.tree.leaves(moments_of(rows)))
+        return unlike_spins(model, Activity.of_moments(means, covariance, float(size)), key)
+
+    def most_likely(self, rows: Spins) -> str | None:
+        n = rows.shape[0]
+        return "exact" if n <= MAX_EXACT else "monte-carlo" if n <= _MAX_SAMPLED else None
+
+    def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
+        moments = moments_of(inputs.data)
+        m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
+        slack = float(_slack(moments, np))
+        varies = np.abs(m) < 1 - slack / 8
+        pairs = np.triu(np.outer(varies, varies) & mask, 1)
+        empty = sum(
+            (np.outer(1 + a * m, 1 + b * m) + a * b * c <= slack).astype(np.int8)
+            for a in (1, -1)
+            for b in (1, -1)
+        )
+        unseen, duplicates = np.argwhere(pairs & (empty == 1)), np.argwhere(pairs & (empty > 1))
+        few_rows = _has_too_few_rows(inputs) and np.mean(mask) > 0.5
+        return Degeneracies(np.flatnonzero(~varies), unseen, duplicates, few_rows)
+
+    def why_singular(self, inputs: Inputs) -> str:
+        found, names = self.degeneracies(inputs), inputs.names
+        covariance = np.asarray(moments_of(inputs.data).covariance, float)
+        remedy = "Remove the columns at fault, or add"
+        if len(found.constant):
+            cause = (
+                f"these columns are constant: {listed([repr(names[i]) for i in found.constant])}"
+            )
+        elif inputs.table is not None and found.few_rows:
+            cause = f"it has {len(inputs.table.spins)} rows for {len(names)} columns"
+            remedy = "Check whether it needs transposing, or add"
+        elif len(found.duplicates):
+            pairs = listed_pairs(names, found.duplicates, 3)
+            cause = f"these columns are duplicates or opposites: {pairs}"
+        elif len(found.unseen) and np.linalg.eigvalsh(covariance)[0] > 1e-5:
+            pairs = listed_pairs(names, found.unseen, 3)
+            cause, remedy = f"these pairs never show one of their four joint states: {pairs}", "Add"
+        else:
+            cause = "its covariance has no inverse, as when a column follows linearly from others"
+        return f"{cause}. {remedy} a pseudocount such as 0.01"
+
+    def has_maximum(self, inputs: Inputs, options: Options) -> Any:
+        moments = stop_gradient(moments_of(inputs.data))
+        second = jnp.abs(moments.covariance + jnp.outer(moments.means, moments.means))
+        duplicates = jnp.any(options.mask & (second >= 1 - _slack(moments, jnp) / 2))
+        return ~(duplicates | (_has_too_few_rows(inputs) & (options.mask.mean() > 0.5)))
+
+
+BINARY = Binary()
+
+
+def needed_l2(inputs: Inputs) -> float | None:
+    """A penalty for a large table whose pseudolikelihood has no maximum; None for any other.
+
+    Without one, the fit would spend hundreds of long passes on its way to infinite couplings.
+    """
+    rows = inputs.data
+    if isinstance(rows, Spins) and rows.cost > LARGE and len(BINARY.degeneracies(inputs).unseen):
+        return 64 / rows.counts.sum()
+    return None
+
+
+def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """`measure` for each row of a table. A likelihood sums over the row's missing cells."""
+    dtype = model.fields.dtype
+    rows = Spins(*in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all())))
+    if spins.shape[1] > _MAX_SCORED_EXACTLY:
+        values = jax.jit(log_pseudolikelihoods)(model, rows, means.astype(dtype))
+        return np.asarray(values).ravel()[: len(spins)]
+    weights, gaps = np.array(model.log_weight(spins)), ~spins.all(axis=1)
+    sums = np.asarray(_log_sums(model, np.r_[0 * spins[:1], spins[gaps]].astype(dtype)))
+    weights[gaps] = sums[1:]
+    return weights - sums[0]
+
+
+@jax.jit
+def _log_sums(model: Ising, rows: Array) -> Array:
+    """For each row, log Z over the states that agree with its observed cells."""
+    return jax.lax.map(lambda row: log_partition(conditioned(model, Clamp(row != 0, row))), rows)
+
+
+@eqx.filter_jit
+def _pseudo_score(model: Ising, rows: Spins, means: Array) -> Array:
+    return jnp.average(log_pseudolikelihoods(model, rows, means), weights=rows.weights)
+
+
+def mean_log_weight(model: Ising, means: np.ndarray, covariance: np.ndarray) -> float:
+    """Return the model's unnormalised log-probability, averaged over rows with these moments."""
+    w, h, offset = (np.asarray(x, float) for x in (model.couplings, model.fields, model.offset))
+    return float(np.sum(w * (covariance + np.outer(means, means))) / 2 + h @ means + offset)
+
+
+def _has_full_rank(moments: Moments) -> Bool[Array, ""]:
+    """Whether every spin keeps more variance than rounding once the others are regressed out."""
+    inflation = jnp.diagonal(inverse_spd(moments.covariance)) * jnp.diagonal(moments.covariance)
+    return jnp.all(inflation < 0.01 / epsilon(inflation.dtype))
+
+
+def _harmless_unless(valid: Array, moments: Moments) -> Moments:
+    """Independent spins in place of singular ones, whose NaN would reach shared parameters."""
+    identity = jnp.eye(moments.means.size, dtype=moments.means.dtype)
+    means = jnp.where(valid, moments.means, 0)
+    return Moments(means, jnp.where(valid, moments.covariance, identity), moments.n_samples)
+
+
+def _slack(moments: Moments, library: Any) -> Any:
+    """A difference of moments that is put down to the rounding of sums, but is under one row's."""
+    eps = epsilon(moments.means.dtype)
+    if moments.n_samples is None:
+        return 16 * eps
+    return library.maximum(
+        library.minimum(1 / library.asarray(moments.n_samples), eps**0.5), 16 * eps
+    )
+
+
+def _has_too_few_rows(inputs: Inputs) -> bool:
+    return inputs.weights is not None and len(inputs.weights) <= len(inputs.names)

@@ -1,0 +1,127 @@
+"""Categorical data, which gives a Potts model in the zero-sum gauge."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..._fixed_point.implicit import finite_part, stop_gradient
+from ..._models.potts import Potts
+from ..._support.arrays import epsilon, matmul
+from ..._support.linalg import inverse_spd
+from ..data.inputs import Inputs
+from ..data.rows import Fold
+from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
+from ..diagnostics.generated import unlike_states
+from ..methods.estimate import Estimate, Method, Options
+from ..methods.potts_pseudolikelihood import log_pseudolikelihood
+from .kind import Candidate, Degeneracies, Kind
+
+
+class Categorical(Kind):
+    """Its data is `States`."""
+
+    name, model, units = "categorical", Potts, "{:,} columns of up to {} states"
+    parameters = "levels past each column's first"
+    if_too_large = "Choose fewer columns, merge rare levels, or use the method nmf."
+    gap_bias = "which biases the couplings"
+    small_coupling = 0.0  # the gauge spreads a large one over its block
+
+    def estimate(
+        self, method: Method, data: States, options: Options, valid: Any, *extra: Any
+    ) -> tuple[Estimate, Any]:
+        frequencies = data.frequencies()
+        found = method.run(data, frequencies, options)
+        possible = data.smoothed(frequencies, options.pseudocount) > 0
+        fields = jnp.where(possible, zero_sum(finite_part(found.fields), possible), -jnp.inf)
+        return found._replace(fields=fields), valid & found.is_finite
+
+    def measure(self, rows: States) -> str:
+        return "log-pseudolikelihood"
+
+    def score(self, model: Any, fold: Fold, *, pseudo: bool = False) -> float:
+        return float(_score(model, fold.train, fold.test)[0])
+
+    def candidates(self, rows: States, given: dict[str, Any]) -> list[Candidate]:
+        return [
+            Candidate("pseudolikelihood", "l2", 1024),
+            Candidate("independent"),
+            Candidate("nmf", "pseudocount", (0.8, 0.5, 0.2, 0.05, 0.01)),
+        ]
+
+    def unlike(self, model: Any, rows: States, key: Any) -> str | None:
+        frequencies = np.asarray(_frequencies(rows)[0], float)
+        return unlike_states(model, frequencies, rows.counts.sum(), key)
+
+    def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
+        constant = [i for i, labels in enumerate(inputs.coding) if len(labels) == 1]
+        unseen = np.asarray(_unseen(inputs.data)[0]) & mask
+        return Degeneracies(constant, np.argwhere(np.triu(unseen, 1)))
+
+    def why_singular(self, inputs: Inputs) -> str:
+        return (
+            "its covariance has no inverse, as when a level follows from other columns, or there "
+            "are fewer rows than levels in all. Add a pseudocount such as 0.2"
+        )
+
+
+CATEGORICAL = Categorical()
+
+
+def independent(data: States, frequencies: Array, options: Options) -> Estimate:
+    """No couplings."""
+    p = data.smoothed(frequencies, options.pseudocount)
+    return Estimate(jnp.zeros(2 * p.shape, p.dtype), log_where_possible(p))
+
+
+def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
+    """W = -C⁻¹, without each column's commonest state, whose indicator follows from the others.
+
+    p are the frequencies, and C the covariance. As for spins, the fields have diagonal weights:
+    Dᵢ = -Σⱼ Wᵢⱼ Cⱼᵢ Cᵢᵢ⁻¹ adds ½ (x - p)ᵀ Dᵢ (x - p) to the log-weight of the indicator x.
+    """
+    pseudocount, p = options.pseudocount, data.smoothed(frequencies, options.pseudocount)
+    (n, q), shift = p.shape, frequencies - data.uniform
+    between = data.products(frequencies) + pseudocount * outer(shift)
+    within = p[:, :, None] * (jnp.eye(q, dtype=p.dtype)[None] - p[:, None])
+    itself = np.eye(n, dtype=bool)[:, None, :, None]
+    covariance = jnp.where(itself, within[:, :, None], (1 - pseudocount) * between)
+
+    kept = ((p > 0) & (np.arange(q)[None] != p.argmax(axis=1, keepdims=True))).ravel()
+    identity = jnp.eye(p.size, dtype=p.dtype)
+    reduced = jnp.where(kept[:, None] & kept[None], covariance.reshape(p.size, -1), identity)
+    precision = inverse_spd(stop_gradient(reduced))
+    regular = jnp.all(jnp.diagonal(precision) * jnp.diagonal(reduced) < 0.01 / epsilon(p.dtype))
+    if options.traced:  # a singular member's NaN must not reach the gradient of shared options
+        precision = inverse_spd(jnp.where(regular, reduced, identity))
+
+    couplings = allowed(-precision.reshape(n, q, n, q), p > 0, options.mask)
+    relative = couplings - jnp.sum(couplings * p[:, :, None, None], axis=1, keepdims=True)
+    reaction = jnp.sum(relative * covariance, axis=(2, 3)) / jnp.where(p > 0, 2 * p, 1)
+    fields = log_where_possible(p) - apply(couplings, p) - reaction
+    return Estimate(couplings, jnp.where(regular, fields, jnp.nan))
+
+
+@eqx.filter_jit
+def _score(model: Potts, train: States, test: States) -> tuple[Array]:
+    return (log_pseudolikelihood(model, test, train.frequencies()),)
+
+
+@eqx.filter_jit
+def _frequencies(data: States) -> tuple[Array]:
+    return (data.frequencies(),)
+
+
+@eqx.filter_jit
+def _unseen(data: Any) -> tuple[Array]:
+    """For each pair of columns, whether they have two levels that no row has together."""
+
+    def gram(chunk: Array, weights: Array) -> Array:
+        x = data.indicators(chunk).reshape(data.levels.size, -1)
+        return matmul(x * weights[None], x.T)
+
+    together = data.total(gram) > 0
+    apart = ~together & together.diagonal()[:, None] & together.diagonal()[None]
+    return (apart.reshape(2 * data.levels.shape).any(axis=(1, 3)),)

@@ -1,0 +1,263 @@
+"""Maximum likelihood by tempered chains and natural-gradient steps.
+
+The parameters are one symmetric matrix θ, with log-weight Σᵢ θᵢᵢxᵢ + Σ_{i<j} θᵢⱼxᵢxⱼ for x = s - m,
+where m is the data's means. Centring keeps the fields from having to chase the couplings.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..._fixed_point.implicit import stop_gradient
+from ..._fixed_point.linear import conjugate_gradients, largest
+from ..._fixed_point.minimise import differentiable_minimum
+from ..._models.base import system_of
+from ..._models.ising import Ising
+from ..._sample.chains import Chains
+from ..._sample.ladder import Ladders, Tempered, retuned
+from ..._sample.sweeps import anneal
+from ..._support.arrays import aligned, matmul, select, unchecked, without_diagonal
+from ..._support.noise import Seed, draw_seeds
+from ..._support.progress import tell_traced
+from ...units._clamp import Clamp
+from ..data.moments import Moments, smoothed
+from ..data.rows import Rows, centred
+from . import closed_forms
+from .estimate import Estimate, Options, allowed
+
+_CHAINS, _DRAWS, _BURN_IN = 1024, 32, 4  # a block of samples is _DRAWS sweeps of every chain
+_RUNGS, _LADDERS, _VISITS = 8, 64, 4  # a block's chains start from so many visits to each top rung
+_GROUPS = 8  # of chains that share no ladder, whose spread gives the noise
+_MIN_ROUNDS, _MAX_ROUNDS, _MAX_BLOCKS = 12, 150, 1024
+_ASSUMED_SAMPLES = 10_000
+
+
+class _Visit(NamedTuple):
+    theta: Array
+    ladders: Ladders
+    samples: Float[Array, "draws n chains"]  # the last block drawn there
+    mismatch: Array  # in sampling errors of the data
+    noise: Array  # what the chains' own sampling error makes of that
+    step: Array  # the way on
+
+    @property
+    def residual(self) -> Array:
+        """A mismatch far below its own noise is luck."""
+        return jnp.maximum(self.mismatch, 1.4 * self.noise)
+
+
+class _Search(NamedTuple):
+    last: _Visit  # the last one accepted
+    rate: Array
+    blocks: Array
+    rounds: Array
+
+
+def monte_carlo(moments: Moments, options: Options, rows: Rows | None) -> Estimate:
+    """Stop once the RMS errors of the means and of the pairs are within `tol` sampling errors."""
+    frozen, settings, rows = stop_gradient((moments, options, rows))
+    last = _learn(frozen, settings, rows)
+    centre, free = frozen.means, _free(options)
+    x = _flat(last.samples) - centre[:, None]
+    ridge = 0.01 * _variances(_target(frozen, centre), centre, frozen)
+
+    def stationarity(theta: Array) -> Array:
+        # Reweighting the last samples gives the model's moments near the solution.
+        moved = jnp.where(free, (theta + theta.T) / 2, 0)
+        weights = jax.nn.softmax(_log_weights(moved - last.theta, x))
+        slope = (
+            _averages(x, weights) - _target(moments, centre) + options.l2 * without_diagonal(moved)
+        )
+        slope += ridge * (moved - last.theta)
+        return _pairs_once(jnp.where(free, slope, 0)) + (theta - moved)
+
+    theta = differentiable_minimum(stationarity, last.theta) if options.traced else last.theta
+    couplings = without_diagonal(jnp.where(free, (theta + theta.T) / 2, 0))
+    fields = jnp.diagonal(theta) - matmul(couplings, centre)
+    return Estimate(couplings, fields, last.residual <= options.tol, last.residual)
+
+
+def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
+    centre, dtype = moments.means, moments.means.dtype
+    data = None
+    if rows is not None:
+        weights = rows.weights.ravel()
+        drawn = jax.random.choice(options.key, len(weights), (_CHAINS * _DRAWS,), p=weights)
+        data = centred(rows.cells.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
+
+    def advance(search: _Search) -> _Search:
+        last, rate, blocks, rounds = search
+        key, is_offer = jax.random.fold_in(options.key, rounds), (rounds == 1) & is_warm
+        theta = jnp.where(is_offer, offered, last.theta + rate * last.step)
+        new = _visit(theta, last, blocks.astype(jnp.int32), key, moments, options, data)
+        if options.tells:
+            tell_traced("monte-carlo round {:.0f}: {:.3g} sampling errors", rounds, new.residual)
+        # A jump in the mismatch means that chains have run off to a mode that the data lacks.
+        # The step is then taken back, unless it was so short that the mode was there before.
+        accept = (new.mismatch < 2 * (last.mismatch + last.noise) + options.tol) | (rate < 0.05)
+        accept = jnp.where(is_offer, new.mismatch < last.mismatch, accept)
+        # Far from the answer a rough gradient will do, so samples are added as the noise shows.
+        wanted = blocks * (2 * new.noise / jnp.maximum(new.mismatch, options.tol)) ** 2
+        wanted = jnp.clip(wanted, jnp.maximum(blocks / 2, 1), jnp.minimum(2 * blocks, _MAX_BLOCKS))
+        rate = jnp.where(accept | is_offer, jnp.minimum(1.5 * rate, 0.6), rate / 3)
+        return _Search(
+            select(accept, new, last), rate, jnp.where(accept, wanted, blocks), rounds + 1
+        )
+
+    def unfinished(search: _Search) -> Array:
+        far = search.last.residual > options.tol
+        return (search.rounds < _MIN_ROUNDS) | (far & (search.rounds < _MAX_ROUNDS))
+
+    # Closed forms overshoot on real data, and chains that run away are slow to return. So the
+    # start is a cautious TAP fit, and a given one is taken only if it proves better.
+    cautious = closed_forms.tap(smoothed(moments, jnp.asarray(0.01, dtype)), options).couplings / 4
+    theta = jnp.where(jnp.isfinite(cautious), cautious, 0) + jnp.diag(jnp.arctanh(centre))
+    given = allowed(options.start.couplings, options)
+    offered = given + jnp.diag(options.start.fields + matmul(given, centre))
+    is_warm, shape = jnp.any(given != 0), (centre.size, _RUNGS, _LADDERS)
+    up = jax.random.uniform(options.key, shape, dtype, -1, 1) < centre[:, None, None]
+    ladders = Ladders(2 * up.astype(dtype) - 1, jnp.linspace(0, 1, _RUNGS, dtype=dtype))
+    samples, one = jnp.zeros((_DRAWS, centre.size, _CHAINS), dtype), jnp.ones((), dtype)
+    first = _Visit(theta, ladders, samples, jnp.inf * one, 0 * one, 0 * theta)
+    return jax.lax.while_loop(unfinished, advance, _Search(first, one, one, jnp.int32(0))).last
+
+
+def _block(
+    couplings: Array, fields: Array, centre: Array, ladders: Ladders, key: Array
+) -> tuple[Ladders, Array]:
+    """Samples from short chains that start on tempered ones, and so weigh each valley rightly.
+
+    The ladders lead from independent spins with the data's means.
+    """
+    reference, keys = jnp.arctanh(centre), jax.random.split(key, 3)
+    system = system_of(unchecked(Ising, couplings, fields - reference, 0 * fields[0]))
+    free = Clamp(jnp.zeros(fields.shape, bool), jnp.zeros_like(fields))
+    tempered = Tempered(Chains(system, free), reference)
+
+    def flipped(states: Array, fields: Array, key: Array) -> Array:
+        """Turning all spins at once crosses between the two valleys of a magnet."""
+        gain = -2 * jnp.sum(aligned(fields, states) * states, axis=0, keepdims=True)
+        turns = jax.random.uniform(key, gain.shape, gain.dtype) < jax.nn.sigmoid(gain)
+        return jnp.where(turns, -states, states)
+
+    def visit(ladders: Ladders, seed: Seed) -> tuple[Ladders, Array]:
+        ladders, weights = tempered.round(ladders, seed)
+        return retuned(ladders, weights, 0.01), ladders.states[:, -1]
+
+    ladders, tops = jax.lax.scan(visit, ladders, draw_seeds(keys[0], _VISITS))
+    starts = jnp.tile(_flat(tops), _CHAINS // (_VISITS * _LADDERS))
+    temperatures, seeds = jnp.ones(_BURN_IN + _DRAWS), draw_seeds(keys[1], _BURN_IN + _DRAWS)
+    starts = flipped(starts, fields, keys[2])
+    samples = anneal(couplings, fields[:, None], starts, temperatures, seeds, keep=_DRAWS)
+    return ladders._replace(
+        states=ladders.states.at[:, -1].set(samples[-1, :, -_LADDERS:])
+    ), samples
+
+
+def _visit(
+    theta: Array,
+    last: _Visit,
+    blocks: Array,
+    key: Array,
+    moments: Moments,
+    options: Options,
+    data: Array | None,
+) -> _Visit:
+    """Run the chains on at θ, and compare their moments with the data's."""
+    centre, dtype, couplings = moments.means, theta.dtype, without_diagonal(theta)
+    fields = jnp.diagonal(theta) - matmul(couplings, centre)
+
+    def add_block(index: Array, carry: tuple) -> tuple:
+        ladders, samples = _block(
+            couplings, fields, centre, carry[0], jax.random.fold_in(key, index)
+        )
+        x = samples.reshape(_DRAWS, len(centre), -1, _GROUPS, _LADDERS // _GROUPS)
+        x = x.transpose(3, 1, 0, 2, 4).reshape(_GROUPS, len(centre), -1) - centre[None, :, None]
+        # The first block only lets the ladders settle at the new parameters.
+        return ladders, samples, carry[2] + jnp.where(index > 0, jax.vmap(_averages)(x), 0)
+
+    start = (last.ladders, last.samples, jnp.zeros_like(theta, shape=(_GROUPS, *theta.shape)))
+    ladders, samples, totals = jax.lax.fori_loop(0 * blocks, blocks + 1, add_block, start)
+    groups, target = totals / blocks.astype(dtype), _target(moments, centre)
+    found = groups.mean(axis=0)
+    slope = jnp.where(_free(options), found - target + options.l2 * couplings, 0)
+    variances = _variances(target, centre, moments)
+
+    def in_errors(squares: Array) -> Array:
+        squares = jnp.where(_free(options), squares * _size(moments) / variances, 0)
+        pairs = jnp.sum(without_diagonal(squares)) / jnp.maximum(options.mask.sum(dtype=dtype), 1)
+        return jnp.sqrt(jnp.maximum(jnp.diagonal(squares).mean(), pairs))
+
+    errors = in_errors(slope**2), in_errors(jnp.var(groups, axis=0, ddof=1) / _GROUPS)
+    spread = jnp.maximum(variances, _variances(found, centre, moments))
+    # The data holds rare bursts that the chains may not reach yet. Without them in the Fisher
+    # matrix, a step can make such states overwhelmingly likely.
+    x = _flat(samples) - centre[:, None]
+    step = _natural_step(slope, x if data is None else jnp.hstack([x, data]), spread, options)
+    return _Visit(theta, ladders, samples, *errors, step)
+
+
+def _natural_step(slope: Array, x: Array, variances: Array, options: Options) -> Array:
+    """Minus the slope over the samples' Fisher matrix, cut to where the samples can be trusted."""
+    # The ridge stands in for events too rare to be sampled, and keeps their steps below 0.5.
+    ridge = 0.1 * variances + 2 * jnp.abs(slope)
+    free, scale = _free(options), jax.lax.rsqrt(_pairs_once(variances + ridge + options.l2))
+
+    def fisher(y: Array) -> Array:
+        direction = scale * y
+        change = _log_weights(direction, x)
+        product = _averages(x, (change - change.mean()) / len(change))
+        product += options.l2 * without_diagonal(direction) + ridge * direction
+        return scale * _pairs_once(jnp.where(free, product, 0))
+
+    rhs = -scale * _pairs_once(slope)
+    step = scale * conjugate_gradients(fisher, rhs, 0.05 * jnp.linalg.norm(rhs), 20).solution
+    step = (step + step.T) / 2
+    change = _log_weights(step, x)
+    shift = jnp.maximum(jnp.std(change), largest(change - change.mean()) / 4)
+    return step / jnp.maximum(1, shift)
+
+
+def _flat(samples: Array) -> Float[Array, "n samples"]:
+    return samples.swapaxes(0, 1).reshape(samples.shape[1], -1)
+
+
+def _free(options: Options) -> Array:
+    return options.mask | jnp.eye(len(options.mask), dtype=bool)
+
+
+def _pairs_once(matrix: Array) -> Array:
+    """A derivative by the pair, shared between the pair's two entries."""
+    return matrix - without_diagonal(matrix) / 2
+
+
+def _log_weights(theta: Array, x: Array) -> Array:
+    return jnp.sum(
+        x * (matmul(without_diagonal(theta), x) / 2 + jnp.diagonal(theta)[:, None]), axis=0
+    )
+
+
+def _averages(x: Array, weights: Array | None = None) -> Array:
+    """⟨xᵢxⱼ⟩, with ⟨xᵢ⟩ on the diagonal."""
+    weighted = x / x.shape[1] if weights is None else x * weights[None]
+    return without_diagonal(matmul(weighted, x.T)) + jnp.diag(weighted.sum(axis=1))
+
+
+def _target(moments: Moments, centre: Array) -> Array:
+    shift = moments.means - centre
+    return without_diagonal(moments.covariance + jnp.outer(shift, shift)) + jnp.diag(shift)
+
+
+def _size(moments: Moments) -> Array:
+    rows = _ASSUMED_SAMPLES if moments.n_samples is None else moments.n_samples
+    return jnp.asarray(rows, moments.means.dtype)
+
+
+def _variances(averages: Array, m: Array, moments: Moments) -> Array:
+    """The variance of each feature, from x² = v - 2mx; at least that of an event seen once."""
+    v, c = 1 - m**2, without_diagonal(averages)
+    exact = without_diagonal(jnp.outer(v, v) + 4 * jnp.outer(m, m) * c - c**2) + jnp.diag(v)
+    once = jnp.outer(1 + jnp.abs(m), 1 + jnp.abs(m)) ** 2 / _size(moments)
+    return jnp.maximum(exact, jnp.minimum(once, 1))

@@ -1,0 +1,217 @@
+"""The table of named methods, the options of one, and one compiled way to run any of them."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..._support.arrays import concrete, is_concrete
+from ..._support.checks import as_mask, check_key, check_non_negative, check_scalar
+from ..._support.memory import check_device_memory
+from ..._support.threads import thread_count
+from ..data.inputs import Inputs
+from ..data.moments import Moments
+from ..data.rows import LARGE, Rows, Spins, moments_of
+from ..data.scores import Scores
+from ..data.states import States
+from ..kinds import categorical, ordinal
+from ..kinds.binary import BINARY
+from ..kinds.categorical import CATEGORICAL
+from ..kinds.kind import Kind
+from ..kinds.ordinal import ORDINAL
+from . import closed_forms, potts_pseudolikelihood
+from .elasso import elasso
+from .estimate import Estimate, Method, Options
+from .exact import MAX_SPINS, exact
+from .least_squares import tap_lsq, weiss_lsq
+from .monte_carlo import monte_carlo
+from .pseudolikelihood import pseudolikelihood
+
+EBIC_GAMMA = 0.25
+
+
+def _potts(run: Any, copies: int, **more: Any) -> Method:
+    """A method that holds about so many arrays the size of the couplings."""
+    return Method(run, reads=Rows, footprint=lambda n: (copies * n + 10_000) * n, **more)
+
+
+_KINDS: dict[type, Kind] = {Moments: BINARY, Spins: BINARY, Scores: ORDINAL, States: CATEGORICAL}
+METHODS: dict[Kind, dict[str, Method]] = {
+    BINARY: {
+        "independent": Method(closed_forms.independent),
+        "nmf": Method(closed_forms.nmf, inverts=True),
+        "tap": Method(closed_forms.tap, inverts=True),
+        "weiss-lsq": Method(weiss_lsq, tolerances=(2e-5, 1e-11)),
+        "tap-lsq": Method(tap_lsq, tolerances=(1e-5, 1e-10), footprint=lambda n: 60 * n**2),
+        "bethe": Method(closed_forms.bethe, inverts=True),
+        "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True),
+        "pseudolikelihood": Method(
+            pseudolikelihood, ("l2", "l1"), (1e-5, 1e-9), lambda n: 50 * n**2, reads=Rows
+        ),
+        "elasso": Method(
+            elasso, (), (2e-5, 1e-6), lambda n: 6 * n**3 + 2000 * n**2, reads=Rows, selects=True
+        ),
+        "exact": Method(
+            exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
+        ),
+        "monte-carlo": Method(
+            monte_carlo, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n, also_rows=True
+        ),
+    },
+    ORDINAL: {
+        "independent": Method(ordinal.independent, reads=Rows),
+        "pseudolikelihood": Method(
+            ordinal.pseudolikelihood, ("l2", "l1"), (2e-5, 1e-8), lambda n: 50 * n**2, reads=Rows
+        ),
+    },
+    CATEGORICAL: {
+        "independent": _potts(categorical.independent, 2),
+        "nmf": _potts(categorical.nmf, 7),
+        "pseudolikelihood": _potts(
+            potts_pseudolikelihood.pseudolikelihood, 40, penalties=("l2",), tolerances=(1e-5, 1e-9)
+        ),
+    },
+}
+
+
+def kind_for(categorical: bool, ordinal: bool) -> Kind:
+    """The kind that these options name."""
+    return ORDINAL if ordinal else CATEGORICAL if categorical else BINARY
+
+
+def kind_of(data: Rows | Moments) -> Kind:
+    """The kind that the data belongs to."""
+    return next(kind for form, kind in _KINDS.items() if isinstance(data, form))
+
+
+def method_for(data: Rows | Moments, name: str) -> Method:
+    """The row of the table for this kind of data."""
+    return METHODS[kind_of(data)][name]
+
+
+def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
+    """Refuse a method that this kind of data lacks, or a penalty that the method lacks."""
+    methods = METHODS[kind]
+    if name not in ("auto", *methods):
+        choices = f"from auto, {', '.join(methods)}"
+        if others := " or ".join(other.name for other in METHODS if name in METHODS[other]):
+            raise ValueError(
+                f"Method {name!r} is for {others} data. For {kind.name} data, choose {choices}."
+            )
+        raise ValueError(f"There is no method {name!r}. Choose {choices}.")
+    selects = name in methods and methods[name].selects
+    if not selects and any(given.get(x) is not None for x in ("gamma", "rule")):
+        raise ValueError("gamma and rule are for the method 'elasso'. Name it, or leave them out.")
+    for label in "l2", "l1":
+        if given.get(label) is None or np.all(concrete(given[label]) == 0):
+            continue
+        takers = [x for x, method in methods.items() if label in method.penalties]
+        if not takers:
+            raise ValueError(f"A {kind.name} fit takes no {label}. Use l2, or a mask.")
+        if name not in ("auto", *takers):
+            remedy = f"Use pseudocount, or {' or '.join(map(repr, takers))}"
+            raise ValueError(f"Method {name!r} takes no {label}. {remedy}.")
+
+
+def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """Refuse a fit that is too large for the memory. `shape` is that of the fields."""
+    needed = (
+        METHODS[kind][name].footprint(math.isqrt(math.prod(kind.coupling_shape(shape))))
+        * dtype.itemsize
+    )
+    check_device_memory(needed, f"Fitting {kind.units.format(*shape)} by {name}", kind.if_too_large)
+
+
+def working_bytes(name: str, rows: Rows) -> tuple[float, float]:
+    """Estimate the memory that a batch of refits shares, and that each refit in it needs."""
+    method, itemsize = method_for(rows, name), rows.weights.dtype.itemsize
+    own = method.footprint(math.isqrt(math.prod(kind_of(rows).coupling_shape(rows.shape))))
+    # elasso holds all the rows at once, with the products of their pairs. Others hold one chunk.
+    cells, products = (rows.cells.size, rows.cost) if method.selects else (rows.cells[0].size, 0)
+    return 1.2 * itemsize * products, itemsize * (own + 4 * cells + rows.weights.size)
+
+
+def threads_for(rows: Rows, bytes_each: float) -> int:
+    """Return how many fits of these rows can run side by side."""
+    # Devices must start programs that communicate in the same order, or they wait for ever.
+    return 1 if len(rows.cells.sharding.device_set) > 1 else thread_count(bytes_each)
+
+
+def check_pseudocount(pseudocount: Any) -> None:
+    """Refuse what is no share."""
+    share = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
+    check_scalar(pseudocount, "pseudocount", share, lambda x: 0 <= x < 1)
+
+
+def make_options(
+    inputs: Inputs,
+    name: str,
+    *,
+    key: Any = None,
+    pseudocount: Any = None,
+    l2: Any = None,
+    l1: Any = None,
+    mask: Any = None,
+    tol: Any = None,
+    gamma: Any = None,
+    rule: Any = None,
+) -> Options:
+    """The options as arrays, with the defaults of the method `name` filled in."""
+    kind, method, shape = kind_of(inputs.data), method_for(inputs.data, name), inputs.shape
+    if method.reads is Rows and isinstance(inputs.data, Moments):
+        raise ValueError(f"Method {name!r} needs samples. Pass them, or fit Moments with 'tap'.")
+    for label, value in ("l2", l2), ("l1", l1), ("tol", tol), ("gamma", gamma):
+        if value is not None:
+            check_non_negative(value, label)
+    if pseudocount is not None:
+        check_pseudocount(pseudocount)
+    if rule not in (None, "and", "or"):
+        raise ValueError(f"rule is {rule!r}. Choose 'and' or 'or'.")
+    gamma, traced = (
+        EBIC_GAMMA if gamma is None else gamma,
+        not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
+    )
+    is_long = name == "monte-carlo" or (isinstance(inputs.data, Rows) and inputs.data.cost > LARGE)
+    key = jax.random.key(0) if key is None else key
+    check_key(key)
+    check_size(kind, name, shape, inputs.dtype)
+    if method.selects and isinstance(rows := inputs.data, Rows):
+        job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
+        check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")
+    zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
+    return Options(
+        inputs.scalar(0 if pseudocount is None else pseudocount),
+        inputs.scalar(0 if l2 is None else l2),
+        None if l1 is None or concrete(l1) == 0 else inputs.scalar(l1),
+        jax.device_put(as_mask(mask, shape[0])),
+        inputs.scalar(method.tolerances[inputs.dtype.itemsize == 8] if tol is None else tol),
+        key,
+        kind.build(inputs.data, *zeros) if method.penalties else None,
+        traced,
+        jnp.array([gamma, rule == "or"], inputs.dtype) if method.selects else None,
+        is_long and not traced,
+    )
+
+
+def run(
+    name: str, data: Rows | Moments, options: Options, valid: Any = True
+) -> tuple[Any, Estimate]:
+    """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
+    method = method_for(data, name)
+    extra = (data if isinstance(data, Rows) else None,) if method.also_rows else ()
+    data = moments_of(data) if method.reads is Moments else data
+    valid = np.asarray(valid) if isinstance(valid, bool) else valid
+    options = options._replace(tells=options.tells and is_concrete((data, options)))
+    offset, found = _run(name, data, options, valid, *extra)
+    return kind_of(data).build(data, found.couplings, found.fields, offset), found
+
+
+@eqx.filter_jit
+def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, Estimate]:
+    valid &= options.are_valid
+    found, valid = kind_of(data).estimate(method_for(data, name), data, options, valid, *extra)
+    return jnp.zeros((), found.fields.dtype), found.nan_unless(valid)

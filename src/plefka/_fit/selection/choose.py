@@ -1,0 +1,203 @@
+"""Choosing a method and its regularisation. Runs eagerly."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._support.arrays import is_concrete
+from ..._support.checks import as_mask
+from ..._support.progress import tell
+from ..._support.sharding import is_sharded
+from ..data.inputs import Inputs
+from ..data.rows import LARGE, Fold, Rows, Spins
+from ..data.scores import Scores
+from ..kinds.binary import MAX_EXACT
+from ..kinds.kind import Candidate
+from ..methods.estimate import Options
+from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run
+from ..result import REFITTED
+from .held_out import cross_validate, make_folds
+
+_ROUGH = 1e-4  # a tolerance that is enough to rank penalties
+_STEP, _WEAKEST, _STRONGEST = 4, 0.25, 2**24  # of l2, in units of one row
+_WEAKEST_IF_LARGE = 16
+
+
+class Choice(NamedTuple):
+    """A method, its settings, and why; with its run, if that has been made."""
+
+    method: str
+    options: Options
+    reason: str
+    outcome: Any = None
+    warning: str | None = None
+
+
+def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
+    """The method `auto`. Regularisation that the user gives is kept, and narrows the field."""
+    _check_eager(inputs, given, "The method 'auto'", "Name a method")
+    if not isinstance(inputs.data, Rows):
+        return _by_rule(inputs, given)
+    rows, kind, size = inputs.data, kind_of(inputs.data), inputs.data.counts.sum()
+    candidates = [
+        x._replace(values=()) if x.option in given else x for x in kind.candidates(rows, given)
+    ]
+    (iterative,) = (x for x in candidates if x.option == "l2")
+    if given.keys() & method_for(rows, iterative.method).penalties:
+        candidates = [iterative]
+    # One imaginary row keeps constant columns, and pairs and levels that a fold lacks, finite.
+    given = {"pseudocount": 1 / (size + 1)} | _without_constant_columns(inputs, given)
+    options = make_options(inputs, iterative.method, **given)
+    folds = make_folds(rows, options.key)
+    if size < 5 or not folds:
+        reason = "with fewer than 5 rows, none can be held out to justify a coupling"
+        plain = options._replace(l2=inputs.scalar(0), l1=None, start=None)
+        return Choice("independent", plain, reason)
+
+    trials = [_best_along(inputs, candidate, folds, given) for candidate in candidates]
+    trials.sort(key=lambda trial: -trial[0])
+    scores = ", ".join(f"{method} {score:.4f}" for score, method, _ in trials)
+    held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
+    reason = f"best {kind.measure(rows)} a row on {held} ({scores})"
+    first = _checked(inputs, *trials[0][1:], reason)
+    if first.warning is None:
+        return first
+    reason = f"{first.method} has the {reason}, but {first.warning}"
+    others = (_checked(inputs, *x, reason) for x in _fallbacks(inputs, given, trials, first))
+    return next((x for x in others if x.warning is None and x.outcome[1].converged), first)
+
+
+def _checked(inputs: Inputs, method: str, options: Options, reason: str) -> Choice:
+    """With its run on all the rows, and how its samples differ from those."""
+    model, estimate = run(method, inputs.data, options, inputs.valid)
+    tell(f"checking what {method} generates")
+    checkable = np.isfinite(estimate.residual) and method != "independent"
+    fault = kind_of(inputs.data).unlike(model, inputs.data, options.key) if checkable else None
+    return Choice(method, options, reason, (model, estimate), fault)
+
+
+def _fallbacks(
+    inputs: Inputs, given: dict[str, Any], trials: list[tuple[float, str, Options]], first: Choice
+) -> Iterator[tuple[str, Options]]:
+    """Maximum likelihood where that can be had; and then the runners-up that beat no couplings."""
+    rows: Any = inputs.data
+    if (likeliest := kind_of(rows).most_likely(rows)) and "l1" not in given:
+        # A pair counts twice in a pseudolikelihood, so half the penalty does as much here.
+        tuned = float(next(x.l2 for *_, x in trials if x.start is not None))
+        for l2 in [given["l2"]] if "l2" in given else [tuned / 2, tuned / 32]:
+            settings = {name: x for name, x in given.items() if name != "tol"} | {"l2": l2}
+            options = make_options(inputs, likeliest, **settings)
+            yield likeliest, options.starting_from(first.outcome[0])
+    for _, method, options in itertools.takewhile(lambda x: x[1] != "independent", trials[1:]):
+        yield method, options
+
+
+def _best_along(
+    inputs: Inputs, candidate: Candidate, folds: list[Fold], given: dict[str, Any]
+) -> tuple[float, str, Options]:
+    """Follow the option's path, each fit starting from the best, until the score stops rising."""
+    method, option, values = candidate
+    options = make_options(inputs, method, **given)
+    rough, rows = inputs.scalar(max(_ROUGH, float(options.tol))), folds[0].train
+    best: tuple[float, Options, Any] = (-np.inf, options, None)
+
+    def improves(value: float) -> bool:
+        nonlocal best
+        tell(f"scoring {method} with {option} {float(value):.3g}")
+        trial = options._replace(**{option: inputs.scalar(value)})  # type: ignore[arg-type]
+        score, models = cross_validate(method, folds, trial._replace(tol=rough), best[2])
+        if better := score > best[0] + 1e-6:
+            best = score, trial.starting_from(models[0]), models
+        return better
+
+    if not isinstance(values, int):
+        all(map(improves, values or [given[option]]))
+        return best[0], method, best[1]
+    row, is_large = 1 / float(inputs.weights.sum()), rows.cost > LARGE
+    powers = np.arange(1.0, 20)
+    weaker, stronger = values / _STEP**powers, values * _STEP**powers
+    improves(values * row)
+    all(map(improves, row * weaker[weaker >= (_WEAKEST_IF_LARGE if is_large else _WEAKEST)]))
+    if float(best[1].l2) > 0.5 * values * row:
+        all(map(improves, row * stronger[stronger <= _STRONGEST]))
+    # With many columns, half a step can be worth some nats a row.
+    if method == "pseudolikelihood" and not is_large and best[2] is not None:
+        middle = float(best[1].l2)
+        any(map(improves, (2 * middle, middle / 2)))
+    return best[0], method, best[1]
+
+
+def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
+    """Mask their couplings, which a pseudocount would invent: its rows flip them together."""
+    rows = inputs.data
+    if not isinstance(rows, Spins | Scores):
+        return given
+    cells = rows.cells if is_sharded(rows.cells) else np.asarray(rows.cells)
+    counted = np.asarray(rows.weights)[..., None] > 0
+    states = (-1, 1) if isinstance(rows, Spins) else range(1, len(rows.values) + 1)
+    varies = np.sum([((cells == x) & counted).any(axis=(0, 1)) for x in states], axis=0) > 1
+    if varies.all():
+        return given
+    return given | {"mask": as_mask(given.get("mask"), len(varies)) & np.outer(varies, varies)}
+
+
+def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
+    """With no rows to hold out: maximum likelihood, by enumeration where that is quick."""
+    n, size = len(inputs.names), inputs.n_samples
+    method = "exact" if n <= MAX_EXACT else "monte-carlo"
+    if size is not None:
+        given = {"pseudocount": 1 / (float(size) + 1), "l2": 1 / float(size)} | given
+    reason = "Moments have no rows to hold out; the rule is exact up to 20 spins, then monte-carlo"
+    return Choice(method, make_options(inputs, method, **given), reason)
+
+
+def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
+    """The L1 penalty with the least extended BIC, on a falling path from the empty network."""
+    _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
+    if given["l1"] != "ebic":
+        raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
+    if method == "auto":
+        given = _without_constant_columns(inputs, given)
+    options = make_options(
+        inputs, "pseudolikelihood" if method == "auto" else method, **given | {"l1": 1}
+    )
+    rows, n = inputs.data, len(inputs.names)
+    assert isinstance(rows, Rows)
+    size = rows.counts.sum()
+    if method == "auto" and "pseudocount" not in given:
+        options = options._replace(pseudocount=inputs.scalar(1 / (size + 1)))
+    everything = Fold(rows, rows)
+    kind = kind_of(rows)
+    empty = max(np.max(kind.steepest(rows) * np.asarray(options.mask)), 1e-6)
+    best, since_best = (np.inf, options, 0), 0
+    for l1 in np.geomspace(empty, empty / 1000, 31):
+        options = options._replace(l1=inputs.scalar(l1))
+        model, _ = run("pseudolikelihood", rows, options)
+        options = options._replace(start=model)
+        links = int(np.count_nonzero(kind.parts(model)[0])) // 2
+        # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
+        fit_term = -2 * size * kind.score(model, everything, pseudo=True)
+        ebic = fit_term + 2 * links * (np.log(size) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
+        best, since_best = ((ebic, options, links), 0) if ebic < best[0] else (best, since_best + 1)
+        if since_best == 8:
+            break
+    reason = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties, with {best[2]} couplings"
+    return Choice("pseudolikelihood", best[1], reason)
+
+
+def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
+    if not is_concrete((inputs.data, given)):
+        raise ValueError(f"{what} compares fits as it goes, so it cannot be traced. {remedy}.")
+
+
+def on_its_edges(inputs: Inputs, sparse: Any, options: Options) -> Choice:
+    """Maximum likelihood on a selected network's edges, which undoes the shrinkage of L1."""
+    _check_eager(inputs, {"model": sparse}, "refit", "Pass the edges as a mask")
+    edges, row = np.asarray(sparse.couplings) != 0, 1 / (float(inputs.weights.sum()) + 1)
+    method = "exact" if len(edges) <= MAX_EXACT else "monte-carlo"
+    settings = {"key": options.key, "pseudocount": max(float(options.pseudocount), row)}
+    ready = make_options(inputs, method, mask=edges, l2=options.l2, **settings)
+    reason = f"{REFITTED}, which are {edges.sum() // 2}"
+    return Choice(method, ready.starting_from(sparse), reason)
