@@ -34,6 +34,7 @@ class Inputs(NamedTuple):
     valid: Any = True  # false for traced data that could not be refused
     table: Table | None = None  # the rows as given, if they are concrete spins
     weights: Any = None
+    places: Any = None  # for each row as given, its index among the weights of `data`
 
     @property
     def dtype(self) -> np.dtype:
@@ -109,8 +110,9 @@ def as_inputs(
         return _sharded(data, weights, dtype)
     binary = as_table(data)
     weights, valid = as_counts(weights, len(binary.spins))
-    spins = Spins(*pack(binary.spins, weights, dtype))
-    return Inputs(spins, binary.names, binary.coding, binary.notes, valid, binary, weights)
+    parts, places = pack(binary.spins, weights, dtype)
+    about = binary.names, binary.coding, binary.notes
+    return Inputs(Spins(*parts), *about, valid, binary, weights, places)
 
 
 def as_table(data: Any) -> Table:
@@ -211,8 +213,9 @@ def _states(table: CategoricalTable, weights: Any, dtype: np.dtype) -> Inputs:
         weights, valid = as_counts(weights, len(table.states))
     sizes = np.array([len(labels) for labels in table.coding])
     levels = jax.device_put(np.arange(sizes.max()) < sizes[:, None])
-    rows = States(*pack(table.states + 1, weights, dtype), levels)
-    return Inputs(rows, table.names, table.coding, table.notes, valid, weights=weights)
+    parts, places = pack(table.states + 1, weights, dtype)
+    about = table.names, table.coding, table.notes
+    return Inputs(States(*parts, levels), *about, valid, weights=weights, places=places)
 
 
 def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
@@ -266,5 +269,6 @@ def traced_spins(data: Any, dtype: np.dtype) -> tuple[Array, Array]:
 def _traced(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
     spins, binary = traced_spins(data, dtype)
     weights, valid = as_counts(weights, len(data))
-    rows = Spins(*pack(spins, weights, dtype))
-    return Inputs(rows, *_numbered(data.shape[1]), valid=binary & valid, weights=weights)
+    parts, places = pack(spins, weights, dtype)
+    about = _numbered(data.shape[1])
+    return Inputs(Spins(*parts), *about, valid=binary & valid, weights=weights, places=places)

@@ -154,17 +154,22 @@ def centred(spins: Array, means: Array) -> Array:
     return spins - observed(spins) * means[None]
 
 
-def pack(cells: Any, weights: Any, dtype: Any) -> tuple[Array, Array, bool]:
-    """The parts of `Rows`, from an `(N, n)` table and its weights. Concrete duplicates merge."""
+def pack(cells: Any, weights: Any, dtype: Any) -> tuple[tuple[Array, Array, bool], Any]:
+    """Return the parts of `Rows` for an `(N, n)` table, and each row's index among their weights.
+
+    Concrete duplicates merge, and so share an index.
+    """
     known = concrete(cells)
-    if known is not None:
-        first, group = _distinct(known)
-        cells = known[first]
-        if concrete(weights) is None:
-            weights = jax.ops.segment_sum(weights, group, len(first))
-        else:
-            weights = np.bincount(group, np.asarray(weights), len(first))
-    return in_chunks(cells, weights, dtype, complete=known is not None and bool(known.all()))
+    if known is None:
+        parts = in_chunks(cells, weights, dtype, complete=False)
+        position, chunk = np.divmod(np.arange(len(cells)), len(parts[1]))
+        return parts, chunk * parts[1].shape[1] + position
+    first, group = _distinct(known)
+    if concrete(weights) is None:
+        weights = jax.ops.segment_sum(weights, group, len(first))
+    else:
+        weights = np.bincount(group, np.asarray(weights), len(first))
+    return in_chunks(known[first], weights, dtype, complete=bool(known.all())), group
 
 
 def in_chunks(cells: Any, weights: Any, dtype: Any, *, complete: bool) -> tuple[Array, Array, bool]:
