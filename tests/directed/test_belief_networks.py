@@ -69,9 +69,9 @@ def test_the_bound_holds_within_two_percent_and_the_second_order_within_a_fifth_
     assert np.mean(np.abs(second.log_z / exact - 1)) < 0.002
 
 
-@pytest.mark.slow
-def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
-    net, states = network(1, 2.0), STATES[SEEN]
+def best_bound(net):
+    """Saul, Jaakkola and Jordan's bound under `EVIDENCE`, by enumeration, and its hidden means."""
+    states = STATES[SEEN]
     z = inputs(net, states)
 
     def minus_bound(x):
@@ -81,8 +81,14 @@ def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
         return costs.sum() - (q @ (states * z)).sum() - np.sum(entr(m) + entr(1 - m))
 
     best = minimize(minus_bound, np.r_[np.zeros(6), np.full(12, 0.5)], tol=1e-9)
+    return -best.fun, expit(best.x[:6])
+
+
+@pytest.mark.slow
+def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
+    net = network(1, 2.0)
     found = pf.solve(net, pf.Weiss(), clamp=EVIDENCE)
-    close((found.log_z, found.means[:6]), (-best.fun, expit(best.x[:6])), 1e-4)
+    close((found.log_z, found.means[:6]), best_bound(net), 1e-4)
 
 
 @pytest.mark.slow
@@ -105,6 +111,45 @@ def test_samples_are_ancestral_and_under_evidence_by_the_heat_bath():
     for clamp, p in (None, np.exp(log_p(net))), (EVIDENCE, posterior(net)[1]):
         drawn = np.asarray(pf.sample(net, KEY, 20_000, clamp=clamp))
         close(drawn.T @ drawn / len(drawn), STATES.T @ (p[:, None] * STATES), 4 * 0.5 / 20_000**0.5)
+
+
+def one_step(net, rows, estimator):
+    trained = pf.train(net, rows, optax.sgd(1.0), key=KEY, steps=1, estimator=estimator)
+    return trained.log_likelihoods[0], jax.tree.map(jnp.subtract, trained.model, net)
+
+
+@pytest.mark.slow
+def test_enough_sweeps_reach_the_best_bound_and_its_gradient():
+    net, direction = network(1, 2.0), network(2)
+    bound, move = one_step(net, np.zeros((1, 6)), pf.ProductOfMeans(pf.Schedule([1.0], 50)))
+    close(bound, best_bound(net)[0], 1e-4)
+
+    def along(t):
+        return best_bound(jax.tree.map(lambda x, dx: x + t * dx, net, direction))[0]
+
+    rise = sum(jax.tree.leaves(jax.tree.map(np.vdot, move, direction)))
+    close(rise, (along(1e-3) - along(-1e-3)) / 2e-3, 1e-3)
+
+
+@pytest.mark.slow
+def test_a_few_sweeps_give_a_true_bound_however_strong_the_weights():
+    nets = [network(seed, scale) for seed in range(20) for scale in (1, 3, 10)]
+    batch = jax.tree.map(lambda *x: np.stack(x), *nets)
+    bounds, moves = jax.vmap(lambda net: one_step(net, np.zeros((1, 6)), None))(batch)
+    exact = np.array([posterior(net)[0] for net in nets])
+    assert np.all(bounds <= exact)
+    assert np.mean(bounds[::3] / exact[::3] - 1) < 0.02
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(moves))
+
+
+@pytest.mark.slow
+def test_training_is_differentiable_by_its_learning_rate():
+    def bound(rate):
+        trained = pf.train(NET, STATES[:64:9, 6:], optax.sgd(rate), key=KEY, steps=2)
+        return trained.log_likelihoods[-1]
+
+    both = jax.jit(jax.value_and_grad(bound))
+    close(both(0.3)[1], slope(lambda rate: both(rate)[0], 0.3), 1e-6)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Float
 
 from .._free_energy.base import AbstractFreeEnergy, prepared
@@ -20,6 +21,7 @@ from .._support.arrays import inner, matmul, without_diagonal
 from .._support.batch_last import batch_last
 from .._support.checks import check_instance, check_temperature
 from .._support.noise import Seed, derive_seeds
+from ..operators._directed_links import DirectedLinks
 from ..units._clamp import Clamp
 from .held import Observed, clamps, solve_held
 from .phase import Annealing, clamped
@@ -55,9 +57,12 @@ class _AbstractAnnealing(AbstractTwoPhases):
         return self.schedule.sweeps[-1] if self._is_noisy else 1
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
+        super()._check_use(model, n_inputs)
         system_of(model).law.require("sample", type(self).__name__)
-        if system_of(model).links.is_directed:
-            raise ValueError("A BeliefNetwork needs FreeEnergyGradient or Enumeration. Pass one.")
+        if system_of(model).links.is_directed and self._is_noisy:
+            raise ValueError(
+                "A BeliefNetwork needs ProductOfMeans, FreeEnergyGradient or Enumeration. Pass one."
+            )
 
     def _gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, tuple[Array, Array]]:
         system, frozen = system_of(model), system_of(constrained(fixed))
@@ -123,8 +128,29 @@ class ProductOfMeans(_AbstractAnnealing):
     """⟨sᵢsⱼ⟩ ≈ mᵢmⱼ: the mean-field rule of Peterson and Anderson (eqs. 3.11 and 3.15).
 
     The means come from the sweeps of `schedule`, and are not solved to a tolerance. The default
-    schedule cools from T = 4 to T = 1 in 46 sweeps.
+    schedule cools from T = 4 to T = 1 in 46 sweeps. For a `BeliefNetwork`, the sweeps and the
+    training both climb the lower bound of `Weiss`, which holds at any means.
     """
+
+    def _observe(
+        self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
+    ) -> Observed:
+        system = system_of(model)
+        live, frozen = system.links, system_of(fixed).links
+        if not (isinstance(live, DirectedLinks) and isinstance(frozen, DirectedLinks)):
+            return super()._observe(model, fixed, patterns, seed, n_visible, links)
+        temperatures = each_sweep(self.schedule).astype(patterns.dtype)
+
+        def sweep(carry: tuple[Array, list[Array]], temperature: Array) -> tuple[Any, None]:
+            return jax.vmap(frozen.mean_field_sweep, (0, None))(carry[0], 1 / temperature), None
+
+        held = clamps(system, patterns)
+        start = held.impose(jnp.full_like(held.values, 0.5))
+        blank = [start[:, part] for part in frozen.slices[1:]]  # the first sweep replaces these
+        means, xis = jax.lax.scan(sweep, (start, blank), temperatures)[0]
+        entropy = jnp.sum(entr(means) + entr(1 - means), axis=1)
+        bound = jax.vmap(live.bound)(means, xis) + temperatures[-1] * entropy
+        return Observed(bound, means, jnp.ones(len(patterns), bool))
 
 
 class HeatBath(_AbstractAnnealing):
@@ -190,10 +216,6 @@ class _AbstractSolved(AbstractTwoPhases):
 
     def __check_init__(self) -> None:
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
-
-    def _check_use(self, model: Any, n_inputs: int) -> None:
-        if n_inputs and system_of(model).links.is_directed:
-            raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
 
     def _prepared(self, model: Any) -> Any:
         ready = copy.copy(self)

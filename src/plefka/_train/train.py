@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._free_energy.plefka import Weiss
 from .._models.base import AbstractModel, constrained, system_of
+from .._sample.schedule import Schedule
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .._support.noise import draw_seeds, seeds_at
@@ -23,6 +23,7 @@ from .step import AbstractEstimator, Batch, has_matrix, with_dense
 from .training import Training
 
 _FEW_ROWS = 256  # which are compared all at once faster than a loop can search them
+_DIRECTED_COOLING = (3, 2, 1.4, 1, 1, 1)  # one sweep at each temperature
 
 
 def train(
@@ -58,7 +59,7 @@ def train(
         estimator: How the phases are measured. By default `ProductOfMeans()`. With no inputs,
             layers of spins get `PersistentMeans()`, and two of other units
             `ContrastiveDivergence()`. Units that cannot be drawn get `FreeEnergyGradient()`, and a
-            `BeliefNetwork` gets `FreeEnergyGradient(Weiss())`.
+            `BeliefNetwork` gets `ProductOfMeans(Schedule([3, 2, 1.4, 1, 1, 1]))`.
         mask: Symmetric booleans of shape `(n, n)`, true where units are connected. Other couplings
             are set to zero. A concrete mask lets unconnected units be updated at once.
         batch_size: Rows drawn, with replacement, for each step. By default all rows are used.
@@ -96,7 +97,7 @@ def train(
 def _default_estimator(model: AbstractModel, n_inputs: int, n_visible: int) -> AbstractEstimator:
     system = system_of(model)
     if system.links.is_directed:
-        return FreeEnergyGradient(Weiss())
+        return ProductOfMeans(Schedule(_DIRECTED_COOLING))
     if not system.law.offers("sample"):
         return FreeEnergyGradient()
     layers = system.links.layers

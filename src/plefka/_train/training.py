@@ -25,8 +25,8 @@ class Training(eqx.Module):
             and before the update, was nearer to another state than to the target.
         skipped: How many of a step's patterns were left out because a solve failed.
         log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with Z summed over
-            the valleys of the free energy that the chains are in. For a `BeliefNetwork`, that under
-            the estimator's free energy.
+            the valleys of the free energy that the chains are in. For a `BeliefNetwork`, the
+            bound that its sweeps reached, or the log-likelihood under the estimator's free energy.
     """
 
     model: Any

@@ -31,6 +31,10 @@ class AbstractTwoPhases(AbstractEstimator):
         `stop_gradient`, that leaves the training itself differentiable.
         """
 
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        if n_inputs and system_of(model).links.is_directed:
+            raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
+
     def _gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, tuple[Array, Array]]:
         """Return the mean over patterns of the free phase's potential minus the clamped one's.
 

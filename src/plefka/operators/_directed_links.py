@@ -10,11 +10,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from .._support.arrays import aligned, matmul, without_diagonal
-from .._support.averages import reacted, smoothed
+from .._support.averages import smoothed
 from ..units._states import Update
 from ..units._table import Table
 from ._layered import LayeredLinks, layer_slices
 from ._links import Graph, Links
+from ._softplus_bound import SoftplusBound
 
 
 class DirectedLinks(Links):
@@ -58,9 +59,13 @@ class DirectedLinks(Links):
         """The mean has no closed form. This is Saul, Jaakkola and Jordan's bound from below."""
         if x.ndim > 1:
             return jax.vmap(self.weight, (-1, None), -1)(x, axes)
-        costs = [_bound(w, b, m) for w, b, m in self._families(x)]
-        costs = [jax.nn.softplus(self.biases[0]), *costs]
-        return self.factor * jnp.sum(x * self._inputs(x) - jnp.concatenate(costs))
+        return self.bound(x, [SoftplusBound(*family).good_xi() for family in self._families(x)])
+
+    def bound(self, means: Array, xis: list[Array]) -> Array:
+        """Return a lower bound on the mean log-weight, given ξ for each layer that has parents."""
+        bounds = (SoftplusBound(*family) for family in self._families(means))
+        costs = [jax.nn.softplus(self.biases[0]), *map(SoftplusBound.value, bounds, xis)]
+        return self.factor * jnp.sum(means * self._inputs(means) - jnp.concatenate(costs))
 
     def estimated_weight(self, means: Array) -> Array:
         """With each unit's input taken as Gaussian."""
@@ -119,6 +124,16 @@ class DirectedLinks(Links):
         last = self.slices[-1]
         local = (self.factor * self._inputs(states) + biases)[last]
         return states.at[last].set(update(local, jnp.arange(last.start, last.stop)))
+
+    def mean_field_sweep(self, means: Array, beta: Array) -> tuple[Array, list[Array]]:
+        """Choose each layer's ξ, and update each mean above the last layer once. Return both."""
+        layers, xis = [means[part] for part in self.slices], list[Array]()
+        for k in reversed(range(len(self.weights))):  # upward, since the evidence is at the bottom
+            inputs = self.biases[k] + (matmul(self.weights[k - 1], layers[k - 1]) if k else 0)
+            bound = SoftplusBound(self.weights[k], self.biases[k + 1], layers[k])
+            xis.insert(0, bound.good_xi())
+            layers[k] = bound.sweep(xis[0], layers[k + 1], inputs, beta * self.factor)
+        return jnp.concatenate(layers), xis
 
     def ancestral(self, key: PRNGKeyArray, count: int) -> Array:
         """Independent states at T = 1 as columns, each layer drawn from the one above."""
@@ -185,26 +200,3 @@ def _from_children(weights: Array, own: Array, children: Array, inputs: Array) -
     without = inputs - weights * own[None]
     costs = jax.nn.softplus(without + weights) - jax.nn.softplus(without)
     return jnp.sum(weights * children - costs, axis=0)
-
-
-def _bound(weights: Array, biases: Array, means: Array) -> Array:
-    """⟨softplus z⟩ ≤ ξ⟨z⟩ + log⟨exp(-ξz) + exp((1 - ξ)z)⟩, for each child and any ξ.
-
-    So ξ need not be the best: it is that for a Gaussian z, after one Newton step on the true bound.
-    """
-    mean, m = matmul(weights, means) + biases, means[None, None]
-
-    def tilted(xi: Array) -> tuple[Array, Array]:
-        """The logarithms of the two terms, and the parents' means under each."""
-        tilts = jnp.stack([-xi, 1 - xi])
-        on = m * jnp.exp(tilts[:, :, None] * weights[None])
-        return tilts * biases[None] + jnp.log(1 - m + on).sum(axis=2), on / (1 - m + on)
-
-    variance = matmul(weights**2, means * (1 - means))
-    xi = jax.nn.sigmoid(2 * reacted(mean / 2, variance / 4))
-    logs, p = tilted(xi)
-    shares, shifts = jax.nn.softmax(logs, axis=0), jnp.sum(weights[None] * (p - m), axis=2)
-    spreads = jnp.sum(weights[None] ** 2 * p * (1 - p), axis=2)
-    curvature = jnp.sum(shares * spreads, axis=0) + shares.prod(0) * (shifts[1] - shifts[0]) ** 2
-    xi = jnp.clip(xi + jnp.sum(shares * shifts, axis=0) / (curvature + 1e-3), 0, 1)
-    return xi * mean + jnp.logaddexp(*tilted(xi)[0])
