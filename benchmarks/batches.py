@@ -18,7 +18,7 @@ def _check(job, *sides):
 
 
 def batches(tiny):
-    count, goals = (8, {10: ""}) if tiny else (100, {10: "≥ 1", 100: "≥ 0.8", 300: "≥ 2.5"})
+    count, goals = (8, {10: ""}) if tiny else (100, {10: "≥ 1.1", 100: "≥ 1", 300: "≥ 2.5"})
     for n, goal in goals.items():
         job = problems.many_dense(count, n) | {"tol": TOLERANCE}
         ours, loop, gradient = race(
@@ -30,13 +30,17 @@ def batches(tiny):
         _check(job, ours, loop, gradient)
         assert np.isfinite(gradient.result["gradient"]).all()
         yield speed_up(f"TAP under `vmap`, {count} dense models, n = {n}", ours, LOOP, loop, goal)
+        if n == 100:
+            yield Row(
+                "Its first call", ours, LOOP, loop, ours.cold / loop.cold, "× the time", "≤ 6"
+            )
         yield cost("With their gradients", gradient, "the solves", ours)
     if not tiny:
         fields = np.random.default_rng(0).normal(0, 0.3, (count, 1000)).astype(np.float32)
         job = problems.dense(1000) | {"fields": fields, "tol": TOLERANCE}
         ours, loop = race(Entry("ours:batch", job), Entry("by_hand:batch", job), repeats=9)
         _check(job, ours, loop)
-        yield speed_up(f"{count} field vectors on one model, n = 1,000", ours, LOOP, loop)
+        yield speed_up(f"{count} field vectors on one model, n = 1,000", ours, LOOP, loop, "≥ 0.9")
 
 
 def straggler(tiny):

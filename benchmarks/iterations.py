@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import problems
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
 import plefka as pf
 from plefka._fit.data import reweighting
@@ -31,51 +31,38 @@ def _fixed(jaxpr):
     return total
 
 
-def _run(closed, values):
-    """Evaluate a jaxpr, in Python wherever its iterations depend on values, and count them."""
-    jaxpr, counts = closed.jaxpr, np.zeros(2, int)
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *values], strict=True))
+def _as_they_run(function, *arguments):
+    """Count by callbacks from the loops and branches, where the iterations depend on values."""
+    counts, loop, scan, cond = np.zeros(2, int), jax.lax.while_loop, jax.lax.fori_loop, jax.lax.cond
 
-    def read(atoms):
-        return [x.val if isinstance(x, Literal) else known[x] for x in atoms]
+    def counted(part, *amounts):
+        def run(*operands):
+            jax.debug.callback(lambda: np.add(counts, amounts, out=counts))
+            return part(*operands)
 
-    def call(inner, operands):
-        results, more = _run(inner, operands)
-        counts[:] += more
-        return results
+        return run
 
-    for equation in jaxpr.eqns:
-        operands, options, name = read(equation.invars), equation.params, equation.primitive.name
-        if (count := _fixed(jaxpr.replace(eqns=[equation]))) is not None:
-            results = equation.primitive.bind(
-                *operands, **equation.primitive.get_bind_params(options)
-            )
-            results = results if equation.primitive.multiple_results else [results]
-            counts[0] += count
-        elif name == "while":
-            first, last = options["cond_nconsts"], options["cond_nconsts"] + options["body_nconsts"]
-            results, counts[1] = operands[last:], counts[1] + 1
-            while call(options["cond_jaxpr"], operands[:first] + results)[0]:
-                results = call(options["body_jaxpr"], operands[first:last] + results)
-                counts[:] += 1
-        elif name == "cond":
-            results, counts[1] = (
-                call(options["branches"][int(operands[0])], operands[1:]),
-                counts[1] + 1,
-            )
-        else:  # a call; no task has a loop of unknown length within one of fixed length
-            (key,) = {"jaxpr", "call_jaxpr", "call"} & set(options)
-            assert name != "scan"
-            results = call(options[key], operands)
-        known.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars), counts
+    def while_loop(test, body, carry):
+        return loop(counted(test, 0, 1), counted(body, 1, 0), carry)
+
+    def fori_loop(first, last, body, carry):
+        is_tested = not isinstance(last, int)
+        return counted(scan, 0, is_tested)(first, last, counted(body, 1, is_tested), carry)
+
+    def branch(flag, *rest):
+        return counted(cond, 0, not isinstance(flag, bool))(flag, *rest)
+
+    with mock.patch.multiple(jax.lax, while_loop=while_loop, fori_loop=fori_loop, cond=branch):
+        jax.block_until_ready(jax.jit(function)(*arguments))
+    jax.effects_barrier()
+    return counts.tolist()
 
 
 def count(function, *arguments):
-    closed = jax.make_jaxpr(function)(*arguments)
-    if (total := _fixed(closed.jaxpr)) is not None:
+    if (total := _fixed(jax.make_jaxpr(function)(*arguments).jaxpr)) is not None:
         return [total, 0]
-    return _run(closed, jax.tree.leaves(arguments))[1].tolist()
+    jax.clear_caches()
+    return _as_they_run(function, *arguments)
 
 
 def _reweighting(rows, columns):

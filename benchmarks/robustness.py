@@ -45,6 +45,15 @@ def lowest_eigenvalues(couplings, means, free_energy):
     return np.linalg.eigvalsh(identity - np.sqrt(v[:, None] * v[..., None]) * w)[:, 0]
 
 
+def recovered(seed, n=500, snr=3):
+    """Whether the default finds the ±1 signs planted in a spiked Wigner matrix, with no field."""
+    rng, scale = np.random.default_rng(seed), (snr / n) ** 0.5
+    signs = rng.choice([-1, 1], n)
+    upper = np.triu(scale * (scale * np.outer(signs, signs) + rng.normal(size=(n, n))), 1)
+    found = pf.solve(pf.Ising(np.float32(upper + upper.T)))
+    return bool(found.converged) and abs(found.means @ signs) / n > 0.5
+
+
 def main():
     print("| Free energy | Models | Converged | By Anderson | By Anderson alone | Saddles |")
     print("|---" * 6 + "|")
@@ -59,6 +68,7 @@ def main():
         cells = [f"{count:,}" for count in counts]
         cells[-1] = "" if isinstance(free_energy, pf.Bethe) else cells[-1]
         print(f"| `{type(free_energy).__name__}()` | {' | '.join(cells)} |", flush=True)
+    print(f"\nSpiked Wigner models recovered: {sum(map(recovered, range(100, 120)))} of 20")
 
 
 if __name__ == "__main__":

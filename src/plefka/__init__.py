@@ -15,10 +15,11 @@ from ._fit.result import Fit
 from ._fixed_point.adjoints import Implicit, Unrolled
 from ._fixed_point.anderson import Anderson
 from ._fixed_point.annealed import Annealed
-from ._fixed_point.automatic import Automatic, Lagged
+from ._fixed_point.automatic import Automatic
 from ._fixed_point.damped import Damped
 from ._fixed_point.driver import AbstractUpdateRule, History
 from ._fixed_point.flow import Flow
+from ._fixed_point.lagged import Lagged
 from ._fixed_point.newton import Newton
 from ._fixed_point.problem import Point
 from ._fixed_point.sequential import Sequential

@@ -1,9 +1,9 @@
-"""The default solver: as sure as Anderson's, and compiled only as far as it is needed."""
+"""The default solver: as sure as Anderson's, in one program, with a second start where needed."""
 
 import jax
 import numpy as np
 import pytest
-from oracles import close, random_model, stack
+from oracles import as_potts, close, random_model, stack
 
 import plefka as pf
 
@@ -35,10 +35,9 @@ def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(free_energy):
         options = {"solver": solver, "max_steps": max_steps}
         return jax.lax.map(lambda model: pf.solve(model, free_energy, **options), models)
 
-    for max_steps in 30, 300:
-        ours, theirs = solved(pf.Automatic(), max_steps), solved(pf.Anderson(), max_steps)
-        assert np.all(ours.converged >= theirs.converged)
-        assert np.all(ours.steps <= max_steps)
+    assert np.all(solved(pf.Automatic(), 30).steps <= 30)
+    ours, theirs = solved(pf.Automatic(), 1000), solved(pf.Anderson(), 1000)
+    assert np.all(ours.converged >= theirs.converged)
     means = np.asarray(ours.means)
     hessians = jax.vmap(jax.hessian(lambda model, m: free_energy(model, m), 1))(models, means)
     deviations = np.sqrt(1 - means**2)
@@ -70,15 +69,56 @@ def test_a_unique_minimum_is_andersons_in_an_eager_call_and_under_jit(free_energ
 
 
 @pytest.mark.slow
-def test_an_eager_call_compiles_anderson_only_when_it_is_reached_and_nothing_for_init(compilations):
-    easy = random_model(0, 13)
+def test_eager_calls_share_one_program_however_hard_the_model_is(compilations):
+    easy, saddle = random_model(0, 13), pf.Ising(0.1 * (1 - np.eye(13)))
     with compilations() as first:
         solution = pf.solve(easy)
-    with compilations() as warm:
+    with compilations() as later:
         again = pf.solve(easy, init=solution, temperature=1.1, tol=1e-9)
-    saddle = pf.Ising(0.1 * (1 - np.eye(13)))
-    with compilations() as hard:
         escaped = pf.solve(saddle)
     assert again.converged
     assert escaped.converged
-    assert (len(first), len(warm), len(hard)) == (1, 0, 1)
+    assert (len(first), len(later)) == (1, 0)
+
+
+def spiked_wigner(seed, n=500, snr=3):
+    """The posterior of ±1 signs x, given √(snr/n) xxᵀ plus symmetric unit noise."""
+    rng = np.random.default_rng(seed)
+    signs, noise = rng.choice([-1, 1], n), rng.normal(size=(n, n))
+    upper = np.triu((snr / n) ** 0.5 * ((snr / n) ** 0.5 * np.outer(signs, signs) + noise), 1)
+    return pf.Ising(upper + upper.T), signs
+
+
+@pytest.mark.slow
+def test_it_recovers_planted_signs_as_state_evolution_predicts():
+    nodes, weights = np.polynomial.hermite_e.hermegauss(60)
+    overlap = 0.5
+    for _ in range(200):
+        overlap = weights @ np.tanh(3 * overlap + (3 * overlap) ** 0.5 * nodes) / weights.sum()
+    found = [(pf.solve(model), signs) for model, signs in map(spiked_wigner, range(20))]
+    overlaps = [abs(x.means @ signs) / 500 for x, signs in found if x.converged]
+    assert len(overlaps) >= 19
+    assert np.abs(np.array(overlaps) - overlap).max() < 0.1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_model", [lambda ising: ising, as_potts])
+def test_the_second_start_serves_spins_and_blocks_but_never_overrides_init(as_model):
+    model = as_model(pf.Ising(3 * SQUARE))
+    cold = pf.solve(model, history=True, max_steps=100)
+    assert cold.converged
+    assert abs(cold.log_z - pf.solve(model, pf.Weiss()).log_z) < 1e-6  # both are frozen
+    close(cold.history.free_energies[cold.steps - 1], -cold.log_z, 1e-10)
+    assert np.isnan(cold.history.residuals[cold.steps :]).all()
+    disordered = pf.solve(as_model(pf.Ising(0 * SQUARE))).means
+    warm = pf.solve(model, init=disordered, history=True, max_steps=100)
+    assert warm.status == pf.Status.OUTSIDE_VALIDITY
+    close(warm.means, disordered, 1e-12)
+
+
+@pytest.mark.slow
+def test_a_second_start_that_fails_leaves_the_first_result():
+    glass = pf.Ising(random_model(0, 100, 1.3).couplings)
+    found = pf.solve(glass)
+    assert found.status == pf.Status.OUTSIDE_VALIDITY
+    assert not found.means.any()

@@ -1,4 +1,4 @@
-"""Every layout of a batch gives what each member gives alone."""
+"""However a batch is split into chunks, each member gets what it gets alone."""
 
 import jax
 import jax.numpy as jnp
@@ -7,68 +7,49 @@ import pytest
 from oracles import close, random_family, random_model, stack
 
 import plefka as pf
-from plefka._batching import layout
-from plefka._batching.lanes import Lanes
 from plefka._models.base import with_fields
-from plefka._support import device
-
-LAYOUTS = {  # for 11 members
-    "lanes": Lanes(11, -1, 11),
-    "chunks of lanes": Lanes(4, -1, 2),
-    "chunks": Lanes(6, 0, 2),
-    "one at a time": Lanes(1, 0, 1),
-}
+from plefka._support import batching, device
+from plefka._support.loops import only_if, repeat_while
+from plefka._support.packing import Packing
 
 
-@pytest.fixture(params=LAYOUTS)
-def laid_out(request, monkeypatch):
-    monkeypatch.setattr(layout._Program, "_layout", lambda *_: LAYOUTS[request.param])
-    return layout.laid_out
+def halvings(loop, x, matrix, limit):
+    """A loop within a loop, whose lengths differ between members, with a carry of every dtype."""
+
+    def advance(carry):
+        y, count, flag, total = carry
+        inner = loop(lambda z: z.sum() > 1, lambda z: z / 3, jnp.abs(matrix @ y))
+        return y / 2, count + 1, ~flag, total + inner.sum()
+
+    first = x, jnp.int32(2**24), jnp.array(False), jnp.zeros((), x.dtype)
+    return loop(lambda carry: jnp.abs(carry[0]).max() > limit, advance, first)
 
 
-def mixture_of_operations(matrix, x, shared, places):
-    y = matrix @ x + x @ shared + jnp.einsum("ij,ik->kj", matrix, shared)[1] + (shared @ matrix)[0]
-    y += jnp.einsum("ij,ij->i", matrix, matrix) + jnp.einsum("ij,ji->", matrix, shared)
-    y = y.at[places].add(x[places[::-1]]).at[jnp.argmax(x)].set(1) + jnp.sort(x) + jnp.cumsum(x)
-    y += (
-        jnp.pad(x[1:], (0, 1), constant_values=x[0])
-        + jnp.pad(x[:-1], (1, 0))
-        + matrix.T.ravel()[:3]
-    )
-    y = jax.lax.fori_loop(0, 3, lambda k, y: y.at[k].set(y[k] * x[2 - k]), y)
-    total, rows = jax.lax.scan(
-        lambda c, row: (c + row, c * row), jnp.zeros(3), matrix, reverse=True
-    )
-
-    def shrink(carry):
-        y, count, _ = carry
-        inner = jax.lax.while_loop(lambda z: z.sum() > 1, lambda z: z / 3, jnp.abs(y))
-        return y / 2, count + 1, inner
-
-    def long_way():
-        return jax.lax.while_loop(lambda c: jnp.abs(c[0]).max() > 0.1, shrink, (y, 0, x))
-
-    choice = jnp.sum(x > 0) % 3
-    picked = jax.lax.switch(choice, [lambda: (x, 7, y), long_way, lambda: (-y, -1, x)])
-    noise = jax.random.normal(jax.random.fold_in(jax.random.key(0), choice))
-    return picked, total, rows, noise, shared[0], jax.nn.softmax(jnp.concatenate([x, shared[0]]))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("axes", [(0, 0, None, None), (None, 0, None, None), (0, None, 0, 0)])
-def test_any_function_gives_what_vmap_gives(laid_out, axes):
+@pytest.mark.parametrize("width", [1, 4, 11])
+@pytest.mark.parametrize("axes", [(0, 0, None), (None, 0, None), (None, None, 0)])
+def test_loops_in_chunks_give_what_plain_vmap_gives(monkeypatch, width, axes):
+    monkeypatch.setattr(batching, "_chunk_width", lambda *_: width)
     rng = np.random.default_rng(0)
-    arrays = [rng.normal(size=(11, *shape)) for shape in [(3, 3), (3,), (3, 3)]]
-    arrays.append(rng.integers(3, size=(11, 4)))
-    arrays = [
-        jnp.asarray(x[0] if axis is None else x) for x, axis in zip(arrays, axes, strict=True)
-    ]
-    found = jax.vmap(lambda *x: laid_out(mixture_of_operations, *x), axes)(*arrays)
-    close(found, jax.vmap(mixture_of_operations, axes)(*arrays), 1e-12)
+    arrays = rng.normal(size=(11, 3)), rng.normal(size=(11, 3, 3)), rng.uniform(0.01, 2, 11)
+    arrays = [np.float32(x if axis == 0 else x[0]) for x, axis in zip(arrays, axes, strict=True)]
+    found = jax.vmap(lambda *x: batching.in_chunks(halvings, repeat_while, *x), axes)(*arrays)
+    expected = jax.vmap(lambda *x: halvings(jax.lax.while_loop, *x), axes)(*arrays)
+    for a, b in zip(found[:3], expected[:3], strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+    np.testing.assert_allclose(found[3], expected[3], rtol=1e-5)
 
 
-def test_a_branch_runs_only_for_the_members_that_take_it(monkeypatch):
-    monkeypatch.setattr(layout._Program, "_layout", lambda *_: Lanes(50, -1, 2))
+@pytest.mark.parametrize("host", [np.float32, np.float64, np.int32])
+def test_packing_loses_no_bit(host):
+    counts = np.array([0, -1, 1, 2**24 + 1, 2**31 - 1, -(2**31), 2**30, 2**30 - 1], np.int32)
+    tree = {"counts": counts, "flags": counts > 0, "host": np.arange(8, dtype=host)}
+    packing = Packing(tree)
+    assert len(packing.pack(tree)) == 1
+    found = jax.jit(packing.unpack)(jax.jit(packing.pack)(tree))
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), found, tree)
+
+
+def test_a_slow_member_holds_up_only_its_own_chunk():
     seen = []
 
     def count_down(x):
@@ -76,15 +57,40 @@ def test_a_branch_runs_only_for_the_members_that_take_it(monkeypatch):
         return x - 1
 
     def function(x):
-        def slow():
-            return jax.lax.while_loop(lambda x: x > 0, count_down, x)
+        return batching.in_chunks(repeat_while, lambda x: x > 0, count_down, x)
 
-        return jax.lax.cond(x > 50, slow, lambda: x)
-
-    found = jax.vmap(lambda x: layout.laid_out(function, x))(jnp.arange(50).at[7].set(100))
-    np.testing.assert_array_equal(found, jnp.arange(50).at[7].set(0))
+    found = jax.vmap(function)(jnp.zeros(640, int).at[7].set(10))
     jax.effects_barrier()
-    assert len(seen) == 2 * 100
+    assert not found.any()
+    assert len(seen) == 10 * 32  # plain vmap would take each step for all 640
+
+
+def test_a_branch_that_no_member_takes_is_skipped():
+    seen = []
+
+    def function(x):
+        def negated():
+            jax.debug.callback(seen.append, x)
+            return -x
+
+        return only_if(x > 5, negated, otherwise=x)
+
+    np.testing.assert_array_equal(jax.vmap(function)(jnp.arange(3)), [0, 1, 2])
+    jax.effects_barrier()
+    assert not seen
+    np.testing.assert_array_equal(jax.vmap(function)(jnp.array([1, 7])), [1, -7])
+
+
+@pytest.mark.parametrize("free_energy", [pf.Plefka(3), pf.AdaptiveTAP()])
+def test_members_that_each_need_a_large_matrix_run_one_at_a_time(free_energy):
+    def log_z(couplings, temperature):
+        model = pf.Ising(couplings, jnp.zeros(4000, np.float32))
+        return pf.solve(model, free_energy, temperature=temperature).log_z
+
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(4000, 4000), (50,)]]
+    text = str(jax.make_jaxpr(jax.vmap(log_z, (None, 0)))(*shapes))
+    assert "[4000,4000]" in text
+    assert ",4000,4000]" not in text
 
 
 def outputs(model, free_energy, temperature=1.0):

@@ -30,7 +30,7 @@ def test_rounding_finds_the_clamped_ground_state_of_a_spin_glass(seed):
 @pytest.mark.slow
 def test_a_solution_outside_validity_is_never_ranked():
     model = pf.lattice((4, 4), 3.0)
-    assert pf.solve(model).log_z > 155
+    assert pf.solve(model, init=np.zeros(16)).log_z > 155
     found = pf.minima(model, pf.TAP())
     close(found.log_z, np.full(2, 96.0), 1e-6)
 

@@ -119,7 +119,7 @@ def test_a_warm_start_picks_the_valley_and_saves_the_steps():
 def test_a_stable_solution_outside_validity_is_flagged(order):
     ring = np.roll(np.eye(4), 1, axis=0) + np.roll(np.eye(4), -1, axis=0)
     lattice = np.kron(ring, np.eye(4)) + np.kron(np.eye(4), ring)
-    solution = pf.solve(pf.Ising(3 * lattice), pf.Plefka(order))
+    solution = pf.solve(pf.Ising(3 * lattice), pf.Plefka(order), init=np.zeros(16))
     assert solution.status == pf.Status.OUTSIDE_VALIDITY
     assert not solution.converged
     assert pf.solve(pf.Ising(0.2 * lattice), pf.Plefka(order)).converged

@@ -35,11 +35,9 @@ class Annealed(AbstractSolver):
         plan: Plan,
     ) -> Outcome:
         def stage(x: Array, temperature: Array) -> tuple[Array, Array]:
-            warm = self.solver._run(at_temperature(temperature), at_temperature, x, plan).run
-            return jnp.where(temperature > 0, warm.point.x, jnp.nan), warm.steps
+            warm = self.solver._run(at_temperature(temperature), at_temperature, x, plan)
+            return jnp.where(temperature > 0, warm.x, jnp.nan), warm.steps
 
         x, steps = jax.lax.scan(stage, x, self.temperatures.astype(x.dtype))
         last = self.solver._run(problem, at_temperature, x, plan)
-        return last._replace(
-            run=last.run._replace(steps=last.run.steps + steps.sum(dtype=jnp.int32))
-        )
+        return last._replace(steps=last.steps + steps.sum(dtype=jnp.int32))

@@ -7,11 +7,12 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._batching.layout import laid_out
 from .._support.arrays import select
-from .._support.device import repeat_while
+from .._support.batching import in_chunks
+from .._support.loops import repeat_while
 from .implicit import stop_gradient
 from .linear import largest
 from .problem import AbstractProblem, Point
@@ -37,6 +38,7 @@ class Plan(eqx.Module):
 
     tol: Float[Array, ""]
     max_steps: Int[Array, ""]
+    is_cold: Any = False  # whether the user gave no start, so that the solver may try another
     recorded: int | None = eqx.field(static=True, default=None)  # the length of the history
     unrolled: int | None = eqx.field(static=True, default=None)  # steps to take whatever `tol` is
 
@@ -50,12 +52,24 @@ class Run(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Where a solver ended, and what that point is worth."""
+    """Where a solver ended, and what the tests of that point found."""
 
-    run: Run
+    x: Array
+    output: Array
+    value: Float[Array, ""]
+    residual: Float[Array, ""]
+    steps: Int[Array, ""]
+    history: History | None
     unstable: Bool[Array, ""]
     valid: Bool[Array, ""]
-    provisional: Any = None  # whether a first tier has left the answer to the next
+
+    @classmethod
+    def of(cls, run: Run, *, unstable: Array, valid: Array) -> "Outcome":
+        """Keep what callers need of a finished run."""
+        point, steps, history = run
+        return cls(
+            point.x, point.output, point.value, point.residual, steps, history, unstable, valid
+        )
 
 
 class AbstractSolver(eqx.Module):
@@ -95,6 +109,10 @@ class AbstractUpdateRule(AbstractSolver):
         `problem.evaluate(x)` gives the `Point` at any state x. To reject a trial, return `point`.
         """
 
+    def _carried(self, point: Point) -> Point:
+        """Return the point with None for each part that the next step does not read."""
+        return point
+
     def _run(
         self,
         problem: AbstractProblem,
@@ -105,7 +123,9 @@ class AbstractUpdateRule(AbstractSolver):
         if plan.unrolled is None:
             return settle(self, problem, x, plan)
         run = _unroll(self, problem, x, plan)
-        return Outcome(run, *laid_out(judge, *stop_gradient((problem, run.point, plan.tol)))[:2])
+        frozen, point = stop_gradient((problem, run.point))
+        verdict = in_chunks(frozen.examine, point, point.residual <= plan.tol)
+        return Outcome.of(run, unstable=verdict.unstable, valid=verdict.valid)
 
 
 def run_solver(solver: AbstractSolver, *arguments: Any) -> Outcome:
@@ -113,11 +133,19 @@ def run_solver(solver: AbstractSolver, *arguments: Any) -> Outcome:
     return solver._run(*arguments)
 
 
-def judge(problem: AbstractProblem, point: Point, tol: Array) -> tuple[Array, Array, Array]:
-    """Whether a point is a saddle, whether it is valid, and the way down from a saddle."""
-    settled = point.residual <= tol
-    unstable, direction = problem.instability(point, settled)
-    return unstable & settled, problem.within_validity(point, settled), direction
+class _Attempts(NamedTuple):
+    """The state of `settle` between two runs of the rule."""
+
+    result: Outcome  # what to return if no later run does better
+    start: Array  # the state from which the next run starts
+    steps: Int[Array, ""]
+    history: History | None
+    escapes: Int[Array, ""]  # how many saddles this stage has left
+    stage: Int[Array, ""]
+
+
+# A stage ends at a stable point, or when it gives up. Most solves go from the first to the last.
+_FIRST, _RELAXED, _SECOND, _DONE = np.arange(4, dtype=np.int32)
 
 
 def settle(
@@ -125,34 +153,47 @@ def settle(
     problem: AbstractProblem,
     x: Array,
     plan: Plan,
-    shortcut: Run | None = None,
+    *,
+    may_restart: Any = False,
 ) -> Outcome:
-    """Iterate from x to a stable point, unless `shortcut` has ended at a stable and valid one.
+    """Run the rule from x, test where it stops, and push it off any saddle to run again.
 
-    A symmetric start can sit on a saddle, where no rule moves. So a point that proves unstable
-    is kicked downhill, and the iteration is taken up again.
+    If it `may_restart` and stops outside validity, it solves the relaxed problem and starts once
+    more from that solution. The second result replaces the first only if it is stable and valid.
+    Every run goes through the same loop, so the rule and the tests are compiled once.
     """
     blank = begin(problem, x, plan)
 
-    def attempt(carry: tuple[Outcome, Array, Array, Array]) -> tuple[Outcome, Array, Array, Array]:
-        last, start, number, _ = carry  # the shortcut is attempt -1
-        done = select(number == 0, blank[1:], last.run[1:])
-        run = iterate(rule, problem, Run(blank.point._replace(x=start), *done), plan)
-        unstable, valid, direction = judge(problem, run.point, plan.tol)
-        escape = unstable & (number < _MAX_ESCAPES) & (run.steps < plan.max_steps)
-        kicked = run.point.x + _KICK * direction / largest(direction)
-        start, again = select(number < 0, (x, unstable | ~valid), (kicked, escape))
-        return Outcome(run, unstable, valid), start, number + 1, again
+    def attempt(state: _Attempts) -> _Attempts:
+        stage = state.stage
+        relaxed = None if may_restart is False else problem.relaxed(stage == _RELAXED)
+        current = problem if relaxed is None else relaxed
+        # In a batch, a member that is done waits for the others. NaN ends its run at once.
+        start = jnp.where(stage == _DONE, jnp.nan, state.start)
+        run = Run(blank.point._replace(x=start), state.steps, state.history)
+        run = iterate(rule, current, run, plan)
+        run = run._replace(point=current.finished(run.point))
+        settled, has_steps = run.point.residual <= plan.tol, run.steps < plan.max_steps
+        unstable, valid, direction = current.examine(run.point, settled)
 
-    first, yes = shortcut or blank, blank.steps == 0
-    arrived = first.point.residual <= plan.tol
-    carry = (
-        Outcome(first, yes, yes),
-        jnp.where(arrived, first.point.x, x),
-        blank.steps - arrived,
-        yes,
-    )
-    return jax.lax.while_loop(lambda carry: carry[-1], attempt, carry)[0]
+        escapes = unstable & (state.escapes < _MAX_ESCAPES) & has_steps
+        is_stable = settled & ~unstable
+        restarts = (relaxed is not None) & may_restart & is_stable & ~valid & has_steps
+        next_stage = jnp.where((stage == _FIRST) & ~restarts, _DONE, stage + 1)
+        is_better = (stage == _FIRST) | ((stage == _SECOND) & is_stable & valid)
+        return _Attempts(
+            result=select(is_better, Outcome.of(run, unstable=unstable, valid=valid), state.result),
+            start=run.point.x + jnp.where(escapes, _KICK * direction / largest(direction), 0),
+            steps=run.steps,
+            history=run.history,
+            escapes=jnp.where(escapes, state.escapes + 1, 0),
+            stage=jnp.where(escapes, stage, next_stage),
+        )
+
+    zero = blank.steps
+    nothing = Outcome.of(blank, unstable=zero > 0, valid=zero > 0)
+    first = _Attempts(nothing, x, zero, blank.history, escapes=zero, stage=zero + _FIRST)
+    return repeat_while(lambda state: state.stage != _DONE, attempt, first, is_long=True).result
 
 
 def begin(problem: AbstractProblem, x: Array, plan: Plan) -> Run:
@@ -178,7 +219,8 @@ def iterate(rule: AbstractUpdateRule, problem: AbstractProblem, run: Run, plan: 
         (point, steps, history), memory = carry
         point, memory = _step(rule, problem, point, memory)
         if plan.recorded:
-            place, entry = jnp.where(steps < first, plan.recorded, steps), _entry(point)
+            place = jnp.where(steps < first, plan.recorded, steps)  # the start is not recorded
+            entry = _entry(problem.finished(point))
             history = jax.tree.map(lambda a, b: a.at[place].set(b, mode="drop"), history, entry)
         return Run(point, steps + 1, history), memory
 
@@ -186,7 +228,8 @@ def iterate(rule: AbstractUpdateRule, problem: AbstractProblem, run: Run, plan: 
         run = run._replace(steps=first - 1)
     else:
         run = run._replace(point=problem.evaluate(run.point.x))
-    return repeat_while(unfinished, advance, (run, rule.init(run.point)))[0]
+    carry = run._replace(point=rule._carried(run.point)), rule.init(run.point)
+    return repeat_while(unfinished, advance, carry)[0]
 
 
 def _unroll(rule: AbstractUpdateRule, problem: AbstractProblem, x: Array, plan: Plan) -> Run:

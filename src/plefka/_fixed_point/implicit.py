@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, PyTree
 
-from .._batching.layout import is_in_batch, laid_out
 from .._support.arrays import peak
+from .._support.batching import in_chunks, is_in_batch
 
 
 class Root(NamedTuple):
@@ -36,24 +36,28 @@ def differentiable(
     parameters: PyTree,
     root: Root,
     trusted: Bool[Array, ""],
+    workspace: int = 0,
 ) -> Root:
     """Give `root`, a fixed point of `bind(parameters)` found elsewhere, its derivatives.
 
     If it is not `trusted`, every derivative that uses it is NaN. A loss that masks it out gets
     exactly zero from it, so one bad member of a batch leaves shared parameters unharmed.
+    `workspace` limits how many members are differentiated at once, as in `in_chunks`.
     """
-    return _attach(parameters, stop_gradient(root), trusted, bind=bind)
+    return _attach(parameters, stop_gradient(root), trusted, bind=bind, workspace=workspace)
 
 
 @eqx.filter_custom_jvp
-def _attach(parameters: PyTree, root: Root, trusted: Array, *, bind: Callable) -> Root:
+def _attach(parameters: PyTree, root: Root, trusted: Array, **options: Any) -> Root:
     return root
 
 
 @_attach.def_jvp
-def _attach_jvp(primals: Any, tangents: Any, *, bind: Callable) -> tuple[Root, Root]:
+def _attach_jvp(
+    primals: Any, tangents: Any, *, bind: Callable, workspace: int
+) -> tuple[Root, Root]:
     parameters, _, trusted = primals
-    root = _attach(*primals, bind=bind)
+    root = _attach(*primals, bind=bind, workspace=workspace)
     frozen = stop_gradient((parameters, root.x))
     parameters, x = jax.tree.map(finite_part, (parameters, root.x))
     d_parameters = tangents[0]
@@ -69,7 +73,7 @@ def _attach_jvp(primals: Any, tangents: Any, *, bind: Callable) -> tuple[Root, R
             answer = bind(parameters).solve_linear(x, rhs, transpose=transpose)
             return jnp.where(peak(rhs) == 0, 0, answer)
 
-        return laid_out(run, *frozen, rhs)
+        return in_chunks(run, *frozen, rhs, workspace=workspace)
 
     _, direct = eqx.filter_jvp(lambda each: moved(each, x), (parameters,), (d_parameters,))
     direct = jax.tree.map(lambda a, b: jnp.zeros_like(a) if b is None else b, root, direct)

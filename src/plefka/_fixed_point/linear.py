@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._support.arrays import epsilon, once, peak, sums
-from .._support.device import repeat_while
+from .._support.arrays import epsilon, peak, sums, together
+from .._support.loops import repeat_while
 
 Operator = Callable[[Array], Array]
 
@@ -17,10 +17,10 @@ _MAX_STEPS = 10_000
 class Descent(NamedTuple):
     """The state of conjugate gradients."""
 
-    solution: Array
+    solution: Any  # None in a test of curvature
     residual: Array
     direction: Array  # once `indefinite`, the direction whose curvature is not positive
-    image: Array  # and the operator's product with it
+    image: Any  # the operator's product with that direction; only in a test of curvature
     steps: Array
     last_size: Float[Array, ""]
     shrinkage: Float[Array, ""]
@@ -38,14 +38,20 @@ class Descent(NamedTuple):
 
 
 def conjugate_gradients(
-    operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_STEPS, needed: Any = True
+    operator: Operator,
+    rhs: Array,
+    tol: ArrayLike,
+    max_steps: int = _MAX_STEPS,
+    needed: Any = True,
+    *,
+    solves: bool = True,
 ) -> Descent:
     """Iterate until the residual's 2-norm is at most `tol`, or the curvature is not positive.
 
     While all curvatures are positive, no component of `rhs` along an eigenvector with a negative
     eigenvalue shrinks. Reaching `tol` thus rules out any such eigenvector whose overlap with
     `rhs` exceeds `tol`, which makes this a test of positive definiteness too. Unless `needed`, it
-    takes no step.
+    takes no step. A caller that wants only this test passes `solves=False`.
     """
     max_steps, floor = min(max_steps, 20 + 10 * rhs.size), 2.0 ** -(jnp.finfo(rhs.dtype).nmant // 2)
 
@@ -58,17 +64,18 @@ def conjugate_gradients(
         residual, direction, image = state.residual, state.direction, operator(state.direction)
         pairs = [(residual, residual), (residual, image), (image, image), (direction, image)]
         size, overlap, change, curvature, length = sums(*(a * b for a, b in pairs), direction**2)
-        rate = size / jnp.where(curvature <= 0, jnp.inf, curvature)
-        shrinkage = 1 - rate * (2 * overlap - rate * change) / jnp.where(size == 0, 1, size)
-        shrinkage = once(jnp.maximum(shrinkage, floor))
-        solution, residual = state.solution + rate * direction, residual - rate * image
+        divisor = jnp.where(curvature <= 0, jnp.inf, curvature)
+        shrinkage = 1 - (2 * overlap - size * (change / divisor)) / divisor
+        rate, shrinkage = together(size / divisor, jnp.maximum(shrinkage, floor))
+        solution = state.solution + rate * direction if solves else None
+        residual = residual - rate * image
         onward = residual + jnp.where(shrinkage > floor, shrinkage, 0) * direction
         direction = jnp.where(curvature <= 0, direction, onward)
         return Descent(
             solution,
             residual,
             direction,
-            image,
+            None if solves else image,
             state.steps + 1,
             size,
             shrinkage,
@@ -78,7 +85,17 @@ def conjugate_gradients(
 
     zero, one = jnp.zeros_like(rhs), jnp.ones_like(rhs, shape=())
     size = jnp.where(needed, jnp.inf * one, 0)
-    start = Descent(zero, rhs, rhs, zero, jnp.zeros_like(one, jnp.int32), size, one, one, one)
+    start = Descent(
+        zero if solves else None,
+        rhs,
+        rhs,
+        None if solves else rhs,
+        jnp.zeros_like(one, jnp.int32),
+        size,
+        one,
+        one,
+        one,
+    )
     return repeat_while(unfinished, advance, start)
 
 

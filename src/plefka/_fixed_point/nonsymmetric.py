@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._support.arrays import epsilon, select
-from .._support.device import repeat_while
+from .._support.loops import only_if, repeat_while
 from .anderson import Anderson
 from .driver import Plan, begin, iterate
 from .linear import Operator, largest
@@ -53,12 +53,14 @@ def approach(jacobian: Operator, rhs: Array, rough_inverse: Operator, tol: float
         lambda carry: (carry[0].residual > goal) & (carry[1] < _ROUNDS), refine, (point, zero)
     )
 
+    falls_short = point.residual > 10 * goal
+
     def extrapolated() -> Point:
-        plan = Plan(goal, zero + _MAX_STEPS)
+        plan = Plan(goal, jnp.where(falls_short, _MAX_STEPS, zero))
         last = iterate(Anderson(4), problem, begin(problem, point.x, plan), plan).point
         return select(last.residual < point.residual, last, point)
 
-    return jax.lax.cond(point.residual > 10 * goal, extrapolated, lambda: point)
+    return only_if(falls_short, extrapolated, otherwise=point)
 
 
 def _plain_steps(problem: _Affine, x: Array, tol: Array) -> Array:

@@ -4,10 +4,11 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
-import jax
 from jaxtyping import Array, Bool, Float
 
 from .._support.arrays import float_dtype
+
+GAIN = 0.85  # cheap steps go on while each leaves at most this fraction of the residual
 
 
 class Point(NamedTuple):
@@ -21,6 +22,7 @@ class Point(NamedTuple):
         value: The free energy G, which is stationary at every fixed point.
         residual: What `solve` compares with `tol`. NaN ends the solve.
         saved: Whatever the problem would rather not compute again. Its content may change.
+        change: How far the plain update would move the means, or None under `Bethe`.
     """
 
     x: Array
@@ -30,14 +32,28 @@ class Point(NamedTuple):
     value: Float[Array, ""]
     residual: Float[Array, ""]
     saved: Any = None
+    change: Any = None
+
+
+def without(point: Point, *names: str) -> Point:
+    """Return the point with None for these parts, so that a loop need not carry them."""
+    return point._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
+
+
+class Verdict(NamedTuple):
+    """What the tests of a fixed point found."""
+
+    unstable: Bool[Array, ""]
+    valid: Bool[Array, ""]
+    escape: Array  # a change of the state that leads away from an unstable point
 
 
 class AbstractProblem(eqx.Module):
     """A map F whose stable fixed points are wanted. J stands for its Jacobian."""
 
-    # How many `lagged` steps are worth taking between two tests; 0 if F is so dear that
-    # extrapolating from past steps pays from the start.
-    stride: ClassVar[int] = 0
+    # Whether the stable fixed points are the minima of `Point.value` over all states x. A problem
+    # for which this is true also provides the members that `Conjugate` lists.
+    has_objective: ClassVar[bool] = False
 
     @abc.abstractmethod
     def evaluate(self, x: Array) -> Point:
@@ -67,17 +83,25 @@ class AbstractProblem(eqx.Module):
         """Whether a fixed point can be believed, as far as the problem can tell; if `needed`."""
         return needed | True
 
-    def is_certain(self, point: Point, needed: Array) -> Bool[Array, ""]:
-        """Whether a fixed point is stable and valid. A quicker test may say no to be safe."""
-        return ~self.instability(point, needed)[0] & self.within_validity(point, needed)
+    def examine(self, point: Point, needed: Array) -> Verdict:
+        """Run both tests of a fixed point, if `needed`. Override this to share work among them."""
+        unstable, direction = self.instability(point, needed)
+        return Verdict(unstable & needed, self.within_validity(point, needed), direction)
 
-    def lagged(self, point: Point, before: Array, count: Any) -> tuple[Array, Array]:
-        """The state after `count` cheap steps, given the output `before` the point; and its own.
+    def relaxed(self, flag: Array) -> "AbstractProblem | None":
+        """Return an easier problem, whose solution is a good start for this one, if there is any.
 
-        Even for a count of 0, the point's own step is taken.
+        Where `flag` is false the result equals this problem, so one loop can solve either.
         """
-        x = point.x + point.step
-        return jax.lax.fori_loop(1, count, lambda _, x: x + self.evaluate(x).step, x), before
+        return None
+
+    def finished(self, point: Point) -> Point:
+        """Return the point with its value, and whatever else a loop has left out to save time."""
+        return point
+
+    def lag(self, point: Point, before: Array) -> Any:
+        """Return what a lagged step adds to the plain one, given the output of the step before."""
+        return 0
 
 
 def default_tolerance(like: Any) -> float:

@@ -18,6 +18,7 @@ from .._fixed_point.minimise import trust_region, unit_diagonal
 from .._models.base import AbstractModel, system_of
 from .._support.arrays import epsilon, inner, matmul, select
 from .._support.linalg import inverse, inverse_spd, log_det, log_det_spd
+from .._support.loops import repeat_while
 from ..units._clamp import Clamp
 from .base import AbstractFreeEnergy, inherits_interaction
 from .equations import AbstractEquations, MeanField, Saved
@@ -42,6 +43,9 @@ class AdaptiveTAP(AbstractFreeEnergy):
         reactions = _yielding_reactions(w, v, give)
         own = inner((v - give) * reactions, _log_ratio(give * reactions))
         return (log_det(_shifted(w, v, reactions, give)) - own - inner(m, matmul(w, m))) / 2
+
+    def _workspace(self, model: AbstractModel) -> int:
+        return model.fields.size**2
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         check_scalar_pairs(system := system_of(model), "AdaptiveTAP")
@@ -137,7 +141,7 @@ def _yielding_reactions(w: Array, v: Array, give: Array) -> Array:
         return (size > 16 * eps * jnp.linalg.norm(reactions)) & (rate > 1e-3) & (steps < 100)
 
     start = (examine(_reactions(w, root**2)), jnp.ones((), v.dtype), 0)
-    reactions, _, size = jax.lax.while_loop(unfinished, advance, start)[0]
+    reactions, _, size = repeat_while(unfinished, advance, start)[0]
     return jnp.where(size <= eps**0.5 * jnp.linalg.norm(reactions), reactions, jnp.nan)
 
 

@@ -4,12 +4,13 @@ import abc
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._models.base import AbstractModel, check_model, constrained, system_of
-from .._support.arrays import as_array, cast, concrete, inner
+from .._support.arrays import as_array, cast, concrete, full_precision, inner
 from ..units._clamp import Clamp
 from .equations import AbstractEquations, MeanField
 
@@ -36,11 +37,19 @@ class AbstractFreeEnergy(eqx.Module):
         mask, values = system.law.pinned(model.fields)
         forbidden = jnp.any(mask & (means != values))
         free = -model.entropy(means) - inner(system.finite_fields, means) - model.offset
-        return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
+        with full_precision():
+            return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
 
     def _prepared(self, model: AbstractModel, setting: tuple[Array, Clamp] | None) -> Any:
         """With what must be settled before the model is traced, or once for all of a solve."""
         return self
+
+    def _workspace(self, model: AbstractModel) -> int:
+        """Return the size of the largest array that a solve may make besides its state.
+
+        By default that is a copy of the model, which `interaction` gets divided by T.
+        """
+        return max(np.size(leaf) for leaf in jax.tree.leaves(model))
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         """The stationarity conditions at T = 1/beta. Override to supply faster or other ones."""
@@ -54,6 +63,11 @@ def prepared(
 ) -> AbstractFreeEnergy:
     """The free energy, ready for this model at a temperature and clamp, or for its graph alone."""
     return free_energy._prepared(model, setting)
+
+
+def workspace_of(free_energy: AbstractFreeEnergy, model: AbstractModel) -> int:
+    """Return the size of the largest array that a solve may make besides its state."""
+    return free_energy._workspace(model)
 
 
 def equations_of(

@@ -12,6 +12,7 @@ from .._models.clamp import conditioned
 from .._models.system import System
 from .._support.arrays import epsilon
 from .._support.linalg import inverse
+from .._support.loops import only_if
 from ..units._clamp import Clamp
 from ..units._spin import log_2cosh, tanh
 from .beliefs import Beliefs
@@ -90,8 +91,8 @@ class SpinMessages(AbstractMessages):
         held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
         single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
         certain = single >= jnp.sum(jnp.tanh(self.graph.arcs()) ** 2) / 2
-        return jax.lax.cond(
-            needed & ~certain, lambda: self._has_entropy(point.x, held), lambda: needed | True
+        return only_if(
+            needed & ~certain, lambda: self._has_entropy(point.x, held), otherwise=needed | True
         )
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:

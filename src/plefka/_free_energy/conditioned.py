@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._batching.layout import laid_out
-from .._fixed_point.driver import Outcome, Plan, Run
+from .._fixed_point.driver import Outcome, Plan
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.linear import Operator, largest
 from .._fixed_point.problem import Point, default_tolerance
@@ -19,8 +18,10 @@ from .._models.base import AbstractModel, system_of
 from .._models.clamp import with_infinite_fields
 from .._models.system import System
 from .._support.arrays import aligned, by_unit, fixed_noise
+from .._support.batching import in_chunks
 from .._support.checks import check_count, check_instance
 from .._support.memory import check_device_memory
+from .._support.sharding import mark_varying, varying_axes
 from ..units._clamp import NEVER, Clamp
 from ..units._law import Law
 from .base import AbstractFreeEnergy
@@ -66,6 +67,9 @@ class Conditioned(AbstractFreeEnergy):
             object.__setattr__(ready, "_units", hubs(system, temperature, clamp, self.k))
         return ready
 
+    def _workspace(self, model: AbstractModel) -> int:
+        return self.free_energy._workspace(model)
+
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         system = system_of(model)
         table = system.law.listed("Conditioned").within(clamp)
@@ -100,7 +104,8 @@ def hubs(system: System, temperature: Array, clamp: Clamp, k: int) -> Int[Array,
         best = jnp.argmax(jnp.where(unused, x * noise, -1))
         return unused.at[best].set(False), best
 
-    return jax.lax.scan(choose, free | True, length=k)[1]
+    unused = mark_varying(free | True, varying_axes((links, free)))
+    return jax.lax.scan(choose, unused, length=k)[1]
 
 
 class _Branches(AbstractEquations):
@@ -117,19 +122,23 @@ class _Branches(AbstractEquations):
 
     def run(self, solver: Any, at_temperature: Callable, x: Array, plan: Plan) -> Outcome:
         def alone(clamp: Clamp, x: Array) -> Outcome:
-            own = self._branch(clamp)
-            found = own.run(solver, lambda t: at_temperature(t)._branch(clamp), x, plan)
-            return found._replace(run=found.run._replace(point=own.finished(found.run.point)))
+            return self._branch(clamp).run(
+                solver, lambda t: at_temperature(t)._branch(clamp), x, plan
+            )
 
-        runs, unstable, valid, provisional = jax.vmap(lambda *x: laid_out(alone, *x))(
-            self.clamps, x
-        )
-        point = self._mixed(runs.point)
-        matters = point.saved > default_tolerance(x)
-        history = jax.tree.map(lambda x: x[jnp.argmax(point.saved)], runs.history)
-        flags = jnp.any(unstable & matters), jnp.all(valid | ~matters)
+        workspace = self.free_energy._workspace(self.model)
+        found = jax.vmap(lambda *x: in_chunks(alone, *x, workspace=workspace))(self.clamps, x)
+        weights, means, value, residual = self._mixture(found)
+        matters = weights > default_tolerance(x)
         return Outcome(
-            Run(point, runs.steps.max(), history), *flags, jax.tree.map(jnp.any, provisional)
+            x=found.x,
+            output=means,
+            value=value,
+            residual=residual,
+            steps=found.steps.max(),
+            history=jax.tree.map(lambda x: x[jnp.argmax(weights)], found.history),
+            unstable=jnp.any(found.unstable & matters),
+            valid=jnp.all(found.valid | ~matters),
         )
 
     def is_possible(self) -> Any:
@@ -178,17 +187,21 @@ class _Branches(AbstractEquations):
     def _each(self, function: Callable, *arrays: Array) -> Any:
         return jax.vmap(lambda clamp, *x: function(self._branch(clamp), *x))(self.clamps, *arrays)
 
-    def _logits(self, points: Point) -> Float[Array, " branches"]:
+    def _logits(self, points: Point | Outcome) -> Float[Array, " branches"]:
         return jnp.where(self.exist, -points.value, NEVER)
 
     def _matters(self, x: Array, like: Array) -> Array:
         return aligned(self.evaluate(x).saved > default_tolerance(x), like)
 
     def _mixed(self, points: Point) -> Point:
-        """It saves the weights."""
+        """Combine the branches' points into one, which saves their weights."""
+        weights, means, value, residual = self._mixture(points)
+        return Point(points.x, points.step, jnp.ones_like(value), means, value, residual, weights)
+
+    def _mixture(self, points: Point | Outcome) -> tuple[Array, Array, Array, Array]:
+        """Return the branches' weights, and their mixture's means, free energy and residual."""
         logits = self._logits(points)
         weights = jax.nn.softmax(logits)
         means = self.clamp.impose(jnp.sum(aligned(weights, points.output) * points.output, axis=0))
         residual = jnp.max(jnp.where(weights <= default_tolerance(weights), 0, points.residual))
-        value = -jax.nn.logsumexp(logits)
-        return Point(points.x, points.step, jnp.ones_like(value), means, value, residual, weights)
+        return weights, means, -jax.nn.logsumexp(logits), residual

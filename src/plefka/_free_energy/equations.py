@@ -14,7 +14,7 @@ from .._fixed_point.problem import AbstractProblem, Point
 from .._models.base import AbstractModel, system_of
 from .._models.model import at_temperature
 from .._models.system import System
-from .._support.arrays import epsilon, fixed_noise, matmul, peak
+from .._support.arrays import epsilon, fixed_noise, full_precision, matmul, once, peak
 from .._support.linalg import inverse, inverse_spd
 from ..units._clamp import Clamp
 from ..units._covariance_root import CovarianceRoot
@@ -28,7 +28,9 @@ PROBE_STEPS = 300
 
 def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, ""], Descent]:
     """Whether a scaled Hessian has negative curvature. Zero to rounding is a critical point."""
-    descent = conjugate_gradients(hessian, start, PROBE_TOLERANCE, PROBE_STEPS, needed)
+    descent = conjugate_gradients(
+        hessian, start, PROBE_TOLERANCE, PROBE_STEPS, needed, solves=False
+    )
     return descent.curvature < -100 * epsilon(start.dtype) * descent.length, descent
 
 
@@ -63,10 +65,6 @@ class AbstractEquations(AbstractProblem):
     def is_possible(self) -> Any:
         """False if they have found that no state is possible."""
         return True
-
-    def finished(self, point: Point) -> Point:
-        """The point to report. Where there is a `stride`, this must restore its value."""
-        return point
 
 
 def hessian_from_covariance(law: Law, clamp: Clamp, local: Array, covariance: Array) -> Operator:
@@ -112,6 +110,10 @@ class MeanField(AbstractEquations):
     system: System  # the model's, at T = 1
     law: Law  # at T, and under the clamp
     hessian_is_smooth: ClassVar[bool] = True
+    has_objective: ClassVar[bool] = True
+    # How many lagged steps to take between two tests. It is 0 where an evaluation costs so much
+    # that conjugate gradients pay from the start.
+    stride: ClassVar[int] = 0
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any) -> None:
         self.model, self.beta, self.clamp, self.free_energy = model, beta, clamp, free_energy
@@ -125,7 +127,7 @@ class MeanField(AbstractEquations):
         two.
         """
         model = at_temperature(self.model, self.beta, self._law_near(x))
-        value, slope = jax.value_and_grad(lambda m: self.free_energy.interaction(model, m))(means)
+        value, slope = jax.value_and_grad(lambda m: self._interaction(model, m))(means)
         return value, -slope
 
     def unit_field(self, means: Array, x: Array, unit: Array) -> Array:
@@ -150,16 +152,15 @@ class MeanField(AbstractEquations):
         image = self.clamp.free(self.beta * self.system.fields + induced)
         step, value = image - x, self._value(x, means, interaction)
         fixed_x, fixed_step = jax.lax.stop_gradient((x, step))
-        change = jax.lax.stop_gradient(jnp.abs(self._means(image) - means))
-        change /= self.law.magnitude(means)
+        moved = once(jax.lax.stop_gradient(self._means(image) - means))
+        change = jnp.abs(moved) / self.law.magnitude(means)
         residual = peak(change, step if self.stride else step + value)  # cheap steps need no value
         # The second term notices a unit that is saturated on the wrong side.
         weight = self._deviation(fixed_x) + jnp.sqrt(change / (1 + jnp.abs(fixed_step)))
-        return Point(x, step, weight, means, value, residual, self._saved(means, interaction))
+        saved = self._saved(means, Saved(interaction))
+        return Point(x, step, weight, means, value, residual, saved, change=moved)
 
     def finished(self, point: Point) -> Point:
-        if not self.stride:
-            return point
         return point._replace(value=self._value(point.x, point.output, point.saved.interaction))
 
     def beliefs(self, x: Array) -> Beliefs:
@@ -180,6 +181,23 @@ class MeanField(AbstractEquations):
             size += jnp.sum(jnp.abs(old.x * old.output))
         change = change_or_estimate(old.value, new.value, estimate, size)
         return (change <= 0) & jnp.isfinite(new.residual + new.value)
+
+    def lagged_steps(self, point: Point, x: Array, count: Array) -> tuple[Array, Array]:
+        """Take `count` untested steps from x, which follows `point`.
+
+        Return the state that they reach, and the means of the step before it, which `lag` needs.
+        """
+        x = jax.lax.fori_loop(0, count, lambda _, x: x + self.evaluate(x).step, x)
+        return x, point.output
+
+    def rise(self, old: Point, new: Point) -> Array:
+        """Return each unit's share of twice the rise of G between two points, less its rounding.
+
+        The slope of G by the means is minus the step, so the trapezoid rule needs no logarithm.
+        """
+        slope, move = old.step + new.step, new.output - old.output
+        rounding = jnp.abs(slope * new.output) + jnp.abs(move) * (1 + jnp.abs(new.x))
+        return -slope * move - epsilon(move.dtype) * rounding
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -218,14 +236,18 @@ class MeanField(AbstractEquations):
         scaled = root.inside(self.stiffness_matrix(self._means(x), x))
         return root.outside(inverse_spd(jnp.eye(x.size, dtype=x.dtype) - scaled))
 
+    def _interaction(self, model: AbstractModel, means: Array) -> Float[Array, ""]:
+        with full_precision():
+            return self.free_energy.interaction(model, means)
+
     def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
         entropy = self.law.local_entropy(self.law.restricted(x, self.clamp), self.clamp)
         own = entropy + self.beta * self.system.fields * means
         total = jnp.sum(interaction - own) if interaction.ndim else interaction - jnp.sum(own)
         return total - self.beta * self.system.offset
 
-    def _saved(self, means: Array, interaction: Array) -> Saved:
-        return Saved(interaction)
+    def _saved(self, means: Array, saved: Saved) -> Saved:
+        return saved
 
     def _law_near(self, x: Array) -> Law:
         # Only our own interactions are known to ask about no means but those that they are given.

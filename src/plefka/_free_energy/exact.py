@@ -81,6 +81,9 @@ class Exact(AbstractFreeEnergy):
         program = cheapest(system, setting and setting[1])[0]
         return self if program is None else _Eliminated(program)
 
+    def _workspace(self, model: AbstractModel) -> int:
+        return 2 ** min(model.fields.size, 24)  # about the states that are enumerated at once
+
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         if not inherits_interaction(self, Exact):
             return super()._equations(model, beta, clamp)
@@ -90,6 +93,9 @@ class Exact(AbstractFreeEnergy):
 
 class _Eliminated(Exact):
     program: Program = eqx.field(static=True, repr=False)
+
+    def _workspace(self, model: AbstractModel) -> int:
+        return self.program.size
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         system = system_of(model)
@@ -112,7 +118,9 @@ class _Solved(AbstractEquations):
 
     def run(self, solver: Any, at_temperature: Any, x: Array, plan: Plan) -> Outcome:
         blank, point = begin(self, x, plan), self.evaluate(x)
-        return Outcome(blank._replace(point=point), blank.steps > 0, blank.steps == 0)
+        return Outcome.of(
+            blank._replace(point=point), unstable=blank.steps > 0, valid=blank.steps == 0
+        )
 
     def is_possible(self) -> Array:
         return ~(self.sums.log_z <= NEVER / 2)

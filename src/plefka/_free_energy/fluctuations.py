@@ -10,6 +10,11 @@ from .._support.arrays import inner, matmul
 from ..units._covariance_root import CovarianceRoot
 from ..units._law import Law
 
+# Plefka's condition is tested by conjugate gradients from unit variances. The feedback maps
+# variances to variances, so its leading eigenvector overlaps them by at least 1. A tolerance below
+# 1 thus makes the test exact.
+VALIDITY_TOLERANCE = 0.9
+
 
 def variance_entries(law: Law, means: Array) -> Float[Array, " n *entries"]:
     """For each unit, numbers whose inner product with another's is tr(CᵢCⱼ)."""

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,6 @@ class AbstractMessages(AbstractEquations):
 
     system: System  # divided by T
     clamp: Clamp
-    stride: ClassVar[int] = 1
 
     @abc.abstractmethod
     def _image(self, x: Array) -> Array:

@@ -71,6 +71,14 @@ class Plefka(AbstractFreeEnergy):
         lines = " \\\\\n  &".join(diagram.latex() for diagram in self.diagrams())
         return f"\\begin{{aligned}}\nG_{{{self.order}}} = &{lines}\n\\end{{aligned}}"
 
+    def _first_order_and_rest(self, model: AbstractModel, m: Array) -> tuple[Array, Array]:
+        """Split the interaction into Weiss's term and all that is added to it."""
+        if inherits_interaction(self, Plefka):
+            first, *rest = self._terms(system_of(model), m)
+            return first, functools.reduce(operator.add, rest)
+        first = -system_of(model).coupled_weight(m)
+        return first, self.interaction(model, m) - first
+
     def _terms(self, system: System, m: Array) -> list[Array]:
         if self.order == 1:
             return [-system.coupled_weight(m)]
@@ -97,6 +105,17 @@ class Plefka(AbstractFreeEnergy):
         if self.order > 3:
             terms.append(_fourth(w, paths, v, *ratios[:2]))
         return terms + [_generated(k, w, cumulants) for k in generated]
+
+    def _workspace(self, model: AbstractModel) -> int:
+        links = system_of(model).links
+        if self.order > 2:
+            return model.fields.size**2
+        has_closed_form = links.is_pairwise and (self.order == 1 or not links.has_blocks)
+        return (
+            0
+            if has_closed_form and inherits_interaction(self, Plefka)
+            else super()._workspace(model)
+        )
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         system, closed_form = system_of(model), inherits_interaction(self, Plefka)

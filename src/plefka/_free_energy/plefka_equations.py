@@ -3,23 +3,23 @@
 They scale vectors by 1/T, never the couplings, so a batch of temperatures shares one matrix.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._fixed_point.linear import Operator, conjugate_gradients
-from .._fixed_point.problem import Point
+from .._fixed_point.problem import Point, Verdict
 from .._models.base import AbstractModel
-from .._support.arrays import inner, peak
+from .._support.arrays import full_precision, inner, peak
+from .._support.loops import only_if
 from ..operators._links import Links
 from ..units._clamp import Clamp
-from .equations import PROBE_STEPS, PROBE_TOLERANCE, MeanField, Saved, probe
-from .fluctuations import feedback, variance_entries
-
-# From this size, the products are most of a probe's time, and a bound that halves them pays.
-_BOUND_FROM = 64
+from .equations import PROBE_STEPS, MeanField, Saved
+from .fluctuations import VALIDITY_TOLERANCE, feedback, variance_entries
+from .tap_stability import examine_spins
 
 
 class WeissEquations(MeanField):
@@ -46,18 +46,36 @@ class WeissEquations(MeanField):
 class SeriesEquations(MeanField):
     """The expansion from order 2 up, which can be stable where it means nothing."""
 
+    strength: Any  # of all the terms beyond the first order: 1, or 0 for Weiss's equations
+
+    def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any) -> None:
+        super().__init__(model, beta, clamp, free_energy)
+        self.strength = 1
+
+    def relaxed(self, flag: Array) -> Self:
+        """Return Weiss's equations where the flag is true. They have no limit of validity."""
+        return eqx.tree_at(lambda x: x.strength, self, 1 - flag.astype(self.beta.dtype))
+
+    def _interaction(self, model: AbstractModel, means: Array) -> Float[Array, ""]:
+        with full_precision():
+            first, rest = self.free_energy._first_order_and_rest(model, means)
+        return first + self.strength * rest
+
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
-        # The feedback maps variances to variances, so its leading eigenvector overlaps the unit
-        # variances by at least 1, and a tolerance below that makes the test exact.
         def test() -> Array:
             passed, ones = feedback(self.system, point.output, self._root(point.x))
             descent = conjugate_gradients(
-                lambda y: y - self.beta**2 * passed(y), ones, 0.9, PROBE_STEPS, needed
+                lambda y: y - self.beta**2 * passed(y),
+                ones,
+                VALIDITY_TOLERANCE,
+                PROBE_STEPS,
+                needed,
+                solves=False,
             )
             return ~descent.indefinite
 
         # For vectors, even its start holds several matrices a unit.
-        return test() if point.x.ndim == 1 else jax.lax.cond(needed, test, lambda: needed | True)
+        return test() if point.x.ndim == 1 else only_if(needed, test, otherwise=needed | True)
 
 
 class PairSeriesEquations(SeriesEquations):
@@ -66,7 +84,7 @@ class PairSeriesEquations(SeriesEquations):
     squared: Links  # built once, outside the loop
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any) -> None:
-        MeanField.__init__(self, model, beta, clamp, free_energy)
+        super().__init__(model, beta, clamp, free_energy)
         self.squared = self.system.links.raised(2)
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
@@ -80,7 +98,7 @@ class PairSeriesEquations(SeriesEquations):
         return peak(v * self._reaction(v)) < 1
 
     def _reaction(self, x: Array) -> Array:
-        return self.beta**2 * self.squared.product(x)
+        return self.strength * self.beta**2 * self.squared.product(x)
 
 
 class TAPEquations(PairSeriesEquations):
@@ -99,9 +117,9 @@ class SpinSeriesEquations(PairSeriesEquations):
     def _is_weak(self, point: Point) -> Bool[Array, ""]:
         return peak((1 - point.output**2) * point.saved.reaction) < 1
 
-    def _saved(self, means: Array, interaction: Array) -> Saved:
+    def _saved(self, means: Array, saved: Saved) -> Saved:
         # Under TAP this product is in the induced field too, and the compiler computes it once.
-        return Saved(interaction, self._reaction(1 - means**2))
+        return saved._replace(reaction=self._reaction(1 - means**2))
 
 
 class SpinTAPEquations(SpinSeriesEquations):
@@ -125,7 +143,10 @@ class SpinTAPEquations(SpinSeriesEquations):
         w = self.beta * self.system.couplings
         return w + 2 * w**2 * jnp.outer(means, means) - jnp.diag(self._reaction(1 - means**2))
 
-    def lagged(self, point: Point, before: Array, count: Any) -> tuple[Array, Array]:
+    def lag(self, point: Point, before: Array) -> Array:
+        return self.clamp.free((point.output - before) * point.saved.reaction)
+
+    def lagged_steps(self, point: Point, x: Array, count: Array) -> tuple[Array, Array]:
         reaction = point.saved.reaction  # it changes so little that it is held
 
         def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -133,27 +154,10 @@ class SpinTAPEquations(SpinSeriesEquations):
             direct = self.system.fields + self.system.links.product(means)
             return self.clamp.free(self.beta * direct - carry[1] * reaction), means
 
-        x = point.x + point.step + self.clamp.free((point.output - before) * reaction)
-        return jax.lax.fori_loop(1, count, step, (x, point.output))
+        return jax.lax.fori_loop(0, count, step, (x, point.output))
 
-    def is_certain(self, point: Point, needed: Array) -> Bool[Array, ""]:
-        hessian = self._linearised(point.x, point.saved)[2]
-        if point.x.size >= _BOUND_FROM:
-            # With a = S·m, Gershgorin's theorem bounds the term 2 diag(a) W² diag(a) of SKS by
-            # 2 diag(W²a²). That leaves an operator which reads one matrix rather than two, and if
-            # it is positive definite, so is the Hessian.
-            deviation = self._deviation(point.x)
-            v = deviation**2
-            diagonal = 1 + v * point.saved.reaction - 2 * self._reaction(v * point.output**2)
-
-            def hessian(y: Array) -> Array:
-                return diagonal * y - self.beta * deviation * self.system.links.product(
-                    deviation * y
-                )
-
-        needed &= self._is_weak(point)
-        descent = probe(hessian, self._noise(point.x), needed)[1]
-        return needed & (descent.size <= PROBE_TOLERANCE**2) & ~descent.indefinite
+    def examine(self, point: Point, needed: Array) -> Verdict:
+        return examine_spins(self, point, needed)
 
     def _stiffness(self, means: Array, x: Array, saved: Saved | None = None) -> Operator:
         reaction = self._reaction(1 - means**2) if saved is None else saved.reaction

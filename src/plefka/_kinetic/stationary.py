@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from .._fixed_point.anderson import Anderson
-from .._fixed_point.driver import Plan, settle
+from .._fixed_point.driver import Outcome, Plan, settle
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.nonsymmetric import solve_affine, stays_near
 from .._fixed_point.problem import AbstractProblem, Point, default_tolerance
@@ -128,20 +128,20 @@ class _Step(AbstractProblem):
 def _stationary(problem: _Step, means: Array, plan: Plan, exact: bool) -> Stationary:
     frozen, means, plan = stop_gradient((problem, means, plan))
 
-    def reach(start: Array, _: Any) -> tuple[Array, tuple[Point, Array]]:
+    def reach(start: Array, _: Any) -> tuple[Array, Outcome]:
         # Extrapolation knows nothing of time, so the dynamics first choose the basin.
         start = jax.lax.fori_loop(0, _PLAIN_STEPS, lambda _, x: frozen.image(x)[0], start)
-        (point, *_), unstable, *_ = settle(Anderson(), frozen, start, plan)
-        return jnp.zeros_like(start).at[point.x.argmax()].set(1), (point, unstable)
+        found = settle(Anderson(), frozen, start, plan)
+        return jnp.zeros_like(start).at[found.x.argmax()].set(1), found
 
     # A step moves next to nothing between deep valleys, however wrong their weights are. So the
     # exact state, which is unique, is sought from all configurations and then from the likeliest.
     start = frozen.dynamics.start(0 * means if exact else means)
     reached = jax.lax.scan(reach, start, length=1 + exact)[1]
-    point, unstable = jax.tree.map(lambda x: x[0], reached)
-    apart = jnp.abs(reached[0].x[-1] - point.x).sum()
+    point = jax.tree.map(lambda x: x[0], reached)
+    apart = jnp.abs(reached.x[-1] - point.x).sum()
     met = (point.residual <= plan.tol) & (apart**2 <= plan.tol)
-    failures = [~jnp.isfinite(point.residual), ~met, unstable]
+    failures = [~jnp.isfinite(point.residual), ~met, point.unstable]
     codes = [np.int32(x) for x in (Status.NOT_FINITE, Status.OUT_OF_STEPS, Status.UNSTABLE)]
     status = jnp.select(failures, codes, np.int32(Status.CONVERGED))
     trusted, root = status == Status.CONVERGED.value, Root(point.x, point.output, point.value)

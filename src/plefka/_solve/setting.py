@@ -10,7 +10,7 @@ from .._free_energy.base import AbstractFreeEnergy, equations_of
 from .._free_energy.equations import AbstractEquations
 from .._models.base import AbstractModel, constrained, system_of, with_fields
 from .._models.clamp import with_infinite_fields
-from .._support.arrays import epsilon, peak
+from .._support.arrays import epsilon, every, peak
 from ..units._clamp import Clamp
 
 
@@ -53,7 +53,8 @@ def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Ar
 
 def are_valid(parameters: Parameters, units: Bool[Array, " n"]) -> Bool[Array, ""]:
     """Whether the model and the temperature are, and all these flags are true."""
-    return jnp.all(units & system_of(parameters[0]).valid_units() & (parameters[1].temperature > 0))
+    sound = units & system_of(parameters[0]).valid_units() & (parameters[1].temperature > 0)
+    return every(sound)
 
 
 def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:

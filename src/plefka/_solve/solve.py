@@ -1,5 +1,6 @@
 """The front door: from a model and a free energy to means and log Z."""
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -9,22 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool
 
-from .._batching.layout import laid_out
 from .._fixed_point.adjoints import Implicit, Unrolled
-from .._fixed_point.automatic import Automatic, FirstTier
+from .._fixed_point.automatic import Automatic
 from .._fixed_point.driver import AbstractSolver, History, Plan
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.problem import AbstractProblem
-from .._free_energy.base import AbstractFreeEnergy, as_means, prepared
+from .._free_energy.base import AbstractFreeEnergy, as_means, prepared, workspace_of
 from .._free_energy.plefka import TAP
 from .._models.base import AbstractModel, check_model, system_of
 from .._models.clamp import as_clamp
 from .._models.system import IMPOSSIBLE
 from .._support.arrays import cast, concrete, is_concrete
+from .._support.batching import in_chunks
 from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
 from .._support.memory import check_device_memory
 from .._support.sharding import on_any_mesh
-from .setting import Parameters, Setting, are_valid, bind, prepare, reachable_tolerance
+from .setting import Setting, are_valid, bind, prepare, reachable_tolerance
 from .solution import Solution
 from .status import WITHOUT_MEANS, Status
 
@@ -75,20 +76,16 @@ def solve(
     setting = Setting(prepared(free_energy, model, conditions), *conditions)
     start = _Start(None if init is None else as_means(init, model, "init"))
     if not is_concrete((model, setting, start, solver, plan)):  # under jit, `plan` is traced
-        return _solve(model, setting, start, solver, plan)[0]
+        return _solve(model, setting, start, solver, plan)
 
-    # In an eager call, one program serves with and without `init`, and Anderson's is compiled
-    # only once it is needed.
+    # In an eager call, one program serves with and without `init`.
     start = _Start(model.fields if init is None else start.means, np.asarray(init is not None))
-    first = FirstTier() if type(solver) is Automatic else solver
-    solution, provisional = _solve(model, setting, start, first, plan)
+    solution = _solve(model, setting, start, solver, plan)
     status = concrete(solution.status)
     if status == Status.INVALID_INPUT:  # a model edited as a pytree has passed no constructor
         check_model(model, values=True)
     elif status == Status.NO_DISTRIBUTION and system_of(model).law.offers("states"):
         raise ValueError(IMPOSSIBLE)
-    elif provisional is not None and (status is None or provisional):
-        solution, _ = _solve(model, setting, start, solver, plan)
     return solution
 
 
@@ -110,7 +107,7 @@ def _plan(tol: Any, max_steps: Any, history: bool, adjoint: Any, dtype: np.dtype
             4.0 * count * dtype.itemsize, f"Keeping {count:,} steps", "Lower max_steps."
         )
     limits = cast(np.nan if tol is None else tol, dtype), cast(max_steps, np.int32)
-    return Plan(*limits, count if history else None, count if unrolled else None)
+    return Plan(*limits, False, count if history else None, count if unrolled else None)
 
 
 def check_max_steps(value: Any) -> None:
@@ -131,21 +128,22 @@ class _Found(NamedTuple):
     residual: Array
     history: History | None
     trusted: Bool[Array, ""]  # whether the point is fit to differentiate
-    provisional: Any
 
 
 @eqx.filter_jit
 @on_any_mesh
 def _solve(
     model: AbstractModel, setting: Setting, start: _Start, solver: AbstractSolver, plan: Plan
-) -> tuple[Solution, Any]:
-    parameters, valid = prepare(model, setting)
+) -> Solution:
+    parameters, _ = prepare(model, setting)
     plan = stop_gradient(plan)
     if plan.unrolled is None:
-        found = laid_out(_find, *stop_gradient((parameters, start, solver)), plan, valid)
-        root = differentiable(bind, parameters, found.root, found.trusted)
+        workspace = workspace_of(setting.whole, model)
+        frozen = stop_gradient((model, setting, start, solver))
+        found = in_chunks(_find, *frozen, plan, workspace=workspace)
+        root = differentiable(bind, parameters, found.root, found.trusted, workspace)
     else:
-        found = _find(parameters, start, solver, plan, valid)
+        found = _find(model, setting, start, solver, plan)
         root = found.root
     finite = functools.reduce(jnp.logical_and, (found.status != x.value for x in WITHOUT_MEANS))
     (mask, values), law = parameters[1].clamp, system_of(model).law
@@ -159,13 +157,14 @@ def _solve(
         functools.partial(nan_unless, finite), (root.output, -root.value, local, logits)
     )
     parts = (found.status, found.steps, found.residual, stop_gradient(root.x), setting)
-    return Solution(means, log_z, *parts, local, logits, found.history), found.provisional
+    return Solution(means, log_z, *parts, local, logits, found.history)
 
 
 def _find(
-    parameters: Parameters, start: _Start, solver: AbstractSolver, plan: Plan, valid: Array
+    model: AbstractModel, setting: Setting, start: _Start, solver: AbstractSolver, plan: Plan
 ) -> _Found:
     """Solve, and judge the result."""
+    parameters, valid = prepare(model, setting)
     frozen = stop_gradient(parameters)
     if start.means is not None:
         sound = system_of(frozen[0]).law.are_means(start.means)
@@ -174,6 +173,8 @@ def _find(
     exists = system_of(frozen[0]).has_distribution(frozen[1].clamp)
     reachable = reachable_tolerance(frozen)
     plan = eqx.tree_at(lambda x: x.tol, plan, jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
+    is_cold = start.means is None if start.is_given is None else ~start.is_given
+    plan = dataclasses.replace(plan, is_cold=is_cold)
     if plan.unrolled is not None:  # bad input must leave finite numbers for the way back
         parameters, start = jax.tree.map(finite_part, (parameters, start))
 
@@ -186,22 +187,19 @@ def _find(
     x = starts[0]() if start.is_given is None else jax.lax.cond(start.is_given, *starts)
     if plan.unrolled is None:
         x = jnp.where(valid & exists, x, jnp.nan)  # which ends the loop at once
-    (point, steps, history), unstable, holds, provisional = equations.run(
-        solver, at_temperature, x, plan
-    )
-    point = equations.finished(point)
+    found = equations.run(solver, at_temperature, x, plan)
     failures = {
         Status.INVALID_INPUT: ~valid,
         Status.NO_DISTRIBUTION: jnp.logical_not(exists),
-        Status.NOT_FINITE: ~jnp.isfinite(point.residual + point.value),
-        Status.OUT_OF_STEPS: ~(point.residual <= plan.tol),
-        Status.UNSTABLE: unstable,
-        Status.OUTSIDE_VALIDITY: ~holds,
+        Status.NOT_FINITE: ~jnp.isfinite(found.residual + found.value),
+        Status.OUT_OF_STEPS: ~(found.residual <= plan.tol),
+        Status.UNSTABLE: found.unstable,
+        Status.OUTSIDE_VALIDITY: ~found.valid,
     }
     status: Any = np.int32(Status.CONVERGED)
     for code, failed in reversed(failures.items()):
         status = jnp.where(failed, np.int32(code), status)
     # A tolerance too tight to reach still leaves a point that is fit to differentiate.
-    trusted = (point.residual <= jnp.maximum(plan.tol, reachable)) & ~unstable
-    root = Root(point.x, point.output, point.value, equations.beliefs(point.x))
-    return _Found(root, status, steps, stop_gradient(point.residual), history, trusted, provisional)
+    trusted = (found.residual <= jnp.maximum(plan.tol, reachable)) & ~found.unstable
+    root = Root(found.x, found.output, found.value, equations.beliefs(found.x))
+    return _Found(root, status, found.steps, stop_gradient(found.residual), found.history, trusted)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._batching.layout import laid_out
 from .._fixed_point.eigen import lowest_eigenpair
 from .._fixed_point.implicit import finite_part, nan_unless, stop_gradient
 from .._fixed_point.linear import Operator
@@ -15,6 +14,7 @@ from .._fixed_point.minimise import differentiable_minimum
 from .._free_energy.equations import MeanField
 from .._models.base import AbstractModel, check_model, system_of
 from .._support.arrays import concrete, fixed_noise, inner
+from .._support.batching import in_chunks
 from .._support.sharding import on_any_mesh
 from .response import check_arguments, recheck
 from .setting import Parameters, bind
@@ -59,7 +59,7 @@ def stability(model: AbstractModel, solution: Solution) -> Stability:
 def _stability(model: AbstractModel, solution: Solution) -> tuple[Stability, Array]:
     parameters, root, _, belongs = recheck(model, solution)
     at = jax.tree.map(finite_part, (parameters, root.x))
-    value, vector = laid_out(_softest, stop_gradient(at))
+    value, vector = in_chunks(_softest, stop_gradient(at))
 
     def gradient(y: Array) -> Array:
         # Of a quartic whose minimum lies along the eigenvector, which so gets its derivatives.

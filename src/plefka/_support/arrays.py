@@ -1,5 +1,6 @@
 """Array helpers that every layer shares."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -9,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .device import is_accelerator
+from . import device
+from .packing import Packing
 from .sharding import is_sharded
 
 Module = TypeVar("Module")
+Value = TypeVar("Value")
 
 _NAMES_ALGORITHM = jax.__version_info__ >= (0, 12)
 _ALGORITHMS = {"float32": "F32_F32_F32", "float64": "F64_F64_F64"}
@@ -24,7 +27,16 @@ def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision: GPUs default to TF32, in which solves stall above 1e-6."""
     # Naming the algorithm asks for the same, and from jax 0.12 keeps a CPU's product vectorised.
     named = _ALGORITHMS.get(jnp.result_type(a, b).name) if _NAMES_ALGORITHM else None
-    return jnp.matmul(a, b, precision="highest" if is_accelerator() or not named else named)
+    return jnp.matmul(a, b, precision="highest" if device.is_accelerator() or not named else named)
+
+
+def full_precision() -> contextlib.AbstractContextManager:
+    """Return a context in which the matrix products of a user's code run at full precision."""
+    return (
+        jax.default_matmul_precision("highest")
+        if device.is_accelerator()
+        else contextlib.nullcontext()
+    )
 
 
 def inner(a: Array, b: Array) -> Float[Array, ""]:
@@ -53,15 +65,26 @@ def peak(x: Array, beside: Array | None = None) -> Float[Array, ""]:
     return bits(jax.lax.max(*found), x.dtype)
 
 
+def every(flags: Array) -> Array:
+    """Return `jnp.all(flags)`, in one kernel."""
+    return peak(jnp.where(flags, np.float32(0), np.float32(1))) == 0
+
+
 def _reduced(rule: Callable, arrays: Sequence[Array]) -> Sequence[Array]:
     zeros = tuple(np.zeros((), x.dtype) for x in arrays)
     axes = range(arrays[0].ndim)
     return jax.lax.reduce(tuple(arrays), zeros, lambda a, b: tuple(map(rule, a, b)), axes)
 
 
-def once(x: Array) -> Array:
-    """x, computed once: XLA copies cheap arithmetic into each use, but never a division."""
-    return x / jnp.where(jnp.isnan(x), x, 1) if jnp.issubdtype(x.dtype, jnp.floating) else x
+def once(x: Value) -> Value:
+    """Return x, computed once. XLA would otherwise repeat cheap arithmetic in each use of it."""
+    return jax.lax.optimization_barrier(x)
+
+
+def together(*arrays: Array) -> list[Array]:
+    """Return arrays of one shape, computed once and all in one kernel."""
+    packing = Packing(arrays)
+    return packing.unpack(once(packing.pack(arrays)))
 
 
 def is_eager() -> bool:

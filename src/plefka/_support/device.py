@@ -1,12 +1,8 @@
 """What defaults ask of the hardware."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-
-_STEPS_A_TEST = 4
 
 
 def default_device() -> Any:
@@ -46,19 +42,3 @@ def is_accelerator() -> bool:
 def sized(on_cpu: int, on_accelerator: int) -> int:
     """The size that suits the device."""
     return on_accelerator if is_accelerator() else on_cpu
-
-
-def repeat_while(unfinished: Callable, advance: Callable, carry: Any) -> Any:
-    """`lax.while_loop`, with the same result and on an accelerator fewer round trips to the host.
-
-    There the host is asked only every few steps, and a step past the end is discarded.
-    """
-
-    def one(_: Any, carry: Any) -> Any:
-        onward = unfinished(carry)
-        return jax.tree.map(lambda new, old: jnp.where(onward, new, old), advance(carry), carry)
-
-    def several(carry: Any) -> Any:
-        return jax.lax.fori_loop(0, _STEPS_A_TEST, one, carry)
-
-    return jax.lax.while_loop(unfinished, several if is_accelerator() else advance, carry)

@@ -25,18 +25,37 @@ def explicit_mesh(tree: Any) -> Any:
     return next((mesh for mesh in meshes if mesh.explicit_axes), None)
 
 
+def varying_axes(tree: Any) -> frozenset:
+    """Return the axes of a surrounding `shard_map` along which any leaf differs between devices."""
+    traced = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer)]
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in traced))
+
+
+def mark_varying(tree: Any, axes: frozenset) -> Any:
+    """Declare that every leaf may differ along these axes, as `shard_map` asks of a carry."""
+
+    def mark(x: Any) -> Any:
+        missing = tuple(axes - varying_axes(x))
+        return jax.lax.pcast(x, missing, to="varying") if missing else x
+
+    return jax.tree.map(mark, tree)
+
+
 def on_any_mesh(function: Function) -> Function:
     """Let a traced function take arrays on explicit mesh axes, the default of `jax.make_mesh`.
 
-    With those, each product and loop would have to state how its result is split.
+    With those, each product and loop would have to state how its result is split. Inside
+    `shard_map`, all the arguments count as varying if any does. Otherwise a gradient that the
+    function takes by a replicated argument would be summed over the devices.
     """
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         arrays, static = eqx.partition(arguments, eqx.is_array)
+        arrays = mark_varying(arrays, varying_axes(arrays))
         mesh = explicit_mesh(arrays)
         if mesh is None:
-            return function(*arguments)
+            return function(*eqx.combine(arrays, static))
         rest = []
 
         def on_arrays(arrays: Any) -> Any:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._support.arrays import by_unit, epsilon, inner, peak
+from .._support.arrays import by_unit, epsilon, full_precision, inner, peak
 from .._support.trees import offers
 from ._dense_links import DenseLinks
 from ._links import MAX_TERMS, Graph, Links, Scopes
@@ -89,7 +89,8 @@ class AppliedLinks(Links):
         """A user's `apply` is given one vector at a time."""
         if x.ndim > 1 + len(self.block):
             return jax.vmap(self._apply, -1, -1)(x)
-        result = jnp.asarray(self.operator.apply(x, self.power), x.dtype)
+        with full_precision():
+            result = jnp.asarray(self.operator.apply(x, self.power), x.dtype)
         if result.shape != x.shape:
             raise ValueError(
                 f"{type(self.operator).__name__}.apply gave shape {result.shape} for x of shape "

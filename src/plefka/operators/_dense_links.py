@@ -39,6 +39,11 @@ class DenseLinks(Graph):
         """The same with a first axis of one."""
         return _times(jax.lax.dynamic_slice_in_dim(self.couplings, unit, 1), x)
 
+    def row_weights(self, fields: Array) -> Array:
+        # Under vmap, each matrix then has its own vector. To multiply them all by one shared
+        # vector, XLA would transpose them.
+        return super().row_weights(fields) + 0 * self.couplings[(0,) * self.couplings.ndim]
+
     def valid_units(self, fields: Array) -> Bool[Array, " n"]:
         return is_symmetric(self.couplings, self.row_sums(fields), self.row_weights(fields))
 

@@ -47,7 +47,10 @@ def is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array, 
     # it with its transpose. NaN and infinity show in the products too.
     left = matmul(weights.ravel(), couplings.reshape(weights.size, -1)).reshape(right.shape)
     slack = 10 * _rounding(right.dtype) * peak(right)
-    own = jnp.moveaxis(jnp.diagonal(couplings, 0, 0, weights.ndim), -1, 0)
+    if couplings.ndim == 2:  # a slice needs no kernel of its own for its indices
+        own = jax.lax.slice(couplings.ravel(), (0,), (couplings.size,), (len(couplings) + 1,))
+    else:
+        own = jnp.moveaxis(jnp.diagonal(couplings, 0, 0, 2), -1, 0)
     return by_unit(jnp.abs(right - left) <= slack) & by_unit(own == 0)
 
 

@@ -133,7 +133,7 @@ class _CategoricalLaw(Law):
         return Clamp(held, jnp.where(held, jax.nn.one_hot(states, q, dtype=fields.dtype), 0))
 
     def allows(self, clamp: Clamp) -> Bool[Array, " n"]:
-        return clamp.values.sum(axis=1) == clamp.mask.all(axis=1)
+        return clamp.values.sum(axis=1) == clamp.mask.all(axis=1).astype(clamp.values.dtype)
 
     def pinned(self, fields: Array) -> Clamp:
         chosen = fields == jnp.inf

@@ -1,0 +1,98 @@
+"""Lagged steps and nonlinear conjugate gradients, for equations whose solutions minimise G."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from .._support.arrays import once, select, sums, together
+from .._support.loops import times_to_run
+from .driver import AbstractUpdateRule
+from .problem import GAIN, Point, without
+
+_FIRST_LENGTH, _LONGEST, _SHORTEST = 0.7, 1.5, 1e-6  # of a trial, in units of the direction
+
+
+class _Line(NamedTuple):
+    """The line along which the next trial lies, at `base + length * direction`."""
+
+    base: Array  # the predicted minimum along the last line; it has not been evaluated
+    base_step: Array  # the predicted F(x) - x there
+    direction: Array
+    length: Float[Array, ""]
+    slope: Float[Array, ""]  # the inner product of `direction` and `base_step`
+    norm: Float[Array, ""]  # the inner product of `base_step` with itself
+    best_norm: Float[Array, ""]  # the same for the step of the last accepted point
+    is_lagged: Bool[Array, ""]  # whether lagged steps carry on from the trial
+
+
+class Conjugate(AbstractUpdateRule):
+    """Take lagged steps while they gain quickly, and conjugate-gradient steps from then on.
+
+    A step costs one evaluation, as it needs no line search: the secant between the base of a line
+    and the trial on it predicts the minimum along the line, and that prediction is the base of the
+    next line. A trial that raises G is rejected, and the next one is shorter.
+
+    The direction of steepest descent is `Point.step`, in the inner product that the units'
+    variances define. `Point.change` is close to the step times those variances, so it gives all
+    the inner products. The problem also provides `rise`, `stride` and `lagged_steps`.
+    """
+
+    _starts_blank: ClassVar[bool] = True
+
+    def init(self, point: Point) -> _Line:
+        """Start with a line of no length, so that the first trial is the starting point."""
+        nowhere, zero = jnp.zeros_like(point.x), jnp.zeros_like(point.residual)
+        return _Line(point.x, nowhere, nowhere, zero, zero, zero, zero, is_lagged=zero > 0)
+
+    def step(self, problem: Any, point: Point, memory: _Line) -> tuple[Point, _Line]:
+        """Evaluate one trial, and choose the next line."""
+        line, is_first = memory, point.residual == jnp.inf
+        x, before = line.base + line.length * line.direction, point.output
+        if problem.stride:
+            count = times_to_run(line.is_lagged) * (problem.stride - 1)
+            ahead, before = problem.lagged_steps(point, x, count)
+            x = jnp.where(line.is_lagged, ahead, x)
+        trial = problem.evaluate(x := once(x))
+        slope, overlap, norm, rise = sums(
+            *(y * trial.change for y in (line.direction, line.base_step, trial.step)),
+            problem.rise(point, trial),
+        )
+        is_accepted = is_first | ((rise <= 0) & (trial.residual < jnp.inf))
+        starts_afresh = is_first | line.is_lagged
+        gains = trial.residual < GAIN**problem.stride * point.residual
+        is_lagged = starts_afresh & is_accepted & gains & (problem.stride > 0)
+
+        # The minimum along the line is predicted at this multiple of the way to the trial.
+        is_convex = line.slope > slope
+        reach = jnp.where(is_convex, jnp.clip(line.slope / (line.slope - slope), 0.05, 3), 2)
+        length = jnp.where(
+            is_accepted,
+            jnp.clip(reach * line.length, _SHORTEST, _LONGEST),
+            jnp.minimum(reach, 0.5) * line.length,
+        )
+        length = jnp.where(starts_afresh, jnp.where(is_lagged, 1, _FIRST_LENGTH), length)
+        reach = jnp.where(starts_afresh, 1, reach)
+
+        # Polak and Ribière's momentum, with the new base's inner products found by interpolation.
+        with_base = line.norm + reach * (overlap - line.norm)
+        new_norm = with_base + reach * (overlap + reach * (norm - overlap) - with_base)
+        has_momentum = is_accepted & ~starts_afresh & is_convex & (line.norm > 0)
+        momentum = jnp.where(has_momentum, jnp.clip((new_norm - with_base) / line.norm, 0, 2), 0)
+        new_slope = new_norm + momentum * (line.slope + reach * (slope - line.slope))
+        new_norm, new_slope = select(is_accepted, (new_norm, new_slope), 2 * (line.best_norm,))
+        best_norm = jnp.where(is_accepted, norm, line.best_norm)
+
+        is_accepted, is_lagged, reach, momentum, length, slope, norm, best_norm = together(
+            is_accepted, is_lagged, reach, momentum, length, new_slope, new_norm, best_norm
+        )
+        base = jnp.where(is_accepted, line.base + reach * (x - line.base), point.x)
+        base_step = line.base_step + reach * (trial.step - line.base_step)
+        base_step = jnp.where(is_accepted, base_step, point.step)
+        lag = jnp.where(is_lagged & ~is_first, problem.lag(trial, before), 0)
+        direction = base_step + momentum * line.direction + lag
+        best = select(is_accepted, self._carried(trial), point)
+        return best, _Line(base, base_step, direction, length, slope, norm, best_norm, is_lagged)
+
+    def _carried(self, point: Point) -> Point:
+        return without(point, "weight", "value", "change")

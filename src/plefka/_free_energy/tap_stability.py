@@ -1,0 +1,84 @@
+"""The tests of stability and validity for TAP on spins, which share one loop.
+
+With v = 1 - m², each test asks whether an operator of this form is positive definite:
+
+    y ↦ c y - a W (a y) - b W² (b y), with W divided by T and W² squared elementwise.
+
+| Test      | a  | b        | c                         |
+|-----------|----|----------|---------------------------|
+| Hessian   | √v | √(2v) m  | 1 + v W²v                 |
+| Bound     | √v | 0        | 1 + v W²v - 2 W²(v m²)    |
+| Validity  | 0  | v        | 1                         |
+
+The first is the scaled Hessian of G. By Gershgorin's theorem the bound lies below it, so a point
+that passes the bound is stable. The bound reads one matrix rather than two, so large models try it
+first. The last test is Plefka's condition. To write all three in one form is to compile one loop of
+conjugate gradients rather than three.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._fixed_point.problem import Point, Verdict
+from .._support.arrays import epsilon, once
+from .._support.loops import repeat_while, times_to_run
+from .equations import PROBE_TOLERANCE, probe
+from .fluctuations import VALIDITY_TOLERANCE
+
+_BOUND_FROM = 64  # spins; from this size, the products take most of a test's time
+_BOUND, _HESSIAN, _VALIDITY, _DONE = np.arange(4, dtype=np.int32)
+
+
+class _Progress(NamedTuple):
+    test: Array  # the next one to run
+    verdict: Verdict
+
+
+def examine_spins(equations: Any, point: Point, needed: Array) -> Verdict:
+    """Test a solution of `SpinTAPEquations`, if `needed`."""
+    beta, squared, means = equations.beta, equations.squared, point.output
+    variances = 1 - means**2
+    tries_bound = means.size >= _BOUND_FROM
+    margin = squared.product(2 * variances * (beta * means) ** 2) if tries_bound else 0
+    after_stability = jnp.where(equations._is_weak(point), _DONE, _VALIDITY)
+
+    def run(progress: _Progress) -> _Progress:
+        test, verdict = progress
+        is_bound, is_hessian, is_validity = test == _BOUND, test == _HESSIAN, test == _VALIDITY
+        a = jnp.sqrt(jnp.where(is_validity, 0, variances))
+        b = jnp.where(is_validity, variances, jnp.where(is_bound, 0, 2**0.5) * a * means)
+        c = variances * point.saved.reaction - jnp.where(is_bound, margin, 0)
+        coefficients = once(
+            jnp.stack([a, b * beta * equations.strength, 1 + jnp.where(is_validity, 0, c)])
+        )
+        needs_echo = times_to_run(is_hessian | is_validity) > 0
+
+        def operator(y: Array) -> Array:
+            a, b, c = coefficients
+            # b is zero where the product is skipped, so any finite vector may take its place.
+            echo = jax.lax.cond(needs_echo, lambda z: squared.product(z), lambda z: z, b * y)
+            direct = a * equations.system.links.product(a * y)
+            return c * y - beta * direct - b * echo
+
+        ones = PROBE_TOLERANCE / VALIDITY_TOLERANCE  # scaled to the probe's tolerance
+        start = jnp.where(is_validity, ones, equations._noise(point.x))
+        is_saddle, descent = probe(operator, start, test != _DONE)
+        is_proven = (descent.size <= PROBE_TOLERANCE**2) & ~descent.indefinite
+        following = jnp.where(is_bound & ~is_proven, _HESSIAN, after_stability)
+        verdict = Verdict(
+            unstable=jnp.where(is_hessian, is_saddle, verdict.unstable),
+            valid=~(is_validity & descent.indefinite),
+            escape=jnp.where(is_hessian, descent.direction - descent.image, verdict.escape),
+        )
+        return _Progress(jnp.where(is_validity, _DONE, following), verdict)
+
+    first = jnp.where(needed, _BOUND if tries_bound else _HESSIAN, _DONE)
+    passed = Verdict(needed & False, needed | True, jnp.zeros_like(means))
+    verdict = repeat_while(
+        lambda x: x.test != _DONE, run, _Progress(first, passed), is_long=True
+    ).verdict
+    return verdict._replace(escape=verdict.escape * jax.lax.rsqrt(variances + epsilon(means.dtype)))

@@ -1,0 +1,139 @@
+"""Rules that decide how `jax.vmap` runs a function that is written for one member of a batch."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from . import device
+from .packing import Packing
+from .sharding import mark_varying, varying_axes
+
+Result = TypeVar("Result")
+
+# How many entries the largest array of a chunk may have, over all the chunk's members.
+_IN_CACHE, _WITH_SHARED, _ON_CPU, _ON_ACCELERATOR = 2**16, 2**22, 2**24, 2**26
+_WIDEST_ON_CPU = 32  # members; a slow one delays only those in its own chunk
+
+
+def with_batch_rule(function: Callable, rule: Callable, *arguments: Any) -> Any:
+    """Call `function(*arguments)`, but under `vmap` call `rule(size, axes, *arguments)`.
+
+    `axes` has the structure of the arguments. It holds 0 where the first axis of an array is the
+    batch, and None where all members share the array. The rule's results have the batch first.
+    Neither function may close over traced values. Whatever is differentiated is batched by plain
+    `vmap`, since JAX has no reverse mode for a rule of this kind.
+    """
+    arrays, static = eqx.partition(arguments, eqx.is_array)
+
+    def plain(arrays: Any) -> Any:
+        return function(*eqx.combine(arrays, static))
+
+    def batched(size: Any, mapped: Any, arrays: Any) -> tuple[Any, Any]:
+        axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, mapped[0])
+        results = rule(size, axes, *eqx.combine(jax.tree.map(jnp.asarray, arrays), static))
+        return results, jax.tree.map(lambda _: True, results)
+
+    batchable = jax.custom_batching.custom_vmap(plain)
+    batchable.def_vmap(batched)
+    differentiable = eqx.filter_custom_jvp(lambda arrays: batchable(arrays))
+    differentiable.def_jvp(lambda primals, tangents: eqx.filter_jvp(plain, primals, tangents))
+    return differentiable(arrays)
+
+
+def in_chunks(function: Callable[..., Result], *arguments: Any, workspace: int = 0) -> Result:
+    """Call `function(*arguments)`. Under `vmap`, run the batch a few members at a time.
+
+    A chunk is small enough to stay in the processor's cache while its loops run, and its loops end
+    as soon as its own members are done. The results must be arrays. `workspace` is the size of the
+    largest array that a member may make along the way, which limits a chunk's memory.
+    """
+    program = eqx.filter_closure_convert(lambda: function(*arguments))
+
+    def rule(size: Any, axes: Any, program: Any) -> Any:
+        width = _chunk_width(size, axes[0], program, workspace)
+        # A further vmap treats this whole batch as one of its members.
+        return in_chunks(_map_chunks, program, axes[0], size, width, workspace=width * workspace)
+
+    return with_batch_rule(lambda program: program(), rule, program)
+
+
+def _chunk_width(size: Any, axes: Any, program: Any, workspace: int) -> Any:
+    """Choose how many members run at once."""
+    own, shared = (jax.tree.leaves(part) for part in _split(program, axes))
+    shared = [x for x in shared if eqx.is_array(x)]
+    meshes = [jax.typeof(x).sharding.mesh for x in own]
+    if any(mesh.size > 1 and not mesh.are_all_axes_manual for mesh in meshes):
+        return size  # a chunk of a batch that is spread over devices would have to be gathered
+    sizes = [x.size // max(size, 1) for x in own] if isinstance(size, int) else [size]
+    sizes += [1, *(x.size for x in jax.tree.leaves(program.out_struct))]
+    if not size or any(map(jax.export.is_symbolic_dim, [workspace, *sizes])):
+        return size
+    if device.is_accelerator():
+        widest = _ON_ACCELERATOR // max(workspace, *sizes)
+    else:
+        # Members that share a large matrix gain more from one product with it than from the cache.
+        budget = _WITH_SHARED if any(x.size > 4 * max(sizes) for x in shared) else _IN_CACHE
+        widest = min(_WIDEST_ON_CPU, budget // max(sizes), _ON_CPU // max(workspace, 1))
+    chunks = -(-size // max(widest, 1))
+    return -(-size // chunks)
+
+
+def _split(tree: Any, axes: Any) -> tuple[Any, Any]:
+    """Separate the leaves that have a batch axis from those that all members share."""
+    is_mapped = jax.tree.map(lambda _, axis: axis is not None, tree, axes)
+    return eqx.partition(tree, is_mapped)
+
+
+def _map_chunks(program: Any, axes: Any, size: Any, width: Any) -> Any:
+    own, shared = _split(program, axes)
+
+    def run(own: Any) -> Any:
+        return eqx.combine(own, shared)()
+
+    if width == size:
+        return jax.vmap(run)(own)
+    packing = Packing(program.out_struct)
+
+    def fill(chunk: Array, results: list[Array]) -> list[Array]:
+        first = jnp.minimum(chunk * width, size - width)  # the last chunk may repeat some members
+        rows = functools.partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        members = jax.tree.map(lambda x: rows(x, first, width), own)
+        if width == 1:
+            found = jax.tree.map(lambda x: x[None], run(jax.tree.map(lambda x: x[0], members)))
+        else:
+            found = jax.vmap(run)(members)
+        return [
+            jax.lax.dynamic_update_slice_in_dim(old, new, first, 1, allow_negative_indices=False)
+            for old, new in zip(results, packing.pack(found), strict=True)
+        ]
+
+    blank = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), program.out_struct)
+    results = mark_varying(packing.pack(blank), varying_axes(program))
+    return packing.unpack(jax.lax.fori_loop(0, -(-size // width), fill, results))
+
+
+@jax.custom_batching.custom_vmap
+def anywhere(flag: Bool[Array, ""]) -> Bool[Array, ""]:
+    """Return the flag, or under `vmap` whether it is true for any member.
+
+    `vmap` runs both branches of a `lax.cond` whose condition differs between members. With this
+    as its condition, a branch that no member needs is skipped.
+    """
+    return flag
+
+
+anywhere.def_vmap(lambda size, mapped, flags: (anywhere(flags.any()), False))
+
+
+@jax.custom_batching.custom_vmap
+def is_in_batch(flag: Array) -> Array:
+    """Return whether some `vmap` gives each member its own value of this flag."""
+    return jnp.zeros_like(flag)
+
+
+is_in_batch.def_vmap(lambda size, mapped, flag: (jnp.ones_like(flag), True))
