@@ -14,7 +14,7 @@ from oracles import Enumerated, close, random_model
 import plefka as pf
 from plefka._infer.bounds import upper_bound
 from plefka._infer.estimates import Estimate, Question, approximations, conditioned
-from plefka._infer.infer import answer
+from plefka._infer.infer import _approximate, answer
 from plefka._models.clamp import as_clamp
 
 pytestmark = pytest.mark.slow
@@ -61,6 +61,17 @@ def test_a_method_runs_only_once_the_samples_have_rejected_those_before_it():
     assert stages == []  # Weiss is exact for independent spins
     close(found.means, np.tanh(fields), 1e-12)
     assert run(random_model(0, 12, 3.0))[1] == ["bethe", "bethe, conditioned on 6 units"]
+
+
+def test_every_method_runs_if_sampling_is_slow_to_reach_the_tolerance():
+    def run(left):
+        stages = []
+        question, key = ask(random_model(0, 12, 0.3)), jax.random.key(0)
+        _approximate(question, key, lambda: left * (len(stages) < 8), 1e-9, stages.append)
+        return [stage for stage in stages if stage.startswith("bethe")]
+
+    assert run(left=1.0) == ["bethe"]  # which the samples accept
+    assert run(left=0.6) == ["bethe", "bethe, conditioned on 6 units"]
 
 
 def test_branches_solved_one_by_one_are_exact_on_a_cutset():

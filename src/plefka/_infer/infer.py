@@ -159,12 +159,15 @@ def _approximate(
     estimates += reweighted
     untried = [*approximations(question, referee.estimate)]
     while left() > 0:
-        # A method is run, and so compiled, only once the samples have rejected all those before it.
-        if untried and left() > 0.4 and not any(map(referee.accepts, estimates)):
+        is_noisy = referee.error > tol or referee.r_hat > MIXED
+        # A method is run, and so compiled, only if the samples reject all those before it, or if
+        # sampling is slow to reach `tol`, so that the answer may rest on the best approximation.
+        is_needed = not any(map(referee.accepts, estimates)) or (is_noisy and left() < 0.7)
+        if untried and is_needed and left() > 0.4:
             name, method = untried.pop(0)
             announce(name)
             estimates += method()
-        elif referee.error > tol or referee.r_hat > MIXED:
+        elif is_noisy:
             announce(f"sampling, ± {referee.error:.2g}")
             referee.advance()
         else:
