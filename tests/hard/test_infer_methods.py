@@ -48,6 +48,7 @@ def test_all_methods_together_stay_within_the_budget_of_kernels(tmp_path):
     assert sum("jit__solve." in name for name in kernels) == 1, kernels
     assert any("jit_hubs." in name for name in kernels), "Conditioning did not run."
     assert len(kernels) <= 12, kernels
+    assert sum(kernels.values()) <= 550, kernels
 
 
 def test_a_method_runs_only_once_the_samples_have_rejected_those_before_it():
