@@ -60,6 +60,15 @@ def test_a_batch_runs_inside_shard_map_beside_a_shared_argument(run, split):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("n", [3, 5])  # with no hidden unit, the clamped phase has no pairs
+def test_a_batch_of_pair_equations_gives_what_a_member_gives_alone(n):
+    def run(key):
+        return learn(random_model(0, n), key, estimator=pf.PairEquations(SHORT))
+
+    close(jax.jit(jax.vmap(run))(KEYS)[1], jax.jit(run)(KEYS[1]), 1e-11)
+
+
+@pytest.mark.slow
 def test_a_batch_of_trainings_is_differentiable_inside_and_outside_vmap():
     def loss(rate, key):
         return jnp.sum(learn(random_model(0, 5), key, rate, pf.ProductOfMeans(SHORT)) ** 2)

@@ -17,14 +17,14 @@ from .._models.base import constrained, system_of
 from .._models.system import System
 from .._sample.chains import Chains
 from .._sample.schedule import Schedule, each_sweep
-from .._support.arrays import inner, matmul, without_diagonal
+from .._support.arrays import inner, without_diagonal
 from .._support.batch_last import batch_last
 from .._support.checks import check_instance, check_temperature
 from .._support.noise import Seed, derive_seeds
 from ..operators._directed_links import DirectedLinks
 from ..units._clamp import Clamp
 from .held import Observed, clamps, solve_held
-from .phase import Annealing, clamped
+from .phase import Annealing, clamped, pair_covariances
 from .step import Batch
 from .two_phases import AbstractTwoPhases
 
@@ -182,24 +182,14 @@ class PairEquations(_AbstractAnnealing):
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
     ) -> Observed:
         held = super()._observe(model, fixed, patterns, seed, n_visible, links)
-        width = patterns.shape[1]
+        if (width := patterns.shape[1]) == len(model.fields):
+            return held
         systems = system_of(model), system_of(fixed)
         live, phase = (clamped(x.couplings, x.fields, patterns.T, width) for x in systems)
         beta = 1 / self.schedule.temperatures[-1].astype(patterns.dtype)
-        identity = jnp.eye(len(phase.couplings), dtype=patterns.dtype)
-
-        def one_pattern(means: Array, biases: Array) -> Array:
-            def step(_: int, pairs: Array) -> Array:
-                # The bias unit's row of the pair matrix is the means.
-                local = matmul(pairs + identity, phase.couplings) + jnp.outer(means, biases)
-                image = jnp.tanh(beta * local)
-                return pairs / 2 + without_diagonal(image + image.T) / 4
-
-            products = without_diagonal(jnp.outer(means, means))
-            return jax.lax.fori_loop(0, sum(self.schedule.sweeps), step, products) - products
-
-        covariances = jax.vmap(one_pattern)(held.means[:, width:], phase.biases.T)
-        return _with_pairs(held, live.couplings, covariances)
+        solve_pairs = functools.partial(pair_covariances, steps=sum(self.schedule.sweeps))
+        covariances = batch_last(solve_pairs, *phase, held.means[:, width:].T, beta)
+        return _with_pairs(held, live.couplings, jnp.moveaxis(covariances, -1, 0))
 
 
 def _as_temperature(value: ArrayLike) -> Float[Array, ""]:

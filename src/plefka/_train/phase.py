@@ -39,6 +39,24 @@ def clamped(couplings: Array, fields: Array, patterns: Array, n_visible: int) ->
     return Phase(free(rows, axis=1), biases)
 
 
+def pair_covariances(
+    couplings: Array, biases: Array, means: Array, beta: Array, *, steps: int
+) -> Float[Array, "free free patterns *batch"]:
+    """Return ⟨sᵢsⱼ⟩ - mᵢmⱼ in a phase, by damped steps of Peterson and Anderson's eq. 3.14."""
+    diagonal = aligned(np.eye(len(means), dtype=bool), means[None])
+    # The bias unit's row of the pair matrix is the means, and each unit's own entry is 1.
+    constant = biases[:, None] * means[None] + couplings[:, :, None]
+
+    def step(_: int, pairs: Array) -> Array:
+        induced = product(couplings, jax.lax.collapse(pairs, 1, 3)).reshape(pairs.shape)
+        image = jnp.tanh(beta[None, None, None] * (induced + constant))
+        return pairs / 2 + jnp.where(diagonal, 0, image + image.swapaxes(0, 1)) / 4
+
+    products = jnp.where(diagonal, 0, means[:, None] * means[None])
+    start = jnp.broadcast_to(products, jnp.broadcast_shapes(constant.shape, beta.shape))
+    return jax.lax.fori_loop(0, steps, step, start) - products
+
+
 class Annealing(NamedTuple):
     """The static settings with which a phase is annealed from a random state."""
 
