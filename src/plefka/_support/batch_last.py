@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 
 from . import device
 from .arrays import matmul, once
+from .batching import in_chunks, with_batch_rule
 
 Result = TypeVar("Result")
 
@@ -26,24 +27,17 @@ def batch_last(function: Callable[..., Result], matrix: Array, *arrays: Any) -> 
     `function` must accept any number of such batch axes, and return them as the last axes of its
     results. An argument that a `vmap` does not map has a length of one along that axis.
 
-    A batch of large matrices is left to `jax.vmap`, since their products are best done one by one.
-    So is anything that is differentiated, since a custom rule for `vmap` has no reverse mode.
+    A batch of large matrices keeps its batch first and runs in chunks, since their products are
+    best done one by one.
     """
-    batchable = jax.custom_batching.custom_vmap(function)
 
-    @batchable.def_vmap
-    def batched(size: int, mapped: list, matrix: Array, *arrays: Any) -> tuple[Result, Any]:
-        if mapped[0] and matrix.shape[1] > _SMALL:
-            axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
-            results = jax.vmap(function, axes)(matrix, *arrays)
-        else:
-            results = batchable(*jax.tree.map(_to_last, [matrix, *arrays], list(mapped)))
-            results = jax.tree.map(functools.partial(_to_first, size), results)
-        return results, jax.tree.map(lambda _: True, results)
+    def rule(size: int, axes: Any, *arguments: Any) -> Result:
+        if axes[0] is not None and matrix.shape[1] > _SMALL:
+            return jax.vmap(functools.partial(in_chunks, function), tuple(axes))(*arguments)
+        results = batch_last(function, *jax.tree.map(_to_last, arguments, tuple(axes)))
+        return jax.tree.map(functools.partial(_to_first, size), results)
 
-    differentiable = jax.custom_jvp(batchable)
-    differentiable.defjvp(functools.partial(jax.jvp, function))
-    return differentiable(matrix, *arrays)
+    return with_batch_rule(function, rule, matrix, *arrays)
 
 
 def product(a: Float[Array, "i k *batch"], b: Float[Array, "k j *batch"]) -> Array:
@@ -71,8 +65,8 @@ def sum_of_outer_products(a: Float[Array, "k i *batch"], b: Float[Array, "k j *b
     return jax.lax.scan(add, zeros, (a, b))[0]
 
 
-def _to_last(x: Array, is_mapped: bool) -> Array:
-    if not is_mapped:
+def _to_last(x: Array, axis: int | None) -> Array:
+    if axis is None:
         return x[..., None]
     # Without `once`, XLA would repeat the transposition inside each kernel that reads the result.
     return x if x.ndim == 1 else once(jnp.moveaxis(x, 0, -1))

@@ -77,19 +77,10 @@ def on_each_device(function: Function) -> Function:
     shared array stays on its device, where JAX would otherwise sum it over all of them.
     """
 
-    def axes(x: Any) -> frozenset:
-        return jax.typeof(x).manual_axis_type.varying
-
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         arrays, static = eqx.partition(arguments, eqx.is_array)
-        varying = frozenset().union(*map(axes, jax.tree.leaves(arrays)))
-
-        def marked(x: Any) -> Any:
-            missing = tuple(sorted(varying - axes(x)))
-            return jax.lax.pcast(x, missing, to="varying") if missing else x
-
-        return function(*eqx.combine(jax.tree.map(marked, arrays), static))
+        return function(*eqx.combine(mark_varying(arrays, varying_axes(arrays)), static))
 
     return cast(Function, call)
 
