@@ -1,4 +1,4 @@
-"""The manual's figures on how far fits can be trusted. Usage: trust.py [convergence|wide|gaps]"""
+"""The manual's figures on how far fits can be trusted. Usage: trust.py [NAME ...]"""
 
 import sys
 import warnings
@@ -66,7 +66,34 @@ def gaps():
         print(f"J = {scale}: slope {np.sum(found * w) / np.sum(w * w):.3f}")
 
 
+def sticky(rng, rows, correlation, n=5):
+    """Independent columns, in which a cell repeats the one above it with this probability."""
+    fresh = np.where(rng.random((rows, n)) < correlation, 0, np.arange(rows)[:, None])
+    return np.take_along_axis(rng.choice([-1, 1], (rows, n)), np.maximum.accumulate(fresh), axis=0)
+
+
+def memory(rows=2000, tables=200):
+    """All true couplings and fields are zero, and the two groups of each comparison are alike."""
+    pairs = np.triu_indices(5, 1)
+    print("Lag-1 correlation, block length, coverage of couplings and of fields (%),")
+    print("false rejections of structure and of strength (%), and coverage with block_length=1")
+    for correlation in 0, 0.2, 0.5, 0.8, 0.9, 0.95:
+        rng, found = np.random.default_rng(0), []
+        for key in jax.random.split(KEY, tables):
+            data, other = sticky(rng, rows, correlation), sticky(rng, rows, correlation)
+            fit = pf.fit(data, "tap")
+            blocks, plain = (pf.bootstrap(fit, data, key=key, block_length=x) for x in (None, 1))
+            tests = pf.compare(data, other, "tap", key=key, n_permutations=99)
+            ends = blocks.couplings[:, *pairs], blocks.fields, plain.couplings[:, *pairs]
+            covered = [np.mean((low <= 0) & (high >= 0)) for low, high in ends]
+            rejected = [p < 0.0501 for p in (tests.p_structure, tests.p_strength)]
+            found.append([blocks.block_length, *covered[:2], *rejected, covered[2]])
+        shares = (f"{100 * x:.1f}" for x in np.mean(found, axis=0)[1:])
+        print(correlation, f"{np.median(found, axis=0)[0]:.0f}", *shares, sep=" | ", flush=True)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for name in sys.argv[1:] or ("convergence", "wide", "gaps"):
-        {"convergence": convergence, "wide": wide, "gaps": gaps}[name]()
+    studies = {x.__name__: x for x in (convergence, wide, gaps, memory)}
+    for name in sys.argv[1:] or studies:
+        studies[name]()

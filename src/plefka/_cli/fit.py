@@ -79,6 +79,10 @@ def command(
         bool, _option("Fit", "The rows are in time order: directed couplings.", "--kinetic")
     ] = False,
     trials: Annotated[str | None, _option("Input", "For --kinetic, the column of trials.")] = None,
+    block_length: Annotated[
+        int | None,
+        _option("Fit", "Rows to hold out or resample together; else by their memory.", min=1),
+    ] = None,
 ) -> None:
     """Fit an Ising, Potts, ordinal, kinetic or layered model, and say how far to trust it."""
     check_outputs(file, out, edges, plot, checkpoint, matrix)
@@ -87,6 +91,7 @@ def command(
     check_picture(plot)
     settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}
     extras = {"gamma": gamma, "rule": rule, "ordinal": ordinal or None, "refit": refit or None}
+    extras["block_length"] = block_length
     settings |= {name: value for name, value in extras.items() if value is not None}
     outputs = (out, edges, plot, resamples, check, as_json, matrix, coding)
     request = Request(file, method, settings, seed, *outputs)
@@ -95,7 +100,7 @@ def command(
         flag = "--ordinal" if ordinal else "--categorical"
         raise ValueError(f"--hidden is for binary data. Leave out it or {flag}.")
     if hidden and (matrix or settings.keys() & extras.keys()):
-        raise ValueError("An RBM takes no --gamma, --rule, --refit or --matrix. Omit them.")
+        raise ValueError("An RBM takes no --gamma, --rule, --refit, --block-length or --matrix.")
     if not hidden and any(option is not None for option in layer[1:]):
         raise ValueError(
             "--epochs, --batch-size, --learning-rate and --checkpoint are for an RBM. Add --hidden."

@@ -50,7 +50,12 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
     n, kind = len(found.names), kind_of_model(found).name
     size = f"{rows:,} {'transitions' if is_directed(found.model) else 'rows'}"
     show_method(found, f"{size}, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
-    if figures:
+    if figures.get("block_length", 1) > 1:
+        print(
+            "Rows are held out and resampled in blocks of {block_length:,}. They are worth about "
+            "{effective_rows:,.0f} independent rows.".format(**figures)
+        )
+    if "held_out" in figures:
         print()
         if figures.get("log_likelihood") is not None:
             error = f" ± {x:.2g}" if (x := figures["log_likelihood_error"]) else ""

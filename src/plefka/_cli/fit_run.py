@@ -9,11 +9,12 @@ import jax
 
 from .. import io
 from .._fit.data.inputs import as_inputs
+from .._fit.data.resampling import effective_rows
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import Intervals, bootstrap
 from .._fit.diagnostics.cautions import data_warnings, score_warnings
 from .._fit.diagnostics.generated import UNLIKE, as_warning
-from .._fit.diagnostics.refit import options_of
+from .._fit.diagnostics.refit import options_of, with_memory_of
 from .._fit.fit import check_refit, fit
 from .._fit.kinds.binary import needed_l2
 from .._fit.methods.table import check_method, kind_for, kind_of
@@ -122,14 +123,14 @@ def write_files(
 
 
 def _settings(table: Any, request: Request) -> dict[str, Any]:
-    given = any(x is not None for x in request.settings.values())
+    given = any(x is not None for k, x in request.settings.items() if k != "block_length")
     bare = request.method == "pseudolikelihood" and isinstance(table, io.Table) and not given
     if bare and (l2 := needed_l2(as_inputs(table))):
         say(
             "Note: Some values are never seen together, so no finite fit is best, and on a "
             f"table this large the search is very long. Using --l2 {l2:.2g}; --l2 0 insists."
         )
-        return {"l2": l2}
+        return request.settings | {"l2": l2}
     return request.settings
 
 
@@ -143,12 +144,14 @@ def _check(
         report = assess(found, table, key=key)
         figures = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.repr}
         return report, figures, list(report.warnings)
-    inputs: Any = as_inputs(table, categorical=categorical, ordinal=ordinal)
+    inputs = with_memory_of(found, as_inputs(table, categorical=categorical, ordinal=ordinal), None)
+    rows = effective_rows(inputs)
+    memory = {"block_length": inputs.memory.block_length, "effective_rows": rows.counts.sum()}
     cautions = [*found.warnings, *data_warnings(found, inputs)]
     if not request.check:
-        return None, {}, cautions
+        return None, memory, cautions
     unchecked = request.method not in ("auto", "independent") or "ebic" in request.settings.values()
-    if unchecked and (fault := kind_of(inputs.data).unlike(found.model, inputs.data, key)):
+    if unchecked and (fault := kind_of(rows).unlike(found.model, rows, key)):
         cautions.insert(0, as_warning(fault))
-    scores = held_out_scores(found.method, inputs.data, options_of(found, inputs, key))
-    return None, scores, cautions + score_warnings(found, scores)
+    scores = held_out_scores(found.method, inputs, options_of(found, inputs, key))
+    return None, scores | memory, cautions + score_warnings(found, scores)

@@ -51,6 +51,7 @@ def fit(
     rule: str | None = None,
     refit: bool = False,
     trials: ArrayLike | None = None,
+    block_length: int | None = None,
 ) -> Fit:
     """Fit an Ising model to binary data, or a model with more states to categories or ratings.
 
@@ -85,6 +86,8 @@ def fit(
         refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood. Eager.
         trials: For a kinetic fit, a label for each row; no transition crosses a change of label, or
             a missing cell. `data` may instead be a list of trials, or have them on a first axis.
+        block_length: How many consecutive rows are held out or resampled together. By default it
+            follows the rows' autocorrelation; 1 takes them to be independent.
     """
     settings = {
         "key": key,
@@ -100,6 +103,7 @@ def fit(
     if isinstance(method, str) and method.startswith("kinetic"):
         flags = {"categorical": categorical, "ordinal": ordinal, "refit": refit}
         with listening():
+            flags["block_length"] = block_length is not None
             given |= {name: True for name, flag in flags.items() if flag}
             return fit_kinetic(data, method, weights, trials, given)
     if trials is not None:
@@ -112,6 +116,7 @@ def fit(
     check_refit(refit, kind, method, l1)
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
         again: Any = functools.partial(fit, categorical=categorical, ordinal=ordinal, refit=refit)
+        given["block_length"] = block_length
         return on_any_mesh(lambda data, weights: again(data, method, weights=weights, **given))(
             data, weights
         )
@@ -122,6 +127,9 @@ def fit(
     inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
     if method == "elasso" and inputs.table is not None and inputs.table.n_missing:
         inputs = _complete_rows(inputs, inputs.table)
+    # Only a choice among models depends on how much the rows are worth.
+    if method in ("auto", "elasso") or isinstance(l1, str) or block_length is not None:
+        inputs = inputs.with_memory(block_length)
     with listening():
         if isinstance(l1, str):
             choice = select_l1(inputs, method, given)

@@ -8,13 +8,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._data.table import Coding, Table
+from .._support.arrays import cast
 from .._support.summary import span, summary
 from .data.inputs import Inputs
 from .methods.estimate import Estimate, Options
 
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
-FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread"]
+FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread", "block_length"]
 FIT_TEXT = ("method", "reason", "names", "coding", "notes", "warnings")
 
 REFITTED = "maximum likelihood on the edges that were selected"  # the start of such a fit's reason
@@ -38,6 +39,8 @@ class Fit(eqx.Module):
         rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`),
             or in a kinetic fit of spins.
         n_samples: The number of rows, or their effective number under weights; None if unknown.
+        block_length: How many consecutive rows belong together, where 1 means independent rows. It
+            is None unless it was given, or the method selects a model and so had to estimate it.
         pseudocount, l2, l1: The regularisation that was used.
         method: The method that was used, which for `auto` is the one it chose.
         reason: Why the method or its penalty was chosen, if it was not given.
@@ -67,6 +70,7 @@ class Fit(eqx.Module):
     _selection: Array | None = eqx.field(repr=False, default=None)
     _spread: Array | None = eqx.field(repr=False, default=None)
     warnings: tuple[str, ...] = eqx.field(static=True, default=())
+    block_length: Int[Array, ""] | None = None
 
     @summary
     def __repr__(self) -> str:
@@ -103,6 +107,7 @@ def make_fit(
         inputs.signature,
         options.selection,
         inputs.spread,
+        block_length=inputs.measured and cast(inputs.memory.block_length, np.int32),
     )
 
 

@@ -17,6 +17,7 @@ from ..._data.table import CategoricalTable, Coding, Table, orders_of
 from ..._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
 from ..._support.checks import as_weights, warn
 from ..._support.sharding import is_sharded
+from .memory import Memory, estimate_memory
 from .moments import Moments
 from .reweighting import sequence_weights
 from .rows import Rows, Spins, pack
@@ -35,6 +36,29 @@ class Inputs(NamedTuple):
     table: Table | None = None  # the rows as given, if they are concrete spins
     weights: Any = None
     places: Any = None  # for each row as given, its index among the weights of `data`
+    measured: Memory | None = None  # by `with_memory`
+
+    @property
+    def rows(self) -> Rows:
+        """The data, which must be samples."""
+        assert isinstance(self.data, Rows)
+        return self.data
+
+    @property
+    def memory(self) -> Memory:
+        """The rows' memory, which is taken to be none until it has been measured."""
+        return self.measured or Memory()
+
+    def with_memory(self, block_length: Any) -> "Inputs":
+        """Measure the rows' memory, at this block length or at one that is chosen to match it."""
+        if isinstance(self.data, Rows) and is_concrete((self.data, self.weights)):
+            cells = self.data.cells if is_sharded(self.data.cells) else np.asarray(self.data.cells)
+            cells = cells.reshape(self.data.weights.size, -1)
+            memory = estimate_memory(cells, self.places, self.weights, block_length)
+            return self._replace(measured=memory)
+        if block_length not in (None, 1):
+            raise ValueError("block_length needs the rows themselves, outside jit and vmap.")
+        return self
 
     @property
     def dtype(self) -> np.dtype:

@@ -17,7 +17,7 @@ from . import generated
 from .cautions import data_warnings, overlaps, score_warnings
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
-from .refit import any_rows, options_of
+from .refit import any_rows, options_of, with_memory_of
 
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
 
@@ -40,6 +40,8 @@ class Report:
         log_likelihood_error: The standard error of log Z, and so of `log_likelihood`.
         entropy: The model's, in nats.
         multi_information: The entropy of independent spins with the model's means, less that.
+        block_length: How many consecutive rows were held out together; 1 for independent rows.
+        effective_rows: How many independent rows would give the means as precisely.
         data_means, model_means, data_covariance, model_covariance: The moments themselves.
         data_activity, model_activity: P(K), the chance that K spins are +1, for K from 0 to n. The
             data's is over its complete rows.
@@ -60,6 +62,8 @@ class Report:
     log_likelihood_error: float
     entropy: float
     multi_information: float
+    block_length: int
+    effective_rows: float
     data_means: np.ndarray = field(repr=False)
     model_means: np.ndarray = field(repr=False)
     data_covariance: np.ndarray = field(repr=False)
@@ -73,15 +77,25 @@ class Report:
 
 @on_automatic_axes
 def assess(
-    fit: Fit, data: Any, *, key: PRNGKeyArray | None = None, weights: ArrayLike | None = None
+    fit: Fit,
+    data: Any,
+    *,
+    key: PRNGKeyArray | None = None,
+    weights: ArrayLike | None = None,
+    block_length: int | None = None,
 ) -> Report:
     """Check a fit of binary data against its own rows, or any others with the same columns.
 
     On its own rows, the held-out score refits up to five times. Runs eagerly; `key` is fixed by
-    default.
+    default. Rows with memory are held out in blocks, as `bootstrap` draws them, and their sampling
+    errors are those of their effective number.
     """
     inputs, rows, is_own = any_rows(fit, data, weights)
-    options = options_of(fit, inputs, key).starting_from(fit.model)
+    if is_own:
+        inputs = with_memory_of(fit, inputs, block_length)
+    else:
+        inputs = inputs.with_memory(block_length)
+    options, memory = options_of(fit, inputs, key).starting_from(fit.model), inputs.memory
     n, size, moments = len(fit.names), rows.counts.sum(), moments_of(rows)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     triplets = some_triplets(n)
@@ -90,18 +104,20 @@ def assess(
         if n <= MAX_ENUMERATED
         else _sampled(fit.model, options.key, triplets)
     )
-    scores = held_out_scores(fit.method, rows, options) if is_own else _scores(fit, inputs, model)
-    pairs, share = np.triu_indices(n, 1), 1 / np.maximum(overlaps(rows), 1) + 1 / model.draws
+    scores = held_out_scores(fit.method, inputs, options) if is_own else _scores(fit, inputs, model)
+    pairs, seen = np.triu_indices(n, 1), np.maximum(overlaps(rows), 1)
+    own_share = memory.time_of_means / seen.diagonal() + 1 / model.draws
+    share = memory.time_of_pairs / seen + 1 / model.draws
     pair_variances = np.outer(1 - m**2, 1 - m**2) + 4 * np.outer(m, m) * c - c**2
     errors = (
         rms(model.means - m),
-        rms(np.sqrt(np.maximum(1 - m**2, 4 / size) * share.diagonal())),
+        rms(np.sqrt(np.maximum(1 - m**2, 4 / size) * own_share)),
         rms((model.covariance - c)[pairs]),
         rms(np.sqrt(np.maximum(pair_variances, 4 / size) * share)[pairs]),
     )
     warnings = [*fit.warnings]
     if is_own and not warnings and fit.method != "independent":
-        wanted = generated.Activity.of_moments(m, c, size)
+        wanted = generated.Activity.of_moments(m, c, size / memory.time_of_means)
         complaint = generated.complaint(model.summary, wanted)
         warnings += [generated.as_warning(complaint)] if complaint else []
     warnings += data_warnings(fit, inputs) if is_own else []
@@ -117,6 +133,7 @@ def assess(
         "enumeration" if n <= MAX_ENUMERATED else "sampling",
         tuple(warnings),
         *(model.log_z_error, entropy, float(alone - entropy)),
+        *(memory.block_length, size / memory.time_of_means),
         *(m, model.means, c, model.covariance, activity, model.activity),
         *(triplets, third, model.triplets),
     )

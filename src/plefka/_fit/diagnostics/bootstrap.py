@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ..._support.checks import check_count, check_scalar, warn
 from ..._support.progress import listening
 from ..._support.sharding import on_automatic_axes
+from ..data.resampling import resample
 from ..result import REFITTED, SELECTION_FIXED, Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row
@@ -25,6 +26,7 @@ class Intervals:
         n_resamples: How many were drawn.
         n_failed: How many gave no finite, converged fit. Those not finite are left out.
         coupling_draws, field_draws: The parameters of each of the others, on a first axis.
+        block_length: How many consecutive rows were drawn together.
     """
 
     couplings: np.ndarray = field(repr=False)
@@ -34,6 +36,7 @@ class Intervals:
     n_failed: int
     coupling_draws: np.ndarray = field(repr=False)
     field_draws: np.ndarray = field(repr=False)
+    block_length: int
 
 
 @on_automatic_axes
@@ -45,23 +48,27 @@ def bootstrap(
     n_resamples: int = 200,
     level: float = 0.95,
     weights: ArrayLike | None = None,
+    block_length: int | None = None,
 ) -> Intervals:
     """Percentile intervals for a fit's parameters, from its own samples, method and settings.
 
     The resamples are fitted in batches, on every core. Each gets a pseudocount of at least one
     imaginary row, so that a column which turns constant in it stays finite. The intervals show
-    sampling error, not the bias of a method or a penalty. They take the rows to be independent.
+    sampling error, not the bias of a method or a penalty.
+
+    Rows with memory are drawn in blocks of `block_length`. By default that is the fit's, or follows
+    the rows' autocorrelation; 1 takes them to be independent.
     """
-    _, rows, options = inputs_and_options(fit, data, weights, key)
+    inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
     check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
     if fit.reason.startswith(REFITTED):
         warn(SELECTION_FIXED)
-    size, generator = round(rows.counts.sum()), host_generator(options.key)
-    shares, options = rows.counts / rows.counts.sum(), with_one_imaginary_row(options, size)
+    generator = host_generator(options.key)
+    options = with_one_imaginary_row(options, round(rows.counts.sum()))
     with listening():
         *draws, converged = refits(
-            fit.method, rows, options, lambda _: generator.multinomial(size, shares), n_resamples
+            fit.method, rows, options, lambda _: resample(inputs, generator), n_resamples
         )
     finite = np.isfinite(draws[1]).reshape(n_resamples, -1).all(axis=1)
     if not finite.any():
@@ -70,4 +77,5 @@ def bootstrap(
         )
     draws = [x[finite] for x in draws]
     couplings, fields = (np.quantile(x, [(1 - level) / 2, (1 + level) / 2], axis=0) for x in draws)
-    return Intervals(couplings, fields, level, n_resamples, int(np.sum(~converged)), *draws)
+    n_failed, length = int(np.sum(~converged)), inputs.memory.block_length
+    return Intervals(couplings, fields, level, n_resamples, n_failed, draws[0], draws[1], length)

@@ -50,11 +50,12 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
     if not rows.complete and fit.method != "independent":
         warnings += _gap_warnings(fit, rows)
     free = n if kind.parameters == "columns" else sum(len(labels) - 1 for labels in fit.coding)
-    if size < 10 * free:
+    if (effective := size / inputs.memory.time_of_pairs) < 10 * free:
+        worth = f", worth {effective:,.0f} independent ones," if effective < size else ""
         hint = " If the spins are the table's rows, use --transpose." if size < n else ""
         warnings.append(
-            f"Too few rows: {size:,.0f} for {free:,} {kind.parameters}, where ten for each is a "
-            f"low bar. Do not read much into single couplings.{hint}"
+            f"Too few rows: {size:,.0f}{worth} for {free:,} {kind.parameters}, where ten for "
+            f"each is a low bar. Do not read much into single couplings.{hint}"
         )
     warnings += [note for note in fit.notes if note.startswith("elasso uses")]
     if fit.reason.startswith(REFITTED):

@@ -1,5 +1,6 @@
 """Questions about a fitted network: how central its nodes are, and whether two groups differ."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._data.table import CategoricalTable, Table
-from ..._support.checks import check_count
+from ..._support.checks import check_count, warn
 from ..._support.sharding import on_automatic_axes
-from ..data.inputs import as_inputs, pooled
+from ..data.inputs import Inputs, as_inputs, pooled
+from ..data.memory import Memory
+from ..data.resampling import block_numbers, merged, subset
 from ..methods.table import check_method, kind_of, make_options
 from ..result import REFITTED, SELECTION_FIXED, Fit
 from ..selection.held_out import host_generator
@@ -31,12 +34,14 @@ class Strength:
             It is zero where either has no spread.
         stability: The most that can be dropped while 95% of those stay above 0.7 (Epskamp, Borsboom
             and Fried 2018). Under 0.25, do not rank the nodes.
+        block_length: How many consecutive rows were dropped together.
     """
 
     strengths: np.ndarray = field(repr=False)
     dropped: np.ndarray = field(repr=False)
     correlations: np.ndarray = field(repr=False)
     stability: float
+    block_length: int
 
 
 @on_automatic_axes
@@ -47,31 +52,34 @@ def node_strength(
     key: PRNGKeyArray | None = None,
     n_subsets: int = 100,
     weights: ArrayLike | None = None,
+    block_length: int | None = None,
 ) -> Strength:
     """Each node's strength, and how well their order stands when rows are dropped.
 
     For each of eight shares up to 75%, it refits `n_subsets` random subsets of the fit's own rows,
-    with its method and settings, in batches on every core.
+    with its method and settings, in batches on every core. Weights that are whole numbers count as
+    copies of a row; otherwise a row is dropped with its weight. Rows with memory are dropped in
+    blocks, as in `bootstrap`.
     """
-    _, rows, options = inputs_and_options(fit, data, weights, key)
+    inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length)
     if fit.reason.startswith(REFITTED):
         raise ValueError(SELECTION_FIXED)
     count, generator = check_count(n_subsets, "n_subsets", 2), host_generator(options.key)
-    counts = _whole(rows.counts)
-    sizes = np.maximum(np.rint((1 - _DROPPED) * counts.sum()).astype(int), 1).repeat(count)
+    shares = (1 - _DROPPED).repeat(count)
 
-    def subset(k: int) -> np.ndarray:
-        return generator.multivariate_hypergeometric(counts, sizes[k])
+    def kept(k: int) -> np.ndarray:
+        return subset(inputs, shares[k], generator)
 
-    options = with_one_imaginary_row(options, counts.sum())
-    found = np.abs(refits(fit.method, rows, options, subset, len(sizes))[0]).sum(axis=2)
+    options = with_one_imaginary_row(options, rows.counts.sum())
+    found = np.abs(refits(fit.method, rows, options, kept, len(shares))[0]).sum(axis=2)
     strengths = np.abs(np.asarray(kind_of(rows).parts(fit.model)[0])).sum(axis=1)
     a, b = found - found.mean(axis=1, keepdims=True), strengths - strengths.mean()
     with np.errstate(invalid="ignore"):
         correlations = np.nan_to_num(a @ b / np.sqrt(np.sum(a**2, axis=1) * (b @ b)))
     correlations = correlations.reshape(len(_DROPPED), count)
     holds = np.cumprod(np.mean(correlations > _CORRELATION, axis=1) >= _CERTAINTY)
-    return Strength(strengths, _DROPPED.copy(), correlations, float(np.max(_DROPPED * holds)))
+    stability = float(np.max(_DROPPED * holds))
+    return Strength(strengths, _DROPPED.copy(), correlations, stability, inputs.memory.block_length)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +94,8 @@ class Comparison:
         p_edges: For each coupling, against the permutations' largest difference. So they are
             corrected for there being many.
         names: The name of each column.
+        block_length: How many consecutive rows were dealt together.
+        warnings: Reasons to doubt the tests, each with a remedy.
     """
 
     couplings: np.ndarray = field(repr=False)
@@ -94,6 +104,8 @@ class Comparison:
     p_strength: float
     p_edges: np.ndarray = field(repr=False)
     names: tuple[str, ...] = field(repr=False)
+    block_length: int
+    warnings: tuple[str, ...]
 
 
 def compare(
@@ -104,9 +116,10 @@ def compare(
     ordinal: bool = False,
     key: PRNGKeyArray | None = None,
     n_permutations: int = 1000,
+    block_length: int | None = None,
     **options: Any,
 ) -> Comparison:
-    """Permutation tests of whether two groups of independent rows have the same network.
+    """Permutation tests of whether two groups of rows have the same network.
 
     The rows are dealt anew into groups of the same sizes, and refitted in batches on every core.
     Groups that differ only in their columns' frequencies can be told apart too.
@@ -118,6 +131,8 @@ def compare(
         ordinal: As in `fit`.
         key: For the permutations; fixed by default.
         n_permutations: How many; no p-value is below one over one more than that.
+        block_length: How many consecutive rows are dealt together. By default it follows the
+            autocorrelation within the groups; 1 takes the rows to be independent.
         **options: `pseudocount`, `l2`, `l1`, `mask`, `tol`, `gamma` or `rule`, as in `fit`.
     """
     count = check_count(n_permutations, "n_permutations")
@@ -125,27 +140,16 @@ def compare(
         raise ValueError(f"compare takes no {min(unknown)}. Choose from {', '.join(_OPTIONS)}.")
     table: Table | CategoricalTable
     table, size = pooled(rows_a, rows_b, ordinal)
-    inputs = as_inputs(table, ordinal=ordinal)
+    inputs = _with_memory_within(as_inputs(table, ordinal=ordinal), size, block_length)
     method = method or ("pseudolikelihood" if ordinal else "elasso")
     if method == "auto" or isinstance(options.get("l1"), str):
         raise ValueError("compare needs a named method, and a number for l1. Take them from a fit.")
     rows: Any = inputs.data
     check_method(kind_of(rows), method, options)
     settings = make_options(inputs, method, key=key, **options)
-    counts, generator = _whole(rows.counts), host_generator(settings.key)
-    # Weights of 2 and 1 keep the rows and their order, and tell the first group's copies.
-    marked = np.where(np.arange(len(inputs.weights)) < size, 2.0, 1.0)
-    marks: Any = as_inputs(table, marked, inputs.dtype, ordinal=ordinal).data
-    deals = [np.rint(marks.counts).astype(int) - counts]
-
-    def group(k: int) -> np.ndarray:
-        if k % 2:
-            return counts - deals.pop()
-        deals.extend([generator.multivariate_hypergeometric(counts, size)] if k else [])
-        return deals[-1]
-
-    settings = with_one_imaginary_row(settings, counts.sum())
-    found = refits(method, rows, settings, group, 2 * count + 2)[0]
+    groups = _groups(inputs, size, host_generator(settings.key))
+    settings = with_one_imaginary_row(settings, rows.counts.sum())
+    found = refits(method, rows, settings, lambda _: next(groups), 2 * count + 2)[0]
     if not np.isfinite(found[:2]).all():
         raise ValueError(f"A group is singular for method {method!r}. Add a pseudocount or l2.")
     strengths = np.abs(found).sum(axis=(1, 2)).reshape(-1, 2) / 2
@@ -154,18 +158,57 @@ def compare(
 
     def p_value(all_found: np.ndarray, observed: Any) -> Any:
         """A permutation that could not be fitted counts against a difference."""
-        below = np.searchsorted(np.sort(all_found), observed * (1 - 1e-6))
-        return 1 - below / len(all_found)
+        # Dealing blocks loses the variance that crosses their ends, which the real groups have.
+        threshold = observed * inputs.memory.captured**0.5 * (1 - 1e-6)
+        return 1 - np.searchsorted(np.sort(all_found), threshold) / len(all_found)
 
     spread = np.abs(np.diff(strengths)[:, 0])
-    figures = float(p_value(largest, largest[0])), float(p_value(spread, spread[0]))
     totals = (float(strengths[0, 0]), float(strengths[0, 1]))
-    return Comparison(found[:2], totals, *figures, p_value(largest, gaps[0]), inputs.names)
+    for warning in (warnings := _empty_networks(totals, method)):
+        warn(warning)
+    return Comparison(
+        couplings=found[:2],
+        strengths=totals,
+        p_structure=float(p_value(largest, largest[0])),
+        p_strength=float(p_value(spread, spread[0])),
+        p_edges=p_value(largest, gaps[0]),
+        names=inputs.names,
+        block_length=inputs.memory.block_length,
+        warnings=warnings,
+    )
 
 
-def _whole(counts: np.ndarray) -> np.ndarray:
-    if np.abs(counts - np.rint(counts)).max() > 1e-3:
-        raise ValueError(
-            "Rows can be dropped only if their weights are counts. Pass whole numbers."
-        )
-    return np.rint(counts).astype(np.int64)
+def _with_memory_within(inputs: Inputs, size: int, block_length: int | None) -> Inputs:
+    """Measure each group's memory apart, since a difference between the groups is no memory."""
+    in_first = np.arange(len(inputs.weights)) < size
+    a, b = (
+        inputs._replace(weights=inputs.weights * own).with_memory(block_length).memory
+        for own in (in_first, ~in_first)
+    )
+    longer = Memory(*map(max, a, b))  # type: ignore[arg-type]
+    return inputs._replace(measured=longer._replace(captured=min(a.captured, b.captured)))
+
+
+def _groups(inputs: Inputs, size: int, generator: np.random.Generator) -> Iterator[np.ndarray]:
+    """Yield the weights of the first group and of the second: as given, and then dealt anew."""
+    total, length = len(inputs.weights), inputs.memory.block_length
+    counts, first = merged(inputs, 1), merged(inputs, np.arange(total) < size)
+    own = block_numbers(size, length)
+    blocks = np.r_[own, own[-1] + 1 + block_numbers(total - size, length)]
+    while True:
+        yield from (first, counts - first)
+        if length == 1:
+            first = generator.multivariate_hypergeometric(counts.astype(np.int64), size)
+        else:
+            first = merged(inputs, generator.permutation(blocks[-1] + 1)[blocks] <= own[-1])
+
+
+def _empty_networks(strengths: tuple[float, float], method: str) -> tuple[str, ...]:
+    if all(strengths) or method == "independent":
+        return ()
+    which = "first" if strengths[1] else "second"
+    subject = f"The {which} group's network is" if any(strengths) else "Both networks are"
+    return (
+        f"{subject} empty, which may only mean that there are too few rows to select an edge. "
+        "Compare the groups by a method that selects none, such as 'pseudolikelihood' with l2.",
+    )

@@ -30,7 +30,9 @@ _BATCH_BYTES = 2e8
 _WIDEST = 20, 50
 
 
-def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inputs, Rows, Options]:
+def inputs_and_options(
+    fit: Fit, data: Any, weights: Any, key: Any, block_length: int | None
+) -> tuple[Inputs, Rows, Options]:
     """The data, which must be the fit's own samples, and options that start from its model."""
     ordinal = _check_fit(fit, "an Ising or an ordinal fit", ordinal=True)
     inputs, rows = _with_rows(
@@ -41,7 +43,15 @@ def inputs_and_options(fit: Fit, data: Any, weights: Any, key: Any) -> tuple[Inp
             "These are not the rows that were fitted. Pass the same data, with its columns in the "
             "same order, and the same weights."
         )
+    inputs = with_memory_of(fit, inputs, block_length)
     return inputs, rows, options_of(fit, inputs, key).starting_from(fit.model)
+
+
+def with_memory_of(fit: Fit, inputs: Inputs, block_length: int | None) -> Inputs:
+    """Measure the memory of a fit's own rows, at the given length or else at the fit's."""
+    if block_length is None and fit.block_length is not None:
+        block_length = int(fit.block_length)
+    return inputs.with_memory(block_length)
 
 
 def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:

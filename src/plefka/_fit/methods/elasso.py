@@ -91,7 +91,8 @@ def elasso(rows: Spins, options: Options) -> Estimate:
     smoothed = (1 - options.pseudocount) * ones + options.pseudocount / 2
     intercepts = jnp.where(varies, jnp.log(ones / zeros), jax.scipy.special.logit(smoothed))
     gamma, either = jnp.asarray(options.selection)
-    price = (jnp.log(size) + 2 * gamma * np.log(max(n - 1, 1))) / size
+    effective = size / jnp.asarray(options.memory)
+    price = (jnp.log(effective) + 2 * gamma * np.log(max(n - 1, 1))) / effective
     best = _best_on_paths(design, intercepts, varies, price, options.tol)
     kept = (either > 0) | ((best.slopes != 0) & (best.slopes.T != 0))
     couplings = jnp.where(kept, best.slopes + best.slopes.T, 0) / 8

@@ -27,6 +27,7 @@ class Options(NamedTuple):
     traced: bool  # if not, no derivative can be wanted, and tracing its rule would be wasted
     selection: Array | None = None  # for elasso: γ, and 1 if one end is enough for an edge
     tells: bool = False  # whether compiled code reports its progress
+    memory: Array | None = None  # for elasso: how many rows are worth one independent row
 
     @property
     def are_valid(self) -> Array:

@@ -194,6 +194,7 @@ def make_options(
         traced,
         jnp.array([gamma, rule == "or"], inputs.dtype) if method.selects else None,
         is_long and not traced,
+        inputs.scalar(inputs.memory.time_of_pairs) if method.selects else None,
     )
 
 

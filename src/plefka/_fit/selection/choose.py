@@ -11,6 +11,7 @@ from ..._support.checks import as_mask
 from ..._support.progress import tell
 from ..._support.sharding import is_sharded
 from ..data.inputs import Inputs
+from ..data.resampling import effective_rows
 from ..data.rows import LARGE, Fold, Rows, Spins
 from ..data.scores import Scores
 from ..kinds.binary import MAX_EXACT
@@ -50,7 +51,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     # One imaginary row keeps constant columns, and pairs and levels that a fold lacks, finite.
     given = {"pseudocount": 1 / (size + 1)} | _without_constant_columns(inputs, given)
     options = make_options(inputs, iterative.method, **given)
-    folds = make_folds(rows, options.key)
+    folds = make_folds(inputs, options.key)
     if size < 5 or not folds:
         reason = "with fewer than 5 rows, none can be held out to justify a coupling"
         plain = options._replace(l2=inputs.scalar(0), l1=None, start=None)
@@ -60,7 +61,9 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     trials.sort(key=lambda trial: -trial[0])
     scores = ", ".join(f"{method} {score:.4f}" for score, method, _ in trials)
     held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
-    reason = f"best {kind.measure(rows)} a row on {held} ({scores})"
+    if (length := inputs.memory.block_length) > 1:
+        held += f", in blocks of {length:,} rows"
+    reason = f"best {kind.measure(rows)} per row on {held} ({scores})"
     first = _checked(inputs, *trials[0][1:], reason)
     if first.warning is None:
         return first
@@ -74,7 +77,8 @@ def _checked(inputs: Inputs, method: str, options: Options, reason: str) -> Choi
     model, estimate = run(method, inputs.data, options, inputs.valid)
     tell(f"checking what {method} generates")
     checkable = np.isfinite(estimate.residual) and method != "independent"
-    fault = kind_of(inputs.data).unlike(model, inputs.data, options.key) if checkable else None
+    rows = effective_rows(inputs)
+    fault = kind_of(rows).unlike(model, rows, options.key) if checkable else None
     return Choice(method, options, reason, (model, estimate), fault)
 
 
@@ -168,7 +172,7 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     size = rows.counts.sum()
     if method == "auto" and "pseudocount" not in given:
         options = options._replace(pseudocount=inputs.scalar(1 / (size + 1)))
-    everything = Fold(rows, rows)
+    everything, effective = Fold(rows, rows), size / inputs.memory.time_of_pairs
     kind = kind_of(rows)
     empty = max(np.max(kind.steepest(rows) * np.asarray(options.mask)), 1e-6)
     best, since_best = (np.inf, options, 0), 0
@@ -178,8 +182,8 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
         options = options._replace(start=model)
         links = int(np.count_nonzero(kind.parts(model)[0])) // 2
         # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
-        fit_term = -2 * size * kind.score(model, everything, pseudo=True)
-        ebic = fit_term + 2 * links * (np.log(size) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
+        fit_term = -2 * effective * kind.score(model, everything, pseudo=True)
+        ebic = fit_term + 2 * links * (np.log(effective) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
         best, since_best = ((ebic, options, links), 0) if ebic < best[0] else (best, since_best + 1)
         if since_best == 8:
             break

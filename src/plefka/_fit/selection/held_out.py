@@ -8,7 +8,9 @@ from jaxtyping import PRNGKeyArray
 
 from ..._support.arrays import cast
 from ..._support.threads import map_in_threads
+from ..data.inputs import Inputs
 from ..data.moments import Moments
+from ..data.resampling import partition
 from ..data.rows import Fold, Rows
 from ..methods.estimate import Options
 from ..methods.table import kind_of, method_for, run, threads_for, working_bytes
@@ -23,24 +25,17 @@ def host_generator(key: PRNGKeyArray) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
-def make_folds(rows: Rows, key: PRNGKeyArray, most: int = FOLDS) -> list[Fold]:
-    """Random fifths of the rows, each held out in turn; only the first for a large table."""
-    weights, generator = rows.counts, host_generator(key)
-    whole = np.floor(weights)
-    if whole.sum() <= 1e6:  # dealt like cards, so that small folds are of even size
-        owners = np.repeat(np.arange(len(weights)), whole.astype(int))
-        places = owners * FOLDS + generator.permutation(len(owners)) % FOLDS
-        parts = np.bincount(places, minlength=FOLDS * len(weights)).reshape(-1, FOLDS).astype(float)
-    else:
-        parts = generator.multinomial(whole.astype(np.int64), [1 / FOLDS] * FOLDS).astype(float)
-    parts[np.arange(len(weights)), generator.integers(FOLDS, size=len(weights))] += weights - whole
+def make_folds(inputs: Inputs, key: PRNGKeyArray) -> list[Fold]:
+    """Random fifths of the rows or blocks, each held out in turn; only one for a large table."""
+    rows, parts = inputs.rows, partition(inputs, FOLDS, host_generator(key))
 
     def weighted(values: np.ndarray) -> Rows:
-        return rows.reweighted(np.maximum(values, 0).astype(rows.weights.dtype))
+        return rows.reweighted(values.astype(rows.weights.dtype))
 
-    usable = [part for part in parts.T if 0 < part.sum() < weights.sum()]
-    used = usable[: most if rows.cost <= _SMALL else 1]
-    return [Fold(weighted(weights - part), weighted(part)) for part in used]
+    # Adding up the other parts leaves an exact zero where subtracting this one might not.
+    pairs = [(np.delete(parts, k, axis=0).sum(axis=0), part) for k, part in enumerate(parts)]
+    usable = [Fold(*map(weighted, pair)) for pair in pairs if all(map(np.any, pair))]
+    return usable[: FOLDS if rows.cost <= _SMALL else 1]
 
 
 def cross_validate(
@@ -71,13 +66,21 @@ def cross_validate(
     return float(np.average(scores, weights=sizes)), list(models)
 
 
-def held_out_scores(name: str, rows: Rows, options: Options) -> dict[str, Any]:
+def held_out_scores(name: str, inputs: Inputs, options: Options) -> dict[str, Any]:
     """The score of a method, and that of independent columns with one imaginary row."""
-    folds = make_folds(rows, options.key, 1 if name == "monte-carlo" else FOLDS)
+    rows, folds = inputs.rows, make_folds(inputs, options.key)
     one_row = cast(1 / (rows.counts.sum() + 1), rows.weights.dtype)
-    plain = options._replace(pseudocount=one_row, l1=None, start=None)
+    plain = options._replace(pseudocount=one_row, l1=None, start=None, selection=None, memory=None)
+    baseline = cross_validate("independent", folds, plain)[0]
+    if name == "monte-carlo":
+        # One fold is all that it can afford. Its gain over independent columns on that fold is
+        # added to their score on all folds, which removes most of the luck of the fold.
+        gain = cross_validate(name, folds[:1], options)[0]
+        score = baseline + gain - cross_validate("independent", folds[:1], plain)[0]
+    else:
+        score = cross_validate(name, folds, options)[0]
     return {
         "measure": kind_of(rows).measure(rows),
-        "held_out": cross_validate(name, folds, options)[0],
-        "held_out_independent": cross_validate("independent", folds, plain)[0],
+        "held_out": score,
+        "held_out_independent": baseline,
     }

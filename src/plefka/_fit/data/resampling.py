@@ -1,0 +1,80 @@
+"""Random reweightings of a table, by single rows or, if the rows have memory, by blocks of them.
+
+Each function returns weights for the distinct rows in `inputs.data`, on the host.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from .inputs import Inputs
+
+
+def resample(inputs: Inputs, generator: np.random.Generator) -> np.ndarray:
+    """Draw rows, or blocks that may wrap around the table's end, with replacement."""
+    length, total = inputs.memory.block_length, inputs.weights.sum()
+    if length == 1:
+        counts = inputs.rows.counts
+        return generator.multinomial(round(total), counts / counts.sum())
+    # Drawing fewer blocks than the table has widens the spread. That makes up for the variance that
+    # crosses the ends of blocks, and for a spread that is itself estimated from few of them.
+    rows = np.count_nonzero(inputs.weights)
+    starts = generator.integers(rows, size=round(inputs.memory.captured * (rows / length - 2)))
+    edges = np.bincount(starts, minlength=2 * rows) - np.bincount(starts + length, None, 2 * rows)
+    drawn = merged(inputs, _spread(inputs, np.cumsum(edges).reshape(2, rows).sum(axis=0)))
+    return drawn * total / drawn.sum()
+
+
+def subset(inputs: Inputs, share: float, generator: np.random.Generator) -> np.ndarray:
+    """Draw this share of the rows or blocks, without replacement.
+
+    Weights that are whole numbers count as copies. Otherwise a row is kept with its whole weight.
+    """
+    length, weights = inputs.memory.block_length, inputs.weights
+    if length == 1 and np.abs(weights - np.rint(weights)).max() < 1e-3:
+        counts = np.rint(inputs.rows.counts).astype(np.int64)
+        return generator.multivariate_hypergeometric(counts, max(round(share * counts.sum()), 1))
+    blocks = block_numbers(np.count_nonzero(weights), length)
+    kept = generator.permutation(blocks[-1] + 1) < max(round(share * (blocks[-1] + 1)), 1)
+    return merged(inputs, _spread(inputs, np.roll(kept[blocks], generator.integers(length))))
+
+
+def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Deal the rows or blocks into parts of even size, and return one part in each row."""
+    if (length := inputs.memory.block_length) > 1:
+        blocks = block_numbers(np.count_nonzero(inputs.weights), length)
+        owners = _spread(inputs, generator.permutation(blocks[-1] + 1)[blocks] % count)
+        return np.array([merged(inputs, owners == part) for part in range(count)])
+    weights = inputs.rows.counts
+    whole = np.floor(weights)
+    if whole.sum() <= 1e6:
+        owners = np.repeat(np.arange(len(weights)), whole.astype(int))
+        slots = owners * count + generator.permutation(len(owners)) % count
+        parts = np.bincount(slots, minlength=count * len(weights)).reshape(-1, count).astype(float)
+    else:
+        parts = generator.multinomial(whole.astype(np.int64), [1 / count] * count).astype(float)
+    parts[np.arange(len(weights)), generator.integers(count, size=len(weights))] += weights - whole
+    return parts.T
+
+
+def effective_rows(inputs: Inputs) -> Any:
+    """Return the rows, with weights that add up to their effective number."""
+    rows = inputs.rows
+    return rows.reweighted((rows.counts / inputs.memory.time_of_means).astype(inputs.dtype))
+
+
+def block_numbers(rows: int, length: int) -> np.ndarray:
+    """Cut the rows into even blocks of at least this length, and return each row's block."""
+    return np.arange(rows) * max(rows // length, 1) // rows
+
+
+def merged(inputs: Inputs, copies: Any) -> np.ndarray:
+    """Return the weights of the distinct rows, if each row of the table is taken so many times."""
+    return np.bincount(inputs.places, inputs.weights * copies, inputs.rows.weights.size)
+
+
+def _spread(inputs: Inputs, values: np.ndarray) -> np.ndarray:
+    """Put one value at each row that has any weight, and zero at the others."""
+    spread = np.zeros(len(inputs.weights), values.dtype)
+    spread[inputs.weights > 0] = values
+    return spread
