@@ -9,10 +9,10 @@ It is recognised in three ways: by a column that only rises or falls, by copies 
 stand together, and by a correlation that does not fade with distance.
 """
 
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from ..._support.checks import check_count
 
@@ -125,7 +125,7 @@ def _reach(series: np.ndarray) -> int:
 
     rows = series.shape[-1]
     lengths = 2 ** np.arange((rows // _FEWEST_TESTED).bit_length())
-    threshold = -ndtri(_FALSE_ALARMS / (len(lengths) * 2 * (series.shape[1] + 1)))
+    threshold = -NormalDist().inv_cdf(_FALSE_ALARMS / (len(lengths) * 2 * (series.shape[1] + 1)))
     # Groups that follow each other, or a slow drift, add about the same covariance at every lag.
     # It has fallen somewhat at the lag at which it is measured, so twice that is discounted.
     long = _block_sums(series, rows // _TREND_BLOCKS) / (rows // _TREND_BLOCKS)

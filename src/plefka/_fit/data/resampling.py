@@ -63,7 +63,7 @@ def effective_rows(inputs: Inputs) -> Any:
     return rows.reweighted((rows.counts / inputs.memory.time_of_means).astype(inputs.dtype))
 
 
-def block_numbers(rows: int, length: int) -> np.ndarray:
+def block_numbers(rows: Any, length: int) -> np.ndarray:
     """Cut the rows into even blocks of at least this length, and return each row's block."""
     return np.arange(rows) * max(rows // length, 1) // rows
 
