@@ -47,14 +47,32 @@ def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(free_energy):
     assert np.linalg.eigvalsh(scaled[checked]).min() > -1e-6
 
 
+def lowest_eigenvalue(w, m):
+    """Of TAP's scaled Hessian, written out."""
+    v = 1 - m**2
+    stiffness = w + 2 * w**2 * np.outer(m, m) - np.diag(w**2 @ v)
+    return np.linalg.eigvalsh(np.eye(len(m)) - np.sqrt(np.outer(v, v)) * stiffness)[0]
+
+
 @pytest.mark.slow
-def test_the_bound_for_large_models_passes_no_saddle():
-    rng, n = np.random.default_rng(0), 64
-    models = stack([pf.Ising(rng.uniform(0.9, 1.1) / n * (1 - np.eye(n))) for _ in range(100)])
-    found = jax.vmap(lambda model: pf.solve(model, max_steps=0))(models)
-    w = np.asarray(models.couplings)
-    lowest = np.linalg.eigvalsh((1 + np.sum(w**2, axis=2))[..., None] * np.eye(n) - w)[:, 0]
-    np.testing.assert_array_equal(found.status == pf.Status.UNSTABLE, lowest < 0)
+@pytest.mark.parametrize("n", [7, 64, 256])  # each size has its own quick proof of stability
+def test_no_quick_proof_passes_a_saddle_or_fails_a_minimum(n):
+    rng = np.random.default_rng(0)
+    w = (1 - np.eye(n)) / (n - 1) + np.asarray(random_model(0, n, 0.1).couplings)
+
+    @jax.jit
+    @jax.vmap
+    def judged(temperature, fields, m):
+        model = pf.Ising(w, fields)
+        return pf.solve(model, temperature=temperature, init=m, max_steps=0, tol=1e-9).status
+
+    for coldest, has_saddles in (0.5, True), (1.3, False):
+        t, m = np.linspace(coldest, 1.5, 40)[:, None], rng.uniform(-0.5, 0.5, (40, n))
+        fields = t * np.arctanh(m) - m @ w + m * ((1 - m**2) @ w**2) / t  # which make m stationary
+        saddles = np.array([lowest_eigenvalue(w / a, b) < 0 for a, b in zip(t, m, strict=True)])
+        assert saddles.any() == has_saddles
+        expected = np.where(saddles, pf.Status.UNSTABLE, pf.Status.CONVERGED)
+        np.testing.assert_array_equal(judged(t[:, 0], fields, m), expected)
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def test_a_slow_member_holds_up_only_its_own_chunk():
     found = jax.vmap(function)(jnp.zeros(640, int).at[7].set(10))
     jax.effects_barrier()
     assert not found.any()
-    assert len(seen) == 10 * 32  # plain vmap would take each step for all 640
+    assert len(seen) == 10 * 128  # plain vmap would take each step for all 640
 
 
 def test_a_branch_that_no_member_takes_is_skipped():

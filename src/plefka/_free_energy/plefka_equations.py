@@ -13,10 +13,14 @@ from jaxtyping import Array, Bool, Float
 from .._fixed_point.linear import Operator, conjugate_gradients
 from .._fixed_point.problem import Point, Verdict
 from .._models.base import AbstractModel
+from .._support import device
 from .._support.arrays import full_precision, inner, peak
+from .._support.batch_last import SMALL, batch_last
 from .._support.loops import only_if
+from ..operators._dense_links import DenseLinks
 from ..operators._links import Links
 from ..units._clamp import Clamp
+from . import small_tap
 from .equations import PROBE_STEPS, MeanField, Saved
 from .fluctuations import VALIDITY_TOLERANCE, feedback, variance_entries
 from .tap_stability import examine_spins
@@ -25,7 +29,7 @@ from .tap_stability import examine_spins
 class WeissEquations(MeanField):
     """Eq. 3.10 of Peterson and Anderson."""
 
-    stride: ClassVar[int] = 3
+    stride: ClassVar[int] = 4
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         induced = self.beta * self.system.links.product(means)
@@ -126,9 +130,15 @@ class SpinTAPEquations(SpinSeriesEquations):
     """Eqs. 4 and 5 of Kappen and Rodríguez."""
 
     @property
+    def is_small(self) -> bool:
+        """Whether the functions of `small_tap.py` serve the model."""
+        is_dense = isinstance(self.system.links, DenseLinks)
+        return is_dense and self.system.fields.size <= SMALL and not device.is_accelerator()
+
+    @property
     def stride(self) -> int:  # type: ignore[override]
-        """The more neighbours a spin has, the longer its reaction can be held."""
-        return 5 if self.system.links.size >= 1000 * self.system.fields.size else 3
+        """A small model's lagged steps cost next to nothing beside a tested one."""
+        return 21 if self.is_small else 4
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         v = 1 - means**2
@@ -147,6 +157,9 @@ class SpinTAPEquations(SpinSeriesEquations):
         return self.clamp.free((point.output - before) * point.saved.reaction)
 
     def lagged_steps(self, point: Point, x: Array, count: Array) -> tuple[Array, Array]:
+        if self.is_small:
+            model = self.system.couplings, self.beta, self.system.fields, self.clamp
+            return batch_last(small_tap.lagged_steps, *model, x, point.output, count)
         reaction = point.saved.reaction  # it changes so little that it is held
 
         def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:

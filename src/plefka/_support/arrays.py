@@ -25,9 +25,20 @@ _ONE_BY_ONE = 2**11  # the most terms to add in sequence, which is slower and ro
 
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision: GPUs default to TF32, in which solves stall above 1e-6."""
+    return jnp.matmul(a, b, precision=_precision(a, b))
+
+
+def matvec(matrix: Float[Array, "m n"], x: Float[Array, " n"]) -> Float[Array, " m"]:
+    """Return `matmul(matrix, x)`, in a form that needs no transposition under `vmap` of x."""
+    dtype = jnp.result_type(matrix, x)
+    x, matrix = jnp.asarray(x, dtype), jnp.asarray(matrix, dtype)
+    return jax.lax.dot_general(x, matrix, (([0], [1]), ([], [])), _precision(matrix, x))
+
+
+def _precision(a: Array, b: Array) -> str:
     # Naming the algorithm asks for the same, and from jax 0.12 keeps a CPU's product vectorised.
     named = _ALGORITHMS.get(jnp.result_type(a, b).name) if _NAMES_ALGORITHM else None
-    return jnp.matmul(a, b, precision="highest" if device.is_accelerator() or not named else named)
+    return "highest" if device.is_accelerator() or not named else named
 
 
 def full_precision() -> contextlib.AbstractContextManager:

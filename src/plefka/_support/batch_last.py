@@ -18,7 +18,7 @@ from .batching import in_chunks, with_batch_rule
 
 Result = TypeVar("Result")
 
-_SMALL = 16  # the most rows of a matrix whose products are faster as elementwise sums
+SMALL = 16  # the most rows of a matrix whose products are faster as elementwise sums
 
 
 def batch_last(function: Callable[..., Result], matrix: Array, *arrays: Any) -> Result:
@@ -32,7 +32,7 @@ def batch_last(function: Callable[..., Result], matrix: Array, *arrays: Any) -> 
     """
 
     def rule(size: int, axes: Any, *arguments: Any) -> Result:
-        if axes[0] is not None and matrix.shape[1] > _SMALL:
+        if axes[0] is not None and matrix.shape[1] > SMALL:
             return jax.vmap(functools.partial(in_chunks, function), tuple(axes))(*arguments)
         results = batch_last(function, *jax.tree.map(_to_last, arguments, tuple(axes)))
         return jax.tree.map(functools.partial(_to_first, size), results)
@@ -44,7 +44,7 @@ def product(a: Float[Array, "i k *batch"], b: Float[Array, "k j *batch"]) -> Arr
     """Return the matrix product over the first two axes, for each member of the batch axes."""
     if a.ndim == 2:
         return matmul(a, b)
-    if len(b) > _SMALL:  # then `batch_last` has made sure that all members share `a`
+    if len(b) > SMALL:  # then `batch_last` has made sure that all members share `a`
         return jax.vmap(product, (None, -1), -1)(a.squeeze(-1), b)
     return once(functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b)))))
 
@@ -53,7 +53,7 @@ def sum_of_outer_products(a: Float[Array, "k i *batch"], b: Float[Array, "k j *b
     """Return `a.T @ b` over the first two axes, for each member of the batch axes."""
     if a.ndim == 2:
         return matmul(a.T, b)
-    if b.shape[1] > _SMALL or device.is_accelerator():
+    if b.shape[1] > SMALL or device.is_accelerator():
         return jax.vmap(sum_of_outer_products, -1, -1)(*jnp.broadcast_arrays(a, b))
 
     def add(total: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:

@@ -17,7 +17,8 @@ Result = TypeVar("Result")
 
 # How many entries the largest array of a chunk may have, over all the chunk's members.
 _IN_CACHE, _WITH_SHARED, _ON_CPU, _ON_ACCELERATOR = 2**16, 2**22, 2**24, 2**26
-_WIDEST_ON_CPU = 32  # members; a slow one delays only those in its own chunk
+_WIDEST_ON_CPU = 128  # members; a slow one delays only those in its own chunk
+_ALONE = 2**13  # entries; so large a member gains little from company, and compiles faster alone
 
 
 def with_batch_rule(function: Callable, rule: Callable, *arguments: Any) -> Any:
@@ -75,10 +76,13 @@ def _chunk_width(size: Any, axes: Any, program: Any, workspace: int) -> Any:
         return size
     if device.is_accelerator():
         widest = _ON_ACCELERATOR // max(workspace, *sizes)
-    else:
+    elif any(x.size > 4 * max(sizes) for x in shared):
         # Members that share a large matrix gain more from one product with it than from the cache.
-        budget = _WITH_SHARED if any(x.size > 4 * max(sizes) for x in shared) else _IN_CACHE
-        widest = min(_WIDEST_ON_CPU, budget // max(sizes), _ON_CPU // max(workspace, 1))
+        widest = min(_WIDEST_ON_CPU, _WITH_SHARED // max(sizes), _ON_CPU // max(workspace, 1))
+    elif max(sizes) >= _ALONE:
+        widest = 1
+    else:
+        widest = min(_WIDEST_ON_CPU, _IN_CACHE // max(sizes), _ON_CPU // max(workspace, 1))
     chunks = -(-size // max(widest, 1))
     return -(-size // chunks)
 

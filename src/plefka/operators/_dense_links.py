@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from .._fixed_point.implicit import spoil_unless
-from .._support.arrays import aligned, concrete, matmul
+from .._support.arrays import aligned, concrete, matmul, matvec
 from ..units._states import Update
 from ..units._table import Table
 from ._links import MAX_TERMS, Graph, Scopes, unit_by_unit
@@ -113,6 +113,6 @@ _must_be_zero.defjvps(lambda dx, _, x: spoil_unless(jnp.array(False), dx).sum())
 def _times(rows: Array, x: Array) -> Array:
     half = rows.ndim // 2
     if half == 1 and x.ndim <= 2:
-        return matmul(rows, x)
+        return matmul(rows, x) if x.ndim == 2 else matvec(rows, x)
     matrix = jax.lax.collapse(jax.lax.collapse(rows, half), 0, half)
     return matmul(matrix, x.reshape(matrix.shape[1], -1)).reshape(len(rows), *x.shape[1:])
