@@ -14,6 +14,7 @@ TRUTH = Enumerated(MODEL)
 DATA = TRUTH.draw(0, 600)
 PAIRS = np.triu_indices(5, 1)
 MASK = np.abs(np.subtract.outer(np.arange(5), np.arange(5))) % 2 == 1
+CHAIN = np.abs(np.subtract.outer(np.arange(5), np.arange(5))) == 1
 CLOSED = ["independent", "nmf", "tap", "bethe", "sessak-monasson"]
 ITERATIVE = ["weiss-lsq", "tap-lsq", "pseudolikelihood", "exact"]
 
@@ -147,12 +148,58 @@ def test_monte_carlo_matches_the_moments_within_their_sampling_error(as_moments)
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", CLOSED + ITERATIVE)
-def test_weights_are_copies_of_rows_and_a_mask_is_obeyed(method):
-    counts = np.random.default_rng(0).integers(0, 4, len(DATA))
-    weighted = pf.fit(DATA, method, weights=counts, mask=MASK)
-    close(weighted.model, pf.fit(np.repeat(DATA, counts, axis=0), method, mask=MASK).model, 1e-7)
+def test_weights_are_copies_of_rows_and_separate_groups_are_fitted_apart(method):
+    counts, groups = np.random.default_rng(0).integers(0, 4, len(DATA)), np.arange(5) % 2
+    weighted = pf.fit(DATA, method, weights=counts, mask=groups[:, None] == groups[None])
+    alone = pf.fit(np.repeat(DATA[:, ::2], counts, axis=0), method).model
+    couplings, fields = weighted.model.couplings, weighted.model.fields
+    close((couplings[::2, ::2], fields[::2]), (alone.couplings, alone.fields), 1e-7)
     assert weighted.n_samples == counts.sum()
-    assert not np.asarray(weighted.model.couplings)[~MASK].any()
+    assert not couplings[::2, 1::2].any()
+
+
+def selected_precision(covariance, mask):
+    """Covariance selection by proportional fitting, one pair at a time."""
+    k = np.diag(1 / covariance.diagonal())
+    for pair in np.tile(np.argwhere(np.triu(mask, 1)), (200, 1)):
+        block = np.ix_(pair, pair)
+        k[block] += np.linalg.inv(covariance[block]) - np.linalg.inv(np.linalg.inv(k)[block])
+    return k
+
+
+@pytest.mark.parametrize("mask", [MASK, CHAIN])
+def test_nmf_under_a_mask_is_covariance_selection(mask):
+    m, k = DATA.mean(axis=0), selected_precision(np.cov(DATA.T, ddof=0), mask)
+    wanted = pf.Ising(-k * mask, np.arctanh(m) + k @ m - m / (1 - m**2))
+    close(pf.fit(DATA, "nmf", mask=mask).model, wanted, 1e-10)
+
+
+@pytest.mark.slow
+def test_covariance_selection_is_traced_and_differentiated_and_takes_categories():
+    def couplings(pseudocount, mask=MASK):
+        return pf.fit(DATA, "nmf", mask=mask, pseudocount=pseudocount).model.couplings
+
+    both = jax.vmap(couplings, (None, 0))(0.0, np.stack([MASK, CHAIN]))
+    close(both, np.stack([couplings(0.0), couplings(0.0, CHAIN)]), 1e-10)
+    close(jax.jacrev(couplings)(0.1), slope(couplings, 0.1, 1e-4), 1e-6)
+    potts = pf.fit(DATA, "nmf", mask=MASK, categorical=True).model
+    close(potts.couplings[:, 1, :, 1], both[0], 1e-10)
+
+
+def test_bethe_on_a_tree_has_the_maximum_likelihood_even_if_all_pairs_are_coupled():
+    data = Enumerated(pf.Ising(0.3 * (1 - np.eye(5)), MODEL.fields)).draw(0, 2000)
+    found = Enumerated(pf.fit(data, "bethe", mask=CHAIN).model)
+    close(found.pairs[CHAIN], (data.T @ data / 2000)[CHAIN], 1e-10)
+    close(found.means, data.mean(axis=0), 1e-10)
+
+
+def test_a_closed_form_refuses_a_mask_that_it_cannot_honour():
+    refused = [("bethe", MASK), ("tap", CHAIN), ("sessak-monasson", CHAIN), ("weiss-lsq", CHAIN)]
+    for method, mask in refused:
+        with pytest.raises(ValueError, match=r"honour it: auto, nmf, .*pseudolikelihood"):
+            pf.fit(DATA, method, mask=mask)
+    reason = pf.fit(DATA, mask=CHAIN).reason
+    assert ("bethe" in reason, "tap" in reason) == (True, False)
 
 
 @pytest.mark.parametrize("method", ["nmf", "exact"])

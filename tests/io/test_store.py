@@ -42,7 +42,7 @@ def test_every_family_comes_back_bit_for_bit(path, family):
 
 
 def test_a_fit_comes_back_with_its_names_coding_and_settings(path):
-    found = pf.fit(FRAME, "tap", pseudocount=0.01, mask=~np.eye(3, dtype=bool)[::-1])
+    found = pf.fit(FRAME, "bethe", pseudocount=0.01, mask=~np.eye(3, dtype=bool)[::-1])
     pf.io.save(path, found)
     assert eqx.tree_equal(pf.io.load_fit(path), found)
     assert eqx.tree_equal(pf.io.load(path), found.model)

@@ -16,6 +16,7 @@ from ..data.rows import Fold
 from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
 from ..diagnostics.generated import unlike_states
 from ..methods.estimate import Estimate, Method, Options
+from ..methods.masks import COMPLETE, constrained_precision
 from ..methods.potts_pseudolikelihood import log_pseudolikelihood
 from .kind import Candidate, Degeneracies, Kind
 
@@ -96,6 +97,10 @@ def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
     regular = jnp.all(jnp.diagonal(precision) * jnp.diagonal(reduced) < 0.01 / epsilon(p.dtype))
     if options.traced:  # a singular member's NaN must not reach the gradient of shared options
         precision = inverse_spd(jnp.where(regular, reduced, identity))
+    if options.mask_shape != COMPLETE:
+        blocks = jnp.broadcast_to(options.mask[:, None, :, None] | itself, (n, q, n, q))
+        safe = jnp.where(regular, reduced, identity)
+        precision = constrained_precision(safe, blocks.reshape(p.size, -1), options.mask_shape)
 
     couplings = allowed(-precision.reshape(n, q, n, q), p > 0, options.mask)
     relative = couplings - jnp.sum(couplings * p[:, :, None, None], axis=1, keepdims=True)

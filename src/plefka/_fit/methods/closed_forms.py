@@ -1,12 +1,15 @@
-"""Fits that cost one matrix inverse. K is the inverse covariance, and v = 1 - m²."""
+"""Fits that cost one matrix inverse. K is the inverse covariance, and v = 1 - m².
+
+Under a mask, K is zero where the mask is false. The table of methods says which masks each takes.
+"""
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ..._support.arrays import matmul, without_diagonal
-from ..._support.linalg import inverse_spd
+from ..._support.arrays import matmul
 from ..data.moments import Moments
 from .estimate import Estimate, Options, allowed
+from .masks import FOREST, constrained_precision
 
 
 def independent(moments: Moments, options: Options) -> Estimate:
@@ -16,18 +19,15 @@ def independent(moments: Moments, options: Options) -> Estimate:
 
 def nmf(moments: Moments, options: Options) -> Estimate:
     """Weiss with diagonal weights, which shift the fields (Kappen and Rodríguez, section 4)."""
-    m, k = moments.means, precision(moments)
+    m, k = moments.means, precision(moments, options)
     couplings = allowed(-k, options)
     diagonal = 1 / (1 - m**2) - jnp.diagonal(k)
-    # A coupling that the mask removes takes its share of the diagonal weight with it.
-    removed = without_diagonal(-k) - couplings
-    diagonal += jnp.sum(removed * moments.covariance, axis=1) / (1 - m**2)
     return Estimate(couplings, weiss_fields(couplings, m) - diagonal * m)
 
 
 def tap(moments: Moments, options: Options) -> Estimate:
     """The root of 2mᵢmⱼW² + W + Kᵢⱼ = 0 that vanishes with K, or the vertex if none is real."""
-    m, k = moments.means, allowed(precision(moments), options)
+    m, k = moments.means, allowed(precision(moments, options), options)
     products = jnp.outer(m, m)
     discriminant = 1 - 8 * products * k
     rootless = discriminant < 0
@@ -36,9 +36,9 @@ def tap(moments: Moments, options: Options) -> Estimate:
     return Estimate(couplings, tap_fields(couplings, m), rootless=jnp.sum(rootless) // 2)
 
 
-def precision(moments: Moments) -> Array:
+def precision(moments: Moments, options: Options) -> Array:
     """K; NaN if the covariance is singular."""
-    return inverse_spd(moments.covariance)
+    return constrained_precision(moments.covariance, options.mask, options.mask_shape)
 
 
 def weiss_fields(couplings: Array, m: Array) -> Array:
@@ -55,11 +55,13 @@ def bethe(moments: Moments, options: Options) -> Estimate:
     """Match K to the Hessian of the Bethe free energy, which is exact on a tree.
 
     Off its diagonal, that Hessian is the inverse of each pair's own 2 × 2 covariance. So Kᵢⱼ
-    fixes the pair's covariance c, and with it the pair's distribution and its coupling.
+    fixes the pair's covariance c, and with it the pair's distribution and its coupling. If the
+    mask has no loop, c is simply the data's covariance, and the fit is that of maximum likelihood.
     """
-    m, k = moments.means, allowed(precision(moments), options)
-    variances = jnp.outer(1 - m**2, 1 - m**2)
-    c = -2 * k * variances / (1 + jnp.sqrt(1 + 4 * k**2 * variances))
+    m, c = moments.means, allowed(moments.covariance, options)
+    if options.mask_shape != FOREST:
+        k, variances = allowed(precision(moments, options), options), jnp.outer(1 - m**2, 1 - m**2)
+        c = -2 * k * variances / (1 + jnp.sqrt(1 + 4 * k**2 * variances))
     # Where that c would make a joint probability negative, it stops just short of doing so.
     low = -jnp.minimum(jnp.outer(1 + m, 1 + m), jnp.outer(1 - m, 1 - m))
     high = jnp.minimum(jnp.outer(1 + m, 1 - m), jnp.outer(1 - m, 1 + m))
@@ -77,7 +79,7 @@ def sessak_monasson(moments: Moments, options: Options) -> Estimate:
     m, c = moments.means, allowed(moments.covariance, options)
     pairs, shifts = _isolated_pairs(m, c)
     counted_twice = c / (jnp.outer(1 - m**2, 1 - m**2) - c**2)
-    couplings = allowed(pairs - precision(moments) - counted_twice, options)
+    couplings = allowed(pairs - precision(moments, options) - counted_twice, options)
     correction = tap_fields(couplings, m) - tap_fields(pairs, m)
     return Estimate(couplings, jnp.arctanh(m) + shifts.sum(axis=1) + correction)
 

@@ -12,6 +12,7 @@ from ..._support.arrays import without_diagonal
 from ..._support.checks import warn
 from ..data.moments import Moments
 from ..data.rows import Rows
+from .masks import COMPLETE
 
 
 class Options(NamedTuple):
@@ -28,6 +29,7 @@ class Options(NamedTuple):
     selection: Array | None = None  # for elasso: γ, and 1 if one end is enough for an edge
     tells: bool = False  # whether compiled code reports its progress
     memory: Array | None = None  # for elasso: how many rows are worth one independent row
+    mask_shape: str = COMPLETE  # for a closed form, whose formula depends on it
 
     @property
     def are_valid(self) -> Array:
@@ -80,6 +82,7 @@ class Method(NamedTuple):
     also_rows: bool = False  # whether it takes the rows too, or None, as a third argument
     inverts: bool = False  # whether it needs a covariance of full rank
     selects: bool = False  # whether it takes gamma and rule
+    masks: tuple[str, ...] = ()  # for a closed form, the shapes of mask that it can honour
 
 
 def allowed(couplings: Array, options: Options) -> Array:

@@ -7,7 +7,7 @@ from jaxtyping import Array
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.minimise import differentiable_minimum, trust_region, unit_diagonal
 from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
-from ..._support.arrays import epsilon, matmul, without_diagonal
+from ..._support.arrays import epsilon, matmul
 from ..._support.linalg import inverse_spd
 from ..data.moments import Moments
 from .closed_forms import tap_fields, weiss_fields
@@ -21,7 +21,7 @@ def weiss_lsq(moments: Moments, options: Options) -> Estimate:
     """
     m = moments.means
     scale = jnp.sqrt(jnp.outer(1 - m**2, 1 - m**2))
-    correlation = without_diagonal(moments.covariance / scale)
+    correlation = allowed(moments.covariance / scale, options)
 
     frozen = stop_gradient(correlation)
     variances, found = trust_region(

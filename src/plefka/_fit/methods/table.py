@@ -28,6 +28,7 @@ from .elasso import elasso
 from .estimate import Estimate, Method, Options
 from .exact import MAX_SPINS, exact
 from .least_squares import tap_lsq, weiss_lsq
+from .masks import COMPLETE, FOREST, GENERAL, GROUPS, shape_of
 from .monte_carlo import monte_carlo
 from .pseudolikelihood import pseudolikelihood
 
@@ -43,12 +44,12 @@ _KINDS: dict[type, Kind] = {Moments: BINARY, Spins: BINARY, Scores: ORDINAL, Sta
 METHODS: dict[Kind, dict[str, Method]] = {
     BINARY: {
         "independent": Method(closed_forms.independent),
-        "nmf": Method(closed_forms.nmf, inverts=True),
-        "tap": Method(closed_forms.tap, inverts=True),
-        "weiss-lsq": Method(weiss_lsq, tolerances=(2e-5, 1e-11)),
+        "nmf": Method(closed_forms.nmf, inverts=True, masks=(GROUPS, FOREST, GENERAL)),
+        "tap": Method(closed_forms.tap, inverts=True, masks=(GROUPS,)),
+        "weiss-lsq": Method(weiss_lsq, tolerances=(2e-5, 1e-11), masks=(GROUPS,)),
         "tap-lsq": Method(tap_lsq, tolerances=(1e-5, 1e-10), footprint=lambda n: 60 * n**2),
-        "bethe": Method(closed_forms.bethe, inverts=True),
-        "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True),
+        "bethe": Method(closed_forms.bethe, inverts=True, masks=(GROUPS, FOREST)),
+        "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True, masks=(GROUPS,)),
         "pseudolikelihood": Method(
             pseudolikelihood, ("l2", "l1"), (1e-5, 1e-9), lambda n: 50 * n**2, reads=Rows
         ),
@@ -70,7 +71,7 @@ METHODS: dict[Kind, dict[str, Method]] = {
     },
     CATEGORICAL: {
         "independent": _potts(categorical.independent, 2),
-        "nmf": _potts(categorical.nmf, 7),
+        "nmf": _potts(categorical.nmf, 7, masks=(GROUPS, FOREST, GENERAL)),
         "pseudolikelihood": _potts(
             potts_pseudolikelihood.pseudolikelihood, 40, penalties=("l2",), tolerances=(1e-5, 1e-9)
         ),
@@ -115,6 +116,21 @@ def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
         if name not in ("auto", *takers):
             remedy = f"Use pseudocount, or {' or '.join(map(repr, takers))}"
             raise ValueError(f"Method {name!r} takes no {label}. {remedy}.")
+
+
+def takes_mask(method: Method, mask: Any) -> bool:
+    """Whether the method solves the problem that this mask constrains."""
+    return not method.masks or shape_of(mask) in (COMPLETE, *method.masks)
+
+
+def _check_mask(kind: Kind, name: str, mask: Any) -> None:
+    if not takes_mask(METHODS[kind][name], mask):
+        takers = [x for x, y in METHODS[kind].items() if takes_mask(y, mask) and x != "independent"]
+        which = "this mask" if is_concrete(mask) else "a traced mask"
+        raise ValueError(
+            f"Method {name!r} has no formula for {which}, and zeroing couplings afterwards would "
+            f"bias the others. These methods honour it: auto, {', '.join(takers)}."
+        )
 
 
 def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
@@ -179,6 +195,7 @@ def make_options(
     key = jax.random.key(0) if key is None else key
     check_key(key)
     check_size(kind, name, shape, inputs.dtype)
+    _check_mask(kind, name, mask := as_mask(mask, shape[0]))
     if method.selects and isinstance(rows := inputs.data, Rows):
         job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
         check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")
@@ -187,7 +204,7 @@ def make_options(
         inputs.scalar(0 if pseudocount is None else pseudocount),
         inputs.scalar(0 if l2 is None else l2),
         None if l1 is None or concrete(l1) == 0 else inputs.scalar(l1),
-        jax.device_put(as_mask(mask, shape[0])),
+        jax.device_put(mask),
         inputs.scalar(method.tolerances[inputs.dtype.itemsize == 8] if tol is None else tol),
         key,
         kind.build(inputs.data, *zeros) if method.penalties else None,
@@ -195,6 +212,7 @@ def make_options(
         jnp.array([gamma, rule == "or"], inputs.dtype) if method.selects else None,
         is_long and not traced,
         inputs.scalar(inputs.memory.time_of_pairs) if method.selects else None,
+        shape_of(mask) if method.masks else COMPLETE,
     )
 
 

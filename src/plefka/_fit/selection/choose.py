@@ -17,7 +17,7 @@ from ..data.scores import Scores
 from ..kinds.binary import MAX_EXACT
 from ..kinds.kind import Candidate
 from ..methods.estimate import Options
-from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run
+from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run, takes_mask
 from ..result import REFITTED
 from .held_out import cross_validate, make_folds
 
@@ -51,6 +51,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     # One imaginary row keeps constant columns, and pairs and levels that a fold lacks, finite.
     given = {"pseudocount": 1 / (size + 1)} | _without_constant_columns(inputs, given)
     options = make_options(inputs, iterative.method, **given)
+    candidates = [x for x in candidates if takes_mask(method_for(rows, x.method), options.mask)]
     folds = make_folds(inputs, options.key)
     if size < 5 or not folds:
         reason = "with fewer than 5 rows, none can be held out to justify a coupling"

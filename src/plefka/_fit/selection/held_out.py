@@ -6,14 +6,13 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..._support.arrays import cast
 from ..._support.threads import map_in_threads
 from ..data.inputs import Inputs
 from ..data.moments import Moments
 from ..data.resampling import partition
 from ..data.rows import Fold, Rows
 from ..methods.estimate import Options
-from ..methods.table import kind_of, method_for, run, threads_for, working_bytes
+from ..methods.table import kind_of, make_options, method_for, run, threads_for, working_bytes
 
 FOLDS = 5
 _SMALL = 5e7  # the cost of the rows up to which every fold is used
@@ -69,8 +68,8 @@ def cross_validate(
 def held_out_scores(name: str, inputs: Inputs, options: Options) -> dict[str, Any]:
     """The score of a method, and that of independent columns with one imaginary row."""
     rows, folds = inputs.rows, make_folds(inputs, options.key)
-    one_row = cast(1 / (rows.counts.sum() + 1), rows.weights.dtype)
-    plain = options._replace(pseudocount=one_row, l1=None, start=None, selection=None, memory=None)
+    one_row = 1 / (rows.counts.sum() + 1)
+    plain = make_options(inputs, "independent", key=options.key, pseudocount=one_row)
     baseline = cross_validate("independent", folds, plain)[0]
     if name == "monte-carlo":
         # One fold is all that it can afford. Its gain over independent columns on that fold is
