@@ -1,6 +1,7 @@
 """Sparse and ordinal networks, their stability, and the comparison of groups."""
 
 import json
+from pathlib import Path
 
 import jax
 import matplotlib.pyplot as plt
@@ -99,6 +100,26 @@ def test_elasso_has_the_network_of_isingfit(shared):
     couplings, thresholds, _ = pf.fit(table, "elasso").model.to_binary()
     close(couplings + np.diag(thresholds), known, 1e-3)
     assert np.array_equal(couplings + np.eye(18) != 0, known != 0)
+
+
+def case(name):
+    return np.loadtxt(Path(__file__).with_name("cases") / f"{name}.csv", delimiter=",", skiprows=1)
+
+
+def test_elasso_leaves_out_columns_whose_rarer_value_occurs_at_most_once():
+    data, known = case("rare-columns"), case("rare-columns-isingfit")
+    found = pf.fit(np.c_[data, np.ones(len(data))], "elasso")
+    close(found.model.to_binary()[0], np.pad(known, (0, 1)), 1e-3)
+    assert np.count_nonzero(found.model.couplings) == np.count_nonzero(known) == 2 * 19
+    assert np.isfinite(found.model.fields).all()
+    assert "occurs only once gets no edges: '9', '10'" in " ".join(found.warnings)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The model does not generate")
+def test_elasso_ends_its_path_early_on_a_wide_table():
+    # The network of 20 rows and 30 columns, from the paths of glmnet 4.1 at its default tolerance.
+    close(pf.fit(case("wide"), "elasso").model.to_binary()[0], case("wide-glmnet"), 0.01)
 
 
 def test_a_refit_matches_the_data_on_the_selected_edges():

@@ -8,6 +8,7 @@ import numpy as np
 from ..._data.table import listed, listed_pairs
 from ..data.inputs import Inputs
 from ..data.rows import Rows
+from ..methods.elasso import is_regressed
 from ..methods.table import kind_of, method_for
 from ..result import REFITTED, SELECTION_FIXED, Fit
 
@@ -57,6 +58,8 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
             f"Too few rows: {size:,.0f}{worth} for {free:,} {kind.parameters}, where ten for "
             f"each is a low bar. Do not read much into single couplings.{hint}"
         )
+    if fit.method == "elasso":
+        warnings += _unregressed(fit, rows, found.constant)
     warnings += [note for note in fit.notes if note.startswith("elasso uses")]
     if fit.reason.startswith(REFITTED):
         warnings.append(SELECTION_FIXED)
@@ -66,6 +69,15 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
             "is too strongly coupled for it. Use the method auto."
         )
     return warnings
+
+
+def _unregressed(fit: Fit, rows: Rows, constant: Any) -> list[str]:
+    cells = np.asarray(rows.cells).reshape(rows.weights.size, -1)
+    counts = rows.counts * cells.all(axis=1)
+    rare = np.flatnonzero(~is_regressed(counts @ (cells > 0), counts @ (cells < 0)))
+    if not (names := [repr(fit.names[i]) for i in np.setdiff1d(rare, constant)]):
+        return []
+    return [f"A column whose rarer value occurs only once gets no edges: {listed(names)}."]
 
 
 def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:

@@ -50,7 +50,7 @@ class Binary(Kind):
             if method.inverts:
                 valid &= _has_full_rank(moments)
             data = _harmless_unless(valid, moments)
-        else:
+        elif not method.selects:
             valid &= jnp.all((1 - options.pseudocount) * jnp.abs(data.means()) < 1)
         found = method.run(data, options, *extra)
         return found._replace(fields=finite_part(found.fields)), valid & found.is_finite

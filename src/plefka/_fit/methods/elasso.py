@@ -18,7 +18,8 @@ from ..data.rows import Spins
 from .estimate import Estimate, Options
 
 _PENALTIES = 100
-_RATIO = 1e-4 ** (1 / (_PENALTIES - 1))  # of each penalty to the one before
+# The last penalty over the first: in general, and with fewer rows than predictors.
+_SPAN, _SPAN_IF_WIDE = 1e-4, 1e-2
 # As in glmnet, a path ends from its fifth penalty on, once the share of the deviance that is
 # explained gains less than the one figure or passes the other.
 _SHORTEST, _LEAST_GAIN, _SATURATED = 5, 1e-5, 0.999
@@ -63,7 +64,11 @@ class _Paths(NamedTuple):
 
 
 def elasso(rows: Spins, options: Options) -> Estimate:
-    """Select and fit a sparse network. Rows with a missing cell are left out."""
+    """Select and fit a sparse network. Rows with a missing cell are left out.
+
+    As in IsingFit, a column whose rarer value occurs at most once gets no edges, and is not counted
+    in the EBIC.
+    """
     rows, options = jax.tree.map(
         lambda x: _refusing(x) if eqx.is_inexact_array(x) else x, (rows, options)
     )
@@ -73,7 +78,8 @@ def elasso(rows: Spins, options: Options) -> Estimate:
     size, y = counts.sum(), (cells > 0).astype(dtype)
     shares = counts / size
     ones, zeros = matmul(shares, y), matmul(shares, 1 - y)
-    varies = (ones > 0) & (zeros > 0)
+    varies = is_regressed(size * ones, size * zeros)
+    predictors = jnp.maximum(varies.sum(dtype=dtype) - 1, 1)
     # Each predictor is measured from its commoner value, so that sums over a nearly constant one do
     # not cancel. The choice ignores the weights, so that all resamples share x and its products.
     origins = (cells.sum(axis=0) > 0).astype(dtype)
@@ -88,12 +94,14 @@ def elasso(rows: Spins, options: Options) -> Estimate:
         jnp.where(varies, jnp.sqrt(ones * zeros), 1)[:, None],
         options.mask & varies[:, None] & varies[None] & ~np.eye(n, dtype=bool),
     )
-    smoothed = (1 - options.pseudocount) * ones + options.pseudocount / 2
-    intercepts = jnp.where(varies, jnp.log(ones / zeros), jax.scipy.special.logit(smoothed))
+    # Only a constant column needs a pseudocount, which is at least one imaginary row.
+    share = jnp.where(ones * zeros > 0, 0, jnp.maximum(options.pseudocount, 1 / (size + 1)))
+    intercepts = jnp.log(((1 - share) * ones + share / 2) / ((1 - share) * zeros + share / 2))
     gamma, either = jnp.asarray(options.selection)
     effective = size / jnp.asarray(options.memory)
-    price = (jnp.log(effective) + 2 * gamma * np.log(max(n - 1, 1))) / effective
-    best = _best_on_paths(design, intercepts, varies, price, options.tol)
+    price = (jnp.log(effective) + 2 * gamma * jnp.log(predictors)) / effective
+    ratio = jnp.where(size < predictors - 0.5, _SPAN_IF_WIDE, _SPAN) ** (1 / (_PENALTIES - 1))
+    best = _best_on_paths(design, intercepts, varies, price, ratio.astype(dtype), options.tol)
     kept = (either > 0) | ((best.slopes != 0) & (best.slopes.T != 0))
     couplings = jnp.where(kept, best.slopes + best.slopes.T, 0) / 8
     thresholds, residual = best.intercepts - matmul(origins, best.slopes), best.residual.max()
@@ -101,13 +109,19 @@ def elasso(rows: Spins, options: Options) -> Estimate:
     return Estimate(couplings, fields, residual <= options.tol, residual)
 
 
+def is_regressed(ones: Any, zeros: Any) -> Any:
+    """Whether each column, with these counts of its two values, has both more than once."""
+    return (ones > 1.001) & (zeros > 1.001)
+
+
 def _best_on_paths(
-    design: _Design, intercepts: Array, varies: Array, price: Array, tol: Array
+    design: _Design, intercepts: Array, varies: Array, price: Array, ratio: Array, tol: Array
 ) -> _Point:
     """Follow each regression's path, and return its point of least EBIC.
 
     That is the mean deviance, plus `price` for each slope that is not zero. The paths start with no
-    slopes and with these `intercepts`. The regression of a constant column stays there.
+    slopes and with these `intercepts`, and each penalty is `ratio` times the one before. Only the
+    regression of a column that `varies` moves.
     """
 
     def advance(paths: _Paths) -> _Paths:
@@ -127,9 +141,9 @@ def _best_on_paths(
         gains = paths.last.deviance - deviance >= _LEAST_GAIN * null
         onward = (gains & (deviance >= (1 - _SATURATED) * null)) | (solved < _SHORTEST)
         going = paths.going & (onward | ~done) & (solved < _PENALTIES)
-        penalty = jnp.where(done, _RATIO * paths.penalty, paths.penalty)
+        penalty = jnp.where(done, ratio * paths.penalty, paths.penalty)
         # Slopes are nearly linear in the penalty, so extrapolating leaves little for the descent.
-        ahead = here.slopes + _RATIO * (here.slopes - paths.last.slopes)
+        ahead = here.slopes + ratio * (here.slopes - paths.last.slopes)
         guess = _select(done, jnp.where(ahead * here.slopes > 0, ahead, 0), here.slopes)
         stepped = _newton_step(design, here, gradient, weights, penalty, guess)
         slopes, intercepts = _select(going, stepped, (here.slopes, here.intercepts))
@@ -145,7 +159,7 @@ def _best_on_paths(
     start = _Paths(
         slopes,
         intercepts,
-        penalty=_RATIO * highest,
+        penalty=ratio * highest,
         solved=none + 1,
         steps=none,
         going=varies,

@@ -39,7 +39,7 @@ def shape_of(mask: Any) -> str:
 def constrained_precision(
     covariance: Float[Array, "n n"], mask: Bool[Array, "n n"], shape: str
 ) -> Float[Array, "n n"]:
-    """Return the matrix K that is zero off the mask, and whose inverse matches the covariance on it.
+    """Return the K that is zero off the mask, and whose inverse equals the covariance on it.
 
     The diagonal counts as part of the mask. K is NaN if it does not exist, or was not found.
     """
