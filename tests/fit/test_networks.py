@@ -112,11 +112,12 @@ def test_elasso_leaves_out_columns_whose_rarer_value_occurs_at_most_once():
     close(found.model.to_binary()[0], np.pad(known, (0, 1)), 1e-3)
     assert np.count_nonzero(found.model.couplings) == np.count_nonzero(known) == 2 * 19
     assert np.isfinite(found.model.fields).all()
-    assert "occurs only once gets no edges: '9', '10'" in " ".join(found.warnings)
+    assert "occurs only once gets no edges: '9', '10'" in " ".join(
+        pf.assess(pf.fit(data, "elasso"), data).warnings
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The model does not generate")
 def test_elasso_ends_its_path_early_on_a_wide_table():
     # The network of 20 rows and 30 columns, from the paths of glmnet 4.1 at its default tolerance.
     close(pf.fit(case("wide"), "elasso").model.to_binary()[0], case("wide-glmnet"), 0.01)
