@@ -198,7 +198,8 @@ def test_a_closed_form_refuses_a_mask_that_it_cannot_honour():
     for method, mask in refused:
         with pytest.raises(ValueError, match=r"honour it: auto, nmf, .*pseudolikelihood"):
             pf.fit(DATA, method, mask=mask)
-    reason = pf.fit(DATA, mask=CHAIN).reason
+    with pytest.warns(UserWarning, match="does not generate"):  # the data is no chain
+        reason = pf.fit(DATA, mask=CHAIN).reason
     assert ("bethe" in reason, "tap" in reason) == (True, False)
 
 
