@@ -82,7 +82,7 @@ def examine_spins(equations: Any, point: Point, needed: Array) -> Verdict:
         )
         return _Progress(jnp.where(is_validity, _DONE, following), verdict)
 
-    first = _BOUND if tries_bound else _HESSIAN
+    first: Any = _BOUND if tries_bound else _HESSIAN
     if equations.is_small:
         arrays = equations.system.couplings, beta, means, point.saved.reaction
         first = jnp.where(batch_last(small_tap.is_stable, *arrays), after_stability, first)
