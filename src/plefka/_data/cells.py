@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
 
 from .numbers import as_number
@@ -55,6 +56,21 @@ def spelled(cell: Any) -> str:
 
 def _unguarded(text: str) -> str:
     return text[1:] if text[:1] == "'" and FORMULA.match(text) else text
+
+
+def is_filled(cell: Any) -> bool:
+    """Whether a cell holds anything but blanks."""
+    return cell is not None and (not isinstance(cell, str) or bool(tidy(cell)))
+
+
+def is_datum(cell: Any) -> bool:
+    """Whether a cell is a number or a truth value, and so is unlikely to be a name."""
+    return isinstance(meaning(cell), float | bool)
+
+
+def is_box(values: Iterable[Value]) -> bool:
+    """Whether a column has one mark at most, and blanks, as a tick box does."""
+    return len(marks := {*values} - {None}) <= 1 and not marks & {0, -1}
 
 
 def affirmative(first: Value, second: Value) -> Value:

@@ -14,7 +14,6 @@ from .table import BLANK, listed
 
 MAX_COLUMNS, MAX_LEVELS = 20_000, 64
 FEW = 10  # levels that a small table may well show only once or twice each
-_SAMPLE = 300
 ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
 )
@@ -137,18 +136,6 @@ def check_size(rows: int, columns: int) -> None:
             f"{MAX_COLUMNS:,} spins. {hint if rows < columns else 'Choose'} some with --columns."
         )
     check_memory(4 * rows * columns, f"A table of {rows:,} × {columns:,}", "Use fewer rows.")
-
-
-def starts_with_names(grid: Grid) -> bool:
-    """Whether a first row of words is a header: most of them are none of their column's labels."""
-    if grid.names is not None or grid.vocabulary is None or len(grid.cells) < 3:
-        return False
-    votes = []
-    for codes in grid.cells[:_SAMPLE, :_SAMPLE].T:
-        first, *rest = (meaning(grid.vocabulary[code]) for code in codes)
-        if first is not None and len(set(rest)) < len(rest):
-            votes.append(isinstance(first, str) and first not in rest)
-    return 2 * sum(votes) > len(votes)
 
 
 def _read(

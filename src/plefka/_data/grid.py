@@ -36,6 +36,11 @@ class Grid:
         """A row, as a user would look for it."""
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
+    def rows(self, count: int, width: int | None = None) -> list[list[Any]]:
+        """The cells of the first `count` rows of a dense grid, in its first `width` columns."""
+        rows, words = self.cells[:count, :width].tolist(), self.vocabulary
+        return rows if words is None else [[words[code] for code in row] for row in rows]
+
     def column(self, index: int) -> tuple[list[Any], np.ndarray]:
         """A column's distinct cells, and for each row which of them it holds."""
         cells = self.cells[:, [index]]

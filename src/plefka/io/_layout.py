@@ -3,12 +3,12 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
-from .._data.cells import Value, meaning, spelled, tidy
+from .._data.cells import is_box, is_datum, is_filled, meaning, tidy
 from .._data.grid import Grid, intern
+from .._data.header import with_header
 from ._text import Row
 
 _SAMPLE = 300
@@ -35,9 +35,9 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
         first = [tidy(first[0]).removeprefix("# "), *first[1:]]
     elif _is_comment(first) and len(first) == width + 1:
         first = first[1:]
-    if len(first) == width - 1 and 2 * sum(map(_is_datum, first)) < len(first):
+    if len(first) == width - 1 and 2 * sum(map(is_datum, first)) < len(first):
         rows_below = [cells for _, cells in head[start + 1 :] if len(cells) == width]
-        if not any(_is_filled(cells[-1]) for cells in rows_below):
+        if not any(is_filled(cells[-1]) for cells in rows_below):
             first = [*first, ""]
         elif len({cells[0] for cells in rows_below}) == len(rows_below):
             first = ["", *first]  # R omits the corner above its row names
@@ -49,10 +49,10 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
     cells = codes.reshape(-1, width)
     if transpose:
         # The first line would become a column, and be left out if it holds ids.
-        return _with_header(Grid(cells.T, vocabulary), header), notes
-    grid = _with_header(Grid(cells, vocabulary, lines=lines), header)
+        return with_header(Grid(cells.T, vocabulary), header), notes
+    grid = with_header(Grid(cells, vocabulary, lines=lines), header)
     unticked = [at for at, row in empty if len(row) == width > 1 and at > number]
-    if unticked and all(_is_box(map(meaning, grid.column(j)[0])) for j in range(width)):
+    if unticked and all(is_box(map(meaning, grid.column(j)[0])) for j in range(width)):
         notes.append(f"Took {len(unticked):,} rows of empty cells as rows with nothing ticked.")
         blanks = np.full((len(unticked), width), len(vocabulary), cells.dtype)
         order = np.argsort(places := [*(grid.lines or ()), *unticked])
@@ -64,23 +64,18 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
 def _filled(rows: Iterable[Row], empty: list[Row]) -> Iterator[Row]:
     """The rows that hold something. The others go to `empty`."""
     for row in rows:
-        if any(map(_is_filled, row[1])):
+        if any(map(is_filled, row[1])):
             yield row
         else:
             empty.append(row)
-
-
-def _is_box(values: Iterable[Value]) -> bool:
-    """Whether a column has one mark at most, and blanks."""
-    return len(marks := {*values} - {None}) <= 1 and not marks & {0, -1}
 
 
 def _is_subheading(head: list[Row], index: int, values: Counter) -> bool:
     """Whether a row below the header is of new words, above columns that recur."""
     if index >= len(head) - 1:
         return False
-    own, last = ([meaning(x) for x in head[k][1] if _is_filled(x)] for k in (index, -1))
-    above = [meaning(x) for x in head[index - 1][1] if _is_filled(x)]
+    own, last = ([meaning(x) for x in head[k][1] if is_filled(x)] for k in (index, -1))
+    above = [meaning(x) for x in head[index - 1][1] if is_filled(x)]
     counts = Counter(own + above)
     if not all(isinstance(x, str) for x in counts):
         return False
@@ -93,21 +88,13 @@ def _is_subheading(head: list[Row], index: int, values: Counter) -> bool:
     return new and recurs and len(own) >= max(len(above) - 1, 2)
 
 
-def _is_filled(cell: Any) -> bool:
-    return cell is not None and (not isinstance(cell, str) or bool(tidy(cell)))
-
-
 def _is_comment(cells: list) -> bool:
     return isinstance(cells[0], str) and cells[0][:1] == "#" and meaning(cells[0]) is not None
 
 
-def _is_datum(cell: Any) -> bool:
-    return isinstance(meaning(cell), float | bool)
-
-
 def _is_prose(cells: list, values: Counter) -> bool:
     """Whether a row starts with words, and holds none of the values that fill the table."""
-    meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
+    meanings = [meaning(cell) for cell in cells if is_filled(cell)]
     usual = any(x in (0, 1, -1) or values[x] > 2 for x in meanings)
     return isinstance(meanings[0], str) and not usual
 
@@ -117,7 +104,7 @@ def _first_table_row(head: list[Row], width: int, values: Counter) -> int:
 
     def is_data(index: int) -> bool:
         cells = head[index][1]
-        meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
+        meanings = [meaning(cell) for cell in cells if is_filled(cell)]
         usual = [not isinstance(x, str) or values[x] > 2 for x in meanings]
         # "Exported, 2024" is half a number, but is too short or stands above the header.
         below = [_repeats_nothing(row, values, width - 1) for _, row in head[index + 1 : index + 2]]
@@ -127,10 +114,10 @@ def _first_table_row(head: list[Row], width: int, values: Counter) -> int:
     first = next(filter(is_data, range(len(head))), None)
     if first is None:
         return next((i for i, (_, cells) in enumerate(head) if len(cells) == width), 0)
-    used = len({j for _, cells in head[first:] for j, cell in enumerate(cells) if _is_filled(cell)})
+    used = len({j for _, cells in head[first:] for j, cell in enumerate(cells) if is_filled(cell)})
     # Small tables have rows that look like words, so the header is the first row of full width.
     for index, (_, cells) in enumerate(head[:first]):
-        filled = sum(map(_is_filled, cells)) - (cells[0] == "#" and len(cells) in (2, width + 1))
+        filled = sum(map(is_filled, cells)) - (cells[0] == "#" and len(cells) in (2, width + 1))
         full = (
             width - 1 <= len(cells) <= width + 1 and max(used - 1, min(used, 2)) <= filled <= width
         )
@@ -143,7 +130,7 @@ def _first_table_row(head: list[Row], width: int, values: Counter) -> int:
         )
         # Split at its blanks, "Study of 2024" has cells, but stands apart from the table.
         apart = head[index + 1][0] > head[index][0] + 1 and len(cells) > 2
-        outdone |= apart and sum(map(_is_datum, cells)) == 1 and _is_datum(cells[-1])
+        outdone |= apart and sum(map(is_datum, cells)) == 1 and is_datum(cells[-1])
         if full and not outdone and (filled >= used or not _is_comment(cells)):
             return index
     return first
@@ -151,7 +138,7 @@ def _first_table_row(head: list[Row], width: int, values: Counter) -> int:
 
 def _repeats_nothing(cells: list, values: Counter, used: int) -> bool:
     """Whether a row is a full set of words found nowhere else, as a header is."""
-    meanings = [meaning(cell) for cell in cells if _is_filled(cell)]
+    meanings = [meaning(cell) for cell in cells if is_filled(cell)]
     return len(meanings) >= used and all(isinstance(x, str) and values[x] == 1 for x in meanings)
 
 
@@ -163,9 +150,9 @@ def _even(
     for number, cells in rows:
         if lines and len(cells) != width and _is_comment(cells):
             continue
-        if len(cells) > width and not any(map(_is_filled, cells[width:])):
+        if len(cells) > width and not any(map(is_filled, cells[width:])):
             cells = cells[:width]
-        lone = width > 2 and not _is_filled(cells[-1]) and " " in tidy(str(cells[0]))
+        lone = width > 2 and not is_filled(cells[-1]) and " " in tidy(str(cells[0]))
         if lines and (len(cells) != width or lone) and _is_prose(cells, values):
             footnotes.append((number, cells))
             continue
@@ -179,59 +166,3 @@ def _even(
             yield row[1]
         footnotes.clear()
     notes += [f"Skipped line {number}, below the table." for number, _ in footnotes]
-
-
-def _with_header(grid: Grid, header: bool | None) -> Grid:
-    assert grid.vocabulary is not None
-    sample = [[grid.vocabulary[code] for code in row] for row in grid.cells[:_SAMPLE, :_SAMPLE]]
-    if not (_has_header(sample) if header is None else header):
-        return grid
-    names = [grid.vocabulary[code] for code in grid.cells[0]]
-    # Files joined end to end repeat their header.
-    kept = np.flatnonzero((grid.cells != grid.cells[0]).any(axis=1))
-    ticks = all(_is_box(map(meaning, column)) for column in zip(*sample[1:], strict=True))
-    if (ticks and len(sample) > 2) or not any(isinstance(meaning(name), str) for name in names):
-        kept = np.arange(1, len(grid.cells))
-    lines = None if grid.lines is None else [grid.lines[row] for row in kept.tolist()]
-    return Grid(
-        grid.cells[kept], grid.vocabulary, ["" if x is None else spelled(x) for x in names], lines
-    )
-
-
-def _has_header(sample: list[list]) -> bool:
-    """Whether the first row is unlike the rest in at least half of the columns that can tell."""
-    first = [meaning(cell) for cell in sample[0]]
-    numbers = [value for value in first if value is not None]
-    if len(numbers) > 2 and numbers in ([*range(len(numbers))], [*range(1, len(numbers) + 1)]):
-        below = {meaning(cell) for row in sample[1:] for cell in row[1:]}
-        if numbers[-1] not in below or len(below - {None}) <= 2:
-            return True
-    if len(sample) == 1:
-        return any(isinstance(value, str) for value in first)
-    index = [meaning(row[0]) for row in sample[1:6]]
-    named = len(index) > 3 and len({*first}) == len(first)
-    numbered = first[0] is None and index == [*range(len(index))]
-    if numbered and (named or first[1:] == [*range(len(first) - 1)]):
-        return True  # pandas leaves the corner above its row numbers empty
-    used = [any(map(_is_filled, column)) for column in zip(*sample[1:], strict=True)]
-    votes, gaps = [], None in itertools.compress(first[1:], used[1:])
-    for j, value in enumerate(first):
-        rest = {meaning(row[j]) for row in sample[1:] if row != sample[0]} - {None}
-        column = [row[j] for row in sample[1:]]
-        if isinstance(value, str) and rest == {value} and not all(map(_is_filled, column)):
-            # A tick box may be named as its mark is spelled, and then no other has that mark.
-            votes.append(first.count(value) == 1 and not gaps)
-            continue
-        if value is None or not rest:
-            continue
-        word = isinstance(value, str) and value not in rest and len(rest) > 2
-        if type(value) not in map(type, rest) or (word and sum(map(_is_datum, rest)) >= 2):
-            votes.append(True)
-        elif len(rest) <= 2:
-            unseen = value not in rest and not isinstance(value, bool)
-            unseen &= isinstance(value, str) or (value % 1 == 0 and len(sample) > 3)
-            elsewhere = any(value == meaning(cell) for row in sample[1:20] for cell in row)
-            votes.append(unseen and (len(rest) == 2 or (isinstance(value, str) and not elsewhere)))
-        elif not isinstance(value, str):
-            votes.append(False)
-    return any(votes) and 2 * sum(votes) >= len(votes)

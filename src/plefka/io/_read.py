@@ -9,7 +9,6 @@ import numpy as np
 
 from .._data.cells import meaning
 from .._data.coding import categorise, encode
-from .._data.columns import starts_with_names
 from .._data.grid import Grid, as_grid
 from .._data.numbers import check_decimal
 from .._data.table import CategoricalTable, Table, listed
@@ -97,8 +96,6 @@ def read_table(  # type: ignore[misc]
         content = read_unzipped(path)
         if bin_width is None:
             grid, how, notes = _read_grid(content, options)
-            if categorical and header is None and starts_with_names(grid):
-                grid, how, notes = _read_grid(content, options._replace(header=True))
             found = "{:,} rows of {:,} columns".format(*grid.cells.shape)
         else:
             spikes, how, notes = _read_spikes(content, options, clusters)
