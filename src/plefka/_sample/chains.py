@@ -13,6 +13,7 @@ from .._models.clamp import with_infinite_fields
 from .._models.exact_sums import listed_part, log_weights
 from .._models.system import IMPOSSIBLE, NO_DISTRIBUTION, System
 from .._support.arrays import epsilon
+from .._support.choice import choice_bounds, choose
 from .._support.noise import Seed, draw_seeds
 from ..units._clamp import Clamp
 from ..units._law import Law
@@ -65,7 +66,7 @@ class Chains(eqx.Module):
         listed: Any = listed_part(system)
         digits = listed.digits(jnp.arange(round(2**listed.log2_states), dtype=jnp.int32))
         p = jax.nn.softmax(log_weights(system, self.clamp, listed, digits))
-        own = listed.table.pick(digits[:, jax.random.choice(keys[0], len(p), (count,), p=p)])
+        own = listed.table.pick(digits[:, choose(keys[0], choice_bounds(p), count)])
         states = jnp.zeros_like(own, shape=(*system.fields.shape, count)).at[listed.part].set(own)
         local = system.links.product(states) + system.fields[..., None]
         draw = self._obeying(system.law.drawer(draw_seeds(keys[1])), 1)

@@ -12,6 +12,7 @@ from .._models.base import AbstractModel, constrained, system_of
 from .._sample.schedule import Schedule
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
+from .._support.choice import choice_bounds, choose
 from .._support.noise import draw_seeds, seeds_at
 from .._support.sharding import on_each_device
 from ..units._base import state_arrays
@@ -22,7 +23,6 @@ from .restricted import ContrastiveDivergence, PersistentMeans
 from .step import AbstractEstimator, Batch, has_matrix, with_dense
 from .training import Training
 
-_FEW_ROWS = 256  # which are compared all at once faster than a loop can search them
 _DIRECTED_COOLING = (3, 2, 1.4, 1, 1, 1)  # one sweep at each temperature
 
 
@@ -141,7 +141,7 @@ def _train(
     plan: _Plan,
 ) -> Training:
     known = None if plan.links is None else np.frombuffer(plan.links, bool).reshape(links.shape)
-    seed, bounds = draw_seeds(key), jnp.cumsum(shares) if plan.weighted else None
+    seed, bounds = draw_seeds(key), choice_bounds(shares) if plan.weighted else None
 
     def batch_at(number: Array) -> Batch:
         seeds = [seeds_at(seed, 2 * number + phase) for phase in range(2)]
@@ -151,11 +151,7 @@ def _train(
         if bounds is None:
             rows = jax.random.randint(own, shape, 0, len(patterns))
         else:
-            marks = bounds[-1] * (1 - jax.random.uniform(own, shape))
-            if len(bounds) <= _FEW_ROWS:
-                rows = jnp.sum(bounds[None] < marks[:, None], axis=1, dtype=jnp.int32)
-            else:
-                rows = jnp.searchsorted(bounds, marks)
+            rows = choose(own, bounds, plan.batch_size)
         even = jnp.full(shape, 1 / plan.batch_size + 0 * shares[0])  # NaN for bad weights
         return Batch(patterns[rows], even, seeds, plan.n_inputs, known)
 

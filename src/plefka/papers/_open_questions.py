@@ -17,6 +17,7 @@ from .._models.ensembles import sherrington_kirkpatrick
 from .._models.enumeration import all_states
 from .._models.ising import Ising
 from .._support.arrays import matmul, without_diagonal
+from .._support.choice import choice_bounds, choose
 from .._support.linalg import inverse_spd
 from .._sweep.sweep import sweep
 from .._train.estimators import Enumeration, LinearResponse, ProductOfMeans
@@ -140,7 +141,10 @@ def _back_propagation(protocol: Protocol, cycles: int) -> Callable[[Array], Arra
 
     def cycle(carry: tuple[Ising, Any], key: PRNGKeyArray) -> tuple[tuple[Ising, Any], Array]:
         size = protocol.batch_size
-        batch = data if size is None else jax.random.choice(key, data, (size,), p=task.weights)
+        if size is not None and task.weights is not None:
+            batch = data[choose(key, choice_bounds(jnp.asarray(task.weights)), size)]
+        else:
+            batch = data if size is None else jax.random.choice(key, data, (size,))
         gradient, completed = jax.grad(loss, has_aux=True)(carry[0], batch)
         updates, state = optimizer.update(gradient, carry[1])
         return (optax.apply_updates(carry[0], updates), state), completed

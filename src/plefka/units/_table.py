@@ -66,9 +66,13 @@ class Table(NamedTuple):
         logits, own = table.logits(local), table.log_weights[..., None]
         if betas is not None:
             logits += jnp.where(own <= NEVER / 2, 0, (betas[None, None] - 1) * own)
-        sums = jnp.cumsum(jnp.exp(logits - logits.max(axis=1, keepdims=True)), axis=1)
+        weights = jnp.exp(logits - logits.max(axis=1, keepdims=True))
+        # Rounding can make the sums rise at a state of weight zero, which must never be drawn.
+        sums = jnp.where(weights > 0, jnp.cumsum(weights, axis=1), 0)
         share = (1 + unit_noise(seed, units, local.shape[-1], local.dtype)) / 2
-        return table.pick(jnp.sum(sums < (share * sums[:, -1])[:, None], axis=1))
+        reached, count = sums >= (share * sums.max(axis=1))[:, None], sums.shape[1]
+        numbers = jnp.arange(count, dtype=jnp.int32)[None, :, None]
+        return table.pick(jnp.min(jnp.where(reached, numbers, count - 1), axis=1))
 
     def cumulants(self, local: Float[Array, " n"], order: int) -> list[Array]:
         """κ₂ to κ_order of scalar units, from their central moments."""
