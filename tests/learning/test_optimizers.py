@@ -46,3 +46,12 @@ def test_gradients_accumulate_over_several_steps():
 def test_an_optimizer_that_needs_values_is_refused(optimizer):
     with pytest.raises(ValueError, match="needs more than gradients"):
         trained(optimizer)
+
+
+@pytest.mark.parametrize("error", [TypeError, AttributeError])
+def test_a_fault_within_an_optimizer_keeps_its_own_error(error):
+    def update(*_):
+        raise error("a typo in my schedule")
+
+    with pytest.raises(error, match="a typo in my schedule"):
+        trained(optax.GradientTransformation(optax.identity().init, update))

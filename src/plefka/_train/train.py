@@ -1,5 +1,6 @@
 """The loop of learning."""
 
+import re
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -194,7 +195,10 @@ def _update(optimizer: Any, gradient: Any, state: Any, parameters: Any) -> tuple
     slopes, values = jax.tree.map(jnp.atleast_1d, (gradient, parameters))
     try:
         move, state = optimizer.update(slopes, state, values)
-    except (TypeError, AttributeError) as error:
+    except TypeError as error:
+        # optax takes the loss and its function as the keywords value, grad, value_fn or obj_fn.
+        if not re.search(r"required keyword-only .*'(value|grad|value_fn|obj_fn)'", str(error)):
+            raise
         raise ValueError(
             f"The optimizer needs more than gradients and parameters ({error}). Learning gives no "
             "value to search along: use one such as optax.adam, or lbfgs with linesearch=None."
