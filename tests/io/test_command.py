@@ -118,3 +118,9 @@ def test_the_installed_command_reuses_its_compiled_code(table):
     first = run()
     assert first[1]
     assert run() == first
+
+    # A kill can leave an entry without its time of last use, which must not stop later writes.
+    for entry in first[1]:
+        entry.unlink()
+    (cache / "compiled" / "killed-cache").write_bytes(b"half an entry")
+    assert run() == first
