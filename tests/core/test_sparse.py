@@ -135,3 +135,18 @@ def test_traced_bad_edges_show_in_the_status():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_networkx_attributes_under_another_name_are_not_taken_for_unit_couplings():
+    graph = networkx.Graph([(0, 1, {"bias": -2.0}), (1, 2, {"bias": 0.5, "colour": "red"})])
+    for options in {}, {"weight": "J"}:
+        with pytest.raises(ValueError, match=r"edges have: 'bias', 'colour'.*negate"):
+            pf.SparseIsing.from_networkx(graph, **options)
+    assert pf.SparseIsing.from_networkx(graph, weight="bias").couplings.tolist() == [-2, 0.5]
+    assert pf.SparseIsing.from_networkx(graph, weight=None).couplings.tolist() == [1, 1]
+    graph.nodes[0]["bias"] = 1.0
+    for options in {}, {"field": "h"}:
+        with pytest.raises(ValueError, match="nodes have: 'bias'"):
+            pf.SparseIsing.from_networkx(graph, weight="bias", **options)
+    with pytest.raises(ValueError, match="edges have: none"):
+        pf.SparseIsing.from_networkx(networkx.path_graph(3), weight="J")

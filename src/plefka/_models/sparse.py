@@ -1,5 +1,6 @@
 """The Ising model on a graph."""
 
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -73,21 +74,25 @@ class SparseIsing(AbstractModel):
         return cls(np.stack(upper.coords, axis=1), upper.data, fields, offset)
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, weight: str = "weight", field: str = "field") -> Self:
+    def from_networkx(
+        cls, graph: Any, *, weight: str | None = "weight", field: str | None = "field"
+    ) -> Self:
         """The model of an undirected graph, with spins in the order of `graph.nodes`.
 
-        An edge without the attribute `weight` has coupling 1, and a node without `field` has none.
+        The attribute `weight` is an edge's coupling, and `field` is a node's field. An edge
+        without one has coupling 1, and a node without one has field 0; None gives that to all.
+        It is an error if no edge has `weight` though the edges hold other numbers.
         """
         if not hasattr(graph, "is_directed") or graph.is_directed() or graph.is_multigraph():
             raise ValueError(
                 "graph must be undirected, with no parallel edges. Pass a networkx.Graph."
             )
         number = {node: i for i, node in enumerate(graph)}
-        links = list(graph.edges(data=weight, default=1.0))
+        links, nodes = list(graph.edges(data=True)), [x for _, x in graph.nodes(data=True)]
         return cls(
             np.array([(number[a], number[b]) for a, b, _ in links]),
-            np.array([w for _, _, w in links]),
-            np.array([h for _, h in graph.nodes(data=field, default=0.0)]),
+            _attribute([x for _, _, x in links], weight, "edge"),
+            _attribute(nodes, field, "node"),
         )
 
     @property  # type: ignore[misc]
@@ -109,6 +114,22 @@ class SparseIsing(AbstractModel):
 
     def _check(self, values: bool) -> None:
         _check(self.edges, self.couplings, self.fields, self.offset, values=values)
+
+
+def _attribute(items: list[dict], name: str | None, kind: str) -> np.ndarray:
+    """Return each edge's or node's attribute, and refuse a name that looks like a mistake."""
+    option, default = ("weight", 1.0) if kind == "edge" else ("field", 0.0)
+    if name is not None and items and not any(name in item for item in items):
+        numeric = {key for item in items for key, x in item.items() if isinstance(x, Real)}
+        # Nodes often carry numbers that are no fields, but dimod's "bias" is one.
+        if name != option or (numeric if kind == "edge" else "bias" in numeric):
+            found = ", ".join(sorted({repr(key) for item in items for key in item})) or "none"
+            energy = " dimod's 'bias' is an energy, so negate it first." * ("bias" in numeric)
+            raise ValueError(
+                f"No {kind} has the attribute {name!r}. The {kind}s have: {found}. Name one with "
+                f"{option}=, or pass {option}=None to give every {kind} {default:g}.{energy}"
+            )
+    return np.array([item.get(name, default) for item in items])
 
 
 def _check(edges: Any, couplings: Any, fields: Any, offset: Any, *, values: bool) -> None:
