@@ -11,7 +11,7 @@ _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> float:
-    """The bytes that a job may use: PLEFKA_MEMORY_GB, or else the machine's or container's."""
+    """The bytes that a job may use: PLEFKA_MEMORY_GB, or else the least that the system allows."""
     if setting := os.environ.get("PLEFKA_MEMORY_GB"):
         try:
             return 1e9 * float(setting)
@@ -23,7 +23,19 @@ def memory_limit() -> float:
     for path in _group_limits():
         with contextlib.suppress(ValueError, OSError):
             limits.append(int(path.read_text()))
+    with contextlib.suppress(ImportError, OSError):
+        limits.append(_address_space_left())
     return min(limits)
+
+
+def _address_space_left() -> float:
+    """Return what `ulimit -v` leaves. JAX's threads alone reserve gigabytes of it."""
+    import resource
+
+    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if allowed == resource.RLIM_INFINITY:
+        return float("inf")
+    return allowed - resource.getpagesize() * int(Path("/proc/self/statm").read_text().split()[0])
 
 
 def _group_limits() -> Iterator[Path]:
