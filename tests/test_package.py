@@ -13,7 +13,7 @@ _fixed_point _elimination _data units operators _models _free_energy _sample _so
 _kinetic _train _fit _dca io _sweep papers plot sklearn _cli __init__
 """
 LEVEL = {room: level for level, room in enumerate(ROOMS.split())}
-CONFINED = {"pandas", "h5py", "openpyxl", "matplotlib", "safetensors", "Bio", "charset_normalizer"}
+CONFINED = {"pandas", "h5py", "openpyxl", "matplotlib", "safetensors", "Bio", "chardet"}
 
 
 def imports():

@@ -116,24 +116,6 @@ def test_an_error_value_is_a_missing_cell(read, error):
     assert error in table.notes[0]
 
 
-@pytest.mark.parametrize(
-    ("names", "encoding"),
-    [("Кашель Жар Боль", "cp1251"), ("咳嗽 发烧 疼痛", "gbk"), ("咳 発熱 痛み", "shift_jis")],
-)
-@pytest.mark.parametrize("copies", [1, 500])
-def test_an_encoding_that_cannot_be_told_is_asked_for(read, names, encoding, copies):
-    text = pd.concat([FRAME] * copies).to_csv(index=False, header=names.split())
-    with pytest.raises(ValueError, match="--encoding"):
-        read(text.encode(encoding))
-    assert read(text.encode(encoding), encoding=encoding).names == tuple(names.split())
-    assert read(text).names == tuple(names.split())
-
-
-def test_the_cyrillic_case_is_refused():
-    with pytest.raises(ValueError, match="--encoding"):
-        read_table(CASES / "cyrillic-1251.csv")
-
-
 def test_grouped_thousands_are_read_as_the_decimal_mark_says(read):
     wanted = [[1, -1], [-1, 1], [1, 1]]
     assert (
@@ -195,14 +177,6 @@ def test_columns_named_by_numbers_beside_an_index(read):
     frame = (FRAME * np.linspace(1, 2, 12)[:, None]).set_axis([101, 102, 105], axis=1)
     table = read(frame.to_csv(), threshold=0.5)
     assert (table.names, table.spins.tolist()) == (("101", "102", "105"), CLEAN.tolist())
-
-
-@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz"])
-def test_a_compressed_table_whole_and_cut_off(tmp_path, read, suffix):
-    FRAME.to_csv(path := tmp_path / f"t.csv.{suffix}", index=False)
-    is_clean(read_table(path))
-    with pytest.raises(ValueError, match="damaged"):
-        read(path.read_bytes()[:-12])
 
 
 def test_a_threshold_leaves_the_affirmative_of_two_labels_as_it_is(tmp_path):

@@ -28,7 +28,7 @@ def _option(text: str, *names: str) -> Any:
 def command(
     context: typer.Context,
     file: Annotated[
-        Path, typer.Argument(help="An alignment: FASTA, A2M, A3M or Stockholm, gzipped or not.")
+        Path, typer.Argument(help="An alignment: FASTA, A2M, A3M, Stockholm or a sequence a line.")
     ],
     method: Annotated[str, _option("nmf, which is mean field; or pseudolikelihood.")] = "nmf",
     score: Annotated[str, _option("frobenius, or di for direct information.")] = "frobenius",

@@ -67,7 +67,7 @@ def save_first(
 
     with FileLock(lock := folder / ".lock"):
         first = min(folder.glob("chunk-*.safetensors"), default=None)
-        saved = about if first is None else _FORMAT.read(first.read_bytes())[1]
+        saved = about if first is None else _FORMAT.read(first)[1]
         if is_ours := all(saved[name] == value for name, value in about.items()):
             save(folder, about, indices, arrays)
     with contextlib.suppress(OSError):
@@ -88,7 +88,7 @@ def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
     for path in sorted(folder.glob("chunk-*.safetensors")):
         with naming(path):
             try:
-                tensors, saved = _FORMAT.read(path.read_bytes())
+                tensors, saved = _FORMAT.read(path)
             except NewerFormatError:
                 raise
             except ValueError as error:

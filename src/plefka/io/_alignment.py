@@ -19,13 +19,13 @@ def read_alignment(
     drop_duplicates: bool = False,
     encoding: str | None = None,
 ) -> Alignment:
-    """Read aligned protein or RNA sequences: FASTA, A2M, A3M or Stockholm, gzipped or not.
+    """Read aligned protein or RNA sequences: FASTA, A2M, A3M, Stockholm or one sequence a line.
 
     Inserts are left out and ambiguous letters become gaps; the result's `notes` count them.
     A file that cannot be used raises `ValueError`.
 
     Args:
-        path: The file, whose format is told from its content.
+        path: The file, compressed or not, whose format is told from its content.
         reference: A record's name, or a FASTA file of one sequence. Only the columns in which it
             has a residue are kept, and they take its residue numbers.
         alphabet: "protein" or "rna"; detected by default.

@@ -1,18 +1,28 @@
-"""Errors that name their file, and writes that are whole or do not happen."""
+"""Errors that name their file, reads within the memory limit, and atomic writes."""
 
 import bz2
 import contextlib
 import errno
 import gzip
+import io
 import lzma
 import os
+import re
 import secrets
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-_COMPRESSIONS = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+from .._support.memory import check_memory, memory_limit
+
+_COMPRESSIONS = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
+_SIGNATURE = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](1AY|\x17rE))|(?P<xz>\xfd7zXZ)")
+_BLOCK = 2**20
+# The least memory that a reader needs for each byte. Those that need more check again.
+_TEXT_COST, _BINARY_COST = 6, 3
 
 
 @contextlib.contextmanager
@@ -25,17 +35,54 @@ def naming(path: str | os.PathLike) -> Iterator[None]:
 
 
 def read_unzipped(path: str | os.PathLike) -> bytes:
-    """The file's content, decompressed if it is gzip, bzip2 or xz."""
-    content = Path(path).read_bytes()
+    """Return the file's content, decompressed if it is gzip, bzip2 or xz.
+
+    Reading stops with an error as soon as the content is too large to be used.
+    """
+    with open(path, "rb") as file:
+        kind, content, limit = _compression(file), io.BytesIO(), memory_limit()
+        stream = file if kind is None else _COMPRESSIONS[kind].open(file)
+        cost = None
+        while block := _next_block(stream, kind):
+            cost = cost or (_BINARY_COST if b"\0" in block else _TEXT_COST)
+            content.write(block)
+            size: float = content.tell()
+            if file.seekable() and (kind is None or cost * size > limit):
+                size *= max(os.fstat(file.fileno()).st_size / file.tell(), 1)  # the rest is alike
+            if cost * size > limit:
+                job = f"Reading its content, about {size / 1e6:,.0f} MB,"
+                check_memory(cost * size, job, "Use a part of the file.")
+        return content.getvalue()
+
+
+def _compression(file: io.BufferedReader) -> str | None:
+    signature = _SIGNATURE.match(file.peek(8))
+    return None if signature is None else signature.lastgroup
+
+
+def _next_block(stream: Any, compression: str | None) -> bytes:
     try:
-        for start, module in _COMPRESSIONS.items():
-            if content.startswith(start):
-                return module.decompress(content)
-    except (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError) as error:
+        return stream.read(_BLOCK)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        if compression is None:
+            raise
         raise ValueError(
-            f"The {module.__name__} data is damaged ({error}). Copy the file again."
+            f"The {compression} data is damaged ({error}). Copy the file again."
         ) from None
-    return content
+
+
+@contextlib.contextmanager
+def unzipped_path(path: str | os.PathLike) -> Iterator[Path]:
+    """Give a plain file with this one's content, for a library that opens files by their path."""
+    if Path(path).is_file():
+        with open(path, "rb") as file:
+            is_plain = _compression(file) is None
+        if is_plain:
+            yield Path(path)
+            return
+    with tempfile.TemporaryDirectory() as folder:
+        (copy := Path(folder, "content")).write_bytes(read_unzipped(path))
+        yield copy
 
 
 def check_writable(path: str | os.PathLike) -> None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -17,7 +17,8 @@ from . import _factors, _graph
 from ._edges import Layout, read_edges
 from ._files import naming, read_unzipped
 from ._source import is_zip
-from ._store import is_safetensors, read_saved
+from ._store import read_saved
+from ._tensors import is_safetensors
 from ._text import decode
 
 
@@ -78,7 +79,8 @@ def read_model(
             )
         if is_zip(content):
             raise ValueError("It is a workbook or a zip archive. Save the edge list as CSV.")
-        text = "" if is_safetensors(content) else decode(content, encoding).text
+        decoded = decode(b"" if is_safetensors(content) else content, encoding)
+        text = decoded.text
         starts = re.finditer(r"^[^\S\n]*([^#\s][^#\n]*)", text, re.MULTILINE)
         first, second, *_ = [*(line[1].split() for line in islice(starts, 2)), [""], [""]]
         is_uai = re.match(r"(\s*(#|c\b).*\n)*\s*(MARKOV|BAYES)\b", text, re.IGNORECASE)
@@ -86,7 +88,8 @@ def read_model(
         if evidence is not None and not (is_uai or is_libdai):
             raise ValueError("Evidence goes with UAI and libDAI files. Leave it out.")
         if not (is_uai or is_libdai or is_safetensors(content)):
-            return _of_graph(text, layout, vartype)
+            found = _of_graph(text, layout, vartype)
+            return replace(found, reading=" ".join([found.reading, *decoded.notes_on(found.names)]))
         if any(option is not None for option in (*layout, vartype)):
             raise ValueError(
                 "It is no edge list. Leave out --columns, --header, --decimal and --vartype."

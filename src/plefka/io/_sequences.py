@@ -1,4 +1,4 @@
-"""Splitting FASTA, A2M, A3M and Stockholm text into records.
+"""Splitting FASTA, A2M, A3M, Stockholm and PSICOV text into records.
 
 Biopython's readers give no line numbers, and do not say which record is of the wrong length.
 """
@@ -13,6 +13,11 @@ from ._text import decode
 # HH-suite writes secondary structure and a consensus as if they were sequences.
 _ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
 _MOST_ANNOTATIONS = 8
+_UNREAD = {
+    "Clustal": re.compile(r"(CLUSTAL|MUSCLE) "),
+    "PHYLIP": re.compile(r"\d+\s+\d+$"),
+    "NEXUS": re.compile(r"#NEXUS", re.IGNORECASE),
+}
 _STRAY = re.compile(r"[^A-Za-z.~_*?-]")
 
 
@@ -23,8 +28,10 @@ def split_records(
 
     A record whose name is `wanted` is never taken for an annotation.
     """
-    # MMseqs2 and ColabFold end each query's alignment with a NUL.
-    parts = [part for part in decode(content, encoding).text.split("\0") if part.strip()]
+    # MMseqs2 and ColabFold end each query's alignment with a NUL, which is no part of the text.
+    # In UTF-16, a NUL is half of a character, and comes within the first four bytes.
+    text = decode(content if b"\0" in content[:4] else content.replace(b"\0", b"\f"), encoding)
+    parts = [part for part in re.split("[\0\f]", text.text) if part.strip()]
     if sum(part.count(">") > 1 for part in parts) > 1 or len({*map(_width, parts)}) > 1:
         queries = listed([repr(part.split(">", 1)[-1].split()[0]) for part in parts])
         raise ValueError(
@@ -38,15 +45,17 @@ def split_records(
     notes: list[str]
     if any(line.upper().startswith("# STOCKHOLM") for _, line in lines[:10]):
         (records, marks), notes = _stockholm(lines), []
-    else:
+    elif any(line[0] == ">" for _, line in lines):
         (records, notes), marks = _fasta(lines, wanted), ""
+    else:
+        (records, notes), marks = _one_sequence_a_line(lines), ""
     for record in records:
         if stray := _STRAY.search(record.text):
             raise ValueError(
                 f"Record {record.name!r}, from line {record.line}, holds {stray[0]!r}, which is "
                 "neither a letter nor a gap. Correct or remove it."
             )
-    return records, marks, notes
+    return records, marks, notes + text.notes_on(record.name for record in records)
 
 
 def _width(part: str) -> int:
@@ -66,11 +75,6 @@ def _fasta(lines: list[tuple[int, str]], wanted: Any) -> tuple[list[Record], lis
             entries[-1][2].extend(line.split())
         else:
             above += 1
-    if not entries:
-        raise ValueError(
-            "It holds no sequences: no line starts with '>', and it has no Stockholm header. "
-            "Save the alignment as FASTA, A2M, A3M or Stockholm."
-        )
     names = [name for name, _, _ in entries if name != wanted and _ANNOTATION.fullmatch(name)]
     # A file of one record is a reference, and one with many such names is a set of consensuses.
     dropped = set(names) if len(names) <= min(_MOST_ANNOTATIONS, len(entries) - 1) else set()
@@ -79,6 +83,20 @@ def _fasta(lines: list[tuple[int, str]], wanted: Any) -> tuple[list[Record], lis
     if len(records) < len(entries):
         notes.append(f"Left out {len(names)} annotation records: {listed(names, 8)}.")
     return records, notes
+
+
+def _one_sequence_a_line(lines: list[tuple[int, str]]) -> tuple[list[Record], list[str]]:
+    """Read the format of PSICOV and CCMpred. It has no names, so records are numbered from 1."""
+    if other := next((name for name, start in _UNREAD.items() if start.match(lines[0][1])), None):
+        raise ValueError(f"It is in {other} format, which is not read. Save it as FASTA.")
+    lines = [(number, line) for number, line in lines if line[0] not in "#;"]
+    if 2 * sum(not _STRAY.search(line) for _, line in lines) <= len(lines):
+        raise ValueError(
+            "It holds no sequences: no line starts with '>', it has no Stockholm header, and its "
+            "lines are not one sequence each. Save the alignment as FASTA, A2M, A3M or Stockholm."
+        )
+    records = [Record(str(k), number, line) for k, (number, line) in enumerate(lines, 1)]
+    return records, ["Took each line as one sequence, and numbered them from 1."]
 
 
 def _stockholm(lines: list[tuple[int, str]]) -> tuple[list[Record], str]:

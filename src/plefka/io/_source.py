@@ -1,5 +1,6 @@
 """From the bytes of a file in any format to a grid of cells, or to its arrays."""
 
+import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -59,6 +60,7 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
     """A file that is not made of arrays. `each` may first change any cell of a text or a sheet."""
     variable, header, transpose, encoding, decimal, missing, codes = options
     rows: Iterable[Row]
+    text = None
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("It is an old or encrypted Excel file. Save it as xlsx or CSV.")
     if kind := _labelled.kind_of(content):
@@ -82,6 +84,8 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
     if each is not None:
         rows = ((number, [*map(each, cells)]) for number, cells in rows)
     grid, notes = find_table(rows, header, transpose)
+    if text is not None:
+        notes += text.notes_on(itertools.chain(grid.labels, grid.vocabulary or ()))
     return Source(grid, f"{how}, with {'no' if grid.names is None else 'a'} header", notes)
 
 

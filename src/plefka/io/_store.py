@@ -21,7 +21,7 @@ from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
 from .._support.arrays import is_concrete, unchecked
 from .._train.training import TRAINING_ARRAYS, TRAINING_LISTS, Training
-from ._files import naming, read_unzipped
+from ._files import naming
 from ._parts import describe, not_built_in, rebuild
 from ._tensors import Format
 
@@ -115,7 +115,7 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
 def read_saved(path: str | os.PathLike) -> Saved:
     """All that `write_saved` wrote."""
     with naming(path):
-        arrays, about = _read(read_unzipped(path))
+        arrays, about = _read(path)
         family = _FAMILIES[about["family"]]
         parts: dict[str, Any] = {
             x.name: None if x.name[0] == "_" else rebuild(about.get(x.name), x.name, arrays)
@@ -147,11 +147,6 @@ def _check(model: Any, values: bool) -> None:
         check_model(model, values=values)
 
 
-def is_safetensors(content: bytes) -> bool:
-    """Whether it starts with a header's length, and then its JSON."""
-    return content[5:9] == b"\0\0\0{"
-
-
 def _key(*parts: Any) -> str:
     return ".".join(str(part).lstrip("_") for part in parts)
 
@@ -160,8 +155,8 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _read(content: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    arrays, about = _FORMAT.read(content)
+def _read(path: str | os.PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    arrays, about = _FORMAT.read(path)
     if about["family"] not in _FAMILIES:
         raise ValueError(
             f"It holds a model of the newer family {about['family']!r}. Upgrade plefka."

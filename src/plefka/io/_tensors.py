@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._files import write_atomically
+from .._support.memory import check_memory
+from ._files import unzipped_path, write_atomically
 
 
 class NewerFormatError(ValueError):
@@ -34,19 +35,31 @@ class Format(NamedTuple):
             path, safetensors.numpy.save(arrays, header | {"sha256": _digest(arrays, text)})
         )
 
-    def read(self, content: bytes) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """The arrays and the description, once they have passed the checksum."""
-        import safetensors.numpy
+    def read(self, path: str | os.PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        """Return the arrays and the description, once they have passed the checksum."""
+        import safetensors
 
-        if len(content) > 8 and content[8:9] != b"{":
-            raise ValueError(self.foreign)
-        try:
-            header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        except ValueError:
+        with unzipped_path(path) as plain:
+            size = plain.stat().st_size
+            with plain.open("rb") as stream:
+                if size > 8 and not is_safetensors(stream.read(9)):
+                    raise ValueError(self.foreign)
+            try:
+                with safetensors.safe_open(plain, "numpy") as file:
+                    self._check_header(header := file.metadata() or {})
+                    check_memory(2 * size, "Loading it", "Use a machine with more memory.")
+                    arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            except safetensors.SafetensorError:
+                raise ValueError(
+                    f"It is cut off or damaged ({size} bytes). {self.remedy}"
+                ) from None
+        if _digest(arrays, header.get("about", "")) != header.get("sha256"):
             raise ValueError(
-                f"It is cut off or damaged in its header ({len(content)} bytes). {self.remedy}"
-            ) from None
-        header = header.get("__metadata__") or {}
+                f"It is damaged: its content does not match its checksum. {self.remedy}"
+            )
+        return arrays, json.loads(header["about"])
+
+    def _check_header(self, header: dict[str, str]) -> None:
         if header.get("format") != self.name or not str(header.get("version")).isdecimal():
             raise ValueError(self.foreign)
         if int(header["version"]) > self.version:
@@ -54,17 +67,11 @@ class Format(NamedTuple):
                 f"It has format version {header['version']}, which is newer than this plefka's "
                 f"{self.version}. Upgrade plefka."
             )
-        try:
-            arrays = safetensors.numpy.load(content)
-        except safetensors.SafetensorError:
-            raise ValueError(
-                f"It is cut off or damaged in its arrays ({len(content)} bytes). {self.remedy}"
-            ) from None
-        if _digest(arrays, header.get("about", "")) != header.get("sha256"):
-            raise ValueError(
-                f"It is damaged: its content does not match its checksum. {self.remedy}"
-            )
-        return arrays, json.loads(header["about"])
+
+
+def is_safetensors(content: bytes) -> bool:
+    """Whether the content starts with a header's length, and then its JSON."""
+    return content[5:9] == b"\0\0\0{"
 
 
 def _digest(arrays: dict[str, np.ndarray], about: str) -> str:

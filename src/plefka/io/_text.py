@@ -4,10 +4,9 @@ import csv
 import io
 import itertools
 import re
-import string
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from .._data.numbers import as_number, with_mark
 
@@ -19,36 +18,53 @@ _SEPARATORS[":"] = "colons"
 _SAMPLE = 200
 _DIGITS = re.compile(r"[0-9?+.-]{2,}|[ynYN?]{2,}|[tfTF?]{2,}")
 _QUOTED = re.compile(r'(?<![^\s,;|:])"([^"]|"")*"')
-_NO_SIGNS = bytes.maketrans(f"{string.punctuation}\t".encode(), b" " * 33)
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Other code pages cannot be told from Windows-1252 by a few names, so they need --encoding.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 class Text(NamedTuple):
-    """A file's text, with plain line ends and no marks."""
+    """A file's text, with plain line ends and no byte order mark."""
 
     text: str
     encoding: str
+    may_be_garbled: bool  # it was taken for Windows-1252, as most other code pages would be
+
+    def notes_on(self, names: Iterable[Any]) -> list[str]:
+        """Return a note that shows the first name that a wrong code page would have garbled."""
+        suspects = (x for x in names if isinstance(x, str) and not x.isascii())
+        if not self.may_be_garbled or (name := next(suspects, None)) is None:
+            return []
+        return [
+            f"Read the text as Windows-1252, which gives {name!r}. If that is garbled, name the "
+            "encoding with --encoding, such as cp1250, cp1251, gbk or shift_jis."
+        ]
 
 
 def decode(content: bytes, encoding: str | None) -> Text:
-    """Bytes as text. Only the encodings that can be told apart are detected."""
-    from charset_normalizer import from_bytes
+    """Turn bytes into text. Without an `encoding`, it is UTF-8, UTF-16 or Windows-1252."""
+    import chardet
 
-    if encoding is None:
-        # It is made for prose. So it sees no separators or signs, which it would take for garbling;
-        # and in one step it judges the start alone, since rows of digits fit any encoding.
-        match = from_bytes(content.translate(_NO_SIGNS), steps=1, cp_isolation=_ENCODINGS).best()
-        if match is None or str(match).count("\0") > len(content) / 10:
-            raise ValueError(
-                "It is neither in a known format, nor text in UTF-8, UTF-16 or Windows-1252. If it "
-                "is text, name its encoding with --encoding, such as cp1251, gbk or shift_jis."
-            )
-        encoding = match.encoding
+    content = content.removesuffix(b"\x1a")  # DOS ends a file with that byte
+    if not content:
+        return Text("", "ascii", may_be_garbled=False)
+    used = encoding or chardet.detect(
+        content, include_encodings=_ENCODINGS, max_bytes=len(content)
+    ).get("encoding")
+    if used is None:
+        raise ValueError(
+            "It is neither in a known format, nor text in UTF-8, UTF-16 or Windows-1252. If it "
+            "is text, name its encoding with --encoding, such as utf-32."
+        )
     try:
-        text = content.decode(encoding).lstrip("\ufeff").rstrip("\x1a")
+        text = content.decode(used).lstrip("\ufeff").rstrip("\x1a")
     except (LookupError, UnicodeError) as error:
-        raise ValueError(f"It is not {encoding} text ({error}). Check --encoding.") from None
-    return Text(text.replace("\r\n", "\n").replace("\r", "\n"), encoding.replace("_", "-"))
+        raise ValueError(
+            f"It is not {used} text ({error}). Name its encoding with --encoding, such as cp1251, "
+            "gbk or shift_jis."
+        ) from None
+    used = "ascii" if content.isascii() and b"\0" not in content else used.lower()
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return Text(text, used, may_be_garbled=encoding is None and used == "windows-1252")
 
 
 def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[Iterator[Row], str]:
