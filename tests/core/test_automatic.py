@@ -99,6 +99,19 @@ def test_eager_calls_share_one_program_however_hard_the_model_is(compilations):
     assert (len(first), len(later)) == (1, 0)
 
 
+@pytest.mark.slow
+def test_a_large_model_reaches_andersons_solution_whether_or_not_lagged_steps_gain():
+    fields = np.random.default_rng(0).normal(0.5, 0.3, 70**2)
+
+    def solved(coupling, solver):
+        return pf.solve(pf.lattice((70, 70), coupling, fields), pf.Weiss(), solver=solver)
+
+    couplings = np.array([0.05, -0.24])  # with the second, plain steps hardly gain
+    ours, theirs = (jax.vmap(solved, (0, None))(couplings, x) for x in (None, pf.Anderson()))
+    assert ours.converged.all()
+    close(ours.means, theirs.means, 1e-10)
+
+
 def spiked_wigner(seed, n=500, snr=3):
     """The posterior of ±1 signs x, given √(snr/n) xxᵀ plus symmetric unit noise."""
     rng = np.random.default_rng(seed)

@@ -1,6 +1,6 @@
 """Safeguarded Anderson acceleration."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,11 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from .._support.arrays import epsilon, inner, matmul, once, select
 from .._support.checks import check_count
-from .._support.loops import only_if
 from .driver import AbstractUpdateRule
-from .problem import GAIN, AbstractProblem, Point, without
-
-_SLACK = 4  # how far the residual of plain steps may rise above its lowest value
+from .problem import AbstractProblem, Point
 
 
 class _History(NamedTuple):
@@ -30,7 +27,7 @@ class Anderson(AbstractUpdateRule):
     halved, so it converges wherever some damping would.
     """
 
-    history: int = eqx.field(static=True, default=6)
+    history: int = eqx.field(static=True)
     _starts_blank: ClassVar[bool] = True
     _can_unroll: ClassVar[bool] = False
 
@@ -47,12 +44,7 @@ class Anderson(AbstractUpdateRule):
         self, problem: AbstractProblem, point: Point, memory: _History
     ) -> tuple[Point, _History]:
         move = _extrapolate(point, memory)
-        return self._learn(problem, point, problem.evaluate(point.x + move), move, memory)
-
-    def _learn(
-        self, problem: AbstractProblem, point: Point, trial: Point, move: Array, memory: _History
-    ) -> tuple[Point, _History]:
-        """Accept or reject the trial that `move` led to, and update the history."""
+        trial = problem.evaluate(point.x + move)
         first = point.residual == jnp.inf
         learnt = once(problem.improves(point, trial) & ~first)
         shorter = jnp.where(memory.is_empty & ~first, memory.mixing / 2, memory.mixing)
@@ -63,32 +55,6 @@ class Anderson(AbstractUpdateRule):
             ~learnt,
         )
         return select(learnt | first, trial, point), history
-
-
-class DelayedAnderson(Anderson):
-    """Take plain steps while they gain quickly, and Anderson's steps from then on.
-
-    Its memory is Anderson's history, and the residual below which plain steps go on.
-    """
-
-    def init(self, point: Point) -> Any:
-        return super().init(point), point.residual
-
-    def step(self, problem: AbstractProblem, point: Point, memory: Any) -> tuple[Point, Any]:
-        history, bound = memory
-        is_plain = point.residual <= bound
-        move = only_if(~is_plain, lambda: _extrapolate(point, history), otherwise=point.step)
-        trial = self._carried(problem.evaluate(point.x + move))
-        best, history = only_if(
-            ~is_plain,
-            lambda: self._learn(problem, point, trial, move, history),
-            otherwise=(trial, history),
-        )
-        bound = jnp.where(is_plain, GAIN * jnp.minimum(bound, _SLACK * point.residual), -1)
-        return best, (history, bound)
-
-    def _carried(self, point: Point) -> Point:
-        return without(point, "output", "value")
 
 
 def _push(rows: Array, newest: Array) -> Array:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from jaxtyping import Array
 
-from .anderson import DelayedAnderson
 from .conjugate import Conjugate
 from .damped import Damped
 from .driver import AbstractSolver, Outcome, Plan, settle
+from .plain import PlainThenAnderson
 from .problem import AbstractProblem
 
 
@@ -29,5 +29,5 @@ class Automatic(AbstractSolver):
     ) -> Outcome:
         if plan.unrolled is not None:
             return Damped()._run(problem, at_temperature, x, plan)
-        rule = Conjugate() if problem.has_objective else DelayedAnderson()
+        rule = Conjugate() if problem.has_objective else PlainThenAnderson()
         return settle(rule, problem, x, plan, may_restart=plan.is_cold)

@@ -6,11 +6,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from .._support.arrays import once, select, sums, together
-from .._support.loops import times_to_run
+from .._support.loops import only_if, times_to_run
 from .driver import AbstractUpdateRule
 from .problem import GAIN, Point, without
 
 _FIRST_LENGTH, _LONGEST, _SHORTEST = 0.7, 1.5, 1e-6  # of a trial, in units of the direction
+_LARGE = 2**12  # entries of a state whose sums take longer than the test that skips them
 
 
 class _Line(NamedTuple):
@@ -22,7 +23,7 @@ class _Line(NamedTuple):
     length: Float[Array, ""]
     slope: Float[Array, ""]  # the inner product of `direction` and `base_step`
     norm: Float[Array, ""]  # the inner product of `base_step` with itself
-    best_norm: Float[Array, ""]  # the same for the step of the last accepted point
+    best_norm: Float[Array, ""]  # the same for the last accepted step; zero if that was lagged
     is_lagged: Bool[Array, ""]  # whether lagged steps carry on from the trial
 
 
@@ -54,34 +55,31 @@ class Conjugate(AbstractUpdateRule):
             ahead, before = problem.lagged_steps(point, x, count)
             x = jnp.where(line.is_lagged, ahead, x)
         trial = problem.evaluate(x := once(x))
-        slope, overlap, norm, rise = sums(
-            *(y * trial.change for y in (line.direction, line.base_step, trial.step)),
-            problem.rise(point, trial),
-        )
-        is_accepted = is_first | ((rise <= 0) & (trial.residual < jnp.inf))
-        starts_afresh = is_first | line.is_lagged
+        was_lagged = is_first | line.is_lagged
         gains = trial.residual < GAIN**problem.stride * point.residual
-        is_lagged = starts_afresh & is_accepted & gains & (problem.stride > 0)
+        is_lagged = was_lagged & gains & (problem.stride > 0)
+        slope, overlap, norm, rise = _measure(problem, point, trial, line, needed=~is_lagged)
+        is_accepted = is_first | is_lagged | ((rise <= 0) & (trial.residual < jnp.inf))
 
         # The minimum along the line is predicted at this multiple of the way to the trial.
-        is_convex = line.slope > slope
+        has_slope, is_convex = ~was_lagged & (line.norm > 0), line.slope > slope
         reach = jnp.where(is_convex, jnp.clip(line.slope / (line.slope - slope), 0.05, 3), 2)
+        reach = jnp.where(has_slope, reach, 1)
         length = jnp.where(
             is_accepted,
             jnp.clip(reach * line.length, _SHORTEST, _LONGEST),
             jnp.minimum(reach, 0.5) * line.length,
         )
-        length = jnp.where(starts_afresh, jnp.where(is_lagged, 1, _FIRST_LENGTH), length)
-        reach = jnp.where(starts_afresh, 1, reach)
+        length = jnp.where(was_lagged, jnp.where(is_lagged, 1, _FIRST_LENGTH), length)
 
         # Polak and Ribière's momentum, with the new base's inner products found by interpolation.
         with_base = line.norm + reach * (overlap - line.norm)
         new_norm = with_base + reach * (overlap + reach * (norm - overlap) - with_base)
-        has_momentum = is_accepted & ~starts_afresh & is_convex & (line.norm > 0)
+        has_momentum = is_accepted & has_slope & is_convex
         momentum = jnp.where(has_momentum, jnp.clip((new_norm - with_base) / line.norm, 0, 2), 0)
         new_slope = new_norm + momentum * (line.slope + reach * (slope - line.slope))
         new_norm, new_slope = select(is_accepted, (new_norm, new_slope), 2 * (line.best_norm,))
-        best_norm = jnp.where(is_accepted, norm, line.best_norm)
+        best_norm = jnp.where(is_accepted, jnp.where(is_lagged, 0, norm), line.best_norm)
 
         is_accepted, is_lagged, reach, momentum, length, slope, norm, best_norm = together(
             is_accepted, is_lagged, reach, momentum, length, new_slope, new_norm, best_norm
@@ -96,3 +94,15 @@ class Conjugate(AbstractUpdateRule):
 
     def _carried(self, point: Point) -> Point:
         return without(point, "weight", "value", "change")
+
+
+def _measure(problem: Any, point: Point, trial: Point, line: _Line, *, needed: Array) -> tuple:
+    """Return the trial's inner products with the direction, the base and itself, and G's rise."""
+
+    def compute() -> tuple:
+        products = (y * trial.change for y in (line.direction, line.base_step, trial.step))
+        return tuple(sums(*products, problem.rise(point, trial)))
+
+    if trial.x.size < _LARGE:
+        return compute()
+    return only_if(needed, compute, otherwise=4 * (jnp.zeros_like(trial.residual),))

@@ -113,6 +113,10 @@ class AbstractUpdateRule(AbstractSolver):
         """Return the point with None for each part that the next step does not read."""
         return point
 
+    def _iterate(self, problem: AbstractProblem, blank: Run, plan: Plan) -> Run:
+        """Take steps from a start that has not been evaluated, until the plan is met."""
+        return iterate(self, problem, blank, plan)
+
     def _run(
         self,
         problem: AbstractProblem,
@@ -171,7 +175,7 @@ def settle(
         # In a batch, a member that is done waits for the others. NaN ends its run at once.
         start = jnp.where(stage == _DONE, jnp.nan, state.start)
         run = Run(blank.point._replace(x=start), state.steps, state.history)
-        run = iterate(rule, current, run, plan)
+        run = rule._iterate(current, run, plan)
         run = run._replace(point=current.finished(run.point))
         settled, has_steps = run.point.residual <= plan.tol, run.steps < plan.max_steps
         unstable, valid, direction = current.examine(run.point, settled)
@@ -206,14 +210,21 @@ def begin(problem: AbstractProblem, x: Array, plan: Plan) -> Run:
     return Run(point._replace(x=x, residual=point.residual + jnp.inf), steps, history)
 
 
-def iterate(rule: AbstractUpdateRule, problem: AbstractProblem, run: Run, plan: Plan) -> Run:
-    """Take a run on from `begin` until its residual or its count of steps meets the plan's."""
+def iterate(
+    rule: AbstractUpdateRule,
+    problem: AbstractProblem,
+    run: Run,
+    plan: Plan,
+    goes_on: Callable[[Point, Any], Any] = lambda point, memory: True,
+) -> Run:
+    """Take a run on from `begin` until it meets the plan, or `goes_on` is false."""
     first = run.steps
 
     def unfinished(carry: tuple[Run, Any]) -> Array:
-        point, steps, _ = carry[0]
+        (point, steps, _), memory = carry
         # NaN ends the loop too, so callers must test `residual <= tol` for success.
-        return ((point.residual > plan.tol) & (steps < plan.max_steps)) | (steps < first)
+        falls_short = (point.residual > plan.tol) & (steps < plan.max_steps)
+        return (falls_short & goes_on(point, memory)) | (steps < first)
 
     def advance(carry: tuple[Run, Any]) -> tuple[Run, Any]:
         (point, steps, history), memory = carry

@@ -25,7 +25,7 @@ class SpinMessages(AbstractMessages):
 
     @classmethod
     def of(cls, system: System, clamp: Clamp) -> "SpinMessages":
-        return cls(conditioned(system, clamp), clamp)
+        return cls(conditioned(system.replace(links=system.links.for_loops()), clamp), clamp)
 
     @staticmethod
     def interaction(system: System, m: Array) -> Float[Array, ""]:

@@ -117,7 +117,8 @@ class MeanField(AbstractEquations):
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any) -> None:
         self.model, self.beta, self.clamp, self.free_energy = model, beta, clamp, free_energy
-        self.system = system_of(model)
+        system = system_of(model)
+        self.system = system.replace(links=system.links.for_loops())
         self.law = self.system.law.tempered(beta).around(clamp.mask)
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:

@@ -137,8 +137,10 @@ class SpinTAPEquations(SpinSeriesEquations):
 
     @property
     def stride(self) -> int:  # type: ignore[override]
-        """A small model's lagged steps cost next to nothing beside a tested one."""
-        return 21 if self.is_small else 4
+        """The more neighbours a spin has, the longer its reaction can be held."""
+        if self.is_small:
+            return 21  # its lagged steps renew the reaction, and cost little beside a tested one
+        return 4 if self.system.links.size >= 16 * self.system.fields.size else 3
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         v = 1 - means**2

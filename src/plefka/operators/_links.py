@@ -48,6 +48,10 @@ class Links(eqx.Module):
     def raised(self, power: int) -> "Links":
         """With each pair's coupling raised to a power."""
 
+    def for_loops(self) -> "Links":
+        """Return the same couplings, with whatever each product would otherwise compute again."""
+        return self
+
     @abc.abstractmethod
     def scaled(self, factor: Array) -> "Links":
         """With every coupling multiplied by a factor."""

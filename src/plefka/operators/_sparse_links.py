@@ -29,6 +29,7 @@ class SparseLinks(Graph):
     couplings: Array
     n: int = eqx.field(static=True)
     blocks: Blocks | None = None  # the plan of a sweep
+    targets: Int[Array, " arcs"] | None = None  # of the arcs, once they are listed for a loop
 
     @property
     def has_blocks(self) -> bool:
@@ -92,8 +93,13 @@ class SparseLinks(Graph):
     def into_targets(self, arcs: Array) -> Array:
         sums = jnp.zeros_like(arcs, shape=(self.n, *arcs.shape[2:]))
         # In one dimension, XLA need not transpose the arcs at each use.
-        targets, flat = self.reversed(self.edges.T).ravel(), jax.lax.collapse(arcs, 0, 2)
+        targets, flat = self.for_loops().targets, jax.lax.collapse(arcs, 0, 2)
         return sums.at[targets].add(flat, wrap_negative_indices=False)
+
+    def for_loops(self) -> "SparseLinks":
+        if self.targets is not None:
+            return self
+        return dataclasses.replace(self, targets=self.reversed(self.edges.T).ravel())
 
     def reversed(self, arcs: Array) -> Array:
         return arcs[::-1]

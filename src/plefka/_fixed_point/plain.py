@@ -1,0 +1,46 @@
+"""Plain steps and then Anderson's, for equations that have no objective, such as Bethe's."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from .._support.loops import only_if
+from .anderson import Anderson
+from .driver import AbstractUpdateRule, Plan, Run, iterate
+from .problem import GAIN, AbstractProblem, Point, without
+
+_SLACK = 4  # how far the residual may rise above its lowest value
+
+
+class PlainThenAnderson(AbstractUpdateRule):
+    """Take undamped steps while they gain quickly, and Anderson's steps from where they end.
+
+    The memory is the residual below which plain steps go on. Anderson's history is twelve times
+    the size of the state, so it is allocated only if it is needed, in a loop of its own.
+    """
+
+    _starts_blank: ClassVar[bool] = True
+
+    def init(self, point: Point) -> Array:
+        """Start with no bound on the residual."""
+        return point.residual
+
+    def step(self, problem: AbstractProblem, point: Point, memory: Array) -> tuple[Point, Array]:
+        """Take one plain step, and lower the bound."""
+        bound = GAIN * jnp.minimum(memory, _SLACK * point.residual)
+        return self._carried(problem.evaluate(point.x + point.step)), bound
+
+    def _carried(self, point: Point) -> Point:
+        return without(point, "output", "value")
+
+    def _iterate(self, problem: AbstractProblem, blank: Run, plan: Plan) -> Run:
+        run = iterate(self, problem, blank, plan, lambda point, bound: point.residual <= bound)
+        has_stalled = (run.point.residual > plan.tol) & (run.steps < plan.max_steps)
+
+        def extrapolated() -> Run:
+            rest = run._replace(point=blank.point._replace(x=run.point.x))
+            rest = iterate(Anderson(), problem, rest, plan)
+            return rest._replace(point=self._carried(rest.point))
+
+        return only_if(has_stalled, extrapolated, otherwise=run)
