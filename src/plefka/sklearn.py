@@ -57,9 +57,10 @@ class IsingEstimator(DensityMixin, BaseEstimator):
         self.fit_ = fit(table, key=self._key(self.random_state), weights=sample_weight, **settings)
         self.couplings_ = np.asarray(self.fit_.model.couplings)
         self.fields_ = np.asarray(self.fit_.model.fields)
-        self.n_features_in_ = np.shape(X)[1]
-        if hasattr(X, "columns"):
-            self.feature_names_in_ = np.asarray(X.columns, object)
+        # Columns that were left out, such as ids, are no features.
+        self.n_features_in_ = len(table.names)
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.asarray(table.names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
         self._means = table.spins.sum(axis=0) / np.maximum(np.count_nonzero(table.spins, axis=0), 1)

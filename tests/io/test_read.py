@@ -130,7 +130,7 @@ def test_a_constant_column_takes_its_side_from_the_others(read):
 
 
 def test_options_choose_turn_and_threshold(read):
-    same(read(text(), columns=["d", "1"]), SPINS[:, [2, 0]], ("d", "café"))
+    same(read(text(), columns=["3", "1"]), SPINS[:, [2, 0]], ("d", "café"))
     same(read(text(), columns="1-3", exclude="b c"), SPINS[:, [0, 2]])
     same(read(text(names=(), up=UP.T), transpose=True))
     turned = pd.DataFrame(UP.T.astype(int), index=NAMES).to_csv(header=False)

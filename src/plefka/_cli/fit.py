@@ -41,7 +41,7 @@ def command(
     checkpoint: Annotated[
         Path | None, _option("Hidden units", "Save progress here, and resume from it.")
     ] = None,
-    columns: Annotated[list[str] | None, _option("Input", "Keep: names, numbers or 3-7.")] = None,
+    columns: Annotated[list[str] | None, _option("Input", "Keep: names, or 1,3-7.")] = None,
     exclude: Annotated[list[str] | None, _option("Input", "Columns to leave out.")] = None,
     transpose: Annotated[bool, _option("Input", "The spins are rows.", "--transpose")] = False,
     variable: Annotated[str | None, _option("Input", "The variable or sheet to read.")] = None,
@@ -69,7 +69,7 @@ def command(
     ] = False,
     matrix: Annotated[Path | None, _option("Output", "Write the adjacency matrix as CSV.")] = None,
     coding: Annotated[str, _option("Output", "Of --matrix: spin (±1), or binary (0/1).")] = "spin",
-    decimal: Annotated[str | None, _option("Input", "The mark, if thousands are grouped.")] = None,
+    decimal: Annotated[str | None, _option("Input", "The mark: 1.310 or 1,310.")] = None,
     positive: Annotated[list[str] | None, _option("Input", "A label to take as +1.")] = None,
     times: Annotated[list[str] | None, _option("Input", "The columns of spike times.")] = None,
     clusters: Annotated[

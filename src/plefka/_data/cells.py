@@ -12,7 +12,13 @@ from .numbers import as_number
 # A cell means a number, a truth value, a label in lower case, or nothing.
 Value = float | bool | str | None
 
+# Cells that stand for what a file holds, where that is no value.
+NO_ANSWER = "(no answer)"  # a code that is declared as missing, and so is no blank
+NESTED = "(nested)"  # a list, a matrix or another object
+UNCOMPUTED = "#UNCOMPUTED!"  # a formula whose value was not stored
+
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat", ".", "\\n"}
+_MISSING.add(NO_ANSWER)
 # These mean "missing" too, unless the column needs them as one of its two labels.
 PERHAPS_MISSING = {"none", "-", "--", "–", "—", "missing"}
 _PAIRS = (
@@ -25,6 +31,7 @@ ERROR_VALUE = re.compile(r"#¡?¿?[^\W\d]+(/0)?[!?]|#n/?[abdv]|err:5\d\d", re.IG
 # The apostrophe that keeps a spreadsheet from running a cell, and what needs one.
 FORMULA = re.compile(r"'*\s*[=+@-]")
 _DENIAL = re.compile(r"\b(no|not|non|none|never|without|nee|nej|nicht|keine?|pas|sin)\b|n['’]t\b")
+_WHOLE = re.compile(r"\+?(-?\d+)([.,]0*)?", re.ASCII)
 _PREFIXES = ("un", "non", "dis", "in", "im", "ir", "il", "ab", "mis")
 
 
@@ -52,6 +59,12 @@ def meaning(cell: Any) -> Value:
 def spelled(cell: Any) -> str:
     """A cell as it should appear in a message or a coding."""
     return f"{cell:.15g}" if isinstance(cell, float) else _unguarded(tidy(str(cell)))
+
+
+def as_name(cell: Any) -> str:
+    """A cell as a name: 7, +7 and 7.0 are one name, but 1, 01 and 1E0 are three."""
+    text = unicodedata.normalize("NFC", spelled(cell))
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def _unguarded(text: str) -> str:

@@ -1,6 +1,5 @@
 """From columns to a table: which cells are +1 and which -1, or which are which state."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,8 +8,10 @@ from typing import TypeVar
 import numpy as np
 
 from .cells import PERHAPS_MISSING, meaning, spelled
+from .codes import check_codes
 from .columns import FEW, MAX_LEVELS, Column, check_size, read_columns
 from .grid import Grid, is_sparse
+from .names import distinct
 from .table import BLANK, CategoricalTable, Coding, Table, listed
 
 AnyTable = TypeVar("AnyTable", Table, CategoricalTable)
@@ -30,6 +31,9 @@ def encode(
     if plain and (quick := _plain_numbers(grid, threshold)):
         return _finished(Table, quick[0], grid.labels, [quick[1]] * len(grid.labels))
     columns, notes = read_columns(grid, missing, strict, threshold=threshold)
+    numeric = [column for column in columns if column.is_numeric]
+    numbers = [dict.fromkeys(column.levels, "") for column in numeric]
+    check_codes([column.name for column in numeric], numbers, ratings=False)
     columns = _preferring(positive, columns) if positive else columns
     pairs = Counter(tuple(c.levels) for c in columns if len(c.levels) == 2)
     spins, coding = zip(*(_spins(column, threshold, pairs) for column in columns), strict=True)
@@ -48,13 +52,14 @@ def categorise(
     notes += [note for column in columns for note in _notes_on_levels(column)]
     lone = [
         f"{labels[state]!r} in {name!r}"
-        for name, labels, column in zip(_distinct(names), coding, states.T, strict=True)
+        for name, labels, column in zip(distinct(names), coding, states.T, strict=True)
         for state in np.flatnonzero(np.bincount(column[column >= 0]) == 1)
     ]
     if lone and len(states) > 2 * FEW:
         notes.append(f"Some levels occur once, as a typo or a total would: {listed(lone)}.")
     table = _finished(CategoricalTable, states, names, coding, notes)
-    return replace(table, _orders=grid.orders or {})
+    scores = [{c.label(x): c.scores[x] for x in c.levels if x in c.scores} for c in columns]
+    return replace(table, _scores=tuple(scores))
 
 
 def categorise_together(grid: Grid) -> CategoricalTable:
@@ -77,7 +82,7 @@ def categorise_together(grid: Grid) -> CategoricalTable:
 
 def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.ndarray:
     """New rows as spins, by the coding of an earlier table rather than by their own values."""
-    labels = grid.labels
+    labels = [*distinct(grid.labels)]
     if grid.names is not None and set(names) <= set(labels):
         places = [labels.index(name) for name in names]
     elif len(labels) == len(names) and (grid.names is None or all(map(str.isdecimal, names))):
@@ -230,7 +235,7 @@ def _finished(
     notes: Sequence[str] = (),
 ) -> AnyTable:
     """A table with distinct names, and notes on those and on the missing cells."""
-    table = kind(cells, _distinct(names), tuple(coding), ())
+    table = kind(cells, distinct(names), tuple(coding), ())
     more: list[str] = [
         f"Another column is also named {old!r}; this one is {new!r}."
         for old, new in zip(names, table.names, strict=True)
@@ -240,11 +245,3 @@ def _finished(
         rows = np.any(cells == (0 if kind is Table else -1), axis=1).sum()
         more.append(f"{table.n_missing:,} cells are missing, in {rows:,} of {len(cells):,} rows.")
     return replace(table, notes=(*notes, *more))
-
-
-def _distinct(names: list[str]) -> tuple[str, ...]:
-    taken: dict[str, None] = {}
-    for name in names:
-        numbered = (f"{name} ({copy})" if copy > 1 else name for copy in itertools.count(1))
-        taken[next(x for x in numbered if x not in taken)] = None
-    return tuple(taken)

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._support.memory import check_memory
-from .cells import ERROR_VALUE, PERHAPS_MISSING, Value, affirmative, meaning, spelled
+from .cells import (
+    ERROR_VALUE,
+    NESTED,
+    NO_ANSWER,
+    PERHAPS_MISSING,
+    Value,
+    affirmative,
+    as_name,
+    meaning,
+    spelled,
+)
 from .grid import Grid
 from .numbers import check_marks
 from .table import BLANK, listed
@@ -26,7 +36,8 @@ class Column(NamedTuple):
     cells: list[Any]  # the distinct ones
     values: list[Value]  # what each means
     which: np.ndarray  # each row's index into both
-    ranks: dict[Value, int]  # the order of its values, if the data states one
+    ranks: dict[Value, float]  # the order of its values, if that is known
+    scores: dict[Value, float]  # their places on a scale, if the data states one
 
     @property
     def levels(self) -> list[Any]:
@@ -89,7 +100,18 @@ def read_columns(
             "(categorical=True) for more."
         )
         raise ValueError(f"No column holds {kind} data. {' '.join(notes[:3])} {remedy}")
+    _check_marks(columns, threshold)
     return columns, [*notes, *_notes_on_gaps(columns)]
+
+
+def _check_marks(columns: list[Column], threshold: float | None) -> None:
+    """Refuse numbers such as 1.310, where their size decides a spin or the order of the levels."""
+    numeric = [column for column in columns if column.is_numeric]
+    for column in numeric:
+        # Without a threshold, only a number such as 80 can be on either side of 1.310.
+        whole = (x for x in map(spelled, column.cells) if x.lstrip("+-").isdecimal())
+        if threshold or (threshold is None and any(abs(int(x)) > 1 for x in whole)):
+            check_marks(column.cells, column.name, (x for c in numeric for x in c.cells))
 
 
 def _as_tick_box(column: Column) -> Column:
@@ -100,7 +122,7 @@ def _as_tick_box(column: Column) -> Column:
     if isinstance(mark, str):  # a table of words may have come through pandas or R, as NaN or NA
         once = mark.count(" ") > 1 and len(column.rows_of(mark)) == 1
         is_remark = once or re.fullmatch(r"(?i)(remark|comment|note)s?", column.name)
-        blank = [v is None and not _is_error(c) and not is_remark for c, v in cells]
+        blank = [v is None and _is_gap(c) and not is_remark for c, v in cells]
     else:
         blank = [mark > 0 and isinstance(c, str | None) and not (c or "").strip() for c, _ in cells]
     if not any(blank):
@@ -108,6 +130,11 @@ def _as_tick_box(column: Column) -> Column:
     filled = [(BLANK, BLANK) if empty else cell for cell, empty in zip(cells, blank, strict=True)]
     texts, values = map(list, zip(*filled, strict=True))
     return column._replace(cells=texts, values=values, ranks={BLANK: -1})
+
+
+def _is_gap(cell: Any) -> bool:
+    """Whether a missing cell was left empty, and holds no error and no code for a refusal."""
+    return meaning(cell) is None and not _is_error(cell) and str(cell) != NO_ANSWER
 
 
 def _is_error(cell: Any) -> bool:
@@ -145,10 +172,13 @@ def _read(
     values = [None if (type(v), v) in absent else v for v in map(meaning, cells)]
     others = {v for v in values if v is not None} - PERHAPS_MISSING
     words = {v for v in others if isinstance(v, str)}
+    order = grid.orders[index] if grid.orders else {}
     if categorical:
         # Among other labels "none" is a level, and N and F are no two spellings of false.
         truths = {_word(c) for c, v in zip(cells, values, strict=True) if isinstance(v, bool)}
         none_is_level = truth_is_label = bool(words or (truths & {*"yn"} and truths & {*"tf"}))
+        none_is_level |= "none" in map(meaning, order)
+        values = _as_names(cells, values)
     else:
         # "none" can be the second of two labels. Beside one such as "m", "f" is not false.
         numbers = any(type(v) is float for v in values)
@@ -162,12 +192,24 @@ def _read(
         values = [
             _word(c) if isinstance(v, bool) else v for c, v in zip(cells, values, strict=True)
         ]
-    order = (grid.orders or {}).get(name, ())
-    ranks = {key(cell): rank for rank, cell in enumerate(order) for key in (meaning, _word)}
-    levels = {value for value in values if value is not None}
-    if len(levels) == 2 and not (ranks or categorical) and (yes := affirmative(*levels)):
-        ranks = {yes: 1}
-    return Column(name, cells, values, which, ranks)
+    stated = {key(cell): score for cell, score in order.items() for key in (meaning, _word)}
+    levels: set[Value] = {value for value in values if value is not None}
+    scores = {level: stated[level] for level in levels if level in stated}
+    # One level has no order: which side it takes is told from the level itself.
+    ranks = scores if len(levels) > 1 else {}
+    if len(levels) == 2 and (ranks or not categorical) and (yes := affirmative(*levels)):
+        ranks = {yes: 1}  # whatever the order, since surveys often code Yes before No
+        if len(order) == 2 and len(scores) == 2:
+            scores = dict(zip([*levels - {yes}, yes], sorted(scores.values()), strict=True))
+    return Column(name, cells, values, which, ranks, scores)
+
+
+def _as_names(cells: list[Any], values: list[Value]) -> list[Value]:
+    """The values, or the cells as text if different names such as 01 and 1 are one number."""
+    numbers = [(v, c) for c, v in zip(cells, values, strict=True) if type(v) is float]
+    if len({as_name(cell) for _, cell in numbers}) == len({value for value, _ in numbers}):
+        return values
+    return [as_name(c) if type(v) is float else v for c, v in zip(cells, values, strict=True)]
 
 
 def _word(cell: Any) -> str:
@@ -181,6 +223,8 @@ def _reason_to_leave_out(
     levels, rows = column.levels, len(column.which)
     if not levels:
         return "is empty"
+    if levels == [NESTED]:
+        return "holds lists, matrices or other objects"
     if strict and (categorical or column.is_numeric):
         return None
     if len(levels) <= 2:
@@ -230,8 +274,6 @@ def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
             "+1 (in Python, data > T), --categorical to keep every value as a state "
             "(categorical=True), --missing for a code that means no answer, or --exclude."
         )
-    if column.is_numeric and threshold:
-        check_marks(column.cells, column.name)
     if not column.is_numeric and (len(levels) > 2 or mixed):
         odd = [level for level in levels if isinstance(level, str)] or levels
         stray = min(odd, key=lambda level: len(column.rows_of(level)))

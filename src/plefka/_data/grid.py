@@ -2,13 +2,16 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .table import listed
+from .cells import UNCOMPUTED
+from .names import find
+
+Order = Mapping[Any, float]  # the score of each label of a column, if its file states an order
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +22,9 @@ class Grid:
     vocabulary: Sequence[Any] | None = None
     names: Sequence[str] | None = None
     lines: Sequence[int] | None = None  # where each row stands in its file
-    orders: dict[str, list[Any]] | None = None  # the categories of ordered columns, by name
+    orders: Sequence[Order] | None = None  # one for each column
+    row_names: Sequence[str] | None = None
+    is_transposed: bool = False  # whether its rows are the file's columns
 
     @property
     def labels(self) -> list[str]:
@@ -34,6 +39,8 @@ class Grid:
 
     def place(self, row: int) -> str:
         """A row, as a user would look for it."""
+        if self.is_transposed and self.row_names and (name := self.row_names[row]):
+            return f"the file's column {name!r} (if that is metadata, --exclude it by name)"
         return f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
 
     def rows(self, count: int, width: int | None = None) -> list[list[Any]]:
@@ -48,20 +55,39 @@ class Grid:
         distinct, which = np.unique(cells.ravel(), return_inverse=True)
         if self.vocabulary is None:
             return distinct.tolist(), which
-        return [self.vocabulary[code] for code in distinct], which
+        found = [self.vocabulary[code] for code in distinct]
+        uncomputed = [k for k, x in enumerate(found) if isinstance(x, str) and x == UNCOMPUTED]
+        if uncomputed or (self.names and self.names[index] == UNCOMPUTED):
+            at = self.place(int(np.argmax(which == uncomputed[0]))) if uncomputed else "its header"
+            raise ValueError(
+                f"Column {self.labels[index]!r} has a formula with no stored value, on {at}. Open "
+                "the workbook in a spreadsheet program and save it, or use --exclude."
+            )
+        return found, which
+
+    def find(self, wanted: Sequence[str]) -> list[int]:
+        """The indices of the columns that a list of names, or one of positions, means."""
+        return find(wanted, self.names or [""] * self.cells.shape[1])
 
     def choose(self, columns: Sequence[str] | None, exclude: Sequence[str]) -> "Grid":
         """Keep `columns`, in that order, less those in `exclude`."""
-        if columns is None and not exclude:
+        return self.select(None if columns is None else self.find(columns), self.find(exclude))
+
+    def select(self, kept: Sequence[int] | None, dropped: Sequence[int]) -> "Grid":
+        """Choose by indices. A column with no name keeps its old position as one."""
+        if kept is None and not dropped:
             return self
-        labels = self.labels
-        kept = range(len(labels)) if columns is None else _find(columns, labels)
-        dropped = set(_find(exclude, labels))
-        kept = [i for i in dict.fromkeys(kept) if i not in dropped]
-        names = [labels[i] for i in kept]
-        if columns is None and self.has_row_names and 0 not in dropped:
-            names[0] = ""
-        return replace(self, cells=self.cells[:, kept], names=names)
+        labels, gone = self.labels, set(dropped)
+        if kept is None and self.has_row_names:
+            labels[0] = ""
+        order = range(len(labels)) if kept is None else dict.fromkeys(kept)
+        return self.take([k for k in order if k not in gone], labels)
+
+    def take(self, indices: list[int], names: Sequence[str] | None) -> "Grid":
+        """The columns at these indices, with their entries of `names`."""
+        own = names and [names[k] for k in indices]
+        orders = self.orders and [self.orders[k] for k in indices]
+        return replace(self, cells=self.cells[:, indices], names=own, orders=orders)
 
 
 def is_sparse(cells: Any) -> bool:
@@ -77,14 +103,15 @@ def intern(cells: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
 
 def as_grid(data: Any, names: Sequence[str] | None = None) -> Grid:
     """An array, a nested list, a DataFrame or a sparse matrix as a grid."""
-    orders = {}
+    orders = None
     if is_sparse(data):
         cells = data.tocsc() if data.ndim == 2 else data
     else:
         if hasattr(data, "columns") and hasattr(data, "to_numpy"):
             names = [str(name) for name in data.columns]
-            kinds = zip(names, getattr(data, "dtypes", ()), strict=False)
-            orders = {k: list(x.categories) for k, x in kinds if getattr(x, "ordered", False)}
+            kinds = getattr(data, "dtypes", ())
+            stated = [ranked(x.categories) if getattr(x, "ordered", False) else {} for x in kinds]
+            orders = stated if any(stated) else None
             data = data.to_numpy()
         elif getattr(getattr(data, "dtype", None), "names", None) and data.ndim == 1:
             names, data = data.dtype.names, np.array(data.tolist(), object)
@@ -118,22 +145,6 @@ def distinguishable(cell: Any) -> Any:
     return None if isinstance(cell, float) and cell != cell else cell
 
 
-def _find(wanted: Sequence[str], labels: list[str]) -> list[int]:
-    """The columns meant by names, numbers from 1, or ranges such as 3-7."""
-    found: list[int] = []
-    for item in map(str, wanted):
-        matches = [i for i, label in enumerate(labels) if label == item.strip()]
-        matches = matches or [i for i, x in enumerate(labels) if x.lower() == item.strip().lower()]
-        ends = item.strip().split("-")
-        if not matches and len(ends) <= 2 and all(end.isdecimal() for end in ends):
-            first, last = int(ends[0]), int(ends[-1])
-            matches = list(range(first - 1, last)) if 1 <= first <= last <= len(labels) else []
-        if not matches and "," in item:
-            matches = _find(item.split(","), labels)
-        if not matches:
-            raise ValueError(
-                f"There is no column {item!r}. Choose by number, from 1 to {len(labels)}, or by "
-                f"name: {listed(labels, 12)}."
-            )
-        found += matches
-    return found
+def ranked(labels: Iterable[Any]) -> Order:
+    """The order in which these labels come, with scores that count from 1."""
+    return {label: float(rank) for rank, label in enumerate(labels, 1)}

@@ -36,8 +36,9 @@ def with_header(grid: Grid, header: bool | None) -> Grid:
     if (ticks and len(sample) > 2) or not any(isinstance(meaning(name), str) for name in names):
         kept = np.arange(1, len(grid.cells))
     lines = None if grid.lines is None else [grid.lines[row] for row in kept.tolist()]
+    row_names = grid.row_names and [grid.row_names[row] for row in kept.tolist()]
     names = ["" if name is None else spelled(name) for name in names]
-    return replace(grid, cells=grid.cells[kept], names=names, lines=lines)
+    return replace(grid, cells=grid.cells[kept], names=names, lines=lines, row_names=row_names)
 
 
 def _is_header(sample: list[list]) -> bool:

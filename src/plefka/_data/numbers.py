@@ -41,14 +41,29 @@ def check_decimal(decimal: str | None) -> None:
         raise ValueError(f"--decimal is {decimal!r}. Give a point or a comma.")
 
 
-def check_marks(cells: Iterable[Any], column: str) -> None:
-    """Refuse a column in which a number such as 1,310 could be a thousand times larger."""
+def check_marks(cells: Iterable[Any], column: str, others: Iterable[Any] = ()) -> None:
+    """Refuse a column in which a number such as 1,310 or 1.310 could be a thousand times larger.
+
+    A mark is a decimal one if the column, or else the `others` of its table, has it in a number
+    such as 0.512 or 1.31, and has no number with the other mark.
+    """
+    own = _marked(cells)
+    doubtful = [x for numbers in own.values() for x in numbers if _EITHER.fullmatch(x)]
+    if not doubtful:
+        return
+    mark = "," if "," in doubtful[0] else "."
+
+    def settles(marked: dict[str, list[str]]) -> bool:
+        return not all(marked.values()) and not all(map(_EITHER.fullmatch, marked[mark]))
+
+    if not settles(own) and (all(own.values()) or not settles(_marked(others))):
+        raise ValueError(
+            f"Column {column!r} holds {doubtful[0]!r}, whose {mark!r} could mark thousands or "
+            "decimals. Name the decimal mark with --decimal . or --decimal ,"
+        )
+
+
+def _marked(cells: Iterable[Any]) -> dict[str, list[str]]:
+    """The cells that are numbers written with a comma, and those written with a point."""
     texts = [x.strip().replace("−", "-") for x in cells if isinstance(x, str)]
-    marked = {mark: [x for x in texts if mark in x and as_number(x) is not None] for mark in ",."}
-    for mark, own in marked.items():
-        doubtful = [x for x in own if _EITHER.fullmatch(x)]
-        if doubtful and (all(marked.values()) or (mark == "," and len(doubtful) == len(own))):
-            raise ValueError(
-                f"Column {column!r} holds {doubtful[0]!r}, whose {mark!r} could mark thousands or "
-                "decimals. Name the decimal mark with --decimal . or --decimal ,"
-            )
+    return {mark: [x for x in texts if mark in x and as_number(x) is not None] for mark in ",."}

@@ -5,27 +5,38 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .cells import meaning, spelled, tidy
+from .cells import is_datum, meaning, spelled
+from .codes import check_codes
 from .columns import MAX_LEVELS
-from .table import CategoricalTable, Coding, listed
+from .table import CategoricalTable, Coding, listed, scores_of
 
 
-def on_one_scale(table: CategoricalTable, orders: Mapping) -> tuple[CategoricalTable, np.ndarray]:
+def on_one_scale(table: CategoricalTable) -> tuple[CategoricalTable, np.ndarray]:
     """The table with the same levels in every column, and their values.
 
-    Numbers stand for themselves. Words count from 1, along the `orders` of their columns.
+    Numbers stand for themselves. Words have the scores that their file or DataFrame gives them.
     """
-    scales = [_scale(*item, orders) for item in zip(table.names, table.coding, strict=True)]
+    stated = scores_of(table)
+    steps = {x for own in stated if not all(map(is_datum, own)) for x in own.items()}
+    scales = [_scale(*x, steps) for x in zip(table.names, table.coding, stated, strict=True)]
     values = np.unique(np.concatenate(scales))
     if len(values) > MAX_LEVELS:
         raise ValueError(
             f"The columns hold {len(values):,} different values, and the limit is {MAX_LEVELS}. "
             "Bin them, or leave out those that are no ratings."
         )
+    counts = (np.bincount(x[x >= 0], minlength=MAX_LEVELS) for x in table.states.T)
+    seen = [
+        {score: label for score, label, count in zip(*column, strict=False) if count}
+        for column in zip(scales, table.coding, counts, strict=True)
+    ]
+    check_codes(table.names, seen, ratings=True)
     places = [np.append(np.searchsorted(values, scale), -1) for scale in scales]
     states = np.stack([own[x] for own, x in zip(places, table.states.T, strict=True)], axis=1)
     coding = (tuple(map(spelled, values.tolist())),) * len(scales)
-    return dataclasses.replace(table, states=states.astype(np.int8), coding=coding), values
+    return dataclasses.replace(
+        table, states=states.astype(np.int8), coding=coding, _scores=()
+    ), values
 
 
 def stacked(first: CategoricalTable, second: CategoricalTable) -> CategoricalTable:
@@ -38,17 +49,17 @@ def stacked(first: CategoricalTable, second: CategoricalTable) -> CategoricalTab
     later = second.states[:, [second.names.index(name) for name in first.names]]
     states = np.vstack([first.states, np.where(later < 0, -1, later + len(first.coding[0]))])
     coding = (first.coding[0] + second.coding[0],) * len(first.names)
-    return on_one_scale(CategoricalTable(states, first.names, coding, ()), {})[0]
+    return on_one_scale(CategoricalTable(states, first.names, coding, ()))[0]
 
 
-def _scale(name: str, labels: Coding, orders: Mapping) -> np.ndarray:
-    values = [meaning(label) for label in labels]
-    if all(isinstance(value, float | bool) for value in values):
-        return np.array(values, float)
-    ranks = {tidy(spelled(x)).casefold(): k for k, x in enumerate(orders.get(name, ()), 1)}
-    if not all(label.casefold() in ranks for label in labels):
+def _scale(name: str, labels: Coding, scores: Mapping[str, float], steps: set) -> np.ndarray:
+    """The value of each label. `steps` are the labels and scores of the table's scales of words."""
+    # "Agree" is a truth value, unless it is a step of a longer scale that other columns show.
+    if all(map(is_datum, labels)) and not (scores and scores.items() <= steps):
+        return np.array([*map(meaning, labels)], float)
+    if not all(label in scores for label in labels):
         raise ValueError(
             f"Column {name!r} holds the words {listed(list(labels))}, whose order is not known. "
             "Write them as numbers, or pass a DataFrame of ordered categories."
         )
-    return np.array([ranks[label.casefold()] for label in labels], float)
+    return np.array([scores[label] for label in labels], float)

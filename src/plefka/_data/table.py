@@ -53,7 +53,7 @@ class CategoricalTable:
     coding: tuple[Coding, ...] = field(repr=False)
     notes: tuple[str, ...]
     reading: str = field(default="", kw_only=True, repr=False)
-    _orders: dict[str, list] = field(default_factory=dict, kw_only=True, repr=False)
+    _scores: tuple[dict[str, float], ...] = field(default=(), kw_only=True, repr=False)
 
     @property
     def n_missing(self) -> int:
@@ -61,9 +61,9 @@ class CategoricalTable:
         return int(np.count_nonzero(self.states < 0))
 
 
-def orders_of(table: CategoricalTable) -> dict[str, list]:
-    """The categories of the columns whose order was stated, by name."""
-    return table._orders
+def scores_of(table: CategoricalTable) -> tuple[dict[str, float], ...]:
+    """For each column, the scores of its labels, if its order was stated."""
+    return table._scores or ({},) * len(table.names)
 
 
 def distinct_rows(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

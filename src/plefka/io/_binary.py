@@ -2,38 +2,65 @@
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from .._data.grid import distinguishable
+from .._data.cells import UNCOMPUTED
+from .._data.grid import distinguishable, is_sparse
 from .._data.table import listed
 from ._text import Row
+
+# What each parser says when the file ends before its content does.
+_ENDS_EARLY = re.compile(
+    "not a zip file|EOF|truncated|could not read bytes|magic bytes not found in footer|"
+    "Unable to read from file|expected number of rows|out of bounds for axis 0 with size 0|"
+    "must be a multiple of element size|to float: ''|base 10: ''"
+)
 
 
 def sheet_rows(content: bytes, variable: str | None) -> tuple[str, list[Row]]:
     """The name and rows of an xlsx workbook's chosen sheet, or of its only one with a table."""
     import openpyxl
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about styles and extensions, which are not read
-        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        sheets = {}
-        for sheet in book.worksheets:
-            if variable == sheet.title or sheet.sheet_state == "visible":
-                sheet.reset_dimensions()  # some writers record a wrong size
-                sheets[sheet.title] = [[*map(distinguishable, row)] for row in sheet.values]
-    widths = {name: max(map(len, rows), default=0) for name, rows in sheets.items()}
-    tables = [name for name, rows in sheets.items() if len(rows) > 1 and widths[name] > 1]
+    def load(values: bool) -> Any:
+        return openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=values)
+
+    sheets = {
+        sheet.title: _stored_values(sheet)
+        for sheet in load(values=True).worksheets
+        if variable == sheet.title or sheet.sheet_state == "visible"
+    }
+    widths = {name: max(map(len, rows), default=0) for name, (rows, _) in sheets.items()}
+    tables = [name for name, (rows, _) in sheets.items() if len(rows) > 1 and widths[name] > 1]
     name = choose(list(sheets), tables or list(sheets)[:1], variable, "sheet")
-    padded = (cells + [None] * (widths[name] - len(cells)) for cells in sheets[name])
-    return name, [*enumerate(padded, 1)]
+    rows, blanks = sheets[name]
+    if blanks:  # openpyxl gives a cell's value or its formula, but never both
+        formulas = _stored_values(load(values=False)[name])[0]
+        for i, j in blanks:
+            rows[i][j] = None if formulas[i][j] is None else UNCOMPUTED
+    return name, [*enumerate((cells + [None] * (widths[name] - len(cells)) for cells in rows), 1)]
+
+
+def _stored_values(sheet: Any) -> tuple[list[list], list[tuple[int, int]]]:
+    """A sheet's rows, and the places of the cells that are stored with no value."""
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    sheet.reset_dimensions()  # some writers record a wrong size
+    rows, blanks = [], []
+    for i, row in enumerate(sheet.rows):
+        rows.append([distinguishable(cell.value) for cell in row])
+        # A formula whose result is the empty text has the type "str".
+        stored = ((j, cell) for j, cell in enumerate(row) if cell is not EMPTY_CELL)
+        blanks += [(i, j) for j, cell in stored if cell.value is None and cell.data_type != "str"]
+    return rows, blanks
 
 
 def numpy_arrays(content: bytes) -> Mapping[str, Any]:
-    """The arrays of an npy or npz file, each read when it is asked for. Nothing is unpickled."""
+    """The arrays of an npy or npz file, without those of Python objects. Nothing is unpickled."""
     loaded = np.load(io.BytesIO(content), allow_pickle=False)
     if isinstance(loaded, np.ndarray):
         return {"": loaded}
@@ -41,7 +68,18 @@ def numpy_arrays(content: bytes) -> Mapping[str, Any]:
         import scipy.sparse
 
         return {"": scipy.sparse.load_npz(io.BytesIO(content))}
-    return loaded
+    plain = [name for name in loaded.files if _is_plain(loaded.zip, f"{name}.npy")]
+    return {name: loaded[name] for name in plain or loaded.files}
+
+
+def _is_plain(archive: Any, member: str) -> bool:
+    """Whether a member of an npz file is an array with no Python objects."""
+    if member not in archive.namelist():
+        return False
+    with archive.open(member) as file:
+        first = np.lib.format.read_magic(file) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
+        return not read(file)[2].hasobject
 
 
 def matlab_arrays(content: bytes) -> dict[str, Any]:
@@ -49,6 +87,9 @@ def matlab_arrays(content: bytes) -> dict[str, Any]:
     import scipy.io
 
     def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+        # Strings, dates, tables and function handles come as subclasses, and hold no values.
+        if type(value) is not np.ndarray and not is_sparse(value):
+            return
         if getattr(value.dtype, "names", None) and value.size == 1:
             for field in value.dtype.names:
                 yield from flatten(f"{name}.{field}", value[field].item())
@@ -71,12 +112,16 @@ def hdf5_arrays(content: bytes) -> dict[str, Any]:
         name = path.replace("/", ".")
         if path.startswith("#") or "MATLAB_sparse" in item.parent.attrs:
             return
+        if "MATLAB_object_decode" in item.attrs:  # a string, a date or a table
+            return
         if "MATLAB_sparse" in item.attrs:
+            if "data" in item and item["data"].dtype.names:  # complex
+                return
             shape = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
             parts = [np.asarray(item.get(part, [])).ravel() for part in ("data", "ir", "jc")]
             indices = [part.astype(np.int64) for part in parts[1:]]
             arrays[name] = scipy.sparse.csc_array((parts[0], *indices), shape)
-        elif isinstance(item, h5py.Dataset) and item.attrs.get("MATLAB_class") != b"char":
+        elif getattr(item, "shape", None) is not None and item.attrs.get("MATLAB_class") != b"char":
             arrays[name] = item
 
     h5py.File(io.BytesIO(content), "r").visititems(visit)
@@ -120,16 +165,21 @@ def _is_numeric(cell: Any) -> bool:
 
 @contextlib.contextmanager
 def parsing(kind: str) -> Iterator[None]:
-    """Run another library's parser, any of whose errors means a damaged file."""
+    """Run another library's parser, and turn its errors into one that names the cause."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about styles, classes and objects that are not read
+            yield
     except (ChoiceError, ImportError, MemoryError):
         raise
     except Exception as error:
-        raise ValueError(
-            f"It cannot be read as {kind} ({error}). It may be cut off or hold Python objects: "
-            "save the numbers again, or as CSV."
-        ) from error
+        if isinstance(error, EOFError) or _ENDS_EARLY.search(str(error)):
+            remedy = "It may be cut off: copy it again."
+        elif "allow_pickle" in str(error):
+            remedy = "It holds Python objects, which are never unpickled. Save an array of numbers."
+        else:
+            remedy = "Save the table again, in a file of its own or as CSV."
+        raise ValueError(f"It cannot be read as {kind} ({error}). {remedy}") from error
 
 
 class ChoiceError(ValueError):

@@ -1,49 +1,51 @@
-"""The tables of SPSS, Stata, R and Parquet, with their labels and missing codes."""
+"""The variables of SPSS, Stata, R and Parquet files, each handed over as its file states it."""
 
 import importlib
 import io
 import re
-import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .._data.cells import affirmative, meaning, spelled
-from .._data.table import listed
-from ._binary import choose, parsing
+from .._data.cells import NESTED, spelled
+from .._data.grid import Grid
+from ._binary import parsing
+from ._r import read_r
+from ._variables import Variable, labelled_grid
 
 _KINDS = {
     "an SPSS table": re.compile(rb"\$FL[23]"),
     "a Stata table": re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00"),
     "a Parquet table": re.compile(rb"PAR1\x15"),
-    "an R table": re.compile(rb"RD[ABX][23]\n|[BX]\n\0\0\0[\2\3]"),
+    "an R table": re.compile(
+        rb"RD[ABX][23]\n|X\n\0\0\0[\2\3]|B\n[\2\3]\0\0\0|A\r?\n[23]\r?\n\d{6}\r?\n\d{6}\r?\n"
+    ),
 }
 
 
 def kind_of(content: bytes) -> str | None:
-    """Which of these it is, if any."""
+    """Which of these formats the file has, if any."""
     return next((kind for kind, start in _KINDS.items() if start.match(content)), None)
 
 
 def read_frame(
     content: bytes, variable: str | None, encoding: str | None, missing: Sequence[str], codes: bool
-) -> tuple[Any, list[str]]:
-    """A DataFrame, and notes. With `codes`, values keep their numbers in place of their labels."""
+) -> tuple[Grid, list[str]]:
+    """The table, and notes. With `codes`, values keep their numbers in place of their labels."""
     kind = str(kind_of(content))
-    if kind == "an R table":
-        return _of_r(content, variable, encoding), []
-    if variable is not None:
+    if variable is not None and kind != "an R table":
         raise ValueError("It holds one table. Choose columns with --columns, not --variable.")
-    if kind == "a Parquet table":
-        parquet = _library("pyarrow.parquet", kind)
-        with parsing(kind):
-            return parquet.read_table(io.BytesIO(content), use_threads=False).to_pandas(), []
-    library = _library("pyreadstat", kind)
-    with parsing(kind):
-        read = library.read_sav if "SPSS" in kind else library.read_dta
-        frame, about = read(io.BytesIO(content), encoding=encoding)
-    return frame, _label(frame, about.variable_value_labels, missing, codes)
+    if kind == "an R table":
+        variables, row_names = read_r(_library("rdata", kind), content, variable, encoding)
+    elif kind == "a Parquet table":
+        variables, row_names = _of_parquet(content, kind)
+    else:
+        variables, row_names = _of_spss_or_stata(content, kind, encoding), None
+    grid, notes = labelled_grid(variables, missing, codes)
+    names = grid.names if any(grid.names or ()) else None
+    return replace(grid, names=names, row_names=row_names), notes
 
 
 def _library(name: str, kind: str) -> Any:
@@ -56,41 +58,58 @@ def _library(name: str, kind: str) -> Any:
         ) from None
 
 
-def _label(frame: Any, labels: dict[str, dict], missing: Sequence[str], codes: bool) -> list[str]:
-    """Put labels in place of the codes of each column that has one for all, and give notes."""
-    import pandas
-
-    absent, partial = {*map(meaning, missing)} - {None}, []
-    for name, own in labels.items():
-        known = {*own, *frame[name].dropna().unique()}
-        dropped = [code for code in known if {meaning(code), meaning(own.get(code))} & absent]
-        frame[name] = frame[name].mask(frame[name].isin(dropped))
-        used = sorted(frame[name].dropna().unique())
-        texts = [own[code] for code in used if code in own]
-        yes = affirmative(*map(meaning, texts)) if len(texts) == 2 else None
-        if (codes and yes is None) or len({*map(meaning, texts)} - {None}) < len(used):
-            partial += [f"{spelled(x)} is {own[x]!r} in {name!r}" for x in used[-1:] if x in own]
-            continue
-        # Yes is +1 though its code is often the lower. Others keep the order of their codes.
-        order = [*dict.fromkeys(own[code] for code in sorted(own) if code not in dropped)]
-        order = order if yes is None else sorted(texts, key=lambda text: meaning(text) == yes)
-        frame[name] = pandas.Categorical(frame[name].map(own), order, ordered=True)
-    note = f"Kept some columns' codes, where {listed(partial)}. --missing takes a code or a label."
-    return [note] * bool(partial)
+def _of_spss_or_stata(content: bytes, kind: str, encoding: str | None) -> list[Variable]:
+    library = _library("pyreadstat", kind)
+    with parsing(kind):
+        if content.startswith(b"<stata_dta>") and b"</stata_dta>" not in content[-64:]:
+            raise EOFError("its closing tag is missing")  # the labels come last, and would be lost
+        read = library.read_sav if "SPSS" in kind else library.read_dta
+        frame, about = read(io.BytesIO(content), encoding=encoding, user_missing=True)
+    variables = []
+    for name, values in frame.items():
+        labels = about.variable_value_labels.get(name, {})
+        missing = [(span["lo"], span["hi"]) for span in about.missing_ranges.get(name, ())]
+        letters = any(isinstance(x, str) for x in labels) or name in about.missing_user_values
+        if letters and "Stata" in kind:
+            missing.append(("a", "z"))  # the missing codes .a to .z come as letters
+        variables.append(Variable(name, values, labels, missing))
+    return variables
 
 
-def _of_r(content: bytes, variable: str | None, encoding: str | None) -> Any:
-    import pandas
+def _of_parquet(content: bytes, kind: str) -> tuple[list[Variable], list[str] | None]:
+    """The variables, and the rows' names if pandas stored an index."""
+    parquet, arrow = _library("pyarrow.parquet", kind), _library("pyarrow", kind)
+    with parsing(kind):
+        file = parquet.ParquetFile(io.BytesIO(content))
+        fields, rows = file.schema_arrow, file.metadata.num_rows
+        flat = [field.name for field in fields if _is_flat(field.type, arrow)]
+        table = file.read([*dict.fromkeys(flat)], use_threads=False)
+        index = (fields.pandas_metadata or {}).get("index_columns", [])
+        unread = {name: table.schema.get_all_field_indices(name) for name in flat}
+        variables = [
+            _of_arrow(field.name, table.column(unread[field.name].pop(0)), arrow)
+            if _is_flat(field.type, arrow)
+            else Variable(field.name, np.full(rows, NESTED, object))
+            for field in fields
+        ]
+    names = next(([*map(spelled, x.values)] for x in variables if [x.name] == index), None)
+    return [variable for variable in variables if variable.name not in index], names
 
-    rdata = _library("rdata", "an R table")
-    with parsing("an R table"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about classes such as tibble, which read as their base
-        workspace = content.startswith(b"RD")
-        parsed = rdata.parser.parse_data(content, extension=".rda" if workspace else ".rds")
-        found = rdata.conversion.convert(parsed, default_encoding=encoding)
-    objects = found if isinstance(found, dict) else {"": found}
-    tables = [str(name) for name, x in objects.items() if getattr(x, "ndim", 0) == 2]
-    table = objects[choose(tables, tables, variable, "variable")]
-    if isinstance(table, np.ndarray | pandas.DataFrame):
-        return table
-    return table.to_pandas()  # a matrix with names
+
+def _is_flat(kind: Any, arrow: Any) -> bool:
+    """Whether each cell of this type is one value, and no list, map or struct."""
+    return not arrow.types.is_nested(getattr(kind, "storage_type", kind))
+
+
+def _of_arrow(name: str, column: Any, arrow: Any) -> Variable:
+    kind = column.type
+    if hasattr(kind, "storage_type"):
+        column = column.cast(kind.storage_type)
+    elif arrow.types.is_date(kind) or arrow.types.is_timestamp(kind):
+        column = column.to_numpy().astype(str)  # Python's own dates end with the year 9999
+        return Variable(name, column)
+    values = column.to_pandas()
+    if arrow.types.is_binary(kind):  # as older writers store text
+        values = values.map(lambda x: x.decode(errors="backslashreplace"), na_action="ignore")
+    ordered = getattr(values.dtype, "ordered", False)
+    return Variable(name, values, order=[*values.dtype.categories] if ordered else ())

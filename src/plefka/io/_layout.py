@@ -48,8 +48,7 @@ def find_table(rows: Iterable[Row], header: bool | None, transpose: bool) -> tup
     codes, vocabulary = intern(itertools.chain.from_iterable(even))
     cells = codes.reshape(-1, width)
     if transpose:
-        # The first line would become a column, and be left out if it holds ids.
-        return with_header(Grid(cells.T, vocabulary), header), notes
+        return Grid(cells, vocabulary), notes  # its header is found once it is transposed
     grid = with_header(Grid(cells, vocabulary, lines=lines), header)
     unticked = [at for at, row in empty if len(row) == width > 1 and at > number]
     if unticked and all(is_box(map(meaning, grid.column(j)[0])) for j in range(width)):

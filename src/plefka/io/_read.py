@@ -7,11 +7,12 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._data.cells import meaning
+from .._data.cells import as_name, meaning
 from .._data.coding import categorise, encode
 from .._data.grid import Grid, as_grid
-from .._data.numbers import check_decimal
+from .._data.numbers import check_decimal, with_mark
 from .._data.table import CategoricalTable, Table, listed
+from .._data.transpose import transposed
 from . import _spikes
 from ._bins import Spikes, binned
 from ._files import naming, read_unzipped
@@ -57,8 +58,9 @@ def read_table(  # type: ignore[misc]
     Args:
         path: The file.
         categorical: Each column's values are its states, up to 64 of them, in place of -1 and +1.
-        columns: The columns to keep: names, numbers from 1, or ranges such as "3-7".
-        exclude: The columns to leave out, given in the same way.
+        columns: The columns to keep: all by name, or all by positions from 1 and ranges ("3-7").
+        exclude: The columns to leave out, given in the same way. With `transpose`, it may also
+            name columns of the file, such as metadata, which are left out first.
         transpose: The file has a row for each spin.
         variable: The variable or sheet to read, where the file has several.
         threshold: Numbers above it become +1, and the others -1.
@@ -66,7 +68,7 @@ def read_table(  # type: ignore[misc]
         missing: More spellings of a missing cell, such as "-99".
         header: Whether the first row holds names; detected by default.
         encoding: Of a text file; by default UTF-8, UTF-16 or Windows-1252 is detected.
-        decimal: "." or ",", for a text file in which the other groups thousands.
+        decimal: "." or ",", if the other mark groups thousands, or could.
         positive: Labels to take as +1, in the columns that hold them.
         times: For spikes, the column of times; or several, each with one unit's times.
         clusters: For an array of spike times, the file or the variable with each spike's unit.
@@ -96,10 +98,14 @@ def read_table(  # type: ignore[misc]
         content = read_unzipped(path)
         if bin_width is None:
             grid, how, notes = _read_grid(content, options)
+            if transpose:
+                (grid, exclude), how = transposed(grid, header, exclude), f"{how}, transposed"
             found = "{:,} rows of {:,} columns".format(*grid.cells.shape)
         else:
             spikes, how, notes = _read_spikes(content, options, clusters)
             if not isinstance(spikes, Spikes):
+                if transpose:
+                    spikes, exclude = transposed(spikes, header, exclude)
                 events = _spikes.without_blank_columns(spikes)
                 if events.cells.shape[1] != 2:
                     events, columns, exclude = events.choose(columns, exclude), None, ()
@@ -109,7 +115,11 @@ def read_table(  # type: ignore[misc]
         if trials is not None and (categorical or bin_width is not None):
             raise ValueError("--trials names a column of a table of binary rows. Leave it out.")
         stretches = _stretches(grid, trials)
-        grid = grid.choose(columns, [*exclude, *([] if trials is None else [trials])])
+        dropped = grid.find(exclude) + grid.find([] if trials is None else [trials])
+        grid = grid.select(None if columns is None else grid.find(columns), dropped)
+        if decimal is not None and grid.vocabulary is not None:  # for text in any other format
+            marked = [with_mark(cell, decimal) for cell in grid.vocabulary]
+            grid = dataclasses.replace(grid, vocabulary=marked)
         table: Table | CategoricalTable = (
             categorise(grid, missing=missing)
             if categorical
@@ -117,6 +127,12 @@ def read_table(  # type: ignore[misc]
         )
     if isinstance(table, Table):
         table = dataclasses.replace(table, trials=stretches)
+    if bin_width is None and (rows := grid.cells.shape[0]) < len(table.names):
+        remedy = "leave out --transpose" if transpose else "use --transpose"
+        notes.append(
+            f"The table has {len(table.names):,} columns but only {rows:,} rows. If those rows "
+            f"are the spins, {remedy}."
+        )
     reading = f"{how}: {found}. Kept {len(table.names):,}: {listed([*map(repr, table.names)])}."
     return dataclasses.replace(table, notes=(*notes, *table.notes), reading=reading)
 
@@ -128,11 +144,15 @@ def _stretches(grid: Grid, trials: str | None) -> np.ndarray | None:
         ends |= (steps := np.diff(grid.lines)) > steps.min()
     if trials is not None:
         cells, which = grid.choose([trials], ()).column(0)
-        labels = np.array([*map(meaning, cells)], object)[which]
+        labels = np.array([*map(_trial, cells)], object)[which]
         named = [x is not None for x in labels]  # a label may stand only on its trial's first row
         labels = labels[np.maximum.accumulate(np.where(named, np.arange(len(labels)), 0))]
         ends |= labels[1:] != labels[:-1]
     return np.cumsum(np.r_[0, ends]) if ends.any() else None
+
+
+def _trial(cell: Any) -> str | None:
+    return None if meaning(cell) is None else as_name(cell).casefold()
 
 
 def _read_grid(content: bytes, options: Options) -> Source:
@@ -141,7 +161,7 @@ def _read_grid(content: bytes, options: Options) -> Source:
     array, how = take(*arrays, options.variable, False)
     if _spikes.is_ragged(array):
         raise ValueError("It holds a vector of spike times for each unit. Give --bin-width.")
-    return Source(as_grid(array.T if options.transpose else array), how, [])
+    return Source(as_grid(array), how, [])
 
 
 def _read_spikes(
@@ -164,7 +184,7 @@ def _read_spikes(
         return spikes, f"{how}, with a vector of times for each unit", notes
     if array.ndim == 1 or 1 in array.shape:
         raise ValueError("It holds one vector. Name the units of those times with --clusters.")
-    return as_grid(array.T if options.transpose else array), how, []
+    return as_grid(array), how, []
 
 
 def _read_clusters(name: str | os.PathLike, arrays: Mapping[str, Any], kind: str) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .._data.grid import Grid, as_grid
+from .._data.grid import Grid
 from . import _binary, _labelled
 from ._layout import find_table
 from ._text import Row, decode, split_rows
@@ -64,8 +64,8 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("It is an old or encrypted Excel file. Save it as xlsx or CSV.")
     if kind := _labelled.kind_of(content):
-        frame, notes = _labelled.read_frame(content, variable, encoding, missing, codes)
-        return Source(as_grid(frame.T if transpose else frame), kind, notes)
+        grid, notes = _labelled.read_frame(content, variable, encoding, missing, codes)
+        return Source(grid, kind, notes)
     if _is_workbook(content):
         with _binary.parsing("a workbook"):
             name, rows = _binary.sheet_rows(content, variable)
@@ -86,7 +86,8 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
     grid, notes = find_table(rows, header, transpose)
     if text is not None:
         notes += text.notes_on(itertools.chain(grid.labels, grid.vocabulary or ()))
-    return Source(grid, f"{how}, with {'no' if grid.names is None else 'a'} header", notes)
+    how += "" if transpose else f", with {'no' if grid.names is None else 'a'} header"
+    return Source(grid, how, notes)
 
 
 def is_zip(content: bytes) -> bool:

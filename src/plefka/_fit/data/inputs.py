@@ -13,7 +13,7 @@ from ..._data.alignment import Alignment
 from ..._data.coding import categorise, categorise_together, encode, recode
 from ..._data.grid import Grid, as_grid
 from ..._data.scales import on_one_scale, stacked
-from ..._data.table import CategoricalTable, Coding, Table, orders_of
+from ..._data.table import CategoricalTable, Coding, Table
 from ..._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
 from ..._support.checks import as_weights, warn
 from ..._support.sharding import is_sharded
@@ -115,7 +115,7 @@ def as_inputs(
     weights = np.asarray(weights) if is_sharded(weights) else weights
     dtype = float_dtype(data, weights) if dtype is None else dtype
     if ordinal:
-        table, values = on_one_scale(as_categories(data), _orders(data))
+        table, values = on_one_scale(as_categories(data))
         inputs = _states(table, weights, dtype)
         rows: Any = inputs.data
         scores = Scores(rows.cells, rows.weights, rows.complete, rows.levels, cast(values, dtype))
@@ -192,7 +192,7 @@ def coded_like(data: Any, names: tuple[str, ...], coding: tuple[Coding, ...], tr
 def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalTable, int]:
     """Two groups' rows as one table, and the size of the first."""
     if ordinal:
-        tables = [on_one_scale(as_categories(x), _orders(x))[0] for x in (first, second)]
+        tables = [on_one_scale(as_categories(x))[0] for x in (first, second)]
         return stacked(*tables), len(tables[0].states)
     head = as_table(first)
     return as_one_table([head, as_table(second)]), len(head.spins)
@@ -206,13 +206,6 @@ def as_one_table(tables: Sequence[Table]) -> Table:
     coding = tuple(map(whole.get, names, tables[0].coding))
     spins = [coded_like(x, names, coding, trusted=True).spins for x in tables]
     return Table(np.vstack(spins), names, coding)
-
-
-def _orders(data: Any) -> Any:
-    """Those of a DataFrame's ordered categories, or of a file's."""
-    if isinstance(data, CategoricalTable):
-        return orders_of(data)
-    return (as_grid(data).orders or {}) if hasattr(data, "dtypes") else {}
 
 
 def _grid_of(data: Any) -> Grid:

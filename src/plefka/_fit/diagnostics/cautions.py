@@ -53,10 +53,9 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
     free = n if kind.parameters == "columns" else sum(len(labels) - 1 for labels in fit.coding)
     if (effective := size / inputs.memory.time_of_pairs) < 10 * free:
         worth = f", worth {effective:,.0f} independent ones," if effective < size else ""
-        hint = " If the spins are the table's rows, use --transpose." if size < n else ""
         warnings.append(
             f"Too few rows: {size:,.0f}{worth} for {free:,} {kind.parameters}, where ten for "
-            f"each is a low bar. Do not read much into single couplings.{hint}"
+            "each is a low bar. Do not read much into single couplings."
         )
     if fit.method == "elasso":
         warnings += _unregressed(fit, rows, found.constant)

@@ -1,0 +1,53 @@
+"""Tables that have a row for each spin."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .cells import meaning, spelled
+from .grid import Grid
+from .header import with_header
+from .names import items_of, named
+
+
+def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple[Grid, list[str]]:
+    """The grid with its rows as columns, and the items of `exclude` that are left to name those.
+
+    The other items name columns of the file, such as its metadata, which are left out first. If
+    the file does not name its rows, the first column that remains may, as `header` says.
+    """
+    names = [*(grid.names or _headings(grid))]
+    spins = grid.row_names or ([*map(spelled, grid.column(0)[0])] if names and exclude else [])
+    if grid.names is None and names:
+        spins = [name for name in spins if name != names[0]]
+    dropped, rest = set(), []
+    for item in items_of(exclude, [*names, *spins]):
+        # A number, or a name that a row has too, means a spin, as it does in any other table.
+        found = [] if item.isdecimal() or item in spins else named(item, names)
+        dropped.update(found)
+        rest += [] if found else [item]
+    if dropped:
+        kept = [k for k in range(len(names)) if k not in dropped]
+        grid, names = grid.take(kept, grid.names), [names[k] for k in kept]
+    turned = Grid(grid.cells.T, grid.vocabulary, grid.row_names, row_names=names or None)
+    turned = replace(turned, orders=_shared_order(grid), is_transposed=True)
+    is_array = grid.names is None and grid.vocabulary is None
+    if grid.row_names is not None or is_array or not turned.cells.size:
+        return turned, rest
+    return with_header(turned, header), rest
+
+
+def _headings(grid: Grid) -> list[str]:
+    """The first line of a text file or a sheet, if that names its columns in words."""
+    if grid.vocabulary is None or len(grid.cells) < 2:
+        return []
+    (first,) = grid.rows(1)
+    words = sum(isinstance(meaning(cell), str) for cell in first)
+    names = with_header(replace(grid, cells=grid.cells[:300]), None).names if words > 1 else None
+    return [*(names or ())]
+
+
+def _shared_order(grid: Grid) -> list | None:
+    """For each row, the order of labels that all ordered columns have, if there is one."""
+    orders = [order for order in grid.orders or () if order]
+    shared = orders and all(order == orders[0] for order in orders)
+    return [orders[0]] * grid.cells.shape[0] if shared else None

@@ -1,0 +1,89 @@
+"""Variables with value labels and missing codes, as SPSS, Stata, R and Parquet store them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._data.cells import NO_ANSWER, affirmative, is_filled, meaning, spelled
+from .._data.grid import Grid, Order, distinguishable, intern, ranked
+from .._data.table import listed
+
+
+class Variable(NamedTuple):
+    """A column as its file states it. No reader decides what the values mean."""
+
+    name: str
+    values: Any  # an array or a pandas Series, with NaN or None for an empty cell
+    labels: Mapping[Any, str] = {}  # by code
+    missing: Sequence[tuple[Any, Any]] = ()  # closed ranges of the codes that mean no answer
+    order: Sequence[Any] = ()  # the values of an ordered factor, from the lowest
+
+
+def labelled_grid(
+    variables: Sequence[Variable], missing: Sequence[str], codes: bool
+) -> tuple[Grid, list[str]]:
+    """The grid that a text file of the same table would give, and notes.
+
+    Labels replace codes, unless `codes` are wanted as numbers. `missing` names codes or labels.
+    """
+    import pandas
+
+    names = [variable.name for variable in variables]
+    if not variables:
+        return Grid(np.empty((0, 0)), names=names), []
+    if all(map(_is_plain, variables)):
+        return Grid(np.column_stack([x.values for x in variables]), names=names), []
+    absent = {(type(value), value) for value in map(meaning, missing) if value is not None}
+    cells = np.empty((len(variables[0].values), len(names)), np.int32, order="F")
+    words: list[Any] = []
+    orders, unused = [], []
+    for j, variable in enumerate(variables):
+        which, distinct = pandas.factorize(variable.values)  # -1 is an empty cell
+        own, order, ignored = _labelled(variable, distinct.tolist(), absent, codes)
+        cells[:, j] = which + len(words) + 1
+        words += [None, *own]
+        orders.append(order)
+        unused += [f"{spelled(x)} is {variable.labels[x]!r} in {names[j]!r}" for x in ignored[-1:]]
+    places, vocabulary = intern(map(distinguishable, words))
+    note = f"Kept some columns' codes, where {listed(unused)}. --missing takes a code or a label."
+    return Grid(places[cells], vocabulary, names, orders=orders), [note] * bool(unused)
+
+
+def _is_plain(variable: Variable) -> bool:
+    """Whether it is numbers and nothing else, which need no vocabulary."""
+    dtype = variable.values.dtype
+    numeric = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+    stated = variable.labels or variable.missing or variable.order
+    return numeric and not stated and not np.isnan(variable.values).any()
+
+
+def _labelled(
+    variable: Variable, values: list[Any], absent: set[tuple[type, Any]], codes: bool
+) -> tuple[list[Any], Order, list[Any]]:
+    """A cell for each distinct value, the cells' order, and the codes whose labels are not used."""
+    labels = {code: text for code, text in variable.labels.items() if is_filled(text)}
+    if not (labels or variable.missing or variable.order):
+        return values, {}, []
+
+    def is_answer(code: Any) -> bool:
+        ranges = (x for x in variable.missing if isinstance(x[0], str) == isinstance(code, str))
+        said = [meaning(code), *([meaning(labels[code])] if code in labels else [])]
+        named = any((type(x), x) in absent for x in said) or (code in labels and said[1] is None)
+        return not named and not any(low <= code <= high for low, high in ranges)
+
+    answers = sorted(filter(is_answer, labels))
+    used = {*filter(is_answer, values)}
+    texts = {meaning(labels[code]) for code in used if code in labels}
+    pair = texts if len(texts) == 2 else {meaning(labels[code]) for code in answers}
+    is_yes_or_no = len(pair) == 2 and affirmative(*pair) is not None
+    # Each value needs a label of its own, or else two values would become one.
+    if not labels or len(texts) < len(used) or (codes and not is_yes_or_no):
+        cells = [value if value in used else NO_ANSWER for value in values]
+        order = ranked([x for x in variable.order if x is not None and is_answer(x)])
+        return cells, order, [code for code in answers if code in used]
+    cells = [labels[value] if value in used else NO_ANSWER for value in values]
+    if any(isinstance(code, str) for code in answers):
+        return cells, ranked([labels[code] for code in answers]), []
+    # A code that does not occur may repeat the label of one that does.
+    return cells, {labels[x]: float(x) for x in sorted(answers, key=used.__contains__)}, []

@@ -1,0 +1,190 @@
+"""Names are text, a code is no rating, and a table may have a row for each spin."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyreadstat
+import pytest
+
+import plefka as pf
+from plefka._data.scales import on_one_scale
+from plefka._fit.data.inputs import as_categories
+from plefka.io import read_table
+from plefka.sklearn import IsingEstimator
+
+CASES = Path(__file__).with_name("cases")
+UP = np.random.default_rng(0).random((12, 5)) < 0.5
+SPINS = 2 * UP - 1
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, **options):
+        (tmp_path / "table").write_text(text)
+        return read_table(tmp_path / "table", **options)
+
+    return run
+
+
+def named(names):
+    return pd.DataFrame(UP.astype(int), columns=names.split("|")).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("names", "wanted", "places"),
+    [
+        ("a|b|c|d|e", "E,b", [4, 1]),
+        ("a|b|c|d|e", "5, 1-2", [4, 0, 1]),
+        ("a|A|a,b|b|1-2", ["A", "a,b", "1-2"], [1, 2, 4]),
+        ("a|b|a|a (2)|a", ["a (3)", "a (2)"], [2, 3]),
+        ("0|2|3|7|12", "3,12", [2, 4]),
+        ("0|2|3|7|12", "1-5", [0, 1, 2, 3, 4]),
+        ("101|102|103|104|105", "2-3", [1, 2]),
+        ("1|2|3|4|5", "1,3-4", [0, 2, 3]),
+        ("sex|age|1990|1991|01", "1,3", [0, 2]),
+    ],
+)
+def test_columns_are_chosen_by_names_or_by_positions(read, names, wanted, places):
+    assert (
+        read(named(names), columns=wanted, header=True).spins.tolist() == SPINS[:, places].tolist()
+    )
+
+
+@pytest.mark.parametrize("option", ["columns", "exclude"])
+@pytest.mark.parametrize(
+    ("names", "wanted", "message"),
+    [
+        ("a|b|c|d|e", "a,2", "only names, or only positions"),
+        ("a|b|1|d|e", ["1", "2"], "only names, or only positions"),
+        ("0|2|3|7|12", "3,4", "no column '4'. Choose by name: 0, 2, 3, 7, 12"),
+        ("0|2|3|7|12", "4", "no column '4'"),
+        ("0|2|3|7|12", "3-4", "could count positions"),
+        ("Ab|AB|c|d|e", "ab", "could mean 'AB', 'Ab'"),
+    ],
+)
+def test_a_list_that_can_mean_two_things_is_refused(read, option, names, wanted, message):
+    with pytest.raises(ValueError, match=message):
+        read(named(names), header=True, **{option: wanted})
+
+
+def test_names_that_are_one_number_stay_apart(read):
+    assert read(named("1E2|10E1|01|001|1"), header=True).names == ("1E2", "10E1", "01", "001", "1")
+    table = read("well,b\n" + "1E2,1\n10E1,1.0\n01,2\n001,+2\n" * 3, categorical=True)
+    assert table.coding == (("001", "01", "10E1", "1E2"), ("1", "2"))
+    table = read("run,a\n1.1,0\n1.1,1\n1.10,0\n2,1\n2.0,0\n", trials="run")
+    assert table.trials.tolist() == [0, 0, 1, 2, 2]
+
+
+def test_99_is_no_rating():
+    path = CASES / "ratings-99.csv"
+    with pytest.raises(ValueError, match=r"from 1 to 5 stands 99 in column .*--missing 99"):
+        pf.fit(read_table(path, categorical=True), ordinal=True)
+    found = pf.fit(read_table(path, categorical=True, missing="99"), ordinal=True)
+    couplings = np.asarray(found.model.operator.couplings)[np.triu_indices(4, 1)]
+    assert (couplings.min().round(2), couplings.max().round(2)) == pytest.approx((0.10, 0.25))
+
+
+def ratings(scale, more):
+    return np.c_[[*scale, *scale, *more], np.resize(scale, 2 * len(scale) + len(more))]
+
+
+@pytest.mark.parametrize(
+    ("scale", "codes"),
+    [
+        (range(1, 6), [-99]),
+        (range(1, 6), [9]),
+        (range(1, 6), [-99, 99, 999]),
+        (range(1, 4), [96, 97, 98, 99]),
+        (range(11), [-77]),
+        (range(1, 21), [99]),
+        (range(-2, 3), [55]),
+        ([0, 1], [98, 99]),
+    ],
+)
+def test_codes_far_outside_a_scale_are_named(scale, codes):
+    with pytest.raises(ValueError, match=" ".join(f"--missing {x}" for x in codes) + r" \("):
+        on_one_scale(as_categories(ratings(scale, codes)))
+
+
+@pytest.mark.parametrize(
+    "scale", [range(1, 10), [0, 1, 2, 5, 10], [0, 25, 50, 75, 99], [1, 2, 6, 7], [1, 99], [1, 5, 9]]
+)
+def test_an_uneven_scale_holds_no_code(scale):
+    assert on_one_scale(as_categories(ratings(scale, [])))[1].tolist() == [*scale]
+
+
+def test_a_code_does_not_pass_a_threshold_or_become_a_spin(read):
+    for text, options in ("1,2\n3,4\n99,5\n3,1\n", {"threshold": 2}), ("0,0\n1,99\n1,0\n", {}):
+        with pytest.raises(ValueError, match="--missing 99"):
+            read("a,b\n" + text, **options)
+    counts = read("a,b\n0,1\n2,0\n9,40\n0,0\n", threshold=0)
+    assert counts.spins.T.tolist() == [[-1, 1, 1, -1], [1, -1, 1, -1]]
+
+
+@pytest.mark.parametrize(("mark", "other"), [".,", ",."])
+def test_a_point_and_a_comma_before_three_digits_are_treated_alike(read, mark, other):
+    text = f"a;b\n1{mark}310;5\n80;300\n80;7\n"
+    for options in {"threshold": 50}, {"columns": "a"}, {"categorical": True}:
+        with pytest.raises(ValueError, match="thousands or decimals"):
+            read(text, **options)
+    assert read(text, threshold=99, decimal=other).spins[:, 0].tolist() == [1, -1, -1]
+    assert read(text, threshold=50, decimal=mark).spins[:, 0].tolist() == [-1, 1, 1]
+    # Another number of the table shows what the mark is; or else its size makes no difference.
+    assert read(text.replace(";5", f";0{mark}512"), threshold=50).spins[0].tolist() == [-1, -1]
+    assert read(f"a;b\n1{mark}000;0\n0;1\n0;0\n").spins[:, 0].tolist() == [1, -1, -1]
+
+
+VOTERS = [f"voter {x}" for x in "ABCDE"]
+ABOUT = pd.DataFrame({"id": [17, 4, 9, 30, 2], "party": [0, 1, 1, 0, 1], "member": VOTERS})
+VOTES = ABOUT.join(pd.DataFrame(UP.T.astype(int)).add_prefix("vote"))
+WRITERS = {
+    "csv": lambda path: VOTES.to_csv(path, index=False),
+    "xlsx": lambda path: VOTES.to_excel(path, index=False),
+    "parquet": VOTES.to_parquet,
+    "sav": lambda path: pyreadstat.write_sav(VOTES, path),
+}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_metadata_is_left_out_before_the_table_is_transposed(tmp_path, suffix):
+    WRITERS[suffix](path := tmp_path / f"votes.{suffix}")
+    table = read_table(path, transpose=True, exclude="id,party")
+    assert (table.names, table.spins.tolist()) == (tuple(VOTERS), SPINS.tolist())
+    table = read_table(path, transpose=True, exclude=["id", "party", "voter A"])
+    assert table.spins.tolist() == SPINS[:, 1:].tolist()
+    table = read_table(path, transpose=True, exclude="id,party,member")
+    assert table.spins.tolist() == SPINS.tolist()
+    with pytest.raises(ValueError, match=r"column 'member' .*--exclude it by name"):
+        read_table(path, transpose=True)
+
+
+def test_the_senate(shared):
+    path = shared("data/tables/Senate.rda")
+    table = read_table(path, transpose=True, exclude="id,statecode,state,party,member")
+    assert table.spins.shape == (672, 102)
+    assert np.count_nonzero(table.spins[:, table.names.index("MILLER")]) == 69
+
+
+def test_a_wide_table_gets_the_hint_as_it_is_read(read):
+    wide = pd.DataFrame(UP.T.astype(int)).to_csv(index=False, header=False)
+    assert "12 columns but only 5 rows. If those rows are the spins, use" in read(wide).notes[0]
+    assert read(wide, transpose=True).notes == ()
+
+
+def test_an_estimator_has_the_features_that_it_fitted():
+    frame = pd.DataFrame(UP, columns=[*"abcde"]).assign(id=range(12))
+    with pytest.warns(UserWarning, match="'id'"):
+        estimator = IsingEstimator("independent").fit(frame)
+    assert (estimator.n_features_in_, [*estimator.feature_names_in_]) == (5, [*"abcde"])
+    assert not hasattr(estimator.fit(pd.DataFrame(UP)), "feature_names_in_")
+
+
+def test_rows_with_survey_weights_are_dropped_with_them():
+    frame = pd.read_csv(CASES / "weighted.csv")
+    weights = frame.pop("weight").to_numpy()
+    found = pf.node_strength(
+        pf.fit(frame, "nmf", weights=weights), frame, weights=weights, n_subsets=4
+    )
+    assert found.correlations[0].min() > 0.7  # 95% of the rows rank the nodes as all of them do
+    assert found.correlations[-1].std() > found.correlations[0].std() > 0
