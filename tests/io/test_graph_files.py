@@ -13,6 +13,7 @@ from oracles import close
 from scipy.special import logsumexp
 
 import plefka as pf
+from plefka._models.base import system_of
 from plefka.io import read_model
 
 CASES = Path(__file__).with_name("cases")
@@ -58,8 +59,17 @@ def read(tmp_path):
         ("0,1,2\na,b,0.5\nb,c,-1.25\nc,d,2\n", {}),
         (",0,1,2\n0,5,6,0.5\n1,6,7,-1.25\n2,7,8,2\n", {}),
         ("0,1,2\n5,6,0.5\n6,7,-1.25\n7,8,2\n", {"header": True}),
-        ('from,to,weight\n"#a",#b,0.5\n#b,%c,-1.25\n#a,d,7\n%c,d,2\n', {}),
-        ('"# made by me, in May",,\n## ## ##\na,b,0.5\n#a,c,9\nb,c,-1.25\nc,d,2\n', {}),
+        ('from,to,weight\n"#a",#b,0.5\n# a,d,7\n"#b",%c,-1.25\n"%c",d,2\n', {}),
+        ("#from,to,weight\n#a,#b,0.5\n#b,%c,-1.25\n# a,d,7\n%c,d,2\n", {"comments": False}),
+        ("#i j J\n1 2 0.5\n#1 3 9\n2 3 -1.25\n3 4 2\n", {}),
+        ("1.0 2 0.5\n2.0 3 -1.25\n3.000e+00 4 2\n", {}),
+        ("4 3\n01 02 0.5\n2 03 -1.25\n3 4 2\n", {}),
+        ("1.1;1.10;0,5\n1.10;1,1;-1,25\n1,1;1,10;2\n", {"decimal": ",", "columns": "1-3"}),
+        ("V1,V2,V3\nV5,V6,0.5\nV6,V7,-1.25\nV7,V8,2\n", {}),
+        (
+            '"# made by me, in May",,\n## ## ##\na,b,0.5\n#a,c,9\nb,c,-1.25\nc,d,2\n',
+            {"comments": True},
+        ),
         ("%%MatrixMarket matrix coordinate integer general\n4 4 3\n1 2 0,5\n2 3 -1.25\n3 4 2", {}),
     ],
 )
@@ -74,12 +84,44 @@ def test_a_header_is_no_edge_though_there_are_no_weights(read, header):
     assert read(f"{header}\na,b\nb,VEGFA\n").names == ("a", "b", "VEGFA")
 
 
-def test_a_line_that_could_be_meant_otherwise_is_named(read):
-    assert "(line 1 is an edge, unless" in read("id1,id2\na,b\nb,c\n").reading
-    assert "(line 2 is a comment, unless" in read("from,to\n#metoo,vote\nvote,news\n").reading
-    for plain in "V1,V2\nV2,V3\n", "0,1\n2,3\n", "# from me\na b\nb c\n":
-        found = read(plain)
-        assert (len(found.model.edges), "unless" in found.reading) == (2, False)
+@pytest.mark.parametrize(
+    ("text", "line", "option"),
+    [
+        ("id1,id2\na,b\nb,c\n", 1, "header"),
+        ("My network\na b\nb c\n", 1, "header"),
+        ("0,1\n2,3\n3,0\n", 1, "header"),
+        ("0,1,2\n5,6,0.5\n6,7,2\n", 1, "header"),
+        ("V1,V2\nV2,V3\nV3,V4\n", 1, "header"),
+        ("from,to\n#metoo,vote\nvote,news\nnews,fake\n", 2, "comments"),
+        ("a b 1\nb c 2\n%fat sugar 3\n", 3, "comments"),
+        ("1 2\n#top 2\n2 3\n", 2, "comments"),
+    ],
+)
+def test_a_line_that_may_be_an_edge_is_refused_until_an_option_decides(read, text, line, option):
+    with pytest.raises(ValueError, match=f"Line {line} .*--{option} .*--no-{option} "):
+        read(text)
+    assert [len(read(text, **{option: x}).model.edges) for x in (True, False)] == [2, 3]
+
+
+@pytest.mark.parametrize(
+    "text", ["0 1\n2 3\n", "# from me\na b\nb c\n", "#Nodes: 3\n#From\tTo\n0\t1\n1\t2\n"]
+)
+def test_a_plain_first_edge_needs_no_option(read, text):
+    assert len(read(text).model.edges) == 2
+
+
+@pytest.mark.parametrize("weight", ["NA", "nan", "null", "?", "-", "None", ""])
+@pytest.mark.parametrize("rest", ["a,b,0.5\nb,c,1\n", "1,2,0.5\n2,3,1\n", "y,b,0.5\nb,c,1\n"])
+def test_a_first_edge_without_its_weight_is_no_header(read, weight, rest):
+    with pytest.raises(ValueError, match=r"Line 1 .*weight"):
+        read(f"x,y,{weight}\n{rest}")
+
+
+def test_names_that_differ_as_text_are_different_nodes(read):
+    assert read(case("well-names.csv")).names == ("1E2", "1A1", "10E1", "1B1", "01", "001")
+    for names in "1 01 001", "100 1E2 10E1", "1 1.0 1.1 1.10", "no No n", f"{2**60} {2**60 + 1}":
+        rows = "".join(f"{name},0,0.5\n" for name in names.split())
+        assert {*read(f"source,target,weight\n{rows}").names} == {"0", *names.split()}
 
 
 def test_names_that_start_like_comments_survive_an_export(tmp_path):
@@ -126,8 +168,17 @@ def test_a_first_line_is_counts_or_an_edge_as_the_option_says(read):
         ("0,0.5,0\n0.5,0,-2\n0,-2,0\n", "looks like a weight"),
         ("a;b;1,250\nb;c;3\n", "--decimal"),
         (case("same.qubo").replace("3 3 2", "3 3 3"), "announces 6 terms"),
-        (case("binary.coo").replace("BINARY", "INTEGER"), "binary and spin"),
+        (case("binary.coo").replace("BINARY", "INTEGER"), "binary, spin or couplings"),
         ('"V1" "V2"\n"1" 2 3\n"2" 3 4\n"3" 2 4\n', "one too many"),
+        (case("sprinkler.bif"), "BIF format"),
+        ("// by hand\n" + case("sprinkler.bif").split("\n", 2)[2], "BIF format"),
+        ("net\n{\n}\nnode rain\n{\n", "Hugin format"),
+        ("graph [\n  node [\n    id 0\n", "GML format"),
+        ("strict graph G {\na -- b;\n}\n", "DOT format"),
+        (case("child-first.uai"), r"factor 1 .*sum to 1.3 over the child.*slowest"),
+        (case("no-vartype.coo"), "--vartype binary.*--vartype couplings"),
+        (case("small.qs").split("\n", 1)[1], "--vartype"),
+        (case("small.qs").replace("3 3 0.75", "2 1 0.75"), "one triangle"),
         ("PK\x03\x04xl/workbook", "as CSV"),
         ("", "is empty"),
         (" \r\n\n", "is empty"),
@@ -158,6 +209,46 @@ def test_energies_of_dimod_and_qbsolv(command, tmp_path, text, flags, low):
     assert found["state"] in states[energies == energies.min()].tolist()  # over 0/1, two tie
     assert low or round(found["log_z"], 6) == 2.645939
     assert "as energies of" in done.err
+
+
+def log_weights(model, low):
+    """Every state of a small model, and its log-weight."""
+    states = np.array([*itertools.product([low, 1], repeat=len(model.fields))])
+    couplings = np.asarray(system_of(model).couplings)
+    pairs = np.einsum("si,ij,sj->s", states, couplings, states) / 2
+    return states, pairs + states @ np.asarray(model.fields) + float(model.offset)
+
+
+def test_terms_that_declare_no_vartype_are_read_as_the_option_says(tmp_path):
+    for vartype, low, log_z in ("binary", 0, 2.940), ("couplings", -1, 7.008):
+        model = read_model(CASES / "no-vartype.coo", vartype=vartype).model
+        close(logsumexp(log_weights(model, low)[1]), log_z, 5e-4)
+    (tmp_path / "pairs.coo").write_text("0 1 2.0\n1 2 2.0\n")
+    with pytest.raises(ValueError, match="--vartype"):
+        read_model(tmp_path / "pairs.coo")
+
+
+def test_a_qubo_of_qoblib_is_known_by_its_offset_or_its_suffix(read, tmp_path):
+    (tmp_path / "bare.qs").write_text(case("small.qs").split("\n", 1)[1])
+    for found, offset in (read(case("small.qs")), 0), (read_model(tmp_path / "bare.qs"), 3):
+        states, logs = log_weights(found.model, 0)
+        close(logsumexp(logs), 1.613424 + offset, 1e-6)
+        assert states[logs.argmax()].tolist() == [1, 0, 0, 1]
+
+
+def test_a_bayesian_network_with_the_child_fastest_has_its_marginals(read):
+    text = case("child-first.uai").replace("0.4 0.1", "0.1 0.4").replace("0.25 0.2 ", "0.2 0.25 ")
+    states, logs = log_weights(read(text).model, -1)
+    close(np.exp(logs) @ (states > 0), np.array([0.3, 0.25, 0.3375]), 1e-6)
+    as_written = read(case("child-first.uai").replace("BAYES", "MARKOV")).model
+    close(logsumexp(log_weights(as_written, -1)[1]), 0.122, 5e-4)
+    assert read("BAYES 1\n3\n1\n1 0\n3 0.33 0.33 0.33").names == ("0",)
+
+
+def test_matrix_market_of_unsigned_integers(tmp_path):
+    scipy.io.mmwrite(tmp_path / "m.mtx", np.uint64([[0, 3], [3, 0]]))
+    assert "unsigned-integer" in (tmp_path / "m.mtx").read_text()
+    assert read_model(tmp_path / "m.mtx").model.couplings.tolist() == [3]
 
 
 def test_a_comment_above_a_uai_file(command):

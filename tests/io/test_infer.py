@@ -157,7 +157,7 @@ def test_auto_is_right_with_its_error_where_bethe_is_invalid(command, file):
 def test_larger_factors_and_zeros_make_a_factor_graph(command, file, method):
     joint = JOINT * np.array([[1, 0], [1, 1]])[:, None]
     path = file(
-        f"BAYES 3\n2 2 2\n1\n3 2 0 1\n8 {' '.join(map(str, joint.transpose(2, 0, 1).flat))}"
+        f"MARKOV 3\n2 2 2\n1\n3 2 0 1\n8 {' '.join(map(str, joint.transpose(2, 0, 1).flat))}"
     )
     assert isinstance(pf.io.read_model(path).model, pf.FactorGraph)
     matches(command("infer", path, "--method", method, "--json"), joint)
@@ -230,7 +230,7 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
         ("1 2 1\n2 1 3\n", "Line 2 repeats"),
         ("1 2 1\n2 3\n3 4 1\n", "Line 2 lacks"),
         ("source,target,weight\na,b,n/a\nb,c,1\n", "Line 2 has the weight"),
-        ("a,b,n/a\nb,c,1\n", "Line 1 starts like an edge"),
+        ("a,b,n/a\nb,c,1\n", "Line 1 has the weight"),
         ("source,target,weight\n,,-\nb,c,1\n", "Line 2 lacks"),
         ("1 2 1\n2 3 nan\n", "Line 2 has the weight"),
         ("0,1,1,0\n1,0,0,1\n", "hold the nodes"),

@@ -69,8 +69,11 @@ def command(
     header: Annotated[
         bool | None, typer.Option(help="Whether an edge list starts with names or counts.")
     ] = None,
+    comments: Annotated[
+        bool | None, typer.Option(help="Whether lines like edges that start with # are comments.")
+    ] = None,
     vartype: Annotated[
-        str | None, typer.Option(help="binary or spin: the weights are energies, as in dimod.")
+        str | None, typer.Option(help="binary or spin for energies, as in dimod; or couplings.")
     ] = None,
     decimal: Annotated[str | None, typer.Option(help="The mark, if thousands are grouped.")] = None,
     encoding: Encoding = None,
@@ -82,6 +85,7 @@ def command(
     elif starts is not None or max_steps != 1000:
         say("Note: --starts and --max-steps are for a named --method. auto takes --budget.")
     layout: Any = {"columns": columns, "header": header, "vartype": vartype, "decimal": decimal}
+    layout["comments"] = comments
     source = read_model(file, evidence=evidence, case=case, encoding=encoding, **layout)
     say(f"Read {file} as {source.reading}")
     model, names, labels = source.model, source.names, source.coding

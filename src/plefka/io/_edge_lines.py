@@ -1,11 +1,10 @@
 """Which lines of an edge list are edges, and which are comments, titles or its header."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
-from .._data.cells import meaning, spelled
-from .._data.table import listed
+from .._data.cells import PERHAPS_MISSING, meaning, spelled
+from .._data.header import numbers_columns
 from ._text import Row
 
 ENDS = {"source", "target", "from", "to", "i", "j", "u", "v", "src", "dst", "bait", "prey"}
@@ -14,6 +13,11 @@ WEIGHTS = {"weight", "coupling", "w", "value", "strength"}
 
 def is_number(cell: str) -> bool:
     return type(meaning(cell)) is float
+
+
+def _is_missing(cell: str) -> bool:
+    """Whether a cell spells out that it has no value, as NA does."""
+    return bool(cell) and (meaning(cell) is None or meaning(cell) in PERHAPS_MISSING)
 
 
 def filled(rows: Iterable[Row]) -> list[Row]:
@@ -28,38 +32,54 @@ def filled(rows: Iterable[Row]) -> list[Row]:
     return lines
 
 
-def without_comments(lines: list[Row], text: str) -> tuple[list[Row], list[Row]]:
-    """The other rows, and the comments. A name such as #metoo is quoted, or a second node too."""
-    raw, seconds = text.split("\n"), {cells[1] for _, cells in lines if len(cells) > 1}
-    kept: list[Row] = []
-    comments: list[Row] = []
-    for number, cells in lines:
-        is_name = len(cells) > 1 and (raw[number - 1][:1] == '"' or cells[0] in seconds)
-        is_comment = cells[0].startswith(("#", "%")) and not (is_name and cells[0].strip("#%"))
-        (comments if is_comment else kept).append((number, cells))
-    return kept, comments
+def without_comments(lines: list[Row], text: str, comments: bool | None) -> list[Row]:
+    """Drop the lines that start with an unquoted # or %.
+
+    One that looks like an edge, as "#metoo,vote" does, is refused unless `comments` decides.
+    """
+    raw = text.split("\n")
+    marked = {
+        number
+        for number, cells in lines
+        if cells[0].startswith(("#", "%"))
+        and not (raw[number - 1][:1] == '"' and len(cells) > 1 and cells[0].strip("#%"))
+    }
+    if marked and not comments:
+        plain = [cells for number, cells in lines if number not in marked] or [lines[-1][1]]
+        numbered = all(x.isdecimal() for cells in plain[len(plain) // 2 :] for x in cells[:2])
+        edges = [x for x in lines if x[0] in marked and _is_marked_edge(x[1], plain[-1], numbered)]
+        if edges and comments is None:
+            raise ValueError(
+                f"Line {edges[0][0]} could be a comment, or an edge from {edges[0][1][0]!r}. Give "
+                "--comments if such lines are comments, and --no-comments if they are edges."
+            )
+        marked -= {number for number, _ in edges}
+    return [line for line in lines if line[0] not in marked]
 
 
-def doubts(lines: list[Row], comments: list[Row], guessed: bool) -> str:
-    """For the reading: lines of named nodes that were taken one way, and could be meant another."""
-    counts, said = Counter(cell for _, cells in lines for cell in cells[:2]), []
-    (number, first), named = lines[0], not all(map(str.isdecimal, counts))
-    if guessed and named and len(first) == 2 and counts[first[0]] == counts[first[1]] == 1:
-        said.append(f"line {number} is an edge, unless you give --header")
-    like = (k for k, x in comments if len(x) == len(first) and x[0][1:] and x[1] in counts)
-    if named and (numbers := [*map(str, like)]):
-        said.append(f"line {listed(numbers)} is a comment, unless you quote its first name")
-    return f" ({'; '.join(said)})" if said else ""
+def _is_marked_edge(cells: list[str], edge: list[str], numbered: bool) -> bool:
+    """Whether a line that starts with # or % has the shape of `edge`, and starts with a name."""
+    name = cells[0].lstrip("#%")
+    if len(cells) != len(edge) or len(cells) < 2 or not name[:1].strip() or name.endswith(":"):
+        return False
+    if {name.lower(), cells[1].lower()} <= ENDS:
+        return False
+    if numbered and (name.isdecimal() or not cells[1].isdecimal()):
+        return False
+    return all(is_number(x) for x, y in zip(cells[2:], edge[2:], strict=True) if is_number(y))
 
 
-def body(lines: list[Row], header: bool | None) -> tuple[list[Row], list[Row]]:
-    """The header or the line of counts, if there is one; and the rows of edges."""
+def body(lines: list[Row], header: bool | None, blanks: bool) -> tuple[list[Row], list[Row]]:
+    """Return the header or the line of counts, if there is one, and the rows of edges.
+
+    `blanks` says that the lines were split at blanks, so that a title has cells too.
+    """
     counts = Counter(cell for _, cells in lines for cell in cells[:2])
     headers = [k for k, (_, cells) in enumerate(lines[:20]) if _is_header(cells, counts)]
-    headers = [0] if lines and _numbers_columns(lines) else headers
+    headers = [0] if lines and _has_default_names(lines, header, blanks) else headers
     start = next((k for k in range(len(lines)) if _is_edge(lines, k)), None)
     if start is not None and header is not False and _is_title(lines[start:], counts, header):
-        return body(lines[start + 1 :], None)
+        return body(lines[start + 1 :], None, blanks)
     if header is not False and headers and (start is None or headers[0] <= start):
         start, header = headers[0] + 1, True
     elif header and start is not None:
@@ -70,10 +90,14 @@ def body(lines: list[Row], header: bool | None) -> tuple[list[Row], list[Row]]:
             "nodes and a weight on each line."
         )
     above, lines = lines[:start], lines[start:]
-    nodes = {cell for _, cells in lines for cell in cells[:2]}
+    nodes = _nodes_of(lines)
     for number, cells in above[: -1 if header else None]:
-        if {*cells[:2]} & nodes and not all(map(str.isdecimal, cells)):
-            raise ValueError(f"Line {number} starts like an edge, but has no weight. Give it one.")
+        is_pair = len(cells) == 2 and not blanks and not any(map(is_number, cells))
+        adjoins = is_pair and not header and number + 1 == lines[0][0] and len(lines[0][1]) > 2
+        if adjoins or ({*cells[:2]} & nodes and not all(map(str.isdecimal, cells))):
+            raise ValueError(
+                f"Line {number} starts like an edge, but has no weight. Give it one, or remove it."
+            )
     if header or (header is None and above and _fits_above(above[-1][1], lines[0][1])):
         return above[-1:], lines
     if header is None and _could_count(lines):
@@ -81,17 +105,35 @@ def body(lines: list[Row], header: bool | None) -> tuple[list[Row], list[Row]]:
             f"Line {lines[0][0]} could be an edge, or the numbers of nodes and edges. Give "
             "--header if it is the numbers, and --no-header if it is an edge."
         )
+    first = lines[0][1]
+    is_alone = len(first) == 2 and len(lines) > 1 and not {*first} & _nodes_of(lines[1:])
+    if header is None and is_alone and first[0] != first[1] and not any(map(is_number, first)):
+        raise _header_or_edge(lines[0])
     return [], lines
 
 
-def _numbers_columns(lines: list[Row]) -> bool:
-    """Whether the first row is pandas' 0,1,2 or R's V1,V2,V3, and no nodes are named like that."""
-    first = lines[0][1]
-    cells, nodes = first[not first[0] :], (x for _, row in lines[1:] for x in row[:2])
-    for stem, start in ("", 0), ("V", 1):
-        if cells == [f"{stem}{k + start}" for k in range(max(len(cells), 2))]:
-            alike = any(re.fullmatch(stem + r"\d+", x) for x in nodes)
-            return len(lines) > 1 and (not first[0] or not alike)
+def _nodes_of(lines: list[Row]) -> set[str]:
+    return {cell for _, cells in lines for cell in cells[:2]}
+
+
+def _header_or_edge(line: Row) -> ValueError:
+    return ValueError(
+        f"Line {line[0]} ({', '.join(line[1])}) could be a header or an edge. Give --header if it "
+        "is a header, and --no-header if it is an edge."
+    )
+
+
+def _has_default_names(lines: list[Row], header: bool | None, blanks: bool) -> bool:
+    """Whether the first row is pandas' 0,1,2 or R's V1,V2,V3. Refuse one that could be an edge."""
+    (number, first), stem = lines[0], lines[0][1][-1].rstrip("0123456789")
+    if len(lines) < 2 or stem not in ("", "V") or not numbers_columns(first):
+        return False
+    alike = any(x.startswith(stem) and x[len(stem) :].isdecimal() for x in _nodes_of(lines[1:]))
+    if not first[0] or not alike or (stem and len(first) > 2):
+        return True
+    # pandas puts nothing above its header, and "0 1" with a blank is how most edge lists start.
+    if header is None and (stem or (number == 1 and not blanks)):
+        raise _header_or_edge(lines[0])
     return False
 
 
@@ -99,6 +141,8 @@ def _is_title(lines: list[Row], counts: Counter, header: bool | None) -> bool:
     """Whether a first line such as "Study of 2024" only looks like an edge."""
     (number, cells), rest = lines[0], [row for _, row in lines[1:]]
     if len(rest) < 2 or len(cells) < 3 or any(counts[x] > 1 or is_number(x) for x in cells[:2]):
+        return False
+    if not header and _is_missing(cells[-1]):
         return False
     numbered = all(x.isdecimal() for row in rest for x in row[:2])
     if header or numbered or _is_header(rest[0], counts):
@@ -118,7 +162,7 @@ def _fits_above(cells: list[str], edge: list[str]) -> bool:
 
 
 def _could_count(lines: list[Row]) -> bool:
-    first, nodes = lines[0][1], {cell for _, cells in lines[1:] for cell in cells[:2]}
+    first, nodes = lines[0][1], _nodes_of(lines[1:])
     if not all(map(str.isdecimal, [*first, *nodes])) or not nodes or len({*first[:-1]}) > 1:
         return False
     size, top = int(first[0]), max(map(int, nodes))
@@ -132,7 +176,8 @@ def _is_edge(lines: list[Row], index: int) -> bool:
     if len(cells) == 2 == len(last):
         below = [cell for _, row in lines[index + 1 : index + 20] for cell in row]
         return all(numeric) or not below or not all(map(str.isdecimal, below))
-    return len(cells) > 2 and (any(numeric[2:]) or all(numeric[:2]) or is_number(cells[0]))
+    has_weight = any(numeric[2:]) or (len(cells) == len(last) and _is_missing(cells[-1]))
+    return len(cells) > 2 and (has_weight or numeric[0])
 
 
 def _is_header(cells: list[str], counts: Counter) -> bool:

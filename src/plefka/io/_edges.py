@@ -10,15 +10,17 @@ import numpy as np
 from .._data.cells import meaning
 from .._data.columns import ID_NAME
 from .._data.grid import Grid
-from .._data.numbers import check_marks
+from .._data.numbers import check_marks, with_mark
 from .._data.table import listed
-from ._edge_lines import ENDS, WEIGHTS, body, doubts, filled, is_number, pair_of, without_comments
-from ._graph import Edge, Graph, node_name
+from .._support.memory import check_memory
+from ._edge_lines import ENDS, WEIGHTS, body, filled, is_number, pair_of, without_comments
+from ._graph import Edge, Graph, node_names
 from ._text import Row, split_rows
 
 _NO_WEIGHTS = {"", "id", "index", "key", "label", "type", "time", "timestamp", "year"}
 _ATTRIBUTE = re.compile(r"'([^']+)': (?:np\.\w+\()?([^,})]+)")
 _DICTIONARY = re.compile(r"([ ,;\t])(\{.*\})[ \t]*$", re.MULTILINE)
+_LINE_COST = 1300  # bytes, up to the finished model
 _CHOOSE = "Name the two columns of nodes, and then the weight's if there is one, with --columns."
 
 
@@ -28,12 +30,13 @@ class Layout(NamedTuple):
     columns: Sequence[str] | None
     header: bool | None
     decimal: str | None
+    comments: bool | None
 
 
 def read_edges(text: str, layout: Layout) -> Graph:
     """Rows of two nodes and a weight, which is 1 if absent."""
-    if text.lstrip()[:1] in ("{", "<", "*"):
-        raise ValueError("It is JSON, XML or Pajek, which are not read. Write an edge list.")
+    count = text.count("\n") + 1
+    check_memory(_LINE_COST * count + 8 * len(text), f"A list of {count:,} edges", "Use fewer.")
     names: list[str] | None = None
     text = re.sub(r"[ \t]+# .*", "", text)
     if re.search(r"^p +(edge|col) ", text, re.MULTILINE):  # DIMACS
@@ -42,8 +45,8 @@ def read_edges(text: str, layout: Layout) -> Graph:
     if dictionaries := [entries for _, entries in _DICTIONARY.findall(text)]:
         text, names = _with_attributes(text, dictionaries)
     rows, split = split_rows(text, layout.decimal)
-    kept, comments = without_comments(filled(rows), text)
-    above, lines = body(kept, layout.header)
+    kept = without_comments(filled(rows), text, layout.comments)
+    above, lines = body(kept, layout.header, blanks=split.endswith("blanks"))
     last, size = above[-1][1] if above else [], None
     if len(last) > 1 and all(map(str.isdecimal, last)) and last[0] != "0":
         size, count = int(last[0]), int(last[-1])
@@ -68,14 +71,18 @@ def read_edges(text: str, layout: Layout) -> Graph:
     first, second, *weight = (repr(grid.labels[k]) for k in order)
     weights = f"weights from {weight[0]}" if weight else "every weight 1"
     how = f"an edge list, {split}, with nodes from columns {first} and {second}, and {weights}"
-    how += doubts(lines, comments, names is None and layout.header is None)
     if weight and layout.decimal is None:
         check_marks({cells[order[2]] for _, cells in lines}, grid.labels[order[2]])
-    return Graph([_edge(number, [cells[k] for k in order]) for number, cells in lines], size, how)
+    nodes = node_names({cells[k] for _, cells in lines for k in order[:2]})
+    if size is not None:  # a line of counts makes the nodes numbers, so that 01 is 1
+        nodes = {cell: str(int(x)) if x.isdecimal() else x for cell, x in nodes.items()}
+    edges = [_edge(at, [cells[k] for k in order], nodes, layout.decimal) for at, cells in lines]
+    return Graph(edges, size, how, is_bare=names is None and bool(weight))
 
 
-def _edge(number: int, cells: list[str]) -> Edge:
-    weight = 1.0 if len(cells) == 2 else meaning(cells[2])
+def _edge(number: int, cells: list[str], nodes: dict[str, str], decimal: str | None) -> Edge:
+    written = cells[2] if len(cells) > 2 else 1.0
+    weight = meaning(written if decimal is None else with_mark(written, decimal))
     if type(weight) is not float or not math.isfinite(weight):
         raise ValueError(
             f"Line {number} has the weight {cells[2]!r}. Make it a finite number, or choose the "
@@ -87,7 +94,7 @@ def _edge(number: int, cells: list[str]) -> Edge:
                 f"Line {number} has the node {cell!r}, which looks like several cells. Use one "
                 "separator throughout, and no title that holds another."
             )
-    return Edge(f"Line {number}", node_name(cells[0]), node_name(cells[1]), weight)
+    return Edge(f"Line {number}", nodes[cells[0]], nodes[cells[1]], weight)
 
 
 def _with_attributes(text: str, dictionaries: list[str]) -> tuple[str, list[str]]:

@@ -15,6 +15,8 @@ from .._models.sparse import SparseIsing
 from .._support.memory import check_memory, memory_limit
 
 _MAX_POTTS = 1000  # states
+_ROUNDING = 0.0101  # of a sum of probabilities, such as 0.33 + 0.33 + 0.33
+_LINE_COST, _CHARACTER_COST = 400, 25  # bytes, up to the finished model
 COMMENT = re.compile(r"#.*|^\s*c(\s.*)?$")  # within one line
 Variables = dict[int, int]  # each one's number of states
 
@@ -31,6 +33,9 @@ class _Words:
     """The words of a file, taken one at a time, with errors that name their line."""
 
     def __init__(self, text: str) -> None:
+        count = text.count("\n") + 1
+        job = f"A factor graph of {count:,} lines"
+        check_memory(_LINE_COST * count + _CHARACTER_COST * len(text), job, "Use a smaller one.")
         lines = enumerate(text.split("\n"), 1)
         self.words = ((n, word) for n, line in lines for word in COMMENT.sub("", line).split())
         self.line = 1
@@ -60,7 +65,7 @@ class _Words:
 def read_uai(text: str) -> tuple[Variables, list[Factor]]:
     """The variables and factors of a MARKOV or BAYES file, where the last variable runs fastest."""
     words = _Words(text)
-    next(words.words)
+    is_bayes = next(words.words)[1].upper() == "BAYES"
     n = words.take("the number of variables")
     variables = {i: _states(words, i) for i in range(n)}
     _check_size(variables)
@@ -78,8 +83,24 @@ def read_uai(text: str) -> tuple[Variables, list[Factor]]:
             )
         table = np.array([words.take(f"a value of {name}", float) for _ in range(count)])
         factors.append(Factor(name, scope, table.reshape(shape)))
+        if is_bayes and scope:
+            _check_conditional(factors[-1], words.line)
     words.finish()
     return variables, factors
+
+
+def _check_conditional(factor: Factor, line: int) -> None:
+    """Refuse a table that is no distribution of its last variable, the child, given the others."""
+    sums = factor.table.sum(axis=-1).ravel()
+    # Some writers leave zeros under a combination of parents that cannot occur.
+    wrong = sums[(np.abs(sums - 1) > _ROUNDING) & (sums > 0)]
+    if wrong.size:
+        raise ValueError(
+            f"It is a BAYES file, but the values of {factor.name}, up to line {line}, sum to "
+            f"{wrong[0]:.4g} over the child, and not to 1. The child must be the last variable, "
+            "and vary fastest; some programs write it slowest. Reorder the tables, or change "
+            "BAYES to MARKOV to use them as they stand."
+        )
 
 
 def read_libdai(text: str) -> tuple[Variables, list[Factor]]:

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,10 @@ from .._support.memory import check_memory
 from ..operators import Sparse
 from ..units import Binary
 
+_ENTRY_COST = 700.0  # bytes, up to the finished model
 _VARTYPE = re.compile(r"""^[ \t"]*#.*?vartype *[:=] *(\w+)""", re.MULTILINE | re.IGNORECASE)
+_OFFSET = re.compile(r"^# *ObjectiveOffset\b(.*)", re.MULTILINE | re.IGNORECASE)
+_PRINTED_FLOAT = re.compile(r"-?((0|[1-9]\d*)[.,]0+|\d([.,]\d+)?[eE]\+\d\d)", re.ASCII)
 _PROGRAM = re.compile(r"^[ \t]*p\s+qubo\s+\S+\s+\d+\s+(\d+)\s+(\d+)\s*$", re.MULTILINE | re.I)
 
 
@@ -35,14 +39,21 @@ class Graph(NamedTuple):
     edges: list[Edge]
     size: int | None
     how: str
+    is_bare: bool = False  # it has weights, but no header that says what they are
+    offset: float = 0.0  # a constant energy
 
 
-def node_name(cell: str) -> str:
-    """One spelling for each name, and for each whole number."""
-    cell = unicodedata.normalize("NFC", cell)
-    value: Any = meaning(cell)
-    whole = type(value) is float and value.is_integer() and abs(value) < 2**53
-    return str(int(value)) if whole else cell
+def node_names(cells: Collection[str]) -> dict[str, str]:
+    """Map each cell to the name of its node or unit.
+
+    Names are text, so 01, 1 and 1E0 differ. Only where all of them are whole numbers as programs
+    print them are 7, 7.0 and 7.000e+00 one name.
+    """
+    values = {x: float(x.replace(",", ".")) for x in cells if _PRINTED_FLOAT.fullmatch(x)}
+    whole = {x: str(int(y)) for x, y in values.items() if y.is_integer() and abs(y) < 2**53}
+    if all(x in whole or x.removeprefix("-").isdecimal() for x in cells):
+        return {x: whole.get(x, x) for x in cells}
+    return {x: unicodedata.normalize("NFC", x) for x in cells}
 
 
 def read_matrix_market(text: str) -> Graph:
@@ -51,16 +62,23 @@ def read_matrix_market(text: str) -> Graph:
     import scipy.sparse
 
     # SciPy would read 0,5 as 0, and so too 0.5 under a banner that says integer.
-    content = re.sub(r"(?i)integer", "real", text.lstrip(), count=1).replace(",", ".")
+    content = re.sub(r"(?i)\A(.*?)(unsigned-)?integer", r"\1real", text.lstrip())
+    content = content.replace(",", ".")
     stream = functools.partial(io.BytesIO, f"{content}\n".encode())
     try:
-        rows, columns, count, _, field, symmetry = scipy.io.mminfo(stream())
+        rows, columns, count, layout, field, symmetry = scipy.io.mminfo(stream())
     except (ValueError, OverflowError) as error:
         raise ValueError(f"Its Matrix Market header is faulty: {error} Correct it.") from None
     if rows != columns or field == "complex" or symmetry == "skew-symmetric":
         fault = f"{rows} × {columns}" if rows != columns else f"{field} and {symmetry}"
         raise ValueError(f"Its matrix is {fault}. Couplings must be square, real and symmetric.")
-    check_memory(200.0 * (rows + count), f"A matrix of {count:,} entries", "Correct its header.")
+    job = f"A matrix of {count:,} entries"
+    mirrored = 1 + (symmetry != "general" and layout == "coordinate")
+    check_memory(
+        _ENTRY_COST * count * mirrored + 200.0 * rows,
+        job,
+        "Use a smaller one, or correct its header.",
+    )
     try:
         matrix = scipy.sparse.coo_array(scipy.io.mmread(stream(), spmatrix=False))
     except (ValueError, OverflowError) as error:
@@ -81,6 +99,32 @@ def declared_vartype(text: str) -> tuple[str, str | None, int | None]:
     return text, declared[1].lower() if declared else None, None
 
 
+def is_qoblib(text: str, suffixes: list[str]) -> bool:
+    """Whether this is a QUBO in QOBLIB's format, which otherwise looks like Gset's."""
+    return ".qs" in suffixes or bool(_OFFSET.search(text))
+
+
+def as_qoblib(graph: Graph, text: str) -> Graph:
+    """Read the entries as one triangle of a symmetric Q, whose energy is xᵀQx plus an offset."""
+    stated = _OFFSET.search(text)
+    offset = meaning(stated[1].strip(" \t,;")) if stated else 0.0
+    if type(offset) is not float or not np.isfinite(offset):
+        raise ValueError("Its ObjectiveOffset is no finite number. Correct that line.")
+    pairs = {edge[1:3] for edge in graph.edges}
+    for place, first, second, _ in graph.edges:
+        if first != second and (second, first) in pairs:
+            raise ValueError(f"{place} has its mirror image too. In a .qs file, list one triangle.")
+    edges = [x._replace(weight=x.weight * (1 + (x.first != x.second))) for x in graph.edges]
+    how = f"QOBLIB's QUBO, whose entries off the diagonal count twice, in {graph.how}"
+    return graph._replace(edges=edges, how=how, offset=offset)
+
+
+def could_be_energies(graph: Graph) -> bool:
+    """Whether it is written as QUBOs are: bare rows of i, j and a number, some with i = j."""
+    numbered = all(edge.first.isdecimal() and edge.second.isdecimal() for edge in graph.edges)
+    return graph.is_bare and numbered and any(edge.first == edge.second for edge in graph.edges)
+
+
 def as_model(graph: Graph, vartype: str | None) -> tuple[Any, tuple[str, ...]]:
     """The model and its nodes' names. With a `vartype`, weights are energies, and repeats add."""
     weights: dict[tuple[str, str], float] = defaultdict(float)
@@ -99,7 +143,8 @@ def as_model(graph: Graph, vartype: str | None) -> tuple[Any, tuple[str, ...]]:
     values, loops = np.array([*weights.values()]), pairs[:, 0] == pairs[:, 1]
     fields = np.bincount(pairs[loops, 0], values[loops], len(names)).astype(float)
     if vartype == "binary":
-        return Model(Binary(), Sparse(pairs[~loops], values[~loops], len(names)), fields), names
+        operator = Sparse(pairs[~loops], values[~loops], len(names))
+        return Model(Binary(), operator, fields, 0.0 - graph.offset), names
     return SparseIsing(pairs[~loops], values[~loops], fields), names
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,16 @@ from ._source import is_zip
 from ._store import read_saved
 from ._tensors import is_safetensors
 from ._text import decode
+
+_UNREAD = {
+    "BIF": r"network\b[^{}\n]*\s*\{\s*(\}|property)|variable\s+\S+\s*\{\s*type",
+    "Hugin": r"net\s*\{",
+    "GML": r"(Creator .*\s+)?(Version .*\s+)?graph\s*\[",
+    "DOT": r'(strict\s+)?(di)?graph(\s+"[^"]*"|\s+\w+)?\s*\{(?![\'}])',
+    "JSON": r"\{|\[\s*[\[{]",
+    "XML": r"<",
+    "Pajek": r"\*(vertices|network)",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +57,7 @@ def read_model(
     case: int | None = None,
     columns: Sequence[str] | None = None,
     header: bool | None = None,
+    comments: bool | None = None,
     vartype: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
@@ -63,11 +75,13 @@ def read_model(
         case: Which of its cases, from 1, if it has several.
         columns: Of an edge list, those of the two nodes and then of the weight: names or numbers.
         header: Whether an edge list starts with names or counts; detected by default.
-        vartype: "binary" or "spin": the weights are energies of 0/1 or ±1 variables, as in dimod.
+        comments: Whether lines that look like edges but start with # or % are comments.
+        vartype: "binary" or "spin" if the weights are energies of 0/1 or ±1 variables, as in dimod;
+            "couplings" if they are not, though the file looks like a QUBO.
         decimal: "." or ",", for an edge list in which the other groups thousands.
         encoding: By default UTF-8, UTF-16 or Windows-1252 is detected.
     """
-    layout = Layout([columns] if isinstance(columns, str) else columns, header, decimal)
+    layout = Layout([columns] if isinstance(columns, str) else columns, header, decimal, comments)
     with naming(path):
         check_decimal(decimal)
         if case is not None and evidence is None:
@@ -88,11 +102,12 @@ def read_model(
         if evidence is not None and not (is_uai or is_libdai):
             raise ValueError("Evidence goes with UAI and libDAI files. Leave it out.")
         if not (is_uai or is_libdai or is_safetensors(content)):
-            found = _of_graph(text, layout, vartype)
+            found = _of_graph(text, layout, vartype, Path(os.fspath(path).lower()).suffixes)
             return replace(found, reading=" ".join([found.reading, *decoded.notes_on(found.names)]))
         if any(option is not None for option in (*layout, vartype)):
             raise ValueError(
-                "It is no edge list. Leave out --columns, --header, --decimal and --vartype."
+                "It is no edge list. Leave out --columns, "
+                "--header, --comments, --decimal and --vartype."
             )
         if text:
             variables, factors = (_factors.read_uai if is_uai else _factors.read_libdai)(text)
@@ -119,19 +134,31 @@ def read_model(
     return _labelled(how, model, tuple(map(str, variables)), labels)
 
 
-def _of_graph(text: str, layout: Layout, vartype: str | None) -> NamedModel:
+def _of_graph(text: str, layout: Layout, option: str | None, suffixes: list[str]) -> NamedModel:
+    _refuse_unread_formats(text)
     text, declared, count = _graph.declared_vartype(text)
-    vartype = declared if vartype is None else vartype.lower()
-    if vartype not in (None, "binary", "spin") or declared not in (None, vartype):
-        said = f", and the file says {declared!r}" if declared not in (None, vartype) else ""
-        raise ValueError(f"The vartype is {vartype!r}{said}. Choose one of binary and spin.")
+    is_qoblib = declared is None and _graph.is_qoblib(text, suffixes)
+    declared = "binary" if is_qoblib else declared
+    stated = declared if option is None else option.lower()
+    if stated not in (None, "binary", "spin", "couplings") or declared not in (None, stated):
+        said = f", and the file says {declared!r}" if declared not in (None, stated) else ""
+        raise ValueError(f"The vartype is {stated!r}{said}. Choose binary, spin or couplings.")
+    vartype = None if stated == "couplings" else stated
     if text.lstrip()[:14].lower() == "%%matrixmarket":
         if vartype is not None:  # whether both triangles count is not agreed on
             raise ValueError("Matrix Market files hold couplings. Write energies as dimod's COO.")
         graph = _graph.read_matrix_market(text)
     else:
-        plain = vartype is not None and layout.header is None and declared is not None
+        plain = layout.header is None and declared is not None and not is_qoblib
         graph = read_edges(text, layout._replace(header=False) if plain else layout)
+    if is_qoblib:
+        graph = _graph.as_qoblib(graph, text)
+    if stated is None and ({".coo", ".qubo"} & {*suffixes} or _graph.could_be_energies(graph)):
+        raise ValueError(
+            "Its weights could be energies, as in a QUBO, or couplings, which have the opposite "
+            "sign. Give --vartype binary or --vartype spin for energies of 0/1 or ±1 variables, "
+            "or --vartype couplings."
+        )
     if count not in (None, len(graph.edges)):
         raise ValueError(
             f"Its p line announces {count:,} terms, but {len(graph.edges):,} follow. Copy the file "
@@ -144,6 +171,16 @@ def _of_graph(text: str, layout: Layout, vartype: str | None) -> NamedModel:
     kind = {"binary": "energies of 0/1 variables", "spin": "energies of ±1 spins"}
     weights = kind.get(vartype or "", "couplings of ±1 spins")
     return _labelled(f"{graph.how}: {found}, as {weights}.", model, names)
+
+
+def _refuse_unread_formats(text: str) -> None:
+    start = re.sub(r"(?m)^\s*(//|%|#).*", "", text[:10_000]).lstrip()
+    for name, pattern in _UNREAD.items():
+        if re.match(pattern, start, re.IGNORECASE):
+            raise ValueError(
+                f"It is in the {name} format, which is not read. Write a graph as an edge list, "
+                "and a Bayesian network as a UAI file."
+            )
 
 
 def _labelled(how: str, model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> NamedModel:

@@ -15,7 +15,6 @@ from .._data.grid import Grid, as_grid
 from .._data.numbers import check_marks
 from .._data.table import listed
 from ._bins import Spikes
-from ._graph import node_name
 
 _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")

@@ -88,8 +88,13 @@ def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[I
             separator = " "
     rows = _split(text, separator)
     if decimal is not None:
-        rows = ((number, [with_mark(x, decimal) for x in cells]) for number, cells in rows)
+        rows = ((number, [_ungrouped(x, decimal) for x in cells]) for number, cells in rows)
     return rows, f"split at {_SEPARATORS.get(separator, repr(separator))}"
+
+
+def _ungrouped(cell: str, decimal: str) -> Any:
+    """Turn a cell such as 1,310,000 into a number. Others stay text, since 1.10 may be a name."""
+    return with_mark(cell, decimal) if cell.count("," if decimal == "." else ".") > 1 else cell
 
 
 def _has_decimal_commas(lines: list[str], stated: bool) -> bool:
