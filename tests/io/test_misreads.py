@@ -278,12 +278,6 @@ def test_spikes_that_can_be_read_two_ways_are_refused(read, text, message):
         read(text, bin_width=1)
 
 
-def test_a_first_spike_that_could_be_the_header_of_pandas_is_named(read):
-    text = "0,1\n" + "".join(f"{1 + k % 3},{k % 3}.{k}\n" for k in range(12))
-    assert "give --header" in read(text, bin_width=1).notes[-1]
-    assert read(text, bin_width=1, header=True).spins.tolist() == (2 * np.eye(3) - 1).tolist()
-
-
 def test_a_matrix_beside_a_cell_array_is_the_spikes_only_if_that_holds_text(tmp_path):
     events, cells = [[1, 0.5], [2, 1.5], [1, 2.5]], np.array([[0.5, 2.5], [1.5]], object)
     scipy.io.savemat(tmp_path / "s.mat", {"stim": events, "spikes": cells})

@@ -101,7 +101,7 @@ def matlab_arrays(content: bytes) -> dict[str, Any]:
     return dict(item for name, value in variables for item in flatten(name, value))
 
 
-def hdf5_arrays(content: bytes) -> dict[str, Any]:
+def hdf5_arrays(file: Any) -> dict[str, Any]:
     """Those of a MATLAB v7.3 or plain HDF5 file, unread until they are `loaded`."""
     import h5py
     import scipy.sparse
@@ -124,7 +124,7 @@ def hdf5_arrays(content: bytes) -> dict[str, Any]:
         elif getattr(item, "shape", None) is not None and item.attrs.get("MATLAB_class") != b"char":
             arrays[name] = item
 
-    h5py.File(io.BytesIO(content), "r").visititems(visit)
+    h5py.File(file, "r").visititems(visit)
     return arrays
 
 

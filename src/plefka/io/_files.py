@@ -50,9 +50,14 @@ def read_unzipped(path: str | os.PathLike) -> bytes:
             if file.seekable() and (kind is None or cost * size > limit):
                 size *= max(os.fstat(file.fileno()).st_size / file.tell(), 1)  # the rest is alike
             if cost * size > limit:
-                job = f"Reading its content, about {size / 1e6:,.0f} MB,"
-                check_memory(cost * size, job, "Use a part of the file.")
+                check_content(size, cost)
         return content.getvalue()
+
+
+def check_content(size: float, cost: float = _BINARY_COST) -> None:
+    """Refuse `size` unpacked bytes, if they will not fit at `cost` bytes of memory each."""
+    job = f"Reading its content, about {size / 1e6:,.0f} MB,"
+    check_memory(cost * size, job, "Use a part of the file.")
 
 
 def _compression(file: io.BufferedReader) -> str | None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -15,8 +15,9 @@ from .._data.table import CategoricalTable, Table, listed
 from .._data.transpose import transposed
 from . import _spikes
 from ._bins import Spikes, binned
-from ._files import naming, read_unzipped
-from ._source import Options, Source, read_arrays, read_cells, take
+from ._files import naming
+from ._source import Options, Source, opened, read_cells, take
+from ._spike_files import is_spike_vector, read_spikes
 
 
 @overload
@@ -95,21 +96,20 @@ def read_table(  # type: ignore[misc]
             raise ValueError(
                 f"--bin-width is {bin_width}. Give a positive width, in the unit of the times."
             )
-        content = read_unzipped(path)
         if bin_width is None:
-            grid, how, notes = _read_grid(content, options)
+            grid, how, notes = _read_grid(path, options)
             if transpose:
                 (grid, exclude), how = transposed(grid, header, exclude), f"{how}, transposed"
             found = "{:,} rows of {:,} columns".format(*grid.cells.shape)
         else:
-            spikes, how, notes = _read_spikes(content, options, clusters)
+            spikes, how, notes = read_spikes(path, options, clusters)
             if not isinstance(spikes, Spikes):
                 if transpose:
                     spikes, exclude = transposed(spikes, header, exclude)
                 events = _spikes.without_blank_columns(spikes)
                 if events.cells.shape[1] != 2:
                     events, columns, exclude = events.choose(columns, exclude), None, ()
-                spikes, more = _spikes.of_grid(events, times, missing)
+                spikes, more = _spikes.of_grid(events, times, options)
                 notes += more
             (grid, found), threshold, missing = binned(spikes, bin_width), threshold or 0, ()
         if trials is not None and (categorical or bin_width is not None):
@@ -155,42 +155,16 @@ def _trial(cell: Any) -> str | None:
     return None if meaning(cell) is None else as_name(cell).casefold()
 
 
-def _read_grid(content: bytes, options: Options) -> Source:
-    if (arrays := read_arrays(content)) is None:
-        return read_cells(content, options)
-    array, how = take(*arrays, options.variable, False)
-    if _spikes.is_ragged(array):
-        raise ValueError("It holds a vector of spike times for each unit. Give --bin-width.")
+def _read_grid(path: str | os.PathLike, options: Options) -> Source:
+    with opened(path) as source:
+        if isinstance(source, bytes):
+            return read_cells(source, options)
+        if source.is_nwb and options.variable is None:
+            raise ValueError(
+                "It is an NWB file. Give --bin-width to read its units' spike times, or name a "
+                "matrix with --variable."
+            )
+        array, how = take(source, options.variable, False)
+    if _spikes.is_ragged(array) or is_spike_vector(array):
+        raise ValueError("It holds the spike times of each unit. Give --bin-width.")
     return Source(as_grid(array), how, [])
-
-
-def _read_spikes(
-    content: bytes, options: Options, clusters: str | os.PathLike | None
-) -> tuple[Grid | Spikes, str, list[str]]:
-    """The spikes, or a grid whose columns are yet to be told apart."""
-    if (arrays := read_arrays(content)) is None:
-        if clusters is not None:
-            raise ValueError("--clusters goes with times in a NumPy, MATLAB or HDF5 file. Omit it.")
-        return read_cells(content, options, _spikes.as_seconds)
-    if clusters is None and options.variable is None and (names := _spikes.two_vectors(arrays[0])):
-        vectors = [take(*arrays, name, True)[0] for name in names]
-        return _spikes.side_by_side(vectors, names), arrays[1], []
-    array, how = take(*arrays, options.variable, True)
-    if clusters is not None:
-        units = _read_clusters(clusters, *arrays)
-        return _spikes.side_by_side([array, units], ["time", "cluster"]), how, []
-    if _spikes.is_ragged(array):
-        spikes, notes = _spikes.of_cell_array(array)
-        return spikes, f"{how}, with a vector of times for each unit", notes
-    if array.ndim == 1 or 1 in array.shape:
-        raise ValueError("It holds one vector. Name the units of those times with --clusters.")
-    return as_grid(array), how, []
-
-
-def _read_clusters(name: str | os.PathLike, arrays: Mapping[str, Any], kind: str) -> np.ndarray:
-    if os.fspath(name) in arrays:
-        return take(arrays, kind, os.fspath(name), True)[0]
-    with naming(name):
-        if not os.path.isfile(name) or (other := read_arrays(read_unzipped(name))) is None:
-            raise ValueError("It is neither a variable nor a file of arrays. Check --clusters.")
-        return take(*other, None, True)[0]

@@ -8,11 +8,13 @@ from typing import Any
 
 from .._data.alignment import Record
 from .._data.table import listed
+from .._support.memory import check_memory
 from ._text import decode
 
 # HH-suite writes secondary structure and a consensus as if they were sequences.
 _ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
 _MOST_ANNOTATIONS = 8
+_LINE_COST, _BYTE_COST = 350, 10  # bytes, up to the finished states
 _UNREAD = {
     "Clustal": re.compile(r"(CLUSTAL|MUSCLE) "),
     "PHYLIP": re.compile(r"\d+\s+\d+$"),
@@ -28,6 +30,9 @@ def split_records(
 
     A record whose name is `wanted` is never taken for an annotation.
     """
+    count = max(content.count(b"\n"), content.count(b"\r"))
+    job = f"An alignment of {count:,} lines"
+    check_memory(_LINE_COST * count + _BYTE_COST * len(content), job, "Use fewer sequences.")
     # MMseqs2 and ColabFold end each query's alignment with a NUL, which is no part of the text.
     # In UTF-16, a NUL is half of a character, and comes within the first four bytes.
     text = decode(content if b"\0" in content[:4] else content.replace(b"\0", b"\f"), encoding)

@@ -1,16 +1,24 @@
 """From the bytes of a file in any format to a grid of cells, or to its arrays."""
 
+import contextlib
+import io
 import itertools
+import math
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._data.grid import Grid
 from . import _binary, _labelled
+from ._files import check_content, read_unzipped
 from ._layout import find_table
 from ._text import Row, decode, split_rows
 
-_ALIGNMENT = re.compile(r"\s*(# STOCKHOLM|(#.*\s+)*>.*\s+[A-Za-z.*-]+[ \t]*(\n|$))")
+_ALIGNMENT = re.compile(r"\s*(# STOCKHOLM|(#.*+\s+)*>.*\s+[A-Za-z.*-]+[ \t]*(\n|$))")
+# MATLAB's classes that are never sparse. SciPy lists a sparse logical matrix as "logical".
+_DENSE = {"double", "single", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
 
 
 class Options(NamedTuple):
@@ -33,26 +41,76 @@ class Source(NamedTuple):
     notes: list[str]
 
 
-def read_arrays(content: bytes) -> tuple[Mapping[str, Any], str] | None:
-    """The arrays of a file that is made of them, and its kind."""
+class Arrays(NamedTuple):
+    """The arrays of a NumPy, MATLAB or HDF5 file. Those of HDF5 are not yet in memory."""
+
+    by_name: Mapping[str, Any]
+    kind: str
+
+    @property
+    def is_nwb(self) -> bool:
+        files = (x.file for x in self.by_name.values() if hasattr(x, "file"))
+        return "nwb_version" in getattr(next(files, None), "attrs", ())
+
+
+@contextlib.contextmanager
+def opened(path: str | os.PathLike) -> Iterator[Arrays | bytes]:
+    """Give the arrays of a file that is made of them, and the content of any other file."""
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if _is_hdf5(file.read(516)):  # it may hold gigabytes of recordings beside the table
+                yield _parsed(_binary.hdf5_arrays, file, "an HDF5 file")
+                return
+    yield _as_arrays(content := read_unzipped(path)) or content
+
+
+def _as_arrays(content: bytes) -> Arrays | None:
+    if is_zip(content):
+        _check_archive(content)
     if content.startswith(b"\x93NUMPY") or (is_zip(content) and not _is_workbook(content)):
-        if is_zip(content) and b".npy" not in content:
-            raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save as CSV.")
-        read, kind = _binary.numpy_arrays, "a NumPy file"
-    elif b"\x89HDF" in (content[:4], content[512:516]):
-        read, kind = _binary.hdf5_arrays, "an HDF5 file"
-    elif content.startswith(b"MATLAB") and b"MAT-file" in content[:32]:
-        read, kind = _binary.matlab_arrays, "a MATLAB file"
-    else:
-        return None
+        return _parsed(_binary.numpy_arrays, content, "a NumPy file")
+    if _is_hdf5(content):
+        return _parsed(_binary.hdf5_arrays, io.BytesIO(content), "an HDF5 file")
+    if content.startswith(b"MATLAB") and b"MAT-file" in content[:32]:
+        _check_matlab(content)
+        return _parsed(_binary.matlab_arrays, content, "a MATLAB file")
+    return None
+
+
+def _parsed(parse: Callable[[Any], Mapping[str, Any]], file: Any, kind: str) -> Arrays:
     with _binary.parsing(kind):
-        return read(content), kind
+        return Arrays(parse(file), kind)
 
 
-def take(arrays: Mapping[str, Any], kind: str, name: str | None, spikes: bool) -> tuple[Any, str]:
-    """The chosen array, and where it was."""
+def _is_hdf5(start: bytes) -> bool:
+    return b"\x89HDF" in (start[:4], start[512:516])
+
+
+def _check_archive(content: bytes) -> None:
+    """Refuse a zip archive that is no xlsx or npz, or whose members are too large to unpack."""
+    if not _is_workbook(content) and b".npy" not in content:
+        raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save as CSV.")
+    with _binary.parsing("a zip archive"):
+        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    check_content(sum(member.file_size for member in members))
+
+
+def _check_matlab(content: bytes) -> None:
+    """Refuse compressed matrices that are too large, at the least that they take: a byte a cell."""
+    import scipy.io
+
+    with _binary.parsing("a MATLAB file"):
+        variables = scipy.io.whosmat(io.BytesIO(content))
+    check_content(sum(math.prod(shape) for _, shape, kind in variables if kind in _DENSE))
+
+
+def take(source: Arrays, name: str | None, spikes: bool) -> tuple[Any, str]:
+    """Return the chosen array, and where it was."""
+    arrays, kind = source
     with _binary.parsing(kind):
         name = _binary.table_among(arrays, name, spikes)
+    check_content(getattr(arrays[name], "nbytes", 0))
+    with _binary.parsing(kind):
         return _binary.loaded(arrays[name]), f"{name!r} of {kind}" if name else kind
 
 

@@ -12,14 +12,30 @@ import numpy as np
 
 from .._data.cells import meaning, spelled
 from .._data.grid import Grid, as_grid
-from .._data.numbers import check_marks
+from .._data.header import numbers_columns
+from .._data.numbers import check_marks, with_mark
 from .._data.table import listed
 from ._bins import Spikes
+from ._graph import node_names
+from ._source import Options
 
 _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
 _CLOCK = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)|()(\d+):(\d\d[.,]\d+)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*")
+_SUMMARY = re.compile(r"(grand |sub)?totals?|sum(me)?|mean|average|count|gesamt", re.IGNORECASE)
+
+
+class _ClockTime(float):
+    """Seconds that were written as hh:mm:ss, and so may have started again at midnight."""
+
+    period = 86_400
+
+
+class _TimeInHour(_ClockTime):
+    """Seconds that were written as mm:ss.f, as Excel shows a time of day."""
+
+    period = 3600
 
 
 def as_seconds(cell: Any) -> Any:
@@ -30,7 +46,7 @@ def as_seconds(cell: Any) -> Any:
         return cell
     if clock := _CLOCK.fullmatch(text):
         parts = [float(x.replace(",", ".") or 0) for x in clock.groups() if x is not None]
-        return 3600 * parts[0] + 60 * parts[1] + parts[2]
+        return (_ClockTime if clock[1] else _TimeInHour)(3600 * parts[0] + 60 * parts[1] + parts[2])
     if _DATE.fullmatch(text):
         moment = datetime.datetime.fromisoformat(text)
         return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
@@ -50,7 +66,8 @@ def of_trains(trains: Sequence[np.ndarray], names: Sequence[str]) -> tuple[Spike
     silent = [name for name, train in zip(names, trains, strict=True) if not train.size]
     kept = [train.ravel() for train in trains if train.size]
     units = np.repeat(np.arange(len(kept)), [train.size for train in kept])
-    spikes = Spikes(np.concatenate([[], *kept]), units, [x for x in names if x not in silent])
+    firing = [name for name, train in zip(names, trains, strict=True) if train.size]
+    spikes = Spikes(np.concatenate([[], *kept]), units, firing)
     return spikes, [f"Left out the units that never fire: {listed(silent)}."] * bool(silent)
 
 
@@ -95,18 +112,48 @@ def without_blank_columns(events: Grid) -> Grid:
     return events.choose(None, blank)
 
 
-def of_grid(events: Grid, times: Sequence[str], missing: Sequence[str]) -> tuple[Spikes, list[str]]:
+def of_grid(events: Grid, times: Sequence[str], options: Options) -> tuple[Spikes, list[str]]:
     """The spikes in a table, and notes. `times` names its columns of times, or is empty."""
     chosen = events.choose(times or None, ())
+    _check_first_row(events, options.header)
     if len(chosen.labels) > 1 and (times or _is_by_unit(events)):
-        return _of_columns(chosen, missing)
+        return _of_columns(chosen, options)
     at = events.labels.index(chosen.labels[0]) if times else None
-    events, lost = _rows_without(events, missing)
-    spikes, notes = _of_pairs(events, at)
-    words = None if events.names else events.vocabulary
-    if words and [spelled(words[code]) for code in events.cells[0]] == ["0", "1"]:
-        notes.append(f"Took {events.place(0)} as a spike. If it numbers columns, give --header.")
+    events, lost = _rows_without(events, options.missing)
+    spikes, notes = _of_pairs(events, at, options.decimal)
+    _check_clock(spikes, events.vocabulary or ())
     return spikes, notes + [f"Left out {lost:,} spikes with a missing unit or time."] * bool(lost)
+
+
+def _check_first_row(events: Grid, header: bool | None) -> None:
+    """Refuse a first spike 0,1, since that is also the header that pandas gives unnamed columns."""
+    if header is not None or events.lines is None or not len(events.cells):
+        return
+    # Columns that were chosen from a table without a header are named by their positions.
+    if events.names is not None and not all(map(str.isdecimal, events.names)):
+        return
+    (first,) = events.rows(1)
+    if numbers_columns(first) and all(spelled(cell).isdecimal() for cell in first):
+        raise ValueError(
+            f"The first row, on {events.place(0)}, could be a spike or the numbers of the columns. "
+            "Give --header if it is a header, and --no-header if it is a spike."
+        )
+
+
+def _check_clock(spikes: Spikes, cells: Sequence[Any]) -> None:
+    """Refuse clock times that make more sense if the clock started again during the recording."""
+    period = max((cell.period for cell in cells if isinstance(cell, _ClockTime)), default=0)
+    if len(spikes.times) < 2 or not period / 2 < spikes.times.max() < period:
+        return
+    order = np.argsort(spikes.units, kind="stable")
+    steps = np.diff(spikes.times[order])[np.diff(spikes.units[order]) == 0]
+    # The turn shows as a unit's jump back, or as a long pause in times that were sorted.
+    if max(-steps.min(initial=0), np.diff(np.sort(spikes.times)).max()) > period / 2:
+        turn = "midnight" if period == _ClockTime.period else "a full hour"
+        raise ValueError(
+            f"Its clock times seem to pass {turn}, where they start again from 0. Write them with "
+            "their dates, as 2024-05-01 23:59:58.1, or as seconds."
+        )
 
 
 def _rows_without(events: Grid, missing: Sequence[str]) -> tuple[Grid, int]:
@@ -127,18 +174,36 @@ def _is_by_unit(events: Grid) -> bool:
     return numbered and len({re.sub(r"\d+[a-z]?", "", name) for name in names}) == 1
 
 
-def _of_columns(events: Grid, missing: Sequence[str]) -> tuple[Spikes, list[str]]:
+def _of_columns(events: Grid, options: Options) -> tuple[Spikes, list[str]]:
     """From a column of times for each unit, where the shorter ones end in blanks or `missing`."""
-    columns = (
-        dataclasses.replace(events, cells=events.cells[:, [j]], names=[name])
-        for j, name in enumerate(events.labels)
-    )
-    trains = [_times(_rows_without(x, missing)[0], 0, gaps=True) for x in columns]
-    spikes, notes = of_trains([x[~np.isnan(x)] for x in trains], events.labels)
+    trains = []
+    for j in range(len(events.labels)):
+        column = _rows_without(events.take([j], events.labels), options.missing)[0]
+        times = _times(column, 0, options.decimal, events.vocabulary or (), gaps=True)
+        trains.append(times[~np.isnan(times)])
+    spikes, notes = of_trains(trains, events.labels)
+    _check_clock(spikes, events.vocabulary or ())
+    for train, name in zip(trains, events.labels, strict=True):
+        _check_padding(train, name)
     return spikes, ["Took each column as the times of one unit.", *notes]
 
 
-def _of_pairs(events: Grid, at: int | None) -> tuple[Spikes, list[str]]:
+def _check_padding(train: np.ndarray, name: str) -> None:
+    """Refuse a column that ends in a filler: a number out of order, or one that repeats."""
+    if len(train) < 2:
+        return
+    last = train[-1]
+    spikes = train[: np.flatnonzero(train != last).max(initial=-1) + 1]
+    repeats, rises = len(train) - len(spikes), bool((np.diff(spikes) >= 0).all())
+    out_of_order = len(spikes) > 0 and last < spikes[-1] and (rises or last <= 0)
+    if out_of_order or repeats > (1 if last <= 0 or last > 2 * spikes.max(initial=0) else 2):
+        raise ValueError(
+            f"Column {name!r} ends in {last:.15g}, which looks like padding and not like a spike. "
+            f"Give --missing {last:.15g}; or if it is a spike, list the spikes as unit and time."
+        )
+
+
+def _of_pairs(events: Grid, at: int | None, decimal: str | None) -> tuple[Spikes, list[str]]:
     """From rows of unit and time. The time is in column `at`, if that is known."""
     if events.cells.shape[1] != 2 or events.cells.shape[0] == 0:
         raise ValueError(
@@ -147,12 +212,14 @@ def _of_pairs(events: Grid, at: int | None) -> tuple[Spikes, list[str]]:
             f"unit's times, name them all with --times 1-{events.cells.shape[1]}."
         )
     at = _time_column(events) if at is None else at
-    times, (cells, which) = _times(events, at, gaps=False), events.column(1 - at)
+    times, (cells, which) = _times(events, at, decimal, (), gaps=False), events.column(1 - at)
     if None in (values := [*map(meaning, cells)]):
         raise _bad_cell(events, 1 - at, values.index(None), "unit")
-    # 7 and 7.0 are one unit, but 1.1 and 1.10 are two.
-    first: dict[str, str] = {}
-    ids = [first.setdefault(node_name(text), text) for text in map(spelled, cells)]
+    texts = [repr(cell) if isinstance(cell, float) else spelled(cell) for cell in cells]
+    for k in np.flatnonzero(np.bincount(which) == 1).tolist():
+        if _SUMMARY.fullmatch(texts[k].rstrip(":")):
+            raise _bad_cell(events, 1 - at, k, "unit, but a summary")
+    ids = [*map(node_names(texts).__getitem__, texts)]
     names = sorted(set(ids), key=lambda x: (m if type(m := meaning(x)) is float else np.inf, x))
     position = {name: k for k, name in enumerate(names)}
     time, unit = events.labels[at], events.labels[1 - at]
@@ -160,12 +227,17 @@ def _of_pairs(events: Grid, at: int | None) -> tuple[Spikes, list[str]]:
     return Spikes(times, np.array([position[x] for x in ids])[which], names), [note]
 
 
-def _times(events: Grid, column: int, gaps: bool) -> np.ndarray:
-    """Each row's time; NaN for a blank, if `gaps` are allowed."""
+def _times(
+    events: Grid, column: int, decimal: str | None, others: Sequence[Any], gaps: bool
+) -> np.ndarray:
+    """Each row's time; NaN for a blank, if `gaps` are allowed. `others` are the other times."""
     if isinstance(events.cells, np.ndarray) and events.vocabulary is None:
         return events.cells[:, column].astype(float)
     cells, which = events.column(column)
-    check_marks(cells, events.labels[column])
+    if decimal is None:
+        check_marks(cells, events.labels[column], others)
+    else:
+        cells = [with_mark(cell, decimal) for cell in cells]
     values = [meaning(as_seconds(cell)) for cell in cells]
     for k, value in enumerate(values):
         if not (type(value) is float and math.isfinite(value)) and not (gaps and value is None):
@@ -195,7 +267,9 @@ def _time_column(events: Grid) -> int:
     at = int(evidence[1] > evidence[0])
     # What is left must be able to be units: words, whole numbers beside fractions, or repeats.
     variety = len(values[1 - at])
-    recur = variety <= rows / 2 if fractional[1 - at] else variety < rows
+    # Fractions recur as a unit's name does, and not just as one padding among times does.
+    repeated = np.median(np.bincount(events.column(1 - at)[1])) > 1
+    recur = variety <= rows / 2 and repeated if fractional[1 - at] else variety < rows
     whole = not fractional[1 - at] and (fractional[at] or named[at] > named[1 - at])
     if evidence[0] == evidence[1] or not (recur or whole or not numbers[1 - at]):
         first, second = events.labels
