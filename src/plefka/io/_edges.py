@@ -20,7 +20,7 @@ from ._text import Row, split_rows
 _NO_WEIGHTS = {"", "id", "index", "key", "label", "type", "time", "timestamp", "year"}
 _ATTRIBUTE = re.compile(r"'([^']+)': (?:np\.\w+\()?([^,})]+)")
 _DICTIONARY = re.compile(r"([ ,;\t])(\{.*\})[ \t]*$", re.MULTILINE)
-_LINE_COST = 1300  # bytes, up to the finished model
+_LINE_COST = 600  # bytes, up to the finished model
 _CHOOSE = "Name the two columns of nodes, and then the weight's if there is one, with --columns."
 
 

@@ -16,7 +16,7 @@ from .._support.memory import check_memory, memory_limit
 
 _MAX_POTTS = 1000  # states
 _ROUNDING = 0.0101  # of a sum of probabilities, such as 0.33 + 0.33 + 0.33
-_LINE_COST, _CHARACTER_COST = 400, 25  # bytes, up to the finished model
+_LINE_COST, _CHARACTER_COST = 400, 15  # bytes, up to the finished model
 COMMENT = re.compile(r"#.*|^\s*c(\s.*)?$")  # within one line
 Variables = dict[int, int]  # each one's number of states
 

@@ -17,7 +17,7 @@ from .._support.memory import check_memory
 from ..operators import Sparse
 from ..units import Binary
 
-_ENTRY_COST = 700.0  # bytes, up to the finished model
+_ENTRY_COST = 750.0  # bytes, up to the finished model
 _VARTYPE = re.compile(r"""^[ \t"]*#.*?vartype *[:=] *(\w+)""", re.MULTILINE | re.IGNORECASE)
 _OFFSET = re.compile(r"^# *ObjectiveOffset\b(.*)", re.MULTILINE | re.IGNORECASE)
 _PRINTED_FLOAT = re.compile(r"-?((0|[1-9]\d*)[.,]0+|\d([.,]\d+)?[eE]\+\d\d)", re.ASCII)

@@ -14,7 +14,7 @@ from ._text import decode
 # HH-suite writes secondary structure and a consensus as if they were sequences.
 _ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
 _MOST_ANNOTATIONS = 8
-_LINE_COST, _BYTE_COST = 350, 10  # bytes, up to the finished states
+_LINE_COST, _BYTE_COST = 350, 12  # bytes, up to the finished states
 _UNREAD = {
     "Clustal": re.compile(r"(CLUSTAL|MUSCLE) "),
     "PHYLIP": re.compile(r"\d+\s+\d+$"),

@@ -3,22 +3,25 @@
 import contextlib
 import io
 import itertools
-import math
 import os
 import re
+import struct
 import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._data.grid import Grid
+from .._support.memory import check_memory
 from . import _binary, _labelled
 from ._files import check_content, read_unzipped
 from ._layout import find_table
 from ._text import Row, decode, split_rows
 
 _ALIGNMENT = re.compile(r"\s*(# STOCKHOLM|(#.*+\s+)*>.*\s+[A-Za-z.*-]+[ \t]*(\n|$))")
-# MATLAB's classes that are never sparse. SciPy lists a sparse logical matrix as "logical".
-_DENSE = {"double", "single", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20, 20_000
+_COMPRESSED = 15  # the type of a MAT-file's element
 
 
 class Options(NamedTuple):
@@ -72,7 +75,7 @@ def _as_arrays(content: bytes) -> Arrays | None:
     if _is_hdf5(content):
         return _parsed(_binary.hdf5_arrays, io.BytesIO(content), "an HDF5 file")
     if content.startswith(b"MATLAB") and b"MAT-file" in content[:32]:
-        _check_matlab(content)
+        check_content(_unpacked_matlab_size(content))
         return _parsed(_binary.matlab_arrays, content, "a MATLAB file")
     return None
 
@@ -95,13 +98,20 @@ def _check_archive(content: bytes) -> None:
     check_content(sum(member.file_size for member in members))
 
 
-def _check_matlab(content: bytes) -> None:
-    """Refuse compressed matrices that are too large, at the least that they take: a byte a cell."""
-    import scipy.io
+def _unpacked_matlab_size(content: bytes) -> int:
+    """Add up the sizes that the compressed variables of a MAT-file state.
 
-    with _binary.parsing("a MATLAB file"):
-        variables = scipy.io.whosmat(io.BytesIO(content))
-    check_content(sum(math.prod(shape) for _, shape, kind in variables if kind in _DENSE))
+    `scipy.io.whosmat` does not look inside structs and cells, and fails on MATLAB's objects.
+    """
+    tag, at, total = struct.Struct(">II" if content[126:128] == b"MI" else "<II"), 128, 0
+    with contextlib.suppress(struct.error, zlib.error):  # SciPy reports the damage
+        while at < len(content):
+            kind, size = tag.unpack_from(content, at)
+            if kind == _COMPRESSED:
+                start = zlib.decompressobj().decompress(content[at + 8 : at + 1000], tag.size)
+                total += tag.unpack(start)[1]
+            at += tag.size + size
+    return total
 
 
 def take(source: Arrays, name: str | None, spikes: bool) -> tuple[Any, str]:
@@ -138,6 +148,7 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
                 "saves a fit; or in Python, io.read_alignment."
             )
         rows, split = split_rows(text.text, decimal, runs=True)
+        rows = _within_memory(rows, text.text)
         how = f"{text.encoding} text, {split}"
     if each is not None:
         rows = ((number, [*map(each, cells)]) for number, cells in rows)
@@ -146,6 +157,24 @@ def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
         notes += text.notes_on(itertools.chain(grid.labels, grid.vocabulary or ()))
     how += "" if transpose else f", with {'no' if grid.names is None else 'a'} header"
     return Source(grid, how, notes)
+
+
+def _within_memory(rows: Iterator[Row], text: str) -> Iterator[Row]:
+    """Pass the rows on, unless the first of them show that the table will not fit in memory."""
+    head, seen, cells = [], Counter[Any](), 0
+    for row in rows:
+        head.append(row)
+        seen.update(row[1])
+        if (cells := cells + len(row[1])) > _SAMPLE_CELLS and len(head) >= _SAMPLE_ROWS:
+            break
+    lines = text.count("\n") + 1
+    scale = lines / head[-1][0] if head else 0
+    # The share of cells seen only once is the rate at which new ones come, up to what digits allow.
+    lengths = [len(str(cell)) for cell, count in seen.items() if count == 1]
+    distinct = min(scale * len(lengths), 10 ** min(max(lengths, default=0), 12))
+    needed = 6 * (len(text) + scale * cells) + 80 * lines + 200 * distinct
+    check_memory(needed, f"A table of {lines:,} lines", "Use fewer rows or columns.")
+    return itertools.chain(head, rows)
 
 
 def is_zip(content: bytes) -> bool:
