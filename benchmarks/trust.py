@@ -72,7 +72,7 @@ def sticky(rng, rows, correlation, n=5):
     return np.take_along_axis(rng.choice([-1, 1], (rows, n)), np.maximum.accumulate(fresh), axis=0)
 
 
-def memory(rows=2000, tables=200):
+def memory(rows=2000, tables=100):
     """All true couplings and fields are zero, and the two groups of each comparison are alike."""
     pairs = np.triu_indices(5, 1)
     print("Lag-1 correlation, block length, coverage of couplings and of fields (%),")
