@@ -1,5 +1,6 @@
 """The manual's figures on how far fits can be trusted. Usage: trust.py [NAME ...]"""
 
+import itertools
 import sys
 import warnings
 
@@ -64,6 +65,25 @@ def gaps():
         data[rng.random(data.shape) < 0.2] = np.nan
         found = np.asarray(pf.fit(data, "pseudolikelihood").model.couplings)
         print(f"J = {scale}: slope {np.sum(found * w) / np.sum(w * w):.3f}")
+    values, edges = np.arange(-2.0, 3), np.eye(5, k=1, dtype=bool)
+    absent, states = np.triu(~edges, 1), np.array([*itertools.product(values, repeat=5)])
+    chances = np.exp((np.sum(states[:, 1:] * states[:, :-1], 1) - np.sum(states**2, 1)) / 2)
+
+    def ratings(count, share):
+        rows = rng.choice(states + 3, count, p=chances / chances.sum())
+        return np.where(rng.random(rows.shape) < share, np.nan, rows)
+
+    data = ratings(200_000, 0.25)
+    ordinal = pf.fit(data, "pseudolikelihood", ordinal=True).model.operator.couplings
+    blocks = pf.fit(data, "pseudolikelihood", categorical=True).model.couplings
+    linear = np.einsum("iajb,a,b->ij", blocks, values, values) / (values @ values) ** 2
+    for name, found in ("ordinal", np.asarray(ordinal)), ("categorical", linear):
+        errors = np.abs(found[edges] - 0.5).max(), np.abs(found[absent]).max()
+        print("Chain of 0.5, {}: edges off by {:.4f}, absent ones {:.4f}".format(name, *errors))
+    fits = [pf.fit(ratings(2000, 0.2), ordinal=True, l1="ebic") for _ in range(20)]
+    found = np.array([fit.model.operator.couplings for fit in fits])
+    false = np.count_nonzero(found[:, absent]) / len(fits)
+    print(f"EBIC: {false:.2f} absent edges a fit; true ones at {found[:, edges].mean():.3f}")
 
 
 def sticky(rng, rows, correlation, n=5):

@@ -8,7 +8,7 @@ import optax
 
 import plefka as pf
 from plefka._fit.data.inputs import as_inputs
-from plefka._fit.methods import pseudolikelihood as regressions
+from plefka._fit.methods.pseudolikelihood import OnSpins
 from plefka._fit.methods.table import make_options
 from plefka._fixed_point.driver import Plan, begin, iterate
 from plefka._models.clamp import as_clamp
@@ -233,5 +233,5 @@ def pseudolikelihood_pass(data):
     inputs = as_inputs(data)
     rows, options = inputs.data, make_options(inputs, "pseudolikelihood")
     theta, means = jnp.full(2 * data.shape[1:], 0.01), rows.means()
-    run = eqx.filter_jit(regressions._loss_and_gradient)
-    return lambda: dict(zip(("loss", "gradient"), run(theta, rows, means, options), strict=True))
+    run, problem = eqx.filter_jit(OnSpins.loss_and_gradient), OnSpins(rows, means, options)
+    return lambda: dict(zip(("loss", "gradient"), run(problem, theta), strict=True))

@@ -120,7 +120,7 @@ def test_pseudolikelihood_takes_few_passes_on_sparse_place_cells(monkeypatch):
     rng = np.random.default_rng(0)
     distances = np.abs(rng.random((20_000, 1)) - np.linspace(0, 1, 60))
     spikes = rng.random(distances.shape) < np.geomspace(0.05, 0.9, 60) * (distances < 0.02)
-    monkeypatch.setattr("plefka._fit.methods.pseudolikelihood._MAX_STEPS", 30)
+    monkeypatch.setattr("plefka._fit.methods.regression._MAX_STEPS", 30)
     assert pf.fit(spikes.astype(np.float32), "pseudolikelihood", l2=1e-3).converged
 
 

@@ -68,20 +68,18 @@ def test_two_states_give_the_ising_fit(method, options):
     close(found.fields, np.outer(ising.fields, sign), 1e-7)
 
 
-def test_missing_cells_and_ragged_levels_meet_the_stated_optimum():
+def test_ragged_levels_meet_the_stated_optimum():
     rng = np.random.default_rng(0)
     cells = rng.choice(STATES, 600, p=potts(2)[2]).astype(float)
     cells[:, 0] %= 2
-    cells[rng.random(cells.shape) < 0.1] = np.nan
     found = fit(PL, None, pd.DataFrame(cells, columns=list("abcd")), l2=0.02)
     w, h = np.asarray(found.model.couplings), np.asarray(found.model.fields)
     assert (found.coding[0], h[0, 2], np.abs(w[0, 2]).max()) == (("0", "1"), -np.inf, 0)
     x = cells[..., None] == np.arange(Q)
-    filled = np.where(x.any(axis=2, keepdims=True), x, x.sum(axis=0) / x.sum(axis=(0, 2))[:, None])
     dw, dh, _ = potts(3)
 
     def loss(step):
-        local = np.einsum("iajb,rjb->ria", w + step * dw, filled) + h + step * dh
+        local = np.einsum("iajb,rjb->ria", w + step * dw, x) + h + step * dh
         return 0.02 / 4 * np.sum((w + step * dw) ** 2) - log_softmax(local, axis=2)[x].sum() / 600
 
     close(slope(loss, 0.0), 0, 1e-7)

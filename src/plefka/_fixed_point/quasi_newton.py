@@ -51,6 +51,7 @@ class _State(NamedTuple):
     history: _History
     scaling: Any  # the preconditioner's state
     scaling_age: Array
+    goal: Any  # the residual that is small enough, if a reduction was asked for
 
 
 def lbfgs(
@@ -62,12 +63,14 @@ def lbfgs(
     preconditioner: Preconditioner = Preconditioner(),  # noqa: B008
     l1: Array | None = None,
     longest: float = 2.0,
+    reduction: Array | None = None,
 ) -> Minimum:
     """Minimise f(x) + Σ l1·|x|, at one evaluation a step. A NaN value rejects a trial.
 
     Under `l1`, a step stays in one orthant, and entries at zero move only if their gradient
     outweighs the penalty. No entry moves by more than `longest` in a step, which keeps a problem
     with several minima in the nearest valley. Only slow progress updates the preconditioner.
+    With a `reduction`, it also stops once the residual has fallen by that factor.
     """
 
     def slope(x: Array, gradient: Array) -> Array:
@@ -108,18 +111,19 @@ def lbfgs(
             state.direction,
             state.length / 3,
         )
-        return _State._make((*select(accept, moved, stayed), history, scaling, age))
+        goal = None if reduction is None else select(first, reduction * found.residual, state.goal)
+        return _State._make((*select(accept, moved, stayed), history, scaling, age, goal))
 
     def unfinished(state: _State) -> Array:
-        best = state.best
-        return (best.residual > tol) & (best.steps < max_steps) & (state.length > _SHORTEST)
+        best, goal = state.best, tol if reduction is None else jnp.maximum(tol, state.goal)
+        return (best.residual > goal) & (best.steps < max_steps) & (state.length > _SHORTEST)
 
     # The first step has no direction, and so evaluates the start: f is compiled once.
     zero, infinity = jnp.zeros_like(x), jnp.full_like(x, jnp.inf, shape=())
     none, empty = jnp.zeros_like(infinity, int), jnp.zeros_like(x, shape=(_HISTORY, *x.shape))
     history = _History(empty, empty, jnp.full_like(x, jnp.inf, shape=(_HISTORY,)), none)
     unknown, one = Minimum(x, infinity, infinity, none), jnp.ones_like(infinity)
-    start = _State(unknown, zero, zero, one, history, preconditioner.state, none)
+    start = _State(unknown, zero, zero, one, history, preconditioner.state, none, reduction)
     return jax.lax.while_loop(unfinished, advance, start).best
 
 

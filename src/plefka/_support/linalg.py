@@ -31,6 +31,11 @@ def _inverse_factor(matrix: Array) -> Array:
     return jax.lax.linalg.triangular_solve(_cholesky(matrix), identity, left_side=True, lower=True)
 
 
+def inverse_factor(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """Return F such that FᵀF is the inverse, with no derivatives; NaN unless positive definite."""
+    return lapack(_inverse_factor, matrix)
+
+
 def solve_dense(matrix: Array, rhs: Array, ridge: ArrayLike = 0.0) -> Array:
     """(matrix + ridge·I)⁻¹ rhs, with no derivatives; NaN unless that is positive definite."""
     shifted = matrix + ridge * jnp.eye(len(matrix), dtype=matrix.dtype)
@@ -47,7 +52,7 @@ def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The inverse of a symmetric matrix; NaN unless it is positive definite."""
     size = matrix.shape[0]
     if size <= 256:
-        half = lapack(_inverse_factor, matrix)
+        half = inverse_factor(matrix)
         return matmul(half.T, half)
     # By Schur complements nearly all the work is matrix products, and there is less of it
     # than in two triangular solves.

@@ -16,6 +16,7 @@ from ..._data.table import distinct_rows
 from ..._support.arrays import concrete, matmul, unchecked, without_diagonal
 from ..._support.device import sized
 from ..._support.linalg import inverse_spd
+from .conditionals import Conditionals
 from .moments import Moments
 
 _CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU
@@ -52,6 +53,18 @@ class Rows(eqx.Module):
         """The same rows with other weights, of the same size."""
         return dataclasses.replace(self, weights=weights.reshape(self.weights.shape))
 
+    def normalised(self) -> Self:
+        """Return the same rows, with weights that sum to 1."""
+        return self.reweighted(self.weights / self.weights.sum())
+
+    def centres(self) -> Array:
+        """Return each column's mean, or its states' frequencies, among its observed cells."""
+        raise NotImplementedError
+
+    def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
+        """Return the model of such rows that has these parameters, in a form that draws cells."""
+        raise NotImplementedError
+
     def total(self, term: Callable[[Array, Array], PyTree]) -> PyTree:
         """The sum over chunks of `term(cells, weights)`, in memory that does not grow with them."""
 
@@ -82,25 +95,47 @@ class Spins(Rows):
         sums, counts = self.total(lambda s, w: (matmul(w, s), matmul(w, observed(s))))
         return jnp.clip(sums / jnp.where(counts > 0, counts, 1), -1, 1)
 
+    centres = means
+
+    def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
+        codes = jnp.array([-1, 1], np.int8)
+        values = codes.astype(fields.dtype)
+        log_weights = jnp.outer(fields, values)
+        return Conditionals(
+            couplings[:, None], log_weights, values[:, None], codes, centres[:, None]
+        )
+
     def pairwise_covariance(self, means: Array) -> Float[Array, "n n"]:
         """Each pair's covariance over the rows in which both of its cells are observed."""
         sums, both = self.total(lambda s, w: _gram(centred(s, means), w)), self.overlaps()
         return without_diagonal(sums / jnp.where(both > 0, both, 1)) + jnp.diag(1 - means**2)
 
+    def filled_covariance(self, means: Array) -> Float[Array, "n n"]:
+        """Return the covariance if each missing cell were independent of its row."""
+        sums = self.total(lambda s, w: _gram(centred(s, means), w))
+        return without_diagonal(sums / self.weights.sum()) + jnp.diag(1 - means**2)
+
     def sound_covariance(self, means: Array, pairwise: Array) -> Float[Array, "n n"]:
         """Shrink the pairwise covariances until some distribution could have them."""
-        count = self.weights.sum()
-        filled = without_diagonal(pairwise * self.overlaps() / count) + jnp.diag(1 - means**2)
-        # Pairwise covariances can contradict each other. Then they are shrunk towards those
-        # that treat a missing cell as independent of its row, which never do.
-        shares = jnp.asarray([1, 0.75, 0.5, 0.25], means.dtype)
+        constant = jnp.diag(means**2 == 1)
+        return soundest(pairwise, self.filled_covariance(means), lambda x: x + constant)
 
-        def is_sound(share: Array) -> Array:
-            padded = share * pairwise + (1 - share) * filled + jnp.diag(means**2 == 1)
-            return jnp.all(jnp.isfinite(inverse_spd(padded)))
 
-        share = jnp.max(jnp.where(jax.lax.map(is_sound, shares), shares, 0))
-        return share * pairwise + (1 - share) * filled
+def soundest(pairwise: Array, filled: Array, as_matrix: Callable[[Array], Array]) -> Array:
+    """Return the mixture nearest to `pairwise` of which `as_matrix` is positive definite.
+
+    Covariances that come from different rows can contradict each other. Those of `filled`, which
+    treat a missing cell as independent of its row, never do.
+    """
+
+    def is_sound(share: Array) -> Array:
+        return jnp.all(
+            jnp.isfinite(inverse_spd(as_matrix(share * pairwise + (1 - share) * filled)))
+        )
+
+    shares = jnp.asarray([1, 0.75, 0.5, 0.25], pairwise.dtype)
+    share = jnp.max(jnp.where(jax.lax.map(is_sound, shares), shares, 0))
+    return share * pairwise + (1 - share) * filled
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +144,11 @@ class Fold:
 
     train: Any
     test: Any
+
+    @functools.cached_property
+    def centres(self) -> Array:
+        """The means or frequencies of the training part."""
+        return self.moments.means if isinstance(self.train, Spins) else centres_of(self.train)
 
     @functools.cached_property
     def moments(self) -> Moments:
@@ -120,6 +160,22 @@ class Fold:
         """The means and pairwise covariances of the held-out spins, in float64 on the host."""
         means, pairwise, *_ = jax.device_get(_moment_arrays(self.test))
         return np.asarray(means, float), np.asarray(pairwise, float)
+
+
+@eqx.filter_jit
+def centres_of(rows: Rows) -> Array:
+    """Return `rows.centres()`, compiled."""
+    return rows.centres()
+
+
+_compiled_overlaps = eqx.filter_jit(Rows.overlaps)
+
+
+def overlaps(rows: Rows) -> np.ndarray:
+    """Return `rows.overlaps()` on the host."""
+    if rows.complete:
+        return np.full(2 * rows.shape[:1], rows.counts.sum())
+    return np.asarray(_compiled_overlaps(rows), float)
 
 
 def moments_of(data: Rows | Moments) -> Moments:
@@ -138,6 +194,16 @@ def _moment_arrays(rows: Spins) -> tuple[Array, Array, Array | None, Array]:
     pairwise = rows.pairwise_covariance(means)
     shrunk = None if rows.complete else rows.sound_covariance(means, pairwise)
     return means, pairwise, shrunk, rows.weights.sum()
+
+
+@eqx.filter_jit
+def filled_moments(rows: Spins) -> Moments:
+    """Return the moments if each missing cell were independent of its row.
+
+    Some distribution always has them, so they are a safe start for a fit of the observed cells.
+    """
+    means = rows.means()
+    return unchecked(Moments, means, rows.filled_covariance(means), rows.weights.sum())
 
 
 def _gram(x: Array, weights: Array) -> Array:

@@ -1,7 +1,11 @@
 """Ordinal rows."""
 
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from ..._support.arrays import matmul
+from .conditionals import Conditionals
 from .states import States
 
 
@@ -13,3 +17,11 @@ class Scores(States):
     @property
     def cost(self) -> float:
         return float(self.weights.size * len(self.levels) ** 2)
+
+    def deviations(self, frequencies: Array) -> Float[Array, "n k"]:
+        """Return each level's value less its column's mean."""
+        return self.values[None] - matmul(frequencies, self.values)[:, None]
+
+    def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
+        codes, values = jnp.arange(1, len(self.values) + 1, dtype=np.int8), self.values[:, None]
+        return Conditionals(couplings[:, None], fields, values, codes, matmul(centres, values))

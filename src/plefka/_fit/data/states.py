@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..._support.arrays import matmul
+from .conditionals import Conditionals
 from .rows import Rows
 
 
@@ -34,8 +35,15 @@ class States(Rows):
         totals = counts.sum(axis=1, keepdims=True)
         return jnp.where(totals > 0, counts / jnp.where(totals > 0, totals, 1), self.uniform)
 
+    centres = frequencies
+
+    def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
+        n, q = fields.shape
+        features, codes = jnp.eye(q, dtype=fields.dtype), jnp.arange(1, q + 1, dtype=np.int8)
+        return Conditionals(couplings.reshape(n, q, -1), fields, features, codes, centres)
+
     def products(self, frequencies: Array) -> Float[Array, "n q n q"]:
-        """The covariance between different columns' indicators."""
+        """The covariance of different columns' indicators, if missing cells were independent."""
 
         def gram(chunk: Array, weights: Array) -> Array:
             x = centred(self.indicators(chunk), frequencies)

@@ -9,12 +9,12 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ..._models.ising import Ising
 from ..._support.sharding import on_automatic_axes
 from ..data.inputs import Inputs
-from ..data.rows import Fold, moments_of
+from ..data.rows import Fold, moments_of, overlaps
 from ..kinds.binary import BINARY, mean_log_weight
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
-from .cautions import data_warnings, overlaps, score_warnings
+from .cautions import data_warnings, score_warnings
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
 from .refit import any_rows, options_of, with_memory_of

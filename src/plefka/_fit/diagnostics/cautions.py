@@ -2,24 +2,14 @@
 
 from typing import Any
 
-import equinox as eqx
 import numpy as np
 
 from ..._data.table import listed, listed_pairs
 from ..data.inputs import Inputs
-from ..data.rows import Rows
+from ..data.rows import Rows, overlaps
 from ..methods.elasso import is_regressed
-from ..methods.table import kind_of, method_for
+from ..methods.table import kind_of
 from ..result import REFITTED, SELECTION_FIXED, Fit
-
-_compiled_overlaps = eqx.filter_jit(Rows.overlaps)
-
-
-def overlaps(rows: Rows) -> np.ndarray:
-    """`Rows.overlaps` on the host."""
-    if rows.complete:
-        return np.full(2 * rows.shape[:1], rows.counts.sum())
-    return np.asarray(_compiled_overlaps(rows), float)
 
 
 def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
@@ -86,9 +76,6 @@ def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:
             f"Some columns are never observed in the same row: {listed_pairs(fit.names, apart, 3)}."
             " The data says nothing of their coupling, so do not read it."
         )
-    missing = 1 - shares.diagonal().mean()
-    if missing > 0.03 and method_for(rows, fit.method).reads is Rows and kind_of(rows).gap_bias:
-        warnings.append(f"{missing:.0%} of the cells are missing, {kind_of(rows).gap_bias}.")
     return warnings
 
 

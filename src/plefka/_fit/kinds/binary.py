@@ -17,12 +17,13 @@ from ..._support.arrays import epsilon
 from ..._support.linalg import inverse_spd
 from ...units._clamp import Clamp
 from ..data.inputs import Inputs
+from ..data.marginals import is_quick, observed_log_likelihood
 from ..data.moments import Moments, smoothed
-from ..data.rows import LARGE, Fold, Spins, in_chunks, moments_of
+from ..data.rows import LARGE, Fold, Spins, in_chunks, moments_of, overlaps
 from ..diagnostics.enumerated import exact_log_z
 from ..diagnostics.generated import Activity, unlike_spins
 from ..methods.estimate import Estimate, Method, Options
-from ..methods.pseudolikelihood import log_pseudolikelihoods
+from ..methods.scoring import log_pseudolikelihoods, pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
 _MAX_SCORED_EXACTLY = 20
@@ -38,7 +39,6 @@ class Binary(Kind):
     if_too_large = (
         "Choose fewer columns (--columns), or transpose the table if the spins are its rows."
     )
-    gap_bias = ""
     small_coupling = 1.0
 
     def estimate(
@@ -56,19 +56,25 @@ class Binary(Kind):
         return found._replace(fields=finite_part(found.fields)), valid & found.is_finite
 
     def measure(self, rows: Spins) -> str:
-        return "log-likelihood" if rows.shape[0] <= _MAX_SCORED_EXACTLY else "log-pseudolikelihood"
+        return "log-likelihood" if _is_scored_exactly(rows) else "log-pseudolikelihood"
 
     def score(self, model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
-        if pseudo or fold.test.shape[0] > _MAX_SCORED_EXACTLY:
-            return float(_pseudo_score(model, fold.test, fold.moments.means))
-        # The log-likelihood is linear in the moments, so those of the observed cells give that of
-        # complete rows. Scoring filled-in rows instead would favour the fit that fills them alike.
+        if pseudo or not _is_scored_exactly(fold.test):
+            return pseudo_score(model.couplings, model.fields, fold)
+        if not fold.test.complete:
+            return float(_observed_score(model, fold.test))
         return mean_log_weight(model, *fold.test_moments) - exact_log_z(model)
 
     def candidates(self, rows: Spins, given: dict[str, Any]) -> list[Candidate]:
-        exact = rows.shape[0] <= _MAX_VALIDATED and "l1" not in given
+        exact = rows.shape[0] <= _MAX_VALIDATED and is_quick(rows, 32) and "l1" not in given
         iterative = Candidate("exact" if exact else "pseudolikelihood", "l2", 64)
-        return [*map(Candidate, ("independent", "tap", "bethe")), iterative]
+        # A closed form trusts each covariance alike, however few rows it rests on. No held-out
+        # score would show that, since it sees as little of such a pair.
+        is_patchy = overlaps(rows).min() < rows.counts.sum() / 2
+        return [
+            *map(Candidate, ["independent"] + ([] if is_patchy else ["tap", "bethe"])),
+            iterative,
+        ]
 
     def steepest(self, rows: Spins) -> np.ndarray:
         return 2 * np.abs(np.asarray(moments_of(rows).covariance))
@@ -79,7 +85,9 @@ class Binary(Kind):
 
     def most_likely(self, rows: Spins) -> str | None:
         n = rows.shape[0]
-        return "exact" if n <= MAX_EXACT else "monte-carlo" if n <= _MAX_SAMPLED else None
+        if n <= MAX_EXACT and is_quick(rows):
+            return "exact"
+        return "monte-carlo" if n <= _MAX_SAMPLED else None
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
         moments = moments_of(inputs.data)
@@ -143,7 +151,7 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
     dtype = model.fields.dtype
     rows = Spins(*in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all())))
     if spins.shape[1] > _MAX_SCORED_EXACTLY:
-        values = jax.jit(log_pseudolikelihoods)(model, rows, means.astype(dtype))
+        values = log_pseudolikelihoods(model.couplings, model.fields, means.astype(dtype), rows, 4)
         return np.asarray(values).ravel()[: len(spins)]
     weights, gaps = np.array(model.log_weight(spins)), ~spins.all(axis=1)
     sums = np.asarray(_log_sums(model, np.r_[0 * spins[:1], spins[gaps]].astype(dtype)))
@@ -157,9 +165,13 @@ def _log_sums(model: Ising, rows: Array) -> Array:
     return jax.lax.map(lambda row: log_partition(conditioned(model, Clamp(row != 0, row))), rows)
 
 
+def _is_scored_exactly(rows: Spins) -> bool:
+    return rows.shape[0] <= _MAX_SCORED_EXACTLY and is_quick(rows)
+
+
 @eqx.filter_jit
-def _pseudo_score(model: Ising, rows: Spins, means: Array) -> Array:
-    return jnp.average(log_pseudolikelihoods(model, rows, means), weights=rows.weights)
+def _observed_score(model: Ising, rows: Spins) -> Array:
+    return observed_log_likelihood(model.couplings + jnp.diag(model.fields), rows)[0]
 
 
 def mean_log_weight(model: Ising, means: np.ndarray, covariance: np.ndarray) -> float:

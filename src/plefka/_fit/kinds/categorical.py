@@ -12,12 +12,12 @@ from ..._models.potts import Potts
 from ..._support.arrays import epsilon, matmul
 from ..._support.linalg import inverse_spd
 from ..data.inputs import Inputs
-from ..data.rows import Fold
+from ..data.rows import Fold, centres_of, soundest
 from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
 from ..diagnostics.generated import unlike_states
 from ..methods.estimate import Estimate, Method, Options
 from ..methods.masks import COMPLETE, constrained_precision
-from ..methods.potts_pseudolikelihood import log_pseudolikelihood
+from ..methods.scoring import pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
 
@@ -27,7 +27,6 @@ class Categorical(Kind):
     name, model, units = "categorical", Potts, "{:,} columns of up to {} states"
     parameters = "levels past each column's first"
     if_too_large = "Choose fewer columns, merge rare levels, or use the method nmf."
-    gap_bias = "which biases the couplings"
     small_coupling = 0.0  # the gauge spreads a large one over its block
 
     def estimate(
@@ -43,7 +42,7 @@ class Categorical(Kind):
         return "log-pseudolikelihood"
 
     def score(self, model: Any, fold: Fold, *, pseudo: bool = False) -> float:
-        return float(_score(model, fold.train, fold.test)[0])
+        return pseudo_score(*self.parts(model), fold)
 
     def candidates(self, rows: States, given: dict[str, Any]) -> list[Candidate]:
         return [
@@ -53,7 +52,7 @@ class Categorical(Kind):
         ]
 
     def unlike(self, model: Any, rows: States, key: Any) -> str | None:
-        frequencies = np.asarray(_frequencies(rows)[0], float)
+        frequencies = np.asarray(centres_of(rows), float)
         return unlike_states(model, frequencies, rows.counts.sum(), key)
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
@@ -85,14 +84,24 @@ def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
     """
     pseudocount, p = options.pseudocount, data.smoothed(frequencies, options.pseudocount)
     (n, q), shift = p.shape, frequencies - data.uniform
-    between = data.products(frequencies) + pseudocount * outer(shift)
     within = p[:, :, None] * (jnp.eye(q, dtype=p.dtype)[None] - p[:, None])
     itself = np.eye(n, dtype=bool)[:, None, :, None]
-    covariance = jnp.where(itself, within[:, :, None], (1 - pseudocount) * between)
-
     kept = ((p > 0) & (np.arange(q)[None] != p.argmax(axis=1, keepdims=True))).ravel()
     identity = jnp.eye(p.size, dtype=p.dtype)
-    reduced = jnp.where(kept[:, None] & kept[None], covariance.reshape(p.size, -1), identity)
+
+    def smoothed(products: Array) -> Array:
+        between = (1 - pseudocount) * (products + pseudocount * outer(shift))
+        return jnp.where(itself, within[:, :, None], between)
+
+    def reduce(covariance: Array) -> Array:
+        return jnp.where(kept[:, None] & kept[None], covariance.reshape(p.size, -1), identity)
+
+    products = data.products(frequencies)
+    if not data.complete:
+        shares = (data.overlaps() / data.weights.sum())[:, None, :, None]
+        pairwise = products / jnp.where(shares > 0, shares, 1)
+        products = soundest(pairwise, products, lambda x: reduce(smoothed(x)))
+    reduced = reduce(covariance := smoothed(products))
     precision = inverse_spd(stop_gradient(reduced))
     regular = jnp.all(jnp.diagonal(precision) * jnp.diagonal(reduced) < 0.01 / epsilon(p.dtype))
     if options.traced:  # a singular member's NaN must not reach the gradient of shared options
@@ -107,16 +116,6 @@ def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
     reaction = jnp.sum(relative * covariance, axis=(2, 3)) / jnp.where(p > 0, 2 * p, 1)
     fields = log_where_possible(p) - apply(couplings, p) - reaction
     return Estimate(couplings, jnp.where(regular, fields, jnp.nan))
-
-
-@eqx.filter_jit
-def _score(model: Potts, train: States, test: States) -> tuple[Array]:
-    return (log_pseudolikelihood(model, test, train.frequencies()),)
-
-
-@eqx.filter_jit
-def _frequencies(data: States) -> tuple[Array]:
-    return (data.frequencies(),)
 
 
 @eqx.filter_jit

@@ -36,7 +36,6 @@ class Kind(Protocol):
     units: str  # a format for the shape of the fields, in messages
     parameters: str  # what the rows must outnumber: the states past each column's first
     if_too_large: str  # the remedy
-    gap_bias: str  # what missing cells do to a method that reads rows
     small_coupling: float  # a fit that stays within it is not searched for infinite couplings
 
     def coupling_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:

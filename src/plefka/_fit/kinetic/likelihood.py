@@ -10,45 +10,67 @@ import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array
 
-from ..._fixed_point.implicit import stop_gradient
-from ..._fixed_point.minimise import differentiable_minimum
-from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
+from ..._fixed_point.quasi_newton import Preconditioner
 from ..._support.arrays import epsilon, inner, matmul, select
 from ..._support.linalg import inverse_spd
 from ..data.rows import Spins
 from ..methods.estimate import Estimate, Options
+from ..methods.pseudolikelihood import logistic_errors
+from ..methods.regression import Regression, regress
 from .closed_forms import gaussian
 from .transitions import Lagged
-
-_MAX_STEPS = 1000
 
 
 def likelihood(rows: Spins, moments: Lagged, options: Options) -> Estimate:
     """Minimise -mean log P(row | the row before) + Σ (l2 Jᵢⱼ²/2 + l1 |Jᵢⱼ|)."""
-    means, n = moments.before, len(moments.before)
-    free = jnp.vstack([options.mask.T, jnp.ones((1, n), bool)])
-    is_coupling = jnp.arange(n + 1)[:, None] < n
-    l1 = None if options.l1 is None else jnp.where(free & is_coupling, options.l1, 0)
-    frozen = stop_gradient((rows, means, options))
-    fixed = (frozen[0], stop_gradient(moments), frozen[2])
-    start = _start(*fixed)
-    found = lbfgs(
-        lambda theta: _loss_and_gradient(theta, *frozen),
-        start,
-        tol=frozen[2].tol,
-        max_steps=_MAX_STEPS,
-        preconditioner=_preconditioner(*fixed, start),
-        l1=stop_gradient(l1),
-    )
-    active = free if l1 is None else free & ((l1 == 0) | (found.x != 0))
+    return regress(_OnTransitions(rows, moments.before, options, moments))
 
-    def stationarity(theta: Array) -> Array:
-        gradient = _loss_and_gradient(jnp.where(active, theta, 0), rows, means, options)[1]
-        return jnp.where(active, gradient + (0 if l1 is None else l1 * jnp.sign(found.x)), theta)
 
-    theta = differentiable_minimum(stationarity, found.x) if options.traced else found.x
-    fields = theta[n] - matmul(means, theta[:n])
-    return Estimate(theta[:n].T, fields, found.residual <= options.tol, found.residual)
+class _OnTransitions(Regression):
+    moments: Lagged
+
+    def loss_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        couplings, biases, options = theta[:-1], theta[-1:], self.options
+
+        def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
+            local = matmul(inputs := _inputs(spins, self.centres), couplings) + biases
+            target = (1 - options.pseudocount) * spins[:, len(couplings) :]
+            loss, errors = logistic_errors(local, target, weights)
+            return loss, matmul(inputs.T, errors), matmul(jnp.ones_like(weights), errors)
+
+        loss, products, sums = self.rows.total(chunk)
+        gradient = self.projected(jnp.vstack([products + options.l2 * couplings, sums]))
+        return loss + options.l2 / 2 * inner(couplings, couplings), gradient
+
+    def projected(self, theta: Array) -> Array:
+        return jnp.vstack([jnp.where(self.options.mask.T, theta[:-1], 0), theta[-1:]])
+
+    def l1_shares(self) -> Array:
+        n = len(self.centres)
+        return (jnp.arange(n + 1)[:, None] < n).astype(self.centres.dtype)
+
+    def prepared(self) -> tuple[Array, Preconditioner]:
+        start = self._start()
+        return start, _preconditioner(self.rows, self.moments, self.options, start)
+
+    def parts(self, theta: Array) -> tuple[Array, Array]:
+        return theta[:-1].T, theta[-1] - matmul(self.centres, theta[:-1])
+
+    def _start(self) -> Array:
+        """Return the given start, or the better of the Gaussian closed form and no couplings."""
+        moments, options = self.moments, self.options
+
+        def as_parameters(estimate: Estimate) -> Array:
+            couplings = jnp.where(options.mask, estimate.couplings, 0)
+            return jnp.vstack([couplings.T, estimate.fields + matmul(couplings, moments.before)])
+
+        means = jnp.clip(moments.after, -0.9999, 0.9999)
+        start = as_parameters(Estimate(0 * moments.delayed, jnp.arctanh(means)))
+        if options.l1 is None:
+            guess = as_parameters(gaussian(moments))
+            alone = jnp.sum(entr((1 + means) / 2) + entr((1 - means) / 2))
+            start = select(self.loss_and_gradient(guess)[0] < alone, guess, start)
+        return select(jnp.any(options.start.couplings != 0), as_parameters(options.start), start)
 
 
 def mean_log_likelihood(estimate: Estimate, rows: Spins) -> Array:
@@ -62,45 +84,8 @@ def mean_log_likelihood(estimate: Estimate, rows: Spins) -> Array:
     return rows.total(chunk)
 
 
-def _start(rows: Spins, moments: Lagged, options: Options) -> Array:
-    """The given start; or else the Gaussian closed form, unless no couplings do better."""
-
-    def as_parameters(estimate: Estimate) -> Array:
-        couplings = jnp.where(options.mask, estimate.couplings, 0)
-        return jnp.vstack([couplings.T, estimate.fields + matmul(couplings, moments.before)])
-
-    means = jnp.clip(moments.after, -0.9999, 0.9999)
-    start = as_parameters(Estimate(0 * moments.delayed, jnp.arctanh(means)))
-    if options.l1 is None:
-        guess = as_parameters(gaussian(moments))
-        alone = jnp.sum(entr((1 + means) / 2) + entr((1 - means) / 2))
-        start = select(
-            _loss_and_gradient(guess, rows, moments.before, options)[0] < alone, guess, start
-        )
-    return select(jnp.any(options.start.couplings != 0), as_parameters(options.start), start)
-
-
 def _inputs(spins: Array, means: Array) -> Array:
     return spins[:, : len(means)] - means[None]
-
-
-def _loss_and_gradient(theta: Array, rows: Spins, means: Array, options: Options) -> tuple:
-    couplings, biases = theta[:-1], theta[-1:]
-
-    def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
-        local = matmul(inputs := _inputs(spins, means), couplings) + biases
-        target, predicted = (1 - options.pseudocount) * spins[:, len(means) :], jnp.tanh(local)
-        loss = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
-        errors = weights[:, None] * (predicted - target)
-        return (
-            matmul(weights, loss).sum(),
-            matmul(inputs.T, errors),
-            matmul(weights, predicted - target),
-        )
-
-    loss, products, sums = rows.total(chunk)
-    slopes = jnp.where(options.mask.T, products + options.l2 * couplings, 0)
-    return loss + options.l2 / 2 * inner(couplings, couplings), jnp.vstack([slopes, sums])
 
 
 class _Curvature(NamedTuple):

@@ -30,7 +30,8 @@ class Transitions(NamedTuple):
     def rows(self, chosen: Any = 1) -> Spins:
         """With weights that sum to 1. Every choice has the same shape, and so compiles nothing."""
         weights = self.weights * chosen
-        return Spins(*pack(self.cells, weights / weights.sum(), self.dtype)[0])
+        cells, shares, _ = pack(self.cells, weights / weights.sum(), self.dtype)[0]
+        return Spins(cells, shares, complete=True)  # a transition with a gap has no weight
 
     def held_out(self) -> np.ndarray:
         """Which are in the held-out blocks. Single ones would be told by their neighbours."""

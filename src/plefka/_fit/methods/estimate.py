@@ -1,7 +1,7 @@
 """What a fitting method takes and gives."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,6 +30,7 @@ class Options(NamedTuple):
     tells: bool = False  # whether compiled code reports its progress
     memory: Array | None = None  # for elasso: how many rows are worth one independent row
     mask_shape: str = COMPLETE  # for a closed form, whose formula depends on it
+    copies: int = 1  # how many times over the missing cells are drawn
 
     @property
     def are_valid(self) -> Array:
@@ -79,10 +80,16 @@ class Method(NamedTuple):
     tolerances: tuple[float, float] = (2e-6, 1e-12)  # the defaults in float32 and float64
     footprint: Callable[[int], float] = lambda n: 16 * n**2  # the numbers it holds, for n fields
     reads: type[Moments] | type[Rows] = Moments
-    also_rows: bool = False  # whether it takes the rows too, or None, as a third argument
+    # Whether it takes the rows, or None, as a third argument; and if so even those with no gaps.
+    also_rows: Literal["never", "with gaps", "always"] = "never"
     inverts: bool = False  # whether it needs a covariance of full rank
     selects: bool = False  # whether it takes gamma and rule
     masks: tuple[str, ...] = ()  # for a closed form, the shapes of mask that it can honour
+
+    def needs(self, rows: Rows) -> bool:
+        """Whether the moments of these rows are not enough for it."""
+        gaps = self.also_rows == "with gaps" and not rows.complete
+        return self.reads is Rows or self.also_rows == "always" or gaps
 
 
 def allowed(couplings: Array, options: Options) -> Array:

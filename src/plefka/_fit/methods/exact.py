@@ -1,22 +1,34 @@
-"""Maximum likelihood by enumeration and Newton's method."""
+"""Maximum likelihood by enumeration and Newton's method.
 
+With missing cells it is the likelihood of the observed ones. Newton's method then gives the start,
+and the Fisher matrix of complete rows preconditions L-BFGS.
+"""
+
+from collections.abc import Callable
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from ..._fixed_point.implicit import stop_gradient
+from ..._fixed_point.linear import Operator, solve_spd
 from ..._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
+from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
 from ..._models.enumeration import check_enumerable, product_moments
 from ..._models.ising import Ising
-from ..._support.arrays import epsilon, inner, unchecked, without_diagonal
-from ..._support.linalg import solve_dense
+from ..._support.arrays import epsilon, inner, matmul, unchecked, without_diagonal
+from ..._support.linalg import inverse_factor, solve_dense
+from ..data.marginals import observed_log_likelihood
 from ..data.moments import Moments
+from ..data.rows import Spins
 from .estimate import Estimate, Options
 
 MAX_SPINS = 24
+_MAX_STEPS = 500
 
 
-def exact(moments: Moments, options: Options) -> Estimate:
+def exact(moments: Moments, options: Options, rows: Spins | None) -> Estimate:
     """The parameters are the upper triangle of one matrix, with the fields on its diagonal."""
     n = moments.means.size
     check_enumerable(n, MAX_SPINS, instead='Use method="pseudolikelihood"')
@@ -52,14 +64,67 @@ def exact(moments: Moments, options: Options) -> Estimate:
     is_warm = jnp.any(options.start.couplings != 0)
     warm = jnp.where(free, (options.start.couplings + jnp.diag(options.start.fields))[i, j], 0)
     start = stop_gradient(jnp.where(is_warm, warm, jnp.where(is_field, jnp.arctanh(target), 0)))
-    theta, found = trust_region(
-        expand, start, stop_gradient(options.tol), ridge=jnp.where(is_warm, 1e-3, 0.1)
-    )
-    if options.traced:
-        theta = differentiable_minimum(
-            lambda theta: slope(theta, product_moments(unpack(theta), subsets)[1], target, penalty),
-            theta,
-            lambda _, rhs: solve_dense(found.hessian, rhs, epsilon(rhs.dtype)),
-        )
-    model, residual = unpack(theta), jnp.max(jnp.abs(found.gradient))
+    tol, ridge = stop_gradient(options.tol), jnp.where(is_warm, 1e-3, 0.1)
+    if rows is not None:
+
+        def loss(theta: Array, rows: Spins, penalty: Array, pseudocount: Array) -> Array:
+            allowed = jnp.where(free, theta, 0)
+            observed, log_z = observed_log_likelihood(allowed[places], rows)
+            held = inner(theta, jnp.where(free, penalty, 1) * theta) / 2
+            return pseudocount * log_z - (1 - pseudocount) * observed + held
+
+        # A warm start is nearer to the answer than the fit of the filled-in moments would be.
+        has_gaps = jnp.any((rows.cells == 0) & (rows.weights[..., None] > 0))
+        rough = jnp.where(has_gaps, jnp.where(is_warm, jnp.inf, 1e-3), tol)
+        theta, found = trust_region(expand, start, rough, ridge=ridge)
+        problem = rows, penalty, options.pseudocount
+        theta, residual = _with_gaps(loss, problem, expand, theta, found.hessian, options)
+    else:
+        theta, found = trust_region(expand, start, tol, ridge=ridge)
+        residual = jnp.max(jnp.abs(found.gradient))
+        if options.traced:
+            theta = differentiable_minimum(
+                lambda x: slope(x, product_moments(unpack(x), subsets)[1], target, penalty),
+                theta,
+                lambda _, rhs: solve_dense(found.hessian, rhs, epsilon(rhs.dtype)),
+            )
+    model = unpack(theta)
     return Estimate(model.couplings, model.fields, residual <= options.tol, residual)
+
+
+def _with_gaps(
+    loss: Callable[..., Array],
+    problem: tuple,
+    expand: Callable[[Array], Quadratic],
+    start: Array,
+    fisher: Array,
+    options: Options,
+) -> tuple[Array, Array]:
+    """Return the minimum of `loss(theta, *problem)`, with its derivatives, and its residual."""
+    frozen, identity = stop_gradient(problem), jnp.eye(len(start), dtype=start.dtype)
+
+    def whitening(fisher: Array) -> Array:
+        return inverse_factor(fisher + epsilon(start.dtype) ** 0.75 * identity)
+
+    scaled = Preconditioner(
+        lambda half, gradient: matmul(half.T, matmul(half, gradient)),
+        whitening(fisher),
+        lambda theta, _: whitening(expand(theta).hessian),
+    )
+    found = lbfgs(
+        lambda theta: jax.value_and_grad(loss)(theta, *frozen),
+        start,
+        tol=stop_gradient(options.tol),
+        max_steps=_MAX_STEPS,
+        preconditioner=scaled,
+    )
+    if not options.traced:
+        return found.x, found.residual
+    half = whitening(expand(found.x).hessian)
+
+    def solve(hessian: Operator, rhs: Array) -> Array:
+        white = solve_spd(lambda x: matmul(half, hessian(matmul(half.T, x))), matmul(half, rhs))
+        return matmul(half.T, white)
+
+    theta = differentiable_minimum(lambda x: jax.grad(loss)(x, *problem), found.x, solve)
+    return theta, found.residual

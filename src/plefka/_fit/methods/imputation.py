@@ -1,41 +1,116 @@
-"""Missing cells drawn from the model, so that a regression sees whole rows.
+"""Missing cells, drawn from the model given the rest of their row.
 
-A cell that stood at its column's mean would pass its effect on to its neighbours, and overstate
-their couplings however many rows there were.
+A cell that stood at its column's mean would pass its effect on to its neighbours, and bias their
+couplings however many rows there were. Drawn cells predict the observed ones, but are not
+themselves predicted. Their own terms would average to zero, so they would only add noise and hold
+each round back at the last one's answer.
 """
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
-from ..._sample.sweeps import anneal
-from ..._support.noise import Seed, draw_seeds
-from ..data.rows import Spins
+from ..._fixed_point.quasi_newton import Minimum
+from ..._support.arrays import concrete, inner, is_concrete
+from ..._support.noise import draw_seeds
+from ..data.conditionals import Conditionals
+from ..data.rows import Rows
 
-ROUNDS = 10  # of drawing and fitting; each leaves about the missing share of the error before it
-_SWEEPS, _ROWS = 3, 2**13
+Some = TypeVar("Some", bound=Rows)
 
-
-def repeated(rows: Spins) -> Spins:
-    """Rows that were merged need several draws each. Traced ones have not been."""
-    is_merged = not jnp.issubdtype(rows.cells.dtype, jnp.floating)
-    copies = max(2, _ROWS // rows.weights.size) if is_merged else 1
-    cells, weights = jnp.tile(rows.cells, (1, copies, 1)), jnp.tile(rows.weights, (1, copies))
-    return Spins(cells, weights / copies, complete=False)
-
-
-def drawn(rows: Spins, last: Array, couplings: Array, fields: Array, key: PRNGKeyArray) -> Array:
-    """Cells with the gaps filled, by a few sweeps from the `last` ones."""
-
-    def chunk(parts: tuple[Array, Array, Seed]) -> Array:  # whose rows may be on several devices
-        known, states = (x.T.astype(fields.dtype) for x in parts[:2])
-        biases = jnp.where(known == 0, fields[:, None], jnp.copysign(jnp.inf, known))
-        states = anneal(couplings, biases, states, jnp.ones(_SWEEPS), parts[2])[0]
-        return states.T.astype(last.dtype)
-
-    return jax.lax.map(chunk, (rows.cells, last, draw_seeds(key, len(last), _SWEEPS)))
+_DRAWS = 16  # of a row, times the share of its cells that are missing
+_FEWEST_CELLS, _MOST_CELLS = 2**14, 2**20  # in all copies together
+_ONE_CHUNK = 2**17  # the cells up to which the copies of a chunk stay together
+_FIRST_SWEEPS, _SWEEPS = 5, 2
+_MAX_ROUNDS = 200
+_REDUCTION = 0.1  # of the gradient, in each round but the last
 
 
-def completed(rows: Spins, cells: Array) -> Spins:
-    """The rows with these cells in their gaps."""
-    return Spins(jnp.where(rows.cells == 0, cells, rows.cells), rows.weights, complete=True)
+def copies_for(rows: Rows) -> int:
+    """Return how many completed copies of the rows keep the noise of drawing below the data's.
+
+    A row that stands for many duplicates needs as many more draws.
+    """
+    if rows.complete or not is_concrete(rows.cells):
+        return 1
+    counts, wanted = concrete(rows.weights), _FEWEST_CELLS / rows.cells.size
+    if counts is not None:
+        missing = np.mean(np.asarray(rows.cells) == 0, axis=-1)
+        wanted = max(wanted, _DRAWS * np.average(counts * missing, weights=counts))
+    most = max(_MOST_CELLS / rows.cells.size, 2)
+    return 2 ** round(np.log2(np.clip(wanted, 2, most)))  # so that similar tables share code
+
+
+def repeated(rows: Some, copies: int) -> Some:
+    """Return the rows so many times over, with the same total weight."""
+    times = (1, copies) if copies * rows.cells[0].size <= _ONE_CHUNK else (copies, 1)
+    cells, weights = jnp.tile(rows.cells, (*times, 1)), jnp.tile(rows.weights, times)
+    return dataclasses.replace(rows, cells=cells, weights=weights / copies)
+
+
+def drawn(
+    model: Conditionals, rows: Rows, last: Array, key: PRNGKeyArray, sweeps: ArrayLike
+) -> Array:
+    """Return the cells with their gaps filled, by some sweeps that start from the `last` ones."""
+
+    def sweep(number: Array, cells: Array) -> Array:
+        seeds = draw_seeds(jax.random.fold_in(key, number), len(cells))
+        return jax.lax.map(lambda chunk: model.sweep(*chunk), (rows.cells, cells, seeds))
+
+    return jax.lax.fori_loop(0, sweeps, sweep, last)
+
+
+def completed(rows: Some, cells: Array) -> Some:
+    """Return the rows with these cells in their gaps, and with a weight for each observed cell."""
+    is_missing = rows.cells == 0
+    weights = jnp.where(is_missing, 0, rows.weights[..., None])
+    cells = jnp.where(is_missing, cells, rows.cells)
+    return dataclasses.replace(rows, cells=cells, weights=weights, complete=True)
+
+
+class _Round(NamedTuple):
+    found: Minimum
+    cells: Array
+    move: Array  # of the parameters
+    number: Array
+    last: Array  # the number of the final round
+
+
+def in_rounds(
+    minimise: Callable[[Rows, Array, Array], Minimum],
+    model_at: Callable[[Array], Conditionals],
+    rows: Rows,
+    start: Array,
+    key: PRNGKeyArray,
+) -> tuple[Minimum, Array, Bool[Array, ""]]:
+    """Draw the missing cells and fit, in turn, until only the noise of drawing moves the fit.
+
+    While a fit drifts towards its answer, successive moves point the same way. Once it is there,
+    each move undoes part of the last one's noise. The rounds go on for half as long again.
+
+    `minimise(rows, start, reduction)` may stop once it has reduced the gradient by that factor.
+    Returns the last minimum, the cells that it was fitted to, and whether the drift had ended.
+    """
+
+    def advance(state: _Round) -> _Round:
+        theta, number = state.found.x, state.number
+        sweeps = jnp.where(number == 0, _FIRST_SWEEPS, _SWEEPS)
+        cells = drawn(model_at(theta), rows, state.cells, jax.random.fold_in(key, number), sweeps)
+        reduction = jnp.where(number == state.last, 0, _REDUCTION).astype(theta.dtype)
+        found = minimise(completed(rows, cells), theta, reduction)
+        move = found.x - theta
+        has_turned = (number >= 2) & ~(inner(move, state.move) > 0)
+        last = jnp.where(has_turned, jnp.minimum(state.last, number + number // 2 + 1), state.last)
+        return _Round(found, cells, move, number + 1, last)
+
+    has_gaps = jnp.any((rows.cells == 0) & (rows.weights[..., None] > 0))
+    last, zero = jnp.where(has_gaps, _MAX_ROUNDS, 0).astype(np.int32), jnp.zeros((), start.dtype)
+    unknown = Minimum(start, zero, zero, jnp.zeros((), int))
+    first = _Round(unknown, rows.cells, jnp.zeros_like(start), 0 * last, last)
+    end = jax.lax.while_loop(lambda state: state.number <= state.last, advance, first)
+    return end.found, end.cells, end.last < _MAX_ROUNDS

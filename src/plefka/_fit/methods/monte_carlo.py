@@ -2,12 +2,18 @@
 
 The parameters are one symmetric matrix θ, with log-weight Σᵢ θᵢᵢxᵢ + Σ_{i<j} θᵢⱼxᵢxⱼ for x = s - m,
 where m is the data's means. Centring keeps the fields from having to chase the couplings.
+
+Where cells are missing, the moments to match are those of chains that are clamped to the observed
+cells of each row. They move with θ, and the fit is that of the observed cells' likelihood.
 """
 
-from typing import NamedTuple
+import dataclasses
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..._fixed_point.implicit import stop_gradient
@@ -22,9 +28,10 @@ from ..._support.arrays import aligned, matmul, select, unchecked, without_diago
 from ..._support.noise import Seed, draw_seeds
 from ..._support.progress import tell_traced
 from ...units._clamp import Clamp
+from ..data.conditionals import Conditionals
 from ..data.moments import Moments, smoothed
-from ..data.rows import Rows, centred
-from . import closed_forms
+from ..data.rows import Spins, centred
+from . import closed_forms, imputation
 from .estimate import Estimate, Options, allowed
 
 _CHAINS, _DRAWS, _BURN_IN = 1024, 32, 4  # a block of samples is _DRAWS sweeps of every chain
@@ -32,6 +39,9 @@ _RUNGS, _LADDERS, _VISITS = 8, 64, 4  # a block's chains start from so many visi
 _GROUPS = 8  # of chains that share no ladder, whose spread gives the noise
 _MIN_ROUNDS, _MAX_ROUNDS, _MAX_BLOCKS = 12, 150, 1024
 _ASSUMED_SAMPLES = 10_000
+_CLAMPED_SWEEPS = 8, 512  # in a round, at a tolerance of 1 and at most
+_SETTLING = 2  # further sweeps, which let the clamped chains follow a step
+_LEAST_SHARE = 0.1  # of a feature's variance that is taken to be observed
 
 
 class _Visit(NamedTuple):
@@ -41,6 +51,8 @@ class _Visit(NamedTuple):
     mismatch: Array  # in sampling errors of the data
     noise: Array  # what the chains' own sampling error makes of that
     step: Array  # the way on
+    target: Array  # the averages that the model must match
+    cells: Array | None  # the states of the clamped chains, if cells are missing
 
     @property
     def residual(self) -> Array:
@@ -55,10 +67,11 @@ class _Search(NamedTuple):
     rounds: Array
 
 
-def monte_carlo(moments: Moments, options: Options, rows: Rows | None) -> Estimate:
+def monte_carlo(moments: Moments, options: Options, rows: Spins | None) -> Estimate:
     """Stop once the RMS errors of the means and of the pairs are within `tol` sampling errors."""
     frozen, settings, rows = stop_gradient((moments, options, rows))
-    last = _learn(frozen, settings, rows)
+    # The chains' own noise is far above the rounding of float32, in which they run twice as fast.
+    last = _in_dtype(_learn(*_in_dtype((frozen, settings, rows), np.float32)), frozen.means.dtype)
     centre, free = frozen.means, _free(options)
     x = _flat(last.samples) - centre[:, None]
     ridge = 0.01 * _variances(_target(frozen, centre), centre, frozen)
@@ -67,9 +80,8 @@ def monte_carlo(moments: Moments, options: Options, rows: Rows | None) -> Estima
         # Reweighting the last samples gives the model's moments near the solution.
         moved = jnp.where(free, (theta + theta.T) / 2, 0)
         weights = jax.nn.softmax(_log_weights(moved - last.theta, x))
-        slope = (
-            _averages(x, weights) - _target(moments, centre) + options.l2 * without_diagonal(moved)
-        )
+        target = last.target + _target(moments, centre) - _target(frozen, centre)
+        slope = _averages(x, weights) - target + options.l2 * without_diagonal(moved)
         slope += ridge * (moved - last.theta)
         return _pairs_once(jnp.where(free, slope, 0)) + (theta - moved)
 
@@ -79,7 +91,11 @@ def monte_carlo(moments: Moments, options: Options, rows: Rows | None) -> Estima
     return Estimate(couplings, fields, last.residual <= options.tol, last.residual)
 
 
-def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
+def _in_dtype(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda x: x.astype(dtype) if eqx.is_inexact_array(x) else x, tree)
+
+
+def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
     centre, dtype = moments.means, moments.means.dtype
     data = None
     if rows is not None:
@@ -87,11 +103,13 @@ def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
         drawn = jax.random.choice(options.key, len(weights), (_CHAINS * _DRAWS,), p=weights)
         data = centred(rows.cells.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
 
+    gaps = None if rows is None or rows.complete else imputation.repeated(rows, options.copies)
+
     def advance(search: _Search) -> _Search:
         last, rate, blocks, rounds = search
         key, is_offer = jax.random.fold_in(options.key, rounds), (rounds == 1) & is_warm
         theta = jnp.where(is_offer, offered, last.theta + rate * last.step)
-        new = _visit(theta, last, blocks.astype(jnp.int32), key, moments, options, data)
+        new = _visit(theta, last, blocks.astype(jnp.int32), key, moments, options, data, gaps)
         if options.tells:
             tell_traced("monte-carlo round {:.0f}: {:.3g} sampling errors", rounds, new.residual)
         # A jump in the mismatch means that chains have run off to a mode that the data lacks.
@@ -120,7 +138,8 @@ def _learn(moments: Moments, options: Options, rows: Rows | None) -> _Visit:
     up = jax.random.uniform(options.key, shape, dtype, -1, 1) < centre[:, None, None]
     ladders = Ladders(2 * up.astype(dtype) - 1, jnp.linspace(0, 1, _RUNGS, dtype=dtype))
     samples, one = jnp.zeros((_DRAWS, centre.size, _CHAINS), dtype), jnp.ones((), dtype)
-    first = _Visit(theta, ladders, samples, jnp.inf * one, 0 * one, 0 * theta)
+    cells = None if gaps is None else gaps.cells
+    first = _Visit(theta, ladders, samples, jnp.inf * one, 0 * one, 0 * theta, 0 * theta, cells)
     return jax.lax.while_loop(unfinished, advance, _Search(first, one, one, jnp.int32(0))).last
 
 
@@ -164,6 +183,7 @@ def _visit(
     moments: Moments,
     options: Options,
     data: Array | None,
+    gaps: Spins | None,
 ) -> _Visit:
     """Run the chains on at θ, and compare their moments with the data's."""
     centre, dtype, couplings = moments.means, theta.dtype, without_diagonal(theta)
@@ -180,13 +200,19 @@ def _visit(
 
     start = (last.ladders, last.samples, jnp.zeros_like(theta, shape=(_GROUPS, *theta.shape)))
     ladders, samples, totals = jax.lax.fori_loop(0 * blocks, blocks + 1, add_block, start)
-    groups, target = totals / blocks.astype(dtype), _target(moments, centre)
+    groups, target, cells = totals / blocks.astype(dtype), _target(moments, centre), last.cells
+    unseen: Any = 0
+    if gaps is not None:
+        model, key = gaps.conditionals(couplings, fields, centre), jax.random.fold_in(key, 2**30)
+        target, unseen, cells = _clamped(model, gaps, cells, key, options)
     found = groups.mean(axis=0)
     slope = jnp.where(_free(options), found - target + options.l2 * couplings, 0)
     variances = _variances(target, centre, moments)
+    # What the observed cells leave open adds nothing to the slope, or to its sampling error.
+    seen = jnp.clip(variances - unseen, _LEAST_SHARE * variances, variances)
 
     def in_errors(squares: Array) -> Array:
-        squares = jnp.where(_free(options), squares * _size(moments) / variances, 0)
+        squares = jnp.where(_free(options), squares * _size(moments) / seen, 0)
         pairs = jnp.sum(without_diagonal(squares)) / jnp.maximum(options.mask.sum(dtype=dtype), 1)
         return jnp.sqrt(jnp.maximum(jnp.diagonal(squares).mean(), pairs))
 
@@ -196,7 +222,43 @@ def _visit(
     # matrix, a step can make such states overwhelmingly likely.
     x = _flat(samples) - centre[:, None]
     step = _natural_step(slope, x if data is None else jnp.hstack([x, data]), spread, options)
-    return _Visit(theta, ladders, samples, *errors, step)
+    return _Visit(theta, ladders, samples, *errors, step, target, cells)
+
+
+def _clamped(
+    model: Conditionals, rows: Spins, cells: Any, key: Array, options: Options
+) -> tuple[Array, Array, Array]:
+    """Run on the chains that fill the gaps.
+
+    Returns the rows' `_averages`, the variance of each within a row, and the chains' new states.
+    """
+    centre, rows = model.centres[:, 0], rows.normalised()
+
+    def centred_cells(cells: Array) -> Array:
+        return cells.astype(centre.dtype) - centre[None, None]
+
+    def averages(x: Array) -> Array:
+        chunks = dataclasses.replace(rows, cells=x)
+        return chunks.total(lambda x, weights: _averages(x.T, weights))
+
+    def add_sweep(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        cells = imputation.drawn(model, rows, carry[1], jax.random.fold_in(key, number), 1)
+        return carry[0] + jnp.where(number >= _SETTLING, averages(centred_cells(cells)), 0), cells
+
+    has_gaps = jnp.any((rows.cells == 0) & (rows.weights[..., None] > 0))
+    sweeps = jnp.clip(_CLAMPED_SWEEPS[0] / options.tol**2, *_CLAMPED_SWEEPS).astype(jnp.int32)
+    sweeps = jnp.where(has_gaps, sweeps, 1)
+    zero, first = jnp.zeros(2 * centre.shape, centre.dtype), jnp.where(has_gaps, 0, _SETTLING)
+    before = centred_cells(cells)
+    total, cells = jax.lax.fori_loop(
+        first.astype(jnp.int32), _SETTLING + sweeps, add_sweep, (zero, cells)
+    )
+    after = centred_cells(cells)
+    within = averages(after**2) - averages(before * after)
+    # The uniform rows of a pseudocount have these averages about the centre.
+    uniform = without_diagonal(jnp.outer(centre, centre)) - jnp.diag(centre)
+    share = options.pseudocount
+    return (1 - share) * total / sweeps.astype(total.dtype) + share * uniform, within, cells
 
 
 def _natural_step(slope: Array, x: Array, variances: Array, options: Options) -> Array:

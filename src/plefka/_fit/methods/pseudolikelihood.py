@@ -1,125 +1,71 @@
 """Maximum pseudolikelihood: one logistic regression a spin, all in one matrix product.
 
 The parameters are one symmetric matrix: the couplings, with on the diagonal each spin's bias,
-which is its local field when all other spins are at their means. Missing cells are drawn from the
-model; only in a score do they stand at their column's mean.
+which is its local field when all other spins are at their means.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..._fixed_point.implicit import stop_gradient
-from ..._fixed_point.minimise import differentiable_minimum
-from ..._fixed_point.quasi_newton import Minimum, Preconditioner, lbfgs
-from ..._models.ising import Ising
+from ..._fixed_point.quasi_newton import Preconditioner
 from ..._support.arrays import epsilon, inner, matmul, without_diagonal
 from ..._support.linalg import lapack
-from ..._support.progress import tell_traced
 from ..data.rows import Spins, centred, observed
-from . import imputation
 from .estimate import Estimate, Options, allowed
-from .imputation import ROUNDS
-
-_MAX_STEPS, _ROUGH = 1000, 1e-3
+from .regression import Regression, by_cell, regress
 
 
 def pseudolikelihood(rows: Spins, options: Options) -> Estimate:
     """Minimise -mean Σᵢ log p(sᵢ | rest) + Σ_{i<j} (l2 Wᵢⱼ²/2 + l1 |Wᵢⱼ|)."""
-    rows = rows.reweighted(rows.weights / rows.weights.sum())
-    means = rows.means()
-    identity = jnp.eye(means.size, dtype=bool)
-    free = options.mask | identity
-    l1 = None if options.l1 is None else jnp.where(identity, 0, options.l1 / 2)
-
-    frozen, fixed_l1 = stop_gradient((rows, means, options)), stop_gradient(l1)
-    preconditioner = _preconditioner(*frozen)
-
-    def minimise(rows: Spins, start: Array, tol: Array) -> Minimum:
-        def evaluate(theta: Array) -> tuple:
-            found = _loss_and_gradient(theta, rows, *frozen[1:])
-            if options.tells:
-                tell_traced("pseudolikelihood {:.6f}", -found[0])
-            return found
-
-        settings: Any = {"preconditioner": preconditioner, "l1": fixed_l1}
-        return lbfgs(evaluate, start, tol=tol, max_steps=_MAX_STEPS, **settings)
-
-    if rows.complete:
-        found = minimise(frozen[0], _start(*frozen[1:]), frozen[2].tol)
-    else:
-        rows = imputation.repeated(rows)
-        found, cells = _with_gaps(minimise, stop_gradient(rows), *frozen[1:])
-        rows = imputation.completed(rows, cells)
-    problem = (rows, means, options)
-    active = free if l1 is None else free & ((l1 == 0) | (found.x != 0))
-
-    def stationarity(theta: Array) -> Array:
-        moving = jnp.where(active, (theta + theta.T) / 2, 0)
-        gradient = _loss_and_gradient(moving, *problem)[1]
-        gradient += 0 if l1 is None else l1 * jnp.sign(found.x)
-        return jnp.where(active, gradient, 0) + (theta - moving)
-
-    theta = differentiable_minimum(stationarity, found.x) if options.traced else found.x
-    couplings = allowed(theta, options)
-    fields = jnp.diagonal(theta) - matmul(couplings, means)
-    return Estimate(couplings, fields, found.residual <= options.tol, found.residual)
+    rows = rows.normalised()
+    return regress(OnSpins(rows, rows.means(), options))
 
 
-def _with_gaps(
-    minimise: Callable, rows: Spins, means: Array, options: Options
-) -> tuple[Minimum, Array]:
-    """Draw the missing cells and fit, in turn. Gives the last minimum, and its cells."""
-    rounds = jnp.where(jnp.any((rows.cells == 0) & (rows.weights[..., None] > 0)), ROUNDS, 1)
+class OnSpins(Regression):
+    """The regression of each spin on the others."""
 
-    def advance(number: Array, carry: tuple[Minimum, Array]) -> tuple[Minimum, Array]:
-        couplings = without_diagonal(theta := carry[0].x)
-        fields, key = jnp.diagonal(theta) - matmul(couplings, means), options.key
-        cells = imputation.drawn(rows, carry[1], couplings, fields, jax.random.fold_in(key, number))
-        tol = jnp.where(number == rounds - 1, options.tol, jnp.maximum(options.tol, _ROUGH))
-        return minimise(imputation.completed(rows, cells), theta, tol), cells
+    def loss_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        couplings, biases, options = without_diagonal(theta), jnp.diagonal(theta), self.options
 
-    first = Minimum(_start(means, options), 0 * means[0], 0 * means[0], jnp.zeros((), int))
-    return jax.lax.fori_loop(0, rounds, advance, (first, rows.cells))
+        def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
+            inputs = spins - self.centres[None]
+            local = matmul(inputs, couplings) + biases[None]
+            loss, errors = logistic_errors(local, (1 - options.pseudocount) * spins, weights)
+            return loss, matmul(inputs.T, errors), errors.sum(axis=0)
 
+        loss, products, sums = self.rows.total(chunk)
+        gradient = allowed(products, options) + options.l2 / 2 * couplings + jnp.diag(sums)
+        return loss + options.l2 / 4 * inner(couplings, couplings), gradient
 
-def log_pseudolikelihoods(model: Ising, rows: Spins, means: Array) -> Float[Array, "chunks rows"]:
-    """Σᵢ log p(sᵢ | rest) for each row. Missing cells stand at `means`."""
-    biases = model.fields + matmul(model.couplings, means)
+    def projected(self, theta: Array) -> Array:
+        return allowed(theta, self.options) + jnp.diag(jnp.diagonal(theta))
 
-    def chunk(spins: Array) -> Array:
-        spins = spins.astype(means.dtype)
-        local = matmul(centred(spins, means), model.couplings) + biases[None]
-        return -jnp.sum(observed(spins) * jax.nn.softplus(-2 * spins * local), axis=1)
+    def l1_shares(self) -> Array:
+        return (1 - jnp.eye(len(self.centres), dtype=self.centres.dtype)) / 2
 
-    return jax.lax.map(chunk, rows.cells)
+    def prepared(self) -> tuple[Array, Preconditioner]:
+        means, options = self.centres, self.options
+        couplings = allowed(options.start.couplings, options)
+        cold = jnp.arctanh(jnp.clip((1 - options.pseudocount) * means, -0.9999, 0.9999))
+        warm = options.start.fields + matmul(couplings, means)
+        start = couplings + jnp.diag(jnp.where(jnp.any(couplings != 0), warm, cold))
+        return start, _preconditioner(self.rows, means, options)
 
-
-def _loss_and_gradient(theta: Array, rows: Spins, means: Array, options: Options) -> tuple:
-    couplings, biases = without_diagonal(theta), jnp.diagonal(theta)
-
-    def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
-        inputs = spins - means[None]
-        local = matmul(inputs, couplings) + biases[None]
-        target, predicted = (1 - options.pseudocount) * spins, jnp.tanh(local)
-        # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
-        loss = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
-        errors = weights[:, None] * (predicted - target)
-        return matmul(weights, loss).sum(), matmul(inputs.T, errors), errors.sum(axis=0)
-
-    loss, products, sums = rows.total(chunk)
-    gradient = allowed(products, options) + options.l2 / 2 * couplings + jnp.diag(sums)
-    return loss + options.l2 / 4 * inner(couplings, couplings), gradient
+    def parts(self, theta: Array) -> tuple[Array, Array]:
+        couplings = without_diagonal(theta)
+        return couplings, jnp.diagonal(theta) - matmul(couplings, self.centres)
 
 
-def _start(means: Array, options: Options) -> Array:
-    couplings = allowed(options.start.couplings, options)
-    cold = jnp.arctanh(jnp.clip((1 - options.pseudocount) * means, -0.9999, 0.9999))
-    warm = options.start.fields + matmul(couplings, means)
-    return couplings + jnp.diag(jnp.where(jnp.any(couplings != 0), warm, cold))
+def logistic_errors(local: Array, target: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the weighted cross-entropy of spins in local fields, and its gradient by those."""
+    predicted = jnp.tanh(local)
+    # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
+    losses = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
+    loss = matmul(weights, losses).sum() if weights.ndim == 1 else inner(weights, losses)
+    return loss, by_cell(weights) * (predicted - target)
 
 
 class _Curvature(NamedTuple):

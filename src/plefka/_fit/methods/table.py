@@ -15,7 +15,7 @@ from ..._support.memory import check_device_memory
 from ..._support.threads import thread_count
 from ..data.inputs import Inputs
 from ..data.moments import Moments
-from ..data.rows import LARGE, Rows, Spins, moments_of
+from ..data.rows import LARGE, Rows, Spins, filled_moments, moments_of
 from ..data.scores import Scores
 from ..data.states import States
 from ..kinds import categorical, ordinal
@@ -23,10 +23,11 @@ from ..kinds.binary import BINARY
 from ..kinds.categorical import CATEGORICAL
 from ..kinds.kind import Kind
 from ..kinds.ordinal import ORDINAL
-from . import closed_forms, potts_pseudolikelihood
+from . import closed_forms, ordinal_pseudolikelihood, potts_pseudolikelihood
 from .elasso import elasso
 from .estimate import Estimate, Method, Options
 from .exact import MAX_SPINS, exact
+from .imputation import copies_for
 from .least_squares import tap_lsq, weiss_lsq
 from .masks import COMPLETE, FOREST, GENERAL, GROUPS, shape_of
 from .monte_carlo import monte_carlo
@@ -57,16 +58,23 @@ METHODS: dict[Kind, dict[str, Method]] = {
             elasso, (), (2e-5, 1e-6), lambda n: 6 * n**3 + 2000 * n**2, reads=Rows, selects=True
         ),
         "exact": Method(
-            exact, ("l2",), footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS)
+            exact,
+            ("l2",),
+            footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS),
+            also_rows="with gaps",
         ),
         "monte-carlo": Method(
-            monte_carlo, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n, also_rows=True
+            monte_carlo, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n, also_rows="always"
         ),
     },
     ORDINAL: {
         "independent": Method(ordinal.independent, reads=Rows),
         "pseudolikelihood": Method(
-            ordinal.pseudolikelihood, ("l2", "l1"), (2e-5, 1e-8), lambda n: 50 * n**2, reads=Rows
+            ordinal_pseudolikelihood.pseudolikelihood,
+            ("l2", "l1"),
+            (2e-5, 1e-8),
+            lambda n: 50 * n**2,
+            reads=Rows,
         ),
     },
     CATEGORICAL: {
@@ -213,6 +221,7 @@ def make_options(
         is_long and not traced,
         inputs.scalar(inputs.memory.time_of_pairs) if method.selects else None,
         shape_of(mask) if method.masks else COMPLETE,
+        copies_for(inputs.data) if method.penalties and isinstance(inputs.data, Rows) else 1,
     )
 
 
@@ -221,8 +230,10 @@ def run(
 ) -> tuple[Any, Estimate]:
     """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
     method = method_for(data, name)
-    extra = (data if isinstance(data, Rows) else None,) if method.also_rows else ()
-    data = moments_of(data) if method.reads is Moments else data
+    rows: Any = data if isinstance(data, Rows) and method.needs(data) else None
+    extra = () if method.also_rows == "never" else (rows,)
+    if method.reads is Moments:
+        data = moments_of(data) if rows is None or rows.complete else filled_moments(rows)
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
     options = options._replace(tells=options.tells and is_concrete((data, options)))
     offset, found = _run(name, data, options, valid, *extra)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._support.arrays import is_concrete
+from ..._support.arrays import cast, is_concrete
 from ..._support.checks import as_mask
 from ..._support.progress import tell
 from ..._support.sharding import is_sharded
@@ -159,7 +159,11 @@ def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
 
 
 def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
-    """The L1 penalty with the least extended BIC, on a falling path from the empty network."""
+    """The L1 penalty with the least extended BIC, on a falling path from the empty network.
+
+    Each network is scored by an unpenalised fit of its edges. The penalised fit would gain from a
+    weaker penalty just by shrinking less, and false edges would come in with that gain.
+    """
     _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
     if given["l1"] != "ebic":
         raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
@@ -176,16 +180,28 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     everything, effective = Fold(rows, rows), size / inputs.memory.time_of_pairs
     kind = kind_of(rows)
     empty = max(np.max(kind.steepest(rows) * np.asarray(options.mask)), 1e-6)
-    best, since_best = (np.inf, options, 0), 0
+    # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
+    price = 2 * (np.log(effective) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
+    unpenalised = options._replace(
+        pseudocount=inputs.scalar(max(float(options.pseudocount), 1 / (size + 1))),
+        l1=inputs.scalar(0),
+        tol=inputs.scalar(max(_ROUGH, float(options.tol))),
+    )
+    best, since_best, scores = (np.inf, options, 0), 0, {}
     for l1 in np.geomspace(empty, empty / 1000, 31):
         options = options._replace(l1=inputs.scalar(l1))
         model, _ = run("pseudolikelihood", rows, options)
-        options = options._replace(start=model)
-        links = int(np.count_nonzero(kind.parts(model)[0])) // 2
-        # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
-        fit_term = -2 * effective * kind.score(model, everything, pseudo=True)
-        ebic = fit_term + 2 * links * (np.log(effective) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
-        best, since_best = ((ebic, options, links), 0) if ebic < best[0] else (best, since_best + 1)
+        options, edges = options._replace(start=model), np.asarray(kind.parts(model)[0]) != 0
+        if (name := edges.tobytes()) not in scores:
+            on_edges = unpenalised._replace(mask=cast(edges, bool), start=model)
+            scores[name] = kind.score(
+                run("pseudolikelihood", rows, on_edges)[0], everything, pseudo=True
+            )
+        links = int(edges.sum()) // 2
+        ebic = price * links - 2 * effective * scores[name]
+        # Of the penalties that give the same network, the weakest shrinks it least.
+        is_best = ebic <= best[0]
+        best, since_best = ((ebic, options, links), 0) if is_best else (best, since_best + 1)
         if since_best == 8:
             break
     reason = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties, with {best[2]} couplings"

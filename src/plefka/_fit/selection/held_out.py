@@ -8,7 +8,6 @@ from jaxtyping import PRNGKeyArray
 
 from ..._support.threads import map_in_threads
 from ..data.inputs import Inputs
-from ..data.moments import Moments
 from ..data.resampling import partition
 from ..data.rows import Fold, Rows
 from ..methods.estimate import Options
@@ -51,7 +50,7 @@ def cross_validate(
 
     def fit_and_score(job: tuple[Fold, Any]) -> tuple[Any, float]:
         fold, start = job
-        data = fold.moments if method.reads is Moments and not method.also_rows else fold.train
+        data = fold.train if method.needs(rows) else fold.moments
         model = run(name, data, options.starting_from(start))[0]
         return model, kind.score(model, fold)
 

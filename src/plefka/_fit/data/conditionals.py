@@ -1,0 +1,66 @@
+"""A pairwise model in the one form that serves spins, categories and ratings alike."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int8
+
+from ..._support.arrays import matmul
+from ..._support.noise import Seed, unit_noise
+
+
+class Conditionals(NamedTuple):
+    """The distribution of each cell, given the rest of its row.
+
+    Each of the q states has d features φ: its value for spins and ratings, and its indicator for
+    categories. State a of column i has the log-weight `log_weights[i, a] + Σⱼ φ(a)ᵀ Wᵢⱼ φ(xⱼ)`.
+    """
+
+    couplings: Float[Array, "n d n*d"]
+    log_weights: Float[Array, "n q"]
+    features: Float[Array, "q d"]
+    codes: Int8[Array, " q"]  # how a cell stores each state
+    centres: Float[Array, "n d"]  # the features at which a cell stands until it is drawn
+
+    def log_probabilities(self, cells: Int8[Array, "rows n"]) -> Float[Array, "rows n"]:
+        """Return log p(cell | the rest of its row) for each cell, and 0 for a missing one."""
+        x = self._features_of(cells)
+        local = matmul(self.couplings, x.reshape(-1, len(cells)))
+        logs = jax.nn.log_softmax(self.log_weights[..., None] + self._by_state(local), axis=1)
+        return jnp.sum(jnp.where(self._is_state(cells), logs, 0), axis=1).T
+
+    def sweep(self, known: Int8[Array, "rows n"], cells: Array, seed: Seed) -> Array:
+        """Draw anew, one column after another, the `cells` that are missing from `known`."""
+        dtype, is_missing = self.log_weights.dtype, known.T == 0
+        cumulative = jnp.tri(len(self.codes), dtype=dtype)
+
+        def visit(x: Array, column: tuple[Array, ...]) -> tuple[Array, Array]:
+            i, couplings, log_weights, missing, old = column
+            local = matmul(couplings, x.reshape(-1, len(cells)))
+            logits = log_weights[:, None] + self._by_state(local[None])[0]
+            below = matmul(cumulative, jnp.exp(logits - logits.max(axis=0, keepdims=True)))
+            uniform = (1 + unit_noise(seed, i[None], len(cells), dtype)) / 2
+            state = jnp.sum(below[:-1] < uniform * below[-1:], axis=0)
+            new = jnp.where(missing, self.codes[state].astype(old.dtype), old)
+            return x.at[i].set(self._sum_features(self._is_state(new[:, None]))[0]), new
+
+        indices = jnp.arange(len(is_missing), dtype=jnp.int32)
+        columns = indices, self.couplings, self.log_weights, is_missing, cells.T
+        return jax.lax.scan(visit, self._features_of(cells), columns)[1].T
+
+    def _is_state(self, cells: Array) -> Array:
+        return cells.T[:, None] == self.codes.astype(cells.dtype)[None, :, None]
+
+    def _features_of(self, cells: Array) -> Float[Array, "n d rows"]:
+        drawn = self._sum_features(self._is_state(cells))
+        return jnp.where(cells.T[:, None] == 0, self.centres[..., None], drawn)
+
+    def _sum_features(self, is_state: Array) -> Float[Array, "n d rows"]:
+        indicators = is_state.astype(self.features.dtype)
+        if self.features.shape[1] > 1:
+            return indicators
+        return jnp.sum(indicators * self.features[None], axis=1, keepdims=True)
+
+    def _by_state(self, local: Float[Array, "n d rows"]) -> Float[Array, "n q rows"]:
+        return local if self.features.shape[1] > 1 else self.features[None] * local

@@ -1,0 +1,105 @@
+"""The core of every fit that regresses each column on others.
+
+A kind of data supplies the loss and its parameters. The minimisation, the L1 penalty, the missing
+cells and the implicit derivative are the same for all.
+"""
+
+import abc
+import dataclasses
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from ..._fixed_point.implicit import stop_gradient
+from ..._fixed_point.minimise import differentiable_minimum
+from ..._fixed_point.quasi_newton import Minimum, Preconditioner, lbfgs
+from ..._support.progress import tell_traced
+from ..data.rows import Rows
+from . import imputation
+from .estimate import Estimate, Options
+
+_MAX_STEPS = 2000
+
+
+class Regression(eqx.Module):
+    """A convex loss over rows whose weights sum to 1, as a function of one array of parameters.
+
+    Where cells were missing, the loss sees them filled in, and each cell has a weight of its own.
+    """
+
+    rows: Any
+    centres: Array  # the columns' means or frequencies, which the predictors are taken from
+    options: Options
+
+    @abc.abstractmethod
+    def loss_and_gradient(self, theta: Array) -> tuple[Float[Array, ""], Array]:
+        """Return the loss with its L2 penalty, and its gradient among the allowed parameters."""
+
+    @abc.abstractmethod
+    def projected(self, theta: Array) -> Array:
+        """Return the nearest parameters that have the model's symmetry, gauge and mask."""
+
+    @abc.abstractmethod
+    def prepared(self) -> tuple[Array, Preconditioner]:
+        """Return the parameters to start from, and a stand-in for the inverse Hessian."""
+
+    @abc.abstractmethod
+    def parts(self, theta: Array) -> tuple[Array, Array]:
+        """Return the model's couplings and fields."""
+
+    def l1_shares(self) -> Any:
+        """Return the share of the L1 penalty that each parameter bears, if the method takes one."""
+        raise NotImplementedError
+
+    def on(self, rows: Rows) -> Self:
+        """Return the same regression on other rows."""
+        return dataclasses.replace(self, rows=rows)
+
+
+def regress(problem: Regression) -> Estimate:
+    """Minimise a regression's loss. The result has derivatives by all that the loss depends on."""
+    options, frozen = problem.options, stop_gradient(problem)
+    l1 = None if options.l1 is None else options.l1 * problem.l1_shares()
+    start, preconditioner = frozen.prepared()
+
+    def minimise(rows: Rows, start: Array, reduction: Array | None = None) -> Minimum:
+        def evaluate(theta: Array) -> tuple[Array, Array]:
+            found = frozen.on(rows).loss_and_gradient(theta)
+            if options.tells:
+                tell_traced("mean loss {:.6f}", found[0])
+            return found
+
+        limits: Any = {"tol": frozen.options.tol, "reduction": reduction, "max_steps": _MAX_STEPS}
+        return lbfgs(evaluate, start, preconditioner=preconditioner, l1=stop_gradient(l1), **limits)
+
+    if problem.rows.complete:
+        found, has_settled = minimise(frozen.rows, start), jnp.array(True)
+    else:
+        rows = imputation.repeated(problem.rows, options.copies)
+        found, cells, has_settled = imputation.in_rounds(
+            minimise,
+            lambda theta: frozen.rows.conditionals(*frozen.parts(theta), frozen.centres),
+            stop_gradient(rows),
+            start,
+            options.key,
+        )
+        problem = problem.on(imputation.completed(rows, cells))
+
+    def stationarity(theta: Array) -> Array:
+        """Zero at the minimum. What is not allowed, or is held at zero by L1, maps to itself."""
+        active = True if l1 is None else (l1 == 0) | (found.x != 0)
+        moving = jnp.where(active, problem.projected(theta), 0)
+        gradient = problem.loss_and_gradient(moving)[1]
+        gradient += 0 if l1 is None else l1 * jnp.sign(found.x)
+        return jnp.where(active, gradient, 0) + (theta - moving)
+
+    theta = differentiable_minimum(stationarity, found.x) if options.traced else found.x
+    converged = has_settled & (found.residual <= options.tol)
+    return Estimate(*problem.parts(problem.projected(theta)), converged, found.residual)
+
+
+def by_cell(weights: Array) -> Float[Array, "rows n_or_1"]:
+    """Return a chunk's weights, of its rows or of its cells, in a shape that fits its cells."""
+    return weights.reshape(len(weights), -1)
