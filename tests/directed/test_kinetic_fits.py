@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import jax
@@ -7,6 +8,7 @@ import pytest
 import scipy.sparse
 from matplotlib.figure import Figure
 from oracles import close, slope
+from scipy.special import entr, softmax
 from sklearn.linear_model import LogisticRegression
 
 import plefka as pf
@@ -110,10 +112,39 @@ def test_each_method_errs_as_it_is_known_to(scale, table):
 @pytest.mark.slow
 def test_the_choice_finds_couplings_where_there_are_some_and_next_to_none_in_noise():
     found = pf.fit(ROWS, "kinetic")
-    assert "held-out blocks of time" in found.reason
+    assert "cross-validation, in blocks of" in found.reason
     close(found.model.couplings, CHAIN.couplings, 0.25)
     noise = np.random.default_rng(0).choice([-1, 1], ROWS.shape)
     assert np.abs(pf.fit(noise, "kinetic").model.couplings).max() < 2 / 600**0.5
+
+
+def test_a_kinetic_fit_is_assessed_on_its_own_trials_and_on_others():
+    trials, fresh = np.arange(600) // 100, np.asarray(pf.simulate(CHAIN, jax.random.key(1), 600))
+    found = pf.fit(ROWS, "kinetic-likelihood", trials=trials)
+    own, other = pf.assess(found, ROWS, trials=trials), pf.assess(found, fresh)
+    within = found.model.log_likelihood(ROWS)[np.diff(trials) == 0]
+    close(own.log_likelihood, within.mean(), 1e-10)
+    assert own.held_out_independent + 0.3 < own.held_out < own.log_likelihood
+    assert own.warnings == ()
+    close(other.held_out, found.model.log_likelihood(fresh).mean(), 1e-10)
+    # The chain of all 16 states gives the stationary means and the entropy rate.
+    states = np.array([*itertools.product([-1, 1], repeat=4)])
+    local = states @ np.asarray(found.model.couplings).T + np.asarray(found.model.fields)
+    steps = softmax(local @ states.T, axis=1)
+    settled = np.linalg.matrix_power(steps, 1000)[0]
+    close((own.model_means, own.entropy), (settled @ states, settled @ entr(steps).sum(1)), 0.02)
+
+
+def test_the_bootstrap_of_a_kinetic_fit_has_the_spread_of_its_fisher_matrix():
+    _, rows = recorded(4, 1.0, 4000)
+    found = pf.fit(rows, "kinetic-likelihood")
+    inputs = np.c_[rows[:-1], np.ones(3999)]
+    gains = 1 - np.tanh(inputs @ np.c_[found.model.couplings, found.model.fields].T) ** 2
+    fisher = np.einsum("ti,tj,tk->ijk", gains, inputs, inputs)
+    errors = np.sqrt(np.linalg.inv(fisher).diagonal(axis1=1, axis2=2))[:, :4]
+    draws = pf.bootstrap(found, rows).coupling_draws
+    close(np.mean(draws.std(axis=0) / errors), 1, 0.15)
+    assert np.all(np.abs(draws.mean(axis=0) - found.model.couplings) < errors)
 
 
 def test_a_spin_that_never_fires_twice_running_is_warned_of():
@@ -128,13 +159,15 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
     (tmp_path / "t.csv").write_text("\n".join([*lines[:101], "", *lines[101:]]))
     files = {"--out": "m", "--edges": "e.csv", "--matrix": "a.csv", "--plot": "p.png"}
     flags = [x for flag, name in files.items() for x in (flag, tmp_path / name)]
+    flags += ["--bootstrap", 4]
     done = command("fit", tmp_path / "t.csv", "--kinetic", "--trials", "run", "--json", *flags)
     record, saved = json.loads(done.out), pf.io.load_fit(tmp_path / "m")
     assert (record["n_samples"], saved.names) == (596, tuple("abcd"))
     assert record["held_out"] > record["held_out_independent"] + 0.3
     couplings = np.asarray(saved.model.couplings)
     edges = pd.read_csv(tmp_path / "e.csv").pivot(index="target", columns="source")
-    close((edges.to_numpy(), np.array(record["couplings"])), (couplings, couplings), 1e-12)
+    close((edges["coupling"].to_numpy(), np.array(record["couplings"])), (couplings,) * 2, 1e-12)
+    close(edges["low"].to_numpy(), np.array(record["intervals"]["couplings"][0]), 1e-12)
     close(pd.read_csv(tmp_path / "a.csv", index_col=0).to_numpy(), couplings.T, 1e-12)
     assert pf.io.to_networkx(saved)["a"]["b"]["weight"] == couplings[1, 0]
     assert len(pf.plot.network(saved, ax=Figure().subplots()).patches) == 12
@@ -158,12 +191,13 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
         (lambda: pf.fit(ROWS, "nmf", trials=np.zeros(600)), "kinetic"),
         (lambda: pf.fit(ROWS, "kinetic", trials=[1, 2]), "a label for each row"),
         (lambda: pf.fit(ROWS[:, None], "kinetic"), "no transition"),
-        (lambda: pf.fit(ROWS[:9], "kinetic"), "20 transitions"),
+        (lambda: pf.fit(ROWS, "kinetic-nmf", mask=np.eye(4)), "takes no mask"),
+        (lambda: pf.fit(ROWS, "kinetic", ordinal=True), "needs binary data"),
         (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-tap"), "'4' never change"),
         (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-likelihood"), "'4' never"),
         (lambda: pf.fit(ROWS[:, [0, 1, 2, 0]], "kinetic-likelihood"), "sums of others"),
         (lambda: pf.fit([ROWS, ROWS[:, :3]], "kinetic"), "differ in their columns"),
-        (lambda: pf.assess(pf.fit(ROWS, "kinetic-nmf"), ROWS), "KineticIsing"),
+        (lambda: pf.bootstrap(pf.fit(ROWS, "kinetic-nmf"), ROWS[::-1]), "not the rows"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -8,7 +8,7 @@ import typer
 from .. import io
 from .._fit.kinds.binary import BINARY
 from .._fit.methods.table import METHODS
-from . import fit_kinetic, fit_rbm, fit_run
+from . import fit_rbm, fit_run
 from .console import AsJson, Seed, check_outputs, say
 from .fit_run import Request
 from .picture import check_picture
@@ -108,9 +108,11 @@ def command(
     kinetic = kinetic or method.startswith("kinetic")
     if trials is not None and not kinetic:
         raise ValueError("--trials is for rows in time order. Add --kinetic.")
-    if kinetic:
-        request = fit_kinetic.checked(request, {"hidden": hidden, "categorical": categorical})
-    elif hidden:
+    if kinetic and hidden:
+        raise ValueError("--hidden does not go with --kinetic. Leave one of them out.")
+    if kinetic and not method.startswith("kinetic"):
+        request = request._replace(method="kinetic" if method == "auto" else f"kinetic-{method}")
+    if hidden:
         fit_rbm.check_request(request, layer)
     else:
         fit_run.check_request(request, categorical)
@@ -135,10 +137,7 @@ def command(
     say(f"Read {file} as {table.reading}")
     for note in table.notes:
         say(f"Note: {note}")
-    if kinetic:
-        assert isinstance(table, io.Table)
-        fit_kinetic.run(table, request)
-    elif hidden:
+    if hidden:
         assert isinstance(table, io.Table)
         fit_rbm.run(table, request, layer)
     else:

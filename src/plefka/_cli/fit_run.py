@@ -10,6 +10,7 @@ import jax
 from .. import io
 from .._fit.data.inputs import as_inputs
 from .._fit.data.resampling import effective_rows
+from .._fit.data.trials import as_transitions
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import Intervals, bootstrap
 from .._fit.diagnostics.cautions import data_warnings, score_warnings
@@ -20,6 +21,7 @@ from .._fit.kinds.binary import needed_l2
 from .._fit.methods.table import check_method, kind_for, kind_of
 from .._fit.result import Fit
 from .._fit.selection.held_out import held_out_scores
+from ..io._export import is_directed
 from ..io._files import naming
 from .console import progress, say, to_json
 from .fit_report import conclude, fit_record, show_fit
@@ -50,7 +52,7 @@ def check_request(request: Request, categorical: bool) -> None:
     settings, ordinal = request.settings, "ordinal" in request.settings
     if categorical and ordinal:
         raise ValueError("The columns are either --categorical or --ordinal. Leave one out.")
-    check_method(kind := kind_for(categorical, ordinal), request.method, settings)
+    check_method(kind := kind_for(categorical, ordinal, request.method), request.method, settings)
     check_refit("refit" in settings, kind, request.method, settings["l1"])
     if request.coding != "spin" and (request.coding != "binary" or categorical or ordinal):
         raise ValueError(f"--coding is {request.coding!r}. Choose spin, or for binary data binary.")
@@ -62,7 +64,7 @@ def check_request(request: Request, categorical: bool) -> None:
 
 
 def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
-    """Fit an Ising or a Potts model, report on it, and write the files that were asked for."""
+    """Fit a model with no hidden units, report on it, and write the files that were asked for."""
     if isinstance(table, io.Table):
         rows, cells = len(table.spins), table.spins.size
     else:
@@ -77,11 +79,16 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         # The report repeats these.
         warnings.filterwarnings(
             "ignore",
-            f"Two values are never|The edges were|elasso uses|The .* did not converge|{UNLIKE}",
+            "Two values (are )?never|The edges were|elasso uses|The .* did not converge|"
+            f"The equations of|{UNLIKE}",
         )
         key, intervals = jax.random.key(request.seed), None
         announce("fitting")
         found = fit(table, request.method, key=key, **_settings(table, request))
+        if is_directed(found.model):
+            rows = int(found.n_samples)  # type: ignore[arg-type]
+            for note in found.notes[len(table.notes) :]:
+                say(f"Note: {note}")
         if request.out is not None and found.converged:
             io.save(request.out, found)
         announce("checking the fit")
@@ -144,7 +151,11 @@ def _check(
         report = assess(found, table, key=key)
         figures = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.repr}
         return report, figures, list(report.warnings)
-    inputs = with_memory_of(found, as_inputs(table, categorical=categorical, ordinal=ordinal), None)
+    if is_directed(found.model):
+        inputs = as_transitions(table)
+    else:
+        inputs = as_inputs(table, categorical=categorical, ordinal=ordinal)
+    inputs = with_memory_of(found, inputs, None)
     rows = effective_rows(inputs)
     memory = {"block_length": inputs.memory.block_length, "effective_rows": rows.counts.sum()}
     cautions = [*found.warnings, *data_warnings(found, inputs)]

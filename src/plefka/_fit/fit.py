@@ -15,10 +15,12 @@ from .._support.checks import warn
 from .._support.progress import listening
 from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
 from .data.inputs import Inputs, as_inputs
+from .data.trials import as_transitions
+from .diagnostics.cautions import no_root
 from .diagnostics.generated import as_warning
 from .kinds.binary import BINARY
 from .kinds.kind import Kind
-from .kinetic.fit import fit_kinetic
+from .kinds.kinetic import KINETIC
 from .methods.estimate import Estimate, Options
 from .methods.table import (
     check_method,
@@ -100,23 +102,17 @@ def fit(
         "rule": rule,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    if isinstance(method, str) and method.startswith("kinetic"):
-        flags = {"categorical": categorical, "ordinal": ordinal, "refit": refit}
-        with listening():
-            flags["block_length"] = block_length is not None
-            given |= {name: True for name, flag in flags.items() if flag}
-            return fit_kinetic(data, method, weights, trials, given)
-    if trials is not None:
-        raise ValueError("trials is for rows in time order. Use the method 'kinetic', or omit it.")
     if categorical and ordinal:
         raise ValueError("The columns are either categorical or ordinal. Leave one of them out.")
     categorical = categorical or (isinstance(data, CategoricalTable) and not ordinal)
-    kind = kind_for(categorical, ordinal)
+    kind = kind_for(categorical, ordinal, method)
+    if trials is not None and kind is not KINETIC:
+        raise ValueError("trials is for rows in time order. Use the method 'kinetic', or omit it.")
     check_method(kind, method, given)
     check_refit(refit, kind, method, l1)
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
         again: Any = functools.partial(fit, categorical=categorical, ordinal=ordinal, refit=refit)
-        given["block_length"] = block_length
+        given |= {"block_length": block_length, "trials": trials}
         return on_any_mesh(lambda data, weights: again(data, method, weights=weights, **given))(
             data, weights
         )
@@ -124,16 +120,19 @@ def fit(
         largest = "pseudolikelihood" if method == "auto" else method
         shape = len(data.names), len(data.coding[0])
         check_size(kind, largest, shape, float_dtype(weights))
-    inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
+    if kind is KINETIC:
+        inputs = as_transitions(data, weights, trials=trials)
+    else:
+        inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
     if method == "elasso" and inputs.table is not None and inputs.table.n_missing:
         inputs = _complete_rows(inputs, inputs.table)
     # Only a choice among models depends on how much the rows are worth.
-    if method in ("auto", "elasso") or isinstance(l1, str) or block_length is not None:
+    if method in (kind.auto, "elasso") or isinstance(l1, str) or block_length is not None:
         inputs = inputs.with_memory(block_length)
     with listening():
         if isinstance(l1, str):
             choice = select_l1(inputs, method, given)
-        elif method == "auto":
+        elif method == kind.auto:
             choice = choose(inputs, given)
         else:
             choice = Choice(method, make_options(inputs, method, **given), "")
@@ -187,12 +186,14 @@ def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Esti
         if len(found.unseen) and not singular:
             pairs = listed_pairs(inputs.names, found.unseen, 3)
             warn(
-                f"Two values are never seen together in {pairs}, so that coupling is as large as "
+                f"Two values {kind.never_together} in {pairs}, so that coupling is as large as "
                 "the tolerance makes it. Add a pseudocount or l2."
             )
     if singular:
         raise ValueError(
             f"The data is singular for method {method!r}: {kind.why_singular(inputs)} "
-            "(--pseudocount), or use the method 'auto'."
+            f"(--pseudocount), or use the method {kind.auto!r}."
         )
+    if kind.is_directed and np.asarray(estimate.rootless):
+        warn(no_root(kind, method, estimate.rootless))
     estimate.warn_unless_converged(method)

@@ -36,9 +36,9 @@ def write_edges(
     pairs, weights = strongest_first(model)
     columns = [weights]
     if intervals is not None:
-        if is_directed(model) or intervals.couplings.shape[1:] != 2 * (len(names),):
+        if intervals.couplings.shape[1:] != 2 * (len(names),):
             raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
-        columns += [ends[tuple(pairs.T)] for ends in intervals.couplings]
+        columns += [ends.T[tuple(pairs.T)] for ends in intervals.couplings]  # as in `as_matrix`
     kind = "strength" if isinstance(model, Potts) else "coupling"
     header = ["source", "target", kind, "low", "high"][: 2 + len(columns)]
     rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))

@@ -33,7 +33,9 @@ class Inputs(NamedTuple):
     coding: tuple[Coding, ...]
     notes: tuple[str, ...] = ()
     valid: Any = True  # false for traced data that could not be refused
-    table: Table | None = None  # the rows as given, if they are concrete spins
+    table: Table | None = (
+        None  # the rows as given, if they are concrete spins; of transitions, the later
+    )
     weights: Any = None
     places: Any = None  # for each row as given, its index among the weights of `data`
     measured: Memory | None = None  # by `with_memory`

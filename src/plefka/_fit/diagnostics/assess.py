@@ -7,10 +7,13 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._models.ising import Ising
+from ..._models.kinetic_ising import KineticIsing
 from ..._support.sharding import on_automatic_axes
 from ..data.inputs import Inputs
 from ..data.rows import Fold, moments_of, overlaps
-from ..kinds.binary import BINARY, mean_log_weight
+from ..data.transitions import Transitions
+from ..kinds.binary import mean_log_weight
+from ..methods.table import kind_of
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
@@ -83,14 +86,19 @@ def assess(
     key: PRNGKeyArray | None = None,
     weights: ArrayLike | None = None,
     block_length: int | None = None,
+    trials: ArrayLike | None = None,
 ) -> Report:
     """Check a fit of binary data against its own rows, or any others with the same columns.
 
     On its own rows, the held-out score refits up to five times. Runs eagerly; `key` is fixed by
     default. Rows with memory are held out in blocks, as `bootstrap` draws them, and their sampling
     errors are those of their effective number.
+
+    A kinetic fit takes `trials` as `fit` does. Its scores and its entropy are per transition, and
+    its moments are those within one row of a long simulation.
     """
-    inputs, rows, is_own = any_rows(fit, data, weights)
+    inputs, rows, is_own = any_rows(fit, data, weights, trials)
+    rows = rows.later if isinstance(rows, Transitions) else rows
     if is_own:
         inputs = with_memory_of(fit, inputs, block_length)
     else:
@@ -99,11 +107,12 @@ def assess(
     n, size, moments = len(fit.names), rows.counts.sum(), moments_of(rows)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     triplets = some_triplets(n)
-    model = (
-        _enumerated(fit.model)
-        if n <= MAX_ENUMERATED
-        else _sampled(fit.model, options.key, triplets)
-    )
+    if (kind := kind_of(inputs.data)).is_directed:
+        model = _sampled(fit.model, generated.simulated(fit.model, options.key), triplets)
+    elif n <= MAX_ENUMERATED:
+        model = _enumerated(fit.model)
+    else:
+        model = _sampled(fit.model, generated.with_log_z(fit.model, options.key), triplets)
     scores = held_out_scores(fit.method, inputs, options) if is_own else _scores(fit, inputs, model)
     pairs, seen = np.triu_indices(n, 1), np.maximum(overlaps(rows), 1)
     own_share = memory.time_of_means / seen.diagonal() + 1 / model.draws
@@ -116,23 +125,26 @@ def assess(
         rms(np.sqrt(np.maximum(pair_variances, 4 / size) * share)[pairs]),
     )
     warnings = [*fit.warnings]
-    if is_own and not warnings and fit.method != "independent":
+    if is_own and not warnings and fit.method != kind.independent:
         wanted = generated.Activity.of_moments(m, c, size / memory.time_of_means)
         complaint = generated.complaint(model.summary, wanted)
         warnings += [generated.as_warning(complaint)] if complaint else []
     warnings += data_warnings(fit, inputs) if is_own else []
     warnings += score_warnings(fit, scores) + _moment_warnings(fit, errors, is_own)
-    entropy = model.log_z - mean_log_weight(fit.model, model.means, model.covariance)
+    if kind.is_directed:
+        likelihood: float | None = kind.score(fit.model, Fold(inputs.data, inputs.data))
+    else:
+        likelihood = mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None
     chances = np.maximum((1 + np.outer(model.means, [-1, 1])) / 2, 1e-300)
     alone = -np.sum(chances * np.log(chances))
     activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
     return Report(
         *(scores["measure"], scores["held_out"], scores["held_out_independent"]),
-        mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None,
+        likelihood,
         *errors,
-        "enumeration" if n <= MAX_ENUMERATED else "sampling",
+        "sampling" if np.isfinite(model.draws) else "enumeration",
         tuple(warnings),
-        *(model.log_z_error, entropy, float(alone - entropy)),
+        *(model.log_z_error, model.entropy, float(alone - model.entropy)),
         *(memory.block_length, size / memory.time_of_means),
         *(m, model.means, c, model.covariance, activity, model.activity),
         *(triplets, third, model.triplets),
@@ -145,6 +157,7 @@ class _Figures:
 
     log_z: float
     log_z_error: float
+    entropy: float
     means: np.ndarray
     covariance: np.ndarray
     activity: np.ndarray
@@ -155,16 +168,22 @@ class _Figures:
 
 def _enumerated(model: Ising) -> _Figures:
     log_z, m, c, activity, third = exact_statistics(model)
-    return _Figures(log_z, 0.0, m, c, activity, third, generated.Activity.of_moments(m, c))
+    entropy = log_z - mean_log_weight(model, m, c)
+    return _Figures(log_z, 0.0, entropy, m, c, activity, third, generated.Activity.of_moments(m, c))
 
 
-def _sampled(model: Ising, key: PRNGKeyArray, triplets: np.ndarray) -> _Figures:
-    drawn = generated.with_log_z(model, key)
+def _sampled(model: Any, drawn: generated.Drawn, triplets: np.ndarray) -> _Figures:
     states, (m, errors) = drawn.states.reshape(-1, len(model.fields)), drawn.average(drawn.states)
     higher = _counted(states, np.ones(len(states)), m, triplets)
     worth = min(len(states), np.sum(1 - m**2) / max(np.sum(errors**2), 1e-30))
-    figures = (m, np.cov(states.T, bias=True), *higher, generated.Activity.of_draws(drawn))
-    return _Figures(drawn.log_z, drawn.log_z_error, *figures, max(worth, 1))
+    c = np.atleast_2d(np.cov(states.T, bias=True))
+    if isinstance(model, KineticIsing):  # whose steps are normalised, and so need no log Z
+        local = states @ np.asarray(model.couplings).T + np.asarray(model.fields)
+        entropies = np.logaddexp(local, -local) - local * np.tanh(local)
+        totals = 0.0, 0.0, float(entropies.sum(axis=1, dtype=float).mean())
+    else:
+        totals = drawn.log_z, drawn.log_z_error, drawn.log_z - mean_log_weight(model, m, c)
+    return _Figures(*totals, m, c, *higher, generated.Activity.of_draws(drawn), max(worth, 1))
 
 
 def _counted(
@@ -189,10 +208,11 @@ def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
     means = model.means if fit._signature is None else np.asarray(fit._signature, float)
     count = np.inf if fit.n_samples is None else float(fit.n_samples)
     fields = inputs.scalar(np.arctanh(np.clip(means / (1 + 1 / count), -1 + 1e-7, 1 - 1e-7)))
-    scored = (fit.model, Ising(0 * fit.model.couplings, fields))
-    held_out, independent = (BINARY.score(x, Fold(rows, rows)) for x in scored)
+    kind = kind_of(rows)
+    scored = (fit.model, kind.model(0 * fit.model.couplings, fields))
+    held_out, independent = (kind.score(x, Fold(rows, rows)) for x in scored)
     return {
-        "measure": BINARY.measure(rows),
+        "measure": kind.measure(rows),
         "held_out": held_out,
         "held_out_independent": independent,
     }
@@ -200,11 +220,13 @@ def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
 
 def _moment_warnings(fit: Fit, errors: tuple, is_own: bool) -> list[str]:
     excess = max(error / max(noise, 1e-12) for error, noise in (errors[:2], errors[2:]))
-    if not excess > 3 or fit.method == "independent":
+    if not excess > 3 or fit.method.endswith("independent"):
         return []
     missed = f"The model misses the data's moments by {excess:.0f} times their sampling error."
     if not is_own:
         return [f"{missed} These rows may differ from those that it was fitted to."]
+    if isinstance(fit.model, KineticIsing):
+        return [f"{missed} Its spins do not interact within a step, so shorter steps may help."]
     cause = (
         f"It is too strongly coupled for {fit.method}; use"
         if fit.method in _MEAN_FIELD

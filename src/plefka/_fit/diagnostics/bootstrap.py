@@ -49,6 +49,7 @@ def bootstrap(
     level: float = 0.95,
     weights: ArrayLike | None = None,
     block_length: int | None = None,
+    trials: ArrayLike | None = None,
 ) -> Intervals:
     """Percentile intervals for a fit's parameters, from its own samples, method and settings.
 
@@ -57,9 +58,10 @@ def bootstrap(
     sampling error, not the bias of a method or a penalty.
 
     Rows with memory are drawn in blocks of `block_length`. By default that is the fit's, or follows
-    the rows' autocorrelation; 1 takes them to be independent.
+    the rows' autocorrelation; 1 takes them to be independent. A kinetic fit has its transitions
+    drawn, and takes `trials` as `fit` does.
     """
-    inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length)
+    inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
     check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
     if fit.reason.startswith(REFITTED):

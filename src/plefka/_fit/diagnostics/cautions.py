@@ -7,6 +7,7 @@ import numpy as np
 from ..._data.table import listed, listed_pairs
 from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
+from ..kinds.kind import Kind
 from ..methods.elasso import is_regressed
 from ..methods.table import kind_of
 from ..result import REFITTED, SELECTION_FIXED, Fit
@@ -30,12 +31,13 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
             f"Some columns are duplicates or opposites: {listed_pairs(names, found.duplicates, 3)}."
             " Leave one of each pair out with --exclude."
         )
-    if len(found.unseen) and fit.method != "independent":
+    if len(found.unseen) and fit.method != kind.independent:
+        pairs = n * n if kind.is_directed else n * (n - 1) // 2
         regularised = any(float(x) > 0 for x in (fit.pseudocount, fit.l2, fit.l1))
         origin = "the regularisation" if regularised else "the method; add --pseudocount or --l2"
         warnings.append(
-            f"In {len(found.unseen):,} of {n * (n - 1) // 2:,} pairs, two values are never seen "
-            f"together, as in {listed_pairs(names, found.unseen[:1])}. The size of such a coupling "
+            f"In {len(found.unseen):,} of {pairs:,} pairs, two values {kind.never_together}, "
+            f"as in {listed_pairs(names, found.unseen[:1])}. The size of such a coupling "
             f"comes from {origin}."
         )
     if not rows.complete and fit.method != "independent":
@@ -53,10 +55,7 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
     if fit.reason.startswith(REFITTED):
         warnings.append(SELECTION_FIXED)
     if fit.rootless:
-        warnings.append(
-            f"The equations of {fit.method} have no root for {int(fit.rootless):,} pairs: the data "
-            "is too strongly coupled for it. Use the method auto."
-        )
+        warnings.append(no_root(kind, fit.method, fit.rootless))
     return warnings
 
 
@@ -67,6 +66,15 @@ def _unregressed(fit: Fit, rows: Rows, constant: Any) -> list[str]:
     if not (names := [repr(fit.names[i]) for i in np.setdiff1d(rare, constant)]):
         return []
     return [f"A column whose rarer value occurs only once gets no edges: {listed(names)}."]
+
+
+def no_root(kind: Kind, method: str, count: Any) -> str:
+    """Return the warning for a closed form that could not be solved for so many pairs or spins."""
+    return (
+        f"The equations of {method} have no root for {int(count):,} "
+        f"{'spins' if kind.is_directed else 'pairs'}: the data is too strongly coupled for it. Use "
+        f"the method {kind.auto}."
+    )
 
 
 def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:
@@ -86,7 +94,9 @@ def score_warnings(fit: Fit, scores: dict[str, Any]) -> list[str]:
             "No held-out score: without some rows the data is singular, or lacks a value. Add "
             "--pseudocount."
         ]
-    if scores["held_out"] < scores["held_out_independent"] and fit.method != "independent":
+    if scores["held_out"] < scores["held_out_independent"] and not fit.method.endswith(
+        "independent"
+    ):
         return [
             "On held-out rows the model is worse than one with no couplings. Use the method auto."
         ]

@@ -6,10 +6,13 @@ A held-out pseudolikelihood cannot see a runaway phase, since it looks only besi
 import warnings
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from ..._kinetic.simulate import simulate
 from ..._models.base import AbstractModel, system_of
+from ..._models.kinetic_ising import KineticIsing
 from ..._sample.chains import sweep_seconds
 from ..._sample.importance import annealed_importance_sampling
 from ..._sample.ladder import SWEEPS, default_rungs
@@ -21,6 +24,7 @@ UNLIKE = "The model does not generate its data"
 _GROUPS = 16  # of independent chains, whose spread gives an error
 _SECONDS = 2  # for each way of drawing, roughly
 _SIGMAS = 3
+_SIMULATED_CELLS = 2**23
 
 
 class Drawn(NamedTuple):
@@ -56,6 +60,13 @@ def tempered(model: AbstractModel, key: PRNGKeyArray) -> Drawn | None:
         found = parallel_tempering(model, key, _GROUPS * min(int(rounds), 4000))
     states = np.asarray(found.samples).reshape(-1, _GROUPS, len(model.fields))
     return Drawn(states, float(found.log_z), float(found.log_z_error))
+
+
+def simulated(model: KineticIsing, key: PRNGKeyArray) -> Drawn:
+    """Return runs of a kinetic model, without the first fifth of their steps."""
+    steps = int(np.clip(_SIMULATED_CELLS / _GROUPS / len(model.fields), 500, 5000))
+    runs = jax.vmap(lambda key: simulate(model, key, steps))(jax.random.split(key, _GROUPS))
+    return Drawn(np.asarray(runs).swapaxes(0, 1)[steps // 5 :])
 
 
 def with_log_z(model: AbstractModel, key: PRNGKeyArray) -> Drawn:

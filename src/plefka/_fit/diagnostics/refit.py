@@ -19,9 +19,13 @@ from ..._support.progress import tell
 from ..._support.threads import map_in_threads
 from ..data.inputs import Inputs, as_inputs, coded_like
 from ..data.rows import Rows
+from ..data.trials import as_transitions
 from ..kinds.binary import BINARY
+from ..kinds.kind import Kind
+from ..kinds.kinetic import KINETIC
+from ..kinds.ordinal import ORDINAL
 from ..methods.estimate import Options
-from ..methods.table import METHODS, make_options, run, threads_for, working_bytes
+from ..methods.table import METHODS, kind_for, make_options, run, threads_for, working_bytes
 from ..result import Fit
 
 _BATCH_BYTES = 2e8
@@ -31,13 +35,11 @@ _WIDEST = 20, 50
 
 
 def inputs_and_options(
-    fit: Fit, data: Any, weights: Any, key: Any, block_length: int | None
+    fit: Fit, data: Any, weights: Any, key: Any, block_length: int | None, trials: Any = None
 ) -> tuple[Inputs, Rows, Options]:
     """The data, which must be the fit's own samples, and options that start from its model."""
-    ordinal = _check_fit(fit, "an Ising or an ordinal fit", ordinal=True)
-    inputs, rows = _with_rows(
-        fit, as_inputs(data, weights, fit.model.offset.dtype, ordinal=ordinal)
-    )
+    kind = _check_fit(fit, "an Ising, ordinal or kinetic fit", BINARY, ORDINAL, KINETIC)
+    inputs, rows = _with_rows(fit, kind, data, weights, trials)
     if not _is_the_same(inputs, fit):
         raise ValueError(
             "These are not the rows that were fitted. Pass the same data, with its columns in the "
@@ -54,15 +56,18 @@ def with_memory_of(fit: Fit, inputs: Inputs, block_length: int | None) -> Inputs
     return inputs.with_memory(block_length)
 
 
-def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:
-    """Binary rows in the fit's coding, and whether they are its own."""
-    _check_fit(fit, "an Ising fit", ordinal=False)
+def any_rows(fit: Fit, data: Any, weights: Any, trials: Any) -> tuple[Inputs, Rows, bool]:
+    """Return binary rows or transitions in the fit's coding, and whether they are its own."""
+    kind = _check_fit(fit, "an Ising or a kinetic fit", BINARY, KINETIC)
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
-        inputs, rows = _with_rows(fit, as_inputs(data, weights, fit.model.offset.dtype))
+        inputs, rows = _with_rows(fit, kind, data, weights, trials)
         if _is_the_same(inputs, fit):
             return inputs, rows, True
-    table = coded_like(data, fit.names, fit.coding, trusted=fit._signature is not None)
-    inputs, rows = _with_rows(fit, as_inputs(table, weights, fit.model.offset.dtype))
+
+    def coded(rows: Any) -> Any:
+        return coded_like(rows, fit.names, fit.coding, trusted=fit._signature is not None)
+
+    inputs, rows = _with_rows(fit, kind, data, weights, trials, coded)
     if len(inputs.names) != len(fit.names):
         raise ValueError(
             f"The data has {len(inputs.names)} columns. Pass the fit's {len(fit.names)}."
@@ -70,21 +75,32 @@ def any_rows(fit: Fit, data: Any, weights: Any) -> tuple[Inputs, Rows, bool]:
     return inputs, rows, _is_the_same(inputs, fit)
 
 
-def _check_fit(fit: Fit, wanted: str, ordinal: bool) -> bool:
-    """Whether it is ordinal."""
+def _check_fit(fit: Fit, wanted: str, *kinds: Kind) -> Kind:
+    """Return the kind of data that it was fitted to, which must be one of these."""
     check_instance(fit, Fit, "fit", "plefka.fit(data)")
-    # Kinetic fits and trainings are by none of these methods.
-    law = system_of(fit.model).law if fit.method in METHODS[BINARY] else None
-    if law is None or law.is_categorical or not (ordinal or law.is_spin):
+    kind = KINETIC if fit.method in METHODS[KINETIC] else None
+    if fit.method in METHODS[BINARY]:  # a training is by none of these methods
+        law = system_of(fit.model).law
+        kind = kind_for(law.is_categorical, not (law.is_categorical or law.is_spin))
+    if kind is None or kind not in kinds:
         raise ValueError(
             f"This takes {wanted}, and the fit's model is {type(fit.model).__name__}. Fit other "
             "rows or weights to see how it varies; the method 'auto' gives held-out scores in its "
             "reason."
         )
-    return not law.is_spin
+    return kind
 
 
-def _with_rows(fit: Fit, inputs: Inputs) -> tuple[Inputs, Rows]:
+def _with_rows(
+    fit: Fit, kind: Kind, data: Any, weights: Any, trials: Any, coded: Callable = lambda rows: rows
+) -> tuple[Inputs, Rows]:
+    dtype = fit.model.fields.dtype
+    if kind is KINETIC:
+        inputs = as_transitions(data, weights, dtype, trials=trials, coded=coded)
+    elif trials is not None:
+        raise ValueError("trials is for a kinetic fit. Leave it out.")
+    else:
+        inputs = as_inputs(coded(data), weights, dtype, ordinal=kind is ORDINAL)
     if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
         raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")
     return inputs, inputs.data

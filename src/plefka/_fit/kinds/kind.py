@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from ..._support.arrays import unchecked
+from ..._support.checks import as_mask
 from ..data.inputs import Inputs
 from ..data.rows import Fold
 from ..methods.estimate import Estimate, Method, Options
@@ -37,6 +38,10 @@ class Kind(Protocol):
     parameters: str  # what the rows must outnumber: the states past each column's first
     if_too_large: str  # the remedy
     small_coupling: float  # a fit that stays within it is not searched for infinite couplings
+    auto: str = "auto"  # the name of the method that chooses among the others
+    independent: str = "independent"  # and of the one with no couplings
+    never_together: str = "are never seen together"  # said of the values of an `unseen` pair
+    is_directed: bool = False  # whether a pair has a coupling each way
 
     def coupling_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """For rows of this `shape`."""
@@ -45,6 +50,10 @@ class Kind(Protocol):
     def build(self, data: Any, couplings: Any, fields: Any, offset: Any) -> Any:
         """The model of an estimate."""
         return unchecked(self.model, couplings, fields, offset)
+
+    def as_mask(self, mask: Any, n: int) -> Any:
+        """Check the user's mask, and return the allowed couplings."""
+        return as_mask(mask, n)
 
     def parts(self, model: Any) -> tuple[Any, Any]:
         """Its couplings and fields again."""
@@ -67,6 +76,7 @@ class Kind(Protocol):
 
     def unlike(self, model: Any, rows: Any, key: Any) -> str | None:
         """In words, how the model's samples differ from the rows, if they do by much."""
+        return None
 
     def most_likely(self, rows: Any) -> str | None:
         """The method of maximum likelihood, if one is affordable."""

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..._support.arrays import concrete, is_concrete
-from ..._support.checks import as_mask, check_key, check_non_negative, check_scalar
+from ..._support.checks import check_key, check_non_negative, check_scalar
 from ..._support.memory import check_device_memory
 from ..._support.threads import thread_count
 from ..data.inputs import Inputs
@@ -18,16 +18,19 @@ from ..data.moments import Moments
 from ..data.rows import LARGE, Rows, Spins, filled_moments, moments_of
 from ..data.scores import Scores
 from ..data.states import States
+from ..data.transitions import Transitions
 from ..kinds import categorical, ordinal
 from ..kinds.binary import BINARY
 from ..kinds.categorical import CATEGORICAL
 from ..kinds.kind import Kind
+from ..kinds.kinetic import KINETIC
 from ..kinds.ordinal import ORDINAL
-from . import closed_forms, ordinal_pseudolikelihood, potts_pseudolikelihood
+from . import closed_forms, kinetic_closed_forms, ordinal_pseudolikelihood, potts_pseudolikelihood
 from .elasso import elasso
 from .estimate import Estimate, Method, Options
 from .exact import MAX_SPINS, exact
 from .imputation import copies_for
+from .kinetic_likelihood import likelihood
 from .least_squares import tap_lsq, weiss_lsq
 from .masks import COMPLETE, FOREST, GENERAL, GROUPS, shape_of
 from .monte_carlo import monte_carlo
@@ -41,7 +44,13 @@ def _potts(run: Any, copies: int, **more: Any) -> Method:
     return Method(run, reads=Rows, footprint=lambda n: (copies * n + 10_000) * n, **more)
 
 
-_KINDS: dict[type, Kind] = {Moments: BINARY, Spins: BINARY, Scores: ORDINAL, States: CATEGORICAL}
+_KINDS: dict[type, Kind] = {
+    Moments: BINARY,
+    Spins: BINARY,
+    Scores: ORDINAL,
+    States: CATEGORICAL,
+    Transitions: KINETIC,
+}
 METHODS: dict[Kind, dict[str, Method]] = {
     BINARY: {
         "independent": Method(closed_forms.independent),
@@ -84,12 +93,28 @@ METHODS: dict[Kind, dict[str, Method]] = {
             potts_pseudolikelihood.pseudolikelihood, 40, penalties=("l2",), tolerances=(1e-5, 1e-9)
         ),
     },
+    KINETIC: {
+        "kinetic-independent": Method(kinetic_closed_forms.independent, reads=Rows),
+        "kinetic-nmf": Method(kinetic_closed_forms.nmf, reads=Rows),
+        "kinetic-tap": Method(kinetic_closed_forms.tap, reads=Rows),
+        "kinetic-gaussian": Method(kinetic_closed_forms.gaussian, reads=Rows),
+        "kinetic-likelihood": Method(
+            likelihood, ("l2", "l1"), (1e-5, 1e-9), lambda n: 60 * n**2, reads=Rows
+        ),
+    },
 }
 
 
-def kind_for(categorical: bool, ordinal: bool) -> Kind:
-    """The kind that these options name."""
-    return ORDINAL if ordinal else CATEGORICAL if categorical else BINARY
+def kind_for(categorical: bool, ordinal: bool, method: Any = None) -> Kind:
+    """Return the kind that these options name."""
+    if not (isinstance(method, str) and method.startswith(KINETIC.auto)):
+        return ORDINAL if ordinal else CATEGORICAL if categorical else BINARY
+    if categorical or ordinal:
+        name = "ordinal" if ordinal else "categorical"
+        raise ValueError(
+            f"A kinetic fit needs binary data. Leave out {name}, or the kinetic method."
+        )
+    return KINETIC
 
 
 def kind_of(data: Rows | Moments) -> Kind:
@@ -105,8 +130,8 @@ def method_for(data: Rows | Moments, name: str) -> Method:
 def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
     """Refuse a method that this kind of data lacks, or a penalty that the method lacks."""
     methods = METHODS[kind]
-    if name not in ("auto", *methods):
-        choices = f"from auto, {', '.join(methods)}"
+    if name not in (kind.auto, *methods):
+        choices = f"from {kind.auto}, {', '.join(methods)}"
         if others := " or ".join(other.name for other in METHODS if name in METHODS[other]):
             raise ValueError(
                 f"Method {name!r} is for {others} data. For {kind.name} data, choose {choices}."
@@ -115,13 +140,17 @@ def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
     selects = name in methods and methods[name].selects
     if not selects and any(given.get(x) is not None for x in ("gamma", "rule")):
         raise ValueError("gamma and rule are for the method 'elasso'. Name it, or leave them out.")
+    if kind is KINETIC and isinstance(given.get("l1"), str):
+        raise ValueError(f"l1 is {given['l1']!r}. A kinetic fit takes only numbers for l1.")
+    if kind is KINETIC and name in methods and not methods[name].penalties and "mask" in given:
+        raise ValueError(f"Method {name!r} takes no mask. Use 'kinetic-likelihood'.")
     for label in "l2", "l1":
         if given.get(label) is None or np.all(concrete(given[label]) == 0):
             continue
         takers = [x for x, method in methods.items() if label in method.penalties]
         if not takers:
             raise ValueError(f"A {kind.name} fit takes no {label}. Use l2, or a mask.")
-        if name not in ("auto", *takers):
+        if name not in (kind.auto, *takers):
             remedy = f"Use pseudocount, or {' or '.join(map(repr, takers))}"
             raise ValueError(f"Method {name!r} takes no {label}. {remedy}.")
 
@@ -203,7 +232,7 @@ def make_options(
     key = jax.random.key(0) if key is None else key
     check_key(key)
     check_size(kind, name, shape, inputs.dtype)
-    _check_mask(kind, name, mask := as_mask(mask, shape[0]))
+    _check_mask(kind, name, mask := kind.as_mask(mask, shape[0]))
     if method.selects and isinstance(rows := inputs.data, Rows):
         job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
         check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")

@@ -38,7 +38,7 @@ class Choice(NamedTuple):
 
 def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     """The method `auto`. Regularisation that the user gives is kept, and narrows the field."""
-    _check_eager(inputs, given, "The method 'auto'", "Name a method")
+    _check_eager(inputs, given, f"The method {kind_of(inputs.data).auto!r}", "Name a method")
     if not isinstance(inputs.data, Rows):
         return _by_rule(inputs, given)
     rows, kind, size = inputs.data, kind_of(inputs.data), inputs.data.counts.sum()
@@ -56,7 +56,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     if size < 5 or not folds:
         reason = "with fewer than 5 rows, none can be held out to justify a coupling"
         plain = options._replace(l2=inputs.scalar(0), l1=None, start=None)
-        return Choice("independent", plain, reason)
+        return Choice(kind.independent, plain, reason)
 
     trials = [_best_along(inputs, candidate, folds, given) for candidate in candidates]
     trials.sort(key=lambda trial: -trial[0])

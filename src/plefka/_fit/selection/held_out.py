@@ -67,14 +67,14 @@ def cross_validate(
 def held_out_scores(name: str, inputs: Inputs, options: Options) -> dict[str, Any]:
     """The score of a method, and that of independent columns with one imaginary row."""
     rows, folds = inputs.rows, make_folds(inputs, options.key)
-    one_row = 1 / (rows.counts.sum() + 1)
-    plain = make_options(inputs, "independent", key=options.key, pseudocount=one_row)
-    baseline = cross_validate("independent", folds, plain)[0]
+    one_row, independent = 1 / (rows.counts.sum() + 1), kind_of(rows).independent
+    plain = make_options(inputs, independent, key=options.key, pseudocount=one_row)
+    baseline = cross_validate(independent, folds, plain)[0]
     if name == "monte-carlo":
         # One fold is all that it can afford. Its gain over independent columns on that fold is
         # added to their score on all folds, which removes most of the luck of the fold.
         gain = cross_validate(name, folds[:1], options)[0]
-        score = baseline + gain - cross_validate("independent", folds[:1], plain)[0]
+        score = baseline + gain - cross_validate(independent, folds[:1], plain)[0]
     else:
         score = cross_validate(name, folds, options)[0]
     return {

@@ -1,49 +1,37 @@
-"""Rows in time order, as pairs of a row and the next."""
+"""A user's rows in time order, in one trial or several, as transitions."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from ..._data.grid import as_grid, is_sparse
 from ..._data.table import CategoricalTable, Table
-from ..._support.arrays import concrete, float_dtype, matmul
-from ..data.inputs import as_counts, as_one_table, as_table, traced_spins
-from ..data.moments import Moments
-from ..data.rows import Spins, pack
-
-_BLOCKS, _ONE_IN = 20, 5  # so many stretches of time, of which one in five is held out
-
-
-class Transitions(NamedTuple):
-    """Each pair of rows side by side, with its weight: zero where it crosses an end or a gap."""
-
-    cells: Any
-    weights: Any
-    table: Table  # without rows, if they are traced
-    dtype: np.dtype
-    valid: Any
-
-    def rows(self, chosen: Any = 1) -> Spins:
-        """With weights that sum to 1. Every choice has the same shape, and so compiles nothing."""
-        weights = self.weights * chosen
-        cells, shares, _ = pack(self.cells, weights / weights.sum(), self.dtype)[0]
-        return Spins(cells, shares, complete=True)  # a transition with a gap has no weight
-
-    def held_out(self) -> np.ndarray:
-        """Which are in the held-out blocks. Single ones would be told by their neighbours."""
-        counts = np.cumsum(self.weights > 0) - 1
-        return counts * _BLOCKS // (counts[-1] + 1) % _ONE_IN == _ONE_IN // 2
+from ..._support.arrays import concrete, float_dtype
+from .inputs import Inputs, as_counts, as_one_table, as_table, traced_spins
+from .moments import Moments
+from .rows import pack
+from .transitions import Transitions
 
 
-def as_transitions(data: Any, weights: Any, trials: Any) -> Transitions:
-    """`data` is rows, or several trials of them. A transition has the weight of its later row."""
+def as_transitions(
+    data: Any,
+    weights: Any = None,
+    dtype: Any = None,
+    *,
+    trials: Any = None,
+    coded: Callable[[Any], Any] = lambda rows: rows,
+) -> Inputs:
+    """Check and code rows, or several trials of them. `coded` may recode the rows of all trials.
+
+    A transition has the weight of its later row, and none if it crosses an end or a gap.
+    """
     if isinstance(data, Moments | CategoricalTable):
         raise ValueError("A kinetic fit needs rows of binary data, in time order. Pass those.")
-    dtype = float_dtype(data, weights)
+    dtype = float_dtype(data, weights) if dtype is None else dtype
     data, parts = _joined(data)
     spins: Any
     valid: Any
@@ -52,13 +40,17 @@ def as_transitions(data: Any, weights: Any, trials: Any) -> Transitions:
         n = data.shape[1]
         table = Table(np.zeros((0, n), np.int8), (*map(str, range(1, n + 1)),), (("-1", "1"),) * n)
     else:
-        table = as_table(data)
+        table = as_table(coded(data))
         spins, valid = table.spins, True
     library: Any = np if concrete(spins) is not None else jnp
     counts, sound = as_counts(weights, len(spins))
     usable = (spins != 0).all(axis=1)
     usable = usable[:-1] & usable[1:]
-    for labels in (x for x in (parts, table.trials, trials) if x is not None):
+    for labels in (
+        x
+        for x in (parts, data.trials if isinstance(data, Table) else None, trials)
+        if x is not None
+    ):
         labels = labels if isinstance(labels, jax.core.Tracer) else np.asarray(labels)
         if labels.shape != (len(spins),):
             raise ValueError(f"trials has shape {labels.shape}. Pass a label for each row.")
@@ -69,8 +61,13 @@ def as_transitions(data: Any, weights: Any, trials: Any) -> Transitions:
             "No complete row follows another within a trial, so there is no transition to fit. "
             "Pass longer trials, or leave out the columns with many missing cells."
         )
-    cells = library.hstack([spins[:-1], spins[1:]])
-    return Transitions(cells, counts, table, dtype, valid & sound)
+    (cells, merged, _), places = pack(library.hstack([spins[:-1], spins[1:]]), counts, dtype)
+    notes, known = table.notes, concrete(counts)
+    if known is not None and (lost := np.sum(known == 0)):
+        notes += (f"Left out {lost:,} transitions, across the end of a trial or a gap.",)
+    later = None if library is jnp else Table(spins[1:], table.names, table.coding)
+    rows = Transitions(cells, merged, complete=True)
+    return Inputs(rows, table.names, table.coding, notes, valid & sound, later, counts, places)
 
 
 def _joined(data: Any) -> tuple[Any, np.ndarray | None]:
@@ -99,25 +96,3 @@ def _concatenated(parts: Any) -> Any:
         return rows
     first = as_grid(parts[0])
     return dataclasses.replace(as_grid(rows, first.names), orders=first.orders)
-
-
-class Lagged(NamedTuple):
-    """The moments of transitions."""
-
-    before: Array  # the means
-    after: Array
-    covariance: Array  # of the earlier rows
-    delayed: Array  # of the later with the earlier
-
-
-def lagged_moments(rows: Spins, pseudocount: Array) -> Lagged:
-    """With a share of uniformly random transitions mixed in."""
-    n, means, kept = rows.shape[0] // 2, rows.total(lambda s, w: matmul(w, s)), 1 - pseudocount
-
-    def products(spins: Array, weights: Array) -> Array:
-        centred = spins - means[None]
-        return matmul(centred.T, weights[:, None] * centred[:, :n])
-
-    extra = kept * jnp.outer(means, means[:n]) + jnp.eye(2 * n, n, dtype=means.dtype)
-    both = kept * rows.total(products) + pseudocount * extra
-    return Lagged(kept * means[:n], kept * means[n:], both[:n], both[n:])

@@ -7,8 +7,8 @@ from jaxtyping import Array
 from ..._support.arrays import epsilon, matmul
 from ..._support.averages import smoothed
 from ..._support.linalg import inverse_spd
-from ..methods.estimate import Estimate
-from .transitions import Lagged
+from ..data.transitions import Lagged
+from .estimate import Estimate
 
 _WIDEST = 16.0  # the variance of a field, up to which its averages hold
 

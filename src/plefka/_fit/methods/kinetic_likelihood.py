@@ -13,15 +13,14 @@ from jaxtyping import Array
 from ..._fixed_point.quasi_newton import Preconditioner
 from ..._support.arrays import epsilon, inner, matmul, select
 from ..._support.linalg import inverse_spd
-from ..data.rows import Spins
-from ..methods.estimate import Estimate, Options
-from ..methods.pseudolikelihood import logistic_errors
-from ..methods.regression import Regression, regress
-from .closed_forms import gaussian
-from .transitions import Lagged
+from ..data.transitions import Lagged, Transitions
+from .estimate import Estimate, Options
+from .kinetic_closed_forms import gaussian
+from .pseudolikelihood import logistic_errors
+from .regression import Regression, regress
 
 
-def likelihood(rows: Spins, moments: Lagged, options: Options) -> Estimate:
+def likelihood(rows: Transitions, moments: Lagged, options: Options) -> Estimate:
     """Minimise -mean log P(row | the row before) + Σ (l2 Jᵢⱼ²/2 + l1 |Jᵢⱼ|)."""
     return regress(_OnTransitions(rows, moments.before, options, moments))
 
@@ -73,17 +72,6 @@ class _OnTransitions(Regression):
         return select(jnp.any(options.start.couplings != 0), as_parameters(options.start), start)
 
 
-def mean_log_likelihood(estimate: Estimate, rows: Spins) -> Array:
-    """In nats a transition."""
-    n = len(estimate.fields)
-
-    def chunk(spins: Array, weights: Array) -> Array:
-        local = matmul(spins[:, :n], estimate.couplings.T) + estimate.fields[None]
-        return -matmul(weights, jnp.logaddexp(0, -2 * spins[:, n:] * local)).sum()
-
-    return rows.total(chunk)
-
-
 def _inputs(spins: Array, means: Array) -> Array:
     return spins[:, : len(means)] - means[None]
 
@@ -96,7 +84,9 @@ class _Curvature(NamedTuple):
     scale: Array  # one over the root of the curvature along each coupling
 
 
-def _preconditioner(rows: Spins, moments: Lagged, options: Options, start: Array) -> Preconditioner:
+def _preconditioner(
+    rows: Transitions, moments: Lagged, options: Options, start: Array
+) -> Preconditioner:
     """Each regression's Hessian is about the inputs' correlation matrix, centred and scaled."""
     means, floor = moments.before, 100 * epsilon(moments.before.dtype)
     before = 1 - means**2 + floor

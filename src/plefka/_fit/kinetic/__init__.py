@@ -1,1 +1,0 @@
-"""Fitting a kinetic Ising model to rows in time order."""
