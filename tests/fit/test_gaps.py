@@ -123,11 +123,12 @@ def test_exact_has_derivatives_through_its_missing_cells():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["pseudolikelihood", "monte-carlo"])
+@pytest.mark.parametrize("method", ["auto", "pseudolikelihood", "monte-carlo"])
 def test_cells_that_are_missing_because_of_others_do_no_harm(method):
     found = pf.fit(rows := patchy(20_000), method)
     assert found.converged
     close(parameters(found.model), likeliest(rows), 0.03)
+    assert method != "auto" or pf.assess(found, rows).warnings == ()
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from ..data.inputs import Inputs
 from ..data.rows import Fold, moments_of, overlaps
 from ..data.transitions import Transitions
 from ..kinds.binary import mean_log_weight
+from ..methods.imputation import filled_in
 from ..methods.table import kind_of
 from ..result import Fit
 from ..selection.held_out import held_out_scores
@@ -45,7 +46,8 @@ class Report:
         multi_information: The entropy of independent spins with the model's means, less that.
         block_length: How many consecutive rows were held out together; 1 for independent rows.
         effective_rows: How many independent rows would give the means as precisely.
-        data_means, model_means, data_covariance, model_covariance: The moments themselves.
+        data_means, model_means, data_covariance, model_covariance: The moments themselves. The
+            data's missing cells are drawn from the model for them.
         data_activity, model_activity: P(K), the chance that K spins are +1, for K from 0 to n. The
             data's is over its complete rows.
         triplets: Of shape `(count, 3)`: all, or 2,000 at random.
@@ -104,7 +106,8 @@ def assess(
     else:
         inputs = inputs.with_memory(block_length)
     options, memory = options_of(fit, inputs, key).starting_from(fit.model), inputs.memory
-    n, size, moments = len(fit.names), rows.counts.sum(), moments_of(rows)
+    whole = filled_in(rows, fit.model.couplings, fit.model.fields, options.key)
+    n, size, moments = len(fit.names), rows.counts.sum(), moments_of(whole)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     triplets = some_triplets(n)
     if (kind := kind_of(inputs.data)).is_directed:

@@ -23,6 +23,7 @@ from ..data.rows import LARGE, Fold, Spins, in_chunks, moments_of, overlaps
 from ..diagnostics.enumerated import exact_log_z
 from ..diagnostics.generated import Activity, unlike_spins
 from ..methods.estimate import Estimate, Method, Options
+from ..methods.imputation import filled_in
 from ..methods.scoring import log_pseudolikelihoods, pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
@@ -80,6 +81,7 @@ class Binary(Kind):
         return 2 * np.abs(np.asarray(moments_of(rows).covariance))
 
     def unlike(self, model: Ising, rows: Spins, key: Any) -> str | None:
+        rows = filled_in(rows, model.couplings, model.fields, key)
         means, covariance, size = jax.device_get(jax.tree.leaves(moments_of(rows)))
         return unlike_spins(model, Activity.of_moments(means, covariance, float(size)), key)
 

@@ -16,6 +16,7 @@ from ..data.rows import Fold, centres_of, soundest
 from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
 from ..diagnostics.generated import unlike_states
 from ..methods.estimate import Estimate, Method, Options
+from ..methods.imputation import filled_in
 from ..methods.masks import COMPLETE, constrained_precision
 from ..methods.scoring import pseudo_score
 from .kind import Candidate, Degeneracies, Kind
@@ -52,7 +53,8 @@ class Categorical(Kind):
         ]
 
     def unlike(self, model: Any, rows: States, key: Any) -> str | None:
-        frequencies = np.asarray(centres_of(rows), float)
+        whole = filled_in(rows, *self.parts(model), key)
+        frequencies = np.asarray(centres_of(whole), float)
         return unlike_states(model, frequencies, rows.counts.sum(), key)
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:

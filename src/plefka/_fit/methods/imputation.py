@@ -10,13 +10,14 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
 from ..._fixed_point.quasi_newton import Minimum
-from ..._support.arrays import concrete, inner, is_concrete
+from ..._support.arrays import concrete, inner
 from ..._support.noise import draw_seeds
 from ..data.conditionals import Conditionals
 from ..data.rows import Rows
@@ -36,12 +37,13 @@ def copies_for(rows: Rows) -> int:
 
     A row that stands for many duplicates needs as many more draws.
     """
-    if rows.complete or not is_concrete(rows.cells):
-        return 1
-    counts, wanted = concrete(rows.weights), _FEWEST_CELLS / rows.cells.size
-    if counts is not None:
-        missing = np.mean(np.asarray(rows.cells) == 0, axis=-1)
-        wanted = max(wanted, _DRAWS * np.average(counts * missing, weights=counts))
+    if rows.complete or jnp.issubdtype(rows.cells.dtype, jnp.floating):
+        return 1  # traced rows are not merged, and most have no gaps
+    cells, counts, draws = concrete(rows.cells), concrete(rows.weights), 4.0
+    if cells is not None and counts is not None:
+        draws = _DRAWS * np.average(counts * np.mean(cells == 0, axis=-1), weights=counts)
+    fewest = _FEWEST_CELLS * (4 if counts is None else 1)
+    wanted = max(draws, fewest / rows.cells.size)
     most = max(_MOST_CELLS / rows.cells.size, 2)
     return 2 ** round(np.log2(np.clip(wanted, 2, most)))  # so that similar tables share code
 
@@ -63,6 +65,22 @@ def drawn(
         return jax.lax.map(lambda chunk: model.sweep(*chunk), (rows.cells, cells, seeds))
 
     return jax.lax.fori_loop(0, sweeps, sweep, last)
+
+
+def filled_in(rows: Some, couplings: Array, fields: Array, key: PRNGKeyArray) -> Some:
+    """Return complete rows, with the gaps drawn from this model. Runs eagerly.
+
+    A model that is right generates the statistics of these rows. It need not generate those of the
+    observed cells, which depend on where the gaps are.
+    """
+    return rows if rows.complete else _filled_in(rows, couplings, fields, key, copies_for(rows))
+
+
+@eqx.filter_jit
+def _filled_in(rows: Some, couplings: Array, fields: Array, key: PRNGKeyArray, copies: int) -> Some:
+    model, rows = rows.conditionals(couplings, fields, rows.centres()), repeated(rows, copies)
+    cells = drawn(model, rows, rows.cells, key, 4 * _FIRST_SWEEPS)
+    return dataclasses.replace(rows, cells=cells, complete=True)
 
 
 def completed(rows: Some, cells: Array) -> Some:
