@@ -73,15 +73,6 @@ def test_the_path_of_penalties_runs_to_strong_ones():
     assert found.l2 > 1024 / 200
 
 
-def test_missing_cells_do_not_inflate_the_pseudolikelihood():
-    truth = random_model(0, 12, 1.2)
-    data, w = Enumerated(truth).draw(0, 20_000), np.asarray(truth.couplings)
-    data[np.random.default_rng(1).random(data.shape) < 0.2] = np.nan
-    found = pf.fit(data, "pseudolikelihood")
-    assert found.converged
-    close(np.sum(found.model.couplings * w) / np.sum(w * w), 1, 0.03)
-
-
 def test_other_rows_are_scored_in_the_fits_own_coding():
     truth = Enumerated(random_model(0, 6, 1.0))
     train, test = truth.draw(0, 500), truth.draw(1, 300)

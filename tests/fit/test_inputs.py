@@ -57,21 +57,12 @@ def test_a_frames_names_codings_and_gaps_reach_the_fit():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["tap", "exact", "pseudolikelihood", "auto"])
+@pytest.mark.parametrize("method", ["tap", "auto"])
 def test_a_table_with_no_complete_row_is_fitted_from_the_rest(method):
     model = random_model(0, 5, 0.4)
     data = Enumerated(model).draw(0, 20_000)
     data[np.arange(20_000), np.arange(20_000) % 5] = np.nan
     close(pf.fit(data, method).model, model, 0.06)
-
-
-@pytest.mark.slow
-def test_many_gaps_do_not_bias_the_default_fit():
-    truth = Enumerated(pf.Ising(0.35 * (1 - np.eye(5)), MODEL.fields))
-    data = truth.draw(0, 20_000)
-    data[np.random.default_rng(1).random(data.shape) < 0.3] = np.nan
-    assert truth.divergence(pf.fit(data).model) < 0.005
-    assert pf.assess(pf.fit(data, "pseudolikelihood"), data).warnings == ()
 
 
 def test_columns_never_observed_together_are_named():

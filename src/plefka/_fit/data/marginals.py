@@ -53,7 +53,7 @@ def observed_log_likelihood(theta: Float[Array, "n n"], rows: Spins) -> tuple[Ar
         sums = jnp.sum(sums * agreeing(spins[:, half:], high), axis=1)
         return inner(weights, jnp.log(jnp.where(weights > 0, sums, 1)))
 
-    def block(part: tuple[Array, Array, Array]) -> Array:
+    def block(part: tuple[Array, ...]) -> Array:
         return jax.lax.cond(part[2].any(), summed, lambda *_: jnp.zeros((), dtype), *part[:2])
 
     spins, weights = rows.cells.reshape(-1, n).astype(dtype), rows.weights.ravel()
@@ -63,8 +63,8 @@ def observed_log_likelihood(theta: Float[Array, "n n"], rows: Spins) -> tuple[Ar
     wanted = has_gap & (weights > 0)
     order, padding = jnp.argsort(~wanted), (0, -len(spins) % _BLOCK)
     parts = jax.lax.stop_gradient(spins), jnp.where(has_gap, weights, 0), wanted
-    parts = tuple(
+    blocks = tuple(
         jnp.pad(x[order], [padding] + [(0, 0)] * (x.ndim - 1)).reshape(-1, _BLOCK, *x.shape[1:])
         for x in parts
     )
-    return whole + jax.lax.map(jax.checkpoint(block), parts).sum(), log_z
+    return whole + jax.lax.map(jax.checkpoint(block), blocks).sum(), log_z

@@ -78,7 +78,7 @@ def any_rows(fit: Fit, data: Any, weights: Any, trials: Any) -> tuple[Inputs, Ro
 def _check_fit(fit: Fit, wanted: str, *kinds: Kind) -> Kind:
     """Return the kind of data that it was fitted to, which must be one of these."""
     check_instance(fit, Fit, "fit", "plefka.fit(data)")
-    kind = KINETIC if fit.method in METHODS[KINETIC] else None
+    kind: Kind | None = KINETIC if fit.method in METHODS[KINETIC] else None
     if fit.method in METHODS[BINARY]:  # a training is by none of these methods
         law = system_of(fit.model).law
         kind = kind_for(law.is_categorical, not (law.is_categorical or law.is_spin))

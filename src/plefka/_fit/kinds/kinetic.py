@@ -12,7 +12,7 @@ from ..._fixed_point.implicit import finite_part
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.arrays import as_array, concrete, matmul, unchecked
 from ..data.inputs import Inputs
-from ..data.rows import Fold
+from ..data.rows import Fold, Rows
 from ..data.transitions import Transitions
 from ..methods import kinetic_closed_forms as closed_forms
 from ..methods.estimate import Estimate, Method, Options
@@ -85,7 +85,7 @@ def _mean_log_likelihood(model: KineticIsing, rows: Transitions) -> Array:
 
 
 @eqx.filter_jit
-def _joint_counts(rows: Transitions) -> Array:
+def _joint_counts(rows: Rows) -> Array:
     """Return how often each state of each earlier spin is followed by each of each later one."""
 
     def chunk(spins: Array, weights: Array) -> Array:

@@ -104,6 +104,9 @@ def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
         data = centred(rows.cells.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
 
     gaps = None if rows is None or rows.complete else imputation.repeated(rows, options.copies)
+    # A step covers only the observed share of the way, so gaps call for more rounds.
+    seen = 1 if gaps is None else jnp.mean(gaps.overlaps()) / gaps.weights.sum()
+    fewest = _MIN_ROUNDS / jnp.maximum(seen**2, _LEAST_SHARE) - 0.5
 
     def advance(search: _Search) -> _Search:
         last, rate, blocks, rounds = search
@@ -126,7 +129,7 @@ def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
 
     def unfinished(search: _Search) -> Array:
         far = search.last.residual > options.tol
-        return (search.rounds < _MIN_ROUNDS) | (far & (search.rounds < _MAX_ROUNDS))
+        return (search.rounds < fewest) | (far & (search.rounds < _MAX_ROUNDS))
 
     # Closed forms overshoot on real data, and chains that run away are slow to return. So the
     # start is a cautious TAP fit, and a given one is taken only if it proves better.

@@ -30,9 +30,10 @@ def pseudo_score(couplings: Array, fields: Array, fold: Fold) -> float:
     if not rows.complete and (cells := concrete(rows.cells)) is not None:
         # Sweeps are costly, so the rows that are not held out are dropped first.
         kept, dtype = rows.counts > 0, rows.weights.dtype
-        cells = cells.reshape(len(kept), -1)[kept]
-        cells, weights, _ = in_chunks(cells, rows.counts[kept], dtype, complete=False)
-        rows = dataclasses.replace(rows, cells=cells, weights=weights)
+        held = in_chunks(
+            cells.reshape(len(kept), -1)[kept], rows.counts[kept], dtype, complete=False
+        )
+        rows = dataclasses.replace(rows, cells=held[0], weights=held[1])
     return float(_mean(couplings, fields, fold.centres, rows, copies_for(rows)))
 
 
@@ -44,7 +45,7 @@ def _mean(couplings: Array, fields: Array, centres: Array, rows: Rows, copies: i
 
 @eqx.filter_jit
 def log_pseudolikelihoods(
-    couplings: Array, fields: Array, centres: Array, rows: Any, copies: int
+    couplings: Array, fields: Array, centres: Any, rows: Rows, copies: int
 ) -> Float[Array, "chunks rows"]:
     """Return that sum for each row, from an even number of chains for each if cells are missing.
 
@@ -54,13 +55,13 @@ def log_pseudolikelihoods(
     if rows.complete:
         return jax.lax.map(lambda cells: model.log_probabilities(cells).sum(axis=1), rows.cells)
     seeds = draw_seeds(jax.random.key(0), len(rows.cells))
-    return jax.lax.map(lambda chunk: _with_gaps(model, *chunk, copies), (rows.cells, seeds))
+    return jax.lax.map(lambda chunk: _with_gaps(model, copies, *chunk), (rows.cells, seeds))
 
 
-def _with_gaps(model: Conditionals, cells: Array, seed: Seed, copies: int) -> Array:
+def _with_gaps(model: Conditionals, copies: int, cells: Array, seed: Seed) -> Array:
     known = jnp.tile(cells, (copies, 1))
 
-    def advance(carry: tuple[Array, Array], step: tuple[Seed, Array]) -> tuple[tuple, None]:
+    def advance(carry: tuple[Array, Array], step: tuple[Seed, Any]) -> tuple[tuple, None]:
         filled = model.sweep(known, carry[0], step[0])
         surprises = jnp.where(step[1], -model.log_probabilities(filled), -jnp.inf)
         return (filled, jnp.logaddexp(carry[1], surprises)), None
