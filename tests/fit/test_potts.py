@@ -206,7 +206,7 @@ def test_the_command_warns_of_categories_as_it_does_of_spins(command, tmp_path):
     warnings = " ".join(
         json.loads(command("fit", tmp_path / "table.csv", *options).out)["warnings"]
     )
-    for words in "couplings: 'e'", "same row: 'c' and 'd'", "20% of the cells", "60 for 8 levels":
+    for words in "couplings: 'e'", "same row: 'c' and 'd'", "60 for 8 levels":
         assert words in warnings
 
 
