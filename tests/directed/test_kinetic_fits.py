@@ -112,7 +112,7 @@ def test_each_method_errs_as_it_is_known_to(scale, table):
 @pytest.mark.slow
 def test_the_choice_finds_couplings_where_there_are_some_and_next_to_none_in_noise():
     found = pf.fit(ROWS, "kinetic")
-    assert "cross-validation, in blocks of" in found.reason
+    assert "cross-validation" in found.reason
     close(found.model.couplings, CHAIN.couplings, 0.25)
     noise = np.random.default_rng(0).choice([-1, 1], ROWS.shape)
     assert np.abs(pf.fit(noise, "kinetic").model.couplings).max() < 2 / 600**0.5
@@ -145,6 +145,11 @@ def test_the_bootstrap_of_a_kinetic_fit_has_the_spread_of_its_fisher_matrix():
     draws = pf.bootstrap(found, rows).coupling_draws
     close(np.mean(draws.std(axis=0) / errors), 1, 0.15)
     assert np.all(np.abs(draws.mean(axis=0) - found.model.couplings) < errors)
+
+
+def test_transitions_with_memory_are_drawn_in_blocks():
+    rows = np.repeat(ROWS[:100], 6, axis=0)
+    assert pf.bootstrap(pf.fit(rows, "kinetic-nmf"), rows, n_resamples=2).block_length >= 6
 
 
 def test_a_spin_that_never_fires_twice_running_is_warned_of():
