@@ -3,14 +3,19 @@ import dataclasses
 import gzip
 import json
 import warnings
+from dataclasses import replace
 from unittest import mock
 
+import equinox as eqx
 import numpy as np
 import pytest
 from oracles import close
 from scipy.special import softmax
 
 import plefka as pf
+from plefka._fit.data.inputs import as_inputs
+from plefka._fit.methods import potts_pseudolikelihood as regressions
+from plefka._fit.methods.table import make_options
 
 PL = "--method", "pseudolikelihood"
 LETTERS, N = "-ACGU", 7
@@ -45,19 +50,30 @@ def test_many_states_meet_the_stated_optimum(n):
     rng, q = np.random.default_rng(n), 8
     cells = rng.integers(q, size=(150, n)).astype(float)
     cells[:75, 1], cells[:, 2] = cells[:75, 0], cells[:, 2] % 5
-    cells[rng.random(cells.shape) < 0.1] = np.nan
     mask = np.add.outer(range(n), range(n)) != 3
     model = pf.fit(cells, "pseudolikelihood", categorical=True, l2=0.1, mask=mask).model
     w, x = np.asarray(model.couplings), cells[..., None] == np.arange(q)
-    seen = x.any(axis=2, keepdims=True)
-    filled = np.where(seen, x, x.sum(axis=0) / x.sum(axis=(0, 2))[:, None])
-    local = np.tensordot(filled, w, 2) + np.asarray(model.fields)
-    errors = seen * (softmax(local, axis=2) - x) / len(x)
-    half = np.tensordot(errors, filled, (0, 0))
+    local = np.tensordot(x, w, 2) + np.asarray(model.fields)
+    errors = (softmax(local, axis=2) - x) / len(x)
+    half = np.tensordot(errors, x, (0, 0))
     gradient = half + half.transpose(2, 3, 0, 1) + 0.1 * w
     close(errors.sum(axis=0), np.zeros((n, q)), 1e-8)
     close(gradient * (mask & ~np.eye(n, dtype=bool))[:, None, :, None], 0 * w, 1e-7)
     assert not w[1, :, 2].any()
+
+
+def test_looking_up_couplings_weighs_each_cell_as_the_products_do():
+    rng, q = np.random.default_rng(0), 8
+    inputs = as_inputs(rng.integers(q, size=(50, 3)), categorical=True)
+    rows, options = inputs.data, make_options(inputs, "pseudolikelihood")
+    observed = rows.weights[..., None] * (rng.random(rows.cells.shape) < 0.8)
+    problem = regressions._OnStates(replace(rows, weights=observed), rows.frequencies(), options)
+    parts = problem.split(problem.projected(rng.normal(size=(3 * q + 1, 3 * q))))
+    found, wanted = (
+        eqx.filter_jit(kernel)(*parts, problem)
+        for kernel in (regressions._by_lookup, regressions._by_products)
+    )
+    close((found[0], problem.joined(*found[1:])), (wanted[0], problem.joined(*wanted[1:])), 1e-10)
 
 
 @pytest.mark.slow
