@@ -24,6 +24,7 @@ from .held_out import cross_validate, make_folds
 _ROUGH = 1e-4  # a tolerance that is enough to rank penalties
 _STEP, _WEAKEST, _STRONGEST = 4, 0.25, 2**24  # of l2, in units of one row
 _WEAKEST_IF_LARGE = 16
+_L1_STEP = 10**0.1
 
 
 class Choice(NamedTuple):
@@ -187,25 +188,36 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
         l1=inputs.scalar(0),
         tol=inputs.scalar(max(_ROUGH, float(options.tol))),
     )
-    best, since_best, scores = (np.inf, options, 0), 0, {}
-    for l1 in np.geomspace(empty, empty / 1000, 31):
-        options = options._replace(l1=inputs.scalar(l1))
-        model, _ = run("pseudolikelihood", rows, options)
-        options, edges = options._replace(start=model), np.asarray(kind.parts(model)[0]) != 0
+
+    def at(l1: float, start: Any) -> tuple[Choice, np.ndarray]:
+        """Return the fit under this penalty, and its edges."""
+        settings = options._replace(l1=inputs.scalar(l1), start=start)
+        outcome = run("pseudolikelihood", rows, settings, inputs.valid)
+        edges = np.asarray(kind.parts(outcome[0])[0]) != 0
+        return Choice("pseudolikelihood", settings, "", outcome), edges
+
+    best: Any = None
+    least, since_best, scores, model = np.inf, 0, {}, options.start
+    for l1 in empty / _L1_STEP ** np.arange(31):
+        choice, edges = at(l1, model)
+        model = choice.outcome[0]
         if (name := edges.tobytes()) not in scores:
             on_edges = unpenalised._replace(mask=cast(edges, bool), start=model)
-            scores[name] = kind.score(
-                run("pseudolikelihood", rows, on_edges)[0], everything, pseudo=True
-            )
-        links = int(edges.sum()) // 2
-        ebic = price * links - 2 * effective * scores[name]
-        # Of the penalties that give the same network, the weakest shrinks it least.
-        is_best = ebic <= best[0]
-        best, since_best = ((ebic, options, links), 0) if is_best else (best, since_best + 1)
+            refitted = run("pseudolikelihood", rows, on_edges)[0]
+            scores[name] = kind.score(refitted, everything, pseudo=True)
+        ebic, since_best = price * edges.sum() / 2 - 2 * effective * scores[name], since_best + 1
+        if best is None or ebic <= least:
+            least, since_best, best = np.fmin(ebic, least), 0, (l1, choice, edges)
         if since_best == 8:
             break
-    reason = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties, with {best[2]} couplings"
-    return Choice("pseudolikelihood", best[1], reason)
+    # Of the penalties that give that network, the weakest shrinks it least. Bisection finds it.
+    l1, choice, edges = best
+    for factor in _L1_STEP ** np.array([1 / 2, 1 / 4]):
+        weaker, its_edges = at(l1 / factor, choice.outcome[0])
+        if np.array_equal(its_edges, edges):
+            l1, choice = l1 / factor, weaker
+    path = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties"
+    return choice._replace(reason=f"{path}, with {edges.sum() // 2} couplings")
 
 
 def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
