@@ -55,7 +55,7 @@ def recovered(seed, n=500, snr=3):
 
 
 def main():
-    print("| Free energy | Models | Converged | By Anderson | By Anderson alone | Saddles |")
+    print("| Free energy | Models | Converged | With Anderson | Only with Anderson | Saddles |")
     print("|---" * 6 + "|")
     for free_energy in pf.Weiss(), pf.TAP(), pf.Bethe():
         counts = np.zeros(5, int)

@@ -179,3 +179,15 @@ def test_a_bad_limit_is_refused(value, monkeypatch):
     monkeypatch.setenv("PLEFKA_THREADS", value)
     with pytest.raises(ValueError, match=r"PLEFKA_THREADS is .* whole number of at least 1"):
         thread_count()
+
+
+@pytest.mark.parametrize("count", [0, 1, 5])
+def test_a_chunk_that_cannot_be_drawn_loses_none_of_those_before_it(count):
+    def chunks():
+        yield from range(count)
+        raise ValueError("too large")
+
+    results = threads.map_in_threads(lambda chunk: 2 * chunk, chunks(), threads=3)
+    assert [next(results) for _ in range(count)] == [2 * k for k in range(count)]
+    with pytest.raises(ValueError, match="too large"):
+        next(results)

@@ -153,3 +153,18 @@ def test_a_second_start_that_fails_leaves_the_first_result():
     found = pf.solve(glass)
     assert found.status == pf.Status.OUTSIDE_VALIDITY
     assert not found.means.any()
+
+
+@pytest.mark.slow
+def test_no_step_raises_the_free_energy_where_trials_flip_saturated_spins():
+    def course(couplings, fields):
+        model = pf.Ising(couplings, fields)
+        return pf.solve(model, init=np.zeros(12), history=True, max_steps=300)
+
+    models = stack([random_model(seed, 12, 30.0, 2.0) for seed in range(100)])
+    found = jax.vmap(course)(models.couplings, models.fields)
+    values = np.asarray(found.history.free_energies)
+    has_escaped = np.asarray(found.history.residuals)[:, :-1] < 1e-11  # a push off a saddle
+    rises = np.diff(values)[:, 1:][~has_escaped[:, 1:]]  # the first steps may be lagged ones
+    assert np.isfinite(rises).sum() > 1000
+    assert np.nanmax(rises) < 1e-3

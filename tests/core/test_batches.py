@@ -149,3 +149,15 @@ def test_sizes_for_an_accelerator_change_no_result(monkeypatch):
     monkeypatch.setattr(device, "is_accelerator", lambda: jax.default_backend() == "cpu")
     close(results(), expected, 1e-10)
     jax.clear_caches()
+
+
+@pytest.mark.slow
+def test_an_outer_batch_may_reach_a_small_model_only_through_its_temperature():
+    def means(schedule, fields):
+        model = with_fields(random_model(0, 8), fields)
+        return pf.solve(model, solver=pf.Annealed(pf.Automatic(), schedule)).means
+
+    schedules, fields = np.array([[3.0, 2], [4, 1.5], [2, 1]]), np.linspace(-1, 1, 16).reshape(2, 8)
+    found = jax.vmap(jax.vmap(means, (None, 0)), (0, None))(schedules, fields)
+    expected = [pf.solve(with_fields(random_model(0, 8), h)).means for h in fields]
+    close(found, np.array(3 * [expected]), 1e-10)

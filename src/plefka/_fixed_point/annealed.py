@@ -1,5 +1,6 @@
 """Annealing around any other solver."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
 import jax
@@ -34,6 +35,8 @@ class Annealed(AbstractSolver):
         x: Array,
         plan: Plan,
     ) -> Outcome:
+        plan = dataclasses.replace(plan, is_cold=False)  # no stage may start anywhere else
+
         def stage(x: Array, temperature: Array) -> tuple[Array, Array]:
             warm = self.solver._run(at_temperature(temperature), at_temperature, x, plan)
             return jnp.where(temperature > 0, warm.x, jnp.nan), warm.steps

@@ -36,7 +36,7 @@ class Conjugate(AbstractUpdateRule):
 
     The direction of steepest descent is `Point.step`, in the inner product that the units'
     variances define. `Point.change` is close to the step times those variances, so it gives all
-    the inner products. The problem also provides `rise`, `stride` and `lagged_steps`.
+    the inner products. The problem also provides `rises`, `stride` and `lagged_steps`.
     """
 
     _starts_blank: ClassVar[bool] = True
@@ -58,8 +58,11 @@ class Conjugate(AbstractUpdateRule):
         was_lagged = is_first | line.is_lagged
         gains = trial.residual < GAIN**problem.stride * point.residual
         is_lagged = was_lagged & gains & (problem.stride > 0)
-        slope, overlap, norm, rise = _measure(problem, point, trial, line, needed=~is_lagged)
-        is_accepted = is_first | is_lagged | ((rise <= 0) & (trial.residual < jnp.inf))
+        slope, overlap, norm, *rises = _measure(problem, point, trial, line, needed=~is_lagged)
+        descends = (jnp.maximum(*rises) <= 0) & (trial.residual < jnp.inf)
+        # Lagged steps that fail may be chaotic, and then rounding would choose the minimum.
+        has_shrunk = is_lagged | (trial.residual < point.residual / 2)
+        is_accepted = is_first | jnp.where(line.is_lagged, has_shrunk, descends)
 
         # The minimum along the line is predicted at this multiple of the way to the trial.
         has_slope, is_convex = ~was_lagged & (line.norm > 0), line.slope > slope
@@ -97,12 +100,12 @@ class Conjugate(AbstractUpdateRule):
 
 
 def _measure(problem: Any, point: Point, trial: Point, line: _Line, *, needed: Array) -> tuple:
-    """Return the trial's inner products with the direction, the base and itself, and G's rise."""
+    """Return the trial's inner products with the direction, the base and itself, then `rises`."""
 
     def compute() -> tuple:
         products = (y * trial.change for y in (line.direction, line.base_step, trial.step))
-        return tuple(sums(*products, problem.rise(point, trial)))
+        return tuple(sums(*products, *problem.rises(point, trial)))
 
     if trial.x.size < _LARGE:
         return compute()
-    return only_if(needed, compute, otherwise=4 * (jnp.zeros_like(trial.residual),))
+    return only_if(needed, compute, otherwise=5 * (jnp.zeros_like(trial.residual),))

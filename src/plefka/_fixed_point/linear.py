@@ -28,7 +28,7 @@ class Descent(NamedTuple):
     length: Float[Array, ""]  # which had this squared length
 
     @property
-    def size(self) -> Float[Array, ""]:
+    def squared_norm(self) -> Float[Array, ""]:
         """The square of the residual's norm."""
         return self.shrinkage * self.last_size
 
@@ -56,7 +56,7 @@ def conjugate_gradients(
     max_steps, floor = min(max_steps, 20 + 10 * rhs.size), 2.0 ** -(jnp.finfo(rhs.dtype).nmant // 2)
 
     def unfinished(state: Descent) -> Array:
-        return (state.size > tol**2) & ~state.indefinite & (state.steps < max_steps)
+        return (state.squared_norm > tol**2) & ~state.indefinite & (state.steps < max_steps)
 
     def advance(state: Descent) -> Descent:
         # All sums are taken at once, which makes one kernel of them. So the next residual's size

@@ -191,14 +191,22 @@ class MeanField(AbstractEquations):
         x = jax.lax.fori_loop(0, count, lambda _, x: x + self.evaluate(x).step, x)
         return x, point.output
 
-    def rise(self, old: Point, new: Point) -> Array:
-        """Return each unit's share of twice the rise of G between two points, less its rounding.
+    def rises(self, old: Point, new: Point) -> tuple[Array, Array]:
+        """Return two measures of each unit's part in the rise of G, each less its rounding.
 
-        The slope of G by the means is minus the step, so the trapezoid rule needs no logarithm.
+        The difference of the two values of G is lost in rounding for a short move. The trapezoid
+        rule, with minus the step as the slope by the means, fails for a long one.
         """
+        eps = epsilon(new.x.dtype)
         slope, move = old.step + new.step, new.output - old.output
         rounding = jnp.abs(slope * new.output) + jnp.abs(move) * (1 + jnp.abs(new.x))
-        return -slope * move - epsilon(move.dtype) * rounding
+
+        def interaction(point: Point) -> Array:
+            return point.saved.interaction / (1 if point.saved.interaction.ndim else new.x.size)
+
+        before, after = (interaction(p) - self._own(p.x, p.output) for p in (old, new))
+        size = 1 + jnp.abs(after) + jnp.abs(new.x * new.output)
+        return once(after - before - eps**0.5 * size), -slope * move - eps * rounding
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -241,9 +249,13 @@ class MeanField(AbstractEquations):
         with full_precision():
             return self.free_energy.interaction(model, means)
 
-    def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
+    def _own(self, x: Array, means: Array) -> Array:
+        """Return what each entry adds to -G apart from the interaction: entropy, and its field."""
         entropy = self.law.local_entropy(self.law.restricted(x, self.clamp), self.clamp)
-        own = entropy + self.beta * self.system.fields * means
+        return entropy + self.beta * self.system.fields * means
+
+    def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
+        own = self._own(x, means)
         total = jnp.sum(interaction - own) if interaction.ndim else interaction - jnp.sum(own)
         return total - self.beta * self.system.offset
 

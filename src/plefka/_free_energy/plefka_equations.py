@@ -135,6 +135,10 @@ class SpinTAPEquations(SpinSeriesEquations):
         is_dense = isinstance(self.system.links, DenseLinks)
         return is_dense and self.system.fields.size <= SMALL and not device.is_accelerator()
 
+    def small_parameters(self) -> tuple[Array, Array, Array]:
+        """Return the first three arguments of the functions of `small_tap.py`."""
+        return self.system.couplings, self.beta, jnp.asarray(self.strength, self.beta.dtype)
+
     @property
     def stride(self) -> int:  # type: ignore[override]
         """The more neighbours a spin has, the longer its reaction can be held."""
@@ -160,7 +164,7 @@ class SpinTAPEquations(SpinSeriesEquations):
 
     def lagged_steps(self, point: Point, x: Array, count: Array) -> tuple[Array, Array]:
         if self.is_small:
-            model = self.system.couplings, self.beta, self.system.fields, self.clamp
+            model = *self.small_parameters(), self.system.fields, self.clamp
             return batch_last(small_tap.lagged_steps, *model, x, point.output, count)
         reaction = point.saved.reaction  # it changes so little that it is held
 

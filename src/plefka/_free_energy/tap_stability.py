@@ -71,8 +71,8 @@ def examine_spins(equations: Any, point: Point, needed: Array) -> Verdict:
             direct = a * equations.system.links.product(a * y)
             return c * y - beta * direct - b * echo
 
-        ones = PROBE_TOLERANCE / VALIDITY_TOLERANCE  # scaled to the probe's tolerance
-        start = jnp.where(is_validity, ones, equations._noise(point.x))
+        uniform = PROBE_TOLERANCE / VALIDITY_TOLERANCE  # ones, scaled to the probe's tolerance
+        start = jnp.where(is_validity, uniform, equations._noise(point.x))
         is_saddle, descent = probe(operator, start, test != _DONE)
         following = jnp.where(is_bound & ~_is_proven(descent), _HESSIAN, after_stability)
         verdict = Verdict(
@@ -84,7 +84,7 @@ def examine_spins(equations: Any, point: Point, needed: Array) -> Verdict:
 
     first: Any = _BOUND if tries_bound else _HESSIAN
     if equations.is_small:
-        arrays = equations.system.couplings, beta, means, point.saved.reaction
+        arrays = *equations.small_parameters(), means, point.saved.reaction
         first = jnp.where(batch_last(small_tap.is_stable, *arrays), after_stability, first)
     elif means.size >= _SHARED_FROM:
         limit = jnp.min((1 + variances * point.saved.reaction - margin) / (beta * variances))
@@ -120,4 +120,4 @@ def _is_below(links: Links, limit: Array, like: Array) -> Array:
 
 def _is_proven(descent: Descent) -> Array:
     """Return whether a probe has ruled out negative curvature, and not merely failed to find it."""
-    return (descent.size <= PROBE_TOLERANCE**2) & ~descent.indefinite
+    return (descent.squared_norm <= PROBE_TOLERANCE**2) & ~descent.indefinite

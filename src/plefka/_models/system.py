@@ -100,7 +100,7 @@ class System(eqx.Module):
             fixed_noise(root) + 0.5,
             tol,
         )
-        return (descent.size <= tol**2) & ~descent.indefinite
+        return (descent.squared_norm <= tol**2) & ~descent.indefinite
 
     def check(self) -> None:
         """Refuse concrete parts, such as a user's own, that do not do what they should."""

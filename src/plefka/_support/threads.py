@@ -63,36 +63,47 @@ def map_in_threads(
         threads: The size of the pool, from `thread_count(bytes_each)`; by default `thread_count()`.
             With one thread, or one chunk, the function runs in the calling thread.
     """
-    chunks, threads = iter(chunks), threads or thread_count()
-    first = list(itertools.islice(chunks, 2)) if threads > 1 else []
-    chunks = itertools.chain(first, chunks)
-    yield from _in_turn(function, chunks) if len(first) < 2 else _in_pool(function, chunks, threads)
+    calls, threads = _calls(function, chunks), threads or thread_count()
+    first = list(itertools.islice(calls, 2)) if threads > 1 else []
+    calls = itertools.chain(first, calls)
+    yield from _in_turn(calls) if len(first) < 2 else _in_pool(calls, threads)
 
 
-def _in_turn(function: Callable, chunks: Iterator) -> Iterator:
-    for chunk in chunks:
+def _calls(function: Callable, chunks: Iterable) -> Iterator[Callable]:
+    """Yield a call for each chunk. If drawing a chunk fails, the last call raises that error."""
+    try:
+        for chunk in chunks:
+            yield functools.partial(function, chunk)
+    except Exception as error:
+        failed: Future = Future()
+        failed.set_exception(error)
+        yield failed.result
+
+
+def _in_turn(calls: Iterator[Callable]) -> Iterator:
+    for call in calls:
         # Within a chunk of an outer pool, this is a place to stop soon after Ctrl-C or an error.
         if (closed := _pool_closed.get()) is not None and closed.is_set():
             raise CancelledError
-        yield function(chunk)
+        yield call()
 
 
-def _in_pool(function: Callable, chunks: Iterator, threads: int) -> Iterator:
+def _in_pool(calls: Iterator[Callable], threads: int) -> Iterator:
     settings, closed = _caller_settings(), threading.Event()
 
-    def run(chunk: Any) -> Any:
+    def run(call: Callable) -> Any:
         _pool_closed.set(closed)
         with contextlib.ExitStack() as stack:
             for manager, value in settings:
                 stack.enter_context(manager(value))
             # JAX returns before it has computed. Waiting keeps one chunk in memory per thread.
-            return jax.block_until_ready(function(chunk))
+            return jax.block_until_ready(call())
 
     pool = ThreadPoolExecutor(threads, thread_name_prefix="plefka")
     queue: collections.deque[Future] = collections.deque()
     try:
-        for chunk in chunks:
-            queue.append(pool.submit(contextvars.copy_context().run, run, chunk))
+        for call in calls:
+            queue.append(pool.submit(contextvars.copy_context().run, run, call))
             while queue and (queue[0].done() or len(queue) == _QUEUED_PER_THREAD * threads):
                 yield queue.popleft().result()
         while queue:
