@@ -138,7 +138,7 @@ def test_bad_options_are_refused(command, family, options, message):
 
 def test_sample_refuses_fasta_for_a_table_and_prints_warnings_plainly(command, family, tmp_path):
     fit, path = pf.fit(family[1], "independent", categorical=True), tmp_path / "m"
-    pf.io.save(path, dataclasses.replace(fit, warnings=("Saved.",)))
+    pf.io.save(path, dataclasses.replace(fit, _warnings=("Saved.",)))
     done = command("sample", path, "--out", tmp_path / "x.fasta")
     assert (done.code, "no fit of an alignment" in done.err) == (2, True)
     assert not (tmp_path / "x.fasta").exists()

@@ -112,9 +112,7 @@ def test_elasso_leaves_out_columns_whose_rarer_value_occurs_at_most_once():
     close(found.model.to_binary()[0], np.pad(known, (0, 1)), 1e-3)
     assert np.count_nonzero(found.model.couplings) == np.count_nonzero(known) == 2 * 19
     assert np.isfinite(found.model.fields).all()
-    assert "occurs only once gets no edges: '9', '10'" in " ".join(
-        pf.assess(pf.fit(data, "elasso"), data).warnings
-    )
+    assert "occurs only once gets no edges: '9', '10'" in " ".join(found.warnings)
 
 
 @pytest.mark.slow
@@ -285,12 +283,27 @@ def test_a_constant_rating_has_no_edges():
     assert not found.model.operator.couplings[3].any()
 
 
-def test_refits_on_fixed_edges_say_that_they_select_nothing():
-    found = pf.fit(DATA, "elasso", refit=True)
-    with pytest.raises(ValueError, match="without refit"):
-        pf.node_strength(found, DATA)
-    with pytest.warns(UserWarning, match="without refit"):
-        pf.bootstrap(found, DATA, n_resamples=2)
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [{"method": "elasso"}, {"method": "pseudolikelihood", "l1": 0.2}]
+)
+def test_each_resample_of_a_refit_selects_its_own_edges(options, tmp_path):
+    sparse, refitted = (pf.fit(DATA, refit=x, **options) for x in (False, True))
+    pf.io.save(tmp_path / "fit", refitted)
+    selected, found = (
+        pf.bootstrap(x, DATA, n_resamples=20).coupling_draws
+        for x in (sparse, pf.io.load_fit(tmp_path / "fit"))
+    )
+    assert np.array_equal(found != 0, selected != 0)
+    assert len(np.unique(found != 0, axis=0)) > 1
+    assert np.all(np.abs(found).sum(axis=(1, 2)) > np.abs(selected).sum(axis=(1, 2)))
+    assert np.isfinite(pf.assess(refitted, DATA).held_out)
+
+
+def test_compare_says_when_a_network_is_empty():
+    with pytest.warns(UserWarning, match="second group's network is empty"):
+        found = pf.compare(DATA, np.random.default_rng(0).permuted(DATA, axis=0), n_permutations=9)
+    assert (len(found.warnings), found.strengths[1]) == (1, 0)
 
 
 def test_elasso_says_which_rows_it_left_out():

@@ -11,6 +11,7 @@ from .. import io
 from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
 from .._dca.scores import NEIGHBOURS, ranked_pairs
 from .._fit.data.reweighting import sequence_weights
+from .._fit.result import checked
 from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically
@@ -104,12 +105,12 @@ def command(
             write_atomically(sequence_scores, as_csv(table).encode(encoding_for(names)))
         if found is not None and model is not None:
             announce("checking the model's samples")
-            found = potts.with_warnings(found, alignment, weights)
+            found = checked(found)
             io.save(model, found)
     (rows, n), effective = alignment.states.shape, float(weights.sum())
     pairs, distant = ranked_pairs(scores, np.array(alignment.positions))
     title, cautions = _TITLES[score] + (" with APC" if apc else ""), _cautions(alignment, effective)
-    cautions += found.warnings if found else ()
+    cautions += found.warnings if found and model else ()
     if out is not None:
         write_atomically(out, as_csv(_table(alignment, scores, pairs)).encode())
     if plot is not None:

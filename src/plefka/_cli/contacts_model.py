@@ -1,14 +1,11 @@
 """The Potts model behind plefka contacts, and its tables of mutations and of whole sequences."""
 
-import dataclasses
 import warnings
 
-import jax
 import numpy as np
 
 from .._data.alignment import GAP, Alignment
 from .._dca.mutations import mutation_energies
-from .._fit.diagnostics.generated import as_warning, unlike_states
 from .._fit.fit import fit
 from .._fit.kinds.categorical import CATEGORICAL
 from .._fit.methods.table import check_size
@@ -61,14 +58,6 @@ def fitted(
             "--pseudocount."
         )
     return found
-
-
-def with_warnings(found: Fit, alignment: Alignment, weights: np.ndarray) -> Fit:
-    """The fit, which carries a warning if its samples are unlike the alignment."""
-    size, q = weights.sum(), len(alignment.coding[0])
-    frequencies = np.array([np.bincount(x, weights, q) for x in alignment.states.T]) / size
-    fault = unlike_states(found.model, frequencies, size, jax.random.key(0))
-    return dataclasses.replace(found, warnings=(as_warning(fault),)) if fault else found
 
 
 def mutation_table(found: Fit, alignment: Alignment) -> list[tuple]:

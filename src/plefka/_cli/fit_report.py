@@ -59,7 +59,7 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
         print()
         if figures.get("log_likelihood") is not None:
             error = f" ± {x:.2g}" if (x := figures["log_likelihood_error"]) else ""
-            print(f"Mean log-likelihood: {figures['log_likelihood']:.5f}{error} nats a row")
+            print(f"Mean log-likelihood: {figures['log_likelihood']:.5f}{error} nats per row")
         show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"])
     if "moments_by" in figures:
         print(
@@ -67,11 +67,11 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
             "({means_noise:.2g}), covariances {covariance_error:.2g} "
             "({covariance_noise:.2g})".format(**figures)
         )
-        print(
-            "Entropy: {entropy:.4g} nats; multi-information: {multi_information:.4g}".format(
-                **figures
-            )
-        )
+        whose = " of the penalised model" if figures["is_penalised"] else ""
+        line = "Entropy{}: {entropy:.4g} nats; multi-information: {multi_information:.4g}"
+        if whose and figures["multi_information_bound"] is not None:
+            line += " (with no penalty, at least {multi_information_bound:.4g})"
+        print(line.format(whose, **figures))
     columns, pairs = _state_tables(found) if kind == "categorical" else _tables(found, intervals)
     print()
     show_table(columns[0], columns[1:])

@@ -9,16 +9,16 @@ import jax
 
 from .. import io
 from .._fit.data.inputs import as_inputs
-from .._fit.data.resampling import effective_rows
 from .._fit.data.trials import as_transitions
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import Intervals, bootstrap
 from .._fit.diagnostics.cautions import data_warnings, score_warnings
-from .._fit.diagnostics.generated import UNLIKE, as_warning
+from .._fit.diagnostics.generated import UNLIKE, as_warning, how_unlike, is_unlike
+from .._fit.diagnostics.observed import observe
 from .._fit.diagnostics.refit import options_of, with_memory_of
 from .._fit.fit import check_refit, fit
 from .._fit.kinds.binary import needed_l2
-from .._fit.methods.table import check_method, kind_for, kind_of
+from .._fit.methods.table import check_method, kind_for
 from .._fit.result import Fit
 from .._fit.selection.held_out import held_out_scores
 from ..io._export import is_directed
@@ -79,7 +79,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         # The report repeats these.
         warnings.filterwarnings(
             "ignore",
-            "Two values (are )?never|The edges were|elasso uses|The .* did not converge|"
+            "Two values (are )?never|elasso uses|The .* did not converge|"
             f"The equations of|{UNLIKE}",
         )
         key, intervals = jax.random.key(request.seed), None
@@ -93,9 +93,10 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
             io.save(request.out, found)
         announce("checking the fit")
         report, figures, cautions = _check(found, table, request, key)
-        if cautions and cautions[0].startswith(UNLIKE):
-            found = dataclasses.replace(found, warnings=(cautions[0],))
-            say(f"Warning: {cautions[0]}")
+        for caution in filter(is_unlike, cautions):
+            say(f"Warning: {caution}")
+        if request.check:
+            found = dataclasses.replace(found, _warnings=tuple(cautions), _unchecked=None)
             if request.out is not None and found.converged:
                 io.save(request.out, found)
         if request.resamples:
@@ -112,7 +113,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         print(to_json(record | {"warnings": cautions}))
     else:
         show_fit(found, rows, figures, intervals)
-    conclude(found, [x for x in cautions if x not in found.warnings])
+    conclude(found, [x for x in cautions if not is_unlike(x)])
 
 
 def write_files(
@@ -156,13 +157,14 @@ def _check(
     else:
         inputs = as_inputs(table, categorical=categorical, ordinal=ordinal)
     inputs = with_memory_of(found, inputs, None)
-    rows = effective_rows(inputs)
-    memory = {"block_length": inputs.memory.block_length, "effective_rows": rows.counts.sum()}
-    cautions = [*found.warnings, *data_warnings(found, inputs)]
+    effective = inputs.weights.sum() / inputs.memory.time_of_means
+    memory = {"block_length": inputs.memory.block_length, "effective_rows": effective}
+    cautions = [*filter(is_unlike, found._warnings), *data_warnings(found, inputs)]
     if not request.check:
         return None, memory, cautions
-    unchecked = request.method not in ("auto", "independent") or "ebic" in request.settings.values()
-    if unchecked and (fault := kind_of(rows).unlike(found.model, rows, key)):
+    if found._unchecked is not None and (
+        fault := how_unlike(found.model, observe(found.model, inputs, key), key)
+    ):
         cautions.insert(0, as_warning(fault))
     scores = held_out_scores(found.method, inputs, options_of(found, inputs, key))
     return None, scores | memory, cautions + score_warnings(found, scores)

@@ -15,11 +15,13 @@ from .._support.checks import warn
 from .._support.progress import listening
 from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
 from .data.inputs import Inputs, as_inputs
+from .data.rows import Rows
 from .data.trials import as_transitions
-from .diagnostics.cautions import no_root
+from .diagnostics.cautions import data_warnings, no_root
 from .diagnostics.generated import as_warning
+from .diagnostics.observed import observe
 from .kinds.binary import BINARY
-from .kinds.kind import Kind
+from .kinds.kind import Degeneracies, Kind
 from .kinds.kinetic import KINETIC
 from .methods.estimate import Estimate, Options
 from .methods.table import (
@@ -138,10 +140,40 @@ def fit(
             choice = Choice(method, make_options(inputs, method, **given), "")
         found = _finished(inputs, choice)
         if refit:
-            found = _finished(inputs, on_its_edges(inputs, found.model, choice.options))
-    for warning in found.warnings:
-        warn(warning)
+            choice = on_its_edges(inputs, found.model, choice)
+            found = _finished(inputs, choice)
+    if choice.warning:
+        warn(as_warning(choice.warning))
+    if isinstance(inputs.data, Rows) and is_concrete((found, inputs.data)):
+        return _with_warnings(found, inputs, choice, is_alignment=isinstance(data, Alignment))
     return found
+
+
+def _with_warnings(found: Fit, inputs: Inputs, choice: Choice, is_alignment: bool) -> Fit:
+    """Keep the warnings about the rows, and what is needed to check the model's samples later."""
+    kind, warnings = kind_of(inputs.data), [as_warning(choice.warning)] if choice.warning else []
+    if not is_alignment:  # which always has too few rows, and letters that never meet
+        # Degenerate rows would have driven an unregularised likelihood to large couplings.
+        is_sound = _is_unbounded(inputs, found.method, choice.options) and not _is_large(
+            kind, kind.parts(found.model)[0]
+        )
+        warnings += data_warnings(found, inputs, Degeneracies((), ()) if is_sound else None)
+    found = dataclasses.replace(found, _warnings=tuple(warnings))
+    if choice.is_checked or found.method == kind.independent:
+        return found
+    centres, *rest = observe(found.model, inputs, choice.options.key)
+    return dataclasses.replace(
+        found, _centres=inputs.scalar(centres), _unchecked=inputs.scalar(np.array(rest))
+    )
+
+
+def _is_unbounded(inputs: Inputs, method: str, options: Options) -> bool:
+    is_likelihood = method_for(inputs.data, method).penalties and options.l1 is None
+    return bool(is_likelihood) and float(options.pseudocount) == 0 == float(options.l2)
+
+
+def _is_large(kind: Kind, couplings: Any) -> bool:
+    return np.abs(np.asarray(couplings)).max() > kind.small_coupling
 
 
 def check_refit(refit: bool, kind: Kind, method: str, l1: Any) -> None:
@@ -162,7 +194,7 @@ def _complete_rows(inputs: Inputs, table: Table) -> Inputs:
 
 
 def _finished(inputs: Inputs, choice: Choice) -> Fit:
-    method, options, reason, outcome, fault = choice
+    method, options, reason, outcome = choice[:4]
     valid = inputs.valid
     if options.traced and method_for(inputs.data, method).penalties:
         penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
@@ -170,17 +202,14 @@ def _finished(inputs: Inputs, choice: Choice) -> Fit:
     model, estimate = outcome or run(method, inputs.data, options, valid)
     if is_concrete(estimate):
         _check_outcome(inputs, method, options, estimate)
-    found = make_fit(model, estimate, inputs, method, options, reason)
-    return dataclasses.replace(found, warnings=(as_warning(fault),)) if fault else found
+    return make_fit(model, estimate, inputs, method, options, reason)
 
 
 def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:
     """Raise if concrete data was singular for the method, and warn if the fit is unreliable."""
     kind, singular = kind_of(inputs.data), np.isnan(estimate.residual)
     # A likelihood with no maximum flattens out, so its optimiser reports success.
-    unbounded = method_for(inputs.data, method).penalties and options.l1 is None
-    unbounded = unbounded and float(options.pseudocount) == 0 == float(options.l2)
-    if unbounded and np.abs(np.asarray(estimate.couplings)).max() > kind.small_coupling:
+    if _is_unbounded(inputs, method, options) and _is_large(kind, estimate.couplings):
         found = kind.degeneracies(inputs, np.asarray(options.mask))
         singular |= len(found.duplicates) > 0 or found.few_rows
         if len(found.unseen) and not singular:

@@ -1,28 +1,30 @@
 """The result of `fit`."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._data.table import Coding, Table
-from .._support.arrays import cast
+from .._support.arrays import cast, is_concrete
 from .._support.summary import span, summary
 from .data.inputs import Inputs
+from .data.moments import Moments
+from .data.rows import Spins, centres_of
+from .diagnostics.generated import Observed, as_warning, how_unlike, is_unlike
 from .methods.estimate import Estimate, Options
 
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
 FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread", "block_length"]
-FIT_TEXT = ("method", "reason", "names", "coding", "notes", "warnings")
+FIT_ARRAYS += ["_centres", "_unchecked", "_sparse_mask", "_sparse_l1"]
+FIT_TEXT = ("method", "reason", "names", "coding", "notes", "_warnings")
 
 REFITTED = "maximum likelihood on the edges that were selected"  # the start of such a fit's reason
-SELECTION_FIXED = (
-    "The edges were selected on these same rows, and are held fixed, so resampling overstates how "
-    "sure they are. Check the fit without refit."
-)
 
 
 class Fit(eqx.Module):
@@ -48,7 +50,6 @@ class Fit(eqx.Module):
         coding: For each spin, the labels that became -1 and +1; for a Potts unit, those of its
             states in order.
         notes: What was left out of the data, or missing from it.
-        warnings: Why the model's samples cannot be trusted, if `auto` or the command found that.
     """
 
     model: Any
@@ -69,8 +70,23 @@ class Fit(eqx.Module):
     _signature: Float[Array, " n"] | None = eqx.field(repr=False)
     _selection: Array | None = eqx.field(repr=False, default=None)
     _spread: Array | None = eqx.field(repr=False, default=None)
-    warnings: tuple[str, ...] = eqx.field(static=True, default=())
+    _warnings: tuple[str, ...] = eqx.field(static=True, default=())
     block_length: Int[Array, ""] | None = None
+    # The parts of `Observed`. The last two are kept only until the model has been checked.
+    _centres: Array | None = eqx.field(repr=False, default=None)
+    _unchecked: Float[Array, " 2"] | None = eqx.field(repr=False, default=None)
+    # After a refit, the settings of the fit that selected its edges.
+    _sparse_mask: Bool[Array, "n n"] | None = eqx.field(repr=False, default=None)
+    _sparse_l1: Float[Array, ""] | None = eqx.field(repr=False, default=None)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The reasons to doubt this fit, each with a remedy. `assess` adds those that need refits.
+
+        `auto` has already checked whether its model generates the data. For a named method that
+        check is made whenever this is read, and takes some seconds past 20 spins.
+        """
+        return checked(self)._warnings
 
     @summary
     def __repr__(self) -> str:
@@ -80,14 +96,25 @@ class Fit(eqx.Module):
         failed = np.count_nonzero(~np.asarray(self.converged))
         count = f"{failed:,} " if self.converged.ndim else ""
         parts += [f"{count}not converged" if failed else "converged"]
-        parts += ["DOES NOT GENERATE ITS DATA"] if self.warnings else []
+        parts += ["DOES NOT GENERATE ITS DATA"] if any(map(is_unlike, self._warnings)) else []
         return f"{', '.join(parts)}\n  {self.model!r}"
+
+
+def checked(fit: Fit) -> Fit:
+    """Compare the model's samples with its rows, if that is still to do, and keep any warning."""
+    if fit._unchecked is None or not is_concrete(fit) or fit.converged.ndim:
+        return fit
+    observed = Observed(np.asarray(fit._centres), *np.asarray(fit._unchecked))
+    fault = how_unlike(fit.model, observed, jax.random.key(0))
+    first = (as_warning(fault),) if fault else ()
+    return dataclasses.replace(fit, _warnings=first + fit._warnings, _unchecked=None)
 
 
 def make_fit(
     model: Any, estimate: Estimate, inputs: Inputs, method: str, options: Options, reason: str
 ) -> Fit:
     """The record of a finished run."""
+    sparse = options if options.selector is None else options.selector[1]
     return Fit(
         model,
         jnp.asarray(estimate.converged),
@@ -105,10 +132,21 @@ def make_fit(
         options.tol,
         options.mask,
         inputs.signature,
-        options.selection,
+        sparse.selection,
         inputs.spread,
         block_length=inputs.measured and cast(inputs.memory.block_length, np.int32),
+        _centres=_means(inputs),
+        _sparse_mask=None if sparse is options else sparse.mask,
+        _sparse_l1=None if sparse is options else sparse.l1,
     )
+
+
+def _means(inputs: Inputs) -> Array | None:
+    """Return the means of `Moments` or of traced spins, by which their rows are recognised."""
+    if isinstance(inputs.data, Moments):
+        return inputs.data.means
+    is_traced = type(inputs.data) is Spins and not is_concrete(inputs.data)
+    return centres_of(inputs.data) if is_traced else None
 
 
 def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:

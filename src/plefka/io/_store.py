@@ -103,7 +103,7 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
         about[name] = describe(arrays.pop(name), name, arrays)
     if isinstance(source, Fit):
         arrays |= {_key("fit", name): getattr(source, name) for name in FIT_ARRAYS}
-        about["fit"] = {name: getattr(source, name) for name in FIT_TEXT}
+        about["fit"] = {_key(name): getattr(source, name) for name in FIT_TEXT}
     if isinstance(source, Training):
         arrays |= {_key("training", name): getattr(source, name) for name in TRAINING_ARRAYS}
         for name in TRAINING_LISTS:
@@ -129,7 +129,7 @@ def read_saved(path: str | os.PathLike) -> Saved:
 
     if "fit" in about:
         parts = {name: array("fit", name) for name in FIT_ARRAYS}
-        parts |= {name: _tuples(about["fit"].get(name, [])) for name in FIT_TEXT}
+        parts |= {name: _tuples(about["fit"].get(_key(name), [])) for name in FIT_TEXT}
         return Saved(model, Fit(model, **parts), None, None)
     if "training" in about:
         parts = {name: array("training", name) for name in TRAINING_ARRAYS}

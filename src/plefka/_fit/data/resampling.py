@@ -57,12 +57,6 @@ def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.
     return parts.T
 
 
-def effective_rows(inputs: Inputs) -> Any:
-    """Return the rows, with weights that add up to their effective number."""
-    rows = inputs.rows
-    return rows.reweighted((rows.counts / inputs.memory.time_of_means).astype(inputs.dtype))
-
-
 def block_numbers(rows: Any, length: int) -> np.ndarray:
     """Cut the rows into even blocks of at least this length, and return each row's block."""
     return np.arange(rows) * max(rows // length, 1) // rows

@@ -44,6 +44,10 @@ class Report:
         log_likelihood_error: The standard error of log Z, and so of `log_likelihood`.
         entropy: The model's, in nats.
         multi_information: The entropy of independent spins with the model's means, less that.
+            A penalty lowers it, often by much.
+        is_penalised: Whether the model was fitted with `l1`, `l2` or "elasso".
+        multi_information_bound: What an unpenalised fit of these rows would have at least: the
+            entropy of their columns, plus `log_likelihood`. None if they have missing cells.
         block_length: How many consecutive rows were held out together; 1 for independent rows.
         effective_rows: How many independent rows would give the means as precisely.
         data_means, model_means, data_covariance, model_covariance: The moments themselves. The
@@ -67,6 +71,8 @@ class Report:
     log_likelihood_error: float
     entropy: float
     multi_information: float
+    is_penalised: bool
+    multi_information_bound: float | None
     block_length: int
     effective_rows: float
     data_means: np.ndarray = field(repr=False)
@@ -127,7 +133,7 @@ def assess(
         rms((model.covariance - c)[pairs]),
         rms(np.sqrt(np.maximum(pair_variances, 4 / size) * share)[pairs]),
     )
-    warnings = [*fit.warnings]
+    warnings = [*filter(generated.is_unlike, fit._warnings)]
     if is_own and not warnings and fit.method != kind.independent:
         wanted = generated.Activity.of_moments(m, c, size / memory.time_of_means)
         complaint = generated.complaint(model.summary, wanted)
@@ -138,8 +144,9 @@ def assess(
         likelihood: float | None = kind.score(fit.model, Fold(inputs.data, inputs.data))
     else:
         likelihood = mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None
-    chances = np.maximum((1 + np.outer(model.means, [-1, 1])) / 2, 1e-300)
-    alone = -np.sum(chances * np.log(chances))
+    information = _entropy_alone(model.means) - model.entropy
+    bound = None if likelihood is None else max(_entropy_alone(m) + likelihood, 0.0)
+    is_penalised = fit.method == "elasso" or float(fit.l1) > 0 or float(fit.l2) > 0
     activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
     return Report(
         *(scores["measure"], scores["held_out"], scores["held_out_independent"]),
@@ -147,11 +154,17 @@ def assess(
         *errors,
         "sampling" if np.isfinite(model.draws) else "enumeration",
         tuple(warnings),
-        *(model.log_z_error, model.entropy, float(alone - model.entropy)),
+        *(model.log_z_error, model.entropy, information, is_penalised, bound),
         *(memory.block_length, size / memory.time_of_means),
         *(m, model.means, c, model.covariance, activity, model.activity),
         *(triplets, third, model.triplets),
     )
+
+
+def _entropy_alone(means: np.ndarray) -> float:
+    """Return the entropy of independent spins with these means."""
+    chances = np.maximum((1 + np.outer(means, [-1, 1])) / 2, 1e-300)
+    return float(-np.sum(chances * np.log(chances)))
 
 
 @dataclass(frozen=True)

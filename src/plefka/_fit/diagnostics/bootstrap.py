@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from ..._support.checks import check_count, check_scalar, warn
+from ..._support.checks import check_count, check_scalar
 from ..._support.progress import listening
 from ..._support.sharding import on_automatic_axes
 from ..data.resampling import resample
-from ..result import REFITTED, SELECTION_FIXED, Fit
+from ..result import Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row
 
@@ -64,8 +64,6 @@ def bootstrap(
     inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
     check_scalar(level, "level", "between 0 and 1, such as 0.95", lambda x: 0 < x < 1)
-    if fit.reason.startswith(REFITTED):
-        warn(SELECTION_FIXED)
     generator = host_generator(options.key)
     options = with_one_imaginary_row(options, round(rows.counts.sum()))
     with listening():

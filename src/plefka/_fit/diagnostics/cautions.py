@@ -7,18 +7,18 @@ import numpy as np
 from ..._data.table import listed, listed_pairs
 from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
-from ..kinds.kind import Kind
+from ..kinds.kind import Degeneracies, Kind
 from ..methods.elasso import is_regressed
 from ..methods.table import kind_of
-from ..result import REFITTED, SELECTION_FIXED, Fit
+from ..result import Fit
 
 
-def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
+def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -> list[str]:
     """What the rows cannot determine, and whether the method finished."""
     rows, names, n, warnings = inputs.data, fit.names, len(fit.names), []
     assert isinstance(rows, Rows)
     kind, size = kind_of(rows), rows.counts.sum()
-    found = kind.degeneracies(inputs)
+    found = kind.degeneracies(inputs) if found is None else found
     if not fit.converged:
         warnings.append(
             f"The fit did not converge (residual {float(fit.residual):.2g}). Add --pseudocount "
@@ -52,8 +52,6 @@ def data_warnings(fit: Fit, inputs: Inputs) -> list[str]:
     if fit.method == "elasso":
         warnings += _unregressed(fit, rows, found.constant)
     warnings += [note for note in fit.notes if note.startswith("elasso uses")]
-    if fit.reason.startswith(REFITTED):
-        warnings.append(SELECTION_FIXED)
     if fit.rootless:
         warnings.append(no_root(kind, fit.method, fit.rootless))
     return warnings

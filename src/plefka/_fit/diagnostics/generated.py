@@ -106,8 +106,25 @@ class Activity(NamedTuple):
         return cls(rates, variance, rates_error, count_error, variance_error)
 
 
-def unlike_spins(model: Any, data: Activity, key: PRNGKeyArray) -> str | None:
-    """In words, how the model's samples differ from the data, if they do by much."""
+class Observed(NamedTuple):
+    """What the samples of a fitted model are compared with."""
+
+    centres: Any  # the mean of each spin, or the frequencies of each column's states
+    total_variance: Any  # that of the sum of the spins
+    size: Any  # the number of rows, or their effective number
+
+
+def how_unlike(model: Any, data: Observed, key: PRNGKeyArray) -> str | None:
+    """Say in words how the model's samples differ from the data, if they do by much."""
+    if np.ndim(data.centres) > 1:
+        return _unlike_states(model, np.asarray(data.centres, float), float(data.size), key)
+    wanted = Activity.of_moments(data.centres, float(data.total_variance), float(data.size))
+    if isinstance(model, KineticIsing):
+        return complaint(Activity.of_draws(simulated(model, key)), wanted)
+    return _unlike_spins(model, wanted, key)
+
+
+def _unlike_spins(model: Any, data: Activity, key: PRNGKeyArray) -> str | None:
     if len(model.fields) <= MAX_ENUMERATED:
         exact = exact_statistics(model)
         return complaint(Activity.of_moments(exact.means, exact.covariance), data)
@@ -122,7 +139,7 @@ def complaint(model: Activity, data: Activity) -> str | None:
     spread, counts = data.rates * (1 - data.rates), (model.rates.sum(), data.rates.sum())
     noise = _SIGMAS * np.hypot(model.count_error, data.count_error)
     if not abs(np.subtract(*counts)) <= noise + 0.03 * spread.sum():
-        return "its rows have {:.3g} columns at +1 on average, and the data's {:.3g}".format(
+        return "its samples have {:.3g} columns at +1 per row, but the data has {:.3g}".format(
             *counts
         )
     noise = _SIGMAS * np.hypot(model.variance_error, data.variance_error)
@@ -134,10 +151,10 @@ def complaint(model: Activity, data: Activity) -> str | None:
     return _missed(model.rates, data.rates, np.hypot(model.rates_error, data.rates_error), 0.05)
 
 
-def unlike_states(
+def _unlike_states(
     model: AbstractModel, frequencies: np.ndarray, size: float, key: PRNGKeyArray
 ) -> str | None:
-    """The same for columns of several states, by the frequencies of those."""
+    """Compare columns of several states by the frequencies of those."""
     drawn, table = cooled(model, key), system_of(model).law.listed("A fit")
     levels = range(frequencies.shape[1]) if table.states is None else np.asarray(table.states[0])
     found, errors = np.stack([np.array(drawn.average(drawn.states == x)) for x in levels], axis=-1)
@@ -155,6 +172,11 @@ def _missed(found: np.ndarray, wanted: np.ndarray, noise: Any, share: float) -> 
 def rms(values: Any) -> float:
     """The root of the mean square; zero for no values."""
     return float(np.sqrt(np.mean(np.square(values)))) if np.size(values) else 0.0
+
+
+def is_unlike(warning: str) -> bool:
+    """Whether a warning is one from `as_warning`."""
+    return warning.startswith(UNLIKE)
 
 
 def as_warning(fault: str) -> str:

@@ -14,7 +14,7 @@ from ..data.inputs import Inputs, as_inputs, pooled
 from ..data.memory import Memory
 from ..data.resampling import block_numbers, merged, subset
 from ..methods.table import check_method, kind_of, make_options
-from ..result import REFITTED, SELECTION_FIXED, Fit
+from ..result import Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row
 
@@ -62,8 +62,6 @@ def node_strength(
     blocks, as in `bootstrap`.
     """
     inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length)
-    if fit.reason.startswith(REFITTED):
-        raise ValueError(SELECTION_FIXED)
     count, generator = check_count(n_subsets, "n_subsets", 2), host_generator(options.key)
     shares = (1 - _DROPPED).repeat(count)
 

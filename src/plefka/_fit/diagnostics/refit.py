@@ -18,7 +18,7 @@ from ..._support.memory import check_memory
 from ..._support.progress import tell
 from ..._support.threads import map_in_threads
 from ..data.inputs import Inputs, as_inputs, coded_like
-from ..data.rows import Rows
+from ..data.rows import Rows, centres_of
 from ..data.trials import as_transitions
 from ..kinds.binary import BINARY
 from ..kinds.kind import Kind
@@ -26,7 +26,7 @@ from ..kinds.kinetic import KINETIC
 from ..kinds.ordinal import ORDINAL
 from ..methods.estimate import Options
 from ..methods.table import METHODS, kind_for, make_options, run, threads_for, working_bytes
-from ..result import Fit
+from ..result import REFITTED, Fit
 
 _BATCH_BYTES = 2e8
 # The most refits in a batch, on a CPU and on an accelerator. A narrow batch stays in a core's
@@ -45,6 +45,8 @@ def inputs_and_options(
             "These are not the rows that were fitted. Pass the same data, with its columns in the "
             "same order, and the same weights."
         )
+    if fit.reason.startswith(REFITTED) and fit._sparse_mask is None:
+        raise ValueError("This saved fit does not say how its edges were selected. Fit it again.")
     inputs = with_memory_of(fit, inputs, block_length)
     return inputs, rows, options_of(fit, inputs, key).starting_from(fit.model)
 
@@ -110,14 +112,24 @@ def options_of(fit: Fit, inputs: Inputs, key: Any) -> Options:
     """The fit's own settings, with a cold start."""
     settings = {name: getattr(fit, name) for name in ("pseudocount", "l2", "l1")}
     options = make_options(inputs, fit.method, key=key, mask=fit._mask, tol=fit._tol, **settings)
-    return options._replace(selection=fit._selection)
+    if fit._sparse_mask is None:
+        return options._replace(selection=fit._selection)
+    # Each refit must select its own edges, or it would overstate how sure they are.
+    name = "pseudolikelihood" if fit._selection is None else "elasso"
+    sparse = make_options(
+        inputs, name, key=key, mask=fit._sparse_mask, l1=fit._sparse_l1, l2=fit.l2
+    )
+    return options._replace(selector=(name, sparse._replace(selection=fit._selection)))
 
 
 def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
     if len(inputs.names) != len(fit.names):
         return False
     if fit._signature is None:  # fitted to Moments, or under a trace
-        return True
+        if fit._centres is None:
+            return True
+        means, known = np.asarray(centres_of(inputs.data)), np.asarray(fit._centres)
+        return np.allclose(np.where(np.abs(means) < 1, means, known), known, rtol=0, atol=1e-4)
     ours, theirs = (
         np.append(np.asarray(means), np.log(np.asarray(count)))
         for means, count in ((inputs.signature, inputs.n_samples), (fit._signature, fit.n_samples))
@@ -143,7 +155,8 @@ def refits(
     n, dtype = rows.shape[0], rows.weights.dtype
     job = f"Keeping {count:,} refits of {n:,} columns"
     check_memory(3 * count * n**2 * dtype.itemsize, job, "Ask for fewer.")
-    shared, each = working_bytes(method, rows)
+    names = [method] if options.selector is None else [method, options.selector[0]]
+    shared, each = np.sum([working_bytes(name, rows) for name in names], axis=0)
     n_batches = -(-count // int(np.clip(_BATCH_BYTES // each, 1, sized(*_WIDEST))))
     batch = -(-count // n_batches)
 

@@ -21,9 +21,7 @@ from ..data.marginals import is_quick, observed_log_likelihood
 from ..data.moments import Moments, smoothed
 from ..data.rows import LARGE, Fold, Spins, in_chunks, moments_of, overlaps
 from ..diagnostics.enumerated import exact_log_z
-from ..diagnostics.generated import Activity, unlike_spins
 from ..methods.estimate import Estimate, Method, Options
-from ..methods.imputation import filled_in
 from ..methods.scoring import log_pseudolikelihoods, pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
@@ -79,11 +77,6 @@ class Binary(Kind):
 
     def steepest(self, rows: Spins) -> np.ndarray:
         return 2 * np.abs(np.asarray(moments_of(rows).covariance))
-
-    def unlike(self, model: Ising, rows: Spins, key: Any) -> str | None:
-        rows = filled_in(rows, model.couplings, model.fields, key)
-        means, covariance, size = jax.device_get(jax.tree.leaves(moments_of(rows)))
-        return unlike_spins(model, Activity.of_moments(means, covariance, float(size)), key)
 
     def most_likely(self, rows: Spins) -> str | None:
         n = rows.shape[0]

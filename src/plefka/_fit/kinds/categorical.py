@@ -12,11 +12,9 @@ from ..._models.potts import Potts
 from ..._support.arrays import epsilon, matmul
 from ..._support.linalg import inverse_spd
 from ..data.inputs import Inputs
-from ..data.rows import Fold, centres_of, soundest
+from ..data.rows import Fold, soundest
 from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
-from ..diagnostics.generated import unlike_states
 from ..methods.estimate import Estimate, Method, Options
-from ..methods.imputation import filled_in
 from ..methods.masks import COMPLETE, constrained_precision
 from ..methods.scoring import pseudo_score
 from .kind import Candidate, Degeneracies, Kind
@@ -51,11 +49,6 @@ class Categorical(Kind):
             Candidate("independent"),
             Candidate("nmf", "pseudocount", (0.8, 0.5, 0.2, 0.05, 0.01)),
         ]
-
-    def unlike(self, model: Any, rows: States, key: Any) -> str | None:
-        whole = filled_in(rows, *self.parts(model), key)
-        frequencies = np.asarray(centres_of(whole), float)
-        return unlike_states(model, frequencies, rows.counts.sum(), key)
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
         constant = [i for i, labels in enumerate(inputs.coding) if len(labels) == 1]

@@ -74,10 +74,6 @@ class Kind(Protocol):
         """For each pair, the L1 penalty that keeps it at zero in the empty network."""
         raise ValueError(f"A {self.name} fit takes no l1.")
 
-    def unlike(self, model: Any, rows: Any, key: Any) -> str | None:
-        """In words, how the model's samples differ from the rows, if they do by much."""
-        return None
-
     def most_likely(self, rows: Any) -> str | None:
         """The method of maximum likelihood, if one is affordable."""
         return None

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     memory: Array | None = None  # for elasso: how many rows are worth one independent row
     mask_shape: str = COMPLETE  # for a closed form, whose formula depends on it
     copies: int = 1  # how many times over the missing cells are drawn
+    selector: Any = None  # for a refit, the name and options of the method that selects the mask
 
     @property
     def are_valid(self) -> Array:

@@ -258,6 +258,11 @@ def run(
     name: str, data: Rows | Moments, options: Options, valid: Any = True
 ) -> tuple[Any, Estimate]:
     """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
+    if options.selector is not None:
+        selector, settings = options.selector
+        sparse = run(selector, data, settings._replace(pseudocount=options.pseudocount), valid)[1]
+        options = options._replace(mask=jnp.abs(sparse.couplings) > 0, selector=None)
+        valid = sparse.is_finite
     method = method_for(data, name)
     rows: Any = data if isinstance(data, Rows) and method.needs(data) else None
     extra = () if method.also_rows == "never" else (rows,)

@@ -11,9 +11,10 @@ from ..._support.checks import as_mask
 from ..._support.progress import tell
 from ..._support.sharding import is_sharded
 from ..data.inputs import Inputs
-from ..data.resampling import effective_rows
 from ..data.rows import LARGE, Fold, Rows, Spins
 from ..data.scores import Scores
+from ..diagnostics.generated import how_unlike
+from ..diagnostics.observed import observe
 from ..kinds.binary import MAX_EXACT
 from ..kinds.kind import Candidate
 from ..methods.estimate import Options
@@ -35,6 +36,7 @@ class Choice(NamedTuple):
     reason: str
     outcome: Any = None
     warning: str | None = None
+    is_checked: bool = False  # whether the model's samples have been compared with the rows
 
 
 def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
@@ -49,6 +51,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     (iterative,) = (x for x in candidates if x.option == "l2")
     if given.keys() & method_for(rows, iterative.method).penalties:
         candidates = [iterative]
+    smoothing = f", with the pseudocount {given['pseudocount']:g}" if "pseudocount" in given else ""
     # One imaginary row keeps constant columns, and pairs and levels that a fold lacks, finite.
     given = {"pseudocount": 1 / (size + 1)} | _without_constant_columns(inputs, given)
     options = make_options(inputs, iterative.method, **given)
@@ -61,11 +64,11 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
 
     trials = [_best_along(inputs, candidate, folds, given) for candidate in candidates]
     trials.sort(key=lambda trial: -trial[0])
-    scores = ", ".join(f"{method} {score:.4f}" for score, method, _ in trials)
+    scores = ", ".join(f"{method} {score:.5f}" for score, method, _ in trials)
     held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
     if (length := inputs.memory.block_length) > 1:
         held += f", in blocks of {length:,} rows"
-    reason = f"best {kind.measure(rows)} per row on {held} ({scores})"
+    reason = f"best {kind.measure(rows)} per row on {held}{smoothing} ({scores})"
     first = _checked(inputs, *trials[0][1:], reason)
     if first.warning is None:
         return first
@@ -79,9 +82,10 @@ def _checked(inputs: Inputs, method: str, options: Options, reason: str) -> Choi
     model, estimate = run(method, inputs.data, options, inputs.valid)
     tell(f"checking what {method} generates")
     checkable = np.isfinite(estimate.residual) and method != "independent"
-    rows = effective_rows(inputs)
-    fault = kind_of(rows).unlike(model, rows, options.key) if checkable else None
-    return Choice(method, options, reason, (model, estimate), fault)
+    if not checkable or kind_of(inputs.data).is_directed:
+        return Choice(method, options, reason, (model, estimate))
+    fault = how_unlike(model, observe(model, inputs, options.key), options.key)
+    return Choice(method, options, reason, (model, estimate), fault, is_checked=True)
 
 
 def _fallbacks(
@@ -225,12 +229,14 @@ def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) 
         raise ValueError(f"{what} compares fits as it goes, so it cannot be traced. {remedy}.")
 
 
-def on_its_edges(inputs: Inputs, sparse: Any, options: Options) -> Choice:
+def on_its_edges(inputs: Inputs, sparse: Any, selection: Choice) -> Choice:
     """Maximum likelihood on a selected network's edges, which undoes the shrinkage of L1."""
     _check_eager(inputs, {"model": sparse}, "refit", "Pass the edges as a mask")
+    options = selection.options
     edges, row = np.asarray(sparse.couplings) != 0, 1 / (float(inputs.weights.sum()) + 1)
     method = "exact" if len(edges) <= MAX_EXACT else "monte-carlo"
     settings = {"key": options.key, "pseudocount": max(float(options.pseudocount), row)}
     ready = make_options(inputs, method, mask=edges, l2=options.l2, **settings)
     reason = f"{REFITTED}, which are {edges.sum() // 2}"
-    return Choice(method, ready.starting_from(sparse), reason)
+    outcome = run(method, inputs.data, ready.starting_from(sparse), inputs.valid)
+    return Choice(method, ready._replace(selector=(selection.method, options)), reason, outcome)

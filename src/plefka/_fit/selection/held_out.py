@@ -50,7 +50,7 @@ def cross_validate(
 
     def fit_and_score(job: tuple[Fold, Any]) -> tuple[Any, float]:
         fold, start = job
-        data = fold.train if method.needs(rows) else fold.moments
+        data = fold.train if method.needs(rows) or options.selector else fold.moments
         model = run(name, data, options.starting_from(start))[0]
         return model, kind.score(model, fold)
 

@@ -1,0 +1,31 @@
+"""Summarising rows for the check of what a fitted model generates."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from ..._support.sharding import is_sharded
+from ..data.inputs import Inputs
+from ..data.rows import Spins, centres_of, moments_of
+from ..data.transitions import Transitions
+from ..methods.imputation import filled_in
+from ..methods.table import kind_of
+from .generated import Observed
+
+
+def observe(model: Any, inputs: Inputs, key: PRNGKeyArray) -> Observed:
+    """Return the statistics that this model should reproduce. Missing cells are drawn from it."""
+    rows: Any = inputs.rows.later if isinstance(inputs.rows, Transitions) else inputs.rows
+    size = rows.counts.sum() / inputs.memory.time_of_means
+    rows = filled_in(rows, *kind_of(inputs.data).parts(model), key)
+    if not isinstance(rows, Spins):
+        return Observed(np.asarray(centres_of(rows)), 0.0, size)
+    if is_sharded(rows.cells):
+        moments = moments_of(rows)
+        return Observed(np.asarray(moments.means), np.sum(np.asarray(moments.covariance)), size)
+    # On the host this compiles nothing, and needs no product of every two columns.
+    spins, shares = np.asarray(rows.cells).reshape(rows.weights.size, -1), rows.counts
+    totals = spins.sum(axis=1, dtype=np.int32)
+    variance = np.cov(totals, aweights=shares, ddof=0)
+    return Observed(np.einsum("i,ij->j", shares / shares.sum(), spins), float(variance), size)
