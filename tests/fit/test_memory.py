@@ -176,3 +176,15 @@ def test_the_command_says_what_length_it_took_and_a_saved_fit_keeps_it(command, 
 def test_a_bad_block_length_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(answers(0))
+
+
+@pytest.mark.slow
+def test_relatives_in_an_alignment_are_held_out_together(tmp_path):
+    rng = np.random.default_rng(0)
+    letters = rng.integers(4, size=(60, 20)).repeat(5, axis=0)  # independent columns
+    letters[np.arange(300), rng.integers(20, size=300)] = rng.integers(4, size=300)
+    records = ("".join("ACGU"[k] for k in row) for row in rng.permutation(letters))
+    (tmp_path / "a.fasta").write_text("".join(f">s{k}\n{x}\n" for k, x in enumerate(records)))
+    alignment = pf.io.read_alignment(tmp_path / "a.fasta")
+    together, apart = (pf.fit(alignment, block_length=x).model.couplings for x in (None, 1))
+    assert np.abs(together).max() < 0.05 < 0.5 < np.abs(apart).max()

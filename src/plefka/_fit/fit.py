@@ -145,14 +145,14 @@ def fit(
     if choice.warning:
         warn(as_warning(choice.warning))
     if isinstance(inputs.data, Rows) and is_concrete((found, inputs.data)):
-        return _with_warnings(found, inputs, choice, is_alignment=isinstance(data, Alignment))
+        return _with_warnings(found, inputs, choice)
     return found
 
 
-def _with_warnings(found: Fit, inputs: Inputs, choice: Choice, is_alignment: bool) -> Fit:
+def _with_warnings(found: Fit, inputs: Inputs, choice: Choice) -> Fit:
     """Keep the warnings about the rows, and what is needed to check the model's samples later."""
     kind, warnings = kind_of(inputs.data), [as_warning(choice.warning)] if choice.warning else []
-    if not is_alignment:  # which always has too few rows, and letters that never meet
+    if not inputs.is_alignment:  # which always has too few rows, and letters that never meet
         # Degenerate rows would have driven an unregularised likelihood to large couplings.
         is_sound = _is_unbounded(inputs, found.method, choice.options) and not _is_large(
             kind, kind.parts(found.model)[0]

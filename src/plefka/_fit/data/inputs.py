@@ -39,6 +39,7 @@ class Inputs(NamedTuple):
     weights: Any = None
     places: Any = None  # for each row as given, its index among the weights of `data`
     measured: Memory | None = None  # by `with_memory`
+    is_alignment: bool = False  # whose rows are related by their likeness, and not by their order
 
     @property
     def rows(self) -> Rows:
@@ -53,6 +54,8 @@ class Inputs(NamedTuple):
 
     def with_memory(self, block_length: Any) -> "Inputs":
         """Measure the rows' memory, at this block length or at one that is chosen to match it."""
+        if self.is_alignment and block_length is None:
+            return self
         if isinstance(self.data, Rows) and is_concrete((self.data, self.weights)):
             cells = self.data.cells if is_sharded(self.data.cells) else np.asarray(self.data.cells)
             cells = cells.reshape(self.data.weights.size, -1)
@@ -234,7 +237,8 @@ def _states(table: CategoricalTable, weights: Any, dtype: np.dtype) -> Inputs:
     levels = jax.device_put(np.arange(sizes.max()) < sizes[:, None])
     parts, places = pack(table.states + 1, weights, dtype)
     about = table.names, table.coding, table.notes
-    return Inputs(States(*parts, levels), *about, valid, weights=weights, places=places)
+    inputs = Inputs(States(*parts, levels), *about, valid, weights=weights, places=places)
+    return inputs._replace(is_alignment=isinstance(table, Alignment))
 
 
 def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:

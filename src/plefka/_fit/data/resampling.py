@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .inputs import Inputs
+from .reweighting import families
 
 
 def resample(inputs: Inputs, generator: np.random.Generator) -> np.ndarray:
@@ -40,7 +41,13 @@ def subset(inputs: Inputs, share: float, generator: np.random.Generator) -> np.n
 
 
 def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Deal the rows or blocks into parts of even size, and return one part in each row."""
+    """Deal rows, blocks or families of sequences into even parts, and return one in each row."""
+    if inputs.is_alignment and inputs.measured is None:
+        weights, cells = inputs.rows.counts, np.asarray(inputs.rows.cells)
+        numbers = np.zeros(len(weights), int)
+        numbers[weights > 0] = families(cells.reshape(len(weights), -1)[weights > 0])
+        owners = generator.permutation(numbers.max() + 1)[numbers] % count
+        return weights * (owners == np.arange(count)[:, None])
     if (length := inputs.memory.block_length) > 1:
         blocks = block_numbers(np.count_nonzero(inputs.weights), length)
         owners = _spread(inputs, generator.permutation(blocks[-1] + 1)[blocks] % count)

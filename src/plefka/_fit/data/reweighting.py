@@ -41,6 +41,20 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
     return 1 / counts.ravel()[group]
 
 
+def families(states: np.ndarray, identity: float = 0.8) -> np.ndarray:
+    """Number the groups of relatives. Each sequence joins the first founder that is this like it.
+
+    Time is O(sequences · families · n).
+    """
+    numbers, left = np.zeros(len(states), int), np.arange(len(states))
+    least = math.ceil(round(identity * states.shape[1], 4))
+    while len(left):
+        others = np.count_nonzero(states == states[0], axis=1) < least
+        left, states = left[others], states[others]
+        numbers[left] += 1
+    return numbers
+
+
 def _count_on_host(blocks: np.ndarray, copies: np.ndarray, furthest: np.ndarray) -> np.ndarray:
     counts = np.zeros_like(copies)
     for i, j in zip(*np.tril_indices(len(blocks)), strict=True):
