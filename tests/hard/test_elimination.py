@@ -8,6 +8,7 @@ import optax
 import pytest
 from graphs import Joint, random_factors, torus_log_z
 from oracles import as_potts, close, slope
+from scipy.special import comb
 
 import plefka as pf
 from plefka._elimination import program, run
@@ -162,12 +163,17 @@ def test_a_sweep_finds_the_width_of_a_lattice_and_a_wide_one_is_refused():
 
 
 @pytest.mark.slow
-def test_a_star_is_sampled_without_bias_and_stuck_chains_warn():
+def test_a_star_is_sampled_without_bias_and_so_is_a_magnet_whose_chains_stick():
     edges, fields = np.c_[np.zeros(1000, int), 1 + np.arange(1000)], np.r_[1.0, np.zeros(1000)]
     star = pf.SparseIsing(edges, 0.3, fields)
     close(pf.sample(star, KEY, 4000)[:, 0].mean(), np.tanh(1), 4 * 0.65 / 4000**0.5)
+    magnet = pf.Ising(0.05 * (1 - np.eye(50)), np.full(50, 0.02))
+    totals = 2.0 * np.arange(51) - 50
+    weights = comb(50, np.arange(51)) * np.exp(0.025 * totals**2 + 0.02 * totals)
+    close(pf.sample(magnet, KEY, 4000).mean(), np.average(totals / 50, weights=weights), 0.06)
     with pytest.warns(UserWarning, match="chains disagree"):
-        pf.sample(pf.Ising(0.05 * (1 - np.eye(50)), np.full(50, 0.01)), KEY, 100)
+        stuck = pf.sample(magnet, KEY, 4000, n_chains=1000)
+    assert stuck.mean() < np.average(totals / 50, weights=weights) - 0.2
 
 
 @pytest.mark.slow

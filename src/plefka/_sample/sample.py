@@ -23,11 +23,14 @@ from .._support.noise import draw_seeds
 from .._support.sharding import on_each_device
 from ..operators._directed_links import DirectedLinks
 from ..units._clamp import Clamp
-from .chains import draws_exactly, explain_failure, for_chains, held_chains
+from .chains import draws_exactly, explain_failure, for_chains, held_chains, sweep_seconds
+from .ladder import SWEEPS, default_rungs
 from .schedule import Schedule, each_sweep
+from .tempering import parallel_tempering
 
 _COOLING = np.stack([np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)])
 _CHEAP = 2**22  # entries for elimination to visit
+_LADDERS, _TEMPERING_SECONDS = 64, 30
 
 
 def sample(
@@ -48,7 +51,8 @@ def sample(
     as does a `BeliefNetwork` with no clamp at T = 1. Otherwise each chain runs the schedule, and
     then gives a sample after every `thin` sweeps at `temperature`, at O(couplings) a sweep. Row r
     comes from chain `r % n_chains`. If the default burn-in leaves chains stuck in different
-    valleys, it warns: use `parallel_tempering`.
+    valleys, it draws by `parallel_tempering` instead. Where that would take over about half a
+    minute, or `n_chains` is given, it only warns.
 
     States are floats, and NaN for traced invalid input. Categories are integers from 0, and -1 for
     such input or where a chain has found no state that the zeros allow. Other vectors add an axis.
@@ -74,7 +78,7 @@ def sample(
         3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer."
     )
     system = for_chains(model)
-    starts, shape = None, system.law.state_shape
+    starts, shape, may_temper = None, system.law.state_shape, n_chains is None
     is_batch = init is not None and np.ndim(init) > len(shape)
     if n_chains is None and is_batch:
         n_chains = np.shape(init)[0]  # type: ignore[arg-type]
@@ -113,6 +117,14 @@ def sample(
             "Some chains found no state that the zeros allow, and gave -1. Use parallel_tempering."
         )
     elif cold and concrete(stuck):
+        # Tempering gives a sample every few sweeps, so only each `step`th round is kept.
+        step, rounds = -(-thin // SWEEPS), -(-n_samples // _LADDERS)
+        sweeps = SWEEPS * max(2 * step * rounds, 400) * _LADDERS * default_rungs(system)
+        if may_temper and sweeps * sweep_seconds(system) <= _TEMPERING_SECONDS:
+            settings: Any = {"temperature": temperature, "clamp": clamp, "n_ladders": _LADDERS}
+            drawn = parallel_tempering(model, key, step * rounds * _LADDERS, **settings).samples
+            kept = drawn.reshape(rounds, step, _LADDERS, *drawn.shape[1:])[:, -1]
+            return jax.lax.collapse(kept, 0, 2)[:n_samples]
         warn(
             "The chains disagree: each stays in its own valley, so the samples may weigh the "
             "valleys wrongly. Use parallel_tempering."
