@@ -12,14 +12,13 @@ from .._fit.data.inputs import as_inputs
 from .._fit.data.trials import as_transitions
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import Intervals, bootstrap
-from .._fit.diagnostics.cautions import data_warnings, score_warnings
-from .._fit.diagnostics.generated import UNLIKE, as_warning, how_unlike, is_unlike
-from .._fit.diagnostics.observed import observe
+from .._fit.diagnostics.cautions import fit_warnings, score_warnings
+from .._fit.diagnostics.generated import UNLIKE, is_unlike
 from .._fit.diagnostics.refit import options_of, with_memory_of
 from .._fit.fit import check_refit, fit
 from .._fit.kinds.binary import needed_l2
 from .._fit.methods.table import check_method, kind_for
-from .._fit.result import Fit
+from .._fit.result import Fit, with_warnings
 from .._fit.selection.held_out import held_out_scores
 from ..io._export import is_directed
 from ..io._files import naming
@@ -96,7 +95,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         for caution in filter(is_unlike, cautions):
             say(f"Warning: {caution}")
         if request.check:
-            found = dataclasses.replace(found, _warnings=tuple(cautions), _unchecked=None)
+            found = with_warnings(found, cautions)
             if request.out is not None and found.converged:
                 io.save(request.out, found)
         if request.resamples:
@@ -159,12 +158,8 @@ def _check(
     inputs = with_memory_of(found, inputs, None)
     effective = inputs.weights.sum() / inputs.memory.time_of_means
     memory = {"block_length": inputs.memory.block_length, "effective_rows": effective}
-    cautions = [*filter(is_unlike, found._warnings), *data_warnings(found, inputs)]
+    cautions = fit_warnings(found, inputs, key if request.check else None)
     if not request.check:
         return None, memory, cautions
-    if found._unchecked is not None and (
-        fault := how_unlike(found.model, observe(found.model, inputs, key), key)
-    ):
-        cautions.insert(0, as_warning(fault))
     scores = held_out_scores(found.method, inputs, options_of(found, inputs, key))
     return None, scores | memory, cautions + score_warnings(found, scores)

@@ -13,7 +13,7 @@ from .._data.table import CategoricalTable, Table, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
 from .._support.progress import listening
-from .._support.sharding import explicit_mesh, on_any_mesh, on_automatic_axes
+from .._support.sharding import explicit_mesh, is_sharded, on_any_mesh, on_automatic_axes
 from .data.inputs import Inputs, as_inputs
 from .data.rows import Rows
 from .data.trials import as_transitions
@@ -152,6 +152,8 @@ def fit(
 def _with_warnings(found: Fit, inputs: Inputs, choice: Choice) -> Fit:
     """Keep the warnings about the rows, and what is needed to check the model's samples later."""
     kind, warnings = kind_of(inputs.data), [as_warning(choice.warning)] if choice.warning else []
+    if is_sharded(inputs.rows.cells) and not choice.is_checked:
+        return found  # the checks would gather the rows' weights, so they are left to `assess`
     if not inputs.is_alignment:  # which always has too few rows, and letters that never meet
         # Degenerate rows would have driven an unregularised likelihood to large couplings.
         is_sound = _is_unbounded(inputs, found.method, choice.options) and not _is_large(

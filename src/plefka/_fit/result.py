@@ -1,6 +1,7 @@
 """The result of `fit`."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -106,8 +107,12 @@ def checked(fit: Fit) -> Fit:
         return fit
     observed = Observed(np.asarray(fit._centres), *np.asarray(fit._unchecked))
     fault = how_unlike(fit.model, observed, jax.random.key(0))
-    first = (as_warning(fault),) if fault else ()
-    return dataclasses.replace(fit, _warnings=first + fit._warnings, _unchecked=None)
+    return with_warnings(fit, [as_warning(fault), *fit._warnings] if fault else fit._warnings)
+
+
+def with_warnings(fit: Fit, warnings: Sequence[str]) -> Fit:
+    """Return the fit with these warnings, which come from a check that included its samples."""
+    return dataclasses.replace(fit, _warnings=tuple(warnings), _unchecked=None)
 
 
 def make_fit(

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from ..._data.table import listed, listed_pairs
 from ..data.inputs import Inputs
@@ -11,6 +12,17 @@ from ..kinds.kind import Degeneracies, Kind
 from ..methods.elasso import is_regressed
 from ..methods.table import kind_of
 from ..result import Fit
+from .generated import as_warning, how_unlike, is_unlike
+from .observed import observe
+
+
+def fit_warnings(fit: Fit, inputs: Inputs, key: PRNGKeyArray | None) -> list[str]:
+    """Return the warnings that need no refit. With no key, no further samples are drawn."""
+    warnings = [*filter(is_unlike, fit._warnings)]
+    if key is not None and fit._unchecked is not None:
+        fault = how_unlike(fit.model, observe(fit.model, inputs, key), key)
+        warnings += [as_warning(fault)] if fault else []
+    return warnings + data_warnings(fit, inputs)
 
 
 def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -> list[str]:
