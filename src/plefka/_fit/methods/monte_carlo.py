@@ -25,6 +25,7 @@ from ..._sample.chains import Chains
 from ..._sample.ladder import Ladders, Tempered, retuned
 from ..._sample.sweeps import anneal
 from ..._support.arrays import aligned, matmul, select, unchecked, without_diagonal
+from ..._support.choice import choice_bounds, choose
 from ..._support.noise import Seed, draw_seeds
 from ..._support.progress import tell_traced
 from ...units._clamp import Clamp
@@ -100,7 +101,7 @@ def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
     data = None
     if rows is not None:
         weights = rows.weights.ravel()
-        drawn = jax.random.choice(options.key, len(weights), (_CHAINS * _DRAWS,), p=weights)
+        drawn = choose(options.key, choice_bounds(weights), _CHAINS * _DRAWS)
         data = centred(rows.cells.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
 
     gaps = None if rows is None or rows.complete else imputation.repeated(rows, options.copies)
