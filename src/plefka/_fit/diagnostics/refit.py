@@ -128,7 +128,7 @@ def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
     if fit._signature is None:  # fitted to Moments, or under a trace
         if fit._centres is None:
             return True
-        means, known = np.asarray(centres_of(inputs.data)), np.asarray(fit._centres)
+        means, known = np.asarray(centres_of(inputs.rows)), np.asarray(fit._centres)
         return np.allclose(np.where(np.abs(means) < 1, means, known), known, rtol=0, atol=1e-4)
     ours, theirs = (
         np.append(np.asarray(means), np.log(np.asarray(count)))
