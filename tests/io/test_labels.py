@@ -229,6 +229,15 @@ def test_files_of_spss_stata_and_r(name, columns):
     assert dict(zip(table.names, table.spins.T.tolist(), strict=True)) == columns
 
 
+def test_spss_declares_missing_codes_of_strings_and_dates_too(tmp_path):
+    frame = pd.DataFrame({"day": pd.date_range("2024", periods=6), "a": [*"jx9"] * 2})
+    labels, missing = {"a": {"j": "Yes", "x": "No"}}, {"day": [0.0], "a": ["9"]}
+    pyreadstat.write_sav(
+        frame, tmp_path / "t", variable_value_labels=labels, missing_ranges=missing
+    )
+    assert read_table(tmp_path / "t").spins.T.tolist() == [[1, -1, 0] * 2]
+
+
 def test_64_bit_integers_keep_their_values():
     assert read_table(CASES / "int64.rds").coding[0] == ("0", "1")
 
@@ -236,13 +245,14 @@ def test_64_bit_integers_keep_their_values():
 def test_parquet_columns_that_are_no_variables_are_left_out(tmp_path):
     others = {"tags": [[k] for k in range(6)], "where": [{"x": k} for k in range(6)]}
     others["day"] = pa.array(range(2**30, 2**30 + 6), pa.date32())
+    others["time"] = pa.array(range(6), pa.time64("ns"))
     others["blob"] = [bytes([255, k]) for k in range(6)]
     columns = [*others.values(), *UP.T]
     pq.write_table(pa.table(columns, [*others, "a", "b", "a"]), tmp_path / "t")
     table = read_table(tmp_path / "t")
     assert (table.names, table.spins.T.tolist()) == (("a", "b", "a (2)"), [A, B, C])
     assert "'tags', which holds lists" in table.notes[0]
-    assert read_table(tmp_path / "t", columns="6").spins.T.tolist() == [B]
+    assert read_table(tmp_path / "t", columns="7").spins.T.tolist() == [B]
     pd.DataFrame(UP, index=[0, 1] * 3, columns=[*"abc"]).to_parquet(tmp_path / "t")
     assert read_table(tmp_path / "t").names == tuple("abc")
 

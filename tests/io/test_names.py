@@ -70,8 +70,8 @@ def test_a_list_that_can_mean_two_things_is_refused(read, option, names, wanted,
 
 def test_names_that_are_one_number_stay_apart(read):
     assert read(named("1E2|10E1|01|001|1"), header=True).names == ("1E2", "10E1", "01", "001", "1")
-    table = read("well,b\n" + "1E2,1\n10E1,1.0\n01,2\n001,+2\n" * 3, categorical=True)
-    assert table.coding == (("001", "01", "10E1", "1E2"), ("1", "2"))
+    table = read("well,b\n" + "1E2,1\n10E1,1.0\n01,２\n001,+2\n" * 3, categorical=True)
+    assert table.coding == (("001", "01", "10E1", "1E2"), ("1", "２"))
     table = read("run,a\n1.1,0\n1.1,1\n1.10,0\n2,1\n2.0,0\n", trials="run")
     assert table.trials.tolist() == [0, 0, 1, 2, 2]
 
@@ -135,11 +135,22 @@ def test_a_point_and_a_comma_before_three_digits_are_treated_alike(read, mark, o
     assert read(f"a;b\n1{mark}000;0\n0;1\n0;0\n").spins[:, 0].tolist() == [1, -1, -1]
 
 
+def test_blanks_may_group_thousands(read):
+    table = read("a;b\n1 310,5;12\n80;2\u202f000\n80;7\n", threshold=1000)
+    assert table.spins.T.tolist() == [[1, -1, -1], [-1, 1, -1]]
+
+
+def test_a_typo_among_two_labels_is_named_and_costs_no_column(read):
+    with pytest.raises(ValueError, match=r"stray value 'Checked\.' on line 14"):
+        read("a,b\n" + "Checked,Unchecked\nUnchecked,Checked\n" * 6 + "Checked.,Checked\n")
+
+
 VOTERS = [f"voter {x}" for x in "ABCDE"]
 ABOUT = pd.DataFrame({"id": [17, 4, 9, 30, 2], "party": [0, 1, 1, 0, 1], "member": VOTERS})
 VOTES = ABOUT.join(pd.DataFrame(UP.T.astype(int)).add_prefix("vote"))
 WRITERS = {
     "csv": lambda path: VOTES.to_csv(path, index=False),
+    "txt": lambda path: VOTES.to_csv(path, sep=";", index=False, lineterminator=";\r\n"),
     "xlsx": lambda path: VOTES.to_excel(path, index=False),
     "parquet": VOTES.to_parquet,
     "sav": lambda path: pyreadstat.write_sav(VOTES, path),

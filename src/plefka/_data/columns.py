@@ -24,6 +24,7 @@ from .table import BLANK, listed
 
 MAX_COLUMNS, MAX_LEVELS = 20_000, 64
 FEW = 10  # levels that a small table may well show only once or twice each
+_NAME_LIKE = re.compile(r"0\d+|\d+[eE]\d+|\d+\.\d*[1-9]0+")  # such as 01, 1E2 and 1.10
 ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
 )
@@ -80,7 +81,7 @@ def read_columns(
         reason = (
             None if lone else _reason_to_leave_out(column, is_id, categorical, threshold, strict)
         )
-        if reason is None:
+        if reason is None or (not (categorical or is_id) and _has_typos(column, paired)):
             if categorical:
                 _check_levels(column)
             else:
@@ -207,7 +208,8 @@ def _read(
 def _as_names(cells: list[Any], values: list[Value]) -> list[Value]:
     """The values, or the cells as text if different names such as 01 and 1 are one number."""
     numbers = [(v, c) for c, v in zip(cells, values, strict=True) if type(v) is float]
-    if len({as_name(cell) for _, cell in numbers}) == len({value for value, _ in numbers}):
+    odd = {value for value, cell in numbers if _NAME_LIKE.fullmatch(spelled(cell))}
+    if len({as_name(cell) for value, cell in numbers if value in odd}) == len(odd):
         return values
     return [as_name(c) if type(v) is float else v for c, v in zip(cells, values, strict=True)]
 
@@ -243,6 +245,14 @@ def _reason_to_leave_out(
     known = np.array([isinstance(v, float | bool) for v in column.values])[column.which].sum()
     stray = known > column.n_observed / 2 and not named_id
     return None if stray else f"holds text ({len(levels)} different values)"
+
+
+def _has_typos(column: Column, paired: set[Value]) -> bool:
+    """Whether most cells, but not all, hold two labels that binary columns of the table have."""
+    usual = [level for level in column.levels if level in paired and isinstance(level, str)]
+    if len(usual) != 2 or len(column.levels) == 2:
+        return False
+    return sum(len(column.rows_of(level)) for level in usual) >= 0.9 * column.n_observed
 
 
 def _is_scattered(column: Column) -> bool:

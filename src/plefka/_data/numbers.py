@@ -10,14 +10,15 @@ _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.ASCII),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", re.ASCII),
 }
+_SPACED = re.compile(r"[+-]?[1-9]\d{0,2}( \d{3})+([.,]\d+)?", re.ASCII)
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 
 
 def as_number(text: str) -> float | None:
     """Its value, where a lone mark is a decimal one; or None."""
     text = text.replace("−", "-").replace("–", "-")
-    if _PLAIN.fullmatch(text):
-        return float(text.replace(",", "."))
+    if _PLAIN.fullmatch(text) or _SPACED.fullmatch(text):
+        return float(text.replace(",", ".").replace(" ", ""))
     # Groups with no fraction could be a row of cells, or a version.
     mark = next((x for x, form in _GROUPED.items() if x in text and form.fullmatch(text)), None)
     return None if mark is None else float(with_mark(text, mark))

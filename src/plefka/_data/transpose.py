@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from .cells import meaning, spelled
+import numpy as np
+
+from .cells import is_filled, meaning, spelled
 from .grid import Grid
 from .header import with_header
 from .names import items_of, named
@@ -25,9 +27,13 @@ def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple
         found = [] if item.isdecimal() or item in spins else named(item, names)
         dropped.update(found)
         rest += [] if found else [item]
+    if grid.names is None and grid.vocabulary is not None:
+        # A separator at the end of each line leaves an empty column, which is no sample.
+        filled = np.array([*map(is_filled, grid.vocabulary)])[grid.cells].any(axis=0)
+        dropped.update(np.flatnonzero(~filled).tolist())
     if dropped:
-        kept = [k for k in range(len(names)) if k not in dropped]
-        grid, names = grid.take(kept, grid.names), [names[k] for k in kept]
+        kept = [k for k in range(grid.cells.shape[1]) if k not in dropped]
+        grid, names = grid.take(kept, grid.names), names and [names[k] for k in kept]
     turned = Grid(grid.cells.T, grid.vocabulary, grid.row_names, row_names=names or None)
     turned = replace(turned, orders=_shared_order(grid), is_transposed=True)
     is_array = grid.names is None and grid.vocabulary is None

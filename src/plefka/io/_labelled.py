@@ -103,11 +103,11 @@ def _is_flat(kind: Any, arrow: Any) -> bool:
 
 def _of_arrow(name: str, column: Any, arrow: Any) -> Variable:
     kind = column.type
-    if hasattr(kind, "storage_type"):
-        column = column.cast(kind.storage_type)
-    elif arrow.types.is_date(kind) or arrow.types.is_timestamp(kind):
-        column = column.to_numpy().astype(str)  # Python's own dates end with the year 9999
-        return Variable(name, column)
+    # Python's own dates end with the year 9999, and its times with microseconds.
+    if arrow.types.is_date(kind) or arrow.types.is_timestamp(kind):
+        return Variable(name, column.to_numpy().astype(str))
+    if arrow.types.is_time(kind):
+        column = column.cast(arrow.string())
     values = column.to_pandas()
     if arrow.types.is_binary(kind):  # as older writers store text
         values = values.map(lambda x: x.decode(errors="backslashreplace"), na_action="ignore")

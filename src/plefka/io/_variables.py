@@ -1,6 +1,7 @@
 """Variables with value labels and missing codes, as SPSS, Stata, R and Parquet store them."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,7 +68,8 @@ def _labelled(
         return values, {}, []
 
     def is_answer(code: Any) -> bool:
-        ranges = (x for x in variable.missing if isinstance(x[0], str) == isinstance(code, str))
+        kind = str if isinstance(code, str) else Real if isinstance(code, Real) else type(code)
+        ranges = (x for x in variable.missing if all(isinstance(end, kind) for end in x))
         said = [meaning(code), *([meaning(labels[code])] if code in labels else [])]
         named = any((type(x), x) in absent for x in said) or (code in labels and said[1] is None)
         return not named and not any(low <= code <= high for low, high in ranges)
