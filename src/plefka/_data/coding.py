@@ -142,7 +142,7 @@ def _preferring(positive: Sequence[str], columns: list[Column]) -> list[Column]:
         if len(own) > 1:
             raise ValueError(f"--positive names both labels of column {column.name!r}. Name one.")
         used |= {wanted[level] for level in own}
-        result.append(column._replace(ranks={own[0]: 1}) if own else column)
+        result.append(replace(column, ranks={own[0]: 1}) if own else column)
     if unused := [repr(label) for label in positive if label not in used]:
         raise ValueError(f"No column holds {listed(unused)}. Give --positive a label of the table.")
     return result

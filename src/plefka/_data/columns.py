@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +32,8 @@ ID_NAME = re.compile(
 )
 
 
-class Column(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Column:
     """A column's cells, and what they mean."""
 
     name: str
@@ -40,13 +43,13 @@ class Column(NamedTuple):
     ranks: dict[Value, float]  # the order of its values, if that is known
     scores: dict[Value, float]  # their places on a scale, if the data states one
 
-    @property
+    @cached_property
     def levels(self) -> list[Any]:
         """The distinct values, from the one that would be -1 upwards."""
         present = {value for value in self.values if value is not None}
         return sorted(present, key=lambda x: (self.ranks.get(x, 0), isinstance(x, str), x))
 
-    @property
+    @cached_property
     def is_numeric(self) -> bool:
         return all(type(value) is float for value in self.values if value is not None)
 
@@ -56,7 +59,7 @@ class Column(NamedTuple):
     def rows_of(self, level: Any) -> np.ndarray:
         return np.flatnonzero(np.array([value == level for value in self.values])[self.which])
 
-    @property
+    @cached_property
     def n_observed(self) -> int:
         return len(self.which) - len(self.rows_of(None))
 
@@ -130,7 +133,7 @@ def _as_tick_box(column: Column) -> Column:
         return column
     filled = [(BLANK, BLANK) if empty else cell for cell, empty in zip(cells, blank, strict=True)]
     texts, values = map(list, zip(*filled, strict=True))
-    return column._replace(cells=texts, values=values, ranks={BLANK: -1})
+    return replace(column, cells=texts, values=values, ranks={BLANK: -1})
 
 
 def _is_gap(cell: Any) -> bool:
