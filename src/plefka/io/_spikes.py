@@ -105,11 +105,11 @@ def without_blank_columns(events: Grid) -> Grid:
     if events.vocabulary is None:
         return events
     blank = [
-        str(j + 1)
+        j
         for j, label in enumerate(events.labels)
         if label == str(j + 1) and all(meaning(cell) is None for cell in events.column(j)[0])
     ]
-    return events.choose(None, blank)
+    return events.select(None, blank)
 
 
 def of_grid(events: Grid, times: Sequence[str], options: Options) -> tuple[Spikes, list[str]]:
