@@ -76,6 +76,7 @@ def test_names_that_are_one_number_stay_apart(read):
     assert table.trials.tolist() == [0, 0, 1, 2, 2]
 
 
+@pytest.mark.slow
 def test_99_is_no_rating():
     path = CASES / "ratings-99.csv"
     with pytest.raises(ValueError, match=r"from 1 to 5 stands 99 in column .*--missing 99"):
