@@ -11,7 +11,9 @@ from .driver import AbstractUpdateRule
 from .problem import GAIN, Point, without
 
 _FIRST_LENGTH, _LONGEST, _SHORTEST = 0.7, 1.5, 1e-6  # of a trial, in units of the direction
-_LARGE = 2**12  # entries of a state whose sums take longer than the test that skips them
+# The sizes of a state whose sums are never skipped, since the branch would take long to compile
+# and save little. Smaller states come in wide batches, where the sums take longer.
+_MIDDLING = range(17, 2**12)
 
 
 class _Line(NamedTuple):
@@ -99,13 +101,17 @@ class Conjugate(AbstractUpdateRule):
         return without(point, "weight", "value", "change")
 
 
-def _measure(problem: Any, point: Point, trial: Point, line: _Line, *, needed: Array) -> tuple:
-    """Return the trial's inner products with the direction, the base and itself, then `rises`."""
+def _measure(problem: Any, point: Point, trial: Point, line: _Line, *, needed: Array) -> list:
+    """Return the trial's inner products with the direction, the base and itself, then `rises`.
 
-    def compute() -> tuple:
+    Unless they are `needed`, zeros may stand in for them.
+    """
+
+    def compute() -> list[Array]:
         products = (y * trial.change for y in (line.direction, line.base_step, trial.step))
-        return tuple(sums(*products, *problem.rises(point, trial)))
+        # Computed inside the sums, the entropy's logarithms would not be vectorised.
+        return list(sums(*products, *together(*problem.rises(point, trial))))
 
-    if trial.x.size < _LARGE:
+    if trial.x.size in _MIDDLING:
         return compute()
-    return only_if(needed, compute, otherwise=5 * (jnp.zeros_like(trial.residual),))
+    return only_if(needed, compute, otherwise=5 * [jnp.zeros_like(trial.residual)])

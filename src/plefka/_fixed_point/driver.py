@@ -223,8 +223,8 @@ def iterate(
     def unfinished(carry: tuple[Run, Any]) -> Array:
         (point, steps, _), memory = carry
         # NaN ends the loop too, so callers must test `residual <= tol` for success.
-        falls_short = (point.residual > plan.tol) & (steps < plan.max_steps)
-        return (falls_short & goes_on(point, memory)) | (steps < first)
+        falls_short = (point.residual > plan.tol) | (point.residual == jnp.inf)  # whatever `tol` is
+        return falls_short & (steps < plan.max_steps) & goes_on(point, memory)
 
     def advance(carry: tuple[Run, Any]) -> tuple[Run, Any]:
         (point, steps, history), memory = carry

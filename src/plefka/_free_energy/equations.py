@@ -206,7 +206,7 @@ class MeanField(AbstractEquations):
 
         before, after = (interaction(p) - self._own(p.x, p.output) for p in (old, new))
         size = 1 + jnp.abs(after) + jnp.abs(new.x * new.output)
-        return once(after - before - eps**0.5 * size), -slope * move - eps * rounding
+        return after - before - eps**0.5 * size, -slope * move - eps * rounding
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -91,7 +91,7 @@ def examine_spins(equations: Any, point: Point, needed: Array) -> Verdict:
         is_below = _is_below(equations.system.links, jnp.where(needed, limit, jnp.inf), means)
         first = jnp.where(is_below, after_stability, first)
     first = jnp.where(needed, first, _DONE)
-    passed = Verdict(needed & False, needed | True, jnp.zeros_like(means))
+    passed = Verdict(needed & False, needed | True, escape=means)  # only a saddle's escape is read
     verdict = repeat_while(
         lambda x: x.test != _DONE, run, _Progress(first, passed), is_long=True
     ).verdict
