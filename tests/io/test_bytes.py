@@ -87,6 +87,11 @@ def test_text_that_fits_no_detected_encoding_is_refused(file, encoding):
     assert read_table(path, encoding=encoding).names == ("咳・", "発熱", "痛み")
 
 
+def test_a_name_that_is_padded_with_nul_is_the_same_name(file):
+    rows = "ant\0,bee,0.5\n" + "bee,cat,1\ncat,ant,2\n" * 10
+    assert read_model(file(rows.encode())).names == ("ant", "bee", "cat")
+
+
 def test_the_end_mark_of_dos_is_no_cell(file):
     assert read_table(file(f"a,b,c\n{ROWS}\x1a".encode())).spins.shape == (4, 3)
 

@@ -73,6 +73,8 @@ def read_columns(
     threshold: float | None = None,
 ) -> tuple[list[Column], list[str]]:
     """The variables, and notes on the id and text columns left out, which `strict` refuses."""
+    job = "Coding a table of {:,} × {:,}".format(*grid.cells.shape)
+    check_memory(table_bytes(*grid.cells.shape, cell=12), job, "Use fewer rows.")
     absent = {(type(value), value) for value in map(meaning, missing)}
     found = [_read(grid, j, name, absent, categorical) for j, name in enumerate(grid.labels)]
     paired = {level for column in found if len(column.levels) == 2 for level in column.levels}
@@ -166,7 +168,14 @@ def check_size(rows: int, columns: int) -> None:
             f"The table has {rows:,} rows and {columns:,} columns, and the limit is "
             f"{MAX_COLUMNS:,} spins. {hint if rows < columns else 'Choose'} some with --columns."
         )
-    check_memory(4 * rows * columns, f"A table of {rows:,} × {columns:,}", "Use fewer rows.")
+    check_memory(
+        table_bytes(rows, columns), f"A table of {rows:,} × {columns:,}", "Use fewer rows."
+    )
+
+
+def table_bytes(rows: float, columns: int, cell: float = 4) -> float:
+    """Estimate a table's memory. A fit also keeps a weight and a few indices for each row."""
+    return rows * (60 + cell * columns)
 
 
 def _read(

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._data.columns import table_bytes
 from .._data.grid import Grid
 from .._support.memory import check_memory
 
@@ -36,7 +37,7 @@ def binned(spikes: Spikes, width: float) -> tuple[Grid, str]:
     precision = np.spacing(np.abs(single if is_single else times)).astype(float)
     count = np.ptp(times) / width + 1
     job = f"Counting in {count:,.0f} bins"
-    check_memory(4 * count * len(spikes.names), job, "Raise --bin-width.")
+    check_memory(table_bytes(count, len(spikes.names)), job, "Raise --bin-width.")
     if precision.max() >= width:
         raise ValueError(
             f"Its times are stored to within {precision.max():.2g}, which is more than a bin. "

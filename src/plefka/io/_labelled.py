@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._data.cells import NESTED, spelled
+from .._data.columns import table_bytes
 from .._data.grid import Grid
+from .._support.memory import check_memory
 from ._binary import parsing
 from ._r import read_r
 from ._variables import Variable, labelled_grid
@@ -82,6 +84,9 @@ def _of_parquet(content: bytes, kind: str) -> tuple[list[Variable], list[str] | 
     with parsing(kind):
         file = parquet.ParquetFile(io.BytesIO(content))
         fields, rows = file.schema_arrow, file.metadata.num_rows
+    job = f"A table of {rows:,} × {len(fields):,}"  # which may be packed into a few bytes
+    check_memory(table_bytes(rows, len(fields), cell=30), job, "Use fewer rows.")
+    with parsing(kind):
         flat = [field.name for field in fields if _is_flat(field.type, arrow)]
         table = file.read([*dict.fromkeys(flat)], use_threads=False)
         index = (fields.pandas_metadata or {}).get("index_columns", [])

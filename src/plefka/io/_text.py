@@ -72,7 +72,8 @@ def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[I
 
     The separator is chosen here because `csv.Sniffer` is misled by titles and decimal commas.
     """
-    text = text.replace("\0", "\ufffd")
+    if "\0" in text:  # after a word it pads a name to a fixed width, and elsewhere it is damage
+        text = re.sub(r"(?<=[^\W\d])\0++(?!\w)", "", text).replace("\0", "\ufffd")
     if declared := re.match(r'"?sep=(.)"?[^\n\w]*\n', text, re.IGNORECASE):
         text, separator = text[declared.end() - 1 :], declared[1]
     else:
