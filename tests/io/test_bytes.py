@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import json
 import lzma
 import random
 from pathlib import Path
@@ -116,6 +117,13 @@ def test_one_sequence_a_line_is_the_same_family_as_in_fasta(file):
     for text in "".join(f">s\n{x}\n" for x in lines), "# mine\r\n" + "\r\n\r\n".join(lines):
         assert read_alignment(file(text.encode())).states.tolist() == found.states.tolist()
     assert read_alignment(CASES / "family.aln", reference="1").reference == lines[0]
+
+
+@pytest.mark.slow
+def test_the_best_pair_of_a_family_with_one_sequence_a_line(command):
+    done = command("contacts", CASES / "family.aln", "--method", "nmf", "--json")
+    best = json.loads(done.out)["pairs"][0]
+    assert best[:2] == [3, 10]
 
 
 @pytest.mark.parametrize(

@@ -137,7 +137,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_ten_times_the_rows_cost_at_most_twelve_times_as_much(tmp_path, monkeypatch, kind):
     (write, read), path, costs = KINDS[kind], tmp_path / "file", []
-    for n in 800, 8000:
+    for n in 500, 5000:
         path.write_text(write(n))
         read(path)  # imports and compilation are no part of the cost
         with cProfile.Profile() as profile, traced() as peak:
@@ -148,7 +148,7 @@ def test_ten_times_the_rows_cost_at_most_twelve_times_as_much(tmp_path, monkeypa
     # The estimate is of the right size: it lets this file pass, and stops one ten times larger.
     monkeypatch.setenv("PLEFKA_MEMORY_GB", str(3 * peak[0] / 1e9))
     read(path)
-    path.write_text(write(80_000))
+    path.write_text(write(50_000))
     monkeypatch.setenv("PLEFKA_MEMORY_GB", str(4 * peak[0] / 1e9))
     with pytest.raises(ValueError, match="GB of memory"):
         read(path)

@@ -117,6 +117,7 @@ def test_units_that_differ_as_text_stay_apart(read, names, options):
         ("unit1,unit2\n0.5,1.5\n2.5,9999\n3.5,9999\n", "--missing 9999"),
         ("unit1,unit2\n0.5,0\n2.5,0\n", "--missing 0"),
         ("".join(f"{k}.5,{k + 0.25 if k < 3 else 0}\n" for k in range(12)), "--times"),
+        ("unit,time\n", "no spikes"),
         (case("spikes-total.csv"), "'Total' on line 6 is no unit"),
         ("unit,time\n1,0.1\n2,1.2\n1,2.3\nSUM:,3.6\n", "'SUM:' on line 5"),
     ],

@@ -32,6 +32,7 @@ ERROR_VALUE = re.compile(r"#¡?¿?[^\W\d]+(/0)?[!?]|#n/?[abdv]|err:5\d\d", re.IG
 FORMULA = re.compile(r"'*\s*[=+@-]")
 _DENIAL = re.compile(r"\b(no|not|non|none|never|without|nee|nej|nicht|keine?|pas|sin)\b|n['’]t\b")
 _WHOLE = re.compile(r"\+?(-?\d+)([.,]0*)?", re.ASCII)
+_PRINTED = re.compile(r"-?\d(\.\d+)?[eE]\+\d\d", re.ASCII)  # as NumPy and R print whole numbers
 _PREFIXES = ("un", "non", "dis", "in", "im", "ir", "il", "ab", "mis")
 
 
@@ -64,6 +65,8 @@ def spelled(cell: Any) -> str:
 def as_name(cell: Any) -> str:
     """A cell as a name: 7, +7 and 7.0 are one name, but 1, 01 and 1E0 are three."""
     text = unicodedata.normalize("NFC", spelled(cell))
+    if _PRINTED.fullmatch(text) and (value := float(text)).is_integer() and abs(value) < 2**53:
+        return str(int(value))
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 

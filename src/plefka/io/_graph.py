@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._data.cells import meaning
+from .._data.cells import as_name, meaning
 from .._models.model import Model
 from .._models.sparse import SparseIsing
 from .._support.memory import check_memory
@@ -20,7 +20,6 @@ from ..units import Binary
 _ENTRY_COST = 750.0  # bytes, up to the finished model
 _VARTYPE = re.compile(r"""^[ \t"]*#.*?vartype *[:=] *(\w+)""", re.MULTILINE | re.IGNORECASE)
 _OFFSET = re.compile(r"^# *ObjectiveOffset\b(.*)", re.MULTILINE | re.IGNORECASE)
-_PRINTED_FLOAT = re.compile(r"-?((0|[1-9]\d*)[.,]0+|\d([.,]\d+)?[eE]\+\d\d)", re.ASCII)
 _PROGRAM = re.compile(r"^[ \t]*p\s+qubo\s+\S+\s+\d+\s+(\d+)\s+(\d+)\s*$", re.MULTILINE | re.I)
 
 
@@ -49,10 +48,9 @@ def node_names(cells: Collection[str]) -> dict[str, str]:
     Names are text, so 01, 1 and 1E0 differ. Only where all of them are whole numbers as programs
     print them are 7, 7.0 and 7.000e+00 one name.
     """
-    values = {x: float(x.replace(",", ".")) for x in cells if _PRINTED_FLOAT.fullmatch(x)}
-    whole = {x: str(int(y)) for x, y in values.items() if y.is_integer() and abs(y) < 2**53}
-    if all(x in whole or x.removeprefix("-").isdecimal() for x in cells):
-        return {x: whole.get(x, x) for x in cells}
+    names = {cell: as_name(cell) for cell in cells}
+    if all(name.removeprefix("-").isdecimal() for name in names.values()):
+        return names
     return {x: unicodedata.normalize("NFC", x) for x in cells}
 
 

@@ -205,7 +205,9 @@ def _check_padding(train: np.ndarray, name: str) -> None:
 
 def _of_pairs(events: Grid, at: int | None, decimal: str | None) -> tuple[Spikes, list[str]]:
     """From rows of unit and time. The time is in column `at`, if that is known."""
-    if events.cells.shape[1] != 2 or events.cells.shape[0] == 0:
+    if events.cells.shape[0] == 0:
+        raise ValueError("It holds a header, but no spikes. Give each spike a row.")
+    if events.cells.shape[1] != 2:
         raise ValueError(
             f"Spike times need two columns, unit and time, but the table has shape "
             f"{events.cells.shape}. Choose the two with --columns; or if each column holds one "
