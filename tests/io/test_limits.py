@@ -128,7 +128,7 @@ KINDS = {
         lambda path: read_table(path, bin_width=1),
     ),
     "edges": (lambda n: lines(n, lambda k: f"{k} {k + 1} 0.{k % 97}\n"), read_model),
-    "uai": (uai, read_model),
+    "uai": (lambda n: uai(n // 3), read_model),
     "fasta": (lambda n: lines(n, lambda k: f">s{k}\n{'ACDEFGHIK-' * 10}\n"), read_alignment),
 }
 
