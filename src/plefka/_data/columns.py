@@ -73,8 +73,9 @@ def read_columns(
     threshold: float | None = None,
 ) -> tuple[list[Column], list[str]]:
     """The variables, and notes on the id and text columns left out, which `strict` refuses."""
-    job = "Coding a table of {:,} × {:,}".format(*grid.cells.shape)
-    check_memory(table_bytes(*grid.cells.shape, cell=12), job, "Use fewer rows.")
+    rows, width = grid.cells.shape
+    job = f"Coding a table of {rows:,} × {width:,}"
+    check_memory(table_bytes(rows, width, cell=12), job, "Use fewer rows.")
     absent = {(type(value), value) for value in map(meaning, missing)}
     found = [_read(grid, j, name, absent, categorical) for j, name in enumerate(grid.labels)]
     paired = {level for column in found if len(column.levels) == 2 for level in column.levels}
