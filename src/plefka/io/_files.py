@@ -14,13 +14,14 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from .._support.memory import check_memory, memory_limit
 
 _COMPRESSIONS = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
 _SIGNATURE = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](1AY|\x17rE))|(?P<xz>\xfd7zXZ)")
-_BLOCK = 2**20
+_BLOCK, _PACKED_BLOCK = 2**20, 2**13
 # The least memory that a reader needs for each byte. Those that need more check again.
 _TEXT_COST, _BINARY_COST = 6, 3
 
@@ -41,7 +42,9 @@ def read_unzipped(path: str | os.PathLike) -> bytes:
     """
     with open(path, "rb") as file:
         kind, content, limit = _compression(file), io.BytesIO(), memory_limit()
-        stream = file if kind is None else _COMPRESSIONS[kind].open(file)
+        # Short reads keep the file's position close to what has been unpacked, for the estimate.
+        packed = SimpleNamespace(read=lambda size: file.read(min(size, _PACKED_BLOCK)))
+        stream = file if kind is None else _COMPRESSIONS[kind].open(packed)
         cost = None
         while block := _next_block(stream, kind):
             cost = cost or (_BINARY_COST if b"\0" in block else _TEXT_COST)
