@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import json
 
@@ -133,6 +134,23 @@ def test_a_kinetic_fit_is_assessed_on_its_own_trials_and_on_others():
     steps = softmax(local @ states.T, axis=1)
     settled = np.linalg.matrix_power(steps, 1000)[0]
     close((own.model_means, own.entropy), (settled @ states, settled @ entr(steps).sum(1)), 0.02)
+
+
+def test_a_traced_or_an_older_kinetic_fit_tells_its_own_rows_from_others():
+    fresh, eager = pf.simulate(CHAIN, jax.random.key(1), 600), pf.fit(ROWS, "kinetic-nmf")
+    traced = jax.jit(lambda rows: pf.fit(rows, "kinetic-nmf"))(ROWS)
+    older = dataclasses.replace(eager, _signature=None, _spread=None, _centres=None)
+    for found, other in (traced, fresh), (older, fresh[:300]):
+        close(pf.assess(found, ROWS).held_out, pf.assess(eager, ROWS).held_out, 1e-8)
+        close(pf.assess(found, other).held_out, found.model.log_likelihood(other).mean(), 1e-8)
+
+
+def test_node_strength_takes_the_trials_of_a_kinetic_fit():
+    found = pf.fit(ROWS, "kinetic-nmf", trials=(trials := np.arange(600) // 100))
+    strengths = pf.node_strength(found, ROWS, n_subsets=2, trials=trials).strengths
+    close(strengths, np.abs(found.model.couplings).sum(axis=1), 1e-12)
+    with pytest.raises(ValueError, match="same weights and trials"):
+        pf.node_strength(found, ROWS)
 
 
 def test_the_bootstrap_of_a_kinetic_fit_has_the_spread_of_its_fisher_matrix():

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -201,6 +203,12 @@ def test_a_closed_form_refuses_a_mask_that_it_cannot_honour():
     with pytest.warns(UserWarning, match="does not generate"):  # the data is no chain
         reason = pf.fit(DATA, mask=CHAIN).reason
     assert ("bethe" in reason, "tap" in reason) == (True, False)
+
+
+def test_a_saved_fit_with_a_mask_that_its_method_now_refuses_is_scored_on_other_rows():
+    saved = dataclasses.replace(pf.fit(DATA, "bethe", mask=CHAIN), method="tap")
+    other = TRUTH.draw(1, 600)
+    close(pf.assess(saved, other).held_out, Enumerated(saved.model).score(other), 1e-8)
 
 
 @pytest.mark.parametrize("method", ["nmf", "exact"])

@@ -313,3 +313,5 @@ def test_elasso_says_which_rows_it_left_out():
         close(pf.fit(gaps, "elasso").model, pf.fit(whole, "elasso").model, 1e-5)
     with pytest.raises(ValueError, match="no complete row"):
         pf.fit(gaps[np.isnan(gaps).any(axis=1)], "elasso")
+    with pytest.warns(UserWarning, match=f"only the {2 * len(whole)} complete rows of 800"):
+        assert len(pf.compare(gaps, gaps, n_permutations=1).warnings) == 1

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from .._data.alignment import Alignment
-from .._data.table import CategoricalTable, Table, listed_pairs
+from .._data.table import CategoricalTable, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
 from .._support.progress import listening
@@ -17,7 +17,7 @@ from .._support.sharding import explicit_mesh, is_sharded, on_any_mesh, on_autom
 from .data.inputs import Inputs, as_inputs
 from .data.rows import Rows
 from .data.trials import as_transitions
-from .diagnostics.cautions import data_warnings, no_root
+from .diagnostics.cautions import complete_rows_only, data_warnings, no_root
 from .diagnostics.generated import as_warning
 from .diagnostics.observed import observe
 from .kinds.binary import BINARY
@@ -127,7 +127,9 @@ def fit(
     else:
         inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
     if method == "elasso" and inputs.table is not None and inputs.table.n_missing:
-        inputs = _complete_rows(inputs, inputs.table)
+        note = complete_rows_only(inputs.table)
+        warn(f"{note} The method pseudolikelihood with l1='ebic' uses every cell.")
+        inputs = inputs._replace(notes=(*inputs.notes, note))
     # Only a choice among models depends on how much the rows are worth.
     if method in (kind.auto, "elasso") or isinstance(l1, str) or block_length is not None:
         inputs = inputs.with_memory(block_length)
@@ -184,15 +186,6 @@ def check_refit(refit: bool, kind: Kind, method: str, l1: Any) -> None:
         raise ValueError(
             "refit is for a sparse network of binary data. Add l1, or use the method 'elasso'."
         )
-
-
-def _complete_rows(inputs: Inputs, table: Table) -> Inputs:
-    """With a note, and a warning, that the others are left out."""
-    if not (count := int(table.spins.all(axis=1).sum())):
-        raise ValueError("elasso has no complete row to use. Use pseudolikelihood with l1='ebic'.")
-    note = f"elasso uses only the {count:,} complete rows of {len(table.spins):,}."
-    warn(f"{note} The method pseudolikelihood with l1='ebic' uses every cell.")
-    return inputs._replace(notes=(*inputs.notes, note))
 
 
 def _finished(inputs: Inputs, choice: Choice) -> Fit:

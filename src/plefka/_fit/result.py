@@ -16,6 +16,7 @@ from .._support.summary import span, summary
 from .data.inputs import Inputs
 from .data.moments import Moments
 from .data.rows import Spins, centres_of
+from .data.transitions import Transitions
 from .diagnostics.generated import Observed, as_warning, how_unlike, is_unlike
 from .methods.estimate import Estimate, Options
 
@@ -150,8 +151,8 @@ def _means(inputs: Inputs) -> Array | None:
     """Return the means of `Moments` or of traced spins, by which their rows are recognised."""
     if isinstance(inputs.data, Moments):
         return inputs.data.means
-    is_traced = type(inputs.data) is Spins and not is_concrete(inputs.data)
-    return centres_of(inputs.data) if is_traced else None
+    is_binary = isinstance(inputs.data, Spins | Transitions)
+    return centres_of(inputs.data) if is_binary and not is_concrete(inputs.data) else None
 
 
 def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:

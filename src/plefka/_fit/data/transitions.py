@@ -30,6 +30,9 @@ class Transitions(Rows):
         """The row that each transition leads to."""
         return Spins(self.cells[..., self.shape[0] :], self.weights, complete=True)
 
+    def centres(self) -> Array:
+        return self.later.means()
+
     def moments(self, pseudocount: Array) -> Lagged:
         """Return the moments, with a share of uniform transitions. The weights must sum to 1."""
         n, means, kept = self.shape[0], self.total(lambda s, w: matmul(w, s)), 1 - pseudocount

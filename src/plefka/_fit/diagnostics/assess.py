@@ -14,7 +14,7 @@ from ..data.rows import Fold, moments_of, overlaps
 from ..data.transitions import Transitions
 from ..kinds.binary import mean_log_weight
 from ..methods.imputation import filled_in
-from ..methods.table import kind_of
+from ..methods.table import kind_of, make_options
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
@@ -107,16 +107,19 @@ def assess(
     """
     inputs, rows, is_own = any_rows(fit, data, weights, trials)
     rows = rows.later if isinstance(rows, Transitions) else rows
+    kind = kind_of(inputs.data)
     if is_own:
         inputs = with_memory_of(fit, inputs, block_length)
-    else:
+        options = options_of(fit, inputs, key).starting_from(fit.model)
+    else:  # nothing is fitted, so the fit's method need not suit these rows
         inputs = inputs.with_memory(block_length)
-    options, memory = options_of(fit, inputs, key).starting_from(fit.model), inputs.memory
+        options = make_options(inputs, kind.independent, key=key)
+    memory = inputs.memory
     whole = filled_in(rows, fit.model.couplings, fit.model.fields, options.key)
     n, size, moments = len(fit.names), rows.counts.sum(), moments_of(whole)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     triplets = some_triplets(n)
-    if (kind := kind_of(inputs.data)).is_directed:
+    if kind.is_directed:
         model = _sampled(fit.model, generated.simulated(fit.model, options.key), triplets)
     elif n <= MAX_ENUMERATED:
         model = _enumerated(fit.model)

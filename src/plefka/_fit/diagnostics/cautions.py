@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..._data.table import listed, listed_pairs
+from ..._data.table import Table, listed, listed_pairs
 from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
 from ..kinds.kind import Degeneracies, Kind
@@ -67,6 +67,13 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     if fit.rootless:
         warnings.append(no_root(kind, fit.method, fit.rootless))
     return warnings
+
+
+def complete_rows_only(table: Table) -> str:
+    """Say how many rows elasso can use of a table with missing cells, or refuse if none."""
+    if not (count := int(table.spins.all(axis=1).sum())):
+        raise ValueError("elasso has no complete row to use. Use pseudolikelihood with l1.")
+    return f"elasso uses only the {count:,} complete rows of {len(table.spins):,}."
 
 
 def _unregressed(fit: Fit, rows: Rows, constant: Any) -> list[str]:

@@ -16,6 +16,7 @@ from ..data.resampling import block_numbers, merged, subset
 from ..methods.table import check_method, kind_of, make_options
 from ..result import Fit
 from ..selection.held_out import host_generator
+from .cautions import complete_rows_only
 from .refit import inputs_and_options, refits, with_one_imaginary_row
 
 _DROPPED = np.linspace(0.05, 0.75, 8)
@@ -53,15 +54,17 @@ def node_strength(
     n_subsets: int = 100,
     weights: ArrayLike | None = None,
     block_length: int | None = None,
+    trials: ArrayLike | None = None,
 ) -> Strength:
     """Each node's strength, and how well their order stands when rows are dropped.
 
     For each of eight shares up to 75%, it refits `n_subsets` random subsets of the fit's own rows,
     with its method and settings, in batches on every core. Weights that are whole numbers count as
     copies of a row; otherwise a row is dropped with its weight. Rows with memory are dropped in
-    blocks, as in `bootstrap`.
+    blocks, as in `bootstrap`. A kinetic fit takes `trials` as `fit` does, and a node's strength
+    sums the couplings that act on it.
     """
-    inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length)
+    inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)
     count, generator = check_count(n_subsets, "n_subsets", 2), host_generator(options.key)
     shares = (1 - _DROPPED).repeat(count)
 
@@ -144,6 +147,9 @@ def compare(
         raise ValueError("compare needs a named method, and a number for l1. Take them from a fit.")
     rows: Any = inputs.data
     check_method(kind_of(rows), method, options)
+    warnings: tuple[str, ...] = ()
+    if method == "elasso" and isinstance(table, Table) and table.n_missing:
+        warnings = (f"{complete_rows_only(table)} The method pseudolikelihood uses every cell.",)
     settings = make_options(inputs, method, key=key, **options)
     groups = _groups(inputs, size, host_generator(settings.key))
     settings = with_one_imaginary_row(settings, rows.counts.sum())
@@ -162,7 +168,8 @@ def compare(
 
     spread = np.abs(np.diff(strengths)[:, 0])
     totals = (float(strengths[0, 0]), float(strengths[0, 1]))
-    for warning in (warnings := _empty_networks(totals, method)):
+    warnings += _empty_networks(totals, method)
+    for warning in warnings:
         warn(warning)
     return Comparison(
         couplings=found[:2],

@@ -19,6 +19,7 @@ from ..._support.progress import tell
 from ..._support.threads import map_in_threads
 from ..data.inputs import Inputs, as_inputs, coded_like
 from ..data.rows import Rows, centres_of
+from ..data.transitions import Transitions
 from ..data.trials import as_transitions
 from ..kinds.binary import BINARY
 from ..kinds.kind import Kind
@@ -43,7 +44,7 @@ def inputs_and_options(
     if not _is_the_same(inputs, fit):
         raise ValueError(
             "These are not the rows that were fitted. Pass the same data, with its columns in the "
-            "same order, and the same weights."
+            f"same order, and the same weights{' and trials' if kind is KINETIC else ''}."
         )
     if fit.reason.startswith(REFITTED) and fit._sparse_mask is None:
         raise ValueError("This saved fit does not say how its edges were selected. Fit it again.")
@@ -126,8 +127,9 @@ def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
     if len(inputs.names) != len(fit.names):
         return False
     if fit._signature is None:  # fitted to Moments, or under a trace
-        if fit._centres is None:
-            return True
+        if fit._centres is None:  # in an older file, only the count of transitions can tell
+            is_kinetic = isinstance(inputs.data, Transitions)
+            return not is_kinetic or np.allclose(*np.array([inputs.n_samples, fit.n_samples]))
         means, known = np.asarray(centres_of(inputs.rows)), np.asarray(fit._centres)
         return np.allclose(np.where(np.abs(means) < 1, means, known), known, rtol=0, atol=1e-4)
     ours, theirs = (
