@@ -1,11 +1,14 @@
 """Names are text, a code is no rating, and a table may have a row for each spin."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyreadstat
 import pytest
+from scipy.optimize import minimize
+from scipy.special import logsumexp
 
 import plefka as pf
 from plefka._data.scales import on_one_scale
@@ -76,14 +79,36 @@ def test_names_that_are_one_number_stay_apart(read):
     assert table.trials.tolist() == [0, 0, 1, 2, 2]
 
 
+def likeliest_couplings(rows):
+    """Maximise the likelihood of the observed ratings from 1 to 5, by a sum over all states."""
+    states = np.array([*itertools.product(range(1, 6), repeat=rows.shape[1])])
+    i, j = np.triu_indices(rows.shape[1], 1)
+    levels = (states[..., None] == np.arange(2, 6)).reshape(len(states), -1)
+    terms = np.c_[(states[:, i] - 3) * (states[:, j] - 3), levels]
+    agree = ((rows[:, None] == states) | (rows[:, None] == 99)).all(axis=2)
+
+    def loss(theta):
+        p = np.exp(terms @ theta - logsumexp(terms @ theta))
+        observed = agree @ p
+        return -np.log(observed).mean(), p * (1 - (agree.T / observed).mean(axis=1)) @ terms
+
+    found = minimize(loss, np.zeros(terms.shape[1]), jac=True)
+    assert found.success
+    return found.x[: len(i)]
+
+
 @pytest.mark.slow
 def test_99_is_no_rating():
     path = CASES / "ratings-99.csv"
     with pytest.raises(ValueError, match=r"from 1 to 5 stands 99 in column .*--missing 99"):
         pf.fit(read_table(path, categorical=True), ordinal=True)
-    found = pf.fit(read_table(path, categorical=True, missing="99"), ordinal=True)
-    couplings = np.asarray(found.model.operator.couplings)[np.triu_indices(4, 1)]
-    assert (couplings.min().round(2), couplings.max().round(2)) == pytest.approx((0.10, 0.25))
+    table = read_table(path, categorical=True, missing="99")
+    wanted = likeliest_couplings(np.loadtxt(path, delimiter=",", skiprows=1))
+    # Each coupling's standard error is above 0.04. The penalty of "auto" may use all of that, while
+    # pseudolikelihood and maximum likelihood of the same rows differ by a small part of it.
+    for method, tolerance in ("pseudolikelihood", 0.01), ("auto", 0.04):
+        couplings = np.asarray(pf.fit(table, method, ordinal=True).model.operator.couplings)
+        assert couplings[np.triu_indices(4, 1)] == pytest.approx(wanted, abs=tolerance)
 
 
 def ratings(scale, more):
