@@ -120,6 +120,10 @@ def ratings(scale, more):
     [
         (range(1, 6), [-99]),
         (range(1, 6), [9]),
+        (range(1, 6), [8, 9]),
+        (range(1, 5), [7, 8, 9]),
+        (range(11), [-9]),
+        (range(1, 4), [66, 77, 88, 99]),
         (range(1, 6), [-99, 99, 999]),
         (range(1, 4), [96, 97, 98, 99]),
         (range(11), [-77]),
@@ -134,7 +138,18 @@ def test_codes_far_outside_a_scale_are_named(scale, codes):
 
 
 @pytest.mark.parametrize(
-    "scale", [range(1, 10), [0, 1, 2, 5, 10], [0, 25, 50, 75, 99], [1, 2, 6, 7], [1, 99], [1, 5, 9]]
+    "scale",
+    [
+        range(1, 10),
+        [0, 1, 2, 5, 10],
+        [0, 25, 50, 75, 99],
+        [1, 2, 6, 7],
+        [1, 99],
+        [1, 5, 9],
+        [1, 2, 3, 5, 8],
+        [1, 2, 3, 4, 7],
+        [1, 2, 3, 7, 8, 9],
+    ],
 )
 def test_an_uneven_scale_holds_no_code(scale):
     assert on_one_scale(as_categories(ratings(scale, [])))[1].tolist() == [*scale]

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from .cells import meaning, spelled
 from .table import listed
 
-_USUAL = re.compile(r"-?(9+[6-9]|77+|88+)|-[789]")
+_USUAL = re.compile(r"-?(9+[6-9]|55+|66+|77+|88+)|-[789]")
 _LONGEST = 11  # levels of a rating scale, which may run from 0 to 10
 
 
@@ -50,8 +50,10 @@ def _stands_apart(
         return False
     gap, span = min(max(low - x, x - high) for x in far), high - low
     step = span / (len(run) - 1)
-    if all(_USUAL.fullmatch(spelled(x)) or (ratings and x in (8, 9)) for x in far):
-        return gap >= span and gap >= 4 * step
+    digits = (7, 8, 9) if ratings and far != [7] else ()
+    if all(_USUAL.fullmatch(spelled(x)) or x in digits for x in far):
+        is_short_scale = ratings and len(far) < len(run) <= _LONGEST
+        return gap >= 3 * step if is_short_scale else gap >= span and gap >= 4 * step
     if not (ratings and len(run) > len(far) and gap > 2 * span and gap >= 8 * step):
         return False
     # A column that has none of the scale's values is on another scale, and holds no code.
