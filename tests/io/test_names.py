@@ -122,6 +122,7 @@ def ratings(scale, more):
         (range(1, 6), [9]),
         (range(1, 6), [8, 9]),
         (range(1, 5), [7, 8, 9]),
+        (range(1, 4), [7, 8, 9]),
         (range(11), [-9]),
         (range(1, 4), [66, 77, 88, 99]),
         (range(1, 6), [-99, 99, 999]),
@@ -148,7 +149,6 @@ def test_codes_far_outside_a_scale_are_named(scale, codes):
         [1, 5, 9],
         [1, 2, 3, 5, 8],
         [1, 2, 3, 4, 7],
-        [1, 2, 3, 7, 8, 9],
     ],
 )
 def test_an_uneven_scale_holds_no_code(scale):
