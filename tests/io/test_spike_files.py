@@ -104,6 +104,16 @@ def test_units_that_differ_as_text_stay_apart(read, names, options):
     assert {*read(f"unit,time\n{rows}", **options).names} == {*names.split()}
 
 
+def test_ids_of_18_digits_stay_apart_beside_fractional_times(tmp_path):
+    ids = 864691135000000000 + np.array([1, 2, 1])
+    spikes = pd.DataFrame({"unit": ids, "time": [0.5, 1.5, 2.5]})
+    spikes.to_parquet(tmp_path / "s.parquet")
+    np.savez(tmp_path / "s.npz", **spikes)
+    for name in "s.parquet", "s.npz":
+        table = read_table(tmp_path / name, bin_width=1)
+        assert (table.names, table.spins[:, 0].tolist()) == ((str(ids[0]), str(ids[1])), [1, -1, 1])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -120,6 +130,8 @@ def test_units_that_differ_as_text_stay_apart(read, names, options):
         ("unit,time\n", "no spikes"),
         (case("spikes-total.csv"), "'Total' on line 6 is no unit"),
         ("unit,time\n1,0.1\n2,1.2\n1,2.3\nSUM:,3.6\n", "'SUM:' on line 5"),
+        ("unit,time\na,100.5\nb,101.5\na,102.5\nTotal spikes,3\n", "'Total spikes' on line 5"),
+        ("unit,time\n1,100.5\n2,101.5\n1,102.5\nAll,3\n", "'All' on line 5"),
     ],
 )
 def test_what_is_no_spike_is_refused_by_name(read, text, message):

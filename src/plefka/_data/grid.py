@@ -95,6 +95,11 @@ def is_sparse(cells: Any) -> bool:
     return hasattr(cells, "tocsc")
 
 
+def has_long_integers(values: Any) -> bool:
+    """Whether an array has integers that would merge as floats, as ids of 18 digits do."""
+    return values.dtype.kind in "iu" and bool((abs(values) > 2**53).any())
+
+
 def intern(cells: Iterable[Any]) -> tuple[np.ndarray, list[Any]]:
     """An index for each cell, and the distinct cells: four bytes a cell instead of an object."""
     indices: dict[Any, int] = defaultdict(itertools.count().__next__)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._data.cells import meaning, spelled
-from .._data.grid import Grid, as_grid
+from .._data.grid import Grid, as_grid, has_long_integers
 from .._data.header import numbers_columns
 from .._data.numbers import check_marks, with_mark
 from .._data.table import listed
@@ -23,7 +23,10 @@ _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
 _CLOCK = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)|()(\d+):(\d\d[.,]\d+)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*")
-_SUMMARY = re.compile(r"(grand |sub)?totals?|sum(me)?|mean|average|count|gesamt", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"((grand |sub)?totals?|sum(me)?|mean|median|average|count|gesamt|all)( \D*)?|min|max",
+    re.IGNORECASE,
+)
 
 
 class _ClockTime(float):
@@ -97,7 +100,8 @@ def side_by_side(vectors: Sequence[np.ndarray], names: Sequence[str]) -> Grid:
             f"The times and the clusters have shapes {shapes[0]} and {shapes[1]}. Give two vectors "
             "with an entry for each spike."
         )
-    return as_grid(np.column_stack([np.ravel(x) for x in vectors]), names)
+    columns = [np.ravel(x).astype(object) if has_long_integers(x) else np.ravel(x) for x in vectors]
+    return as_grid(np.column_stack(columns), names)
 
 
 def without_blank_columns(events: Grid) -> Grid:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.cells import NO_ANSWER, affirmative, is_filled, meaning, spelled
-from .._data.grid import Grid, Order, distinguishable, intern, ranked
+from .._data.grid import Grid, Order, distinguishable, has_long_integers, intern, ranked
 from .._data.table import listed
 
 
@@ -55,6 +55,7 @@ def _is_plain(variable: Variable) -> bool:
     """Whether it is numbers and nothing else, which need no vocabulary."""
     dtype = variable.values.dtype
     numeric = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+    numeric = numeric and not has_long_integers(variable.values)
     stated = variable.labels or variable.missing or variable.order
     return numeric and not stated and not np.isnan(variable.values).any()
 
