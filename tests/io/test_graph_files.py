@@ -79,7 +79,7 @@ def test_a_chain_of_four(read, text, options):
     assert "4 nodes, 3 edges and 0 fields" in found.reading
 
 
-@pytest.mark.parametrize("header", ['"V1","V2"', "0,1", "bait,prey"])
+@pytest.mark.parametrize("header", ['"V1","V2"', "0,1", "bait,prey", "Gene A,Gene B"])
 def test_a_header_is_no_edge_though_there_are_no_weights(read, header):
     assert read(f"{header}\na,b\nb,VEGFA\n").names == ("a", "b", "VEGFA")
 
@@ -88,6 +88,7 @@ def test_a_header_is_no_edge_though_there_are_no_weights(read, header):
     ("text", "line", "option"),
     [
         ("id1,id2\na,b\nb,c\n", 1, "header"),
+        ("BRCA1,BRCA2\nTP53,MDM2\nMDM2,ATM\n", 1, "header"),
         ("My network\na b\nb c\n", 1, "header"),
         ("0,1\n2,3\n3,0\n", 1, "header"),
         ("0,1,2\n5,6,0.5\n6,7,2\n", 1, "header"),
@@ -113,8 +114,21 @@ def test_a_plain_first_edge_needs_no_option(read, text):
 @pytest.mark.parametrize("weight", ["NA", "nan", "null", "?", "-", "None", ""])
 @pytest.mark.parametrize("rest", ["a,b,0.5\nb,c,1\n", "1,2,0.5\n2,3,1\n", "y,b,0.5\nb,c,1\n"])
 def test_a_first_edge_without_its_weight_is_no_header(read, weight, rest):
-    with pytest.raises(ValueError, match=r"Line 1 .*weight"):
-        read(f"x,y,{weight}\n{rest}")
+    for nodes in "x,y", "BRCA1,BRCA2":
+        with pytest.raises(ValueError, match=r"Line 1 .*weight"):
+            read(f"{nodes},{weight}\n{rest}")
+
+
+def test_a_mark_within_a_name_starts_no_comment(read):
+    text, names = "from,to\na,Item # 2\nb,Item # 3\n", ("a", "Item # 2", "b", "Item # 3")
+    for doubtful in text, "# made by me # today\nTotal # of visits,b,1\nb,c,2\nc,d,3\n":
+        with pytest.raises(ValueError, match=r"Line 2 .*--comments .*--no-comments "):
+            read(doubtful)
+    assert read(text, comments=False).names == names
+    assert read(text, comments=True).names == ("a", "Item", "b")
+    assert read('from,to\na,"Item # 2"\nb,"Item # 3"  # last\n').names == names
+    for plain in "a,b,1 # first, and best\nb,c,2\n", "a b  # first, and best\nb c\n":
+        assert read(plain).names == ("a", "b", "c")
 
 
 def test_names_that_differ_as_text_are_different_nodes(read):
@@ -124,8 +138,9 @@ def test_names_that_differ_as_text_are_different_nodes(read):
         assert {*read(f"source,target,weight\n{rows}").names} == {"0", *names.split()}
 
 
-def test_names_that_start_like_comments_survive_an_export(tmp_path):
-    rows = pd.DataFrame(np.random.default_rng(0).random((50, 3)) < 0.5, columns=["%fat", "#1", "b"])
+@pytest.mark.parametrize("names", [["%fat", "#1", "b"], ["Q # 1", "Q # 2", "b"]])
+def test_names_that_look_like_comments_survive_an_export(tmp_path, names):
+    rows = pd.DataFrame(np.random.default_rng(0).random((50, 3)) < 0.5, columns=names)
     pf.io.write_edges(tmp_path / "e.csv", fit := pf.fit(rows, "nmf"))
     found = read_model(tmp_path / "e.csv")
     order = [*map(found.names.index, fit.names)]

@@ -70,7 +70,7 @@ def command(
         bool | None, typer.Option(help="Whether an edge list starts with names or counts.")
     ] = None,
     comments: Annotated[
-        bool | None, typer.Option(help="Whether lines like edges that start with # are comments.")
+        bool | None, typer.Option(help="Whether a # that could be in a name starts a comment.")
     ] = None,
     vartype: Annotated[
         str | None, typer.Option(help="binary or spin for energies, as in dimod; or couplings.")

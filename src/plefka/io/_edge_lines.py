@@ -1,14 +1,17 @@
 """Which lines of an edge list are edges, and which are comments, titles or its header."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 from .._data.cells import PERHAPS_MISSING, meaning, spelled
 from .._data.header import numbers_columns
-from ._text import Row
+from ._text import Row, split_rows
 
 ENDS = {"source", "target", "from", "to", "i", "j", "u", "v", "src", "dst", "bait", "prey"}
 WEIGHTS = {"weight", "coupling", "w", "value", "strength"}
+_NODE_WORD = re.compile(r"node|vertex|gene|prot|interactor|item|var|spin|site|unit|neuron|name")
+_REMARK = re.compile(r'^((?:[^"\n]|"[^"\n]*+")*?)[ \t]# .*', re.MULTILINE)
 
 
 def is_number(cell: str) -> bool:
@@ -30,6 +33,33 @@ def filled(rows: Iterable[Row]) -> list[Row]:
         if cells:
             lines.append((number, cells))
     return lines
+
+
+def without_remarks(text: str, decimal: str | None, comments: bool | None) -> str:
+    """Drop the comments at the ends of lines, which start with an unquoted # between blanks.
+
+    One that could be part of a name, as in "a,Item # 2", is refused unless `comments` decides.
+    """
+    if " # " not in text and "\t# " not in text:
+        return text
+    plain = _REMARK.sub(lambda line: line[1].rstrip(" \t"), text)
+    if comments or split_rows(plain, decimal)[1].endswith("blanks"):
+        return plain
+
+    def kept(line: re.Match) -> str:
+        start = line[1].rstrip(" \t")
+        is_whole = start.endswith(('"', "}")) or is_number(re.split(r"[,;|\t]", start)[-1])
+        if is_whole or start.lstrip()[:1] in "#%":
+            return start
+        if comments is None:
+            number = text.count("\n", 0, line.start()) + 1
+            raise ValueError(
+                f"Line {number} has a # that could start a comment, or be part of a name. Give "
+                "--comments if it starts a comment, and --no-comments if it is part of a name."
+            )
+        return line[0]
+
+    return _REMARK.sub(kept, text)
 
 
 def without_comments(lines: list[Row], text: str, comments: bool | None) -> list[Row]:
@@ -186,7 +216,13 @@ def _is_header(cells: list[str], counts: Counter) -> bool:
         return False
     names, pair = [cell.lower() for cell in cells], pair_of(cells)
     paired = bool(pair) and sum(x.startswith(cells[pair[0]][:-1]) for x in counts) <= 2
+    # BRCA1,BRCA2 is such a pair too, so it needs a word for a node or the name of a third column.
+    paired = paired and (bool(_NODE_WORD.search(names[pair[0]])) or _names_a_column(cells[2:]))
     return paired or len({*names} & ENDS) == 2 or bool({*names} & WEIGHTS)
+
+
+def _names_a_column(cells: list[str]) -> bool:
+    return any(cell and not _is_missing(cell) for cell in cells)
 
 
 def pair_of(names: list[str]) -> list[int]:

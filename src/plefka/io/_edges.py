@@ -13,7 +13,16 @@ from .._data.grid import Grid
 from .._data.numbers import check_marks, with_mark
 from .._data.table import listed
 from .._support.memory import check_memory
-from ._edge_lines import ENDS, WEIGHTS, body, filled, is_number, pair_of, without_comments
+from ._edge_lines import (
+    ENDS,
+    WEIGHTS,
+    body,
+    filled,
+    is_number,
+    pair_of,
+    without_comments,
+    without_remarks,
+)
 from ._graph import Edge, Graph, node_names
 from ._text import Row, split_rows
 
@@ -38,7 +47,7 @@ def read_edges(text: str, layout: Layout) -> Graph:
     count = text.count("\n") + 1
     check_memory(_LINE_COST * count + 8 * len(text), f"A list of {count:,} edges", "Use fewer.")
     names: list[str] | None = None
-    text = re.sub(r"[ \t]+# .*", "", text)
+    text = without_remarks(text, layout.decimal, layout.comments)
     if re.search(r"^p +(edge|col) ", text, re.MULTILINE):  # DIMACS
         text = re.sub(r"^(c\b.*|p +\w+ +|e +)", "", text, flags=re.MULTILINE)
         layout = layout._replace(header=True)

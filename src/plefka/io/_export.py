@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,7 +43,7 @@ def write_edges(
     kind = "strength" if isinstance(model, Potts) else "coupling"
     header = ["source", "target", kind, "low", "high"][: 2 + len(columns)]
     rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))
-    marked = any(str(name).startswith(("#", "%")) for name in names)  # bare, they start comments
+    marked = any(re.search(r"^[#%]|\s# ", str(x)) for x in names)  # bare, they start comments
     text = as_csv([header, *rows], csv.QUOTE_NONNUMERIC if marked else csv.QUOTE_MINIMAL)
     write_atomically(path, text.encode(encoding_for(names)))
 

@@ -75,7 +75,7 @@ def read_model(
         case: Which of its cases, from 1, if it has several.
         columns: Of an edge list, those of the two nodes and then of the weight: names or numbers.
         header: Whether an edge list starts with names or counts; detected by default.
-        comments: Whether lines that look like edges but start with # or % are comments.
+        comments: Whether a # or % that could be part of a node's name starts a comment.
         vartype: "binary" or "spin" if the weights are energies of 0/1 or ±1 variables, as in dimod;
             "couplings" if they are not, though the file looks like a QUBO.
         decimal: "." or ",", for an edge list in which the other groups thousands.
