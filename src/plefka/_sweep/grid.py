@@ -44,7 +44,7 @@ class Grid:
         for positions in itertools.product(*(range(len(self.axes[name])) for name in static)):
             at = dict(zip(static, positions, strict=True))
             block = indices[tuple(at.get(name, slice(None)) for name in self.axes)]
-            yield {name: self.axes[name][i] for name, i in at.items()}, block.ravel()
+            yield {name: _from_numpy(self.axes[name][i]) for name, i in at.items()}, block.ravel()
 
 
 def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str]) -> Grid:
@@ -71,16 +71,20 @@ def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str])
         if not is_concrete(values):
             raise ValueError(f"grid[{name!r}] is traced. Call sweep outside jit, vmap and grad.")
         values = np.asarray(values) if hasattr(values, "__array__") else list(values)
+        axes[name] = values
         if name not in static and (table := _stacked(values)) is not None:
-            axes[name], tables[name] = values, table
-        else:
-            axes[name] = [x.item() if isinstance(x, np.generic) else x for x in values]
+            tables[name] = table
     return Grid(axes | {"seed": range(seeds)}, tables)
 
 
 def plain(value: Any) -> Any:
     """A NumPy or JAX scalar as Python's own; anything else as it is."""
-    return value.item() if eqx.is_array(value) and _is_numeric(value) and not value.ndim else value
+    is_number = eqx.is_array(value) and _is_numeric(value) and not value.ndim
+    return value.item() if is_number else _from_numpy(value)
+
+
+def _from_numpy(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def _length(name: str, values: Any) -> int:

@@ -38,6 +38,8 @@ class Sweep:
         Its columns are the parameters, `seed`, each part of the result by its dotted name, and
         `diverged`. A part that is no scalar has an array in each cell. A parameter shows as its
         text if it is an object, and as its position on the axis if the text would not identify it.
+        A float shows with the fewest digits that give the same number in its own dtype. A part
+        named `status` that holds `Status` codes shows their names, such as "out_of_steps".
         """
         labels = {name: _labels(values) for name, values in self.axes.items()}
         return to_frame(labels, self.values, {"diverged": self.diverged})
@@ -78,7 +80,7 @@ def _as_objects(tree: Any, count: int) -> np.ndarray:
 
 
 def _labels(values: Any) -> list:
-    values = [plain(value) for value in values]
+    values = [_shortest(value) for value in values]
     if all(isinstance(x, int | float | complex | str | None) for x in values):
         return values
     if not any(map(eqx.is_array, jax.tree.leaves(values))):
@@ -86,3 +88,16 @@ def _labels(values: Any) -> list:
         if len(set(texts)) == len(texts) and not any(" at 0x" in text for text in texts):
             return texts
     return list(range(len(values)))
+
+
+def _shortest(value: Any) -> Any:
+    """Return `plain(value)`, but a float32 0.6 as 0.6 and not as 0.6000000238418579."""
+    number = plain(value)
+    if not isinstance(number, float | complex) or not eqx.is_array(value):
+        return number
+    with np.errstate(over="ignore"):  # a number may round up to beyond the dtype's range
+        for digits in range(1, 17):
+            rounded = type(number)(f"{number:.{digits}g}")
+            if np.asarray(rounded, value.dtype).item() == number:
+                return rounded
+    return number

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._solve.status import Status
 from .._support.trees import is_private, named_leaves
 
 
@@ -31,4 +32,17 @@ def to_frame(labels: dict[str, list], values: Any, flags: dict[str, np.ndarray])
 
 
 def _public(tree: Any, name: str = "") -> dict[str, Any]:
-    return {path: leaf for path, leaf in named_leaves(tree, name) if not is_private(path)}
+    """Return the public leaves by their dotted names, with names in place of status codes."""
+    return {
+        path: _status_names(leaf) if path.rpartition(".")[2] == "status" else leaf
+        for path, leaf in named_leaves(tree, name)
+        if not is_private(path)
+    }
+
+
+def _status_names(leaf: Any) -> Any:
+    """Return the name of each `Status` code. Anything else is the user's own, and is kept."""
+    codes = np.asarray(leaf)
+    if codes.dtype.kind not in "iu" or not np.isin(codes, list(Status)).all():
+        return leaf
+    return np.array([Status(code).name.lower() for code in range(len(Status))])[codes]
