@@ -208,6 +208,28 @@ def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):
     close(sampled, np.log(32 * (np.cosh(2) ** 5 - np.sinh(2) ** 5)), 0.1)
 
 
+def test_only_a_named_method_reports_starts(command, file):
+    auto = json.loads(command("infer", file(UAI), "--json").out)
+    assert not auto.keys() & {"n_starts", "n_solutions"}
+    named = command("infer", file(UAI), "--method", "weiss", "--starts", 3, "--json")
+    assert json.loads(named.out)["n_starts"] == 3
+
+
+@pytest.mark.parametrize(
+    ("flags", "note"),
+    [
+        ([], None),
+        (["--budget", 30], None),
+        (["--max-steps", 1000], "--max-steps are for a named --method"),
+        (["--method", "exact", "--max-steps", 1000], None),
+        (["--method", "exact", "--budget", 30], "--budget is for auto"),
+    ],
+)
+def test_a_flag_at_its_default_value_counts_as_given(command, file, flags, note):
+    said = command("infer", file(UAI), *flags).err
+    assert note in said if note else "Note:" not in said
+
+
 def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
     done = command("infer", file(UAI), "--method", "bethe", "--max-steps", 0, "--json")
     assert (done.code, json.loads(done.out)["converged"]) == (1, False)

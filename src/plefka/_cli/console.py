@@ -22,6 +22,12 @@ Encoding = Annotated[str | None, typer.Option(help="Of a text file, such as cp12
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
 
 
+def is_given(context: typer.Context, name: str) -> bool:
+    """Return whether the user gave this option, even if at its default value."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name != "DEFAULT"
+
+
 def say(message: str) -> None:
     """A note, a warning or an error."""
     print(message, file=sys.stderr)

@@ -16,7 +16,7 @@ from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically
 from . import contacts_model as potts
-from .console import AsJson, Encoding, check_outputs, progress, say, show_table, to_json
+from .console import AsJson, Encoding, check_outputs, is_given, progress, say, show_table, to_json
 from .picture import check_picture, write_picture
 
 _TITLES = {"frobenius": "Frobenius norm", "di": "direct information"}
@@ -63,8 +63,8 @@ def command(
     encoding: Encoding = None,
 ) -> None:
     """Rank the pairs of an alignment's columns as contacts, and score mutations, by DCA."""
-    mean_field, origin = method == "nmf", context.get_parameter_source("pseudocount")
-    if not mean_field and origin is not None and origin.name == "DEFAULT":
+    mean_field = method == "nmf"
+    if not mean_field and not is_given(context, "pseudocount"):
         pseudocount = potts.PSEUDOCOUNT
     potts.check_settings(method, score, pseudocount, l2)
     if sequences is not None and sequence_scores is None:

@@ -31,7 +31,7 @@ from .._solve.status import Status
 from .._support.checks import check_temperature
 from ..io._files import naming
 from ..io._read_model import read_model
-from .console import AsJson, Encoding, Seed, progress, say, show_table, to_json
+from .console import AsJson, Encoding, Seed, is_given, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
 _METHODS["tree-reweighted"] = TreeReweighted
@@ -47,6 +47,7 @@ _STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more mul
 
 
 def command(
+    context: typer.Context,
     file: Annotated[Path, typer.Argument(help="A saved model, factor graph, QUBO or edge list.")],
     method: Annotated[str, typer.Option(help=f"{_NAMES}.")] = "auto",
     evidence: Annotated[Path | None, typer.Option(help="A UAI evidence file.")] = None,
@@ -82,7 +83,9 @@ def command(
     check_temperature(temperature)
     if method != "auto":
         _free_energy(method)
-    elif starts is not None or max_steps != 1000:
+        if is_given(context, "budget"):
+            say("Note: --budget is for auto. A named --method takes --starts and --max-steps.")
+    elif is_given(context, "starts") or is_given(context, "max_steps"):
         say("Note: --starts and --max-steps are for a named --method. auto takes --budget.")
     layout: Any = {"columns": columns, "header": header, "vartype": vartype, "decimal": decimal}
     layout["comments"] = comments
@@ -132,7 +135,7 @@ def command(
     if problem:
         say(f"Error: the run did not converge, so trust no figure. {problem}")
         raise typer.Exit(1)
-    if record["n_solutions"] > 1:
+    if record.get("n_solutions", 0) > 1:
         say(
             f"Warning: there are at least {record['n_solutions']} distinct solutions. The "
             "marginals and log Z are those of the best one, and leave out the weight of the others."
@@ -143,8 +146,7 @@ def _of_answer(found: Answer) -> dict[str, Any]:
     status = Status.OUT_OF_STEPS if found.doubt else Status.CONVERGED
     outcome = {"method": found.method, "converged": not found.doubt, "status": status.name.lower()}
     figures = ("log_z", "marginals", "error", "log_z_error", "log_z_bounds")
-    counts = {"n_starts": 1, "n_solutions": int(not found.doubt)}
-    return outcome | counts | {name: getattr(found, name) for name in figures}
+    return outcome | {name: getattr(found, name) for name in figures}
 
 
 def _of_solutions(method: str, tried: Solution) -> tuple[dict[str, Any], str | None]:
