@@ -197,6 +197,8 @@ def test_solutions_of_several_free_energies_and_sizes_stay_whole():
     assert [len(means) for means in frame["means"]] == [3, 3, 4, 4]
     assert "Weiss" in frame["approximation"][2]
     assert not any("_state" in column for column in frame)
+    assert frame.status.tolist() == ["converged"] * 2 + ["out_of_steps"] * 2
+    assert repr(result.values).startswith("<Solution: ")
 
 
 @pytest.mark.slow
@@ -225,6 +227,37 @@ def test_which_values_share_compiled_code(programs):
     assert len(programs) == 2
     np.testing.assert_allclose(result.values[..., 0], np.outer([0.1, 0.2, 0.3], [1, 4]))
     assert result.to_pandas()["model"].tolist() == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_table_names_statuses_and_keeps_other_codes():
+    def function(key, code, size):
+        own = {"status": code + 200}
+        return {"status": code, "many": {"status": jnp.full(size, code)}, "own": own, "code": code}
+
+    result = pf.sweep(function, {"size": [1, 2], "code": np.array([0, 5])})
+    frame = result.to_pandas()
+    assert frame.status.tolist() == ["converged", "outside_validity"] * 2
+    assert frame["many.status"][3].tolist() == ["outside_validity"] * 2
+    assert frame["own.status"].tolist() == [200, 205] * 2
+    assert frame["result.code"].tolist() == result.values["status"].ravel().tolist() == [0, 5] * 2
+
+
+@pytest.mark.parametrize("static", [[], ["x"]])
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (jnp.array([0.6, 1 / 3, 1e-8, np.inf], jnp.float32), [0.6, 0.33333334, 1e-8, np.inf]),
+        ([jnp.float32(0.6), jnp.float32(0.7)], [0.6, 0.7]),
+        (np.array([0.6, 65504], np.float16), [0.6, 65500]),
+        (jnp.array([0.6], jnp.bfloat16), [0.6]),
+        (np.array([0.6 + 0.1j], np.complex64), [0.6 + 0.1j]),
+        (np.array([0.1 + 0.2, np.float32(0.6)]), [0.30000000000000004, 0.6000000238418579]),
+    ],
+)
+def test_labels_are_the_shortest_numbers_that_give_the_grids_own(values, labels, static):
+    result = pf.sweep(lambda key, x: x, {"x": values}, static=static)
+    assert result.to_pandas().x.tolist() == labels
+    assert result.values[:, 0].tolist() == np.asarray(values).tolist()
 
 
 def test_a_table_has_a_row_for_each_experiment():

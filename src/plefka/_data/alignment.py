@@ -2,11 +2,12 @@
 
 import string
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from .._support.summary import indented
 from .table import CategoricalTable, listed
 
 GAP = "-"  # state 0 of every alphabet
@@ -30,9 +31,16 @@ class Alignment(CategoricalTable):
     """
 
     alphabet: str
-    records: tuple[str, ...] = field(repr=False)
-    positions: tuple[int, ...] = field(repr=False)
+    records: tuple[str, ...]
+    positions: tuple[int, ...]
     reference: str | None
+
+    def __repr__(self) -> str:
+        sequences, columns = self.states.shape
+        return (
+            f"<Alignment: {sequences:,} {self.alphabet} sequences, {columns:,} columns"
+            f"{indented(self.notes)}>"
+        )
 
 
 class Record(NamedTuple):

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from .._support.summary import indented, span
+
 Coding = tuple[str, ...]  # the labels of a column's states, -1 first; "" for one that never occurs
 BLANK = "(blank)"  # the label of a box that is not ticked
 
@@ -23,17 +25,24 @@ class Table:
         trials: For each row, the number of its stretch of time, if the file has several.
     """
 
-    spins: np.ndarray = field(repr=False)
+    spins: np.ndarray
     names: tuple[str, ...]
     coding: tuple[Coding, ...]
     notes: tuple[str, ...] = ()
-    reading: str = field(default="", kw_only=True, repr=False)
-    trials: np.ndarray | None = field(default=None, kw_only=True, repr=False)
+    reading: str = field(default="", kw_only=True)
+    trials: np.ndarray | None = field(default=None, kw_only=True)
 
     @property
     def n_missing(self) -> int:
         """The number of missing cells."""
         return int(self.spins.size - np.count_nonzero(self.spins))
+
+    def __repr__(self) -> str:
+        rows, columns = self.spins.shape
+        return (
+            f"<Table: {rows:,} rows, {columns:,} columns ({listed(list(self.names))}), "
+            f"{self.n_missing:,} missing cells{indented(self.notes)}>"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +57,25 @@ class CategoricalTable:
         reading: How its file was read, if it came from one.
     """
 
-    states: np.ndarray = field(repr=False)
-    names: tuple[str, ...] = field(repr=False)
-    coding: tuple[Coding, ...] = field(repr=False)
+    states: np.ndarray
+    names: tuple[str, ...]
+    coding: tuple[Coding, ...]
     notes: tuple[str, ...]
-    reading: str = field(default="", kw_only=True, repr=False)
-    _scores: tuple[dict[str, float], ...] = field(default=(), kw_only=True, repr=False)
+    reading: str = field(default="", kw_only=True)
+    _scores: tuple[dict[str, float], ...] = field(default=(), kw_only=True)
 
     @property
     def n_missing(self) -> int:
         """The number of missing cells."""
         return int(np.count_nonzero(self.states < 0))
+
+    def __repr__(self) -> str:
+        rows, columns = self.states.shape
+        return (
+            f"<CategoricalTable: {rows:,} rows, {columns:,} columns ({listed(list(self.names))}) "
+            f"of {span([len(labels) for labels in self.coding])} states, "
+            f"{self.n_missing:,} missing cells{indented(self.notes)}>"
+        )
 
 
 def scores_of(table: CategoricalTable) -> tuple[dict[str, float], ...]:

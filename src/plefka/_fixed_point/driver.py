@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._support.arrays import select
 from .._support.batching import in_chunks
 from .._support.loops import repeat_while
+from .._support.summary import batch_of, span, summary
 from .implicit import stop_gradient
 from .linear import largest
 from .problem import AbstractProblem, Point
@@ -31,6 +32,16 @@ class History(eqx.Module):
 
     residuals: Float[Array, " max_steps"]
     free_energies: Float[Array, " max_steps"]
+
+    @summary
+    def __repr__(self) -> str:
+        steps = np.sum(~np.isnan(self.residuals), axis=-1, keepdims=True)
+        is_last = np.arange(1, self.residuals.shape[-1] + 1) == steps
+        residual, value = (np.asarray(x)[is_last] for x in (self.residuals, self.free_energies))
+        return (
+            f"{batch_of(steps.shape[:-1])}{span(steps)} steps; last residual {span(residual)}, "
+            f"last free energy {span(value)}"
+        )
 
 
 class Plan(eqx.Module):

@@ -10,7 +10,7 @@ from .._fixed_point.implicit import finite_part, nan_unless
 from .._models.base import AbstractModel, system_of
 from .._solve.solution import Solution, conditions_of
 from .._support.arrays import aligned, concrete
-from .._support.summary import span, summary
+from .._support.summary import batch_of, span, summary
 from ..units._clamp import NEVER, Clamp
 from .minima import check_solutions
 
@@ -30,7 +30,10 @@ class Mixture(eqx.Module):
 
     @summary
     def __repr__(self) -> str:
-        return f"log Z {span(self.log_z)}, means {span(self.means)}, weights {span(self.weights)}"
+        return (
+            f"{batch_of(self.log_z.shape)}log Z {span(self.log_z)}, means {span(self.means)}, "
+            f"weights {span(self.weights)}"
+        )
 
 
 def mixture(model: AbstractModel, solutions: Solution) -> Mixture:

@@ -6,17 +6,20 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from .._free_energy.base import AbstractFreeEnergy, prepared
+from .._free_energy.names import Name, name_of
 from .._free_energy.plefka import TAP
 from .._models.base import AbstractModel, check_model, system_of, with_fields
 from .._models.clamp import as_clamp
 from .._sample.chains import for_chains
 from .._solve.solve import solve
-from .._solve.status import Status
+from .._solve.status import Status, describe_statuses
 from .._support.arrays import inner
 from .._support.checks import check_count, check_instance, check_key, check_temperatures
+from .._support.summary import batch_of, span, summary
 from ..units._clamp import Clamp
 from .reweighting import sampled
 
@@ -33,6 +36,7 @@ class Thermodynamics(eqx.Module):
         magnetisation: The sum of the means; for vectors, of their first entries.
         susceptibility: Its derivative by a uniform field.
         status: A `Status` code. Where a solve failed, the derivatives are NaN.
+        method: The name of the free energy, such as "TAP" or "Plefka(3)"; or "sampling".
     """
 
     temperatures: Float[Array, " count"]
@@ -43,11 +47,21 @@ class Thermodynamics(eqx.Module):
     magnetisation: Float[Array, " count"]
     susceptibility: Float[Array, " count"]
     status: Int[Array, " count"]
+    method: str
 
     @property
     def converged(self) -> Bool[Array, " count"]:
         """Whether each solve met its tolerance, is stable, and is within validity."""
         return self.status == Status.CONVERGED.value
+
+    @summary
+    def __repr__(self) -> str:
+        methods = " or ".join(dict.fromkeys(np.ravel(self.method)))  # a sweep may hold several
+        return (
+            f"{methods}, {batch_of(self.status.shape[:-1])}{describe_statuses(self.status)}; "
+            f"T {span(self.temperatures)}, energy {span(self.energy)}, heat capacity "
+            f"{span(self.heat_capacity)}, susceptibility {span(self.susceptibility)}"
+        )
 
 
 def thermodynamics(
@@ -76,7 +90,8 @@ def thermodynamics(
         if free_energy is not None:
             raise ValueError("A key asks for sampling, with no free energy. Leave one of them out.")
         system, count = for_chains(model), check_count(n_samples, "n_samples")
-        return Thermodynamics(values, *sampled(system, values, held, key, count))
+        fields: Any = (values, *sampled(system, values, held, key, count), Name("sampling"))
+        return Thermodynamics(*fields)
     free_energy = TAP() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
     return _sweep(model, values, prepared(free_energy, model, (values.min(), held)), held)
@@ -108,7 +123,7 @@ def _sweep(
             inner(found.means, uniform),
             t * second[1, 1],
         )
-        row = Thermodynamics(t, found.log_z, *figures, found.status)
+        row = Thermodynamics(t, found.log_z, *figures, found.status, name_of(free_energy))
         return jnp.where(found.converged, found.means, init), row
 
     start = law.tempered(1 / temperatures[0]).means(jnp.nan_to_num(model.fields / temperatures[0]))

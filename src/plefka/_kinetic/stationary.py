@@ -16,7 +16,7 @@ from .._fixed_point.nonsymmetric import solve_affine, stays_near
 from .._fixed_point.problem import AbstractProblem, Point, default_tolerance
 from .._models.kinetic_ising import KineticIsing, check_chain
 from .._solve.solve import check_max_steps
-from .._solve.status import Status
+from .._solve.status import Status, describe_statuses
 from .._support.arrays import cast, fixed_noise, inner
 from .._support.checks import check_non_negative
 from .._support.summary import batch_of, span, summary
@@ -51,9 +51,8 @@ class Stationary(eqx.Module):
 
     @summary
     def __repr__(self) -> str:
-        outcomes = {Status(code).name.lower() for code in np.ravel(self.status).tolist()}
         return (
-            f"{batch_of(self.status.shape)}{' or '.join(sorted(outcomes))}; means "
+            f"{batch_of(self.status.shape)}{describe_statuses(self.status)}; means "
             f"{span(self.means)}, entropy production {span(self.entropy_production)}"
         )
 

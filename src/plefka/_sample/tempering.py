@@ -16,7 +16,7 @@ from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
-from .._support.summary import span, summary
+from .._support.summary import batch_of, span, summary
 from ..units._clamp import Clamp
 from . import ladder
 from .chains import explain_failure, for_chains, held_chains
@@ -52,8 +52,9 @@ class Tempering(eqx.Module):
     @summary
     def __repr__(self) -> str:
         return (
-            f"log Z {span(self.log_z)} ± {span(self.log_z_error)}, means {span(self.means)}, "
-            f"R-hat {span(self.r_hat)}, swap rates {span(self.swap_rates)}"
+            f"{batch_of(self.log_z.shape)}log Z {span(self.log_z)} ± {span(self.log_z_error)}, "
+            f"means {span(self.means)}, R-hat {span(self.r_hat)}, "
+            f"swap rates {span(self.swap_rates)}"
         )
 
 

@@ -1,19 +1,18 @@
 """The result of `solve`."""
 
-from collections import Counter
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._fixed_point.driver import History
+from .._free_energy.names import name_of
 from .._support.summary import batch_of, span, summary
 from ..units._clamp import NEVER, Clamp
 from .setting import Setting
-from .status import Status
+from .status import Status, describe_statuses
 
 
 class Solution(eqx.Module):
@@ -72,16 +71,9 @@ class Solution(eqx.Module):
 
     @summary
     def __repr__(self) -> str:
-        batch, name = self.status.shape, type(self._setting.free_energy).__name__
-        name = "Exact" if name == "_Eliminated" else name
-        if name == "Plefka":
-            name = f"Plefka({getattr(self._setting.free_energy, 'order', '')})"
-        counts = Counter(Status(code).name.lower() for code in np.ravel(self.status).tolist())
-        outcomes = [
-            (f"{count:,} {x}" if batch else x).replace("_", " ") for x, count in counts.items()
-        ]
         return (
-            f"{name}, {batch_of(batch)}{', '.join(outcomes) or 'empty'}; log Z {span(self.log_z)}, "
+            f"{name_of(self._setting.free_energy)}, {batch_of(self.status.shape)}"
+            f"{describe_statuses(self.status)}; log Z {span(self.log_z)}, "
             f"means {span(self.means)}, {span(self.steps)} steps"
         )
 

@@ -16,6 +16,7 @@ from .._models.base import AbstractModel, check_model, system_of
 from .._support.arrays import concrete, fixed_noise, inner
 from .._support.batching import in_chunks
 from .._support.sharding import on_any_mesh
+from .._support.summary import batch_of, span, summary
 from .response import check_arguments, recheck
 from .setting import Parameters, bind
 from .solution import Solution
@@ -35,6 +36,13 @@ class Stability(eqx.Module):
 
     eigenvalue: Float[Array, ""]
     direction: Float[Array, " n *q"]
+
+    @summary
+    def __repr__(self) -> str:
+        return (
+            f"{batch_of(self.eigenvalue.shape)}lowest eigenvalue {span(self.eigenvalue)}, "
+            f"direction {span(self.direction)}"
+        )
 
 
 def stability(model: AbstractModel, solution: Solution) -> Stability:

@@ -1,6 +1,10 @@
 """How an iteration ended."""
 
 import enum
+from collections import Counter
+from typing import Any
+
+import numpy as np
 
 
 class Status(enum.IntEnum):
@@ -48,3 +52,10 @@ _MESSAGES = {
     ),
 }
 WITHOUT_MEANS = (Status.INVALID_INPUT, Status.NO_DISTRIBUTION, Status.NOT_FINITE)
+
+
+def describe_statuses(codes: Any) -> str:
+    """Return one status in words, or for an array of codes how many there are of each."""
+    counts = Counter(Status(code).name.lower() for code in np.ravel(codes).tolist())
+    parts = [f"{count:,} {name}" if np.ndim(codes) else name for name, count in counts.items()]
+    return ", ".join(parts).replace("_", " ") or "empty"

@@ -1,7 +1,7 @@
 """Short descriptions, for objects that may be concrete, traced, batched or only tree-shaped."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import equinox as eqx
@@ -12,12 +12,16 @@ from .arrays import concrete
 
 
 def summary(describe: Callable[[Any], str]) -> Callable[[Any], str]:
-    """A `__repr__` from a description. A tree that holds no numbers prints as its fields."""
+    """Turn a method that describes a pytree's numbers into its `__repr__`.
+
+    A tree whose arrays are traced, sharded or missing prints as its fields. Leaves that are not
+    arrays, such as a Python float or a function in a user's class, make no difference.
+    """
 
     @functools.wraps(describe)
     def show(self: Any) -> str:
-        leaves = jax.tree.leaves(self)
-        if leaves and all(eqx.is_array(x) and concrete(x) is not None for x in leaves):
+        arrays = [leaf for leaf in jax.tree.leaves(self) if eqx.is_array(leaf)]
+        if arrays and all(concrete(array) is not None for array in arrays):
             try:
                 return f"<{type(self).__name__}: {describe(self)}>"
             except (AttributeError, IndexError, TypeError, ValueError):
@@ -35,11 +39,19 @@ def batch_of(shape: tuple[int, ...]) -> str:
 def span(values: Any) -> str:
     """One number, or the range of several."""
     array = np.asarray(values)
+    if array.dtype == object:  # a sweep's arrays of different sizes
+        array = np.concatenate([np.ravel(part) for part in array.flat])
     if array.size == 0:
         return "none"
     known = array[~np.isnan(array)]
-    ends = dict.fromkeys(f"{x:.6g}" if array.size == 1 else f"{x:.3g}" for x in _ends(known))
+    style = "d" if array.dtype.kind in "iu" else ".6g" if array.size == 1 else ".3g"
+    ends = dict.fromkeys(format(x, style) for x in _ends(known))
     return " and ".join(filter(None, [" to ".join(ends), "NaN" if known.size < array.size else ""]))
+
+
+def indented(lines: Iterable[str]) -> str:
+    """Return notes or warnings as indented lines, to follow a description."""
+    return "".join(f"\n  {line}" for line in lines)
 
 
 def _ends(values: np.ndarray) -> tuple:

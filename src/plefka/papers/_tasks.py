@@ -31,6 +31,13 @@ class Task:
     mask: np.ndarray
     weights: np.ndarray | None = None
 
+    def __repr__(self) -> str:
+        patterns, visible = self.data.shape
+        return (
+            f"<Task: {patterns:,} patterns; {self.n_inputs:,} input, {visible - self.n_inputs:,} "
+            f"output and {len(self.mask) - visible:,} hidden units>"
+        )
+
     def random_model(
         self, key: PRNGKeyArray, scale: ArrayLike, *, dtype: DTypeLike = float
     ) -> Ising:

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from ..._support.arrays import as_array, concrete, epsilon, float_dtype
 from ..._support.checks import check_scalar
+from ..._support.summary import batch_of, span, summary
 
 
 class Moments(eqx.Module):
@@ -41,6 +42,14 @@ class Moments(eqx.Module):
         self.means = jnp.asarray(vector, dtype)
         self.covariance = jnp.asarray(matrix, dtype)
         self.n_samples = None if n_samples is None else jnp.asarray(n_samples, dtype)
+
+    @summary
+    def __repr__(self) -> str:
+        rows = "" if self.n_samples is None else f", {span(self.n_samples)} rows"
+        return (
+            f"{batch_of(self.means.shape[:-1])}{self.means.shape[-1]:,} spins{rows}; "
+            f"means {span(self.means)}, covariances {span(self.covariance)}"
+        )
 
 
 def _check_values(means: Any, covariance: Any) -> None:

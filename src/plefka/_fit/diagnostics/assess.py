@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ..._models.ising import Ising
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.sharding import on_automatic_axes
+from ..._support.summary import indented
 from ..data.inputs import Inputs
 from ..data.rows import Fold, moments_of, overlaps
 from ..data.transitions import Transitions
@@ -84,6 +85,14 @@ class Report:
     triplets: np.ndarray = field(repr=False)
     data_triplets: np.ndarray = field(repr=False)
     model_triplets: np.ndarray = field(repr=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Report: held-out {self.measure} {self.held_out:.6g} (independent spins "
+            f"{self.held_out_independent:.6g}); error of means {self.means_error:.2g} (noise "
+            f"{self.means_noise:.2g}), of covariances {self.covariance_error:.2g} (noise "
+            f"{self.covariance_noise:.2g}){indented(self.warnings)}>"
+        )
 
 
 @on_automatic_axes

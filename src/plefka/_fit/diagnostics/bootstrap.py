@@ -1,6 +1,6 @@
 """Confidence intervals by refitting resampled rows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ..._support.checks import check_count, check_scalar
 from ..._support.progress import listening
 from ..._support.sharding import on_automatic_axes
+from ..._support.summary import span
 from ..data.resampling import resample
 from ..result import Fit
 from ..selection.held_out import host_generator
@@ -29,14 +30,23 @@ class Intervals:
         block_length: How many consecutive rows were drawn together.
     """
 
-    couplings: np.ndarray = field(repr=False)
-    fields: np.ndarray = field(repr=False)
+    couplings: np.ndarray
+    fields: np.ndarray
     level: float
     n_resamples: int
     n_failed: int
-    coupling_draws: np.ndarray = field(repr=False)
-    field_draws: np.ndarray = field(repr=False)
+    coupling_draws: np.ndarray
+    field_draws: np.ndarray
     block_length: int
+
+    def __repr__(self) -> str:
+        lower, upper = self.couplings
+        pairs = ~np.eye(len(lower), dtype=bool)
+        return (
+            f"<Intervals: {100 * self.level:g}%, {self.n_resamples:,} resamples, {self.n_failed:,} "
+            f"failed, block length {self.block_length:,}; widths {span((upper - lower)[pairs])} "
+            f"for couplings, {span(self.fields[1] - self.fields[0])} for fields>"
+        )
 
 
 @on_automatic_axes

@@ -1,7 +1,7 @@
 """Questions about a fitted network: how central its nodes are, and whether two groups differ."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ..._data.table import CategoricalTable, Table
 from ..._support.checks import check_count, warn
 from ..._support.sharding import on_automatic_axes
+from ..._support.summary import indented, span
 from ..data.inputs import Inputs, as_inputs, pooled
 from ..data.memory import Memory
 from ..data.resampling import block_numbers, merged, subset
@@ -38,11 +39,17 @@ class Strength:
         block_length: How many consecutive rows were dropped together.
     """
 
-    strengths: np.ndarray = field(repr=False)
-    dropped: np.ndarray = field(repr=False)
-    correlations: np.ndarray = field(repr=False)
+    strengths: np.ndarray
+    dropped: np.ndarray
+    correlations: np.ndarray
     stability: float
     block_length: int
+
+    def __repr__(self) -> str:
+        return (
+            f"<Strength: {len(self.strengths):,} nodes, block length {self.block_length:,}; "
+            f"strengths {span(self.strengths)}, stability {self.stability:.3g}>"
+        )
 
 
 @on_automatic_axes
@@ -99,14 +106,22 @@ class Comparison:
         warnings: Reasons to doubt the tests, each with a remedy.
     """
 
-    couplings: np.ndarray = field(repr=False)
+    couplings: np.ndarray
     strengths: tuple[float, float]
     p_structure: float
     p_strength: float
-    p_edges: np.ndarray = field(repr=False)
-    names: tuple[str, ...] = field(repr=False)
+    p_edges: np.ndarray
+    names: tuple[str, ...]
     block_length: int
     warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        first, second = self.strengths
+        return (
+            f"<Comparison: {len(self.names):,} nodes, block length {self.block_length:,}; "
+            f"p {self.p_structure:.3g} for structure, p {self.p_strength:.3g} for strength "
+            f"({first:.3g} against {second:.3g}){indented(self.warnings)}>"
+        )
 
 
 def compare(
