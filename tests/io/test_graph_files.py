@@ -243,6 +243,23 @@ def test_terms_that_declare_no_vartype_are_read_as_the_option_says(tmp_path):
         read_model(tmp_path / "pairs.coo")
 
 
+@pytest.mark.parametrize("header", ["i,j,Q", "i,j,Q_ij", "u,v,bias", "i,j,value"])
+def test_a_header_does_not_turn_energies_into_couplings(read, header):
+    text = f"{header}\n0,0,-1\n0,1,2\n1,1,0.5\n"
+    with pytest.raises(ValueError, match="--vartype"):
+        read(text)
+    logs = log_weights(read(text, vartype="binary").model, 0)[1]
+    close(logs, np.array([0, -0.5, 1, -1.5]), 1e-12)
+
+
+def test_the_name_of_the_weights_tells_couplings_from_energies(read):
+    for name in "J", "J_ij", "weight", "Coupling":
+        assert read(f"i,j,{name}\n0,0,-1\n0,1,2\n").model.couplings.tolist() == [2]
+    assert read("from,to,value\na,b,2\nb,c,1\n").model.couplings.tolist() == [2, 1]
+    with pytest.raises(ValueError, match="--vartype"):
+        read("from,to,Q\na,b,2\nb,c,1\n")
+
+
 def test_a_qubo_of_qoblib_is_known_by_its_offset_or_its_suffix(read, tmp_path):
     (tmp_path / "bare.qs").write_text(case("small.qs").split("\n", 1)[1])
     for found, offset in (read(case("small.qs")), 0), (read_model(tmp_path / "bare.qs"), 3):

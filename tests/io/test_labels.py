@@ -1,7 +1,9 @@
 """One table gives the same spins in every format, whatever stands beside it."""
 
+import functools
 import lzma
 import struct
+import sys
 from pathlib import Path
 
 import h5py
@@ -81,31 +83,31 @@ def haven(path, frame, labels, code):
     write_r(path, {name: column(name) for name in frame}, len(frame))
 
 
-def categories(frame, labels, code):
+def categories(frame, labels, code, ordered=False):
     def column(values):
         own = {x: y for x, y in sorted(labels.get(values.name, {}).items()) if x != code}
-        kind = pd.CategoricalDtype([*own.values()], ordered=True)
+        kind = pd.CategoricalDtype([*own.values()], ordered=ordered)
         return values.map(own).astype(object).astype(kind) if own else values.mask(values == code)
 
     return frame.apply(column)
 
 
-def factors(path, *table):
+def factors(path, *table, ordered=False):
     def column(values):
         if values.dtype == float:
             return r_vector(values.tolist())
         about = {
             "levels": r_vector([*values.cat.categories]),
-            "class": r_vector(["ordered", "factor"]),
+            "class": r_vector(["ordered"] * ordered + ["factor"]),
         }
         return r_vector([x + 1 or None for x in values.cat.codes.tolist()], **about)
 
-    frame = categories(*table)
+    frame = categories(*table, ordered)
     write_r(path, {name: column(values) for name, values in frame.items()}, len(frame))
 
 
-def parquet(path, *table):
-    categories(*table).to_parquet(path)
+def parquet(path, *table, ordered=False):
+    categories(*table, ordered).to_parquet(path)
 
 
 def text(path, *table):
@@ -137,7 +139,10 @@ def npz(path, matrix):
 
 
 LABELLED, ARRAYS = [spss, stata, haven, factors, parquet], [matlab, hdf5, npy, npz]
-PAIRS = [("No", "Yes"), ("false", "TRUE"), ("Unchecked", "Checked"), ("Not done", "Done"), None]
+PAIRS = [("No", "Yes"), ("false", "TRUE"), ("Unchecked", "Checked"), ("Not done", "Done")]
+# Neither of these negates the other, so the later in the alphabet is +1, whatever its code.
+PAIRS += [("Female", "Male"), ("left", "Right"), ("m", "W"), ("A", "a"), ("01", "1"), None]
+ORDERED = [functools.partial(write, ordered=True) for write in (factors, parquet)]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -150,7 +155,7 @@ def test_a_random_table_gives_the_same_spins_in_every_format(tmp_path, seed):
     for j, name in enumerate("abcdef"):
         if j < 5:
             pair, own = (
-                PAIRS[rng.integers(5 if j < 4 else 4)],
+                PAIRS[(seed + j) % (len(PAIRS) - (j == 4))],
                 [[0, 1], [1, 2], [1, 5]][rng.integers(3)],
             )
             low, high = rng.permutation(own).tolist() if pair else own
@@ -173,7 +178,24 @@ def scores(table):
     return np.where(table.states < 0, 0, values[table.states]).T.tolist()
 
 
-@pytest.mark.parametrize("write", LABELLED)
+@pytest.mark.parametrize("write", ORDERED)
+def test_a_declared_order_decides_unless_one_label_is_the_affirmative(tmp_path, write):
+    labels = {"a": {1: "low", 2: "high"}, "b": {1: "Yes", 2: "No"}}
+    write(tmp_path / "t", pd.DataFrame({"a": [1, 2.0], "b": [1, 2.0]}), labels, 9)
+    assert read_table(tmp_path / "t").spins.tolist() == [[-1, 1], [1, -1]]
+
+
+@pytest.mark.parametrize("write", [spss, stata, haven, *ORDERED])
+def test_labels_that_differ_only_in_case_keep_their_codes_order(tmp_path, write):
+    frame = pd.DataFrame({"a": [1, 2, 3, 2.0], "b": [3, 2, 3, 3.0]})
+    write(tmp_path / "t", frame, {x: {1: "aa", 2: "Aa", 3: "AA"} for x in "ab"}, 9)
+    table = read_table(tmp_path / "t", categorical=True)
+    assert table.coding == (("aa", "Aa", "AA"), ("Aa", "AA"))
+    assert scores(table) == frame.T.to_numpy().tolist()
+    assert read_table(tmp_path / "t", categorical=True, missing="aa").coding[0] == ("Aa", "AA")
+
+
+@pytest.mark.parametrize("write", [spss, stata, haven, *ORDERED])
 @pytest.mark.parametrize("code", [-9, 99])
 def test_the_labels_of_missing_codes_are_no_steps_of_a_scale(tmp_path, write, code):
     steps = {code: "Refused", 1: "hate", 2: "disagree", 3: "agree", 4: "love"}
@@ -303,10 +325,21 @@ def test_a_file_that_is_cut_off_is_said_to_be(tmp_path, write):
 def test_a_whole_file_is_not_said_to_be_cut_off(tmp_path):
     np.save(tmp_path / "objects.npy", UP.astype(object))
     (tmp_path / "raw.rds").write_text("A\n2\n263427\n131840\n24\n1\nff\n")
-    for name, cause in ("objects.npy", "Python objects"), ("raw.rds", "RAW"):
+    for name, cause in ("objects.npy", "Python objects"), ("raw.rds", "raw vector.*saveRDS"):
         with pytest.raises(ValueError, match=cause) as caught:
             read_table(tmp_path / name)
         assert "cut off" not in str(caught.value)
+
+
+def test_a_workspace_of_very_many_objects_is_read(tmp_path):
+    objects = {f"x{k}": r_vector([k]) for k in range(5000)}
+    objects["m"] = r_vector([*A, *B, *C], dim=r_vector([6, 3]))
+    pairs = (["1026", "1", "9", str(len(name)), name, *lines] for name, lines in objects.items())
+    lines = ["RDA2", "A", "2", "263427", "131840", *(x for pair in pairs for x in pair), "254", ""]
+    (tmp_path / "t").write_text("\n".join(lines))
+    depth = sys.getrecursionlimit()
+    assert read_table(tmp_path / "t").spins.T.tolist() == [A, B, C]
+    assert sys.getrecursionlimit() == depth
 
 
 def test_a_formula_with_no_stored_value_is_refused_unless_it_is_left_out(tmp_path):

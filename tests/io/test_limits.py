@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import cProfile
+import gc
 import gzip
 import lzma
 import os
@@ -15,12 +16,16 @@ import zipfile
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyreadstat
 import pytest
 import scipy.io
 
 from plefka.io import read_alignment, read_model, read_table
 
 MEGABYTE = b"0,1,1,0\n" * 125_000
+POOL = pa.proxy_memory_pool(pa.default_memory_pool())  # it must outlive what it allocates
 PACKERS = {"plain": bytes, "gzip": gzip.compress, "bzip2": bz2.compress, "xz": lzma.compress}
 
 
@@ -65,7 +70,47 @@ def write_workbook(path, zeros):
         file.writestr("xl/workbook.xml", zeros.tobytes())
 
 
+def write_sparse(file, shape, rows, starts):
+    """A sparse matrix of ones, as MATLAB v7.3 stores it."""
+    group = file.create_group("x")
+    group.attrs["MATLAB_sparse"] = shape[0]
+    for name, values in ("data", np.ones(len(rows))), ("ir", rows), ("jc", starts):
+        group.create_dataset(name, data=values, compression="gzip", compression_opts=1)
+
+
+def write_sparse_7_3(path, zeros):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        write_sparse(file, zeros.shape, np.zeros(10**6, np.uint64), np.arange(5) * 250_000)
+
+
+def write_cells_7_3(path, zeros):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        train = file.create_dataset("#refs#/a", zeros.shape, zeros.dtype, compression="gzip")
+        cells = file.create_dataset("x", data=[[train.ref]], dtype=h5py.ref_dtype)
+        cells.attrs["MATLAB_class"] = np.bytes_(b"cell")
+
+
+def write_zsav(path, zeros):
+    frame = pd.DataFrame(zeros.reshape(-1, 40)[:20_000]).add_prefix("v")
+    pyreadstat.write_sav(frame, path, compress=True)
+
+
+def write_uncounted_zsav(path, zeros):
+    write_zsav(path, zeros)
+    with path.open("r+b") as file:
+        file.seek(80)  # the number of cases, which a writer may leave unknown
+        file.write(b"\xff" * 4)
+
+
+def write_repeated_text(path, zeros):
+    pd.DataFrame({"a": ["x" * 400, "y" * 400] * 10_000}).to_parquet(path)
+
+
 WRITERS = {
+    "sparse.mat": write_sparse_7_3,
+    "cells.mat": write_cells_7_3,
+    "t.zsav": write_zsav,
+    "text.parquet": write_repeated_text,
     "t.npz": lambda path, zeros: np.savez_compressed(path, x=zeros),
     "t.mat": lambda path, zeros: scipy.io.savemat(path, {"s": {"x": zeros}}, do_compression=True),
     "t.h5": write_hdf5,
@@ -78,6 +123,74 @@ WRITERS = {
 def test_formats_that_compress_within_are_refused_unread(tmp_path, monkeypatch, name):
     WRITERS[name](tmp_path / name, np.zeros((2_000_000, 4), np.int8))
     assert refusal(monkeypatch, 7e6, lambda: read_table(tmp_path / name)) > 23e6
+
+
+def test_an_spss_file_that_does_not_count_its_rows_is_sized_too(tmp_path, monkeypatch):
+    write_uncounted_zsav(path := tmp_path / "t", np.zeros((20_000, 4), np.int8))
+    assert read_table(path).spins.shape == (2000, 40)
+    refusal(monkeypatch, 1.5e6, lambda: read_table(path))
+
+
+UP = np.random.default_rng(0).random((400, 3)) < 0.5
+RECORDING = np.zeros((2_000_000, 4), np.int8)
+
+
+def beside_sparse(path):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        write_sparse(file, RECORDING.shape, np.zeros(10**6, np.uint64), np.arange(5) * 250_000)
+        file["t"] = UP.T.astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "write"),
+    [
+        ("t.npz", "t", lambda path: np.savez(path, raw=RECORDING, t=UP)),
+        ("t.npz", None, lambda path: np.savez_compressed(path, raw=RECORDING.ravel(), t=UP)),
+        ("t.mat", "t", lambda path: scipy.io.savemat(path, {"raw": RECORDING, "t": UP})),
+        ("t.mat", "t", beside_sparse),
+        (
+            "t.mat",
+            None,
+            lambda path: scipy.io.savemat(
+                path,
+                {"s": {"raw": RECORDING.ravel(), "none": {}, "inner": {"t": UP}, "z": [[1j]]}},
+                do_compression=True,
+            ),
+        ),
+    ],
+)
+def test_a_large_array_beside_the_table_is_not_read(tmp_path, monkeypatch, name, variable, write):
+    write(tmp_path / name)
+    monkeypatch.setenv("PLEFKA_MEMORY_GB", "0.002")
+    with traced() as peak:
+        assert (
+            read_table(tmp_path / name, variable=variable).spins.tolist() == (2 * UP - 1).tolist()
+        )
+    assert peak[0] < 2e6
+
+
+@pytest.mark.parametrize("encoding", [None, "PLAIN", "DELTA_BYTE_ARRAY", "zsav"])
+def test_long_texts_beside_the_table_are_not_read(tmp_path, monkeypatch, encoding):
+    # One text that repeats takes almost no room in a Parquet file, and the first rows hide it.
+    length, blanks = (10_000, 0) if encoding == "zsav" else (50_000, 120)
+    frame = pd.DataFrame(np.where(UP, "yes", "no"), columns=[*"abc"])
+    frame["essay"] = [""] * blanks + ["x" * length] * (len(UP) - blanks)
+    if encoding == "zsav":
+        pyreadstat.write_sav(frame, tmp_path / "t", compress=True)
+    else:
+        options = {"use_dictionary": encoding is None, "column_encoding": encoding}
+        pq.write_table(pa.table(frame), tmp_path / "t", **options)
+    monkeypatch.setenv("PLEFKA_MEMORY_GB", "0.005")
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(POOL)
+    try:
+        with traced() as peak:
+            table = read_table(tmp_path / "t")
+    finally:
+        pa.set_memory_pool(usual)
+    assert table.spins.tolist() == (2 * UP - 1).tolist()
+    assert "'essay', which holds lists, long texts" in table.notes[0]
+    assert peak[0] + POOL.max_memory() < 5e6
 
 
 def test_a_few_spikes_in_very_many_bins_are_refused(tmp_path, monkeypatch):
@@ -129,8 +242,28 @@ KINDS = {
     ),
     "edges": (lambda n: lines(n, lambda k: f"{k} {k + 1} 0.{k % 97}\n"), read_model),
     "uai": (lambda n: uai(n // 3), read_model),
+    "matrix market": (
+        lambda n: (
+            f"%%MatrixMarket matrix coordinate real symmetric\n{n + 1} {n + 1} {n}\n"
+            + lines(n, lambda k: f"{k + 2} {k + 1} 0.{k % 97 + 1}\n")
+        ),
+        read_model,
+    ),
     "fasta": (lambda n: lines(n, lambda k: f">s{k}\n{'ACDEFGHIK-' * 10}\n"), read_alignment),
 }
+
+
+@pytest.mark.parametrize("kind", ["matrix market", "fasta"])
+def test_the_garbage_collector_does_not_walk_the_lines_of_a_file(tmp_path, kind):
+    (write, read), path = KINDS[kind], tmp_path / "file"
+    path.write_text(write(10_000))
+    before = sum(x["collections"] for x in gc.get_stats())
+    read(path)
+    assert sum(x["collections"] for x in gc.get_stats()) - before <= 1
+    path.write_text("")
+    with pytest.raises(ValueError, match="empty"):
+        read(path)
+    assert gc.isenabled()
 
 
 @pytest.mark.slow

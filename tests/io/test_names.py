@@ -11,6 +11,8 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 import plefka as pf
+from plefka._data.coding import recode
+from plefka._data.grid import as_grid
 from plefka._data.scales import on_one_scale
 from plefka._fit.data.inputs import as_categories
 from plefka.io import read_table
@@ -79,6 +81,46 @@ def test_names_that_are_one_number_stay_apart(read):
     assert table.trials.tolist() == [0, 0, 1, 2, 2]
 
 
+@pytest.mark.parametrize("labels", ["AA Aa aa", "AABB AaBb aabb", "A a T t", "T t", "SHH Shh Wnt"])
+def test_levels_that_differ_only_in_case_stay_apart(read, labels):
+    labels = labels.split()
+    text = "g,b\n" + "".join(f"{x},{k}\n" for k in range(2) for x in labels)
+    table = read(text, categorical=True, header=True)
+    assert (table.coding[0], table.states[:, 0].tolist()) == (
+        tuple(labels),
+        [*range(len(labels))] * 2,
+    )
+    assert "differ only in letter case, and were taken as different labels" in table.notes[0]
+
+
+@pytest.mark.parametrize(("low", "high"), [("A", "a"), ("Aa", "aa"), ("01", "1")])
+def test_two_names_of_one_word_or_number_are_two_spins(read, low, high):
+    text = f"g,h\n{low},{low}\n{high},{low}\n{low},{low}\n"
+    table = read(text)
+    assert table.spins.T.tolist() == [[-1, 1, -1], [-1] * 3]
+    assert read(text, columns="g", positive=low).spins.T.tolist() == [[1, -1, 1]]
+    again = recode(as_grid([[high], [low]]), ["g"], table.coding[:1])
+    assert again.tolist() == [[1], [-1]]
+
+
+def test_a_missing_code_takes_only_the_name_that_is_spelled_so(read):
+    text = "g,h,n\n" + "AA,AA,0\nAa,BB,00\naa,DK,1\n" * 2
+    table = read(text, categorical=True, missing=["aa", "00", "dk"])
+    assert table.states[:3].T.tolist() == [[0, 1, -1], [0, 1, -1], [0, -1, 1]]
+
+
+@pytest.mark.parametrize("cells", ["No yes YES no", "n Y y N", "Female Male male FEMALE"])
+def test_two_answers_may_be_spelled_in_any_case(read, cells):
+    text = "a,b\n" + "".join(f"{x},{k % 2}\n" for k, x in enumerate(cells.split()))
+    assert read(text).spins[:, 0].tolist() == [-1, 1, 1, -1]
+
+
+@pytest.mark.parametrize("cells", ["AA,Aa,aa", "A,a,B", "x,X,", "Y,y", "Done,done", "0,1,01"])
+def test_spins_whose_names_may_be_one_or_two_are_refused(read, cells):
+    with pytest.raises(ValueError, match=r"'g'.* differ only in (letter case|how the number)"):
+        read("g,b\n" + "".join(f"{x},{k}\n" for k in range(2) for x in cells.split(",")))
+
+
 def likeliest_couplings(rows):
     """Maximise the likelihood of the observed ratings from 1 to 5, by a sum over all states."""
     states = np.array([*itertools.product(range(1, 6), repeat=rows.shape[1])])
@@ -120,6 +162,9 @@ def ratings(scale, more):
     [
         (range(1, 6), [-99]),
         (range(1, 6), [9]),
+        (range(1, 6), [-1]),
+        (range(1, 6), [-3, -2, -1]),
+        (range(1, 5), [-1, 99]),
         (range(1, 6), [8, 9]),
         (range(1, 5), [7, 8, 9]),
         (range(1, 4), [7, 8, 9]),
@@ -146,6 +191,8 @@ def test_codes_far_outside_a_scale_are_named(scale, codes):
         [0, 25, 50, 75, 99],
         [1, 2, 6, 7],
         [1, 99],
+        [-2, -1, 1, 2],
+        [-1, 0, 1, 2, 3],
         [1, 5, 9],
         [1, 2, 3, 5, 8],
         [1, 2, 3, 4, 7],
@@ -161,6 +208,66 @@ def test_a_code_does_not_pass_a_threshold_or_become_a_spin(read):
             read("a,b\n" + text, **options)
     counts = read("a,b\n0,1\n2,0\n9,40\n0,0\n", threshold=0)
     assert counts.spins.T.tolist() == [[-1, 1, 1, -1], [1, -1, 1, -1]]
+
+
+@pytest.mark.parametrize("code", [99, -99, -1])
+@pytest.mark.parametrize(
+    "other",
+    [
+        np.arange(40) * 7 % 61 + 38,
+        np.arange(40) % 4 + 18,
+        np.linspace(-2, 2, 40),
+        np.arange(40) % 2,
+    ],
+    ids=["age", "age of students", "score", "sex"],
+)
+def test_a_column_on_another_scale_hides_no_code(read, other, code):
+    answers = ratings(range(1, 6), [code, 3] * 15)
+    text = pd.DataFrame(answers, columns=[*"ab"]).assign(other=other).to_csv(index=False)
+    with pytest.raises(ValueError, match=f"from [01] to 5 stands {code} in column 'a'"):
+        read(text, threshold=3)
+    spins = read(text, threshold=3, missing=str(code)).spins[:, :2]
+    assert spins.tolist() == np.where(answers == code, 0, np.where(answers > 3, 1, -1)).tolist()
+
+
+def test_counts_and_spins_beside_ratings_hold_no_code(read):
+    counts = np.array([[0, 1, 2, 66, 0], [0, 1, 0, 3, 40], [0, 2, 17, 1, 0]]).T
+    for cells in counts, np.c_[[1, 2, 3, 4, 5, 1], [-1, 1] * 3]:
+        table = read(pd.DataFrame(cells).add_prefix("v").to_csv(index=False), threshold=0)
+        assert table.spins.tolist() == np.where(cells > 0, 1, -1).tolist()
+
+
+COUNTS = pd.DataFrame(np.random.default_rng(0).poisson(2, (12, 3)), columns=[*"abc"])
+
+
+@pytest.mark.parametrize(
+    ("frame", "line"),
+    [
+        (pd.concat([COUNTS, COUNTS.sum().to_frame("Total").T]), 14),
+        (pd.concat([COUNTS.sum().to_frame("Everyone").T, COUNTS]), 2),
+        (pd.concat([COUNTS, COUNTS.sum().to_frame().T], ignore_index=True), 14),
+        (pd.concat([COUNTS / 7, (COUNTS / 7).sum().to_frame("").T]).round(4), 14),
+        (pd.concat([COUNTS, COUNTS.agg(["mean", "std"])]), 14),
+    ],
+)
+def test_a_row_of_totals_is_no_sample(read, frame, line):
+    for options in {}, {"columns": "a,b,c"}:
+        with pytest.raises(ValueError, match=f"row of totals seems to stand on line {line},"):
+            read(frame.to_csv(), threshold=2, **options)
+
+
+def test_a_row_of_totals_is_no_spin_of_a_transposed_table(read):
+    text = COUNTS.assign(Total=COUNTS.sum(axis=1)).T.to_csv()
+    with pytest.raises(ValueError, match=r"'Total' seems to hold totals.*--exclude"):
+        read(text, threshold=2, transpose=True)
+    table = read(text, threshold=2, transpose=True, exclude="Total")
+    assert table.spins.tolist() == np.where(COUNTS > 2, 1, -1).tolist()
+
+
+def test_an_answer_or_a_name_is_no_total(read):
+    for last in ["Good", "Poor"] * 5 + ["Good", "Average"], [*"abcdefghijk", "Max"]:
+        table = read(COUNTS.set_axis(last).to_csv(), threshold=2)
+        assert table.spins.tolist() == np.where(COUNTS > 2, 1, -1).tolist()
 
 
 @pytest.mark.parametrize(("mark", "other"), [".,", ",."])
@@ -211,6 +318,19 @@ def test_metadata_is_left_out_before_the_table_is_transposed(tmp_path, suffix):
         read_table(path, transpose=True)
 
 
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize(
+    "samples", [[f"s{k}" for k in range(12)], range(12), range(101, 113), None]
+)
+def test_positions_count_the_spins_of_a_transposed_table(read, samples, index):
+    frame = pd.DataFrame(UP.T.astype(int), pd.Index(VOTERS, name="member"), samples)
+    text = frame.to_csv(index=index, header=samples is not None)
+    table = read(text, transpose=True, exclude="2")
+    assert table.spins.tolist() == SPINS[:, [0, 2, 3, 4]].tolist()
+    assert table.names == tuple(np.delete(VOTERS if index else [*"12345"], 1))
+    assert read(text, transpose=True, columns="1-2").spins.tolist() == SPINS[:, :2].tolist()
+
+
 def test_the_senate(shared):
     path = shared("data/tables/Senate.rda")
     table = read_table(path, transpose=True, exclude="id,statecode,state,party,member")
@@ -234,9 +354,28 @@ def test_an_estimator_has_the_features_that_it_fitted():
 
 def test_rows_with_survey_weights_are_dropped_with_them():
     frame = pd.read_csv(CASES / "weighted.csv")
-    weights = frame.pop("weight").to_numpy()
-    found = pf.node_strength(
-        pf.fit(frame, "nmf", weights=weights), frame, weights=weights, n_subsets=4
-    )
-    assert found.correlations[0].min() > 0.7  # 95% of the rows rank the nodes as all of them do
-    assert found.correlations[-1].std() > found.correlations[0].std() > 0
+    weights, spins = frame.pop("weight").to_numpy(), 2.0 * frame.to_numpy() - 1
+
+    def strengths(weights):
+        """Those of naive mean field, from rows mixed with a fifth of random ones."""
+        shares = 0.8 * weights / weights.sum()
+        rows = spins[: len(weights)]
+        second = (rows.T * shares) @ rows + 0.2 * np.eye(4)
+        inverse = np.linalg.inv(second - np.outer(shares @ rows, shares @ rows))
+        return np.abs(inverse).sum(axis=1) - inverse.diagonal()
+
+    def found(count):
+        rows, options = frame[:count], {"weights": weights[:count], "block_length": 1}
+        fit = pf.fit(rows, "nmf", pseudocount=0.2, **options)
+        return pf.node_strength(fit, rows, n_subsets=4, **options)
+
+    assert found(len(frame)).strengths == pytest.approx(strengths(weights), rel=1e-5)
+    # Of ten rows, every subset can be listed. Each that is drawn must be one of them.
+    # The smallest are left out, since two or three rows may give all nodes the same strength.
+    few, whole = found(10), strengths(weights[:10])
+    for dropped, correlations in zip(few.dropped[:6], few.correlations[:6], strict=True):
+        subsets = itertools.combinations(range(10), round(10 * (1 - dropped)))
+        kept = (weights[:10] * np.isin(range(10), subset) for subset in subsets)
+        with np.errstate(invalid="ignore"):
+            possible = np.nan_to_num([np.corrcoef(strengths(x), whole)[0, 1] for x in kept])
+        assert np.abs(correlations[:, None] - possible).min(axis=1).max() < 1e-5

@@ -127,6 +127,16 @@ def test_ids_of_18_digits_stay_apart_beside_fractional_times(tmp_path):
         ("unit1,unit2\n0.5,1.5\n2.5,9999\n3.5,9999\n", "--missing 9999"),
         ("unit1,unit2\n0.5,0\n2.5,0\n", "--missing 0"),
         ("".join(f"{k}.5,{k + 0.25 if k < 3 else 0}\n" for k in range(12)), "--times"),
+        ("unit,time\na,12:59:58.1\nb,12:59:59.2\na,01:00:00.3\n", "12-hour clock"),
+        ("unit,time\na,11:59:58.1\nb,11:59:59.2\na,00:00:00.3\n", "12-hour clock"),
+        ("unit,time\n" + "".join(f"a,{h % 12 + 1}:30:00\n" for h in range(8, 17)), "12-hour"),
+        ("unit,time\n1,100.5\n2,101.5\n0,0\n", "0,0 on line 4 looks like padding"),
+        ("unit,time\n0,100.5\n1,101.5\n0.0,0.0\n0.0,0.0\n", "0,0 on line 5"),
+        ("unit,time\n1,100.5\n0,0\n0,0\n2,101.5\n2,102.5\n", "0,0 on line 4"),
+        ("unit,time\n1,100.5\n2,101.5\n-1,-1\n", "--missing -1"),
+        ("unit,time\n1,0.1\n2,1.2\n1,2.3\n2,3.4\n6,7.0\n", "totals .* line 6"),
+        ("unit1,unit2\n0.5,1.5\n2.5,2.75\n3.5,\n6.5,4.25\n", "totals .* line 5"),
+        ("unit1,unit2\n0.1,0.15\n0.2,0.25\n0.3,\n3,2\n", "totals .* line 5"),
         ("unit,time\n", "no spikes"),
         (case("spikes-total.csv"), "'Total' on line 6 is no unit"),
         ("unit,time\n1,0.1\n2,1.2\n1,2.3\nSUM:,3.6\n", "'SUM:' on line 5"),
@@ -148,6 +158,20 @@ def test_the_remedies_give_four_bins_of_two_units(read):
         assert table.spins.tolist() == [[1, -1], [-1, 1]] * 2
     padded = read(case("spikes-zero-padded.csv"), missing="0")
     assert padded.spins.tolist() == [[1, 1], [1, 1], [1, -1], [1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "bins"),
+    [
+        ("0,0 1,0.5 0,1.5 1,2.5", 3),  # unit 0 fires at the start
+        ("1,2.5 0,1.5 1,0.5 0,0", 3),  # the latest spike comes first
+        ("0,0 1,1 0,2 0,0 1,1 0,1", 3),  # two trials, on one clock
+        ("a,02:00:00 b,02:00:01 a,09:00:00", 7 * 3600 + 1),
+        ("a,12:59:59 b,13:00:00 a,13:00:01", 3),
+    ],
+)
+def test_spikes_at_time_zero_and_long_pauses_are_read(read, rows, bins):
+    assert read("\n".join(["unit,time", *rows.split()])).spins.shape == (bins, 2)
 
 
 def test_a_long_day_of_clock_times_is_read(read):

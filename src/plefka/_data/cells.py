@@ -14,7 +14,7 @@ Value = float | bool | str | None
 
 # Cells that stand for what a file holds, where that is no value.
 NO_ANSWER = "(no answer)"  # a code that is declared as missing, and so is no blank
-NESTED = "(nested)"  # a list, a matrix or another object
+NESTED = "(nested)"  # a list, a matrix, a long text or another object
 UNCOMPUTED = "#UNCOMPUTED!"  # a formula whose value was not stored
 
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat", ".", "\\n"}

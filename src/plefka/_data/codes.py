@@ -18,7 +18,27 @@ def check_codes(
 
     Each column gives the label of each of its values. If they are not known to be `ratings`, they
     could be counts or measurements, and only the usual codes beside a short scale are refused.
+
+    A column on another scale, such as age, would hide a code in the others. So the columns that
+    look like ratings are checked by themselves first, and then those of them with a negative value.
     """
+    short = tuple(k for k, column in enumerate(columns) if _could_be_ratings(column))
+    signed = tuple(k for k in short if min(columns[k]) < 0)
+    for group in dict.fromkeys([short, signed, tuple(range(len(columns)))]):
+        _check_together([names[k] for k in group], [columns[k] for k in group], ratings)
+
+
+def _could_be_ratings(column: Mapping[float, str]) -> bool:
+    """Whether it holds a few whole numbers, at least half of them small, beside any usual codes."""
+    if len(column) > 2 * _LONGEST or any(x % 1 for x in column):
+        return False
+    own = [x for x in column if not _USUAL.fullmatch(spelled(x))]
+    return 0 < len(own) <= min(_LONGEST, 2 * sum(abs(x) < _LONGEST for x in own))
+
+
+def _check_together(
+    names: Sequence[str], columns: Sequence[Mapping[float, str]], ratings: bool
+) -> None:
     values = sorted({value for column in columns for value in column})
     if not ratings and (len(values) > 2 * _LONGEST or any(value % 1 for value in values)):
         return
@@ -48,8 +68,15 @@ def _stands_apart(
     far = [x for x in values if not low <= x <= high]
     if not far or (len(run) > _LONGEST and not ratings):
         return False
-    gap, span = min(max(low - x, x - high) for x in far), high - low
-    step = span / (len(run) - 1)
+    span, step = high - low, (high - low) / (len(run) - 1)
+    # A scale that counts from 1 has no negative side, unless that is about as long, as in -2 to 2.
+    negative = [x for x in far if x < 0]
+    is_unsigned = low == step == 1 and len(run) > len(negative) + 1
+    if is_unsigned and any(own and min(own) < 0 and max(own) > 1 for own in columns):
+        far = [x for x in far if x >= 0]
+    if not far:
+        return True
+    gap = min(max(low - x, x - high) for x in far)
     digits = (7, 8, 9) if ratings and far != [7] else ()
     if all(_USUAL.fullmatch(spelled(x)) or x in digits for x in far):
         is_short_scale = ratings and len(far) < len(run) <= _LONGEST

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from .cells import PERHAPS_MISSING, meaning, spelled
+from .cells import PERHAPS_MISSING, Value, as_name, meaning, spelled
 from .codes import check_codes
 from .columns import FEW, MAX_LEVELS, Column, check_size, read_columns
 from .grid import Grid, is_sparse
@@ -95,10 +95,13 @@ def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.nda
     spins = np.empty((grid.cells.shape[0], len(names)), np.int8)
     for j, (place, pair) in enumerate(zip(places, coding, strict=True)):
         cells, which = grid.column(place)
-        known = {meaning(label): side for label, side in zip(pair, (-1, 1), strict=True) if label}
+        key = as_name if meaning(pair[0]) == meaning(pair[1]) else meaning  # as for A and a
+        known: dict[Value, int] = {
+            key(label): side for label, side in zip(pair, (-1, 1), strict=True) if label
+        }
         unseen = None if all(pair) else -sum(known.values())
         known |= {None: -1} if pair[0] == BLANK else {}
-        values = [meaning(cell) for cell in cells]
+        values = [None if meaning(cell) is None else key(cell) for cell in cells]
         sides = [known.get(v, 0 if v is None or v in PERHAPS_MISSING else unseen) for v in values]
         if None in sides:
             raise ValueError(
@@ -138,10 +141,11 @@ def _preferring(positive: Sequence[str], columns: list[Column]) -> list[Column]:
     wanted = {key(label): label for label in positive for key in (meaning, str.casefold)}
     used, result = set(), []
     for column in columns:
-        own = [level for level in column.levels if level in wanted]
+        exact = [level for level in column.levels if level in positive]  # A beside a
+        own = exact or [level for level in column.levels if level in wanted]
         if len(own) > 1:
             raise ValueError(f"--positive names both labels of column {column.name!r}. Name one.")
-        used |= {wanted[level] for level in own}
+        used |= {*exact} or {wanted[level] for level in own}
         result.append(replace(column, ranks={own[0]: 1}) if own else column)
     if unused := [repr(label) for label in positive if label not in used]:
         raise ValueError(f"No column holds {listed(unused)}. Give --positive a label of the table.")
@@ -218,13 +222,6 @@ def _notes_on_levels(column: Column) -> Iterator[str]:
             f"Column {column.name!r} has {listed([repr(column.label(x)) for x in words])} among "
             "its numbers, as a level. If that means no answer, name it with --missing."
         )
-    for word in words:
-        forms = {spelled(c) for c, v in zip(column.cells, column.values, strict=True) if v == word}
-        if len(forms) > 1:
-            yield (
-                f"In column {column.name!r}, {listed(sorted(map(repr, forms)))} are one level. If "
-                "they differ, rename them by more than letter case."
-            )
 
 
 def _finished(

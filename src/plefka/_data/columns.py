@@ -1,7 +1,7 @@
 """Reading a grid column by column: what its cells mean, and which columns are no variables."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,17 +16,16 @@ from .cells import (
     PERHAPS_MISSING,
     Value,
     affirmative,
-    as_name,
     meaning,
     spelled,
 )
 from .grid import Grid
 from .numbers import check_marks
 from .table import BLANK, listed
+from .twins import Twins, check_twins, named_by, notes_on_twins, told_apart
 
 MAX_COLUMNS, MAX_LEVELS = 20_000, 64
 FEW = 10  # levels that a small table may well show only once or twice each
-_NAME_LIKE = re.compile(r"0\d+|\d+[eE]\d+|\d+\.\d*[1-9]0+")  # such as 01, 1E2 and 1.10
 ID_NAME = re.compile(
     r"(?i:(.*[ _.-])?id|index|row|subject|participant|respondent|timestamp|unnamed: 0)|.*[a-z]I[dD]"
 )
@@ -42,12 +41,15 @@ class Column:
     which: np.ndarray  # each row's index into both
     ranks: dict[Value, float]  # the order of its values, if that is known
     scores: dict[Value, float]  # their places on a scale, if the data states one
+    twins: Twins  # names that differ only as AA and Aa do, or 01 and 1
 
     @cached_property
     def levels(self) -> list[Any]:
         """The distinct values, from the one that would be -1 upwards."""
         present = {value for value in self.values if value is not None}
-        return sorted(present, key=lambda x: (self.ranks.get(x, 0), isinstance(x, str), x))
+        return sorted(
+            present, key=lambda x: (self.ranks.get(x, 0), isinstance(x, str), _folded(x), x)
+        )
 
     @cached_property
     def is_numeric(self) -> bool:
@@ -76,14 +78,22 @@ def read_columns(
     rows, width = grid.cells.shape
     job = f"Coding a table of {rows:,} × {width:,}"
     check_memory(table_bytes(rows, width, cell=12), job, "Use fewer rows.")
-    absent = {(type(value), value) for value in map(meaning, missing)}
-    found = [_read(grid, j, name, absent, categorical) for j, name in enumerate(grid.labels)]
+    absent = named_by(missing, grid.vocabulary or ())
+    found = [
+        _read(grid, j, name, absent, categorical, threshold) for j, name in enumerate(grid.labels)
+    ]
     paired = {level for column in found if len(column.levels) == 2 for level in column.levels}
-    columns, notes = [], []
+    columns: list[Column] = []
+    notes: list[str] = []
     for index, column in enumerate(found):
+        # A column of only A takes its side from one of A and a.
+        if len(column.levels) == 1 and (own := column.label(column.levels[0])) in paired:
+            column = replace(column, values=[None if x is None else own for x in column.values])
         name, lone = column.name, len(column.levels) == 1 and column.levels[0] in paired
         column = column if lone else _as_tick_box(column)
         is_id = bool(ID_NAME.fullmatch(name)) or (index == 0 and grid.has_row_names)
+        if not (categorical or is_id):
+            check_twins(name, column.values, column.twins)
         reason = (
             None if lone else _reason_to_leave_out(column, is_id, categorical, threshold, strict)
         )
@@ -93,6 +103,7 @@ def read_columns(
             else:
                 _check_binary(column, grid, threshold)
             columns.append(column)
+            notes += notes_on_twins(name, column.values, column.twins)
         elif strict:
             remedy = "Remove it" if categorical else "Remove it, or give it two values"
             raise ValueError(f"Column {name} {reason}. {remedy}.")
@@ -180,10 +191,15 @@ def table_bytes(rows: float, columns: int, cell: float = 4) -> float:
 
 
 def _read(
-    grid: Grid, index: int, name: str, absent: set[tuple[type, Value]], categorical: bool
+    grid: Grid,
+    index: int,
+    name: str,
+    absent: Callable[[Any], bool],
+    categorical: bool,
+    threshold: float | None,
 ) -> Column:
     cells, which = grid.column(index)
-    values = [None if (type(v), v) in absent else v for v in map(meaning, cells)]
+    values = [None if absent(cell) else meaning(cell) for cell in cells]
     others = {v for v in values if v is not None} - PERHAPS_MISSING
     words = {v for v in others if isinstance(v, str)}
     order = grid.orders[index] if grid.orders else {}
@@ -192,7 +208,6 @@ def _read(
         truths = {_word(c) for c, v in zip(cells, values, strict=True) if isinstance(v, bool)}
         none_is_level = truth_is_label = bool(words or (truths & {*"yn"} and truths & {*"tf"}))
         none_is_level |= "none" in map(meaning, order)
-        values = _as_names(cells, values)
     else:
         # "none" can be the second of two labels. Beside one such as "m", "f" is not false.
         numbers = any(type(v) is float for v in values)
@@ -202,29 +217,33 @@ def _read(
             values = [{"+": True, "-": False}.get(str(v), v) for v in values]
     if not none_is_level:
         values = [None if v in PERHAPS_MISSING else v for v in values]
-    if truth_is_label:
+    # Y and y are one answer beside N, but alone they may be two alleles.
+    said = (spelled(c) for c, v in zip(cells, values, strict=True) if v is not None)
+    letters = {*said} if len(others) == 1 else ()
+    if truth_is_label or (len(letters) > 1 and all(len(x) == 1 for x in letters)):
         values = [
             _word(c) if isinstance(v, bool) else v for c, v in zip(cells, values, strict=True)
         ]
-    stated = {key(cell): score for cell, score in order.items() for key in (meaning, _word)}
+    measured = threshold is not None
+    values, twins = told_apart(cells, values, categorical=categorical, measured=measured)
     levels: set[Value] = {value for value in values if value is not None}
-    scores = {level: stated[level] for level in levels if level in stated}
+    stated = {key(cell): score for key in (meaning, spelled) for cell, score in order.items()}
+    scores: dict[Value, float] = {
+        v: stated[keys[0]]
+        for c, v in (zip(cells, values, strict=True) if order else ())
+        if v is not None and (keys := [x for x in (spelled(c), meaning(c)) if x in stated])
+    }
     # One level has no order: which side it takes is told from the level itself.
     ranks = scores if len(levels) > 1 else {}
     if len(levels) == 2 and (ranks or not categorical) and (yes := affirmative(*levels)):
         ranks = {yes: 1}  # whatever the order, since surveys often code Yes before No
         if len(order) == 2 and len(scores) == 2:
             scores = dict(zip([*levels - {yes}, yes], sorted(scores.values()), strict=True))
-    return Column(name, cells, values, which, ranks, scores)
+    return Column(name, cells, values, which, ranks, scores, twins)
 
 
-def _as_names(cells: list[Any], values: list[Value]) -> list[Value]:
-    """The values, or the cells as text if different names such as 01 and 1 are one number."""
-    numbers = [(v, c) for c, v in zip(cells, values, strict=True) if type(v) is float]
-    odd = {value for value, cell in numbers if _NAME_LIKE.fullmatch(spelled(cell))}
-    if len({as_name(cell) for value, cell in numbers if value in odd}) == len(odd):
-        return values
-    return [as_name(c) if type(v) is float else v for c, v in zip(cells, values, strict=True)]
+def _folded(value: Any) -> Any:
+    return value.casefold() if isinstance(value, str) else value
 
 
 def _word(cell: Any) -> str:
@@ -239,7 +258,7 @@ def _reason_to_leave_out(
     if not levels:
         return "is empty"
     if levels == [NESTED]:
-        return "holds lists, matrices or other objects"
+        return "holds lists, long texts or other objects"
     if strict and (categorical or column.is_numeric):
         return None
     if len(levels) <= 2:

@@ -18,6 +18,7 @@ def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple
     the file does not name its rows, the first column that remains may, as `header` says.
     """
     names = [*(grid.names or _headings(grid))]
+    headings = [] if grid.names else [name for name in names[1:] if name]
     spins = grid.row_names or ([*map(spelled, grid.column(0)[0])] if names and exclude else [])
     if grid.names is None and names:
         spins = [name for name in spins if name != names[0]]
@@ -39,16 +40,23 @@ def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple
     is_array = grid.names is None and grid.vocabulary is None
     if grid.row_names is not None or is_array or not turned.cells.size:
         return turned, rest
-    return with_header(turned, header), rest
+    turned = with_header(turned, header)
+    if len({*headings}) > len(headings) / 2:  # they name the samples, and so are no spin
+        turned = turned.take([*range(1, turned.cells.shape[1])], turned.names)
+    return turned, rest
 
 
 def _headings(grid: Grid) -> list[str]:
-    """The first line of a text file or a sheet, if that names its columns in words."""
+    """The first line of a text file or a sheet, if that names its columns or numbers them."""
     if grid.vocabulary is None or len(grid.cells) < 2:
         return []
-    (first,) = grid.rows(1)
-    words = sum(isinstance(meaning(cell), str) for cell in first)
-    names = with_header(replace(grid, cells=grid.cells[:300]), None).names if words > 1 else None
+    values = [*map(meaning, grid.rows(1)[0])]
+    numbers = [x for x in values[1:] if type(x) is float and x % 1 == 0]
+    # Under fewer rows, any line of large numbers would pass for a header.
+    counts = len(numbers) > 1 and bool((np.diff(numbers) > 0).all())
+    counts = counts and len(grid.cells) > (2 if numbers[0] in (0, 1) else 3)
+    may_name = counts or sum(isinstance(x, str) for x in values) > 1
+    names = with_header(replace(grid, cells=grid.cells[:300]), None).names if may_name else None
     return [*(names or ())]
 
 

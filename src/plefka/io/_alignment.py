@@ -6,7 +6,7 @@ import numpy as np
 
 from .._data.alignment import ALPHABETS, Alignment, find_columns, to_states
 from .._data.table import distinct_rows
-from ._files import naming, read_unzipped
+from ._files import naming, read_unzipped, without_collection
 from ._reference import number_columns
 from ._sequences import split_records
 
@@ -35,6 +35,7 @@ def read_alignment(
     return read_family(path, reference, alphabet, drop_duplicates, encoding)[0]
 
 
+@without_collection()
 def read_family(
     path: str | os.PathLike,
     reference: str | os.PathLike | None,
@@ -72,6 +73,7 @@ def read_family(
     return Alignment(*table, alphabet, names, tuple(positions), letters, reading=reading), used
 
 
+@without_collection()
 def read_aligned_to(
     path: str | os.PathLike, alphabet: str, used: np.ndarray, encoding: str | None
 ) -> tuple[tuple[str, ...], np.ndarray, list[str]]:

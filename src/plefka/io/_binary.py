@@ -1,16 +1,14 @@
-"""Workbooks, NumPy files and MATLAB files."""
+"""Workbooks, and what all binary formats share: parsers' errors, and the choice of a part."""
 
 import contextlib
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from .._data.cells import UNCOMPUTED
-from .._data.grid import distinguishable, is_sparse
+from .._data.grid import distinguishable
 from .._data.table import listed
 from ._text import Row
 
@@ -18,7 +16,7 @@ from ._text import Row
 _ENDS_EARLY = re.compile(
     "not a zip file|EOF|truncated|could not read bytes|magic bytes not found in footer|"
     "Unable to read from file|expected number of rows|out of bounds for axis 0 with size 0|"
-    "must be a multiple of element size|to float: ''|base 10: ''"
+    "Failed to read all data|must be a multiple of element size|to float: ''|base 10: ''"
 )
 
 
@@ -59,110 +57,6 @@ def _stored_values(sheet: Any) -> tuple[list[list], list[tuple[int, int]]]:
     return rows, blanks
 
 
-def numpy_arrays(content: bytes) -> Mapping[str, Any]:
-    """The arrays of an npy or npz file, without those of Python objects. Nothing is unpickled."""
-    loaded = np.load(io.BytesIO(content), allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        return {"": loaded}
-    if {"format", "shape", "data"} <= set(loaded.files):
-        import scipy.sparse
-
-        return {"": scipy.sparse.load_npz(io.BytesIO(content))}
-    plain = [name for name in loaded.files if _is_plain(loaded.zip, f"{name}.npy")]
-    return {name: loaded[name] for name in plain or loaded.files}
-
-
-def _is_plain(archive: Any, member: str) -> bool:
-    """Whether a member of an npz file is an array with no Python objects."""
-    if member not in archive.namelist():
-        return False
-    with archive.open(member) as file:
-        first = np.lib.format.read_magic(file) == (1, 0)
-        read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-        return not read(file)[2].hasobject
-
-
-def matlab_arrays(content: bytes) -> dict[str, Any]:
-    """Those of a MATLAB file up to v7. Fields of structs are named `outer.inner`."""
-    import scipy.io
-
-    def flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-        # Strings, dates, tables and function handles come as subclasses, and hold no values.
-        if type(value) is not np.ndarray and not is_sparse(value):
-            return
-        if getattr(value.dtype, "names", None) and value.size == 1:
-            for field in value.dtype.names:
-                yield from flatten(f"{name}.{field}", value[field].item())
-        else:
-            yield name, value
-
-    loaded = scipy.io.loadmat(io.BytesIO(content), spmatrix=False)
-    variables = [(name, value) for name, value in loaded.items() if not name.startswith("__")]
-    return dict(item for name, value in variables for item in flatten(name, value))
-
-
-def hdf5_arrays(file: Any) -> dict[str, Any]:
-    """Those of a MATLAB v7.3 or plain HDF5 file, unread until they are `loaded`."""
-    import h5py
-    import scipy.sparse
-
-    arrays: dict[str, Any] = {}
-
-    def visit(path: str, item: Any) -> None:
-        name = path.replace("/", ".")
-        if path.startswith("#") or "MATLAB_sparse" in item.parent.attrs:
-            return
-        if "MATLAB_object_decode" in item.attrs:  # a string, a date or a table
-            return
-        if "MATLAB_sparse" in item.attrs:
-            if "data" in item and item["data"].dtype.names:  # complex
-                return
-            shape = (int(item.attrs["MATLAB_sparse"]), len(item["jc"]) - 1)
-            parts = [np.asarray(item.get(part, [])).ravel() for part in ("data", "ir", "jc")]
-            indices = [part.astype(np.int64) for part in parts[1:]]
-            arrays[name] = scipy.sparse.csc_array((parts[0], *indices), shape)
-        elif getattr(item, "shape", None) is not None and item.attrs.get("MATLAB_class") != b"char":
-            arrays[name] = item
-
-    h5py.File(file, "r").visititems(visit)
-    return arrays
-
-
-def loaded(array: Any) -> Any:
-    """An array in memory, oriented as its author saw it."""
-    if not (hasattr(array, "attrs") and hasattr(array, "dtype")):
-        return array
-    if array.attrs.get("MATLAB_empty"):  # it stores its shape in place of values
-        return np.zeros(0)
-    values = array[()]
-    if array.attrs.get("MATLAB_class") == b"cell":
-        for place, reference in np.ndenumerate(values):
-            item = array.file[reference]
-            is_text = item.attrs.get("MATLAB_class") == b"char"
-            values[place] = loaded(item).astype("<u4").view("U1") if is_text else loaded(item)
-    # MATLAB stores columns first, so HDF5 sees the transpose.
-    by_matlab = array.file.userblock_size == 512 or "MATLAB_class" in array.attrs
-    return values.T if by_matlab else values
-
-
-def table_among(arrays: Mapping[str, Any], variable: str | None, spikes: bool) -> str:
-    """The name of the array that was asked for, or of the only one that can be meant."""
-    for name in variable, "":
-        if name is not None and name in arrays:
-            return name
-    kinds = {name: (a.dtype.kind, a.shape) for name, a in arrays.items()}
-    cells = [name for name, (kind, _) in kinds.items() if kind == "O" and spikes]
-    numeric = [name for name, (kind, shape) in kinds.items() if kind in "biuf" and len(shape) == 2]
-    matrices = [name for name in numeric if min(kinds[name][1]) > 1]
-    if matrices:  # which may be of stimuli, beside the spikes
-        matrices += [x for x in cells if any(map(_is_numeric, loaded(arrays[x]).flat))]
-    return choose([*arrays], matrices or cells or numeric or [*arrays], variable, "variable")
-
-
-def _is_numeric(cell: Any) -> bool:
-    return isinstance(cell, np.ndarray) and cell.dtype.kind in "iuf" and cell.size > 0
-
-
 @contextlib.contextmanager
 def parsing(kind: str) -> Iterator[None]:
     """Run another library's parser, and turn its errors into one that names the cause."""
@@ -177,6 +71,11 @@ def parsing(kind: str) -> Iterator[None]:
             remedy = "It may be cut off: copy it again."
         elif "allow_pickle" in str(error):
             remedy = "It holds Python objects, which are never unpickled. Save an array of numbers."
+        elif "RObjectType" in str(error):
+            remedy = (
+                "It holds a raw vector or another object that the library rdata cannot pass over. "
+                'In R, save the table alone and without such columns: saveRDS(x, "x.rds").'
+            )
         else:
             remedy = "Save the table again, in a file of its own or as CSV."
         raise ValueError(f"It cannot be read as {kind} ({error}). {remedy}") from error

@@ -86,7 +86,8 @@ def read_edges(text: str, layout: Layout) -> Graph:
     if size is not None:  # a line of counts makes the nodes numbers, so that 01 is 1
         nodes = {cell: str(int(x)) if x.isdecimal() else x for cell, x in nodes.items()}
     edges = [_edge(at, [cells[k] for k in order], nodes, layout.decimal) for at, cells in lines]
-    return Graph(edges, size, how, is_bare=names is None and bool(weight))
+    heading = (names[order[2]] if names else "") if weight else None
+    return Graph(edges, size, how, heading)
 
 
 def _edge(number: int, cells: list[str], nodes: dict[str, str], decimal: str | None) -> Edge:

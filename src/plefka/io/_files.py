@@ -3,6 +3,7 @@
 import bz2
 import contextlib
 import errno
+import gc
 import gzip
 import io
 import lzma
@@ -33,6 +34,22 @@ def naming(path: str | os.PathLike) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{os.fspath(path)}: {error}") from error
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the cyclic garbage collector during a read.
+
+    A reader makes a few small objects for each line, and no cycles. The collector would walk them,
+    and all of JAX's objects, again and again, so that the time grew faster than the file.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def read_unzipped(path: str | os.PathLike) -> bytes:

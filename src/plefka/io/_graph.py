@@ -20,6 +20,8 @@ from ..units import Binary
 _ENTRY_COST = 750.0  # bytes, up to the finished model
 _VARTYPE = re.compile(r"""^[ \t"]*#.*?vartype *[:=] *(\w+)""", re.MULTILINE | re.IGNORECASE)
 _OFFSET = re.compile(r"^# *ObjectiveOffset\b(.*)", re.MULTILINE | re.IGNORECASE)
+_COUPLING = re.compile(r"[jw]\W?(_?i,?j\W?)?|.*(weight|coupling|strength).*", re.IGNORECASE)
+_ENERGY = re.compile(r"q\W?(_?i,?j\W?)?|.*(qubo|bias|energy|quadratic).*", re.IGNORECASE)
 _PROGRAM = re.compile(r"^[ \t]*p\s+qubo\s+\S+\s+\d+\s+(\d+)\s+(\d+)\s*$", re.MULTILINE | re.I)
 
 
@@ -38,7 +40,7 @@ class Graph(NamedTuple):
     edges: list[Edge]
     size: int | None
     how: str
-    is_bare: bool = False  # it has weights, but no header that says what they are
+    heading: str | None = None  # of an edge list's weights; empty if it has them, but no header
     offset: float = 0.0  # a constant energy
 
 
@@ -118,9 +120,15 @@ def as_qoblib(graph: Graph, text: str) -> Graph:
 
 
 def could_be_energies(graph: Graph) -> bool:
-    """Whether it is written as QUBOs are: bare rows of i, j and a number, some with i = j."""
+    """Whether its weights are named as a QUBO's are, or it is written as QUBOs are.
+
+    That is in rows of i, j and a number, some with i = j, and no header that says "couplings".
+    """
+    if graph.heading is None or _COUPLING.fullmatch(graph.heading):
+        return False
     numbered = all(edge.first.isdecimal() and edge.second.isdecimal() for edge in graph.edges)
-    return graph.is_bare and numbered and any(edge.first == edge.second for edge in graph.edges)
+    has_loops = any(edge.first == edge.second for edge in graph.edges)
+    return (numbered and has_loops) or bool(_ENERGY.fullmatch(graph.heading))
 
 
 def as_model(graph: Graph, vartype: str | None) -> tuple[Any, tuple[str, ...]]:

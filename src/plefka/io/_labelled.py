@@ -2,21 +2,22 @@
 
 import importlib
 import io
+import itertools
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
 from .._data.cells import NESTED, spelled
 from .._data.columns import table_bytes
-from .._data.grid import Grid
-from .._support.memory import check_memory
+from .._support.memory import check_memory, memory_limit
 from ._binary import parsing
 from ._r import read_r
-from ._variables import Variable, labelled_grid
+from ._variables import Variable
 
+_SAMPLE = 100  # rows by which the length of an SPSS or Stata text is judged
+_LONGEST_LABEL = 500  # bytes
 _KINDS = {
     "an SPSS table": re.compile(rb"\$FL[23]"),
     "a Stata table": re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00"),
@@ -32,22 +33,18 @@ def kind_of(content: bytes) -> str | None:
     return next((kind for kind, start in _KINDS.items() if start.match(content)), None)
 
 
-def read_frame(
-    content: bytes, variable: str | None, encoding: str | None, missing: Sequence[str], codes: bool
-) -> tuple[Grid, list[str]]:
-    """The table, and notes. With `codes`, values keep their numbers in place of their labels."""
+def read_variables(
+    content: bytes, variable: str | None, encoding: str | None
+) -> tuple[list[Variable], list[str] | None]:
+    """The variables of the table, and the names of its rows if it has any."""
     kind = str(kind_of(content))
-    if variable is not None and kind != "an R table":
-        raise ValueError("It holds one table. Choose columns with --columns, not --variable.")
     if kind == "an R table":
-        variables, row_names = read_r(_library("rdata", kind), content, variable, encoding)
-    elif kind == "a Parquet table":
-        variables, row_names = _of_parquet(content, kind)
-    else:
-        variables, row_names = _of_spss_or_stata(content, kind, encoding), None
-    grid, notes = labelled_grid(variables, missing, codes)
-    names = grid.names if any(grid.names or ()) else None
-    return replace(grid, names=names, row_names=row_names), notes
+        return read_r(_library("rdata", kind), content, variable, encoding)
+    if variable is not None:
+        raise ValueError("It holds one table. Choose columns with --columns, not --variable.")
+    if kind == "a Parquet table":
+        return _of_parquet(content, kind)
+    return _of_spss_or_stata(content, kind, encoding), None
 
 
 def _library(name: str, kind: str) -> Any:
@@ -60,15 +57,44 @@ def _library(name: str, kind: str) -> Any:
         ) from None
 
 
+def _longest(rows: int) -> float:
+    """The most bytes that a variable's text can take. A longer column is left unread."""
+    return 1e6 + _LONGEST_LABEL * rows
+
+
+def _check_size(rows: int, width: int, text: float) -> None:
+    """Refuse a table that will not fit, with `text` bytes of text. Its file may be tiny."""
+    needed = table_bytes(rows, width, cell=30) + 4 * text
+    check_memory(needed, f"A table of {rows:,} × {width:,}", "Use fewer rows or columns.")
+
+
 def _of_spss_or_stata(content: bytes, kind: str, encoding: str | None) -> list[Variable]:
     library = _library("pyreadstat", kind)
-    with parsing(kind):
-        if content.startswith(b"<stata_dta>") and b"</stata_dta>" not in content[-64:]:
-            raise EOFError("its closing tag is missing")  # the labels come last, and would be lost
-        read = library.read_sav if "SPSS" in kind else library.read_dta
-        frame, about = read(io.BytesIO(content), encoding=encoding, user_missing=True)
+
+    def read(**options: Any) -> tuple[Any, Any]:
+        with parsing(kind):
+            # The labels come last, and would be lost.
+            if content.startswith(b"<stata_dta>") and b"</stata_dta>" not in content[-64:]:
+                raise EOFError("its closing tag is missing")
+            parse = library.read_sav if "SPSS" in kind else library.read_dta
+            return parse(io.BytesIO(content), encoding=encoding, user_missing=True, **options)
+
+    # A declared width says little, since survey programs declare thousands of bytes for any text.
+    head = read(row_limit=_SAMPLE)[0]
+    widths = {
+        name: sum(len(x) for x in cells if isinstance(x, str)) / max(len(head), 1)
+        for name, cells in head.items()
+    }
+    rows = read(metadataonly=True)[1].number_rows
+    if rows is None:  # the file does not say, so count as far as could fit
+        most = min(memory_limit() / table_bytes(1, len(widths), cell=30), 2**30)
+        rows = len(read(usecols=[min(widths, key=widths.__getitem__)], row_limit=int(most) + 1)[0])
+    kept = [name for name, width in widths.items() if rows * width <= _longest(rows)]
+    _check_size(rows, len(widths), rows * sum(map(widths.__getitem__, kept)))
+    frame, about = read(usecols=kept)
     variables = []
-    for name, values in frame.items():
+    for name in widths:
+        values = frame[name] if name in frame else np.full(rows, NESTED, object)
         labels = about.variable_value_labels.get(name, {})
         missing = [(span["lo"], span["hi"]) for span in about.missing_ranges.get(name, ())]
         letters = any(isinstance(x, str) for x in labels) or name in about.missing_user_values
@@ -84,21 +110,48 @@ def _of_parquet(content: bytes, kind: str) -> tuple[list[Variable], list[str] | 
     with parsing(kind):
         file = parquet.ParquetFile(io.BytesIO(content))
         fields, rows = file.schema_arrow, file.metadata.num_rows
-    job = f"A table of {rows:,} × {len(fields):,}"  # which may be packed into a few bytes
-    check_memory(table_bytes(rows, len(fields), cell=30), job, "Use fewer rows.")
+    _check_size(rows, len(fields), 0)
     with parsing(kind):
-        flat = [field.name for field in fields if _is_flat(field.type, arrow)]
+        sizes = _text_sizes(file, arrow)
+    long = {name for name, size in sizes.items() if size > _longest(rows)}
+    _check_size(rows, len(fields), sum(sizes[name] for name in sizes.keys() - long))
+    with parsing(kind):
+        wanted = [_is_flat(field.type, arrow) and field.name not in long for field in fields]
+        flat = [*itertools.compress(fields.names, wanted)]
         table = file.read([*dict.fromkeys(flat)], use_threads=False)
         index = (fields.pandas_metadata or {}).get("index_columns", [])
         unread = {name: table.schema.get_all_field_indices(name) for name in flat}
         variables = [
-            _of_arrow(field.name, table.column(unread[field.name].pop(0)), arrow)
-            if _is_flat(field.type, arrow)
-            else Variable(field.name, np.full(rows, NESTED, object))
-            for field in fields
+            _of_arrow(name, table.column(unread[name].pop(0)), arrow)
+            if is_wanted
+            else Variable(name, np.full(rows, NESTED, object))
+            for name, is_wanted in zip(fields.names, wanted, strict=True)
         ]
     names = next(([*map(spelled, x.values)] for x in variables if [x.name] == index), None)
     return [variable for variable in variables if variable.name not in index], names
+
+
+def _text_sizes(file: Any, arrow: Any) -> Counter[str]:
+    """The unpacked bytes of each column of text, counted until it is too long to be read.
+
+    The sizes in the file's footer count a text that repeats only once.
+    """
+    about, sizes = file.metadata, Counter[str]()
+    for group in map(about.row_group, range(about.num_row_groups)):
+        for chunk in map(group.column, range(about.num_columns)):
+            if chunk.physical_type.endswith("BYTE_ARRAY"):
+                sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
+    flat = {field.name: field.type for field in file.schema_arrow if _is_flat(field.type, arrow)}
+    sizes = Counter({name: size for name, size in sizes.items() if name in flat})
+    longest, room = _longest(about.num_rows), min(memory_limit() / 8, 1e9)
+    for name, stored in sizes.items():
+        if 0 < stored <= longest and not arrow.types.is_dictionary(flat[name]):
+            sizes[name], count = 0, max(int(room / stored), 16)  # no cell is longer than `stored`
+            for batch in file.iter_batches(count, columns=[name], use_threads=False):
+                sizes[name] += batch.nbytes
+                if sizes[name] > longest:
+                    break
+    return sizes
 
 
 def _is_flat(kind: Any, arrow: Any) -> bool:

@@ -4,6 +4,7 @@ rdata parses the file. Its converter is not used: that converts every object of 
 columns of one name, and drops the attributes in which haven keeps labels and missing codes.
 """
 
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -26,7 +27,12 @@ def read_r(
         if content.startswith((b"A", b"RDA")) and not content.endswith(b"\n"):
             raise EOFError("its last line is not whole")
         extension = ".rda" if workspace else ".rds"
-        parsed = rdata.parser.parse_data(content, expand_altrep=False, extension=extension)
+        depth = sys.getrecursionlimit()
+        try:  # rdata goes one call deeper for each object of a workspace
+            sys.setrecursionlimit(depth + min(len(content) // 8, 10**9))
+            parsed = rdata.parser.parse_data(content, expand_altrep=False, extension=extension)
+        finally:
+            sys.setrecursionlimit(depth)
         top = _Object(parsed.object, rdata.parser, encoding or parsed.extra.encoding or "utf-8")
         if workspace:
             objects = dict(top.pairs())

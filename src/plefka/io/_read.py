@@ -12,11 +12,13 @@ from .._data.coding import categorise, encode
 from .._data.grid import Grid, as_grid
 from .._data.numbers import check_decimal, with_mark
 from .._data.table import CategoricalTable, Table, listed
+from .._data.totals import check_total_spins, check_totals
 from .._data.transpose import transposed
 from . import _spikes
+from ._arrays import take
 from ._bins import Spikes, binned
 from ._files import naming
-from ._source import Options, Source, opened, read_cells, take
+from ._source import Options, Source, opened, read_cells
 from ._spike_files import is_spike_vector, read_spikes
 
 
@@ -80,7 +82,7 @@ def read_table(  # type: ignore[misc]
         [x] if isinstance(x, str) else x for x in (exclude, missing, positive, times)
     )
     codes = threshold is not None or bin_width is not None
-    options = Options(variable, header, transpose, encoding, decimal, missing, codes)
+    options = Options(variable, header, transpose, encoding, decimal, missing, codes, categorical)
     with naming(path):
         check_decimal(decimal)
         if threshold is not None and not np.isfinite(threshold):
@@ -100,6 +102,7 @@ def read_table(  # type: ignore[misc]
             grid, how, notes = _read_grid(path, options)
             if transpose:
                 (grid, exclude), how = transposed(grid, header, exclude), f"{how}, transposed"
+            check_totals(grid)
             found = "{:,} rows of {:,} columns".format(*grid.cells.shape)
         else:
             spikes, how, notes = read_spikes(path, options, clusters)
@@ -117,6 +120,8 @@ def read_table(  # type: ignore[misc]
         stretches = _stretches(grid, trials)
         dropped = grid.find(exclude) + grid.find([] if trials is None else [trials])
         grid = grid.select(None if columns is None else grid.find(columns), dropped)
+        if transpose and columns is None:
+            check_total_spins(grid)
         if decimal is not None and grid.vocabulary is not None:  # for text in any other format
             marked = [with_mark(cell, decimal) for cell in grid.vocabulary]
             grid = dataclasses.replace(grid, vocabulary=marked)
@@ -152,7 +157,7 @@ def _stretches(grid: Grid, trials: str | None) -> np.ndarray | None:
 
 
 def _trial(cell: Any) -> str | None:
-    return None if meaning(cell) is None else as_name(cell).casefold()
+    return None if meaning(cell) is None else as_name(cell)
 
 
 def _read_grid(path: str | os.PathLike, options: Options) -> Source:

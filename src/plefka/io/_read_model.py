@@ -16,7 +16,7 @@ from .._models.base import system_of
 from .._models.kinetic_ising import KineticIsing
 from . import _factors, _graph
 from ._edges import Layout, read_edges
-from ._files import naming, read_unzipped
+from ._files import naming, read_unzipped, without_collection
 from ._source import is_zip
 from ._store import read_saved
 from ._tensors import is_safetensors
@@ -50,6 +50,7 @@ class NamedModel:
     reading: str = field(default="", repr=False)
 
 
+@without_collection()
 def read_model(
     path: str | os.PathLike,
     *,

@@ -5,23 +5,24 @@ import io
 import itertools
 import os
 import re
-import struct
 import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from .._data.grid import Grid
 from .._support.memory import check_memory
 from . import _binary, _labelled
+from ._arrays import Arrays, hdf5_arrays, npy_arrays, npz_arrays
 from ._files import check_content, read_unzipped
 from ._layout import find_table
+from ._matlab import matlab_arrays
 from ._text import Row, decode, split_rows
+from ._variables import labelled_grid
 
 _ALIGNMENT = re.compile(r"\s*(# STOCKHOLM|(#.*+\s+)*>.*\s+[A-Za-z.*-]+[ \t]*(\n|$))")
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20, 20_000
-_COMPRESSED = 15  # the type of a MAT-file's element
 
 
 class Options(NamedTuple):
@@ -34,6 +35,7 @@ class Options(NamedTuple):
     decimal: str | None
     missing: Sequence[str]
     codes: bool  # whether labelled values are wanted as numbers
+    categorical: bool
 
 
 class Source(NamedTuple):
@@ -44,97 +46,56 @@ class Source(NamedTuple):
     notes: list[str]
 
 
-class Arrays(NamedTuple):
-    """The arrays of a NumPy, MATLAB or HDF5 file. Those of HDF5 are not yet in memory."""
-
-    by_name: Mapping[str, Any]
-    kind: str
-
-    @property
-    def is_nwb(self) -> bool:
-        files = (x.file for x in self.by_name.values() if hasattr(x, "file"))
-        return "nwb_version" in getattr(next(files, None), "attrs", ())
-
-
 @contextlib.contextmanager
 def opened(path: str | os.PathLike) -> Iterator[Arrays | bytes]:
     """Give the arrays of a file that is made of them, and the content of any other file."""
     if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if _is_hdf5(file.read(516)):  # it may hold gigabytes of recordings beside the table
-                yield _parsed(_binary.hdf5_arrays, file, "an HDF5 file")
+        with open(path, "rb") as file:  # it may hold gigabytes of recordings beside the table
+            if arrays := _as_arrays(file):
+                yield arrays
                 return
-    yield _as_arrays(content := read_unzipped(path)) or content
+    yield _as_arrays(io.BytesIO(content := read_unzipped(path))) or content
 
 
-def _as_arrays(content: bytes) -> Arrays | None:
-    if is_zip(content):
-        _check_archive(content)
-    if content.startswith(b"\x93NUMPY") or (is_zip(content) and not _is_workbook(content)):
-        return _parsed(_binary.numpy_arrays, content, "a NumPy file")
-    if _is_hdf5(content):
-        return _parsed(_binary.hdf5_arrays, io.BytesIO(content), "an HDF5 file")
-    if content.startswith(b"MATLAB") and b"MAT-file" in content[:32]:
-        check_content(_unpacked_matlab_size(content))
-        return _parsed(_binary.matlab_arrays, content, "a MATLAB file")
+def _as_arrays(file: Any) -> Arrays | None:
+    start = file.read(516)
+    file.seek(0)
+    if b"\x89HDF" in (start[:4], start[512:]):
+        with _binary.parsing("an HDF5 file"):
+            return hdf5_arrays(file)
+    if start.startswith(b"MATLAB") and b"MAT-file" in start[:32]:
+        with _binary.parsing("a MATLAB file"):
+            return matlab_arrays(file)
+    if start.startswith(b"\x93NUMPY") or (is_zip(start) and _is_npz(file)):
+        with _binary.parsing("a NumPy file"):
+            return npz_arrays(file) if is_zip(start) else npy_arrays(file)
     return None
 
 
-def _parsed(parse: Callable[[Any], Mapping[str, Any]], file: Any, kind: str) -> Arrays:
-    with _binary.parsing(kind):
-        return Arrays(parse(file), kind)
-
-
-def _is_hdf5(start: bytes) -> bool:
-    return b"\x89HDF" in (start[:4], start[512:516])
-
-
-def _check_archive(content: bytes) -> None:
-    """Refuse a zip archive that is no xlsx or npz, or whose members are too large to unpack."""
-    if not _is_workbook(content) and b".npy" not in content:
-        raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save as CSV.")
+def _is_npz(file: Any) -> bool:
+    """Tell npz from xlsx. Refuse any other zip archive, and a workbook too large to unpack."""
     with _binary.parsing("a zip archive"):
-        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-    check_content(sum(member.file_size for member in members))
-
-
-def _unpacked_matlab_size(content: bytes) -> int:
-    """Add up the sizes that the compressed variables of a MAT-file state.
-
-    `scipy.io.whosmat` does not look inside structs and cells, and fails on MATLAB's objects.
-    """
-    tag, at, total = struct.Struct(">II" if content[126:128] == b"MI" else "<II"), 128, 0
-    with contextlib.suppress(struct.error, zlib.error):  # SciPy reports the damage
-        while at < len(content):
-            kind, size = tag.unpack_from(content, at)
-            if kind == _COMPRESSED:
-                start = zlib.decompressobj().decompress(content[at + 8 : at + 1000], tag.size)
-                total += tag.unpack(start)[1]
-            at += tag.size + size
-    return total
-
-
-def take(source: Arrays, name: str | None, spikes: bool) -> tuple[Any, str]:
-    """Return the chosen array, and where it was."""
-    arrays, kind = source
-    with _binary.parsing(kind):
-        name = _binary.table_among(arrays, name, spikes)
-    check_content(getattr(arrays[name], "nbytes", 0))
-    with _binary.parsing(kind):
-        return _binary.loaded(arrays[name]), f"{name!r} of {kind}" if name else kind
+        sizes = {member.filename: member.file_size for member in zipfile.ZipFile(file).infolist()}
+    if any(name.startswith("xl/workbook") for name in sizes):
+        check_content(sum(sizes.values()))
+        return False
+    if not any(name.endswith(".npy") for name in sizes):
+        raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save as CSV.")
+    return True
 
 
 def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
     """A file that is not made of arrays. `each` may first change any cell of a text or a sheet."""
-    variable, header, transpose, encoding, decimal, missing, codes = options
+    variable, header, transpose, encoding, decimal, missing, codes, categorical = options
     rows: Iterable[Row]
     text = None
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise ValueError("It is an old or encrypted Excel file. Save it as xlsx or CSV.")
     if kind := _labelled.kind_of(content):
-        grid, notes = _labelled.read_frame(content, variable, encoding, missing, codes)
-        return Source(grid, kind, notes)
-    if _is_workbook(content):
+        variables, row_names = _labelled.read_variables(content, variable, encoding)
+        grid, notes = labelled_grid(variables, missing, codes, categorical)
+        return Source(replace(grid, row_names=row_names), kind, notes)
+    if is_zip(content):
         with _binary.parsing("a workbook"):
             name, rows = _binary.sheet_rows(content, variable)
         how = f"sheet {name!r} of a workbook"
@@ -179,7 +140,3 @@ def _within_memory(rows: Iterator[Row], text: str) -> Iterator[Row]:
 
 def is_zip(content: bytes) -> bool:
     return content.startswith(b"PK\x03\x04")
-
-
-def _is_workbook(content: bytes) -> bool:
-    return is_zip(content) and b"xl/workbook" in content

@@ -8,9 +8,10 @@ import numpy as np
 from .._data.cells import spelled
 from .._data.grid import Grid, as_grid
 from . import _spikes
+from ._arrays import Arrays, take
 from ._bins import Spikes
 from ._files import naming
-from ._source import Arrays, Options, opened, read_cells, take
+from ._source import Options, opened, read_cells
 
 _NWB_UNITS = ("units.spike_times", "units.spike_times_index", "units.id")
 

@@ -15,6 +15,8 @@ from .._data.grid import Grid, as_grid, has_long_integers
 from .._data.header import numbers_columns
 from .._data.numbers import check_marks, with_mark
 from .._data.table import listed
+from .._data.totals import SUMMARY, check_totals
+from ._arrays import Stored
 from ._bins import Spikes
 from ._graph import node_names
 from ._source import Options
@@ -23,22 +25,24 @@ _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
 _CLOCK = re.compile(r"(\d+):(\d\d):(\d\d(?:[.,]\d+)?)|()(\d+):(\d\d[.,]\d+)")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d.*")
-_SUMMARY = re.compile(
-    r"((grand |sub)?totals?|sum(me)?|mean|median|average|count|gesamt|all)( \D*)?|min|max",
-    re.IGNORECASE,
-)
+# Beside the names of units, more words are summaries than beside the names of a table's rows.
+_SUMMARY = re.compile(rf"({SUMMARY.pattern}|count|all)( \D*)?|min|max", re.IGNORECASE)
 
 
 class _ClockTime(float):
-    """Seconds that were written as hh:mm:ss, and so may have started again at midnight."""
+    """Seconds that were written as hh:mm:ss, on a clock that may have started again."""
 
-    period = 86_400
+    # Each turn's name, the latest time before it, and the least jump that shows it, in hours.
+    turns: tuple[tuple[str, float, float], ...] = (
+        ("the turn of a 12-hour clock", 13, 9),
+        ("midnight", 24, 12),
+    )
 
 
 class _TimeInHour(_ClockTime):
     """Seconds that were written as mm:ss.f, as Excel shows a time of day."""
 
-    period = 3600
+    turns = (("a full hour", 1, 0.5),)
 
 
 def as_seconds(cell: Any) -> Any:
@@ -84,11 +88,11 @@ def of_cell_array(cells: np.ndarray) -> tuple[Spikes, list[str]]:
     return of_trains([*cells.flat], [str(k + 1) for k in range(cells.size)])
 
 
-def two_vectors(arrays: Mapping[str, Any]) -> list[str] | None:
+def two_vectors(arrays: Mapping[str, Stored]) -> list[str] | None:
     """The names of a file's only two vectors, if it has no matrix and they are of one length."""
-    shapes = {name: a.shape for name, a in arrays.items() if a.dtype.kind in "iufO"}
+    shapes = {name: a.shape for name, a in arrays.items() if a.kind in "iufO"}
     sizes = {name: math.prod(shape) for name, shape in shapes.items() if math.prod(shape) > 1}
-    flat = all(size == max(shapes[x]) and arrays[x].dtype != object for x, size in sizes.items())
+    flat = all(size == max(shapes[x]) and arrays[x].kind != "O" for x, size in sizes.items())
     return [*sizes] if flat and len(sizes) == 2 and len({*sizes.values()}) == 1 else None
 
 
@@ -121,10 +125,13 @@ def of_grid(events: Grid, times: Sequence[str], options: Options) -> tuple[Spike
     chosen = events.choose(times or None, ())
     _check_first_row(events, options.header)
     if len(chosen.labels) > 1 and (times or _is_by_unit(events)):
+        check_totals(chosen)
         return _of_columns(chosen, options)
     at = events.labels.index(chosen.labels[0]) if times else None
     events, lost = _rows_without(events, options.missing)
     spikes, notes = _of_pairs(events, at, options.decimal)
+    check_totals(events)
+    _check_filler(spikes, events)
     _check_clock(spikes, events.vocabulary or ())
     return spikes, notes + [f"Left out {lost:,} spikes with a missing unit or time."] * bool(lost)
 
@@ -146,17 +153,34 @@ def _check_first_row(events: Grid, header: bool | None) -> None:
 
 def _check_clock(spikes: Spikes, cells: Sequence[Any]) -> None:
     """Refuse clock times that make more sense if the clock started again during the recording."""
-    period = max((cell.period for cell in cells if isinstance(cell, _ClockTime)), default=0)
-    if len(spikes.times) < 2 or not period / 2 < spikes.times.max() < period:
+    clocks = {type(cell) for cell in cells if isinstance(cell, _ClockTime)}
+    if len(spikes.times) < 2 or not clocks:
         return
     order = np.argsort(spikes.units, kind="stable")
     steps = np.diff(spikes.times[order])[np.diff(spikes.units[order]) == 0]
     # The turn shows as a unit's jump back, or as a long pause in times that were sorted.
-    if max(-steps.min(initial=0), np.diff(np.sort(spikes.times)).max()) > period / 2:
-        turn = "midnight" if period == _ClockTime.period else "a full hour"
+    jump = max(-steps.min(initial=0), np.diff(np.sort(spikes.times)).max())
+    for turn, latest, least in (_ClockTime if _ClockTime in clocks else _TimeInHour).turns:
+        if spikes.times.max() < 3600 * latest and jump > 3600 * least:
+            raise ValueError(
+                f"Its clock times seem to pass {turn}, where they start again. Write them with "
+                "their dates, as 2024-05-01 23:59:58.1, or as seconds."
+            )
+
+
+def _check_filler(spikes: Spikes, events: Grid) -> None:
+    """Refuse rows such as 0,0 or -1,-1 that end the list out of order, or are its only repeats."""
+    times = spikes.times
+    numbers = np.array([x if type(x) is float else np.nan for x in map(meaning, spikes.names)])
+    is_filler = (times <= 0) & (numbers[spikes.units] == times)
+    count, rest = np.count_nonzero(is_filler), np.c_[spikes.units, times][~is_filler]
+    is_last = count and is_filler[-1] and (np.diff(times) > 0).any()
+    if is_last or (count > 1 and len(np.unique(rest, axis=0)) == len(rest)):
+        row = int(np.flatnonzero(is_filler)[-1])
+        code = f"{times[row]:g}"
         raise ValueError(
-            f"Its clock times seem to pass {turn}, where they start again from 0. Write them with "
-            "their dates, as 2024-05-01 23:59:58.1, or as seconds."
+            f"The row {code},{code} on {events.place(row)} looks like padding, and not like a "
+            f"spike. Remove such rows; or give --missing {code} if no real unit or time is that."
         )
 
 

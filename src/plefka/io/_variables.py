@@ -1,6 +1,6 @@
 """Variables with value labels and missing codes, as SPSS, Stata, R and Parquet store them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import numpy as np
 from .._data.cells import NO_ANSWER, affirmative, is_filled, meaning, spelled
 from .._data.grid import Grid, Order, distinguishable, has_long_integers, intern, ranked
 from .._data.table import listed
+from .._data.twins import named_by
 
 
 class Variable(NamedTuple):
@@ -22,33 +23,37 @@ class Variable(NamedTuple):
 
 
 def labelled_grid(
-    variables: Sequence[Variable], missing: Sequence[str], codes: bool
+    variables: Sequence[Variable], missing: Sequence[str], codes: bool, categorical: bool
 ) -> tuple[Grid, list[str]]:
     """The grid that a text file of the same table would give, and notes.
 
     Labels replace codes, unless `codes` are wanted as numbers. `missing` names codes or labels.
+    Codes order their labels only as `categorical` levels. They do not say which label is +1, since
+    a text file of the same labels could not.
     """
     import pandas
 
     names = [variable.name for variable in variables]
+    header = names if any(names) else None
     if not variables:
-        return Grid(np.empty((0, 0)), names=names), []
+        return Grid(np.empty((0, 0))), []
     if all(map(_is_plain, variables)):
-        return Grid(np.column_stack([x.values for x in variables]), names=names), []
-    absent = {(type(value), value) for value in map(meaning, missing) if value is not None}
+        return Grid(np.column_stack([x.values for x in variables]), names=header), []
     cells = np.empty((len(variables[0].values), len(names)), np.int32, order="F")
-    words: list[Any] = []
+    # Every label joins the vocabulary, so that `missing` names the same cells there as here.
+    words = [label for x in variables for label in (*x.labels.values(), *x.order)]
+    absent = named_by(missing, words)
     orders, unused = [], []
     for j, variable in enumerate(variables):
         which, distinct = pandas.factorize(variable.values)  # -1 is an empty cell
         own, order, ignored = _labelled(variable, distinct.tolist(), absent, codes)
         cells[:, j] = which + len(words) + 1
         words += [None, *own]
-        orders.append(order)
+        orders.append(order if categorical or variable.order else {})
         unused += [f"{spelled(x)} is {variable.labels[x]!r} in {names[j]!r}" for x in ignored[-1:]]
     places, vocabulary = intern(map(distinguishable, words))
     note = f"Kept some columns' codes, where {listed(unused)}. --missing takes a code or a label."
-    return Grid(places[cells], vocabulary, names, orders=orders), [note] * bool(unused)
+    return Grid(places[cells], vocabulary, header, orders=orders), [note] * bool(unused)
 
 
 def _is_plain(variable: Variable) -> bool:
@@ -61,7 +66,7 @@ def _is_plain(variable: Variable) -> bool:
 
 
 def _labelled(
-    variable: Variable, values: list[Any], absent: set[tuple[type, Any]], codes: bool
+    variable: Variable, values: list[Any], absent: Callable[[Any], bool], codes: bool
 ) -> tuple[list[Any], Order, list[Any]]:
     """A cell for each distinct value, the cells' order, and the codes whose labels are not used."""
     labels = {code: text for code, text in variable.labels.items() if is_filled(text)}
@@ -71,17 +76,18 @@ def _labelled(
     def is_answer(code: Any) -> bool:
         kind = str if isinstance(code, str) else Real if isinstance(code, Real) else type(code)
         ranges = (x for x in variable.missing if all(isinstance(end, kind) for end in x))
-        said = [meaning(code), *([meaning(labels[code])] if code in labels else [])]
-        named = any((type(x), x) in absent for x in said) or (code in labels and said[1] is None)
+        text = labels.get(code, code)
+        named = absent(code) or absent(text) or (code in labels and meaning(text) is None)
         return not named and not any(low <= code <= high for low, high in ranges)
 
     answers = sorted(filter(is_answer, labels))
     used = {*filter(is_answer, values)}
-    texts = {meaning(labels[code]) for code in used if code in labels}
+    said = {labels[code].strip() for code in used if code in labels}
+    texts = {*map(meaning, said)}
     pair = texts if len(texts) == 2 else {meaning(labels[code]) for code in answers}
     is_yes_or_no = len(pair) == 2 and affirmative(*pair) is not None
     # Each value needs a label of its own, or else two values would become one.
-    if not labels or len(texts) < len(used) or (codes and not is_yes_or_no):
+    if not labels or len(said) < len(used) or (codes and not is_yes_or_no):
         cells = [value if value in used else NO_ANSWER for value in values]
         order = ranked([x for x in variable.order if x is not None and is_answer(x)])
         return cells, order, [code for code in answers if code in used]
