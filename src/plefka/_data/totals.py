@@ -9,6 +9,7 @@ from .cells import is_filled, meaning, spelled
 from .grid import Grid, is_sparse
 
 SUMMARY = re.compile(r"((grand |sub)?totals?|sum(me)?|mean|median|average|gesamt):?", re.IGNORECASE)
+_SAMPLE = 100
 _LAST = 3  # rows at the end of a table that may be labelled as summaries
 
 
@@ -55,10 +56,11 @@ def _adds_up(grid: Grid, row: int, cells: list) -> bool:
     for j, total in enumerate(map(meaning, cells)):
         if type(total) is not float:
             continue
-        distinct, which = grid.column(j)
-        values = np.array([x if type(x) is float else np.nan for x in map(meaning, distinct)])
-        rest = values[np.delete(which, row)]
-        rest = rest[np.isfinite(rest)]
+        rest = _others(replace(grid, cells=grid.cells[:_SAMPLE]), row, j)
+        # The first rows mostly show that it is no total, which saves a pass over the column.
+        is_past = rest.min(initial=0) == 0 and rest.sum() > 2 * total
+        if not is_past or (total > 0 and total % 1 == 0 and (rest % 1).any()):
+            rest = _others(grid, row, j)
         has_fractions = bool((rest % 1).any())  # whose total may be rounded
         is_sum = abs(rest.sum() - total) <= 1e-3 * has_fractions * abs(total) < np.inf
         if is_sum or (has_fractions and total == len(rest)):
@@ -67,3 +69,10 @@ def _adds_up(grid: Grid, row: int, cells: list) -> bool:
         elif (misses := misses + 1) > 1:
             return False
     return sums > 1 + misses
+
+
+def _others(grid: Grid, row: int, column: int) -> np.ndarray:
+    """The finite numbers of a column, except that of this row."""
+    distinct, which = grid.column(column)
+    values = np.array([x if type(x) is float else np.nan for x in map(meaning, distinct)])[which]
+    return values[np.isfinite(values) & (np.arange(len(values)) != row)]

@@ -32,7 +32,7 @@ def named_by(items: Sequence[str], known: Sequence[Any]) -> Callable[[Any], bool
         value = meaning(cell)
         return (type(value), value) in loose or (value in close and as_name(cell) in names)
 
-    return is_named
+    return is_named if items else lambda cell: False
 
 
 def told_apart(
