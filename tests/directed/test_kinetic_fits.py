@@ -51,6 +51,16 @@ def test_l1_meets_its_conditions_and_a_mask_has_a_direction():
     assert np.abs(gradient[mask & ~used]).max() < 0.1
 
 
+@pytest.mark.slow
+def test_a_refit_is_a_regression_on_the_selected_inputs():
+    edges = np.asarray(pf.fit(ROWS, "kinetic-likelihood", l1=0.1).model.couplings) != 0
+    found = pf.fit(ROWS, "kinetic-likelihood", l1=0.1, refit=True)
+    wanted = pf.fit(ROWS, "kinetic-likelihood", mask=edges, pseudocount=1 / 600)
+    close(found.model, wanted.model, 1e-7)
+    draws = pf.bootstrap(found, ROWS, n_resamples=10).coupling_draws
+    assert len(np.unique(draws != 0, axis=0)) > 1
+
+
 def test_no_transition_crosses_the_end_of_a_trial_or_a_gap(tmp_path):
     trials, kept = ROWS.reshape(100, 6, 4), np.arange(599) % 6 != 5
     wanted = regressions(ROWS[:-1][kept], ROWS[1:][kept])[0]

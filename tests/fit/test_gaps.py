@@ -1,6 +1,7 @@
 """Fits of tables with missing cells, against the truth or a sum over all completions."""
 
 import itertools
+import sys
 
 import jax
 import numpy as np
@@ -54,11 +55,27 @@ def test_categorical_nmf_is_not_shrunk_by_missing_cells():
 
 
 @pytest.mark.slow
-def test_ebic_selects_few_absent_edges_of_a_chain_with_missing_cells():
+def test_ebic_selects_few_absent_edges_of_a_chain_with_missing_cells_and_shrinks_no_true_one():
     fits = [pf.fit(rated(2000, 0.2, seed), ordinal=True, l1="ebic") for seed in range(3)]
-    edges = np.array([found.model.operator.couplings != 0 for found in fits])
-    assert edges[:, NEIGHBOURS].all()
-    assert edges[:, APART].sum(axis=1).mean() < 1
+    couplings = np.array([found.model.operator.couplings for found in fits])
+    assert couplings[:, NEIGHBOURS].all()
+    assert abs(couplings[:, NEIGHBOURS].mean() / 0.5 - 1) < 0.05
+    assert np.count_nonzero(couplings[:, APART], axis=1).mean() < 1
+
+
+@pytest.mark.slow
+def test_a_refit_samples_where_summing_over_the_gaps_would_be_slow(monkeypatch):
+    def stop(inputs, sparse, method):
+        raise InterruptedError(method)
+
+    monkeypatch.setattr(sys.modules["plefka._fit.fit"], "on_its_edges", stop)
+    rows = np.random.default_rng(0).choice([-1.0, 1.0], (3000, 20))
+    for share, method in (1e-3, "exact"), (0.1, "monte-carlo"):
+        with (
+            pytest.warns(UserWarning, match="complete rows"),
+            pytest.raises(InterruptedError, match=method),
+        ):
+            pf.fit(with_gaps(rows, share), "elasso", refit=True)
 
 
 def test_the_score_is_that_of_each_observed_cell_given_the_other_observed_ones():

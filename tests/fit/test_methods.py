@@ -130,9 +130,14 @@ def test_pseudolikelihood_takes_few_passes_on_sparse_place_cells(monkeypatch):
 def test_ebic_finds_a_sparse_network():
     bonds = np.array([0.5, -0.5] * 5 + [0.5])
     chain = pf.Ising(np.diag(bonds, 1) + np.diag(bonds, -1))
-    found = pf.fit(Enumerated(chain).draw(0, 2000), l1="ebic")
+    found = pf.fit(data := Enumerated(chain).draw(0, 2000), l1="ebic")
     assert "EBIC" in found.reason
-    np.testing.assert_array_equal(np.sign(np.diag(found.model.couplings, 1)), np.sign(bonds))
+    assert abs(np.mean(np.diag(found.model.couplings, 1) / bonds) - 1) < 0.05
+    edges = pf.fit(data, "pseudolikelihood", l1=found.l1, pseudocount=1 / 2001).model.couplings != 0
+    close(
+        found.model, pf.fit(data, "pseudolikelihood", mask=edges, pseudocount=1 / 2001).model, 1e-7
+    )
+    assert not pf.assess(found, data).is_penalised
     assert np.count_nonzero(np.triu(found.model.couplings, 2)) <= 5  # of 55 absent links
 
 

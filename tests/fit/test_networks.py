@@ -300,6 +300,25 @@ def test_each_resample_of_a_refit_selects_its_own_edges(options, tmp_path):
     assert np.isfinite(pf.assess(refitted, DATA).held_out)
 
 
+@pytest.mark.slow
+def test_ratings_are_fitted_again_on_their_edges_and_each_resample_selects_its_own():
+    data = ratings(0, 300)
+
+    def fit(**options):
+        return pf.fit(data, "pseudolikelihood", ordinal=True, pseudocount=1 / 301, **options)
+
+    found = fit(l1="ebic")
+    sparse = fit(l1=found.l1)
+    wanted = fit(mask=sparse.model.operator.couplings != 0).model
+    close((found.model, fit(l1=found.l1, refit=True).model), (wanted, wanted), 1e-6)
+    selected, draws = (
+        pf.bootstrap(x, data, n_resamples=20).coupling_draws for x in (sparse, found)
+    )
+    assert np.array_equal(draws != 0, selected != 0)
+    assert len(np.unique(draws != 0, axis=0)) > 1
+    assert np.all(np.abs(draws).sum(axis=(1, 2)) > np.abs(selected).sum(axis=(1, 2)))
+
+
 def test_compare_says_when_a_network_is_empty():
     with pytest.warns(UserWarning, match="second group's network is empty"):
         found = pf.compare(DATA, np.random.default_rng(0).permuted(DATA, axis=0), n_permutations=9)

@@ -30,7 +30,7 @@ def command(
     ] = False,
     pseudocount: Annotated[float | None, _option("Fit", "Share of uniform rows to mix in.")] = None,
     l2: Annotated[float | None, _option("Fit", "L2 penalty on the couplings.")] = None,
-    l1: Annotated[str | None, _option("Fit", "L1 penalty, or ebic to select it.")] = None,
+    l1: Annotated[str | None, _option("Fit", "L1 penalty, or ebic to select the edges.")] = None,
     hidden: Annotated[
         str | None,
         _option("Hidden units", f"32, or layers as 64,16; by {', '.join(fit_rbm.ESTIMATORS)}."),
@@ -65,7 +65,7 @@ def command(
     gamma: Annotated[float | None, _option("Fit", "For elasso, EBIC's γ; 0.25.")] = None,
     rule: Annotated[str | None, _option("Fit", "For elasso: and (the default), or or.")] = None,
     refit: Annotated[
-        bool, _option("Fit", "Refit the selected edges by maximum likelihood.", "--refit")
+        bool, _option("Fit", "Fit the selected edges again, without L1.", "--refit")
     ] = False,
     matrix: Annotated[Path | None, _option("Output", "Write the adjacency matrix as CSV.")] = None,
     coding: Annotated[str, _option("Output", "Of --matrix: spin (±1), or binary (0/1).")] = "spin",

@@ -20,7 +20,7 @@ from .data.trials import as_transitions
 from .diagnostics.cautions import complete_rows_only, data_warnings, no_root
 from .diagnostics.generated import as_warning
 from .diagnostics.observed import observe
-from .kinds.binary import BINARY
+from .kinds.categorical import CATEGORICAL
 from .kinds.kind import Degeneracies, Kind
 from .kinds.kinetic import KINETIC
 from .methods.estimate import Estimate, Options
@@ -78,7 +78,8 @@ def fit(
         key: For "auto", "monte-carlo" and missing cells; fixed by default.
         pseudocount: The share, below 1, of uniformly random samples mixed into the data.
         l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood", "exact" or "monte-carlo".
-        l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects it, eagerly.
+        l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects the edges by the
+            extended BIC along a path of such penalties, and fits them without one. It runs eagerly.
         weights: How many times each row counts, of shape `(rows,)`; or its share. An alignment
             gets its `sequence_weights` by default.
         mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
@@ -87,7 +88,8 @@ def fit(
             `Discrete` units, by "auto", "independent" or "pseudolikelihood".
         gamma: For "elasso", the weight of the extension of the BIC; 0.25 by default.
         rule: For "elasso", "and" (the default) keeps an edge that both ends select; "or", either.
-        refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood. Eager.
+        refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood, or for
+            ratings by pseudolikelihood. It runs eagerly.
         trials: For a kinetic fit, a label for each row; no transition crosses a change of label, or
             a missing cell. `data` may instead be a list of trials, or have them on a first axis.
         block_length: How many consecutive rows are held out or resampled together. By default it
@@ -140,10 +142,12 @@ def fit(
             choice = choose(inputs, given)
         else:
             choice = Choice(method, make_options(inputs, method, **given), "")
-        found = _finished(inputs, choice)
-        if refit:
-            choice = on_its_edges(inputs, found.model, choice)
-            found = _finished(inputs, choice)
+        choice = _finished(inputs, choice)
+        if refit or isinstance(l1, str):
+            likeliest = kind.most_likely(inputs.data) if refit else None
+            choice = _finished(inputs, on_its_edges(inputs, choice, likeliest))
+    model, estimate = choice.outcome
+    found = make_fit(model, estimate, inputs, choice.method, choice.options, choice.reason)
     if choice.warning:
         warn(as_warning(choice.warning))
     if isinstance(inputs.data, Rows) and is_concrete((found, inputs.data)):
@@ -182,22 +186,22 @@ def _is_large(kind: Kind, couplings: Any) -> bool:
 
 def check_refit(refit: bool, kind: Kind, method: str, l1: Any) -> None:
     """Refuse a refit of what has no selected edges."""
-    if refit and (kind is not BINARY or (l1 is None and method != "elasso")):
-        raise ValueError(
-            "refit is for a sparse network of binary data. Add l1, or use the method 'elasso'."
-        )
+    if refit and kind is CATEGORICAL:
+        raise ValueError("refit is for a sparse network, and a categorical fit selects no edges.")
+    if refit and l1 is None and method != "elasso":
+        raise ValueError("refit is for a sparse network. Add l1, or use the method 'elasso'.")
 
 
-def _finished(inputs: Inputs, choice: Choice) -> Fit:
-    method, options, reason, outcome = choice[:4]
-    valid = inputs.valid
+def _finished(inputs: Inputs, choice: Choice) -> Choice:
+    """Run the method, unless that has been done, and check the outcome."""
+    method, options, valid = choice.method, choice.options, inputs.valid
     if options.traced and method_for(inputs.data, method).penalties:
         penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
         valid = valid & ((penalties > 0) | kind_of(inputs.data).has_maximum(inputs, options))
-    model, estimate = outcome or run(method, inputs.data, options, valid)
+    model, estimate = choice.outcome or run(method, inputs.data, options, valid)
     if is_concrete(estimate):
         _check_outcome(inputs, method, options, estimate)
-    return make_fit(model, estimate, inputs, method, options, reason)
+    return choice._replace(outcome=(model, estimate))
 
 
 def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:

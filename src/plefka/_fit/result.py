@@ -23,10 +23,8 @@ from .methods.estimate import Estimate, Options
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
 FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread", "block_length"]
-FIT_ARRAYS += ["_centres", "_unchecked", "_sparse_mask", "_sparse_l1"]
+FIT_ARRAYS += ["_centres", "_unchecked", "_sparse_mask"]
 FIT_TEXT = ("method", "reason", "names", "coding", "notes", "_warnings")
-
-REFITTED = "maximum likelihood on the edges that were selected"  # the start of such a fit's reason
 
 
 class Fit(eqx.Module):
@@ -45,7 +43,8 @@ class Fit(eqx.Module):
         n_samples: The number of rows, or their effective number under weights; None if unknown.
         block_length: How many consecutive rows belong together, where 1 means independent rows. It
             is None unless it was given, or the method selects a model and so had to estimate it.
-        pseudocount, l2, l1: The regularisation that was used.
+        pseudocount, l2, l1: The regularisation that was used. After `l1="ebic"` or `refit=True`,
+            `l1` only selected the edges, and does not shrink them.
         method: The method that was used, which for `auto` is the one it chose.
         reason: Why the method or its penalty was chosen, if it was not given.
         names: The name of each spin's column.
@@ -77,9 +76,8 @@ class Fit(eqx.Module):
     # The parts of `Observed`. The last two are kept only until the model has been checked.
     _centres: Array | None = eqx.field(repr=False, default=None)
     _unchecked: Float[Array, " 2"] | None = eqx.field(repr=False, default=None)
-    # After a refit, the settings of the fit that selected its edges.
+    # After a refit, the mask of the fit that selected its edges.
     _sparse_mask: Bool[Array, "n n"] | None = eqx.field(repr=False, default=None)
-    _sparse_l1: Float[Array, ""] | None = eqx.field(repr=False, default=None)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -129,7 +127,7 @@ def make_fit(
         inputs.n_samples,
         options.pseudocount,
         options.l2,
-        inputs.scalar(0) if options.l1 is None else options.l1,
+        inputs.scalar(0) if sparse.l1 is None else sparse.l1,
         method,
         reason,
         inputs.names,
@@ -143,7 +141,6 @@ def make_fit(
         block_length=inputs.measured and cast(inputs.memory.block_length, np.int32),
         _centres=_means(inputs),
         _sparse_mask=None if sparse is options else sparse.mask,
-        _sparse_l1=None if sparse is options else sparse.l1,
     )
 
 

@@ -46,7 +46,7 @@ class Report:
         entropy: The model's, in nats.
         multi_information: The entropy of independent spins with the model's means, less that.
             A penalty lowers it, often by much.
-        is_penalised: Whether the model was fitted with `l1`, `l2` or "elasso".
+        is_penalised: Whether the model is shrunk by `l1`, `l2` or "elasso".
         multi_information_bound: What an unpenalised fit of these rows would have at least: the
             entropy of their columns, plus `log_likelihood`. None if they have missing cells.
         block_length: How many consecutive rows were held out together; 1 for independent rows.
@@ -158,7 +158,8 @@ def assess(
         likelihood = mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None
     information = _entropy_alone(model.means) - model.entropy
     bound = None if likelihood is None else max(_entropy_alone(m) + likelihood, 0.0)
-    is_penalised = fit.method == "elasso" or float(fit.l1) > 0 or float(fit.l2) > 0
+    is_lasso = fit.method == "elasso" or (float(fit.l1) > 0 and fit._sparse_mask is None)
+    is_penalised = is_lasso or float(fit.l2) > 0
     activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
     return Report(
         **scores,

@@ -26,9 +26,18 @@ from ..kinds.kind import Kind
 from ..kinds.kinetic import KINETIC
 from ..kinds.ordinal import ORDINAL
 from ..methods.estimate import Options
-from ..methods.table import METHODS, kind_for, make_options, run, threads_for, working_bytes
-from ..result import REFITTED, Fit
+from ..methods.table import (
+    METHODS,
+    kind_for,
+    kind_of,
+    make_options,
+    run,
+    threads_for,
+    working_bytes,
+)
+from ..result import Fit
 
+_OLD_REFIT = "maximum likelihood on the edges that were selected"  # as earlier releases saved it
 _BATCH_BYTES = 2e8
 # The most refits in a batch, on a CPU and on an accelerator. A narrow batch stays in a core's
 # cache, waits less for its slowest member, and leaves enough batches for many cores.
@@ -46,7 +55,7 @@ def inputs_and_options(
             "These are not the rows that were fitted. Pass the same data, with its columns in the "
             f"same order, and the same weights{' and trials' if kind is KINETIC else ''}."
         )
-    if fit.reason.startswith(REFITTED) and fit._sparse_mask is None:
+    if fit.reason.startswith(_OLD_REFIT) and fit._sparse_mask is None:
         raise ValueError("This saved fit does not say how its edges were selected. Fit it again.")
     inputs = with_memory_of(fit, inputs, block_length)
     return inputs, rows, options_of(fit, inputs, key).starting_from(fit.model)
@@ -111,15 +120,15 @@ def _with_rows(
 
 def options_of(fit: Fit, inputs: Inputs, key: Any) -> Options:
     """The fit's own settings, with a cold start."""
-    settings = {name: getattr(fit, name) for name in ("pseudocount", "l2", "l1")}
-    options = make_options(inputs, fit.method, key=key, mask=fit._mask, tol=fit._tol, **settings)
+    settings = {"key": key, "l2": fit.l2, "l1": fit.l1}
+    own = settings | {"pseudocount": fit.pseudocount, "mask": fit._mask, "tol": fit._tol}
     if fit._sparse_mask is None:
-        return options._replace(selection=fit._selection)
+        return make_options(inputs, fit.method, **own)._replace(selection=fit._selection)
     # Each refit must select its own edges, or it would overstate how sure they are.
-    name = "pseudolikelihood" if fit._selection is None else "elasso"
-    sparse = make_options(
-        inputs, name, key=key, mask=fit._sparse_mask, l1=fit._sparse_l1, l2=fit.l2
-    )
+    lasso = "kinetic-likelihood" if kind_of(inputs.data) is KINETIC else "pseudolikelihood"
+    name = lasso if fit._selection is None else "elasso"
+    sparse = make_options(inputs, name, mask=fit._sparse_mask, **settings)
+    options = make_options(inputs, fit.method, **own | {"l1": None})
     return options._replace(selector=(name, sparse._replace(selection=fit._selection)))
 
 

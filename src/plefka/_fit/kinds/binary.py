@@ -28,7 +28,6 @@ from .kind import Candidate, Degeneracies, Kind
 _MAX_SCORED_EXACTLY = 20
 _MAX_VALIDATED = 16  # spins up to which forty maximum-likelihood fits take a fraction of a second
 MAX_EXACT = 20  # and up to which one does
-_MAX_SAMPLED = 120  # and up to which one by sampling takes minutes
 
 
 class Binary(Kind):
@@ -78,11 +77,8 @@ class Binary(Kind):
     def steepest(self, rows: Spins) -> np.ndarray:
         return 2 * np.abs(np.asarray(moments_of(rows).covariance))
 
-    def most_likely(self, rows: Spins) -> str | None:
-        n = rows.shape[0]
-        if n <= MAX_EXACT and is_quick(rows):
-            return "exact"
-        return "monte-carlo" if n <= _MAX_SAMPLED else None
+    def most_likely(self, rows: Spins) -> str:
+        return "exact" if rows.shape[0] <= MAX_EXACT and is_quick(rows) else "monte-carlo"
 
     def degeneracies(self, inputs: Inputs, mask: Any = True) -> Degeneracies:
         moments = moments_of(inputs.data)

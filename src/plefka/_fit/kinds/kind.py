@@ -75,7 +75,7 @@ class Kind(Protocol):
         raise ValueError(f"A {self.name} fit takes no l1.")
 
     def most_likely(self, rows: Any) -> str | None:
-        """The method of maximum likelihood, if one is affordable."""
+        """Return the method of maximum likelihood, if the kind has one besides its regression."""
         return None
 
     def candidates(self, rows: Any, given: dict[str, Any]) -> list[Candidate]:

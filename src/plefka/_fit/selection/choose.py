@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._support.arrays import cast, is_concrete
+from ..._support.arrays import is_concrete
 from ..._support.checks import as_mask
 from ..._support.progress import tell
 from ..._support.sharding import is_sharded
@@ -19,13 +19,13 @@ from ..kinds.binary import MAX_EXACT
 from ..kinds.kind import Candidate
 from ..methods.estimate import Options
 from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run, takes_mask
-from ..result import REFITTED
 from .held_out import cross_validate, make_folds
 
 _ROUGH = 1e-4  # a tolerance that is enough to rank penalties
 _STEP, _WEAKEST, _STRONGEST = 4, 0.25, 2**24  # of l2, in units of one row
 _WEAKEST_IF_LARGE = 16
 _L1_STEP = 10**0.1
+_MAX_SAMPLED = 120  # spins up to which maximum likelihood by sampling takes minutes
 
 
 class Choice(NamedTuple):
@@ -93,7 +93,8 @@ def _fallbacks(
 ) -> Iterator[tuple[str, Options]]:
     """Maximum likelihood where that can be had; and then the runners-up that beat no couplings."""
     rows: Any = inputs.data
-    if (likeliest := kind_of(rows).most_likely(rows)) and "l1" not in given:
+    likeliest = kind_of(rows).most_likely(rows)
+    if likeliest and rows.shape[0] <= _MAX_SAMPLED and "l1" not in given:
         # A pair counts twice in a pseudolikelihood, so half the penalty does as much here.
         tuned = float(next(x.l2 for *_, x in trials if x.start is not None))
         for l2 in [given["l2"]] if "l2" in given else [tuned / 2, tuned / 32]:
@@ -164,10 +165,10 @@ def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
 
 
 def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
-    """The L1 penalty with the least extended BIC, on a falling path from the empty network.
+    """Return the lasso whose network has the least extended BIC, on a path from the empty one.
 
-    Each network is scored by an unpenalised fit of its edges. The penalised fit would gain from a
-    weaker penalty just by shrinking less, and false edges would come in with that gain.
+    Each network is scored by `on_its_edges`. The lasso itself would gain from a weaker penalty just
+    by shrinking less, and false edges would come in with that gain.
     """
     _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
     if given["l1"] != "ebic":
@@ -187,41 +188,32 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     empty = max(np.max(kind.steepest(rows) * np.asarray(options.mask)), 1e-6)
     # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
     price = 2 * (np.log(effective) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
-    unpenalised = options._replace(
-        pseudocount=inputs.scalar(max(float(options.pseudocount), 1 / (size + 1))),
-        l1=inputs.scalar(0),
-        tol=inputs.scalar(max(_ROUGH, float(options.tol))),
-    )
+    rough = inputs.scalar(max(_ROUGH, float(options.tol)))
 
-    def at(l1: float, start: Any) -> tuple[Choice, np.ndarray]:
-        """Return the fit under this penalty, and its edges."""
-        settings = options._replace(l1=inputs.scalar(l1), start=start)
-        outcome = run("pseudolikelihood", rows, settings, inputs.valid)
-        edges = np.asarray(kind.parts(outcome[0])[0]) != 0
-        return Choice("pseudolikelihood", settings, "", outcome), edges
+    def ebic(lasso: Choice, edges: np.ndarray) -> float:
+        roughly = lasso._replace(options=lasso.options._replace(tol=rough))
+        score = kind.score(on_its_edges(inputs, roughly).outcome[0], everything, pseudo=True)
+        return price * edges.sum() / 2 - 2 * effective * score
 
-    best: Any = None
+    best: list[Choice] = []  # the lassos that give the best network so far
     least, since_best, scores, model = np.inf, 0, {}, options.start
     for l1 in empty / _L1_STEP ** np.arange(31):
-        choice, edges = at(l1, model)
-        model = choice.outcome[0]
+        settings = options._replace(l1=inputs.scalar(l1), start=model)
+        outcome = run("pseudolikelihood", rows, settings, inputs.valid)
+        lasso, model = Choice("pseudolikelihood", settings, "", outcome), outcome[0]
+        edges = np.asarray(outcome[1].couplings) != 0
         if (name := edges.tobytes()) not in scores:
-            on_edges = unpenalised._replace(mask=cast(edges, bool), start=model)
-            refitted = run("pseudolikelihood", rows, on_edges)[0]
-            scores[name] = kind.score(refitted, everything, pseudo=True)
-        ebic, since_best = price * edges.sum() / 2 - 2 * effective * scores[name], since_best + 1
-        if best is None or ebic <= least:
-            least, since_best, best = np.fmin(ebic, least), 0, (l1, choice, edges)
-        if since_best == 8:
+            scores[name] = ebic(lasso, edges)
+        if not best or scores[name] < least:
+            least, since_best, best = np.fmin(scores[name], least), 0, [lasso]
+        elif scores[name] == least:
+            since_best, best = 0, [*best, lasso]
+        elif (since_best := since_best + 1) == 8:
             break
-    # Of the penalties that give that network, the weakest shrinks it least. Bisection finds it.
-    l1, choice, edges = best
-    for factor in _L1_STEP ** np.array([1 / 2, 1 / 4]):
-        weaker, its_edges = at(l1 / factor, choice.outcome[0])
-        if np.array_equal(its_edges, edges):
-            l1, choice = l1 / factor, weaker
-    path = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties"
-    return choice._replace(reason=f"{path}, with {edges.sum() // 2} couplings")
+    # Resamples select their edges under this penalty. At either end of the range that gives the
+    # network, half of them would gain or lose an edge.
+    reason = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties"
+    return best[len(best) // 2]._replace(reason=reason)
 
 
 def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
@@ -229,14 +221,21 @@ def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) 
         raise ValueError(f"{what} compares fits as it goes, so it cannot be traced. {remedy}.")
 
 
-def on_its_edges(inputs: Inputs, sparse: Any, selection: Choice) -> Choice:
-    """Maximum likelihood on a selected network's edges, which undoes the shrinkage of L1."""
-    _check_eager(inputs, {"model": sparse}, "refit", "Pass the edges as a mask")
-    options = selection.options
-    edges, row = np.asarray(sparse.couplings) != 0, 1 / (float(inputs.weights.sum()) + 1)
-    method = "exact" if len(edges) <= MAX_EXACT else "monte-carlo"
-    settings = {"key": options.key, "pseudocount": max(float(options.pseudocount), row)}
-    ready = make_options(inputs, method, mask=edges, l2=options.l2, **settings)
-    reason = f"{REFITTED}, which are {edges.sum() // 2}"
-    outcome = run(method, inputs.data, ready.starting_from(sparse), inputs.valid)
-    return Choice(method, ready._replace(selector=(selection.method, options)), reason, outcome)
+def on_its_edges(inputs: Inputs, sparse: Choice, method: str | None = None) -> Choice:
+    """Fit the edges of a finished sparse fit again without L1, which undoes its shrinkage.
+
+    By default the method is the one that selected them.
+    """
+    _check_eager(inputs, {"model": sparse.outcome}, "refit", "Pass the edges as a mask")
+    (model, estimate), options = sparse.outcome, sparse.options
+    method, edges = method or sparse.method, np.asarray(estimate.couplings) != 0
+    pseudocount = max(float(options.pseudocount), 1 / (float(inputs.weights.sum()) + 1))
+    settings = {"key": options.key, "pseudocount": pseudocount, "l2": options.l2}
+    ready = make_options(inputs, method, mask=edges, **settings)
+    if method == sparse.method:  # a penalty of zero shares the lasso's compiled code
+        ready = ready._replace(l1=inputs.scalar(0), tol=options.tol)
+    outcome = run(method, inputs.data, ready.starting_from(model), inputs.valid)
+    count = edges.sum() // (1 if kind_of(inputs.data).is_directed else 2)
+    reason = f"{count:,} selected edges, fitted again without the L1 penalty"
+    reason = f"{sparse.reason}; {reason}" if sparse.reason else reason
+    return Choice(method, ready._replace(selector=(sparse.method, options)), reason, outcome)
