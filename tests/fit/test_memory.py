@@ -1,6 +1,7 @@
 """Rows with memory, and sorted rows, which have none."""
 
 import json
+import re
 
 import jax
 import numpy as np
@@ -54,6 +55,21 @@ def test_sorted_rows_have_no_memory():
     tables.append(answers(0, shift=np.repeat([1, -1, 0], 200)[:, None]))
     assert [memory(x).block_length for x in tables] == [1] * 5
     assert memory(patterns, counts).block_length == 1
+
+
+@pytest.mark.parametrize(("c", "rows", "n"), [(0.98, 200, 5), (0.98, 100, 50), (0.99, 200, 20)])
+def test_a_short_recording_that_barely_moves_is_worth_few_rows(c, rows, n):
+    found = [memory(sticky(seed, c, rows, n)) for seed in range(20)]
+    assert np.mean([x.block_length == rows // 8 for x in found]) >= 0.9
+    assert np.median([rows / x.time_of_means for x in found]) < 12
+
+
+@pytest.mark.parametrize(("rows", "n"), [(2000, 20), (4000, 60)])
+def test_the_warnings_of_a_named_method_count_the_effective_rows(rows, n):
+    found = pf.fit(sticky(0, 0.95, rows, n), "independent")
+    worth = re.search(r"Too few rows: [\d,]+, worth (\d+) independent", " ".join(found.warnings))
+    assert int(worth[1]) == pytest.approx(rows * (1 - 0.95**2) / (1 + 0.95**2), rel=0.5)
+    assert pf.fit(sticky(0, 0, rows, n), "independent").warnings == ()
 
 
 def test_memory_is_found_wherever_it_hides():

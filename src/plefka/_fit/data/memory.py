@@ -7,6 +7,9 @@ long as the longest for which that is so.
 A table that was merely sorted has correlated neighbours too, but its rows are still independent.
 It is recognised in three ways: by a column that only rises or falls, by copies of a row that all
 stand together, and by a correlation that does not fade with distance.
+
+A short recording that barely moves shows the same signs. It is told from a sorted table by its
+cells, which change one at a time and then stay.
 """
 
 from statistics import NormalDist
@@ -22,6 +25,7 @@ _FEWEST_GIVEN = 5  # the same for a given length: one block for each fold
 _FEWEST_TESTED = 24  # blocks, whose correlation could still be told from chance
 _TREND_BLOCKS = 16  # a correlation between blocks so long is a trend
 _CELLS, _FEWEST_READ = 2**23, 2**13  # of a larger table, only the first rows are read
+_ROUGH_CELLS = 2**16  # which take a few milliseconds
 
 
 class Memory(NamedTuple):
@@ -37,24 +41,33 @@ class Memory(NamedTuple):
     captured: float = 1.0  # the share of the slowest statistic's variance that lies within blocks
 
 
-def estimate_memory(cells: Any, places: np.ndarray, weights: np.ndarray, given: Any) -> Memory:
+def estimate_memory(
+    cells: Any, places: np.ndarray, weights: np.ndarray, given: Any, *, roughly: bool = False
+) -> Memory:
     """Measure the memory of the rows `cells[places]`, in which 0 is a missing cell.
 
     `given` is the block length, or None to choose one. Rows of weight zero are passed over.
+    `roughly` reads only a sample of a large table's columns. That is enough for the two times,
+    which are averages, but the blocks may be too short for the slowest column.
     """
     places, weights = places[weights > 0], weights[weights > 0]
     if given is not None and check_block_length(given, len(places)) == 1:
         return Memory()
-    read = max(_CELLS // cells.shape[1], _FEWEST_READ, _FEWEST_BLOCKS * (given or 1))
+    most = _ROUGH_CELLS if roughly else _CELLS
+    read = max(most // cells.shape[1], _FEWEST_READ, _FEWEST_BLOCKS * (given or 1))
     table, weights = np.asarray(cells[places[:read]]), weights[:read].astype(np.float32)
     if given is not None:
         return _at_length(_series(table, weights), int(given))
-    if len(table) < _FEWEST_TESTED or _is_list_of_counts(table):
+    if len(table) < _FEWEST_TESTED or (keys := _sort_keys(table)).all():
         return Memory()
-    table = table[:, ~_sort_keys(table)]
-    if not table.size or not (reach := _reach(series := _series(table, weights))):
+    barely_moves = _barely_moves(table, keys)
+    # With under four columns, the rows of a list often differ from the next in one cell by chance.
+    if _is_list_of_counts(table) and not (barely_moves and table.shape[1] >= 4):
         return Memory()
-    longest = len(table) // _FEWEST_BLOCKS
+    columns = np.flatnonzero(~keys)[:: -(-table.size // most) if roughly else 1]
+    series, longest = _series(table[:, columns], weights), len(table) // _FEWEST_BLOCKS
+    if not (reach := _reach(series) or barely_moves * longest):
+        return Memory()
     found = _at_length(series, min(4 * reach, longest))
     while found.captured < 0.75 and found.block_length < longest:
         found = _at_length(series, min(2 * found.block_length, longest))
@@ -78,6 +91,19 @@ def _is_list_of_counts(table: np.ndarray) -> bool:
     if len(starts) > len(table) / 2 or not np.ptp(np.diff(starts, append=len(table))):
         return False
     return len({row.tobytes() for row in table[starts]}) == len(starts)
+
+
+def _barely_moves(table: np.ndarray, keys: np.ndarray) -> bool:
+    """Whether cells mostly change one at a time, and hardly ever in two rows running.
+
+    Among independent rows, whatever their chances, at least half of a column's changes are followed
+    at once by another. Only the columns that the rows are sorted by, the `keys`, are exempt.
+    """
+    changes = table[1:] != table[:-1]
+    if np.count_nonzero(changes) >= 1.5 * np.count_nonzero(changes.any(axis=1)):
+        return False
+    changes = changes[:, ~keys]
+    return bool(np.count_nonzero(changes[1:] & changes[:-1]) < np.count_nonzero(changes) / 10)
 
 
 def _sort_keys(table: np.ndarray) -> np.ndarray:
