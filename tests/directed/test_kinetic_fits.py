@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse
 from matplotlib.figure import Figure
 from oracles import close, slope
-from scipy.special import entr, softmax
+from scipy.special import entr, expit, softmax
 from sklearn.linear_model import LogisticRegression
 
 import plefka as pf
@@ -86,6 +86,44 @@ def test_no_transition_crosses_the_end_of_a_trial_or_a_gap(tmp_path):
         close((found.model.couplings, found.n_samples), (wanted, 500), 1e-6)
 
 
+def with_gaps(rows, share):
+    return np.where(np.random.default_rng(1).random(rows.shape) < share, np.nan, rows)
+
+
+@pytest.mark.slow
+def test_each_spin_is_regressed_wherever_it_is_observed_after_a_complete_row():
+    rows = with_gaps(ROWS, 0.15)
+    used = ~np.isnan(rows[:-1]).any(axis=1, keepdims=True) & ~np.isnan(rows[1:])
+    each = [regressions(rows[:-1][x], rows[1:][x][:, [i]]) for i, x in enumerate(used.T)]
+    found = pf.fit(rows, "kinetic-likelihood")
+    couplings, fields = map(np.concatenate, zip(*each, strict=True))
+    close((found.model.couplings, found.model.fields), (couplings, fields), 1e-6)
+    assert found.n_samples == used.any(axis=1).sum()
+    # The same rows in reverse order are new to the fit, and so are scored as they are.
+    before, after = rows[:0:-1], rows[-2::-1]
+    means = np.nanmean(np.where(used, rows[1:], np.nan), axis=0)
+    scores = [
+        np.log(expit(2 * after * local + 0 * before.sum(axis=1, keepdims=True)))
+        for local in (before @ couplings.T + fields, np.arctanh(means))
+    ]
+    wanted = np.nansum(scores, axis=(1, 2)) / np.isfinite(scores[0]).any(axis=1).sum()
+    report = pf.assess(found, rows[::-1])
+    close(np.array([report.held_out, report.held_out_independent]), wanted, 0.005)
+    assert pf.assess(found, rows).warnings == ()
+
+
+@pytest.mark.slow
+def test_missing_cells_shrink_no_closed_form_and_leave_the_likelihood_its_derivatives():
+    whole = recorded(4, 1.0, 40_000)[1]
+    found, wanted = (pf.fit(x, "kinetic-nmf").model for x in (with_gaps(whole, 0.2), whole))
+    close(found, wanted, 0.03)
+
+    def couplings(l2):
+        return pf.fit(with_gaps(ROWS, 0.15), "kinetic-likelihood", l2=l2).model.couplings
+
+    close(jax.jacfwd(couplings)(0.1), slope(couplings, 0.1, 1e-3), 1e-4)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["kinetic-gaussian", "kinetic-tap"])
 def test_a_batch_of_fits_and_their_derivatives(method):
@@ -155,12 +193,15 @@ def test_a_traced_or_an_older_kinetic_fit_tells_its_own_rows_from_others():
         close(pf.assess(found, other).held_out, found.model.log_likelihood(other).mean(), 1e-8)
 
 
-def test_node_strength_takes_the_trials_of_a_kinetic_fit():
+def test_a_kinetic_fit_remembers_the_trials_of_its_own_rows(tmp_path):
     found = pf.fit(ROWS, "kinetic-nmf", trials=(trials := np.arange(600) // 100))
-    strengths = pf.node_strength(found, ROWS, n_subsets=2, trials=trials).strengths
+    pf.io.save(tmp_path / "fit", found)
+    told, saved = pf.assess(found, ROWS, trials=trials), pf.io.load_fit(tmp_path / "fit")
+    assert pf.assess(saved, ROWS).held_out == told.held_out < told.log_likelihood
+    strengths = pf.node_strength(found, ROWS, n_subsets=2).strengths
     close(strengths, np.abs(found.model.couplings).sum(axis=1), 1e-12)
     with pytest.raises(ValueError, match="same weights and trials"):
-        pf.node_strength(found, ROWS)
+        pf.node_strength(found, ROWS, trials=trials // 2)
 
 
 def test_the_bootstrap_of_a_kinetic_fit_has_the_spread_of_its_fisher_matrix():

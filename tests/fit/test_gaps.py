@@ -1,5 +1,6 @@
 """Fits of tables with missing cells, against the truth or a sum over all completions."""
 
+import functools
 import itertools
 import sys
 
@@ -137,6 +138,32 @@ def test_exact_has_derivatives_through_its_missing_cells():
         return pf.fit(patchy(400), "exact", l2=l2).model.couplings
 
     close(jax.jacrev(couplings)(0.05), slope(couplings, 0.05, 1e-4), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("method", "kind"),
+    [("pseudolikelihood", x) for x in ({}, {"ordinal": True}, {"categorical": True})]
+    + [("monte-carlo", {})],
+)
+def test_a_fit_that_draws_cells_refuses_a_derivative(method, kind):
+    with pytest.raises(ValueError, match="draws its missing cells"):
+        jax.grad(lambda x: pf.fit(patchy(100), method, l2=x, **kind).model.fields.sum())(0.1)
+
+
+@pytest.mark.slow
+def test_among_traced_tables_only_those_with_gaps_have_nan_derivatives():
+    def size(l2, rows):
+        return (pf.fit(rows, "pseudolikelihood", l2=l2).model.couplings ** 2).sum()
+
+    whole = Enumerated(TRUTH).draw(0, 200)
+    padded = np.where(np.arange(200)[:, None] < 150, whole, np.nan)
+    tables = np.stack([whole, padded, patchy(200)])
+    sizes, slopes = jax.vmap(jax.value_and_grad(size), (None, 0))(0.05, tables)
+    assert np.isfinite(sizes).all()
+    assert np.isnan(slopes[2])
+    for found, rows in zip(slopes, (whole, padded), strict=False):
+        close(found, slope(functools.partial(size, rows=rows), 0.05, 1e-4), 1e-3)
 
 
 @pytest.mark.slow

@@ -61,6 +61,7 @@ def fit(
 
     Named methods are unregularised unless asked, and work under `jit`, `vmap` and `grad`.
     Concrete singular data raises `ValueError`; under a trace it gives NaN, not `converged`.
+    A method that draws missing cells has no derivative if there are any, and fails in the same way.
 
     Args:
         data: Samples as rows, in an array, a DataFrame, a sparse matrix or a table from
@@ -90,8 +91,8 @@ def fit(
         rule: For "elasso", "and" (the default) keeps an edge that both ends select; "or", either.
         refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood, or for
             ratings by pseudolikelihood. It runs eagerly.
-        trials: For a kinetic fit, a label for each row; no transition crosses a change of label, or
-            a missing cell. `data` may instead be a list of trials, or have them on a first axis.
+        trials: For a kinetic fit, a label for each row; no transition crosses a change of label.
+            `data` may instead be a list of trials, or have them on a first axis.
         block_length: How many consecutive rows are held out or resampled together. By default it
             follows the rows' autocorrelation; 1 takes them to be independent.
     """
@@ -160,6 +161,8 @@ def _with_warnings(found: Fit, inputs: Inputs, choice: Choice) -> Fit:
     kind, warnings = kind_of(inputs.data), [as_warning(choice.warning)] if choice.warning else []
     if is_sharded(inputs.rows.cells) and not choice.is_checked:
         return found  # the checks would gather the rows' weights, so they are left to `assess`
+    if inputs.measured is None:  # a full measurement could take as long as a named method
+        inputs = inputs.with_memory(None, roughly=True)
     if not inputs.is_alignment:  # which always has too few rows, and letters that never meet
         # Degenerate rows would have driven an unregularised likelihood to large couplings.
         is_sound = _is_unbounded(inputs, found.method, choice.options) and not _is_large(

@@ -23,7 +23,7 @@ from .methods.estimate import Estimate, Options
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
 FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread", "block_length"]
-FIT_ARRAYS += ["_centres", "_unchecked", "_sparse_mask"]
+FIT_ARRAYS += ["_centres", "_unchecked", "_sparse_mask", "_trial_ends"]
 FIT_TEXT = ("method", "reason", "names", "coding", "notes", "_warnings")
 
 
@@ -78,6 +78,7 @@ class Fit(eqx.Module):
     _unchecked: Float[Array, " 2"] | None = eqx.field(repr=False, default=None)
     # After a refit, the mask of the fit that selected its edges.
     _sparse_mask: Bool[Array, "n n"] | None = eqx.field(repr=False, default=None)
+    _trial_ends: Int[Array, " trials"] | None = eqx.field(repr=False, default=None)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -141,15 +142,21 @@ def make_fit(
         block_length=inputs.measured and cast(inputs.memory.block_length, np.int32),
         _centres=_means(inputs),
         _sparse_mask=None if sparse is options else sparse.mask,
+        _trial_ends=None if inputs.trial_ends is None else cast(inputs.trial_ends, np.int32),
     )
 
 
 def _means(inputs: Inputs) -> Array | None:
-    """Return the means of `Moments` or of traced spins, by which their rows are recognised."""
+    """Return the means of binary data, unless its signature has them.
+
+    `Moments` and traced rows have no signature, and that of rows with gaps counts those as zero.
+    """
     if isinstance(inputs.data, Moments):
         return inputs.data.means
-    is_binary = isinstance(inputs.data, Spins | Transitions)
-    return centres_of(inputs.data) if is_binary and not is_concrete(inputs.data) else None
+    rows = inputs.data
+    if not isinstance(rows, Spins | Transitions) or (rows.complete and is_concrete(rows)):
+        return None
+    return centres_of(rows)
 
 
 def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:

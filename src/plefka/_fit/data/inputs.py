@@ -40,6 +40,7 @@ class Inputs(NamedTuple):
     places: Any = None  # for each row as given, its index among the weights of `data`
     measured: Memory | None = None  # by `with_memory`
     is_alignment: bool = False  # whose rows are related by their likeness, and not by their order
+    trial_ends: Any = None  # for concrete rows in several trials, the number of rows up to each end
 
     @property
     def rows(self) -> Rows:
@@ -52,14 +53,16 @@ class Inputs(NamedTuple):
         """The rows' memory, which is taken to be none until it has been measured."""
         return self.measured or Memory()
 
-    def with_memory(self, block_length: Any) -> "Inputs":
+    def with_memory(self, block_length: Any, *, roughly: bool = False) -> "Inputs":
         """Measure the rows' memory, at this block length or at one that is chosen to match it."""
         if self.is_alignment and block_length is None:
             return self
         if isinstance(self.data, Rows) and is_concrete((self.data, self.weights)):
             cells = self.data.cells if is_sharded(self.data.cells) else np.asarray(self.data.cells)
             cells = cells.reshape(self.data.weights.size, -1)
-            memory = estimate_memory(cells, self.places, self.weights, block_length)
+            memory = estimate_memory(
+                cells, self.places, self.weights, block_length, roughly=roughly
+            )
             return self._replace(measured=memory)
         if block_length not in (None, 1):
             raise ValueError("block_length needs the rows themselves, outside jit and vmap.")

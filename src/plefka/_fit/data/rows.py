@@ -40,6 +40,11 @@ class Rows(eqx.Module):
         return self.cells.shape[-1:]
 
     @property
+    def has_missing_predictors(self) -> bool:
+        """Whether a cell that others are regressed on may be missing, and so must be drawn."""
+        return not self.complete
+
+    @property
     def cost(self) -> float:
         """The multiplications in one product of the distinct rows with the couplings."""
         return float(self.weights.size * math.prod(self.shape) ** 2)

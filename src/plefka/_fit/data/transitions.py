@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ..._support.arrays import matmul
-from .rows import Rows, Spins
+from .conditionals import Conditionals
+from .rows import Rows, Spins, centred, observed
 
 
 class Lagged(NamedTuple):
@@ -16,10 +17,20 @@ class Lagged(NamedTuple):
     after: Array
     covariance: Array  # of the earlier rows
     delayed: Array  # of the later with the earlier
+    seen: Array  # for each spin, the share of the transitions in which its later cell is observed
 
 
 class Transitions(Rows):
-    """Two rows of n spins side by side, the earlier one first. One with a gap has no weight."""
+    """Two rows of n spins side by side, the earlier one first.
+
+    The later cells are independent given the earlier row, so a missing one simply drops out of the
+    likelihood. A transition whose earlier row has a gap has no weight: that cell's distribution
+    depends on the rows before it, which a transition does not hold.
+    """
+
+    @property
+    def has_missing_predictors(self) -> bool:
+        return False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -28,19 +39,33 @@ class Transitions(Rows):
     @property
     def later(self) -> Spins:
         """The row that each transition leads to."""
-        return Spins(self.cells[..., self.shape[0] :], self.weights, complete=True)
+        return Spins(self.cells[..., self.shape[0] :], self.weights, self.complete)
 
     def centres(self) -> Array:
         return self.later.means()
 
+    def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
+        n, both = len(fields), Spins(self.cells, self.weights, self.complete)
+        forward = jnp.pad(couplings, [(n, 0), (0, n)])  # only later cells are ever drawn
+        return both.conditionals(forward, jnp.pad(fields, (n, 0)), jnp.pad(centres, (n, 0)))
+
+    def later_weights(self, spins: Array, weights: Array) -> Array:
+        """Return the weights of a chunk's rows or, if some are missing, of its later cells."""
+        return weights if self.complete else weights[:, None] * observed(spins[:, self.shape[0] :])
+
     def moments(self, pseudocount: Array) -> Lagged:
         """Return the moments, with a share of uniform transitions. The weights must sum to 1."""
-        n, means, kept = self.shape[0], self.total(lambda s, w: matmul(w, s)), 1 - pseudocount
+        n, kept = self.shape[0], 1 - pseudocount
+        seen = jnp.ones(2 * n, self.weights.dtype)
+        if not self.complete:
+            seen = self.total(lambda s, w: matmul(w, observed(s)))
+        divisors = jnp.where(seen > 0, seen, 1)
+        means = self.total(lambda s, w: matmul(w, s)) / divisors
 
         def products(spins: Array, weights: Array) -> Array:
-            centred = spins - means[None]
-            return matmul(centred.T, weights[:, None] * centred[:, :n])
+            x = spins - means[None] if self.complete else centred(spins, means)
+            return matmul(x.T, weights[:, None] * x[:, :n])
 
         extra = kept * jnp.outer(means, means[:n]) + jnp.eye(2 * n, n, dtype=means.dtype)
-        both = kept * self.total(products) + pseudocount * extra
-        return Lagged(kept * means[:n], kept * means[n:], both[:n], both[n:])
+        both = kept * self.total(products) / divisors[:, None] + pseudocount * extra
+        return Lagged(kept * means[:n], kept * means[n:], both[:n], both[n:], seen[n:])

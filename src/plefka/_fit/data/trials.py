@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._data.grid import as_grid, is_sparse
 from ..._data.table import CategoricalTable, Table
-from ..._support.arrays import concrete, float_dtype
+from ..._support.arrays import concrete, float_dtype, is_concrete
 from .inputs import Inputs, as_counts, as_one_table, as_table, traced_spins
 from .moments import Moments
 from .rows import pack
@@ -27,7 +27,8 @@ def as_transitions(
 ) -> Inputs:
     """Check and code rows, or several trials of them. `coded` may recode the rows of all trials.
 
-    A transition has the weight of its later row, and none if it crosses an end or a gap.
+    A transition has the weight of its later row. It has none if it crosses the end of a trial, if
+    its earlier row has a missing cell, or if its later row has no other.
     """
     if isinstance(data, Moments | CategoricalTable):
         raise ValueError("A kinetic fit needs rows of binary data, in time order. Pass those.")
@@ -44,8 +45,7 @@ def as_transitions(
         spins, valid = table.spins, True
     library: Any = np if concrete(spins) is not None else jnp
     counts, sound = as_counts(weights, len(spins))
-    usable = (spins != 0).all(axis=1)
-    usable = usable[:-1] & usable[1:]
+    within: Any = np.ones(max(len(spins) - 1, 0), bool)
     for labels in (
         x
         for x in (parts, data.trials if isinstance(data, Table) else None, trials)
@@ -54,20 +54,26 @@ def as_transitions(
         labels = labels if isinstance(labels, jax.core.Tracer) else np.asarray(labels)
         if labels.shape != (len(spins),):
             raise ValueError(f"trials has shape {labels.shape}. Pass a label for each row.")
-        usable &= labels[:-1] == labels[1:]
+        within = within & (labels[:-1] == labels[1:])
+    is_whole = (spins != 0).all(axis=1)
+    usable = within & is_whole[:-1] & (spins[1:] != 0).any(axis=1)
     counts = counts[1:] * usable
     if len(spins) < 2 or (concrete(counts) is not None and not counts.any()):
         raise ValueError(
-            "No complete row follows another within a trial, so there is no transition to fit. "
+            "No row follows a complete one within a trial, so there is no transition to fit. "
             "Pass longer trials, or leave out the columns with many missing cells."
         )
     (cells, merged, _), places = pack(library.hstack([spins[:-1], spins[1:]]), counts, dtype)
     notes, known = table.notes, concrete(counts)
     if known is not None and (lost := np.sum(known == 0)):
-        notes += (f"Left out {lost:,} transitions, across the end of a trial or a gap.",)
+        notes += (f"Left out {lost:,} transitions, at the end of a trial or after a gap.",)
     later = None if library is jnp else Table(spins[1:], table.names, table.coding)
-    rows = Transitions(cells, merged, complete=True)
-    return Inputs(rows, table.names, table.coding, notes, valid & sound, later, counts, places)
+    is_known = is_concrete((spins, within))
+    rows = Transitions(cells, merged, complete=is_known and bool(is_whole[1:][usable].all()))
+    inputs = Inputs(rows, table.names, table.coding, notes, valid & sound, later, counts, places)
+    if not is_known or within.all():
+        return inputs
+    return inputs._replace(trial_ends=np.append(np.flatnonzero(~within) + 1, len(spins)))
 
 
 def _joined(data: Any) -> tuple[Any, np.ndarray | None]:

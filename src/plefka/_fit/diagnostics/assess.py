@@ -12,7 +12,6 @@ from ..._support.sharding import on_automatic_axes
 from ..._support.summary import indented
 from ..data.inputs import Inputs
 from ..data.rows import Fold, moments_of, overlaps
-from ..data.transitions import Transitions
 from ..kinds.binary import mean_log_weight
 from ..methods.imputation import filled_in
 from ..methods.table import kind_of, make_options
@@ -22,6 +21,7 @@ from . import generated
 from .cautions import data_warnings, score_warnings
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
+from .observed import samples_of
 from .refit import any_rows, options_of, with_memory_of
 
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
@@ -111,11 +111,10 @@ def assess(
     default. Rows with memory are held out in blocks, as `bootstrap` draws them, and their sampling
     errors are those of their effective number.
 
-    A kinetic fit takes `trials` as `fit` does. Its scores and its entropy are per transition, and
-    its moments are those within one row of a long simulation.
+    A kinetic fit remembers the trials of its own rows, and takes `trials` for others. Its scores
+    and its entropy are per transition, and its moments are those within one row of a simulation.
     """
     inputs, rows, is_own = any_rows(fit, data, weights, trials)
-    rows = rows.later if isinstance(rows, Transitions) else rows
     kind = kind_of(inputs.data)
     if is_own:
         inputs = with_memory_of(fit, inputs, block_length)
@@ -124,7 +123,8 @@ def assess(
         inputs = inputs.with_memory(block_length)
         options = make_options(inputs, kind.independent, key=key)
     memory = inputs.memory
-    whole = filled_in(rows, fit.model.couplings, fit.model.fields, options.key)
+    whole = samples_of(filled_in(rows, fit.model.couplings, fit.model.fields, options.key))
+    rows = samples_of(rows)
     n, size, moments = len(fit.names), rows.counts.sum(), moments_of(whole)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
     triplets = some_triplets(n)
@@ -152,10 +152,12 @@ def assess(
         warnings += [generated.as_warning(complaint)] if complaint else []
     warnings += data_warnings(fit, inputs) if is_own else []
     warnings += score_warnings(fit, scores) + _moment_warnings(fit, errors, is_own)
-    if kind.is_directed:
-        likelihood: float | None = kind.score(fit.model, Fold(inputs.data, inputs.data))
+    if not rows.complete:
+        likelihood = None
+    elif kind.is_directed:
+        likelihood = kind.score(fit.model, Fold(inputs.data, inputs.data))
     else:
-        likelihood = mean_log_weight(fit.model, m, c) - model.log_z if rows.complete else None
+        likelihood = mean_log_weight(fit.model, m, c) - model.log_z
     information = _entropy_alone(model.means) - model.entropy
     bound = None if likelihood is None else max(_entropy_alone(m) + likelihood, 0.0)
     is_lasso = fit.method == "elasso" or (float(fit.l1) > 0 and fit._sparse_mask is None)
@@ -249,7 +251,8 @@ def _counted(
 def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
     """On rows that the fit has not seen. Independent spins get the means that it was fitted to."""
     rows: Any = inputs.data
-    means = model.means if fit._signature is None else np.asarray(fit._signature, float)
+    known = fit._signature if fit._centres is None else fit._centres
+    means = model.means if known is None else np.asarray(known, float)
     count = np.inf if fit.n_samples is None else float(fit.n_samples)
     fields = inputs.scalar(np.arctanh(np.clip(means / (1 + 1 / count), -1 + 1e-7, 1 - 1e-7)))
     kind = kind_of(rows)

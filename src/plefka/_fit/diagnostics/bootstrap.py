@@ -69,7 +69,7 @@ def bootstrap(
 
     Rows with memory are drawn in blocks of `block_length`. By default that is the fit's, or follows
     the rows' autocorrelation; 1 takes them to be independent. A kinetic fit has its transitions
-    drawn, and takes `trials` as `fit` does.
+    drawn. It remembers its `trials`, unless it was traced or saved by an earlier release.
     """
     inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)

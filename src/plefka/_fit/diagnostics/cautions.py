@@ -52,7 +52,7 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
             f"as in {listed_pairs(names, found.unseen[:1])}. The size of such a coupling "
             f"comes from {origin}."
         )
-    if not rows.complete and fit.method != "independent":
+    if rows.has_missing_predictors and fit.method != "independent":
         warnings += _gap_warnings(fit, rows)
     free = n if kind.parameters == "columns" else sum(len(labels) - 1 for labels in fit.coding)
     if (effective := size / inputs.memory.time_of_pairs) < 10 * free:

@@ -68,7 +68,7 @@ def node_strength(
     For each of eight shares up to 75%, it refits `n_subsets` random subsets of the fit's own rows,
     with its method and settings, in batches on every core. Weights that are whole numbers count as
     copies of a row; otherwise a row is dropped with its weight. Rows with memory are dropped in
-    blocks, as in `bootstrap`. A kinetic fit takes `trials` as `fit` does, and a node's strength
+    blocks, as in `bootstrap`. A kinetic fit takes `trials` as in `bootstrap`, and a node's strength
     sums the couplings that act on it.
     """
     inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)

@@ -7,18 +7,22 @@ from jaxtyping import PRNGKeyArray
 
 from ..._support.sharding import is_sharded
 from ..data.inputs import Inputs
-from ..data.rows import Spins, centres_of, moments_of
+from ..data.rows import Rows, Spins, centres_of, moments_of
 from ..data.transitions import Transitions
 from ..methods.imputation import filled_in
 from ..methods.table import kind_of
 from .generated import Observed
 
 
+def samples_of(rows: Rows) -> Rows:
+    """Return the rows that a model's samples should be like: of transitions, the later ones."""
+    return rows.later if isinstance(rows, Transitions) else rows
+
+
 def observe(model: Any, inputs: Inputs, key: PRNGKeyArray) -> Observed:
     """Return the statistics that this model should reproduce. Missing cells are drawn from it."""
-    rows: Any = inputs.rows.later if isinstance(inputs.rows, Transitions) else inputs.rows
-    size = rows.counts.sum() / inputs.memory.time_of_means
-    rows = filled_in(rows, *kind_of(inputs.data).parts(model), key)
+    size = inputs.rows.counts.sum() / inputs.memory.time_of_means
+    rows = samples_of(filled_in(inputs.rows, *kind_of(inputs.data).parts(model), key))
     if not isinstance(rows, Spins):
         return Observed(np.asarray(centres_of(rows)), 0.0, size)
     if is_sharded(rows.cells):

@@ -115,7 +115,13 @@ def _with_rows(
         inputs = as_inputs(coded(data), weights, dtype, ordinal=kind is ORDINAL)
     if not isinstance(inputs.data, Rows) or not is_concrete((fit, inputs.data)):
         raise ValueError("This needs the samples themselves, outside jit and vmap. Pass the rows.")
-    return inputs, inputs.data
+    if trials is None and fit._trial_ends is not None and not _is_the_same(inputs, fit):
+        lengths = np.diff(fit._trial_ends, prepend=0)
+        if lengths.sum() == len(inputs.weights) + 1:  # perhaps its own rows, without their labels
+            labels = np.repeat(np.arange(len(lengths)), lengths)
+            in_trials = as_transitions(data, weights, dtype, trials=labels, coded=coded)
+            inputs = in_trials if _is_the_same(in_trials, fit) else inputs
+    return inputs, inputs.rows
 
 
 def options_of(fit: Fit, inputs: Inputs, key: Any) -> Options:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -12,7 +13,7 @@ from ..._fixed_point.implicit import finite_part
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.arrays import as_array, concrete, matmul, unchecked
 from ..data.inputs import Inputs
-from ..data.rows import Fold, Rows
+from ..data.rows import Fold, Rows, observed
 from ..data.transitions import Transitions
 from ..methods import kinetic_closed_forms as closed_forms
 from ..methods.estimate import Estimate, Method, Options
@@ -79,7 +80,7 @@ def _mean_log_likelihood(model: KineticIsing, rows: Transitions) -> Array:
     def chunk(spins: Array, weights: Array) -> Array:
         before, after = jnp.split(spins, 2, axis=1)
         local = matmul(before, model.couplings.T) + model.fields[None]
-        return -matmul(weights, jnp.logaddexp(0, -2 * after * local)).sum()
+        return -matmul(weights, observed(after) * jnp.logaddexp(0, -2 * after * local)).sum()
 
     return rows.normalised().total(chunk)
 
@@ -89,7 +90,7 @@ def _joint_counts(rows: Rows) -> Array:
     """Return how often each state of each earlier spin is followed by each of each later one."""
 
     def chunk(spins: Array, weights: Array) -> Array:
-        before, after = (jnp.hstack([1 + x, 1 - x]) / 2 for x in jnp.split(spins, 2, axis=1))
+        before, after = (jax.nn.relu(jnp.hstack([x, -x])) for x in jnp.split(spins, 2, axis=1))
         return matmul(before.T, weights[:, None] * after)
 
     return rows.total(chunk)

@@ -84,6 +84,7 @@ class Method(NamedTuple):
     # Whether it takes the rows, or None, as a third argument; and if so even those with no gaps.
     also_rows: Literal["never", "with gaps", "always"] = "never"
     inverts: bool = False  # whether it needs a covariance of full rank
+    draws_gaps: bool = False  # whether it draws the missing cells from its model
     selects: bool = False  # whether it takes gamma and rule
     masks: tuple[str, ...] = ()  # for a closed form, the shapes of mask that it can honour
 

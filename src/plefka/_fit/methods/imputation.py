@@ -8,7 +8,7 @@ each round back at the last one's answer.
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -16,11 +16,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, PRNGKeyArray
 
+from ..._fixed_point.implicit import spoil_unless
 from ..._fixed_point.quasi_newton import Minimum
 from ..._support.arrays import concrete, inner
 from ..._support.noise import draw_seeds
 from ..data.conditionals import Conditionals
 from ..data.rows import Rows
+from .estimate import Estimate
 
 Some = TypeVar("Some", bound=Rows)
 
@@ -89,6 +91,36 @@ def completed(rows: Some, cells: Array) -> Some:
     weights = jnp.where(is_missing, 0, rows.weights[..., None])
     cells = jnp.where(is_missing, cells, rows.cells)
     return dataclasses.replace(rows, cells=cells, weights=weights, complete=True)
+
+
+def without_derivatives(found: Estimate, rows: Rows, *, ignores_empty_rows: bool) -> Estimate:
+    """Make the derivatives of a fit fail if it drew any cell: by an error, or else as NaN.
+
+    The drawn cells depend on the parameters, but are discrete. An implicit derivative would hold
+    them fixed, and come out too small by about the share of cells that are missing.
+    """
+    cells: Any = rows.cells if (known := concrete(rows.cells)) is None else known
+    is_partial, is_empty = (cells == 0).any(axis=-1), (cells == 0).all(axis=-1)
+    has_gaps = (is_partial & ~is_empty).any()  # empty rows also pad the chunks
+    if not ignores_empty_rows and not concrete(has_gaps):
+        has_gaps = has_gaps | jnp.any(is_empty & (rows.weights > 0))
+    couplings, fields = _failing_if(has_gaps, (found.couplings, found.fields))
+    return found._replace(couplings=couplings, fields=fields)
+
+
+@jax.custom_jvp
+def _failing_if(has_gaps: Any, parameters: tuple[Array, Array]) -> tuple[Array, Array]:
+    return parameters
+
+
+@_failing_if.defjvp
+def _failing_if_jvp(primals: Any, tangents: Any) -> Any:
+    if concrete(has_gaps := primals[0]):
+        raise ValueError(
+            "This fit draws its missing cells at random, and so has no derivative. Use the method "
+            "'exact' or a closed form, or leave out the rows with missing cells."
+        )
+    return _failing_if(*primals), spoil_unless(jnp.logical_not(has_gaps), tangents[1])
 
 
 class _Round(NamedTuple):

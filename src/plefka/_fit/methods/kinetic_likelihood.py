@@ -17,7 +17,7 @@ from ..data.transitions import Lagged, Transitions
 from .estimate import Estimate, Options
 from .kinetic_closed_forms import gaussian
 from .pseudolikelihood import logistic_errors
-from .regression import Regression, regress
+from .regression import Regression, by_cell, regress
 
 
 def likelihood(rows: Transitions, moments: Lagged, options: Options) -> Estimate:
@@ -34,7 +34,7 @@ class _OnTransitions(Regression):
         def chunk(spins: Array, weights: Array) -> tuple[Array, Array, Array]:
             local = matmul(inputs := _inputs(spins, self.centres), couplings) + biases
             target = (1 - options.pseudocount) * spins[:, len(couplings) :]
-            loss, errors = logistic_errors(local, target, weights)
+            loss, errors = logistic_errors(local, target, self.rows.later_weights(spins, weights))
             return loss, matmul(inputs.T, errors), matmul(jnp.ones_like(weights), errors)
 
         loss, products, sums = self.rows.total(chunk)
@@ -67,7 +67,7 @@ class _OnTransitions(Regression):
         start = as_parameters(Estimate(0 * moments.delayed, jnp.arctanh(means)))
         if options.l1 is None:
             guess = as_parameters(gaussian(moments))
-            alone = jnp.sum(entr((1 + means) / 2) + entr((1 - means) / 2))
+            alone = inner(moments.seen, entr((1 + means) / 2) + entr((1 - means) / 2))
             start = select(self.loss_and_gradient(guess)[0] < alone, guess, start)
         return select(jnp.any(options.start.couplings != 0), as_parameters(options.start), start)
 
@@ -96,7 +96,7 @@ def _preconditioner(
     def update(theta: Array, gradient: Array) -> _Curvature:
         def chunk(spins: Array, weights: Array) -> tuple[Array, Array]:
             local = matmul(inputs := _inputs(spins, means), theta[:-1]) + theta[-1:]
-            uncertainty = weights[:, None] * (1 - jnp.tanh(local) ** 2)
+            uncertainty = by_cell(rows.later_weights(spins, weights)) * (1 - jnp.tanh(local) ** 2)
             return uncertainty.sum(axis=0), matmul(inputs.T, uncertainty)
 
         total, sums = rows.total(chunk)

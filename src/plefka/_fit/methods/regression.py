@@ -59,7 +59,10 @@ class Regression(eqx.Module):
 
 
 def regress(problem: Regression) -> Estimate:
-    """Minimise a regression's loss. The result has derivatives by all that the loss depends on."""
+    """Minimise a regression's loss. The result has derivatives by all that the loss depends on.
+
+    They hold only if no cell was drawn; see `imputation.without_derivatives`.
+    """
     options, frozen = problem.options, stop_gradient(problem)
     l1 = None if options.l1 is None else options.l1 * problem.l1_shares()
     start, preconditioner = frozen.prepared()
@@ -74,7 +77,7 @@ def regress(problem: Regression) -> Estimate:
         limits: Any = {"tol": frozen.options.tol, "reduction": reduction, "max_steps": _MAX_STEPS}
         return lbfgs(evaluate, start, preconditioner=preconditioner, l1=stop_gradient(l1), **limits)
 
-    if problem.rows.complete:
+    if not problem.rows.has_missing_predictors:
         found, has_settled = minimise(frozen.rows, start), jnp.array(True)
     else:
         rows = imputation.repeated(problem.rows, options.copies)

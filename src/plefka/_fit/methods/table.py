@@ -29,7 +29,7 @@ from . import closed_forms, kinetic_closed_forms, ordinal_pseudolikelihood, pott
 from .elasso import elasso
 from .estimate import Estimate, Method, Options
 from .exact import MAX_SPINS, exact
-from .imputation import copies_for
+from .imputation import copies_for, without_derivatives
 from .kinetic_likelihood import likelihood
 from .least_squares import tap_lsq, weiss_lsq
 from .masks import COMPLETE, FOREST, GENERAL, GROUPS, shape_of
@@ -61,7 +61,12 @@ METHODS: dict[Kind, dict[str, Method]] = {
         "bethe": Method(closed_forms.bethe, inverts=True, masks=(GROUPS, FOREST)),
         "sessak-monasson": Method(closed_forms.sessak_monasson, inverts=True, masks=(GROUPS,)),
         "pseudolikelihood": Method(
-            pseudolikelihood, ("l2", "l1"), (1e-5, 1e-9), lambda n: 50 * n**2, reads=Rows
+            pseudolikelihood,
+            ("l2", "l1"),
+            (1e-5, 1e-9),
+            lambda n: 50 * n**2,
+            reads=Rows,
+            draws_gaps=True,
         ),
         "elasso": Method(
             elasso, (), (2e-5, 1e-6), lambda n: 6 * n**3 + 2000 * n**2, reads=Rows, selects=True
@@ -73,7 +78,12 @@ METHODS: dict[Kind, dict[str, Method]] = {
             also_rows="with gaps",
         ),
         "monte-carlo": Method(
-            monte_carlo, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n, also_rows="always"
+            monte_carlo,
+            ("l2",),
+            (1, 1),
+            lambda n: 30 * n**2 + 2e5 * n,
+            also_rows="always",
+            draws_gaps=True,
         ),
     },
     ORDINAL: {
@@ -84,13 +94,18 @@ METHODS: dict[Kind, dict[str, Method]] = {
             (2e-5, 1e-8),
             lambda n: 50 * n**2,
             reads=Rows,
+            draws_gaps=True,
         ),
     },
     CATEGORICAL: {
         "independent": _potts(categorical.independent, 2),
         "nmf": _potts(categorical.nmf, 7, masks=(GROUPS, FOREST, GENERAL)),
         "pseudolikelihood": _potts(
-            potts_pseudolikelihood.pseudolikelihood, 40, penalties=("l2",), tolerances=(1e-5, 1e-9)
+            potts_pseudolikelihood.pseudolikelihood,
+            40,
+            penalties=("l2",),
+            tolerances=(1e-5, 1e-9),
+            draws_gaps=True,
         ),
     },
     KINETIC: {
@@ -271,6 +286,8 @@ def run(
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
     options = options._replace(tells=options.tells and is_concrete((data, options)))
     offset, found = _run(name, data, options, valid, *extra)
+    if options.traced and method.draws_gaps and rows is not None and not rows.complete:
+        found = without_derivatives(found, rows, ignores_empty_rows=method.reads is Rows)
     return kind_of(data).build(data, found.couplings, found.fields, offset), found
 
 
