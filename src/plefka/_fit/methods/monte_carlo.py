@@ -24,7 +24,7 @@ from ..._models.ising import Ising
 from ..._sample.chains import Chains
 from ..._sample.ladder import Ladders, Tempered, retuned
 from ..._sample.sweeps import anneal
-from ..._support.arrays import aligned, matmul, select, unchecked, without_diagonal
+from ..._support.arrays import aligned, inner, matmul, select, unchecked, without_diagonal
 from ..._support.choice import choice_bounds, choose
 from ..._support.noise import Seed, draw_seeds
 from ..._support.progress import tell_traced
@@ -39,6 +39,7 @@ _CHAINS, _DRAWS, _BURN_IN = 1024, 32, 4  # a block of samples is _DRAWS sweeps o
 _RUNGS, _LADDERS, _VISITS = 8, 64, 4  # a block's chains start from so many visits to each top rung
 _GROUPS = 8  # of chains that share no ladder, whose spread gives the noise
 _MIN_ROUNDS, _MAX_ROUNDS, _MAX_BLOCKS = 12, 150, 1024
+_FISHER_SAMPLES, _FEWEST_DRAWS = 8, 4  # for each distinct row; sweeps that give them
 _ASSUMED_SAMPLES = 10_000
 _CLAMPED_SWEEPS = 8, 512  # in a round, at a tolerance of 1 and at most
 _SETTLING = 2  # further sweeps, which let the clamped chains follow a step
@@ -59,6 +60,13 @@ class _Visit(NamedTuple):
     def residual(self) -> Array:
         """A mismatch far below its own noise is luck."""
         return jnp.maximum(self.mismatch, 1.4 * self.noise)
+
+
+class _Weighted(NamedTuple):
+    """Centred states, with weights that sum to 1."""
+
+    x: Float[Array, "n states"]
+    weights: Float[Array, " states"]
 
 
 class _Search(NamedTuple):
@@ -98,12 +106,7 @@ def _in_dtype(tree: Any, dtype: Any) -> Any:
 
 def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
     centre, dtype = moments.means, moments.means.dtype
-    data = None
-    if rows is not None:
-        weights = rows.weights.ravel()
-        drawn = choose(options.key, choice_bounds(weights), _CHAINS * _DRAWS)
-        data = centred(rows.cells.reshape(len(weights), -1)[drawn].astype(dtype), centre).T
-
+    data = None if rows is None else _some_rows(rows, centre, options.key)
     gaps = None if rows is None or rows.complete else imputation.repeated(rows, options.copies)
     # A step covers only the observed share of the way, so gaps call for more rounds.
     seen = 1 if gaps is None else jnp.mean(gaps.overlaps()) / gaps.weights.sum()
@@ -147,6 +150,31 @@ def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
     return jax.lax.while_loop(unfinished, advance, _Search(first, one, one, jnp.int32(0))).last
 
 
+def _some_rows(rows: Spins, centre: Array, key: Array) -> _Weighted:
+    """Return all distinct rows or, if they outnumber a block of samples, so many drawn ones."""
+    weights = rows.normalised().weights.ravel()
+    cells, count = rows.cells.reshape(len(weights), -1), _CHAINS * _DRAWS
+    if len(cells) > count:
+        cells = cells[choose(key, choice_bounds(weights), count)]
+        weights = jnp.full(count, 1 / count, weights.dtype)
+    return _Weighted(centred(cells.astype(centre.dtype), centre).T, weights)
+
+
+def _fisher_states(samples: Array, centre: Array, data: _Weighted | None) -> _Weighted:
+    """Return the states whose Fisher matrix shapes a step: half the chains', and half the data's.
+
+    The data holds rare bursts that the chains may not reach yet. Without them, a step can make such
+    states overwhelmingly likely. These states set a step's cost but not where the fit ends, so the
+    chains are thinned if the table is small.
+    """
+    wanted = _DRAWS if data is None else _FISHER_SAMPLES * len(data.weights) // _CHAINS
+    x = _flat(samples[:: _DRAWS // np.clip(wanted, _FEWEST_DRAWS, _DRAWS)]) - centre[:, None]
+    weights = jnp.full(x.shape[1], 1 / x.shape[1], x.dtype)
+    if data is None:
+        return _Weighted(x, weights)
+    return _Weighted(jnp.hstack([x, data.x]), jnp.hstack([weights, data.weights]) / 2)
+
+
 def _block(
     couplings: Array, fields: Array, centre: Array, ladders: Ladders, key: Array
 ) -> tuple[Ladders, Array]:
@@ -186,7 +214,7 @@ def _visit(
     key: Array,
     moments: Moments,
     options: Options,
-    data: Array | None,
+    data: _Weighted | None,
     gaps: Spins | None,
 ) -> _Visit:
     """Run the chains on at θ, and compare their moments with the data's."""
@@ -222,10 +250,7 @@ def _visit(
 
     errors = in_errors(slope**2), in_errors(jnp.var(groups, axis=0, ddof=1) / _GROUPS)
     spread = jnp.maximum(variances, _variances(found, centre, moments))
-    # The data holds rare bursts that the chains may not reach yet. Without them in the Fisher
-    # matrix, a step can make such states overwhelmingly likely.
-    x = _flat(samples) - centre[:, None]
-    step = _natural_step(slope, x if data is None else jnp.hstack([x, data]), spread, options)
+    step = _natural_step(slope, _fisher_states(samples, centre, data), spread, options)
     return _Visit(theta, ladders, samples, *errors, step, target, cells)
 
 
@@ -265,24 +290,30 @@ def _clamped(
     return (1 - share) * total / sweeps.astype(total.dtype) + share * uniform, within, cells
 
 
-def _natural_step(slope: Array, x: Array, variances: Array, options: Options) -> Array:
+def _natural_step(slope: Array, states: _Weighted, variances: Array, options: Options) -> Array:
     """Minus the slope over the samples' Fisher matrix, cut to where the samples can be trusted."""
     # The ridge stands in for events too rare to be sampled, and keeps their steps below 0.5.
     ridge = 0.1 * variances + 2 * jnp.abs(slope)
     free, scale = _free(options), jax.lax.rsqrt(_pairs_once(variances + ridge + options.l2))
 
+    x, weights = states
+
+    def changes(direction: Array) -> Array:
+        """Return how much each state's log-probability rises along a direction."""
+        change = _log_weights(direction, x)
+        return jnp.where(weights > 0, change - inner(weights, change), 0)
+
     def fisher(y: Array) -> Array:
         direction = scale * y
-        change = _log_weights(direction, x)
-        product = _averages(x, (change - change.mean()) / len(change))
+        product = _averages(x, weights * changes(direction))
         product += options.l2 * without_diagonal(direction) + ridge * direction
         return scale * _pairs_once(jnp.where(free, product, 0))
 
     rhs = -scale * _pairs_once(slope)
     step = scale * conjugate_gradients(fisher, rhs, 0.05 * jnp.linalg.norm(rhs), 20).solution
     step = (step + step.T) / 2
-    change = _log_weights(step, x)
-    shift = jnp.maximum(jnp.std(change), largest(change - change.mean()) / 4)
+    change = changes(step)
+    shift = jnp.maximum(jnp.sqrt(inner(weights, change**2)), largest(change) / 4)
     return step / jnp.maximum(1, shift)
 
 

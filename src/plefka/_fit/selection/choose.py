@@ -72,7 +72,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     first = _checked(inputs, *trials[0][1:], reason)
     if first.warning is None:
         return first
-    reason = f"{first.method} has the {reason}, but {first.warning}"
+    reason = f"{first.method} has the {reason}. It was rejected: {first.warning}"
     others = (_checked(inputs, *x, reason) for x in _fallbacks(inputs, given, trials, first))
     return next((x for x in others if x.warning is None and x.outcome[1].converged), first)
 
