@@ -7,6 +7,7 @@ a flag may appear; it refuses if anything has gone, moved or changed.
 import ast
 import dataclasses
 import enum
+import functools
 import importlib
 import inspect
 import re
@@ -20,6 +21,7 @@ import plefka
 from plefka._cli import app
 
 PINNED = Path(__file__).with_name("interface.txt")
+API = (Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8")
 MODULES = (
     "plefka",
     "plefka.io",
@@ -65,8 +67,24 @@ def members(kind):
     found = {name: value for names in own for name, value in names.items()}
     if dataclasses.is_dataclass(kind):
         found |= dict.fromkeys(field.name for field in dataclasses.fields(kind))
-    hidden = re.compile(r"_(?!_call__).*|set_.*_request")  # the last are scikit-learn's own
-    return {name: value for name, value in sorted(found.items()) if not hidden.fullmatch(name)}
+    return {name: value for name, value in sorted(found.items()) if is_documented(kind, name)}
+
+
+@functools.cache
+def hidden_patterns(module):
+    """The names that the API reference leaves out of a module's section."""
+    section = re.search(rf"^::: {module}\n(.*?)(?=^#|\Z)", API, re.M | re.S)[1]
+    return [*re.findall(r'"!(\^[^_].*?)"', section), r"_(?!_call__)", r"set_.*_request"]
+
+
+def is_documented(kind, name):
+    """Whether the API reference shows this member. An override counts where it is declared."""
+    home = next((m for m in MODULES[1:] if kind.__module__.startswith(m)), "plefka")
+    for base in (plefka.units.AbstractUnits, plefka.operators.AbstractOperator):
+        is_optional = hasattr(base, name) and name not in base.__abstractmethods__
+        if kind is not base and issubclass(kind, base) and is_optional:
+            return False
+    return not any(re.match(pattern, name) for pattern in hidden_patterns(home))
 
 
 def lines():

@@ -1,7 +1,14 @@
 import ast
+import importlib
+import inspect
+import pkgutil
 import subprocess
 import sys
 from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
 
 import plefka
 
@@ -9,7 +16,7 @@ SOURCE = Path(plefka.__file__).parent
 # From the bottom up. A module may import from its own room and from those below it.
 ROOMS = """
 _support
-_fixed_point _elimination _data units operators _models _free_energy _sample _solve _infer
+_fixed_point _data units operators _models _exact _free_energy _sample _solve _infer
 _kinetic _train _fit _dca io _sweep papers plot sklearn _cli __init__
 """
 LEVEL = {room: level for level, room in enumerate(ROOMS.split())}
@@ -41,31 +48,41 @@ def trees():
         yield path.relative_to(SOURCE).parts[0], ast.parse(path.read_text(encoding="utf-8"))
 
 
-def test_no_room_uses_the_private_members_of_another():
-    def is_private(name):
-        return name.startswith("_") and not name.endswith("__")
+def test_no_class_has_more_than_two_generations_of_our_classes_above_it():
+    def depth(kind):
+        ours = [base for base in kind.__bases__ if base.__module__.startswith("plefka.")]
+        return 1 + max(map(depth, ours), default=0)
 
-    owned = {room: {"_replace", "_asdict", "_make", "_fields"} for room, _ in trees()}  # of tuples
-    for room, tree in trees():
-        for kind in (node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)):
-            owned[room] |= {x.name for x in kind.body if isinstance(x, ast.FunctionDef)}
-            stored = (x for x in ast.walk(kind) if isinstance(getattr(x, "ctx", 0), ast.Store))
-            owned[room] |= {getattr(x, "id", None) or getattr(x, "attr", "") for x in stored}
-    reached = [
-        (room, node.attr)
-        for room, tree in trees()
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and is_private(node.attr)
+    modules = [
+        importlib.import_module(x.name) for x in pkgutil.walk_packages([str(SOURCE)], "plefka.")
     ]
-    assert len(reached) > 100
-    assert [(room, name) for room, name in reached if name not in owned[room]] == []
-    names = [(file, m) for file, m in imports() if m[0] == "plefka" and m[1] != file[0]]
-    modules = {path.stem for path in SOURCE.rglob("*")}
-    assert [x for x in names if is_private(x[1][-1]) and x[1][-1] not in modules] == []
+    kinds = {x for module in modules for x in vars(module).values() if inspect.isclass(x)}
+    assert len(kinds) > 100
+    assert sorted(kind.__name__ for kind in kinds if depth(kind) > 3) == []
+
+
+@pytest.mark.parametrize("n", [10, 100])
+def test_a_traced_solve_enters_few_files(n):
+    def note(frame, event, _):
+        if event == "call" and frame.f_code.co_filename.startswith(str(SOURCE)):
+            files.add(frame.f_code.co_filename)
+
+    files, model = set(), plefka.Ising(np.zeros((n, n)))
+    jax.clear_caches()
+    sys.setprofile(note)
+    try:
+        jax.eval_shape(plefka.solve, model)
+    finally:
+        sys.setprofile(None)
+    assert 10 < len(files) <= 24, sorted(files)
 
 
 def test_nothing_chooses_by_family_but_the_models_and_their_files():
-    families = {kind.__name__ for kind in plefka.AbstractModel.__subclasses__()}
+    families = {
+        name
+        for name, kind in vars(plefka).items()
+        if inspect.isclass(kind) and issubclass(kind, plefka.AbstractModel)
+    } - {"AbstractModel"}
     choosers = {
         room
         for room, tree in trees()

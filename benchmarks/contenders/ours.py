@@ -82,7 +82,7 @@ def tap_steps(couplings, fields, steps):
     equations = pf.TAP()._equations(model, jnp.float32(1), as_clamp(None, model))
 
     def one(equations, own):
-        equations = eqx.tree_at(lambda x: x.system.fields, equations, own)
+        equations = eqx.tree_at(lambda x: x.fields, equations, own)
         plan = Plan(jnp.float32(-1), jnp.int32(steps - 1))
         return iterate(pf.Anderson(), equations, begin(equations, own, plan), plan).point.output
 

@@ -25,12 +25,12 @@ from ._fixed_point.problem import Point
 from ._fixed_point.sequential import Sequential
 from ._free_energy.adaptive_tap import AdaptiveTAP
 from ._free_energy.base import AbstractFreeEnergy
-from ._free_energy.bethe import Bethe
+from ._free_energy.bethe.free_energy import Bethe
+from ._free_energy.bethe.tree_reweighted import TreeReweighted
 from ._free_energy.conditioned import Conditioned
 from ._free_energy.diagrams import Diagram
 from ._free_energy.exact import Exact
 from ._free_energy.plefka import TAP, Plefka, Weiss
-from ._free_energy.tree_reweighted import TreeReweighted
 from ._infer.ground_state import ground_state
 from ._infer.infer import Answer, infer
 from ._infer.minima import Minima, minima
@@ -39,14 +39,13 @@ from ._infer.thermodynamics import Thermodynamics, thermodynamics
 from ._kinetic.evolve import Evolution, evolve
 from ._kinetic.simulate import simulate
 from ._kinetic.stationary import Stationary, stationary
-from ._models.base import AbstractModel
 from ._models.belief_network import BeliefNetwork
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.factor_graph import FactorGraph
 from ._models.ising import Ising
 from ._models.kinetic_ising import KineticIsing
 from ._models.lattice import lattice
-from ._models.model import Model
+from ._models.model import AbstractModel, Model
 from ._models.potts import Potts
 from ._models.rbm import RBM
 from ._models.sparse import SparseIsing
@@ -60,7 +59,7 @@ from ._solve.response import covariance, pair_marginals, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
 from ._solve.stability import Stability, stability
-from ._solve.status import Status
+from ._solve.status import InvalidInput, Status
 from ._sweep.result import Sweep
 from ._sweep.sweep import sweep
 from ._train.estimators import (
@@ -108,6 +107,7 @@ __all__ = [
     "History",
     "Implicit",
     "Intervals",
+    "InvalidInput",
     "Ising",
     "KineticIsing",
     "Lagged",

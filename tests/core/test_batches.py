@@ -7,9 +7,8 @@ import pytest
 from oracles import close, random_family, random_model, stack
 
 import plefka as pf
-from plefka._models.base import with_fields
 from plefka._support import batching, device
-from plefka._support.loops import only_if, repeat_while
+from plefka._support.batching import only_if, repeat_while
 from plefka._support.packing import Packing
 
 
@@ -95,7 +94,7 @@ def test_members_that_each_need_a_large_matrix_run_one_at_a_time(free_energy):
 
 def outputs(model, free_energy, temperature=1.0):
     def loss(fields):
-        solution = pf.solve(with_fields(model, fields), free_energy, temperature=temperature)
+        solution = pf.solve(model.with_fields(fields), free_energy, temperature=temperature)
         return jnp.sum(solution.means**2), (solution.means, solution.log_z, solution.status)
 
     return jax.grad(loss, has_aux=True)(model.fields)
@@ -120,9 +119,7 @@ def test_members_of_any_size_and_difficulty_get_their_own_solutions_and_gradient
     ],
 )
 def test_nested_batches_that_share_their_couplings(model, free_energy):
-    one = jax.jit(
-        lambda scale, t: outputs(with_fields(model, scale * model.fields), free_energy, t)
-    )
+    one = jax.jit(lambda scale, t: outputs(model.with_fields(scale * model.fields), free_energy, t))
     scales, temperatures = np.array([1.0, -2.0]), np.linspace(0.7, 3, 20)
     found = jax.vmap(jax.vmap(one, (None, 0)), (0, None))(scales, temperatures)
     close(found, stack([stack([one(s, t) for t in temperatures]) for s in scales]), 1e-9)
@@ -154,10 +151,10 @@ def test_sizes_for_an_accelerator_change_no_result(monkeypatch):
 @pytest.mark.slow
 def test_an_outer_batch_may_reach_a_small_model_only_through_its_temperature():
     def means(schedule, fields):
-        model = with_fields(random_model(0, 8), fields)
+        model = random_model(0, 8).with_fields(fields)
         return pf.solve(model, solver=pf.Annealed(pf.Automatic(), schedule)).means
 
     schedules, fields = np.array([[3.0, 2], [4, 1.5], [2, 1]]), np.linspace(-1, 1, 16).reshape(2, 8)
     found = jax.vmap(jax.vmap(means, (None, 0)), (0, None))(schedules, fields)
-    expected = [pf.solve(with_fields(random_model(0, 8), h)).means for h in fields]
+    expected = [pf.solve(random_model(0, 8).with_fields(h)).means for h in fields]
     close(found, np.array(3 * [expected]), 1e-10)

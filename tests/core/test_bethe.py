@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from oracles import Enumerated, close, random_model, slope, states
 
 import plefka as pf
-from plefka._free_energy.bethe_hessian import reduced_system
-from plefka._models.base import system_of
+from plefka._free_energy.bethe.hessian import reduced_system
 
 
 def tree(seed, coupling, field, dtype=np.float64, n=10):
@@ -156,7 +155,7 @@ def test_the_quick_proof_of_stability_passes_no_matrix_with_a_negative_eigenvalu
     signs = np.where(rng.random((200, 50)) < rng.choice([0, 0.5], (200, 1)), -1, 1)
 
     def judge(rho):
-        reduced = reduced_system(system_of(model).graph, jnp.stack([rho, rho]), jnp.ones(25))
+        reduced = reduced_system(model.as_graph(), jnp.stack([rho, rho]), jnp.ones(25))
         return reduced.is_dominant(), jax.jacfwd(reduced.hessian)(jnp.ones(25)), reduced.scale
 
     proven, hessians, scales = map(np.asarray, jax.vmap(judge)(sizes * signs))

@@ -9,13 +9,14 @@ from oracles import Enumerated, close, random_model, states
 
 import plefka as pf
 from plefka._free_energy.contraction import order_term
-from plefka._models.base import system_of
 
 MODEL, MEANS = random_model(1, 5, 1), np.linspace(-0.6, 0.7, 5)
 
 
 def term(order, m):
-    return order_term(order, MODEL.couplings, system_of(MODEL).law.cumulants(m, order))
+    return order_term(
+        order, MODEL.couplings, MODEL.units.cumulants_of(m, 1, pf.units.Hint(), order)
+    )
 
 
 def taylor_terms(w, m, radius=0.15, points=48):

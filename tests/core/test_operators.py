@@ -192,16 +192,6 @@ def test_a_family_is_a_name_for_its_parts(family):
     close((found.means, found.log_z), (wanted.means, wanted.log_z), 1e-13)
 
 
-class Doubled(pf.Ising):
-    def apply(self, x, power=1):
-        return 2**power * super().apply(x, power)
-
-
-class DoubledPotts(pf.Potts):
-    def apply(self, x, power=1):
-        return 2**power * super().apply(x, power)
-
-
 class DoubledDense(pf.operators.Dense):
     def apply(self, x, power=1):
         return 2**power * super().apply(x, power)
@@ -219,20 +209,32 @@ def test_a_subclasses_own_apply_is_obeyed(free_energy):
         jax.tree.leaves(x) for x in (random_model(0, 5, 0.3), random_family("potts", 0, 0.3))
     )
     for model, same in [
-        (Doubled(w, h), pf.Ising(2 * w, h)),
         (pf.Model(pf.units.Spin(), DoubledDense(w), h), pf.Ising(2 * w, h)),
-        (DoubledPotts(blocks, table), pf.Potts(2 * blocks, table)),
+        (
+            pf.Model(pf.units.Categorical(3), DoubledDense(blocks), table),
+            pf.Potts(2 * blocks, table),
+        ),
     ]:
         found, wanted = (pf.solve(x, free_energy, temperature=1.2) for x in (model, same))
         close((found.status, found.means, found.log_z), (0, wanted.means, wanted.log_z), 1e-10)
 
 
+def test_a_model_that_overrides_apply_is_refused_rather_than_ignored():
+    class Doubled(pf.Ising):
+        def apply(self, x, power=1):
+            return 2**power * super().apply(x, power)
+
+    with pytest.raises(TypeError, match="AbstractOperator"):
+        Doubled(np.zeros((2, 2)))
+
+
 @pytest.mark.slow
 def test_a_subclasses_own_methods_reach_samples_and_are_never_saved_without_them(tmp_path):
     w, h, _ = jax.tree.leaves(random_model(0, 5, 0.1))
-    close(pf.sample(Doubled(w, h), KEY, 50), pf.sample(pf.Ising(2 * w, h), KEY, 50), 0)
+    doubled = pf.Model(pf.units.Spin(), DoubledDense(w), h)
+    close(pf.sample(doubled, KEY, 50), pf.sample(pf.Ising(2 * w, h), KEY, 50), 0)
     with pytest.raises(ValueError, match="your own class"):
-        pf.io.save(tmp_path / "model", Doubled(w, h))
+        pf.io.save(tmp_path / "model", doubled)
     found = pf.solve(pf.Model(DoubledSpin(), pf.operators.Dense(w), h))
     close(found.means, 2 * pf.solve(pf.Ising(4 * w, 2 * h)).means, 1e-10)
 

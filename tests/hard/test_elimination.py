@@ -11,9 +11,7 @@ from oracles import as_potts, close, slope
 from scipy.special import comb
 
 import plefka as pf
-from plefka._elimination import program, run
-from plefka._models import elimination
-from plefka._models.base import system_of
+from plefka._exact import elimination, program, run
 from plefka._models.clamp import as_clamp
 from plefka._sample.chains import held_chains
 
@@ -31,10 +29,10 @@ def test_any_graph_gives_its_sums_samples_and_best_state(seed, monkeypatch):
     monkeypatch.setattr(program, "_SEGMENT", 1 if seed % 2 else 2**20)  # with checkpoints
     sides, factors = random_factors(seed, 8, 10, zeros=0.2)
     model, clamp = pf.FactorGraph(sides, factors), (np.arange(8) == seed, 0)
-    truth, system, held = Joint(sides, factors, 1, clamp), system_of(model), as_clamp(clamp, model)
-    plan, chains = elimination.plan(system, held), held_chains(system, held)[0]
+    truth, held = Joint(sides, factors, 1, clamp), as_clamp(clamp, model)
+    plan, chains = elimination.plan(model, held), held_chains(model, held)[0]
     assert (len(plan.schedule) > 1) == bool(seed % 2)
-    found = jax.jit(lambda: elimination.marginals(plan, chains.system, chains.clamp))()
+    found = jax.jit(lambda: elimination.marginals(plan, chains.model, chains.clamp))()
     close(found, (truth.log_z, truth.means), 1e-12)
     close(
         model.log_weight(pf.ground_state(model, clamp=clamp)),
@@ -147,7 +145,7 @@ def test_likelihoods_training_and_thermodynamics_reach_it():
 
 def test_the_compiled_loop_does_not_grow_with_the_graph():
     def lines(shape):
-        plan = elimination.plan(system_of(pf.lattice(shape)), None)
+        plan = elimination.plan(pf.lattice(shape), None)
         tables = jnp.zeros(10 * np.prod(shape))
         return jax.jit(lambda x: run.marginals(plan, x)).lower(tables).as_text().count("\n")
 
@@ -156,7 +154,7 @@ def test_the_compiled_loop_does_not_grow_with_the_graph():
 
 @pytest.mark.slow
 def test_a_sweep_finds_the_width_of_a_lattice_and_a_wide_one_is_refused():
-    plan = elimination.plan(system_of(pf.lattice((16, 16), periodic=False)), None)
+    plan = elimination.plan(pf.lattice((16, 16), periodic=False), None)
     assert np.max(plan.instructions.tiles * plan.instructions.length) <= 2**17
     with pytest.raises(ValueError, match=r"too wide.*plefka\.infer"):
         pf.solve(pf.lattice((200, 200)), pf.Exact())

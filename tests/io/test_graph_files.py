@@ -13,7 +13,6 @@ from oracles import close
 from scipy.special import logsumexp
 
 import plefka as pf
-from plefka._models.base import system_of
 from plefka.io import read_model
 
 CASES = Path(__file__).with_name("cases")
@@ -229,7 +228,7 @@ def test_energies_of_dimod_and_qbsolv(command, tmp_path, text, flags, low):
 def log_weights(model, low):
     """Every state of a small model, and its log-weight."""
     states = np.array([*itertools.product([low, 1], repeat=len(model.fields))])
-    couplings = np.asarray(system_of(model).couplings)
+    couplings = np.asarray(model.as_matrix())
     pairs = np.einsum("si,ij,sj->s", states, couplings, states) / 2
     return states, pairs + states @ np.asarray(model.fields) + float(model.offset)
 

@@ -12,8 +12,8 @@ from .._fit.diagnostics.bootstrap import Intervals
 from .._fit.kinds.kind import Kind
 from .._fit.methods.table import kind_for
 from .._fit.result import Fit
-from .._models.base import system_of
 from ..io._export import is_directed, is_of_spins, strongest_first
+from ..units._base import are_categories
 from .console import say, show_table
 
 _MAX_COLUMNS, _MAX_PAIRS = 30, 10
@@ -24,7 +24,7 @@ def kind_of_model(found: Fit) -> Kind:
     """The kind of data that it was fitted to."""
     if is_of_spins(found.model):
         return kind_for(False, False)
-    categorical = system_of(found.model).law.is_categorical
+    categorical = are_categories(found.model.units)
     return kind_for(categorical, not categorical)
 
 

@@ -10,19 +10,18 @@ import jax
 import numpy as np
 import typer
 
+from .._exact.sums import cheapest
 from .._free_energy.adaptive_tap import AdaptiveTAP
 from .._free_energy.base import AbstractFreeEnergy
-from .._free_energy.bethe import Bethe
+from .._free_energy.bethe.free_energy import Bethe
+from .._free_energy.bethe.tree_reweighted import TreeReweighted
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._free_energy.tree_reweighted import TreeReweighted
 from .._infer.infer import Answer, answer
 from .._infer.minima import distinct
 from .._infer.starts import solve_starts
-from .._models.base import couplings_of, system_of, with_couplings
-from .._models.clamp import as_clamp
-from .._models.exact_sums import cheapest
-from .._models.system import IMPOSSIBLE
+from .._models.clamp import IMPOSSIBLE, as_clamp
+from .._models.model import with_couplings
 from .._sample.annealing import best_state
 from .._sample.importance import annealed_importance_sampling
 from .._solve.solution import Solution
@@ -31,6 +30,7 @@ from .._solve.status import Status
 from .._support.checks import check_temperature
 from ..io._files import naming
 from ..io._read_model import read_model
+from ..units._base import are_spins
 from .console import AsJson, Encoding, Seed, is_given, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
@@ -92,17 +92,18 @@ def command(
     source = read_model(file, evidence=evidence, case=case, encoding=encoding, **layout)
     say(f"Read {file} as {source.reading}")
     model, names, labels = source.model, source.names, source.coding
-    system, key = system_of(model), jax.random.key(seed)
+    key = jax.random.key(seed)
     with naming(file):
-        system.law.require("states", "plefka infer")
+        model.units.require("states", "plefka infer")
     if max_cut:
-        if not system.is_pairs_of_spins or (couplings := couplings_of(model)) is None:
+        couplings = model.operator.stored_couplings
+        if couplings is None or not (are_spins(model.units) and model.is_pairwise):
             raise ValueError(f"{file}: --max-cut is for pairs of spins. Leave it out.")
         model = with_couplings(model, -couplings)
     with naming(file), progress() as announce, ThreadPoolExecutor(1) as beside:
         held = as_clamp(None, model)
         best = functools.partial(best_state, model, held, key)
-        if method == "auto" and cheapest(system, held)[1] < min(budget, _BRIEF):
+        if method == "auto" and cheapest(model, held)[1] < min(budget, _BRIEF):
             best = beside.submit(best).result  # type: ignore[assignment]
         if method == "auto":
             found = answer(model, key, temperature, None, budget, _TOL, True, announce)
@@ -126,10 +127,10 @@ def command(
             record["ais"] = annealed_importance_sampling(model, key, temperature=temperature)
     if as_json:
         print(to_json(record))
-    elif system.law.is_spin or not allowed:
-        _show(record, labels, None if system.law.is_spin else state)
+    elif are_spins(model.units) or not allowed:
+        _show(record, labels, None if are_spins(model.units) else state)
     else:
-        table = system.law.listed("plefka infer")
+        table = model.state_table("plefka infer")
         numbers = state if table.states is None else table.nearest(jax.device_put(state))
         _show(record, labels, np.asarray(numbers))
     if problem:
@@ -191,7 +192,7 @@ def _solutions(
     if method == "exact":
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
     dense = method == "adaptive-tap" or getattr(free_energy, "order", 0) > 2
-    work = model.fields.size**3 if dense else system_of(model).links.size + model.fields.size
+    work = model.fields.size**3 if dense else model.product_cost + model.fields.size
     work *= 20 if method == "bethe" else 1  # a message is dear, and may use up every step
     starts = 1 if method == "tree-reweighted" else starts  # it has one minimum
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))

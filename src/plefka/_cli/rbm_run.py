@@ -12,7 +12,6 @@ import numpy as np
 
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP, Plefka, Weiss
-from .._models.base import system_of
 from .._models.model import Model
 from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
@@ -88,7 +87,7 @@ def train_in_stages(
             announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
             state = train(state or model, patterns, optimizer, key=key, **options)
             model = state.model
-            if not system_of(model).valid_units().all():
+            if not model.passes_checks():
                 raise ValueError("The training diverged. Lower --learning-rate.")
             if checkpoint is not None:
                 write_saved(checkpoint, state, run)

@@ -8,8 +8,9 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._data.table import Coding, listed
 from .._fit.result import Fit
-from .._models.base import AbstractModel, check_model, constrained, system_of
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import as_array, concrete
+from ..units._base import are_categories
 from ..units._categorical import as_numbers
 
 
@@ -28,8 +29,8 @@ def mutation_energies(model: AbstractModel | Fit, sequence: str | ArrayLike) -> 
         raise ValueError("A bare model has no letters. Pass the fit, or states numbered from 0.")
     coding, potts = (model.coding, model.model) if isinstance(model, Fit) else ((), model)
     check_model(potts)
-    system, n = system_of(constrained(potts)), len(potts.fields)
-    if not system.law.is_categorical:
+    potts, n = potts.with_valid_tangents(), len(potts.fields)
+    if not are_categories(potts.units):
         raise ValueError("model has no categories. Pass plefka.fit(alignment, method).")
     given = list(sequence) if isinstance(sequence, str) else as_array(sequence, "sequence")
     if np.shape(given) != (n,):
@@ -43,7 +44,9 @@ def mutation_energies(model: AbstractModel | Fit, sequence: str | ArrayLike) -> 
         "sequence",
     )
     columns = np.arange(n)
-    local = potts.fields + system.links.product(system.law.listed("A mutation").pick(states))
+    local = potts.fields + potts.pairwise_operator().multiply(
+        potts.state_table("A mutation").pick(states)
+    )
     own = local[columns, states]
     if (known := concrete(own)) is not None and np.isinf(known).any():
         raise ValueError(

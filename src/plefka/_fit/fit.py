@@ -12,8 +12,8 @@ from .._data.alignment import Alignment
 from .._data.table import CategoricalTable, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
+from .._support.device import explicit_mesh, is_sharded, on_any_mesh, on_automatic_axes
 from .._support.progress import listening
-from .._support.sharding import explicit_mesh, is_sharded, on_any_mesh, on_automatic_axes
 from .data.inputs import Inputs, as_inputs
 from .data.rows import Rows
 from .data.trials import as_transitions

@@ -11,8 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._support.arrays import select
-from .._support.batching import in_chunks
-from .._support.loops import repeat_while
+from .._support.batching import in_chunks, repeat_while
 from .._support.summary import batch_of, span, summary
 from .implicit import stop_gradient
 from .linear import largest
@@ -143,11 +142,6 @@ class AbstractUpdateRule(AbstractSolver):
         return Outcome.of(run, unstable=verdict.unstable, valid=verdict.valid)
 
 
-def run_solver(solver: AbstractSolver, *arguments: Any) -> Outcome:
-    """Solve a problem from x, with the arguments of `AbstractSolver._run`."""
-    return solver._run(*arguments)
-
-
 class _Attempts(NamedTuple):
     """The state of `settle` between two runs of the rule."""
 
@@ -211,8 +205,8 @@ def settle(
     return repeat_while(lambda state: state.stage != _DONE, attempt, first, is_long=True).result
 
 
-def begin(problem: AbstractProblem, x: Array, plan: Plan) -> Run:
-    """A run that stands at x, and has yet to evaluate it."""
+def begin(problem: Any, x: Array, plan: Plan) -> Run:
+    """Return a run that stands at x, and has yet to evaluate it. It needs only `evaluate`."""
     shapes = jax.eval_shape(lambda: problem.evaluate(x))
     point = jax.tree.map(lambda like: jnp.zeros_like(x, like.dtype, like.shape), shapes)
     blank = jnp.full_like(x, jnp.nan, shape=(plan.recorded or 0,))
@@ -281,6 +275,11 @@ def _step(rule: AbstractUpdateRule, problem: AbstractProblem, *before: Any) -> t
             f"It was given the shapes {old}, and returned {new}."
         )
     return jax.tree.map(lambda a, b: jnp.asarray(b, jnp.result_type(a)), before, after)
+
+
+def without(point: Point, *names: str) -> Point:
+    """Return the point with None for these parts, so that a loop need not carry them."""
+    return point._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
 
 
 def _entry(point: Point) -> History:

@@ -7,11 +7,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._support.arrays import epsilon, peak, sums, together
-from .._support.loops import repeat_while
+from .._support.batching import repeat_while
 
 Operator = Callable[[Array], Array]
 
 _MAX_STEPS = 10_000
+# The probe misses an unstable direction only if its overlap with unit noise is below this.
+PROBE_TOLERANCE = 1e-3
+PROBE_STEPS = 300
 
 
 class Descent(NamedTuple):
@@ -97,6 +100,14 @@ def conjugate_gradients(
         one,
     )
     return repeat_while(unfinished, advance, start)
+
+
+def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, ""], Descent]:
+    """Test a scaled Hessian for negative curvature. Zero to within rounding does not count."""
+    descent = conjugate_gradients(
+        hessian, start, PROBE_TOLERANCE, PROBE_STEPS, needed, solves=False
+    )
+    return descent.curvature < -100 * epsilon(start.dtype) * descent.length, descent
 
 
 def largest(x: Array) -> Float[Array, ""]:

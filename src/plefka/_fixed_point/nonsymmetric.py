@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._support.arrays import epsilon, select
-from .._support.loops import only_if, repeat_while
+from .._support.batching import only_if, repeat_while
 from .anderson import Anderson
 from .driver import Plan, begin, iterate
 from .linear import Operator, largest

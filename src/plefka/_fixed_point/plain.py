@@ -5,10 +5,10 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._support.loops import only_if
+from .._support.batching import only_if
 from .anderson import Anderson
-from .driver import AbstractUpdateRule, Plan, Run, iterate
-from .problem import GAIN, AbstractProblem, Point, without
+from .driver import AbstractUpdateRule, Plan, Run, iterate, without
+from .problem import GAIN, AbstractProblem, Point
 
 _SLACK = 4  # how far the residual may rise above its lowest value
 

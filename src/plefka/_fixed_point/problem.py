@@ -6,8 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 from jaxtyping import Array, Bool, Float
 
-from .._support.arrays import float_dtype
-
 GAIN = 0.85  # cheap steps go on while each leaves at most this fraction of the residual
 
 
@@ -33,11 +31,6 @@ class Point(NamedTuple):
     residual: Float[Array, ""]
     saved: Any = None
     change: Any = None
-
-
-def without(point: Point, *names: str) -> Point:
-    """Return the point with None for these parts, so that a loop need not carry them."""
-    return point._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
 
 
 class Verdict(NamedTuple):
@@ -72,10 +65,6 @@ class AbstractProblem(eqx.Module):
         """Roughly (I - J)⁻¹ step, bent downhill where the curvature is negative."""
 
     @abc.abstractmethod
-    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
-        """(I - J)⁻¹ rhs, or the same with Jᵀ; NaN if that fails."""
-
-    @abc.abstractmethod
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
         """Whether a fixed point is unstable, and a direction that leads away; if `needed`."""
 
@@ -102,8 +91,3 @@ class AbstractProblem(eqx.Module):
     def lag(self, point: Point, before: Array) -> Any:
         """Return what a lagged step adds to the plain one, given the output of the step before."""
         return 0
-
-
-def default_tolerance(like: Any) -> float:
-    """A residual that the array's dtype reaches reliably."""
-    return 1e-12 if float_dtype(like).itemsize == 8 else 2e-6

@@ -15,13 +15,15 @@ from jaxtyping import Array, Float
 
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import trust_region, unit_diagonal
-from .._models.base import AbstractModel, system_of
+from .._models.model import AbstractModel
 from .._support.arrays import epsilon, inner, matmul, select
+from .._support.batching import repeat_while
 from .._support.linalg import inverse, inverse_spd, log_det, log_det_spd
-from .._support.loops import repeat_while
+from ..units._base import are_spins
 from ..units._clamp import Clamp
-from .base import AbstractFreeEnergy, inherits_interaction
-from .equations import AbstractEquations, MeanField, Saved
+from .base import AbstractFreeEnergy
+from .equations import AbstractEquations
+from .mean_field import MeanField, Terms
 from .plefka import check_scalar_pairs
 
 
@@ -34,24 +36,27 @@ class AdaptiveTAP(AbstractFreeEnergy):
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
         """For spins, -½ mᵀWm + ½ max over V of log det(I + D(V - W)) - tr DV, with D = 1 - m²."""
-        system = system_of(model)
-        check_scalar_pairs(system, "AdaptiveTAP")
-        if system.law.is_spin:
-            return _interaction(system.couplings, m)[0]
-        w, (v, r3, r4) = system.couplings, system.law.cumulants(m, 4)
+        check_scalar_pairs(model, "AdaptiveTAP")
+        w = model.as_matrix()
+        if are_spins(model.units):
+            return _interaction(w, m)[0]
+        v, r3, r4 = model.units.cumulants_of(m, model.beta, model.hint_for(m), 4)
         give = jnp.maximum(v + (r4 - r3**2) / 2, 0)
         reactions = _yielding_reactions(w, v, give)
         own = inner((v - give) * reactions, _log_ratio(give * reactions))
         return (log_det(_shifted(w, v, reactions, give)) - own - inner(m, matmul(w, m))) / 2
 
+    def is_valid(self, model: AbstractModel, m: Float[Array, " n"]) -> bool:
+        """Return True, since Plefka's condition assumes independent couplings and this does not."""
+        return True
+
     def _workspace(self, model: AbstractModel) -> int:
         return model.fields.size**2
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        check_scalar_pairs(system := system_of(model), "AdaptiveTAP")
-        closed_form = system.law.is_spin and inherits_interaction(self, AdaptiveTAP)
-        kind: type[MeanField] = _Adaptive if closed_form else MeanField
-        return kind(model, beta, clamp, self)
+        check_scalar_pairs(model, "AdaptiveTAP")
+        kind: type[MeanField] = _Adaptive if are_spins(model.units) else MeanField
+        return kind(model, beta, clamp, self, has_limits=False)
 
 
 class _Adaptive(MeanField):
@@ -67,12 +72,12 @@ class _Adaptive(MeanField):
         slopes = matmul(inverse(resolvent.T**2), mismatch**2)  # of the reactions, by v
         return w - jnp.diag(reactions) + 2 * jnp.outer(means, means) * slopes
 
-    def _stiffness(self, means: Array, x: Array, saved: Saved | None = None) -> Operator:
+    def _stiffness(self, means: Array, x: Array, saved: Terms | None = None) -> Operator:
         matrix = self.stiffness_matrix(means, x)
         return lambda y: self.clamp.free(matmul(matrix, y))
 
     def _couplings(self) -> Array:
-        return self.beta * self.system.couplings
+        return self.beta * self.model.as_matrix()
 
 
 def _interaction(w: Array, m: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""The one function that defines an approximation."""
+"""The base class of all free energies."""
 
 import abc
 from typing import Any
@@ -7,41 +7,77 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._models.base import AbstractModel, check_model, constrained, system_of
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import as_array, cast, concrete, full_precision, inner
+from .._support.checks import check_temperature
+from .._support.overrides import drop_inherited
 from ..units._clamp import Clamp
-from .equations import AbstractEquations, MeanField
+from .equations import AbstractEquations
+from .fluctuations import meets_plefka_condition
+from .mean_field import MeanField
 
 
 class AbstractFreeEnergy(eqx.Module):
     """A Gibbs free energy G(m) = -entropy(m) - h·m - offset + interaction(m).
 
-    Subclass it and write `interaction`; `solve`, `covariance` and all derivatives follow.
-    Array fields of the subclass are parameters that can be differentiated and batched.
+    Subclass it and write `interaction`; `solve`, `covariance` and all derivatives follow. Override
+    `is_valid` too, if Plefka's condition is not the limit of your approximation. Array fields of
+    the subclass are parameters that can be differentiated and batched.
     """
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for defining in ("interaction", "is_valid"):
+            closed_forms = ("_equations", "_prepared", "_workspace", "_toward_weiss")
+            drop_inherited(cls, AbstractFreeEnergy, defining, closed_forms)
 
     @abc.abstractmethod
     def interaction(self, model: Any, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """The part of G that the couplings add. The model arrives already divided by T.
+        """Return the part of G that the couplings add. The model arrives already divided by T.
 
         For any units on any operator, write it with `model.apply` and `model.variances`.
         """
 
-    def __call__(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
-        """G at the means `m`, in the shape of the fields, at T = 1. At a solution, log Z ≈ -G."""
-        check_model(model)
-        means = as_means(m, model, "m")
-        system = system_of(model := constrained(model))
-        mask, values = system.law.pinned(model.fields)
-        forbidden = jnp.any(mask & (means != values))
-        free = -model.entropy(means) - inner(system.finite_fields, means) - model.offset
-        with full_precision():
-            return jnp.where(forbidden, jnp.inf, free + self.interaction(model, means))
+    def is_valid(self, model: Any, m: Float[Array, " n *q"]) -> Bool[ArrayLike, ""]:
+        """Return whether the approximation can be trusted at the means `m` of a solution.
 
-    def _prepared(self, model: AbstractModel, setting: tuple[Array, Clamp] | None) -> Any:
-        """With what must be settled before the model is traced, or once for all of a solve."""
+        If not, `solve` gives `Status.OUTSIDE_VALIDITY`. The model arrives already divided by T. The
+        default is Plefka's condition: for scalar units with variances v, the spectral radius of
+        diag(v) W² diag(v) must be below 1. Return True if your approximation always holds.
+        """
+        units, hint, m = model.units, model.hint_for(m), jnp.asarray(m, model.fields.dtype)
+        clamp = units.saturated(m, hint)
+        fields = units.restrict(units.fields_for(m, model.beta, hint), clamp)
+        return meets_plefka_condition(model, m, units.covariance_root(fields, model.beta, clamp))
+
+    def __call__(
+        self, model: AbstractModel, m: ArrayLike, *, temperature: ArrayLike = 1.0
+    ) -> Float[Array, ""]:
+        """Return G at the means `m`, in units of the temperature. At a solution, log Z ≈ -G."""
+        check_model(model)
+        check_temperature(temperature)
+        means, given = as_means(m, model, "m"), jnp.asarray(temperature, model.fields.dtype)
+        mask, values = model.units.clamp_from_fields(model.fields)
+        finite = model.with_valid_tangents().with_fields(model.finite_fields)
+        scaled = finite.scaled(jnp.where(given > 0, 1 / given, jnp.nan))
+        free = -scaled.entropy(means) - inner(scaled.fields, means) - scaled.offset
+        with full_precision():
+            total = free + self.interaction(scaled, means)
+        return jnp.where(jnp.any(mask & (means != values)), jnp.inf, total)
+
+    # The built-in free energies override the methods below with closed forms.
+
+    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
+        """Return the stationarity conditions at T = 1/beta, for a model with finite fields."""
+        return MeanField(model, beta, clamp, self, has_limits=True)
+
+    def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
+        """Precompute what must be static under `jit`, such as an order of elimination.
+
+        `conditions` are the temperature and the clamp of a solve, if they are known.
+        """
         return self
 
     def _workspace(self, model: AbstractModel) -> int:
@@ -51,47 +87,22 @@ class AbstractFreeEnergy(eqx.Module):
         """
         return max(np.size(leaf) for leaf in jax.tree.leaves(model))
 
-    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        """The stationarity conditions at T = 1/beta. Override to supply faster or other ones."""
-        return MeanField(model, beta, clamp, self)
-
-
-def prepared(
-    free_energy: AbstractFreeEnergy,
-    model: AbstractModel,
-    setting: tuple[Array, Clamp] | None = None,
-) -> AbstractFreeEnergy:
-    """The free energy, ready for this model at a temperature and clamp, or for its graph alone."""
-    return free_energy._prepared(model, setting)
-
-
-def workspace_of(free_energy: AbstractFreeEnergy, model: AbstractModel) -> int:
-    """Return the size of the largest array that a solve may make besides its state."""
-    return free_energy._workspace(model)
-
-
-def equations_of(
-    free_energy: AbstractFreeEnergy, model: AbstractModel, beta: Array, clamp: Clamp
-) -> AbstractEquations:
-    """The free energy's stationarity conditions, for a model with finite fields."""
-    return free_energy._equations(model, beta, clamp)
-
-
-def inherits_interaction(free_energy: AbstractFreeEnergy, owner: type[AbstractFreeEnergy]) -> bool:
-    """Whether `owner`'s shortcuts apply: a user's subclass may have another interaction."""
-    return type(free_energy).interaction is owner.interaction
+    def _toward_weiss(self, model: AbstractModel, m: Array, strength: Array) -> Float[Array, ""]:
+        """Return `interaction` if `strength` is 1, and only its first-order term if it is 0."""
+        first = -model.operator.estimated_log_weight(m)
+        return strength * self.interaction(model, m) + (1 - strength) * first
 
 
 def as_means(value: Any, model: AbstractModel, name: str) -> Array:
-    """Check a user's means, which may be those of a solution."""
+    """Check a user's means, which may be given as a solution, and return them as an array."""
     means = as_array(getattr(value, "means", value), name)
     if means.shape != model.fields.shape:
         raise ValueError(
             f"{name} has shape {means.shape}, but the model's means have shape "
             f"{model.fields.shape}. Pass one mean for each spin, or use jax.vmap for a batch."
         )
-    known, law = concrete(means), system_of(model).law
-    sound = None if known is None else concrete(law.are_means(known))
-    if sound is not None and not sound.all():
-        raise ValueError(f"{name} holds {np.asarray(means)[~sound][0]}. Pass {law.means_rule}.")
+    known, units = concrete(means), model.units
+    valid = None if known is None else concrete(units.are_means(known, model.beta))
+    if valid is not None and not valid.all():
+        raise ValueError(f"{name} holds {np.asarray(means)[~valid][0]}. Pass {units.means_rule}.")
     return cast(means, model.fields.dtype)

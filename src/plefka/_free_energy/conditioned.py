@@ -1,6 +1,5 @@
 """A sum over the states of a few units, with an approximation for the rest in each."""
 
-import copy
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
@@ -13,20 +12,23 @@ from jaxtyping import Array, Bool, Float, Int
 from .._fixed_point.driver import Outcome, Plan
 from .._fixed_point.implicit import stop_gradient
 from .._fixed_point.linear import Operator, largest
-from .._fixed_point.problem import Point, default_tolerance
-from .._models.base import AbstractModel, system_of
-from .._models.clamp import with_infinite_fields
-from .._models.system import System
-from .._support.arrays import aligned, by_unit, fixed_noise
+from .._fixed_point.problem import Point
+from .._models.clamp import has_distribution, with_infinite_fields
+from .._models.model import AbstractModel
+from .._support.arrays import aligned, by_unit, default_tolerance, fixed_noise, with_members
 from .._support.batching import in_chunks
 from .._support.checks import check_count, check_instance
+from .._support.device import mark_varying, varying_axes
 from .._support.memory import check_device_memory
-from .._support.sharding import mark_varying, varying_axes
 from ..units._clamp import NEVER, Clamp
-from ..units._law import Law
 from .base import AbstractFreeEnergy
-from .beliefs import Beliefs, beliefs_of, log_marginals_of
-from .equations import AbstractEquations, hessian_from_covariance
+from .equations import (
+    AbstractEquations,
+    Beliefs,
+    beliefs_of,
+    hessian_from_covariance,
+    log_marginals_of,
+)
 
 _MAX_BRANCHES = 2**16
 
@@ -34,7 +36,7 @@ _MAX_BRANCHES = 2**16
 class Conditioned(AbstractFreeEnergy):
     """Clamp the `k` most influential units in each of their states, solve, and mix the results.
 
-    That finds the valleys which one solution misses, at the cost of a `vmap` over up to 65,536
+    That finds the modes that one solution misses, at the cost of a `vmap` over up to 65,536
     branches. Under `Weiss` the bound on log Z can only tighten. A solve has converged once all its
     branches have, but for those whose weight is below the default tolerance.
     """
@@ -48,75 +50,76 @@ class Conditioned(AbstractFreeEnergy):
         self.free_energy, self.k, self._units = free_energy, check_count(k, "k"), None
 
     def interaction(self, model: AbstractModel, m: Array) -> NoReturn:
-        """There is none: the mixture is a function of each branch's means."""
+        """Raise `ValueError`: this G is a function of each branch's means, not of their mixture."""
         raise ValueError("Conditioned is no function of the means alone. Use solve for its log_z.")
 
-    def _prepared(self, model: AbstractModel, setting: tuple[Array, Clamp] | None) -> Any:
-        system, ready = system_of(model), copy.copy(self)
-        n, states = jax.eval_shape(lambda: system.law.listed("Conditioned")).log_weights.shape
+    def is_valid(self, model: AbstractModel, m: Array) -> Any:
+        """Return whether the approximation within each branch holds at these means."""
+        return self.free_energy.is_valid(model, m)
+
+    def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
+        n, states = jax.eval_shape(lambda: model.state_table("Conditioned")).log_weights.shape
         if self.k > n or states**self.k > _MAX_BRANCHES:
             raise ValueError(
                 f"Conditioning on {self.k} of {n} units takes {states}^{self.k} solves, and the "
                 f"limit is {_MAX_BRANCHES:,}. Lower k."
             )
-        each = 20 * (system.links.size + model.fields.size) * model.fields.dtype.itemsize
+        each = 20 * (model.product_cost + model.fields.size) * model.fields.dtype.itemsize
         check_device_memory(states**self.k * each, f"Conditioning on {self.k} units", "Lower k.")
-        object.__setattr__(ready, "free_energy", self.free_energy._prepared(model, setting))
-        if self._units is None and setting is not None:
-            system, (temperature, clamp) = stop_gradient((system, setting))
-            object.__setattr__(ready, "_units", hubs(system, temperature, clamp, self.k))
-        return ready
+        units = self._units
+        if units is None and conditions is not None:
+            frozen, (temperature, clamp) = stop_gradient((model, conditions))
+            units = hubs(frozen, temperature, clamp, self.k)
+        inner = self.free_energy._prepared(model, conditions)
+        return with_members(self, free_energy=inner, _units=units)
 
     def _workspace(self, model: AbstractModel) -> int:
         return self.free_energy._workspace(model)
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        system = system_of(model)
-        table = system.law.listed("Conditioned").within(clamp)
+        table = model.state_table("Conditioned").within(clamp)
         digits = np.indices(self.k * table.log_weights.shape[1:]).reshape(self.k, -1)
         own, units = table.of(self._units), self._units
 
         def branch(states: Array) -> tuple[Clamp, Any]:
             held = Clamp(clamp.mask.at[units].set(True), clamp.values.at[units].set(states))
-            return held, system.has_distribution(held)
+            return held, has_distribution(model, held)
 
         clamps, exist = jax.vmap(branch, -1)(stop_gradient(own.pick(jnp.asarray(digits))))
         exist &= jnp.all(jnp.take_along_axis(own.log_weights, digits, 1) > NEVER / 2, axis=0)
         stand_ins = jnp.where(exist, np.arange(len(exist)), jnp.argmax(exist))
         clamps = Clamp(*(x[stand_ins] for x in clamps))
-        law = system.law.tempered(beta).around(clamp.mask)
-        return _Branches(self.free_energy, model, beta, clamps, exist, law, clamp)
+        return _Branches(self.free_energy, model, beta, clamps, exist, clamp)
 
 
 @eqx.filter_jit
-def hubs(system: System, temperature: Array, clamp: Clamp, k: int) -> Int[Array, " k"]:
-    """One by one, the largest entry of the leading eigenvector of tanh² W among the free units."""
-    free = ~by_unit(with_infinite_fields(system, clamp)[0].mask)
-    links = system.links.scaled(1 / temperature)
-    noise = 1 + fixed_noise(free.astype(system.fields.dtype)) / 1000  # it breaks ties
+def hubs(model: AbstractModel, temperature: Array, clamp: Clamp, k: int) -> Int[Array, " k"]:
+    """Choose k free units in turn, each the largest entry of the top eigenvector of tanh² W."""
+    free = ~by_unit(with_infinite_fields(model, clamp)[0].mask)
+    couplings = model.operator.scaled(1 / temperature)
+    noise = 1 + fixed_noise(free.astype(model.fields.dtype)) / 1000  # it breaks ties
 
     def choose(unused: Array, _: None) -> tuple[Array, Array]:
         def step(_: int, x: Array) -> Array:
-            image = jnp.where(unused & free, links.influence(system.fields, x), 0)
+            image = jnp.where(unused & free, couplings.influence(model.fields, x), 0)
             return (image / largest(image) + x) / 2
 
         x = jax.lax.fori_loop(0, 30, step, jnp.where(unused & free, noise, 0))
         best = jnp.argmax(jnp.where(unused, x * noise, -1))
         return unused.at[best].set(False), best
 
-    unused = mark_varying(free | True, varying_axes((links, free)))
+    unused = mark_varying(free | True, varying_axes((couplings, free)))
     return jax.lax.scan(choose, unused, length=k)[1]
 
 
 class _Branches(AbstractEquations):
-    """The state is each branch's own, and each is solved alone."""
+    """The equations of all branches. The state stacks theirs, and each is solved alone."""
 
     free_energy: AbstractFreeEnergy
     model: AbstractModel
     beta: Array
     clamps: Clamp
     exist: Bool[Array, " branches"]
-    law: Law
     clamp: Clamp
     hessian_is_smooth: ClassVar[bool] = True
 
@@ -141,7 +144,8 @@ class _Branches(AbstractEquations):
             valid=jnp.all(found.valid | ~matters),
         )
 
-    def is_possible(self) -> Any:
+    @property
+    def is_possible(self) -> Array:  # type: ignore[override]
         return jnp.any(self.exist)
 
     def start(self, means: Array | None) -> Array:
@@ -156,12 +160,12 @@ class _Branches(AbstractEquations):
 
     def beliefs(self, x: Array) -> Beliefs:
         def logs(clamp: Clamp, x: Array) -> Array:
-            return log_marginals_of(self.law, clamp, self._branch(clamp).beliefs(x))
+            return log_marginals_of(self._scaled_model, clamp, self._branch(clamp).beliefs(x))
 
         points = self._each(lambda own, x: own.evaluate(x), x)
         terms = self._logits(points)[:, None, None] + jax.vmap(logs)(self.clamps, x)
         logits = jax.nn.logsumexp(terms - stop_gradient(self._logits(points)).max(), axis=0)
-        return beliefs_of(self.law, self.clamp, self._mixed(points).output, logits)
+        return beliefs_of(self._scaled_model, self.clamp, self._mixed(points).output, logits)
 
     def covariance(self, x: Array) -> Array:
         points = self._each(lambda own, x: own.evaluate(x), x)
@@ -174,12 +178,11 @@ class _Branches(AbstractEquations):
 
     def hessian(self, x: Array) -> Operator:
         local = self.beliefs(x).local_fields
-        return hessian_from_covariance(self.law, self.clamp, local, self.covariance(x))
+        return hessian_from_covariance(self._scaled_model, self.clamp, local, self.covariance(x))
 
-    def _unused(self, *_: Any) -> NoReturn:
-        raise NotImplementedError("A solver sees only the branches.")
-
-    improves = sweep = newton_step = instability = _unused  # type: ignore[assignment]
+    @property
+    def _scaled_model(self) -> AbstractModel:
+        return self.model.scaled(self.beta)
 
     def _branch(self, clamp: Clamp) -> AbstractEquations:
         return self.free_energy._equations(self.model, self.beta, clamp)

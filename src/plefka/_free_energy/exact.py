@@ -1,27 +1,27 @@
 """The exact Gibbs free energy."""
 
 from math import inf
-from typing import Any, NoReturn
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._elimination.program import Program
+from .._exact.elimination import tables_for
+from .._exact.program import Program
+from .._exact.sums import Sums, cheapest, enumeration_seconds, exact_sums
 from .._fixed_point.driver import Outcome, Plan, begin
 from .._fixed_point.implicit import nan_unless, stop_gradient
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
-from .._fixed_point.problem import Point, default_tolerance
-from .._models.base import AbstractModel, check_model, system_of
-from .._models.exact_sums import Sums, cheapest, enumeration_seconds, exact_sums
-from .._models.system import System
-from .._support.arrays import inner
+from .._fixed_point.problem import Point
+from .._models.model import AbstractModel, check_model
+from .._support.arrays import default_tolerance, inner, with_members
+from ..units._base import Hint
 from ..units._clamp import NEVER, Clamp
-from .base import AbstractFreeEnergy, inherits_interaction
-from .beliefs import Beliefs, beliefs_of
-from .equations import AbstractEquations, hessian_from_covariance
+from .base import AbstractFreeEnergy
+from .equations import AbstractEquations, Beliefs, beliefs_of, hessian_from_covariance
 
 
 class Exact(AbstractFreeEnergy):
@@ -33,82 +33,84 @@ class Exact(AbstractFreeEnergy):
     other means is the Legendre transform of log Z, which costs an enumeration for each Newton step.
     """
 
+    _program: Program | None = eqx.field(static=True, repr=False, init=False, default=None)
+
     @staticmethod
     def for_graph(model: AbstractModel) -> "Exact":
-        """`Exact()` with its elimination planned, for models that will be passed through `jit`.
+        """Return `Exact()` with its elimination planned, for models that will pass through `jit`.
 
-        There the edges are traced, and cannot be looked at. It serves any model with these edges,
-        and gives `Status.NOT_FINITE` for others.
+        There the edges are traced, and cannot be looked at. The result serves any model with these
+        edges, and gives `Status.NOT_FINITE` for others. The edges of a dense model are its non-zero
+        couplings; if it is too large to enumerate, derivatives by its zeros are NaN.
         """
         check_model(model)
-        return Exact()._prepared(model, None)
+        return Exact()._planned(model, None)
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """The maximum over θ of θ·m - log Z(W, θ), plus the entropy of independent units."""
-        system = system_of(model)
-        law, clamp = system.law, system.law.saturated(m)
+        """Return the maximum over θ of θ·m - log Z(W, θ), plus the entropy of independent units."""
+        units, hint = model.units, model.hint_for(m)
+        clamp = units.saturated(m, hint)
         free = clamp.free(jnp.ones_like(m))
         level = free / jnp.sqrt(jnp.maximum(jnp.sum(free, axis=-1, keepdims=True), 1))
 
         def idle(theta: Array) -> Array:
-            """The part of θ that moves no mean, which is held at zero."""
+            """Return the part of θ that moves no mean, which is kept at zero."""
             theta = theta.reshape(m.shape)
-            return (theta - law.project(level, clamp.free(theta))).ravel()
+            return (theta - units.project(level, clamp.free(theta))).ravel()
 
-        def expand(system: System, target: Array, theta: Array) -> Quadratic:
+        def expand(model: AbstractModel, target: Array, theta: Array) -> Quadratic:
             fields = (theta - idle(theta)).reshape(m.shape)
-            log_z, means, covariance, _ = exact_sums(system.replace(fields=fields), clamp)
+            log_z, means, covariance, _ = exact_sums(model.replace(fields=fields), clamp)
             gap = (means - target).ravel()
             hessian = covariance().reshape(m.size, m.size) + jax.jacfwd(idle)(theta)
             value = log_z - inner(fields, target) + inner(theta, idle(theta)) / 2
             return Quadratic(value, gap + idle(theta - gap), hessian)
 
-        (frozen, goal), tol = stop_gradient((system, m)), default_tolerance(m)
-        start = frozen.law.fields_of(goal).ravel()
+        (frozen, goal), tol = stop_gradient((model, m)), default_tolerance(m)
+        start = frozen.units.fields_for(goal, frozen.beta, stop_gradient(hint)).ravel()
         theta, found = trust_region(lambda x: expand(frozen, goal, x), start - idle(start), tol)
-        theta = differentiable_minimum(lambda theta: expand(system, m, theta).gradient, theta)
-        entropy = law.around(clamp.mask).entropy(m)
-        value = entropy + system.offset - expand(system, m, theta).value
+        theta = differentiable_minimum(lambda theta: expand(model, m, theta).gradient, theta)
+        entropy = units.entropy_of(m, model.beta, Hint(clamp.mask))
+        value = entropy + model.offset - expand(model, m, theta).value
         return nan_unless(jnp.max(jnp.abs(found.gradient)) <= 100 * tol, value)
 
-    def _prepared(self, model: AbstractModel, setting: tuple[Array, Clamp] | None) -> Any:
-        if type(self) is not Exact:
+    def is_valid(self, model: AbstractModel, m: Float[Array, " n *q"]) -> bool:
+        """Return True, since nothing is approximated."""
+        return True
+
+    def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
+        if conditions is not None:
+            return self._planned(model, conditions[1])
+        # Training moves a matrix's zeros, and clamps enough units that the rest may be enumerated.
+        return self if model.operator.couples_all_pairs else self._planned(model, None)
+
+    def _planned(self, model: AbstractModel, clamp: Clamp | None) -> "Exact":
+        """Return this free energy with a program of elimination, if that is the better way."""
+        if self._program is not None:
             return self
-        system = system_of(model)
         # A matrix's zeros have derivatives too, which elimination would leave out.
-        if system.links.stores_zeros and (setting is None or enumeration_seconds(system) < inf):
+        if model.operator.couples_all_pairs and enumeration_seconds(model) < inf:
             return self
-        program = cheapest(system, setting and setting[1])[0]
-        return self if program is None else _Eliminated(program)
+        return with_members(self, _program=cheapest(model, clamp)[0])
 
     def _workspace(self, model: AbstractModel) -> int:
+        if self._program is not None:
+            return self._program.size
         return 2 ** min(model.fields.size, 24)  # about the states that are enumerated at once
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        if not inherits_interaction(self, Exact):
-            return super()._equations(model, beta, clamp)
-        system = system_of(model).scaled(beta)
-        return _Solved(system, clamp, exact_sums(system, clamp))
-
-
-class _Eliminated(Exact):
-    program: Program = eqx.field(static=True, repr=False)
-
-    def _workspace(self, model: AbstractModel) -> int:
-        return self.program.size
-
-    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        system = system_of(model)
-        flaw = system.links.left_out(system.fields, self.program.structure.scopes)
-        sums = exact_sums(system := system.scaled(beta), clamp, self.program)
-        sums = sums._replace(log_z=sums.log_z + flaw, means=sums.means + flaw)
-        return _Solved(system, clamp, sums)
+        sums = exact_sums(scaled := model.scaled(beta), clamp, self._program)
+        if self._program is not None:
+            tables = tables_for(model)
+            flaw = tables.left_out(model.fields, self._program.structure.scopes)
+            sums = sums._replace(log_z=sums.log_z + flaw, means=sums.means + flaw)
+        return _Solved(scaled, clamp, sums)
 
 
 class _Solved(AbstractEquations):
     """Equations whose map is constant: the state is the means, and they are known."""
 
-    system: System
+    model: AbstractModel  # divided by T
     clamp: Clamp
     sums: Sums
 
@@ -122,7 +124,8 @@ class _Solved(AbstractEquations):
             blank._replace(point=point), unstable=blank.steps > 0, valid=blank.steps == 0
         )
 
-    def is_possible(self) -> Array:
+    @property
+    def is_possible(self) -> Array:  # type: ignore[override]
         return ~(self.sums.log_z <= NEVER / 2)
 
     def start(self, means: Array | None) -> Array:
@@ -135,20 +138,15 @@ class _Solved(AbstractEquations):
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
         return rhs
 
-    def _unused(self, *_: Any) -> NoReturn:
-        raise NotImplementedError("No solver is run.")
-
-    improves = sweep = newton_step = instability = _unused  # type: ignore[assignment]
-
     def beliefs(self, x: Array) -> Beliefs:
-        law = self.system.law.around(self.clamp.mask)
-        if not law.offers("states"):
-            return Beliefs(law.fields_of(x))
-        return beliefs_of(law, self.clamp, x, self.sums.logits())
+        model = self.model
+        if not model.units.offers("states"):
+            return Beliefs(model.units.fields_for(x, model.beta, Hint(self.clamp.mask)))
+        return beliefs_of(model, self.clamp, x, self.sums.logits())
 
     def hessian(self, x: Array) -> Operator:
         local = self.beliefs(x).local_fields
-        return hessian_from_covariance(self.system.law, self.clamp, local, self.sums.covariance())
+        return hessian_from_covariance(self.model, self.clamp, local, self.sums.covariance())
 
     def covariance(self, x: Array) -> Array:
         return self.sums.covariance()

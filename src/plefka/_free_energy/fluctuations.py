@@ -1,14 +1,18 @@
-"""The second order of Plefka's expansion, for any units on any couplings."""
+"""The second order of Plefka's expansion and its limit, for any units on any couplings."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from .._fixed_point.linear import Operator
-from .._models.system import System
-from .._support.arrays import inner, matmul
+from .._fixed_point.linear import PROBE_STEPS, Operator, conjugate_gradients
+from .._models.model import AbstractModel
+from .._support.arrays import inner, matmul, peak
+from .._support.batching import only_if
+from ..operators import AbstractOperator
+from ..units._base import AbstractUnits, Hint, are_categories
 from ..units._covariance_root import CovarianceRoot
-from ..units._law import Law
 
 # Plefka's condition is tested by conjugate gradients from unit variances. The feedback maps
 # variances to variances, so its leading eigenvector overlaps them by at least 1. A tolerance below
@@ -16,14 +20,14 @@ from ..units._law import Law
 VALIDITY_TOLERANCE = 0.9
 
 
-def variance_entries(law: Law, means: Array) -> Float[Array, " n *entries"]:
-    """For each unit, numbers whose inner product with another's is tr(CᵢCⱼ)."""
+def variance_entries(units: AbstractUnits, means: Array, beta: Array, hint: Hint) -> Array:
+    """Return a vector for each unit's covariance C, such that their inner products are tr(CᵢCⱼ)."""
     if means.ndim == 1:
-        return law.variances(means)
+        return units.variances_of(means, beta, hint)
     (i, j), identity = np.triu_indices(means.shape[1]), np.eye(means.shape[1], dtype=means.dtype)
     weights = np.where(i == j, 1, 2**0.5).astype(means.dtype)[None]  # one triangle of two
-    if not law.is_categorical:
-        return law.variances(means)[:, i, j] * weights
+    if not are_categories(units):
+        return units.variances_of(means, beta, hint)[:, i, j] * weights
     # A product picks columns four times faster than a gather or slices do.
     first, second = (
         matmul(means, jnp.asarray(x)) for x in (identity[:, i] * weights, identity[:, j])
@@ -31,38 +35,69 @@ def variance_entries(law: Law, means: Array) -> Float[Array, " n *entries"]:
     return first * (identity[i, j][None] - second)
 
 
-def fluctuation(system: System, means: Array) -> Float[Array, ""]:
-    """The variance of the log-weight of independent units, less its part linear in each."""
-    law, links = system.law, system.links.at_means(means)
-    if not links.has_blocks:
-        entries = variance_entries(law, means)
-        pairs = inner(entries, links.raised(2).product(entries)) / 2
-        return pairs + system.links.variance_beyond_pairs(means)
+def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
+    """Return the variance of the log-weight for independent units, less its linear part."""
+    pairs = model.operator.pairs_at(means) or model.pairwise_operator()
+    if not pairs.block_shape:
+        entries = variance_entries(model.units, means, model.beta, model.hint_for(means))
+        from_pairs = inner(entries, pairs.multiply(entries, 2)) / 2
+        return from_pairs + model.operator.variance_beyond_pairs(means)
     # Σ tr(Wᵢⱼ Cⱼ Wᵢⱼᵀ Cᵢ) over the pairs. For categories, C = diag(p) - ppᵀ saves a factor q.
-    graph = system.graph
-    if law.is_categorical:
+    graph = model.as_graph()
+    if are_categories(model.units):
         p = graph.at_sources(means)[:, :, None]
         half = p * (graph.arcs() - jnp.sum(graph.arcs() * p, axis=3, keepdims=True))
     else:
-        half = matmul(graph.arcs(), graph.at_sources(law.variances(means)))
+        half = matmul(graph.arcs(), graph.at_sources(model.variances(means)))
     return inner(half, graph.reversed(half).mT) / 2
 
 
-def feedback(system: System, means: Array, root: CovarianceRoot) -> tuple[Operator, Array]:
-    """How the couplings pass variance between units, and a unit variance at each.
+def meets_plefka_condition(
+    model: AbstractModel, means: Array, root: CovarianceRoot, beta: Any = 1, needed: Any = True
+) -> Bool[Array, ""]:
+    """Return whether the expansion converges at these means, for the model's couplings times beta.
 
-    The map is symmetric. Plefka's condition is that its spectral radius is below 1.
+    It does if the couplings pass less variance between the units than they take in. Unless it is
+    `needed`, the test is skipped and passes.
     """
-    links = system.links.at_means(means)
+    if (pairs := model.operator.pairs_at(means)) is None:
+        return jnp.asarray(needed) | True
+    if not pairs.block_shape:  # the row sums bound the spectral radius, which often settles it
+        v = root.deviation**2
+        if v.ndim > 1:  # the largest eigenvalue of a unit's covariance is at most this
+            v = jnp.minimum(v.max(axis=1), 0.5) if are_categories(model.units) else v.sum(axis=1)
+        needed &= ~(peak(beta**2 * v * pairs.multiply(v, 2)) < 1)
+    needed = jnp.asarray(needed)
+
+    def test() -> Array:
+        passed, ones = _feedback(pairs, means, root)
+        descent = conjugate_gradients(
+            lambda y: y - beta**2 * passed(y),
+            ones,
+            VALIDITY_TOLERANCE,
+            PROBE_STEPS,
+            needed,
+            solves=False,
+        )
+        return ~descent.indefinite
+
+    # For vector units, even the start of the test takes several matrices a unit.
+    return test() if means.ndim == 1 else only_if(needed, test, otherwise=needed | True)
+
+
+def _feedback(
+    pairs: AbstractOperator, means: Array, root: CovarianceRoot
+) -> tuple[Operator, Array]:
+    """Return the symmetric map by which couplings pass on variance, and unit variances."""
     if means.ndim == 1:
-        v, squared = root.deviation**2, links.raised(2)
-        return lambda y: v * squared.product(v * y), jnp.ones_like(v)
+        v, squared = root.deviation**2, pairs.raised(2)
+        return lambda y: v * squared.multiply(v * y), jnp.ones_like(v)
     roots = root.blocks()
     ones = jnp.broadcast_to(jnp.eye(means.shape[1], dtype=means.dtype), roots.shape)
-    if not links.has_blocks:
-        squared = links.raised(2)
-        return lambda y: _around(roots.mT, squared.product(_around(roots, y))), ones
-    graph = system.graph
+    if not pairs.block_shape:
+        squared = pairs.raised(2)
+        return lambda y: _around(roots.mT, squared.multiply(_around(roots, y))), ones
+    graph = pairs.as_graph(means)
     scaled = matmul(graph.at_targets(roots).mT, matmul(graph.arcs(), graph.at_sources(roots)))
     return lambda y: graph.into_targets(_around(scaled, graph.at_sources(y))), ones
 

@@ -24,5 +24,4 @@ def name_of(free_energy: AbstractFreeEnergy | np.ndarray) -> Name:
         return Name(f"Plefka({free_energy.order})")
     if type(free_energy) is Conditioned:
         return Name(f"Conditioned({name_of(free_energy.free_energy)}, {free_energy.k})")
-    name = type(free_energy).__name__
-    return Name("Exact" if name == "_Eliminated" else name)  # which is Exact, planned for a graph
+    return Name(type(free_energy).__name__)

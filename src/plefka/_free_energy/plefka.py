@@ -6,26 +6,21 @@ import operator
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._models.base import AbstractModel, check_model, constrained, system_of
-from .._models.system import System
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import inner, matmul
 from .._support.checks import check_count
+from ..units._base import are_spins
 from ..units._clamp import Clamp
-from .base import AbstractFreeEnergy, as_means, inherits_interaction
+from .base import AbstractFreeEnergy, as_means
+from .closed_forms import TAPEquations, WeissEquations
 from .contraction import multiplications, order_term
 from .diagrams import Diagram, diagrams
-from .equations import AbstractEquations, MeanField
+from .equations import AbstractEquations
 from .fluctuations import fluctuation
-from .plefka_equations import (
-    PairSeriesEquations,
-    SeriesEquations,
-    SpinSeriesEquations,
-    SpinTAPEquations,
-    TAPEquations,
-    WeissEquations,
-)
+from .mean_field import MeanField
+from .spin_tap import SpinTAPEquations
 
 MAX_ORDER = 9  # each order has three times the diagrams of the last, and compiles accordingly
 MAX_MULTIPLICATIONS = 1e12
@@ -50,56 +45,58 @@ class Plefka(AbstractFreeEnergy):
             )
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
-        """G₁ + … + G_order."""
-        return functools.reduce(operator.add, self._terms(system_of(model), m))
+        """Return G₁ + … + G_order."""
+        return functools.reduce(operator.add, self._terms(model, m))
+
+    def is_valid(self, model: AbstractModel, m: Float[Array, " n"]) -> Bool[ArrayLike, ""]:
+        """Return whether Plefka's condition holds. Order 1 is a bound, and so is always valid."""
+        return self.order == 1 or super().is_valid(model, m)
 
     def terms(self, model: AbstractModel, m: ArrayLike) -> Float[Array, " order"]:
-        """G₁ to G_order at the `(n,)` means `m`, at T = 1."""
+        """Return G₁ to G_order at the `(n,)` means `m`, at T = 1."""
         check_model(model)
-        return jnp.stack(self._terms(system_of(constrained(model)), as_means(m, model, "m")))
+        return jnp.stack(self._terms(model.with_valid_tangents(), as_means(m, model, "m")))
 
     def error_estimate(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
-        """The size of the last two terms, since one can vanish by symmetry. It is no bound."""
+        """Return the size of the last two terms, as one can vanish by symmetry. It is no bound."""
         return jnp.sum(jnp.abs(self.terms(model, m)[-2:]))
 
     def diagrams(self) -> tuple[Diagram, ...]:
-        """The highest term's diagrams for spins, with an exact `weight`, `edges` and `vertices`."""
+        """Return the last term's diagrams for spins, each with `weight`, `edges` and `vertices`."""
         return diagrams(self.order)
 
     def latex(self) -> str:
-        """The highest term for spins, where v = 1 - m² and each index runs over all of them."""
+        """Return the last term for spins, where v = 1 - m² and each index runs over all spins."""
         lines = " \\\\\n  &".join(diagram.latex() for diagram in self.diagrams())
         return f"\\begin{{aligned}}\nG_{{{self.order}}} = &{lines}\n\\end{{aligned}}"
 
-    def _first_order_and_rest(self, model: AbstractModel, m: Array) -> tuple[Array, Array]:
-        """Split the interaction into Weiss's term and all that is added to it."""
-        if inherits_interaction(self, Plefka):
-            first, *rest = self._terms(system_of(model), m)
-            return first, functools.reduce(operator.add, rest)
-        first = -system_of(model).coupled_weight(m)
-        return first, self.interaction(model, m) - first
+    def _toward_weiss(self, model: AbstractModel, m: Array, strength: Array) -> Float[Array, ""]:
+        first, *rest = self._terms(model, m)
+        return first + strength * functools.reduce(operator.add, rest)
 
-    def _terms(self, system: System, m: Array) -> list[Array]:
+    def _terms(self, model: AbstractModel, m: Array) -> list[Array]:
         if self.order == 1:
-            return [-system.coupled_weight(m)]
-        terms = [-system.links.estimated_weight(m), -fluctuation(system, m) / 2]
+            return [-model.operator.mean_log_weight(m, m.ndim)]
+        terms = [-model.operator.estimated_log_weight(m), -fluctuation(model, m) / 2]
         if self.order == 2:
             return terms
-        check_scalar_pairs(system, "An order above 2")
-        links, generated = system.links, range(5, self.order + 1)
-        is_bipartite = bool(links.layers)  # and so without triangles
-        cost = links.size**1.5 if is_bipartite and self.order == 3 else float(m.size) ** 3
+        check_scalar_pairs(model, "An order above 2")
+        pairs, generated = model.pairwise_operator(), range(5, self.order + 1)
+        is_bipartite = bool(pairs.stored_layers)  # and so without triangles
+        cost = model.product_cost**1.5 if is_bipartite and self.order == 3 else float(m.size) ** 3
         cost += sum(multiplications(k, m.size) for k in generated)
         if cost > MAX_MULTIPLICATIONS:
             raise ValueError(
                 f"Order {self.order} on {m.size:,} units takes about {cost:.1e} multiplications a "
                 f"step, and the limit is {MAX_MULTIPLICATIONS:.0e}. Lower the order."
             )
-        v, *ratios = cumulants = system.law.cumulants(m, self.order)
-        third = -inner(v * ratios[0], links.raised(3).product(v * ratios[0])) / 12
+        v, *ratios = cumulants = model.units.cumulants_of(
+            m, model.beta, model.hint_for(m), self.order
+        )
+        third = -inner(v * ratios[0], pairs.multiply(v * ratios[0], 3)) / 12
         if is_bipartite and self.order == 3:
             return [*terms, third]
-        w = system.couplings
+        w = model.as_matrix()
         paths = matmul(w * v[None], w)
         terms.append(third - inner(v, matmul(w * paths, v)) / 6)
         if self.order > 3:
@@ -107,28 +104,19 @@ class Plefka(AbstractFreeEnergy):
         return terms + [_generated(k, w, cumulants) for k in generated]
 
     def _workspace(self, model: AbstractModel) -> int:
-        links = system_of(model).links
         if self.order > 2:
             return model.fields.size**2
-        has_closed_form = links.is_pairwise and (self.order == 1 or not links.has_blocks)
-        return (
-            0
-            if has_closed_form and inherits_interaction(self, Plefka)
-            else super()._workspace(model)
-        )
+        return 0 if self._has_closed_form(model) else super()._workspace(model)
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        system, closed_form = system_of(model), inherits_interaction(self, Plefka)
-        kind: type[MeanField]
+        if not self._has_closed_form(model):
+            return MeanField(model, beta, clamp, self, has_limits=self.order > 1)
         if self.order == 1:
-            kind = WeissEquations if closed_form and system.links.is_pairwise else MeanField
-        elif system.links.has_blocks or not system.links.is_pairwise:
-            kind = SeriesEquations
-        elif self.order == 2 and closed_form:
-            kind = SpinTAPEquations if system.law.is_spin else TAPEquations
-        else:
-            kind = SpinSeriesEquations if system.law.is_spin else PairSeriesEquations
-        return kind(model, beta, clamp, self)
+            return WeissEquations(model, beta, clamp)
+        return (SpinTAPEquations if are_spins(model.units) else TAPEquations)(model, beta, clamp)
+
+    def _has_closed_form(self, model: AbstractModel) -> bool:
+        return model.is_pairwise and self.order <= (1 if model.operator.block_shape else 2)
 
 
 class Weiss(Plefka):
@@ -145,18 +133,18 @@ class TAP(Plefka):
         self.order = 2
 
 
-def check_scalar_pairs(system: System, user: str) -> None:
+def check_scalar_pairs(model: AbstractModel, user: str) -> None:
     """Refuse vector units, and terms of more than two."""
-    if system.fields.ndim > 1 or not system.links.is_pairwise:
-        others = "Weiss, TAP, Bethe or Exact" if system.links.is_pairwise else "Weiss, TAP or Exact"
+    if model.fields.ndim > 1 or not model.is_pairwise:
+        others = "Weiss, TAP, Bethe or Exact" if model.is_pairwise else "Weiss, TAP or Exact"
         raise ValueError(
             f"{user} is defined for scalar units that are coupled in pairs. Use "
-            f"{others if system.law.offers('states') else 'Weiss or TAP'}."
+            f"{others if model.units.offers('states') else 'Weiss or TAP'}."
         )
 
 
 def _fourth(w: Array, paths: Array, v: Array, r3: Array, r4: Array) -> Array:
-    """`paths` is W diag(v) W, and rₖ = κₖ/v. Powers of W are elementwise."""
+    """Return G₄. `paths` is W diag(v) W, and rₖ = κₖ/v. Powers of W are elementwise."""
     k3, k4 = v * r3, v * r4
     pairs, triangles = inner(k4, matmul(w**4, k4)), inner(k3, matmul(w**2 * paths, k3))
     squares, echoes = inner(v, matmul(paths**2, v)), inner(k4 - k3 * r3, matmul(w**2, v) ** 2)

@@ -6,9 +6,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
-from .._free_energy.bethe import Bethe
-from .._free_energy.tree_reweighted import WeightedBethe
-from .._models.base import system_of
+from .._free_energy.bethe.free_energy import Bethe
+from .._free_energy.bethe.tree_reweighted import WeightedBethe
 from .._sample.chains import held_chains
 from .._solve.setting import Setting, prepare
 from .._support.arrays import epsilon
@@ -21,7 +20,7 @@ def upper_bound(question: Question, quick: bool) -> tuple[float, list[Estimate]]
     The simple bound is the sum of each term's maximum. The tree-reweighted bound is tighter, but
     takes a solve, which is left out if `quick`.
     """
-    is_pairwise, found = system_of(question.model).links.is_pairwise, []
+    is_pairwise, found = question.model.is_pairwise, []
     if is_pairwise and not question.passes_messages:
         return math.inf, []
     if is_pairwise and not quick:
@@ -43,7 +42,11 @@ def _tree_reweighted(question: Question) -> WeightedBethe:
 
 @eqx.filter_jit
 def _simple_bound(question: Question) -> Array:
-    chains = held_chains(system_of(question.model), question.clamp)[0]
-    system = chains.system.scaled(1 / question.temperature)
-    units = system.law.clamped_log_partition(system.fields, chains.clamp).sum()
-    return units + system.links.ceiling(system.fields, system.law.listed("infer")) + system.offset
+    chains = held_chains(question.model, question.clamp)[0]
+    model = chains.model.scaled(1 / question.temperature)
+    units = model.units.clamped_log_partitions(model.fields, model.beta, chains.clamp).sum()
+    return (
+        units
+        + model.operator.highest_log_weight(model.fields, model.state_table("infer"))
+        + model.offset
+    )

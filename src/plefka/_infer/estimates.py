@@ -17,14 +17,15 @@ import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._free_energy.base import AbstractFreeEnergy
-from .._free_energy.bethe import Bethe
+from .._free_energy.bethe.free_energy import Bethe
+from .._free_energy.bethe.tree_reweighted import WeightedBethe
 from .._free_energy.conditioned import hubs
 from .._free_energy.plefka import TAP, Weiss
-from .._free_energy.tree_reweighted import WeightedBethe
-from .._models.base import AbstractModel, system_of
+from .._models.model import AbstractModel
 from .._sample.chains import explain_failure
 from .._solve.solve import solve
 from .._support.arrays import aligned
+from ..units._base import are_categories, are_spins
 from ..units._clamp import Clamp
 from .minima import ranked
 from .mixture import mixture
@@ -46,12 +47,12 @@ class Question(NamedTuple):
     @property
     def work(self) -> int:
         """About how many multiplications one mean-field step takes."""
-        return system_of(self.model).links.size + self.model.fields.size
+        return self.model.product_cost + self.model.fields.size
 
     @property
     def passes_messages(self) -> bool:
         """Whether passing messages is cheap. An operator with no edges would form its matrix."""
-        is_dense = system_of(self.model).links.stores_zeros
+        is_dense = self.model.operator.couples_all_pairs
         return (self.model.fields.size**2 if is_dense else self.work) <= _WORK
 
 
@@ -88,7 +89,7 @@ def _valleys(question: Question, key: PRNGKeyArray) -> tuple[tuple[Array, ...], 
     marginals = jnp.sum(jnp.where(aligned(tried.converged, logs), weighted, 0), axis=0)
     # Where no valley is left, a ladder starts in one of the others.
     numbers = logs[jnp.arange(STARTS) % jnp.maximum(tried.count, 1)].argmax(axis=2)
-    starts = system_of(model).law.listed("infer").pick(numbers.T)
+    starts = model.state_table("infer").pick(numbers.T)
     return (tried.count, mixed.means, marginals, mixed.log_z, tried.log_z[0]), starts
 
 
@@ -97,14 +98,14 @@ def approximations(question: Question, sampled: Estimate) -> Iterator[tuple[str,
 
     Each comes as its name and a function, which returns its estimate in a list, or an empty list.
     """
-    system, (n, states) = system_of(question.model), sampled.marginals.shape
-    if question.passes_messages and (system.links.is_pairwise or system.law.is_categorical):
+    model, (n, states) = question.model, sampled.marginals.shape
+    if question.passes_messages and (model.is_pairwise or are_categories(model.units)):
         yield "bethe", lambda: solved(question, "bethe", _bethe(question))
         branches = min(64, _WORK / (_MESSAGE * question.work))
         if (k := min(int(math.log(branches + 1e-9, max(states, 2))), n)) > 0:
             name = f"bethe, conditioned on {k} units"
             yield name, functools.partial(conditioned, question, name, k, sampled)
-    elif system.law.is_spin or system.links.is_pairwise:
+    elif are_spins(model.units) or model.is_pairwise:
         yield "tap", functools.partial(solved, question, "tap", TAP())
 
 
@@ -121,7 +122,7 @@ def conditioned(question: Question, name: str, k: int, sampled: Estimate) -> lis
     The branches are solved one at a time, by the program that is already compiled for Bethe.
     The first one that matters and fails then saves the time of the others.
     """
-    units = np.asarray(hubs(system_of(question.model), question.temperature, question.clamp, k))
+    units = np.asarray(hubs(question.model, question.temperature, question.clamp, k))
     bethe, branches = _bethe(question), []
     # A state that a clamp or an infinite field rules out has a sampled probability of exactly 0.
     for states in itertools.product(*(np.flatnonzero(p > 0) for p in sampled.marginals[units])):
@@ -142,7 +143,7 @@ def conditioned(question: Question, name: str, k: int, sampled: Estimate) -> lis
 
 def _bethe(question: Question) -> AbstractFreeEnergy:
     """Return Bethe's free energy, in the form that shares a program with the upper bound."""
-    is_pairwise = system_of(question.model).links.is_pairwise
+    is_pairwise = question.model.is_pairwise
     return WeightedBethe.plain(question.model) if is_pairwise else Bethe()
 
 
@@ -152,7 +153,7 @@ def _solve(
 ) -> tuple[Array, ...]:
     """Solve with each unit clamped to the state given in `numbers`, unless that is -1."""
     (model, temperature, clamp), clamped = question, jnp.asarray(numbers)
-    states = system_of(model).law.listed("infer").pick(clamped)
+    states = model.state_table("infer").pick(clamped)
     mask = aligned(clamped >= 0, states)
     clamp = Clamp(clamp.mask | mask, jnp.where(mask, states, clamp.values))
     steps = int(np.clip(100 * _WORK // question.work, 100, 1000))

@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray, Shaped
 
-from .._models.base import AbstractModel, check_model, system_of
-from .._models.clamp import as_clamp
-from .._models.system import IMPOSSIBLE
+from .._models.clamp import IMPOSSIBLE, as_clamp
+from .._models.model import AbstractModel, check_model
 from .._sample.annealing import best_state
 from .._solve.solution import Solution, conditions_of
 from .._support.arrays import concrete
@@ -39,7 +38,7 @@ def ground_state(
     held, guesses = as_clamp(clamp, model), None
     if solutions is not None:
         check_solutions(model, solutions)
-        table, shape = system_of(model).law.listed("ground_state"), model.fields.shape
+        table, shape = model.state_table("ground_state"), model.fields.shape
         means, *own = (
             x.reshape(-1, *shape) for x in (solutions.means, *conditions_of(solutions)[1])
         )

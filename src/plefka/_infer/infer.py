@@ -12,11 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._elimination.program import Program
-from .._models.base import AbstractModel, check_model, system_of
-from .._models.clamp import as_clamp
-from .._models.exact_sums import cheapest, exact_sums
-from .._models.system import IMPOSSIBLE, System
+from .._exact.program import Program
+from .._exact.sums import cheapest, exact_sums
+from .._models.clamp import IMPOSSIBLE, as_clamp
+from .._models.model import AbstractModel, check_model
 from .._sample.chains import explain_failure, held_chains
 from .._sample.tempering import MIXED
 from .._support.arrays import cast, is_concrete, is_eager
@@ -119,13 +118,13 @@ def answer(
     check_temperature(temperature)
     check_scalar(budget, "budget", "a positive number of seconds", lambda x: x > 0)
     check_scalar(tol, "tol", "positive", lambda x: x > 0)
-    system, start = system_of(model), time.monotonic()
-    system.law.require("states", "infer")
+    start = time.monotonic()
+    model.units.require("states", "infer")
     question = Question(model, cast(temperature, model.fields.dtype), as_clamp(clamp, model))
-    program, seconds = cheapest(system, question.clamp) if exact else (None, math.inf)
+    program, seconds = cheapest(model, question.clamp) if exact else (None, math.inf)
     if seconds < budget:
         announce("exact sums")
-        log_z, means, marginals = _exact(program, system, question.temperature, question.clamp)
+        log_z, means, marginals = _exact(program, model, question.temperature, question.clamp)
         if not np.asarray(log_z) > NEVER / 2:
             explain_failure(model, question.clamp)
             raise ValueError(IMPOSSIBLE)
@@ -138,10 +137,12 @@ def answer(
 
 
 @eqx.filter_jit
-def _exact(program: Program | None, system: System, temperature: Array, clamp: Clamp) -> tuple:
-    chains, valid = held_chains(system, clamp)
-    sums = exact_sums(chains.system.scaled(1 / temperature), chains.clamp, program)
-    never = system.law.listed("infer").within(chains.clamp).log_weights <= NEVER / 2
+def _exact(
+    program: Program | None, model: AbstractModel, temperature: Array, clamp: Clamp
+) -> tuple:
+    chains, valid = held_chains(model, clamp)
+    sums = exact_sums(chains.model.scaled(1 / temperature), chains.clamp, program)
+    never = model.state_table("infer").within(chains.clamp).log_weights <= NEVER / 2
     marginals = jax.nn.softmax(jnp.where(never, NEVER, sums.logits()), axis=1)
     return jnp.where(valid, sums.log_z, jnp.nan), sums.means, marginals
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
-from .._models.base import AbstractModel, check_model
+from .._models.model import AbstractModel, check_model
 from .._solve.solution import Solution, conditions_of
 from .._solve.status import Status
 from .._support.arrays import concrete, is_concrete, unchecked

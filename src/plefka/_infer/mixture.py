@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._fixed_point.implicit import finite_part, nan_unless
-from .._models.base import AbstractModel, system_of
+from .._models.model import AbstractModel
 from .._solve.solution import Solution, conditions_of
 from .._support.arrays import aligned, concrete
 from .._support.summary import batch_of, span, summary
@@ -55,14 +55,14 @@ def mixture(model: AbstractModel, solutions: Solution) -> Mixture:
 @eqx.filter_jit
 def _mixture(model: AbstractModel, solutions: Solution) -> Mixture:
     used, (temperatures, clamps) = solutions.converged, conditions_of(solutions)
-    law, clamp = system_of(model).law.tempered(1 / temperatures[0]), Clamp(*(x[0] for x in clamps))
+    beta, clamp = model.beta / temperatures[0], Clamp(*(x[0] for x in clamps))
     log_z, means, local = (
         jnp.where(aligned(used, x), finite_part(x), 0)
         for x in (solutions.log_z, solutions.means, solutions.local_fields)
     )
 
     def sums(local: Array) -> Array:
-        return law.clamped_log_partition(clamp.free(local), clamp)
+        return model.units.clamped_log_partitions(clamp.free(local), beta, clamp)
 
     # With Bhattacharyya's overlaps, this bounds a mixture's entropy (Kolchinsky and Tracey 2017).
     def overlaps(row: tuple[Array, Array]) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._models.system import System
+from .._models.model import AbstractModel
 from .._sample import ladder
 from .._sample.chains import for_chains, held_chains, sweep_seconds
 from .._sample.tempering import check_room
@@ -32,16 +32,16 @@ class Referee:
     def __init__(
         self, question: Question, key: PRNGKeyArray, starts: Array, left: Callable[[], float]
     ) -> None:
-        system, self.question = for_chains(question.model), question
+        model, self.question = for_chains(question.model), question
         # Seeds are drawn on the host, since each use of JAX's generator is a loop to compile.
         self.generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        rungs, self.best_weight = ladder.default_rungs(system), -np.inf
-        each = 2 * STARTS * ladder.SWEEPS * sweep_seconds(system)
+        rungs, self.best_weight = ladder.default_rungs(model), -np.inf
+        each = 2 * STARTS * ladder.SWEEPS * sweep_seconds(model)
         while rungs > 4 and rungs * each > 10 * _SECONDS:  # too large to mix in any case
             rungs //= 2
-        check_room(system, rungs * 2 * STARTS)
+        check_room(model, rungs * 2 * STARTS)
         self.rounds = int(np.clip(_SECONDS / (rungs * each), 1, 50))
-        self.tempered, self.ladders = _start(system, *question[1:], self._seeds(), rungs, starts)
+        self.tempered, self.ladders = _start(model, *question[1:], self._seeds(), rungs, starts)
         self.stretches: list[ladder.Tally] = []
         self.length = 1  # of a stretch, in runs
         done, progress, first = 0, 0.0, left()
@@ -94,16 +94,16 @@ class Referee:
 
 @eqx.filter_jit
 def _start(
-    system: System, temperature: Array, clamp: Clamp, seed: Seed, rungs: int, starts: Array
+    model: AbstractModel, temperature: Array, clamp: Clamp, seed: Seed, rungs: int, starts: Array
 ) -> tuple[ladder.Tempered, ladder.Ladders]:
-    tempered = ladder.Tempered.of(held_chains(system, clamp)[0], temperature)
+    tempered = ladder.Tempered.of(held_chains(model, clamp)[0], temperature)
     return tempered, tempered.start(seed, rungs, 2 * STARTS, starts)
 
 
 @eqx.filter_jit
 def _run(tempered: ladder.Tempered, ladders: ladder.Ladders, seeds: Seed, rates: Any) -> Any:
     def look(ladders: ladder.Ladders, weights: Array) -> Array:
-        allowed = tempered.system.links.obeys(ladders.states[..., -1, :])
+        allowed = tempered.model.operator.obeys(ladders.states[..., -1, :])
         return jnp.max(jnp.where(allowed, weights[-1], -jnp.inf))
 
     ladders, tally, seen = ladder.run(tempered, ladders, seeds, rates, look)

@@ -6,12 +6,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from .._fixed_point.implicit import stop_gradient
-from .._models.system import System
+from .._models.model import AbstractModel
 from .._sample import ladder
 from .._sample.chains import held_chains
 from .._sample.tempering import MIXED, burn_in_and_run, check_room
 from .._solve.status import Status
 from .._support.noise import draw_seeds
+from ..units._base import uniform_field
 from ..units._clamp import NEVER, Clamp
 
 _LADDERS, _LEAST = 16, 100  # effective samples
@@ -19,12 +20,12 @@ _LADDERS, _LEAST = 16, 100  # effective samples
 
 @eqx.filter_jit
 def sampled(
-    system: System, temperatures: Array, clamp: Clamp, key: PRNGKeyArray, n_samples: int
+    model: AbstractModel, temperatures: Array, clamp: Clamp, key: PRNGKeyArray, n_samples: int
 ) -> tuple[Array, ...]:
     """The fields of `Thermodynamics`, from `log_z` on."""
-    check_room(system, ladder.default_rungs(system) * _LADDERS)
+    check_room(model, ladder.default_rungs(model) * _LADDERS)
     (chains, valid), temperatures = (
-        held_chains(stop_gradient(system), clamp),
+        held_chains(stop_gradient(model), clamp),
         stop_gradient(temperatures),
     )
 
@@ -33,7 +34,7 @@ def sampled(
             ladder.Tempered.of(chains, temperatures.min()), temperatures, key, n_samples
         )
 
-    if system.law.offers("states"):
+    if model.units.offers("states"):
         *figures, mixed = group(temperatures, key)
     else:  # the rungs all have the own weights of the coldest, and so are no other temperatures
         each = (temperatures[:, None], jax.random.split(key, len(temperatures)))
@@ -47,16 +48,16 @@ def sampled(
 def _reweighted(
     tempered: ladder.Tempered, temperatures: Array, key: PRNGKeyArray, n_samples: int
 ) -> tuple[Array, ...]:
-    system, keys, coldest = tempered.system, jax.random.split(key), temperatures.min()
-    uniform = system.law.uniform_field(system.fields)[..., None]
+    model, keys, coldest = tempered.model, jax.random.split(key), temperatures.min()
+    uniform = uniform_field(model.fields)[..., None]
 
     def look(ladders: ladder.Ladders, weights: Array) -> Array:
-        flat = jax.lax.collapse(ladders.states, system.fields.ndim)
-        total = jnp.sum(uniform * flat, axis=range(system.fields.ndim))
-        allowed = jnp.where(system.links.obeys(flat), 0 * total, NEVER)
-        return jnp.stack([weights.ravel(), system.log_weight(flat), total, allowed])
+        flat = jax.lax.collapse(ladders.states, model.fields.ndim)
+        total = jnp.sum(uniform * flat, axis=range(model.fields.ndim))
+        allowed = jnp.where(model.operator.obeys(flat), 0 * total, NEVER)
+        return jnp.stack([weights.ravel(), model.column_log_weights(flat), total, allowed])
 
-    ladders = tempered.start(draw_seeds(keys[0]), ladder.default_rungs(system), _LADDERS, None)
+    ladders = tempered.start(draw_seeds(keys[0]), ladder.default_rungs(model), _LADDERS, None)
     rounds = -(-n_samples // _LADDERS)
     ladders, found, seen = burn_in_and_run(tempered, ladders, keys[1], rounds, look)
     weights, whole, totals, allowed = seen.swapaxes(0, 1).reshape(4, -1)

@@ -1,5 +1,6 @@
 """Solving one model from many annealed starts."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -9,11 +10,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from .._fixed_point.implicit import stop_gradient
-from .._free_energy.base import AbstractFreeEnergy, prepared
+from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
-from .._models.base import AbstractModel, check_model, system_of
 from .._models.clamp import as_clamp
-from .._models.system import System
+from .._models.model import AbstractModel, check_model
 from .._solve.setting import Setting, bind, prepare
 from .._solve.solution import Solution
 from .._solve.solve import check_max_steps, solve
@@ -22,6 +22,7 @@ from .._support.checks import check_count, check_instance, check_key, check_temp
 from .._support.memory import check_device_memory
 from .._support.noise import Seed, draw_seeds, seeds_at, symmetric_uniform
 from ..operators._layered import layer_slices
+from ..units._base import are_categories, uniform_field
 from ..units._clamp import Clamp
 
 _STAGES, _STAGE_STEPS = 40, 8
@@ -46,10 +47,10 @@ def solve_starts(
     check_temperature(temperature)
     check_max_steps(max_steps)
     n_starts, dtype = check_count(n_starts, "n_starts"), model.fields.dtype
-    each = model.fields.nbytes + 2 * system_of(model).links.size * dtype.itemsize
+    each = model.fields.nbytes + 2 * model.product_cost * dtype.itemsize
     check_device_memory((n_starts + 50) * each, f"Solving from {n_starts:,} starts", "Use fewer.")
     conditions = cast(temperature, dtype), as_clamp(clamp, model)
-    setting = Setting(prepared(free_energy, model, conditions), *conditions)
+    setting = Setting(free_energy._prepared(model, conditions), *conditions)
     # Starts are annealed from ever lower temperatures. Cooling can miss a narrow valley, such as
     # silence in a model of spikes, so the last few are not cooled, and two of them are ordered.
     signs = np.zeros(n_starts, dtype)
@@ -64,7 +65,7 @@ def _solve_starts(
     model: AbstractModel, setting: Setting, key: PRNGKeyArray, starts: Any, max_steps: Array
 ) -> Solution:
     finite, held = stop_gradient(prepare(model, setting)[0])
-    hot = jnp.maximum(_ordering_temperature(system_of(finite)), held.temperature)
+    hot = jnp.maximum(_ordering_temperature(finite), held.temperature)
 
     def one(seed: Seed, start: tuple[Array, Array]) -> Solution:
         means = _start(finite, held.clamp, held.temperature, hot, seed, start)
@@ -84,7 +85,7 @@ def _start(
     Annealing need not converge at any stage, so it takes damped steps and compiles no solver. Each
     unit has its own step size, which shrinks when the unit oscillates.
     """
-    (heat, sign), system = start, system_of(model)
+    heat, sign = start
     positions = jnp.arange(model.fields.size, dtype=np.uint32).reshape(model.fields.shape)
 
     def noise(stage: Array) -> Array:
@@ -108,25 +109,28 @@ def _start(
     x = noise(jnp.int32(_STAGES))
     carry = x, jnp.full_like(x, 0.5), jnp.zeros_like(x)
     x = jax.lax.fori_loop(0, _STAGES, cool, carry)[0]
-    x = jnp.select([heat > 0, sign == 0], [x, model.fields / cold], _ordered(system, sign))
-    return system.law.tempered(1 / cold).means(system.law.restricted(x, clamp))
+    x = jnp.select([heat > 0, sign == 0], [x, model.fields / cold], _ordered(model, sign))
+    return model.units.means_at(model.units.restrict(x, clamp), model.beta / cold)
 
 
-def _ordered(system: System, sign: Array) -> Array:
+def _ordered(model: AbstractModel, sign: Array) -> Array:
     """Local fields all along the uniform one, or all against it. Later layers follow."""
-    along = sign * system.law.uniform_field(system.fields)
-    if not system.links.layers:
+    along = sign * uniform_field(model.fields)
+    if not model.operator.stored_layers:
         return 4 * along
-    first = layer_slices(system.links.layers)[0]
+    first = layer_slices(model.operator.stored_layers)[0]
     along = jnp.zeros_like(along).at[first].set(along[first])
-    return (system.links.product(along) + system.fields).at[first].set(4 * along[first])
+    return (
+        (model.pairwise_operator().multiply(along) + model.fields).at[first].set(4 * along[first])
+    )
 
 
-def _ordering_temperature(system: System) -> Array:
+def _ordering_temperature(model: AbstractModel) -> Array:
     """About the temperature above which Weiss has one minimum."""
-    noise, law = fixed_noise(system.fields), system.law
-    induced = jax.linearize(jax.grad(system.coupled_weight), law.means(noise))[1]
-    scale = 1 if law.is_categorical else jnp.max(law.deviation(0 * noise)) ** 2
+    noise, units, beta = fixed_noise(model.fields), model.units, model.beta
+    coupled = functools.partial(model.operator.mean_log_weight, axes=noise.ndim)
+    induced = jax.linearize(jax.grad(coupled), units.means_at(noise, beta))[1]
+    scale = 1 if are_categories(units) else jnp.max(units.deviations_at(0 * noise, beta)) ** 2
 
     def power(_: int, shift: Array) -> Array:
         def step(_: int, x: Array) -> Array:
@@ -137,4 +141,4 @@ def _ordering_temperature(system: System) -> Array:
 
     # The first pass finds the spectral radius. Shifted by that, the highest eigenvalue is also the
     # largest in magnitude, and the second pass finds it.
-    return jax.lax.fori_loop(0, 2, power, jnp.zeros_like(system.offset))
+    return jax.lax.fori_loop(0, 2, power, jnp.zeros_like(model.offset))

@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from .._free_energy.base import AbstractFreeEnergy, prepared
+from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.names import Name, name_of
 from .._free_energy.plefka import TAP
-from .._models.base import AbstractModel, check_model, system_of, with_fields
 from .._models.clamp import as_clamp
+from .._models.model import AbstractModel, check_model
 from .._sample.chains import for_chains
 from .._solve.solve import solve
 from .._solve.status import Status, describe_statuses
 from .._support.arrays import inner
 from .._support.checks import check_count, check_instance, check_key, check_temperatures
 from .._support.summary import batch_of, span, summary
+from ..units._base import uniform_field
 from ..units._clamp import Clamp
 from .reweighting import sampled
 
@@ -89,24 +90,23 @@ def thermodynamics(
         check_key(key)
         if free_energy is not None:
             raise ValueError("A key asks for sampling, with no free energy. Leave one of them out.")
-        system, count = for_chains(model), check_count(n_samples, "n_samples")
-        fields: Any = (values, *sampled(system, values, held, key, count), Name("sampling"))
+        ready, count = for_chains(model), check_count(n_samples, "n_samples")
+        fields: Any = (values, *sampled(ready, values, held, key, count), Name("sampling"))
         return Thermodynamics(*fields)
     free_energy = TAP() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
-    return _sweep(model, values, prepared(free_energy, model, (values.min(), held)), held)
+    return _sweep(model, values, free_energy._prepared(model, (values.min(), held)), held)
 
 
 @eqx.filter_jit
 def _sweep(
     model: AbstractModel, temperatures: Array, free_energy: AbstractFreeEnergy, clamp: Clamp
 ) -> Thermodynamics:
-    law = system_of(model).law
-    uniform = law.uniform_field(model.fields)
+    uniform = uniform_field(model.fields)
 
     def stage(init: Array, t: Array) -> tuple[Array, Thermodynamics]:
         def log_z(x: Array) -> tuple[Array, Any]:
-            shifted = with_fields(model, model.fields + x[1] * uniform)
+            shifted = model.with_fields(model.fields + x[1] * uniform)
             solution = solve(shifted, free_energy, temperature=x[0], clamp=clamp, init=init)
             return solution.log_z, solution
 
@@ -126,5 +126,6 @@ def _sweep(
         row = Thermodynamics(t, found.log_z, *figures, found.status, name_of(free_energy))
         return jnp.where(found.converged, found.means, init), row
 
-    start = law.tempered(1 / temperatures[0]).means(jnp.nan_to_num(model.fields / temperatures[0]))
+    beta = 1 / temperatures[0]
+    start = model.units.means_at(jnp.nan_to_num(beta * model.fields), beta * model.beta)
     return jax.lax.scan(stage, jax.lax.stop_gradient(start), temperatures)[1]

@@ -10,8 +10,8 @@ from .._models.kinetic_ising import KineticIsing, check_chain, fields_in_time
 from .._support.arrays import matmul
 from .._support.checks import as_spins, check_count, check_key
 from .._support.memory import check_device_memory
-from .._support.noise import Seed, draw_seeds
-from ..units._spin import heat_bath
+from .._support.noise import Seed, draw_seeds, unit_noise
+from ..units._spin import spins_from_noise
 
 
 def simulate(
@@ -40,6 +40,7 @@ def _simulate(chain: KineticIsing, key: PRNGKeyArray, n_steps: int, start: Array
 
     def step(spins: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
         means = jnp.tanh(matmul(chain.couplings, spins) + setting[0])
-        return (heat_bath(means[:, None], units, setting[1])[:, 0],) * 2
+        noise = unit_noise(setting[1], units, 1, means.dtype)[:, 0]
+        return (spins_from_noise(means, noise),) * 2
 
     return jax.lax.scan(step, start, (fields_in_time(chain, n_steps), draw_seeds(key, n_steps)))[1]

@@ -13,11 +13,11 @@ from .._fixed_point.anderson import Anderson
 from .._fixed_point.driver import Outcome, Plan, settle
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.nonsymmetric import solve_affine, stays_near
-from .._fixed_point.problem import AbstractProblem, Point, default_tolerance
+from .._fixed_point.problem import AbstractProblem, Point
 from .._models.kinetic_ising import KineticIsing, check_chain
 from .._solve.solve import check_max_steps
 from .._solve.status import Status, describe_statuses
-from .._support.arrays import cast, fixed_noise, inner
+from .._support.arrays import cast, default_tolerance, fixed_noise, inner
 from .._support.checks import check_non_negative
 from .._support.summary import batch_of, span, summary
 from .evolve import as_start

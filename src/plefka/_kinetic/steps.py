@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._models.enumeration import all_states
+from .._exact.enumeration import all_states
 from .._support.arrays import matmul, without_diagonal
 from .._support.averages import reacted, smoothed
 

@@ -2,20 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._support.arrays import as_array, cast, float_dtype, unchecked
-from .._support.checks import check_finite
+from .._support.arrays import as_array, cast, float_dtype
 from .._support.summary import batch_of, span, summary
-from ..operators import Layered
-from ..operators._directed_links import DirectedLinks
-from ..operators._links import Links
+from ..operators._directed import Directed, check_layers, check_parameters, layer_sizes
 from ..units import Binary
-from .base import AbstractModel
+from .model import AbstractModel
 
 
 class BeliefNetwork(AbstractModel):
@@ -30,9 +27,9 @@ class BeliefNetwork(AbstractModel):
         biases: A vector for each layer, or one for all units; zero by default.
     """
 
+    # It is no `Model`, since its fields and offset are not parameters and must not be trained.
     weights: tuple[Float[Array, "children parents"], ...]
     biases: tuple[Float[Array, " units"], ...]
-    _fields: Array | None  # from outside the network, to take derivatives by
 
     def __init__(
         self, weights: Sequence[ArrayLike], biases: Sequence[ArrayLike] | ArrayLike | None = None
@@ -40,7 +37,7 @@ class BeliefNetwork(AbstractModel):
         if not isinstance(weights, list | tuple) or not weights:
             raise ValueError("weights must be a list of matrices. For two layers, pass [W].")
         matrices = [as_array(matrix, "weights") for matrix in weights]
-        sizes = _sizes(matrices)
+        sizes = layer_sizes(matrices)
         parts: Any = np.zeros(sum(sizes), np.float32) if biases is None else biases
         if not (isinstance(parts, list | tuple) and any(map(np.ndim, parts))):
             flat = as_array(parts, "biases")
@@ -48,16 +45,14 @@ class BeliefNetwork(AbstractModel):
             parts = [flat[slice(*end)] for end in ends] if flat.ndim == 1 else [flat]
         dtype = float_dtype(*matrices, *(() if biases is None else parts))
         vectors = [as_array(part, "biases") for part in parts]
-        _check(matrices, vectors, values=True)
+        check_layers(matrices, vectors)
+        check_parameters(matrices, vectors)
         self.weights = tuple(cast(matrix, dtype) for matrix in matrices)
         self.biases = tuple(cast(vector, dtype) for vector in vectors)
-        self._fields = None
 
     @property  # type: ignore[misc]
     def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
         """Zeros in the shape of the means. The biases are no fields: they also normalise."""
-        if self._fields is not None:
-            return self._fields
         return jnp.zeros_like(jnp.concatenate(self.biases, axis=-1))
 
     @property  # type: ignore[misc]
@@ -71,13 +66,9 @@ class BeliefNetwork(AbstractModel):
         return Binary()
 
     @property  # type: ignore[misc]
-    def operator(self) -> Layered:  # type: ignore[override]
-        """The weights, without their direction."""
-        return unchecked(Layered, tuple(matrix.mT for matrix in self.weights))
-
-    def to_dense(self) -> Any:
-        """Refused: no pair couplings give this distribution."""
-        raise ValueError("A BeliefNetwork is directed, and has no dense twin. Use its weights.")
+    def operator(self) -> Directed:  # type: ignore[override]
+        """The weights and the biases, as terms of the log-weight."""
+        return Directed(self.weights, self.biases, np.ones((), self.biases[0].dtype))  # type: ignore[arg-type]
 
     @summary
     def __repr__(self) -> str:
@@ -85,41 +76,3 @@ class BeliefNetwork(AbstractModel):
         weights, biases = (np.concatenate([*map(np.ravel, x)]) for x in (self.weights, self.biases))
         text = f"{batch_of(self.offset.shape)}{sizes} units, {weights.dtype}; "
         return f"{text}weights {span(weights)}, biases {span(biases)}"
-
-    def _links(self, pairs: Links) -> Links:
-        return DirectedLinks(self.weights, self.biases, jnp.ones_like(self.offset))
-
-    def _check(self, values: bool) -> None:
-        _check(self.weights, self.biases, values)
-
-    def _with_fields(self, fields: Array) -> Self:
-        return unchecked(type(self), self.weights, self.biases, fields)
-
-    def _constrained(self) -> Self:
-        return self
-
-    def _scaled(self, factor: Array) -> None:
-        return None
-
-
-def _sizes(weights: Sequence[Any]) -> list[int]:
-    shapes = [matrix.shape for matrix in weights]
-    matrices = all(len(shape) == 2 and 0 not in shape for shape in shapes)
-    if not matrices or any(a[0] != b[1] for a, b in itertools.pairwise(shapes)):
-        raise ValueError(
-            f"weights has the shapes {shapes}. Pass matrices of (children, parents) from the top "
-            "layer down, and use jax.vmap for a batch."
-        )
-    return [shapes[0][1], *(shape[0] for shape in shapes)]
-
-
-def _check(weights: Sequence[Any], biases: Sequence[Any], values: bool) -> None:
-    sizes, shapes = _sizes(weights), [vector.shape for vector in biases]
-    if shapes != [(size,) for size in sizes]:
-        raise ValueError(
-            f"biases has the shapes {shapes}, and the layers have {sizes} units. Pass a vector for "
-            f"each layer, or one of {sum(sizes)}."
-        )
-    for name, arrays in {"weights": weights, "biases": biases}.items() if values else ():
-        for array in arrays:
-            check_finite(array, name, "To hold a unit, use a clamp.")

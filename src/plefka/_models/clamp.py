@@ -1,4 +1,9 @@
-"""Units held at a state, by request or by an infinite field."""
+"""Units that are clamped to a state, by request or by an infinite field.
+
+A user's `(mask, values)` becomes a `Clamp` in `as_clamp`. `with_infinite_fields` then adds the
+units that infinite fields hold. `MeanField.means_at` and the sampler's `Chains` call `Clamp.impose`
+on whatever the units return.
+"""
 
 import math
 from typing import Any
@@ -8,14 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._support.arrays import as_array, by_unit, inner, is_eager
+from .._fixed_point.linear import conjugate_gradients
+from .._support.arrays import as_array, by_unit, epsilon, fixed_noise, inner, is_eager
 from ..units._clamp import Clamp
-from .base import AbstractModel, system_of
-from .system import System
+from .model import AbstractModel, Model
+
+NO_DISTRIBUTION = (
+    "The model has no distribution: over its free Gaussian units, diag(1/variance) - W is not "
+    "positive definite. Lower the variances or the couplings."
+)
+IMPOSSIBLE = (
+    "No state is possible: the zeros of the factors forbid all that the clamp or the evidence "
+    "allows. Check both."
+)
 
 
 def as_clamp(clamp: Any, model: AbstractModel) -> Clamp:
-    """Check a user's `(mask, values)`. None holds nothing."""
+    """Check a user's `(mask, values)` and convert it. None clamps nothing."""
     shape, dtype = model.fields.shape, model.fields.dtype
     if clamp is None and is_eager():  # from the host, which compiles nothing
         return Clamp(*jax.device_put((np.zeros(shape, bool), np.zeros(shape, dtype))))
@@ -37,22 +51,40 @@ def as_clamp(clamp: Any, model: AbstractModel) -> Clamp:
         raise ValueError(
             f"The clamp's mask has dtype {mask.dtype}. Pass booleans, True at each clamped spin."
         )
-    return system_of(model).law.clamp(mask, values, model.fields)
+    return model.units.as_clamp(mask, values, model.fields)
 
 
-def conditioned(model: AbstractModel | System, clamp: Clamp) -> System:
-    """Pairs of spins with the same Z as the clamped ones, in which the held spins are isolated."""
-    system = system_of(model)
-    induced = system.links.product(clamp.values)
-    constant = inner(clamp.values, induced / 2 + system.fields)
+def with_infinite_fields(model: AbstractModel, clamp: Clamp) -> tuple[Clamp, Bool[Array, " n"]]:
+    """Add to a clamp the units that infinite fields hold. Also return where the result is valid.
+
+    The caller must then use the model's `finite_fields`.
+    """
+    implied = model.units.clamp_from_fields(model.fields)
+    agree = by_unit(~(implied.mask & clamp.mask) | (implied.values == clamp.values))
+    merged = Clamp(clamp.mask | implied.mask, implied.impose(clamp.values))
+    return merged, agree & model.units.allows(merged)
+
+
+def has_distribution(model: AbstractModel, clamp: Clamp) -> Bool[Array, ""] | bool:
+    """Return False if a factor forbids the clamp, or if the free Gaussian units could run away."""
+    if (variances := model.units.tail_variances(model.fields, model.beta)) is None:
+        return model.operator.allows(clamp)
+    root, margin, tol = clamp.free(jnp.sqrt(variances)), 30 * epsilon(variances.dtype), 1e-3
+    descent = conjugate_gradients(
+        lambda y: (1 - margin) * y - root * model.pairwise_operator().multiply(root * y),
+        fixed_noise(root) + 0.5,
+        tol,
+    )
+    return (descent.squared_norm <= tol**2) & ~descent.indefinite
+
+
+def conditioned(model: AbstractModel, clamp: Clamp) -> Model:
+    """Cut the couplings of clamped spins, in a pairwise model, without changing its clamped Z."""
+    induced = model.pairwise_operator().multiply(clamp.values)
+    constant = inner(clamp.values, induced / 2 + model.fields)
     constant -= math.log(2) * jnp.sum(clamp.mask, dtype=induced.dtype)
-    free = (system.graph.without(clamp.mask), clamp.free(system.fields + induced))
-    return System(system.law, *free, system.offset + constant)
-
-
-def with_infinite_fields(system: System, clamp: Clamp) -> tuple[Clamp, Bool[Array, " n"]]:
-    """The clamp with what infinite fields hold, and where it is valid. Drop their h·s terms."""
-    pinned = system.law.pinned(system.fields)
-    agree = by_unit(~(pinned.mask & clamp.mask) | (pinned.values == clamp.values))
-    merged = Clamp(clamp.mask | pinned.mask, pinned.impose(clamp.values))
-    return merged, agree & system.law.allows(merged)
+    return model.replace(
+        operator=model.as_graph().without(clamp.mask),
+        fields=clamp.free(model.fields + induced),
+        offset=model.offset + constant,
+    )

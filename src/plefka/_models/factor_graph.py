@@ -3,26 +3,23 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._support.arrays import as_array, cast, concrete, float_dtype, is_concrete, unchecked
+from .._support.arrays import as_array, cast, concrete, float_dtype, is_concrete
 from .._support.checks import check_count, check_instance
-from ..operators import AbstractOperator
-from ..operators._factor_links import FactorLinks
-from ..operators._links import Scopes
-from ..units import Categorical
-from ..units._categorical import check_categories
+from ..operators._couplings import Scopes
+from ..operators._factors import Factors, check_entries
+from ..units._categorical import Categorical, check_categories
 from ..units._clamp import NEVER
-from .base import AbstractModel, check_fields
+from .model import Model
 
 
-class FactorGraph(AbstractModel):
-    """p(s) ∝ exp(Σ table[s of its variables]), for integer states from 0.
+class FactorGraph(Model):
+    """A product of factors: p(s) ∝ exp(Σ table[s of its variables]), for integer states from 0.
 
     It works under `Exact`, `Bethe`, `infer` and the samplers, and under `Weiss` unless a zero makes
     that infinite. Its means are probabilities, of shape `(n, q)` for the largest cardinality q.
@@ -34,22 +31,14 @@ class FactorGraph(AbstractModel):
     Attributes:
         fields: The factors of one variable, summed; -inf past a variable's states.
         offset: The factors of none.
-        scopes: The variables of each of the others.
-        tables: Their tables, flattened one after another, with -1e30 for -inf.
     """
-
-    cardinalities: tuple[int, ...] = eqx.field(static=True)
-    scopes: Scopes = eqx.field(static=True)
-    tables: Float[Array, " entries"]
-    fields: Float[Array, "n q"]
-    offset: Float[Array, ""]
 
     def __init__(
         self, cardinalities: Sequence[int], factors: Iterable[tuple[Sequence[int], ArrayLike]]
     ) -> None:
         if np.ndim(cardinalities) != 1 or not len(cardinalities):
             raise ValueError("cardinalities must list each variable's number of states.")
-        sides = self.cardinalities = tuple(check_count(x, "A cardinality") for x in cardinalities)
+        sides = tuple(check_count(x, "A cardinality") for x in cardinalities)
         check_instance(factors, Iterable, "factors", "[((0, 1), log_table)]")
         factors = list(factors)
         given = [_checked(k, factor, sides) for k, factor in enumerate(factors)]
@@ -67,9 +56,24 @@ class FactorGraph(AbstractModel):
         fields = library.where(np.arange(shape[1])[None] < np.c_[[*sides]], own, -np.inf)
         check_categories(fields)
         joint = [x for x in given if len(x[0]) > 1]
-        self.scopes = tuple(scope for scope, _ in joint)
-        self.tables = cast(library.maximum(flat(joint), NEVER), dtype)
-        self.fields, self.offset = cast(fields, dtype), cast(flat(constant).sum(), dtype)
+        tables = cast(library.maximum(flat(joint), NEVER), dtype)
+        terms = Factors(tables, sides, tuple(scope for scope, _ in joint))
+        super().__init__(Categorical(shape[1]), terms, fields.astype(dtype), flat(constant).sum())
+
+    @property
+    def cardinalities(self) -> tuple[int, ...]:
+        """Each variable's number of states."""
+        return self.operator.cardinalities
+
+    @property
+    def scopes(self) -> Scopes:
+        """The variables of each factor that has two or more."""
+        return self.operator.scopes
+
+    @property
+    def tables(self) -> Float[Array, " entries"]:
+        """The tables of those factors, flattened one after another, with -1e30 for -inf."""
+        return self.operator.tables
 
     @property
     def factors(self) -> list[tuple[tuple[int, ...], Array]]:
@@ -80,48 +84,8 @@ class FactorGraph(AbstractModel):
         tables = (flat[slice(*x)].reshape(shape) for x, shape in zip(ends, shapes, strict=True))
         return list(zip(self.scopes, tables, strict=True))
 
-    @property  # type: ignore[misc]
-    def units(self) -> Categorical:  # type: ignore[override]
-        """Units of q categories."""
-        return Categorical(self.fields.shape[-1])
-
-    @property  # type: ignore[misc]
-    def operator(self) -> AbstractOperator:  # type: ignore[override]
-        """What stands for the tables. It has no products."""
-        return unchecked(_Tables, self.tables, self.cardinalities, self.scopes)
-
     def _size(self, batch_axes: int) -> str:
         return f"{len(self.cardinalities):,} variables, {len(self.scopes):,} factors"
-
-    def _constrained(self) -> Self:
-        return self
-
-    def _scaled(self, factor: Array) -> None:
-        return None
-
-    def _check(self, values: bool) -> None:
-        if self.fields.shape != (len(self.cardinalities), max(self.cardinalities)):
-            raise ValueError(f"fields has shape {self.fields.shape}. Use jax.vmap for a batch.")
-        if values:
-            check_fields(self.fields, self.offset)
-            _check_entries(self.tables, "tables")
-
-
-class _Tables(AbstractOperator):
-    tables: Array
-    cardinalities: tuple[int, ...] = eqx.field(static=True)
-    scopes: Scopes = eqx.field(static=True)
-
-    def apply(self, x: Array, power: int = 1) -> Array:
-        return self._links(len(x)).product(x)
-
-    def _links(self, n: int) -> FactorLinks:
-        # Nothing can be gathered from no entries, so a flat factor stands in for none.
-        tables, scopes = (self.tables, self.scopes)
-        if not scopes:
-            tables, scopes = jnp.zeros(self.cardinalities[0], tables.dtype), ((0,),)
-        zeros = tables <= NEVER / 2
-        return FactorLinks(jnp.where(zeros, 0, tables), zeros, self.cardinalities, scopes)
 
 
 def _checked(number: int, factor: Any, sides: tuple[int, ...]) -> tuple[tuple[int, ...], Any]:
@@ -137,12 +101,7 @@ def _checked(number: int, factor: Any, sides: tuple[int, ...]) -> tuple[tuple[in
     table, shape = as_array(factor[1], name), tuple(sides[v] for v in scope)
     if table.shape != shape:
         raise ValueError(f"{name} has a table of shape {table.shape}. Its variables need {shape}.")
-    _check_entries(table, name)
+    check_entries(table, name)
     if (known := concrete(table)) is not None and np.all(known <= NEVER / 2):
         raise ValueError(f"No state is possible: factor {number} is all -inf. Correct its table.")
     return scope, table
-
-
-def _check_entries(table: Any, name: str) -> None:
-    if (known := concrete(table)) is not None and not np.all(known < np.inf):
-        raise ValueError(f"{name} holds NaN or +inf. Pass logarithms, with -inf for a zero.")

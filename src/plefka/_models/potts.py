@@ -7,18 +7,16 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._support.arrays import as_array, cast, float_dtype, unchecked
-from ..operators import Dense
-from ..operators._symmetric import check_symmetric
-from ..units import Categorical
-from ..units._categorical import check_categories
-from .base import AbstractModel, check_fields, system_of
+from ..operators._dense import Dense, check_symmetric
+from ..units._categorical import Categorical, check_categories
 from .clamp import as_clamp
+from .model import AbstractModel, Model, as_fields
 
 
-class Potts(AbstractModel):
-    """p(s) ∝ exp(½ Σᵢⱼ W[i, sᵢ, j, sⱼ] + Σᵢ h[i, sᵢ]) for integer states s from 0 to q - 1.
+class Potts(Model):
+    """Categories with dense couplings: p(s) ∝ exp(½ Σᵢⱼ W[i, sᵢ, j, sⱼ] + Σᵢ h[i, sᵢ]).
 
-    Its means are the probabilities of the states, of shape `(n, q)`.
+    States are integers from 0 to q - 1. The means are their probabilities, of shape `(n, q)`.
 
     Args:
         couplings: W, of shape `(n, q, n, q)`: finite, with W[i, a, j, b] = W[j, b, i, a], and
@@ -28,23 +26,30 @@ class Potts(AbstractModel):
         offset: A constant log-weight. It is part of log Z.
     """
 
-    couplings: Float[Array, "n q n q"]
-    fields: Float[Array, "n q"]
-    offset: Float[Array, ""]
-
     def __init__(
         self, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0
     ) -> None:
-        dtype = float_dtype(couplings, fields)
-        tensor = as_array(couplings, "couplings")
-        table = np.zeros(tensor.shape[:2]) if fields is None else as_array(fields, "fields")
+        tensor, dtype = as_array(couplings, "couplings"), float_dtype(couplings, fields)
+        table = as_fields(fields, tensor.shape[:2], dtype)
         _check_shapes(tensor, table)
-        self.couplings = cast(_check_values(tensor, table, offset), dtype)
-        self.fields = cast(table, dtype)
-        self.offset = cast(offset, dtype)
+        check_categories(table)
+        tensor = check_symmetric(tensor, "half of each couplings[i, a, i, a] belongs in the fields")
+        units, operator = Categorical(table.shape[1]), Dense.of_matrix(cast(tensor, dtype))
+        super().__init__(units, operator, table, offset)
+
+    @staticmethod
+    def of_arrays(couplings: Array, fields: Array, offset: Array) -> "Potts":
+        """Return the model of arrays that are known to be valid, without the checks."""
+        units = Categorical(fields.shape[-1])
+        return unchecked(Potts, units, Dense.of_matrix(couplings), fields, offset)
+
+    @property
+    def couplings(self) -> Float[Array, "n q n q"]:
+        """The array W."""
+        return self.operator.couplings
 
     def zero_sum_gauge(self) -> "Potts":
-        """The same log-weights, with fields and couplings that sum to zero over each unit's states.
+        """Return an equal model whose fields and couplings sum to zero over each unit's states.
 
         States that are ruled out are left out of the sums, and get zero couplings.
         """
@@ -52,7 +57,7 @@ class Potts(AbstractModel):
         return self._gauged(possible / possible.sum(axis=1, keepdims=True))
 
     def reference_gauge(self, states: ArrayLike) -> "Potts":
-        """The same log-weights, with zero fields and couplings at one state of each unit.
+        """Return an equal model with zero fields and couplings at one state of each unit.
 
         `states` is one state or `(n,)` of them. With a wild type as the reference, the fields
         are the changes of log-weight of its point mutations.
@@ -62,44 +67,28 @@ class Potts(AbstractModel):
             raise ValueError(f"states has shape {np.shape(states)}. Pass one for each unit.")
         return self._gauged(as_clamp((everywhere, states), self).values)
 
-    @property  # type: ignore[misc]
-    def units(self) -> Categorical:  # type: ignore[override]
-        """Units of q categories."""
-        return Categorical(self.fields.shape[-1])
-
-    @property  # type: ignore[misc]
-    def operator(self) -> Dense:  # type: ignore[override]
-        """The couplings, as a block for each pair."""
-        return unchecked(Dense, self.couplings)
-
     def _size(self, batch_axes: int) -> str:
         return "{:,} units of {:,} states".format(*self.fields.shape[batch_axes:])
 
     def _gauged(self, centre: Array) -> "Potts":
-        """The gauge in which every average over a unit's states, weighted by `centre`, is zero."""
-        model, possible = self._constrained(), possible_states(self)
-        system, rows = system_of(model), jnp.sum(model.couplings * centre[None, None], axis=3)
+        """Return the gauge in which averages over a unit's states, weighted by `centre`, vanish."""
+        model, possible = self.with_valid_tangents(), possible_states(self)
+        rows = jnp.sum(model.couplings * centre[None, None], axis=3)
         pairs = jnp.sum(rows * centre[..., None], axis=1)
         w = model.couplings - (rows[..., None] + rows.transpose(2, 0, 1)[:, None])
         w += ((pairs + pairs.T) / 2)[:, None, :, None]
-        local = system.finite_fields + rows.sum(axis=2)
+        local = model.finite_fields + rows.sum(axis=2)
         fields = local - jnp.sum(local * centre, axis=1, keepdims=True)
-        return unchecked(
-            Potts,
+        return Potts.of_arrays(
             jnp.where(possible[:, :, None, None] & possible[None, None], w, 0),
             jnp.where(jnp.isinf(model.fields), model.fields, fields),
-            system.mean_weight(centre[..., None])[0],
+            model.mean_log_weights(centre[..., None])[0],
         )
-
-    def _check(self, values: bool) -> None:
-        _check_shapes(self.couplings, self.fields)
-        if values:
-            _check_values(self.couplings, self.fields, self.offset)
 
 
 def possible_states(model: AbstractModel) -> Bool[Array, "n q"]:
-    """The states of categorical units that no infinite field rules out."""
-    mask, values = system_of(model).law.pinned(model.fields)
+    """Return the states of categorical units that no infinite field rules out."""
+    mask, values = model.units.clamp_from_fields(model.fields)
     return ~mask | (values > 0)
 
 
@@ -113,9 +102,3 @@ def _check_shapes(couplings: Any, fields: Any) -> None:
             f"fields has shape {fields.shape}, but couplings has shape {shape}. Pass one field "
             f"for each state of each unit, in shape {shape[:2]}, or use jax.vmap for a batch."
         )
-
-
-def _check_values(couplings: Any, fields: Any, offset: Any) -> Any:
-    check_fields(fields, offset)
-    check_categories(fields)
-    return check_symmetric(couplings, "half of each couplings[i, a, i, a] belongs in the fields")

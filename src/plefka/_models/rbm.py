@@ -2,34 +2,34 @@
 
 from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked
+from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked, with_members
 from .._support.checks import as_spins, check_count, check_finite, check_key, check_non_negative
 from .._support.memory import check_device_memory
 from ..operators import Layered
 from ..units import Spin
+from ..units._base import Hint
 from ..units._spin import tanh
-from .base import AbstractModel, check_fields, system_of
 from .ising import Ising
+from .model import AbstractModel, as_fields, check_fields
 
 
 class RBM(AbstractModel):
-    """p(v, h) ∝ exp(vᵀWh + aᵀv + bᵀh) for visible and hidden units of ±1.
+    """The restricted Boltzmann machine: p(v, h) ∝ exp(vᵀWh + aᵀv + bᵀh), for units of ±1.
 
     Means, samples, clamps and `fields` list the visible units, and then the hidden ones.
 
     Args:
-        weights: W, of shape `(visible, hidden)`. It is also the model's `couplings`.
+        weights: W, of shape `(visible, hidden)`.
         visible_fields: a, of shape `(visible,)`; zero by default.
         hidden_fields: b, of shape `(hidden,)`; zero by default.
         offset: A constant log-weight. It is part of log Z.
     """
 
+    # It is no `Model`, which has one array of fields, since an optimiser's state is saved by leaf.
     weights: Float[Array, "visible hidden"]
     visible_fields: Float[Array, " visible"]
     hidden_fields: Float[Array, " hidden"]
@@ -44,12 +44,8 @@ class RBM(AbstractModel):
     ) -> None:
         dtype = float_dtype(weights, visible_fields, hidden_fields)
         matrix = as_array(weights, "weights")
-        a, b = (
-            np.zeros(matrix.shape[axis : axis + 1]) if x is None else as_array(x, f"{name}_fields")
-            for axis, (name, x) in enumerate(
-                [("visible", visible_fields), ("hidden", hidden_fields)]
-            )
-        )
+        a = as_fields(visible_fields, matrix.shape[:1], dtype, "visible_fields")
+        b = as_fields(hidden_fields, matrix.shape[1:2], dtype, "hidden_fields")
         _check_shapes(matrix, a, b)
         _check_values(matrix, a, b, offset)
         self.weights = cast(matrix, dtype)
@@ -61,7 +57,7 @@ class RBM(AbstractModel):
     def from_data(
         cls, key: PRNGKeyArray, data: ArrayLike, n_hidden: int, *, scale: ArrayLike = 0.01
     ) -> Self:
-        """A start for `train`, from ±1 rows: weights N(0, scale²), and the data's log-odds.
+        """Return a start for `train`, from ±1 rows: weights N(0, scale²), and the data's log-odds.
 
         The hidden fields cancel the induced field of the data's means, so that hidden units start
         unsaturated however sparse the data is.
@@ -77,11 +73,6 @@ class RBM(AbstractModel):
         weights = jnp.asarray(scale, spins.dtype) * jax.random.normal(key, shape, spins.dtype)
         means = spins.sum(axis=0) / (len(spins) + 1)  # one imaginary row keeps them off ±1
         return cls(weights, jnp.arctanh(means), -matmul(means, weights))
-
-    @property
-    def couplings(self) -> Float[Array, "visible hidden"]:
-        """The weights."""
-        return self.weights
 
     @property  # type: ignore[misc]
     def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
@@ -99,7 +90,7 @@ class RBM(AbstractModel):
         return unchecked(Layered, (self.weights,))
 
     def features(self, data: ArrayLike) -> Float[Array, "*batch hidden"]:
-        """The exact means of the hidden units, given ±1 visible ones of shape `(..., visible)`."""
+        """Return the hidden units' exact means, given ±1 visible ones of shape `(..., visible)`."""
         visible = as_spins(data, "data", self.weights.dtype)
         if visible.shape[-1:] != self.weights.shape[:1]:
             raise ValueError(
@@ -110,26 +101,19 @@ class RBM(AbstractModel):
         return tanh(induced + jnp.broadcast_to(self.hidden_fields, induced.shape))
 
     def to_dense(self) -> Ising:
-        """The same distribution as an `Ising`, which holds the whole square matrix."""
-        return unchecked(Ising, system_of(self).couplings, self.fields, self.offset)
+        """Return the same distribution as an `Ising`, which holds the whole square matrix."""
+        return Ising.of_arrays(self.as_matrix(), self.fields, self.offset)
 
     def _size(self, batch_axes: int) -> str:
         return "{:,} visible and {:,} hidden units".format(*self.weights.shape[batch_axes:])
 
-    def _couplings(self) -> Array:
-        return self.weights
+    def with_fields(self, fields: Array) -> Self:
+        visible, hidden = jnp.split(fields, [len(self.visible_fields)])
+        return with_members(self, visible_fields=visible, hidden_fields=hidden)
 
-    def _with_fields(self, fields: Array) -> Self:
-        parts = (fields[: len(self.visible_fields)], fields[len(self.visible_fields) :])
-        return eqx.tree_at(lambda model: (model.visible_fields, model.hidden_fields), self, parts)
-
-    def _constrained(self) -> Self:
-        return self
-
-    def _check(self, values: bool) -> None:
-        _check_shapes(self.weights, self.visible_fields, self.hidden_fields)
-        if values:
-            _check_values(self.weights, self.visible_fields, self.hidden_fields, self.offset)
+    def scaled(self, beta: Array, known: tuple[Array, Hint] | None = None) -> Self:
+        names = ("weights", "visible_fields", "hidden_fields", "offset")
+        return with_members(self, **{name: beta * getattr(self, name) for name in names})
 
 
 def _check_shapes(weights: Any, visible: Any, hidden: Any) -> None:

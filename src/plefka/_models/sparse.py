@@ -6,30 +6,25 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from .._support.arrays import as_array, as_indices, cast, float_dtype, unchecked
-from ..operators import Sparse
-from ..operators._sparse_links import EDGES
+from .._support.arrays import float_dtype
+from ..operators._sparse import EDGES, Sparse
 from ..units import Spin
-from .base import AbstractModel, check_fields, system_of
 from .ising import Ising
+from .model import Model, as_fields
 
 
-class SparseIsing(AbstractModel):
-    """p(s) ∝ exp(Σₑ Wₑ sᵢsⱼ + hᵀs) over edges e = (i, j), for s = ±1, in O(edges) memory.
+class SparseIsing(Model):
+    """Spins on a graph, in O(edges) memory: p(s) ∝ exp(Σₑ Wₑ sᵢsⱼ + hᵀs) over edges e = (i, j).
 
     Args:
         edges: Spin numbers from 0, of shape `(E, 2)`. Each pair appears once, in either order.
         couplings: Of shape `(E,)`, or one number for all edges.
-        fields: h, of shape `(n,)`. By default zero, up to the highest spin in `edges`.
+        fields: h, of shape `(n,)`. One number, which is zero by default, is given to every spin
+            up to the highest in `edges`.
         offset: A constant log-weight. It is part of log Z.
 
     The edges are integers, so differentiate a whole model with `equinox.filter_grad`.
     """
-
-    edges: Int[Array, "E 2"]
-    couplings: Float[Array, " E"]
-    fields: Float[Array, " n"]
-    offset: Float[Array, ""]
 
     def __init__(
         self,
@@ -38,26 +33,24 @@ class SparseIsing(AbstractModel):
         fields: ArrayLike | None = None,
         offset: ArrayLike = 0.0,
     ) -> None:
-        dtype = float_dtype(couplings, fields)
         pairs, weights = EDGES.read(edges, couplings)
-        vector = EDGES.zero_fields(pairs) if fields is None else as_array(fields, "fields")
-        _check(pairs, weights, vector, offset, values=True)
-        self.edges = as_indices(pairs)
-        self.couplings = cast(weights, dtype)
-        self.fields = cast(vector, dtype)
-        self.offset = cast(offset, dtype)
+        n = EDGES.count_spins(pairs, fields)
+        vector = as_fields(fields, (n,), dtype := float_dtype(couplings, fields))
+        if vector.ndim != 1 or vector.size == 0:
+            raise ValueError(f"fields has shape {vector.shape}. Pass one field for each spin.")
+        super().__init__(Spin(), Sparse(pairs, weights.astype(dtype), n), vector, offset)
 
     @classmethod
     def from_scipy(
         cls, matrix: Any, fields: ArrayLike | None = None, offset: ArrayLike = 0.0
     ) -> Self:
-        """The model whose couplings are a symmetric `scipy.sparse` matrix with a zero diagonal."""
+        """Return the model of a symmetric `scipy.sparse` matrix with a zero diagonal."""
         import scipy.sparse
 
         matrix = scipy.sparse.csr_array(matrix, copy=True)
         matrix.sum_duplicates()
         n = matrix.shape[0]
-        if matrix.shape != (n, n) or np.shape(np.zeros(n) if fields is None else fields) != (n,):
+        if matrix.shape != (n, n) or (fields is not None and np.shape(fields) not in ((), (n,))):
             raise ValueError(
                 f"The matrix has shape {matrix.shape}. Pass one row, one column and, if any, one "
                 "field for each spin."
@@ -70,14 +63,14 @@ class SparseIsing(AbstractModel):
                 "is filled."
             )
         upper = scipy.sparse.triu(matrix.maximum(matrix.T), 1, "coo")  # NaN on either side stays
-        fields = np.zeros(n, float_dtype(matrix)) if fields is None else fields
+        fields = as_fields(fields, (n,), float_dtype(matrix, fields))
         return cls(np.stack(upper.coords, axis=1), upper.data, fields, offset)
 
     @classmethod
     def from_networkx(
         cls, graph: Any, *, weight: str | None = "weight", field: str | None = "field"
     ) -> Self:
-        """The model of an undirected graph, with spins in the order of `graph.nodes`.
+        """Return the model of an undirected graph, with spins in the order of `graph.nodes`.
 
         The attribute `weight` is an edge's coupling, and `field` is a node's field. An edge
         without one has coupling 1, and a node without one has field 0; None gives that to all.
@@ -95,25 +88,22 @@ class SparseIsing(AbstractModel):
             _attribute(nodes, field, "node"),
         )
 
-    @property  # type: ignore[misc]
-    def units(self) -> Spin:  # type: ignore[override]
-        """Spins."""
-        return Spin()
+    @property
+    def edges(self) -> Int[Array, "E 2"]:
+        """The two spins of each edge."""
+        return self.operator.edges
 
-    @property  # type: ignore[misc]
-    def operator(self) -> Sparse:  # type: ignore[override]
-        """The edges and their couplings."""
-        return unchecked(Sparse, self.edges, self.couplings, self.fields.shape[-1])
+    @property
+    def couplings(self) -> Float[Array, " E"]:
+        """The coupling of each edge."""
+        return self.operator.couplings
 
     def to_dense(self) -> Ising:
-        """The same distribution as an `Ising`, which holds n² couplings."""
-        return unchecked(Ising, system_of(self).couplings, self.fields, self.offset)
+        """Return the same distribution as an `Ising`, which holds n² couplings."""
+        return Ising.of_arrays(self.as_matrix(), self.fields, self.offset)
 
     def _size(self, batch_axes: int) -> str:
-        return f"{super()._size(batch_axes)}, {self.couplings.shape[-1]:,} edges"
-
-    def _check(self, values: bool) -> None:
-        _check(self.edges, self.couplings, self.fields, self.offset, values=values)
+        return f"{self.fields.shape[batch_axes]:,} spins, {self.couplings.shape[-1]:,} edges"
 
 
 def _attribute(items: list[dict], name: str | None, kind: str) -> np.ndarray:
@@ -130,12 +120,3 @@ def _attribute(items: list[dict], name: str | None, kind: str) -> np.ndarray:
                 f"{option}=, or pass {option}=None to give every {kind} {default:g}.{energy}"
             )
     return np.array([item.get(name, default) for item in items])
-
-
-def _check(edges: Any, couplings: Any, fields: Any, offset: Any, *, values: bool) -> None:
-    EDGES.check_shapes(edges, couplings)
-    if fields.ndim != 1 or fields.size == 0:
-        raise ValueError(f"fields has shape {fields.shape}. Pass one field for each spin.")
-    if values:
-        check_fields(fields, offset)
-        EDGES.check_values(edges, couplings, fields.size)

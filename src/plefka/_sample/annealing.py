@@ -6,11 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from .._elimination.program import Program
+from .._exact import elimination
+from .._exact.program import Program
 from .._fixed_point.implicit import stop_gradient
-from .._models import elimination
-from .._models.base import AbstractModel, system_of
-from .._models.system import System
+from .._models.model import AbstractModel
 from .._support.noise import draw_seeds
 from ..units._clamp import NEVER, Clamp
 from .chains import Chains, for_chains, held_chains, sweep_seconds
@@ -27,46 +26,47 @@ def best_state(
 
     `guesses` are columns of states that annealing must do as well as.
     """
-    system = system_of(model)
-    system.law.require("states", "ground_state")
-    program = elimination.plan(system, clamp)
+    model.units.require("states", "ground_state")
+    program = elimination.plan(model, clamp)
     if program and program.work * elimination.SECONDS_AN_ENTRY <= _SECONDS:
-        return *_eliminated(program, system, clamp), True
-    system = for_chains(model)
-    sweeps = int(np.clip(_SECONDS / 2 / _CHAINS / sweep_seconds(system), *_SWEEPS))
-    return *_annealed(system, clamp, key, guesses, sweeps), False
+        return *_eliminated(program, model, clamp), True
+    model = for_chains(model)
+    sweeps = int(np.clip(_SECONDS / 2 / _CHAINS / sweep_seconds(model), *_SWEEPS))
+    return *_annealed(model, clamp, key, guesses, sweeps), False
 
 
 @eqx.filter_jit
-def _eliminated(program: Program, system: System, clamp: Clamp) -> tuple[Array, Array]:
-    chains, valid = held_chains(stop_gradient(system), clamp)
-    columns, exists = elimination.states(program, chains.system, chains.clamp, None)
+def _eliminated(program: Program, model: AbstractModel, clamp: Clamp) -> tuple[Array, Array]:
+    chains, valid = held_chains(stop_gradient(model), clamp)
+    columns, exists = elimination.states(program, chains.model, chains.clamp, None)
     valid &= exists
-    return jnp.where(valid, system.law.as_states(columns)[0], system.law.invalid), valid
+    return jnp.where(valid, model.units.as_states(columns)[0], model.units.failed_state), valid
 
 
 @eqx.filter_jit
 def _annealed(
-    system: System, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None, sweeps: int
+    model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None, sweeps: int
 ) -> tuple[Array, Array]:
-    (chains, valid), keys = held_chains(stop_gradient(system), clamp), jax.random.split(key)
-    system, law = chains.system, chains.system.law
-    states = chains.start(law, draw_seeds(keys[0]), _CHAINS)
-    soft = Chains(system.replace(links=system.links.softened(system.fields, 1e-6)), chains.clamp)
-    temperatures = jnp.geomspace(*_range(soft.system, states), sweeps)
+    (chains, valid), keys = held_chains(stop_gradient(model), clamp), jax.random.split(key)
+    model, units = chains.model, chains.model.units
+    states = chains.start(draw_seeds(keys[0]), _CHAINS)
+    soft = Chains(model.replace(operator=model.operator.softened(model.fields, 1e-6)), chains.clamp)
+    temperatures = jnp.geomspace(*_range(soft.model, states), sweeps)
     states = soft.anneal(states, temperatures, draw_seeds(keys[1], sweeps))
     if guesses is not None:
-        guesses = chains.start(law, draw_seeds(keys[0]), guesses.shape[-1], guesses)
+        guesses = chains.start(draw_seeds(keys[0]), guesses.shape[-1], guesses)
         states = jnp.concatenate([states, guesses], axis=-1)
     states = relaxed(chains, states, valid)
-    weights = jnp.nan_to_num(system.log_weight(states), nan=-jnp.inf)
+    weights = jnp.nan_to_num(model.column_log_weights(states), nan=-jnp.inf)
     valid &= weights.max() > NEVER / 2
-    return jnp.where(valid, law.as_states(states)[jnp.argmax(weights)], law.invalid), valid
+    return jnp.where(valid, units.as_states(states)[jnp.argmax(weights)], units.failed_state), valid
 
 
-def _range(system: System, states: Array) -> tuple[Array, Array]:
+def _range(model: AbstractModel, states: Array) -> tuple[Array, Array]:
     """Temperatures from the fields that random states induce, so that no scale matters."""
-    inputs = system.law.listed("ground_state").logits(system.links.induced(states, states.ndim - 1))
+    inputs = model.state_table("ground_state").logits(
+        model.operator.induced_fields(states, states.ndim - 1)
+    )
     sizes = jnp.ptp(inputs - inputs.mean(axis=2, keepdims=True), axis=1) / 2
     sizes = jnp.sqrt(jnp.mean(sizes**2, axis=1))
     hot = jnp.where(sizes.max() > 0, sizes.max(), 1)

@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Shaped
 
-from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
 from .._models.ising import Ising
-from .._models.system import System
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import aligned, by_unit, float_dtype, matmul, without_diagonal
 from .._support.checks import as_spins
 from .._support.memory import check_device_memory
@@ -35,28 +34,30 @@ def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]
     ends in a local minimum.
     """
     check_model(model, values=True)
-    system, given = for_chains(model), np.shape(states)
-    shape = system.law.state_shape
+    model, given = for_chains(model), np.shape(states)
+    shape = model.state_shape
     if given[len(given) - len(shape) :] != shape:
         raise ValueError(f"states has shape {given}. Put the {shape[0]} units on the last axis.")
-    columns = system.law.as_columns(states, "states")
-    return _recall(system, columns, as_clamp(None, model)).reshape(given)
+    columns = model.units.as_columns(states, model.fields, "states")
+    return _recall(model, columns, as_clamp(None, model)).reshape(given)
 
 
 @eqx.filter_jit
-def _recall(system: System, columns: Array, clamp: Clamp) -> Array:
-    chains, valid = held_chains(system, clamp)
-    rows = system.law.as_states(relaxed(chains, columns, valid))
+def _recall(model: AbstractModel, columns: Array, clamp: Clamp) -> Array:
+    chains, valid = held_chains(model, clamp)
+    rows = model.units.as_states(relaxed(chains, columns, valid))
     sound = by_unit(jnp.moveaxis(jnp.isfinite(columns), -1, 0))
-    return jnp.where(aligned(valid & sound, rows), rows, system.law.invalid)
+    return jnp.where(aligned(valid & sound, rows), rows, model.units.failed_state)
 
 
 def relaxed(chains: Chains, columns: Array, valid: Array) -> Array:
     """The local minima below columns of states, if `valid`: asymmetric couplings could cycle."""
-    margin, law = chains.rounding(), chains.system.law
+    margin, model = chains.rounding(), chains.model
 
     def sweep(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        states = chains.sweep(carry[0], law.descender(carry[0], margin))
+        states = chains.sweep(
+            carry[0], model.units.greedy_update(model.fields, model.beta, carry[0], margin)
+        )
         return states, jnp.any(jnp.abs(states - carry[0]) > 0)
 
     return jax.lax.while_loop(lambda carry: carry[1], sweep, (columns, valid))[0]

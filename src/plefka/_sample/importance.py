@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._fixed_point.implicit import stop_gradient
-from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
-from .._models.system import System
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_memory
@@ -69,29 +68,33 @@ def annealed_importance_sampling(
 
 @eqx.filter_jit
 def _estimate(
-    system: System,
+    model: AbstractModel,
     key: PRNGKeyArray,
     temperature: Array,
     clamp: Clamp,
     n_chains: int,
     steps: int,
 ) -> SampledLogZ:
-    (chains, valid), cold = held_chains(stop_gradient(system), clamp), stop_gradient(temperature)
-    hard = chains.system
-    chains = Chains(hard.replace(links=hard.links.softened(hard.fields, cold)), chains.clamp)
-    (start_key, key), law = jax.random.split(key), chains.system.law.tempered(1 / cold)
+    (chains, valid), cold = held_chains(stop_gradient(model), clamp), stop_gradient(temperature)
+    hard = chains.model
+    chains = Chains(hard.replace(operator=hard.operator.softened(hard.fields, cold)), chains.clamp)
+    (start_key, key), beta = jax.random.split(key), 1 / cold
 
     def step(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
-        return chains.anneal(states, *setting, law), chains.system.state_weight(states)
+        return chains.anneal(states, *setting, beta), chains.model.coupled_log_weights(states)
 
-    states = chains.start(law, draw_seeds(start_key), n_chains)
+    states = chains.start(draw_seeds(start_key), n_chains, beta=beta)
     temperatures = cold * steps / jnp.arange(1, steps + 1, dtype=cold.dtype)[:, None]
     states, visited = jax.lax.scan(step, states, (temperatures, draw_seeds(key, steps, 1)))
     # The weighted last states sample the model, so this zero has the derivative of log Z.
-    last = system.replace(fields=system.finite_fields).scaled(1 / temperature).log_weight(states)
+    last = (
+        model.replace(fields=model.finite_fields).scaled(1 / temperature).column_log_weights(states)
+    )
     log_weights = visited.mean(axis=0) / cold + (last - stop_gradient(last))
-    log_weights = jnp.where(hard.links.obeys(states), log_weights, -jnp.inf)
-    alone = law.clamped_log_partition(jnp.zeros_like(system.fields), chains.clamp).sum()
+    log_weights = jnp.where(hard.operator.obeys(states), log_weights, -jnp.inf)
+    alone = hard.units.clamped_log_partitions(
+        jnp.zeros_like(model.fields), beta * hard.beta, chains.clamp
+    ).sum()
     squares = jnp.sum(jax.nn.softmax(stop_gradient(log_weights)) ** 2)
     figures = (
         alone + jax.nn.logsumexp(log_weights) - jnp.log(n_chains * 1.0),

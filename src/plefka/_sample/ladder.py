@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._models.system import System
+from .._models.model import AbstractModel
 from .._support.noise import Seed, derive_seeds, unit_noise
+from ..units._base import fields_give_marginals
 from ..units._clamp import NEVER
 from .chains import Chains
 
@@ -47,63 +48,71 @@ class Tempered(eqx.Module):
     """The chains of a model that is divided by its temperature."""
 
     chains: Chains
-    reference: Array | None = None  # fields of spins beside the system's, which no rung weakens
+    reference: Array | None = None  # fields of spins beside the model's, which no rung weakens
 
     @classmethod
     def of(cls, chains: Chains, temperature: Array) -> "Tempered":
-        system = chains.system.scaled(1 / temperature)
-        return cls(Chains(system.replace(links=system.links.softened(system.fields)), chains.clamp))
+        model = chains.model.scaled(1 / temperature)
+        return cls(
+            Chains(model.replace(operator=model.operator.softened(model.fields)), chains.clamp)
+        )
 
     @property
-    def system(self) -> System:
-        return self.chains.system
+    def model(self) -> AbstractModel:
+        return self.chains.model
 
     @property
     def tempers_own(self) -> bool:
         """Whether own(s) is weakened too. Without a list of states there might then be no sum."""
-        return self.system.law.offers("states")
+        return self.model.units.offers("states")
 
     def start(self, seed: Seed, rungs: int, count: int, given: Array | None) -> Ladders:
         """Random states; or for the first ladders, one given column on all the rungs of each."""
-        law, shape = self.system.law, (*self.system.fields.shape, rungs, count)
-        states = self.chains.start(law, seed, rungs * count).reshape(shape)
+        shape = (*self.model.fields.shape, rungs, count)
+        states = self.chains.start(seed, rungs * count).reshape(shape)
         if given is not None:
             states = states.at[..., : given.shape[-1]].set(given[..., None, :])
             flat = jax.lax.collapse(states, states.ndim - 2)
-            states = self.chains.start(law, seed, rungs * count, flat).reshape(shape)
+            states = self.chains.start(seed, rungs * count, flat).reshape(shape)
         return Ladders(states, jnp.linspace(0, 1, rungs, dtype=states.dtype) ** 2)
 
     def base(self) -> Float[Array, ""]:
         """log Z of the first rung."""
-        law, clamp = self.system.law, self.chains.clamp
+        model, clamp = self.model, self.chains.clamp
         if not self.tempers_own:
-            return law.clamped_log_partition(jnp.zeros_like(self.system.fields), clamp).sum()
-        possible = law.listed("Tempering").within(clamp).log_weights > NEVER / 2
-        return jnp.log(possible.sum(axis=1, dtype=law.beta.dtype)).sum()
+            return model.units.clamped_log_partitions(
+                jnp.zeros_like(model.fields), model.beta, clamp
+            ).sum()
+        possible = model.state_table("Tempering").within(clamp).log_weights > NEVER / 2
+        return jnp.log(possible.sum(axis=1, dtype=model.fields.dtype)).sum()
 
     def round(self, ladders: Ladders, seed: Seed) -> tuple[Ladders, Float[Array, "rungs ladders"]]:
         """A few sweeps, each with swaps; and the log-weights that the strengths multiply."""
         (rungs, count), gaps = ladders.states.shape[-2:], jnp.diff(ladders.strengths)[:, None]
-        law, axes = self.system.law, self.system.fields.ndim
+        axes = self.model.fields.ndim
         betas = jnp.repeat(ladders.strengths, count)
 
         def sweep(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
             parity, seed = setting
-            update = draw = law.drawer(seed)
+            update = draw = self.chains.heat_bath(seed)
             if (reference := self.reference) is not None:
 
                 def update(local: Array, units: Array) -> Array:
                     return draw(local + reference[units, None], units)
 
-            elif self.tempers_own and not (law.is_spin or law.is_categorical):
-                table = law.listed("Tempering")
+            elif self.tempers_own and not fields_give_marginals(self.model.units):
+                table = self.model.state_table("Tempering")
 
                 def update(local: Array, units: Array) -> Array:
                     return table.draw(local, units, seed, betas)
 
             flat = jax.lax.collapse(states, axes)
             flat = self.chains.sweep(flat, update, jax.lax.broadcast_to_rank(betas, axes + 1))
-            weigh = self.system.log_weight if self.tempers_own else self.system.state_weight
+            weigh = (
+                self.model.column_log_weights
+                if self.tempers_own
+                else self.model.coupled_log_weights
+            )
             weights = weigh(flat).reshape(rungs, count)
             # As of one more unit of all the chains, so that no spin's noise is used again.
             noise = unit_noise(seed, np.array([len(flat)]), rungs * count, flat.dtype)
@@ -118,15 +127,17 @@ class Tempered(eqx.Module):
 
     def tally(self, ladders: Ladders, weights: Array) -> Tally:
         """Of one round. A unit counts by its distribution given the others, which varies less."""
-        system, top, clamp = self.system, ladders.states[..., -1, :], self.chains.clamp
-        local = system.links.induced(top, system.fields.ndim) + system.fields[..., None]
+        model, top, clamp = self.model, ladders.states[..., -1, :], self.chains.clamp
+        local = model.operator.induced_fields(top, model.fields.ndim) + model.fields[..., None]
         if self.tempers_own:
-            found = jax.nn.softmax(system.law.listed("Tempering").within(clamp).logits(local), 1)
+            found = jax.nn.softmax(model.state_table("Tempering").within(clamp).logits(local), 1)
         else:
-            found = clamp.for_columns().impose(jax.vmap(system.law.means, -1, -1)(local))
-        counts = jnp.where(system.links.obeys(top), jnp.ones_like(weights[-1]), 0)
+            found = clamp.for_columns().impose(
+                jax.vmap(model.units.means_at, (-1, None), -1)(local, model.beta)
+            )
+        counts = jnp.where(model.operator.obeys(top), jnp.ones_like(weights[-1]), 0)
         # Less a constant, the squares of the log-weight keep their digits.
-        own = weights[-1:] - system.offset
+        own = weights[-1:] - model.offset
         values = counts[None] * jnp.concatenate([own, found.reshape(-1, len(counts))])
         gaps = jnp.diff(ladders.strengths)[:, None]
         bridges = jnp.stack([gaps * weights[:-1], -gaps * weights[1:]]) / 2
@@ -134,9 +145,9 @@ class Tempered(eqx.Module):
         return Tally(counts, values, values**2, rounds, _swap_chances(ladders, weights), bridges)
 
 
-def default_rungs(system: System) -> int:
+def default_rungs(model: AbstractModel) -> int:
     """Neighbours' distributions overlap less with the root of the number of units."""
-    return int(np.clip(4 * math.ceil(len(system.fields) ** 0.5 / 3), 12, 64))
+    return int(np.clip(4 * math.ceil(len(model.fields) ** 0.5 / 3), 12, 64))
 
 
 def retuned(ladders: Ladders, weights: Array, rate: Any) -> Ladders:
@@ -192,7 +203,7 @@ class Summary(NamedTuple):
 
 def summarise(tempered: Tempered, first: Tally, second: Tally) -> Summary:
     """From the two halves of a run."""
-    total, law, count = first + second, tempered.system.law, len(first.allowed)
+    total, model, count = first + second, tempered.model, len(first.allowed)
 
     def estimate(sums: Array) -> tuple[Array, Array]:
         share = jax.lax.broadcast_to_rank(total.allowed / total.allowed.mean(), sums.ndim)
@@ -201,10 +212,10 @@ def summarise(tempered: Tempered, first: Tally, second: Tally) -> Summary:
 
     figures: Any
     if tempered.tempers_own:
-        chances = total.sums[1:].reshape(law.shape[0], -1, count)
-        figures = (*estimate(law.listed("Tempering").average(chances)), *estimate(chances))
+        chances = total.sums[1:].reshape(model.fields.shape[0], -1, count)
+        figures = (*estimate(model.state_table("Tempering").average(chances)), *estimate(chances))
     else:
-        figures = (*estimate(total.sums[1:].reshape(*law.shape, count)), None, None)
+        figures = (*estimate(total.sums[1:].reshape(*model.fields.shape, count)), None, None)
     pooled = jax.nn.logsumexp(total.bridges, axis=2)
     up, down = count * jnp.exp(total.bridges - pooled[..., None])
     each = tempered.base() + jnp.cumulative_sum(pooled[0] - pooled[1], include_initial=True)

@@ -9,19 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
-from .._elimination.program import Program
+from .._exact import elimination
+from .._exact.program import Program
 from .._fixed_point.implicit import stop_gradient
-from .._models import elimination
-from .._models.base import AbstractModel, check_model, system_of
-from .._models.clamp import as_clamp
-from .._models.system import IMPOSSIBLE, System
+from .._models.clamp import IMPOSSIBLE, as_clamp
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_instance, check_key, check_temperature, warn
-from .._support.device import sized
+from .._support.device import on_each_device, sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
-from .._support.sharding import on_each_device
-from ..operators._directed_links import DirectedLinks
+from ..operators._directed import Directed
 from ..units._clamp import Clamp
 from .chains import draws_exactly, explain_failure, for_chains, held_chains, sweep_seconds
 from .ladder import SWEEPS, default_rungs
@@ -72,13 +70,13 @@ def sample(
     check_model(model)
     check_key(key)
     check_temperature(temperature)
-    n, dtype = math.prod(system_of(model).law.state_shape), model.fields.dtype
+    n, dtype = math.prod(model.state_shape), model.fields.dtype
     n_samples, thin = check_count(n_samples, "n_samples"), check_count(thin, "thin")
     check_device_memory(
         3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer."
     )
-    system = for_chains(model)
-    starts, shape, may_temper = None, system.law.state_shape, n_chains is None
+    ready = for_chains(model)
+    starts, shape, may_temper = None, ready.state_shape, n_chains is None
     is_batch = init is not None and np.ndim(init) > len(shape)
     if n_chains is None and is_batch:
         n_chains = np.shape(init)[0]  # type: ignore[arg-type]
@@ -90,15 +88,15 @@ def sample(
             raise ValueError(
                 f"init has shape {np.shape(init)}. Pass {shape} or {(n_chains, *shape)}."
             )
-        starts = system.law.as_columns(init, "init")
+        starts = ready.units.as_columns(init, ready.fields, "init")
     at_one = concrete(temperature) == 1
     temperature, held = jnp.asarray(temperature, dtype), as_clamp(clamp, model)
-    cold = schedule is None and init is None and not draws_exactly(system)
-    if cold and clamp is None and at_one and isinstance(system.links, DirectedLinks):
+    cold = schedule is None and init is None and not draws_exactly(ready)
+    if cold and clamp is None and at_one and isinstance(ready.operator, Directed):
         check_model(model, values=True)
-        return _ancestral(system, key, n_samples)
-    if cold and (program := elimination.plan(system_of(model), held, _CHEAP)):
-        samples, valid = _exact(program, system_of(model), key, temperature, held, n_samples)
+        return _ancestral(ready, key, n_samples)
+    if cold and (program := elimination.plan(model, held, _CHEAP)):
+        samples, valid = _exact(program, model, key, temperature, held, n_samples)
         if concrete(valid) is not None and not valid:
             explain_failure(model, held)
             raise ValueError(IMPOSSIBLE)
@@ -109,7 +107,7 @@ def sample(
         check_instance(schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
         burn_in = each_sweep(schedule)[None]
     sizes = (n_samples, n_chains, thin)
-    samples, valid, stuck, lost = _sample(system, key, temperature, burn_in, held, starts, *sizes)
+    samples, valid, stuck, lost = _sample(ready, key, temperature, burn_in, held, starts, *sizes)
     if concrete(valid) is not None and not valid:
         explain_failure(model, held)
     elif concrete(lost):
@@ -119,8 +117,8 @@ def sample(
     elif cold and concrete(stuck):
         # Tempering gives a sample every few sweeps, so only each `step`th round is kept.
         step, rounds = -(-thin // SWEEPS), -(-n_samples // _LADDERS)
-        sweeps = SWEEPS * max(2 * step * rounds, 400) * _LADDERS * default_rungs(system)
-        if may_temper and sweeps * sweep_seconds(system) <= _TEMPERING_SECONDS:
+        sweeps = SWEEPS * max(2 * step * rounds, 400) * _LADDERS * default_rungs(ready)
+        if may_temper and sweeps * sweep_seconds(ready) <= _TEMPERING_SECONDS:
             settings: Any = {"temperature": temperature, "clamp": clamp, "n_ladders": _LADDERS}
             drawn = parallel_tempering(model, key, step * rounds * _LADDERS, **settings).samples
             kept = drawn.reshape(rounds, step, _LADDERS, *drawn.shape[1:])[:, -1]
@@ -133,26 +131,26 @@ def sample(
 
 
 @eqx.filter_jit
-def _ancestral(system: Any, key: Array, count: int) -> Array:
-    return jnp.where(system.valid_units().all(), system.links.ancestral(key, count).T, jnp.nan)
+def _ancestral(model: Any, key: Array, count: int) -> Array:
+    return jnp.where(model.passes_checks(), model.operator.ancestral(key, count).T, jnp.nan)
 
 
 @eqx.filter_jit
 @on_each_device
 def _exact(
-    program: Program, system: System, key: Array, temperature: Array, clamp: Clamp, count: int
+    program: Program, model: AbstractModel, key: Array, temperature: Array, clamp: Clamp, count: int
 ) -> tuple[Array, Array]:
-    chains, valid = held_chains(stop_gradient(system), clamp)
-    scaled = chains.system.scaled(1 / stop_gradient(temperature))
+    chains, valid = held_chains(stop_gradient(model), clamp)
+    scaled = chains.model.scaled(1 / stop_gradient(temperature))
     columns, exists = elimination.states(program, scaled, chains.clamp, key, count)
     valid &= exists & (temperature > 0)
-    return jnp.where(valid, system.law.as_states(columns), system.law.invalid), valid
+    return jnp.where(valid, model.units.as_states(columns), model.units.failed_state), valid
 
 
 @eqx.filter_jit
 @on_each_device
 def _sample(
-    system: System,
+    model: AbstractModel,
     key: PRNGKeyArray,
     temperature: Array,
     burn_in: Float[Array, "parts sweeps"],
@@ -163,9 +161,9 @@ def _sample(
     thin: int,
 ) -> tuple[Array, ...]:
     """The samples; and whether the input is valid, the chains are stuck, and some state is lost."""
-    chains, valid = held_chains(stop_gradient(system), clamp)
+    chains, valid = held_chains(stop_gradient(model), clamp)
     valid &= temperature > 0
-    law, (start_key, burn_key, draw_key) = chains.system.law, jax.random.split(key, 3)
+    units, (start_key, burn_key, draw_key) = model.units, jax.random.split(key, 3)
 
     def advance(states: Array, key: PRNGKeyArray, temperatures: Array) -> Array:
         return chains.anneal(states, temperatures, draw_seeds(key, len(temperatures)))
@@ -175,14 +173,20 @@ def _sample(
 
     def draw(states: Array, index: Any) -> tuple[Array, Any]:
         states = advance(states, jax.random.fold_in(draw_key, index), jnp.full(thin, temperature))
-        rows, allowed = law.as_states(states), jnp.full(n_chains, chains.system.links.obeys(states))
-        return states, (jnp.where(aligned(valid & allowed, rows), rows, law.invalid), allowed.all())
+        rows, allowed = (
+            units.as_states(states),
+            jnp.full(n_chains, chains.model.operator.obeys(states)),
+        )
+        return states, (
+            jnp.where(aligned(valid & allowed, rows), rows, units.failed_state),
+            allowed.all(),
+        )
 
     if starts is not None:
         valid &= jnp.all(jnp.isfinite(starts))
     elif not burn_in.size:
         starts = chains.equilibrium(temperature, start_key, n_chains)
-    states = earlier = chains.start(law, draw_seeds(start_key), n_chains, starts)
+    states = earlier = chains.start(draw_seeds(start_key), n_chains, starts)
     if burn_in.size:
         parts = (jax.random.split(burn_key, len(burn_in)), burn_in)
         states, earlier = jax.lax.scan(burn, (states, earlier), parts)[0]

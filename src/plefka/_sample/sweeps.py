@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 from .._support.arrays import once
 from .._support.batch_last import batch_last, product
 from .._support.noise import Seed, unit_noise
-from ..operators._links import unit_by_unit
-from ..units._spin import heat_bath
+from ..operators._couplings import unit_by_unit
+from ..units._spin import spins_from_noise
 
 _MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
 
@@ -61,7 +61,10 @@ def _anneal(
     def sweep(parts: list[Array], setting: list[Array]) -> list[Array]:
         def update(local: Array, units: Any) -> Array:
             mean = jnp.tanh(local * setting[0][None, None])
-            return heat_bath(mean, units, (setting[1], setting[2])) if seeds else mean
+            if not seeds:
+                return mean
+            noise = unit_noise((setting[1], setting[2]), units, mean.shape[1], mean.dtype)
+            return spins_from_noise(mean, noise)
 
         if blocks is None or links is None:
             return [unit_by_unit(parts[0], local_field, update)]

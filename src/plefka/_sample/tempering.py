@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from .._fixed_point.implicit import stop_gradient
-from .._models.base import AbstractModel, check_model
 from .._models.clamp import as_clamp
-from .._models.system import System
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_device_memory
@@ -89,18 +88,18 @@ def parallel_tempering(
     check_model(model)
     check_key(key)
     check_temperature(temperature)
-    system, held = for_chains(model), as_clamp(clamp, model)
-    rungs = ladder.default_rungs(system) if n_rungs is None else check_count(n_rungs, "n_rungs", 2)
+    model, held = for_chains(model), as_clamp(clamp, model)
+    rungs = ladder.default_rungs(model) if n_rungs is None else check_count(n_rungs, "n_rungs", 2)
     sizes = check_count(n_samples, "n_samples"), rungs, check_count(n_ladders, "n_ladders", 2)
-    check_room(system, rungs * n_ladders, n_samples)
-    starts, shape = None, system.law.state_shape
+    check_room(model, rungs * n_ladders, n_samples)
+    starts, shape = None, model.state_shape
     if init is not None:
         if np.shape(init)[1:] != shape or np.shape(init)[0] > n_ladders:
             raise ValueError(
                 f"init has shape {np.shape(init)}. Pass up to {n_ladders} rows of shape {shape}."
             )
-        starts = system.law.as_columns(init, "init")
-    found = _temper(system, key, jnp.asarray(temperature, model.fields.dtype), held, starts, *sizes)
+        starts = model.units.as_columns(init, model.fields, "init")
+    found = _temper(model, key, jnp.asarray(temperature, model.fields.dtype), held, starts, *sizes)
     if (r_hat := concrete(found.r_hat)) is not None and not r_hat <= MIXED:
         explain_failure(model, held)
         warn(
@@ -110,10 +109,12 @@ def parallel_tempering(
     return found
 
 
-def check_room(system: System, chains: int, n_samples: int = 0) -> None:
+def check_room(model: AbstractModel, chains: int, n_samples: int = 0) -> None:
     """Refuse a run that would not fit in memory."""
-    cells = 6 * system.fields.size + (0 if system.is_dense else 3 * system.links.size)
-    needed = (chains * cells + 3 * n_samples * len(system.fields)) * system.fields.dtype.itemsize
+    cells = 6 * model.fields.size + (
+        0 if model.operator.stored_matrix is not None else 3 * model.product_cost
+    )
+    needed = (chains * cells + 3 * n_samples * len(model.fields)) * model.fields.dtype.itemsize
     check_device_memory(needed, f"Tempering {chains:,} chains", "Use fewer rungs or samples.")
 
 
@@ -139,7 +140,7 @@ def burn_in_and_run(
 
 @eqx.filter_jit
 def _temper(
-    system: System,
+    model: AbstractModel,
     key: PRNGKeyArray,
     temperature: Array,
     clamp: Clamp,
@@ -149,16 +150,20 @@ def _temper(
     count: int,
 ) -> Tempering:
     (chains, valid), temperature = (
-        held_chains(stop_gradient(system), clamp),
+        held_chains(stop_gradient(model), clamp),
         stop_gradient(temperature),
     )
-    tempered, keys, law = ladder.Tempered.of(chains, temperature), jax.random.split(key), system.law
+    tempered, keys, units = (
+        ladder.Tempered.of(chains, temperature),
+        jax.random.split(key),
+        model.units,
+    )
     valid &= (temperature > 0) & (starts is None or jnp.all(jnp.isfinite(starts)))
 
     def look(ladders: ladder.Ladders, _: Array) -> Array:
-        states = law.as_states(top := ladders.states[..., -1, :])
-        sound = jnp.broadcast_to(valid & chains.system.links.obeys(top), count)
-        return jnp.where(aligned(sound, states), states, law.invalid)
+        states = units.as_states(top := ladders.states[..., -1, :])
+        sound = jnp.broadcast_to(valid & chains.model.operator.obeys(top), count)
+        return jnp.where(aligned(sound, states), states, units.failed_state)
 
     ladders = tempered.start(draw_seeds(keys[0]), rungs, count, starts)
     ladders, found, seen = burn_in_and_run(tempered, ladders, keys[1], -(-n_samples // count), look)

@@ -9,20 +9,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
-from .._models.base import (
-    AbstractModel,
-    check_model,
-    couplings_of,
-    system_of,
-    with_couplings,
-    with_fields,
-)
+from .._models.model import AbstractModel, check_model, with_couplings
 from .._support.arrays import as_array, concrete
 from .._support.checks import check_instance
+from .._support.device import on_any_mesh
 from .._support.memory import check_device_memory
-from .._support.sharding import on_any_mesh
-from ..operators._base import links_of
-from .setting import Parameters, are_valid, bind, prepare, reachable_tolerance
+from ..units._base import are_categories, are_spins
+from .setting import Parameters, bind, failed_check, prepare, reachable_tolerance
 from .solution import Solution
 from .status import Status
 
@@ -59,17 +52,15 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
 
 
 def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*pairs q q"]:
-    """p(sᵢ, sⱼ) for each entry of `model.couplings`, with -1 before +1 on the last two axes.
+    """p(sᵢ, sⱼ) for each stored coupling of the model, with -1 before +1 on the last two axes.
 
     For `Potts` the shape is `(n, n, q, q)`. They follow from the derivative of log Z by the
     couplings, at O(couplings). Under `Bethe` they are the pairs' beliefs, and under `Weiss`
     products. Higher orders can give negative entries.
     """
     check_arguments(model, solution)
-    law, links = system_of(model).law, system_of(model).links
-    if couplings_of(model) is None or not (
-        law.is_spin or (law.is_categorical and links.has_blocks)
-    ):
+    has_blocks = are_categories(model.units) and model.operator.block_shape
+    if model.operator.stored_couplings is None or not (are_spins(model.units) or has_blocks):
         raise ValueError(
             "pair_marginals needs spins, or categories with blocks, on a Dense or Sparse operator. "
             "Use covariance, or the gradient of log_z by the operator."
@@ -84,27 +75,27 @@ def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Ar
         _, root, trusted, _ = recheck(with_couplings(model, couplings), solution)
         return -solution._setting.temperature * root.value, (root.output, trusted)
 
-    slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(couplings_of(model))
+    slopes, (means, trusted) = jax.grad(log_z, has_aux=True)(model.operator.stored_couplings)
     return nan_unless(trusted, _pair_tables(with_couplings(model, slopes), means)), trusted
 
 
 def _pair_tables(slopes: AbstractModel, means: Array) -> Array:
-    """From a model whose couplings are the derivatives of log Z by them."""
-    graph = links_of(slopes.operator, len(means)).graph(means)
+    """Return the pairs' marginals, from a model whose couplings are the derivatives of log Z."""
+    graph = slopes.operator.pair_operator.as_graph(means)
     i, j, first, second = (
         graph.by_pair(end(x))[..., None]
         for x in (jnp.arange(len(means)), means)
         for end in (graph.at_targets, graph.at_sources)
     )
     products, same = graph.entries_a_pair * graph.by_pair(graph.arcs()), (i == j)[..., None]
-    if graph.has_blocks:
+    if graph.block_shape:
         identity = jax.lax.broadcast_to_rank(jnp.eye(means.shape[1], dtype=bool), first.ndim)
         return jnp.where(same, jnp.where(identity, first, 0), products)
     signs = np.mgrid[-1:2:2, -1:2:2].astype(means.dtype)
     a, b = (jax.lax.broadcast_to_rank(x, same.ndim) for x in signs)
     products = jnp.where(same, 1, products[..., None, None])
     tables = (1 + a * first[..., None] + b * second[..., None] + a * b * products) / 4
-    couplings: Any = couplings_of(slopes)
+    couplings: Any = slopes.operator.stored_couplings
     return tables.reshape(*couplings.shape, 2, 2)
 
 
@@ -122,7 +113,7 @@ def _covariance(model: AbstractModel, solution: Solution) -> tuple[Array, Array]
 @on_any_mesh
 def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[Array, Array]:
     def means(fields: Array) -> tuple[Array, Array]:
-        _, root, trusted, _ = recheck(with_fields(model, fields), solution)
+        _, root, trusted, _ = recheck(model.with_fields(fields), solution)
         return root.output, trusted
 
     push = solution._setting.temperature * vector
@@ -141,7 +132,9 @@ def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root,
     point, floor = bind(frozen).evaluate(solution._state), reachable_tolerance(frozen)
     stable = solution.converged | (solution.status == Status.OUTSIDE_VALIDITY.value)
     close = (solution.status == Status.OUT_OF_STEPS.value) & (solution.residual <= floor)
-    belongs = are_valid(frozen, valid) & (point.residual <= solution.residual + 10 * floor)
+    belongs = (failed_check(frozen, valid) == 0) & (
+        point.residual <= solution.residual + 10 * floor
+    )
     root, trusted = Root(point.x, point.output, point.value), belongs & (stable | close)
     return parameters, differentiable(bind, parameters, root, trusted), trusted, belongs
 

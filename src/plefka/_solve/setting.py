@@ -1,17 +1,20 @@
 """Everything but the model that decides which equations are solved."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._fixed_point.problem import default_tolerance
-from .._free_energy.base import AbstractFreeEnergy, equations_of
+from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.equations import AbstractEquations
-from .._models.base import AbstractModel, constrained, system_of, with_fields
 from .._models.clamp import with_infinite_fields
-from .._support.arrays import epsilon, every, peak
+from .._models.model import AbstractModel
+from .._support.arrays import default_tolerance, epsilon, peak
 from ..units._clamp import Clamp
+from .status import InvalidInput
 
 
 class Setting(eqx.Module):
@@ -44,29 +47,44 @@ Parameters = tuple[AbstractModel, Setting]
 
 
 def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Array, " n"]]:
-    """The parameters to `bind`, and for each unit whether its clamp is valid."""
-    system = system_of(model := constrained(model))
-    clamp, valid = with_infinite_fields(system, setting.clamp)
-    model = with_fields(model, system.finite_fields)
-    return (model, Setting(setting.whole, setting.temperature, clamp)), valid
+    """Turn infinite fields into clamps. Return what `bind` takes, and where the clamp is valid."""
+    model = model.with_valid_tangents()
+    clamp, valid = with_infinite_fields(model, setting.clamp)
+    finite = model.with_fields(model.finite_fields)
+    return (finite, Setting(setting.whole, setting.temperature, clamp)), valid
 
 
-def are_valid(parameters: Parameters, units: Bool[Array, " n"]) -> Bool[Array, ""]:
-    """Whether the model and the temperature are, and all these flags are true."""
-    sound = units & system_of(parameters[0]).valid_units() & (parameters[1].temperature > 0)
-    return every(sound)
+def failed_check(parameters: Parameters, clamp: Array, init: Any = True) -> Float[Array, ""]:
+    """Return the highest `InvalidInput` code that applies.
+
+    `clamp` and `init` say where those two are valid. The code is a float, because `peak` then
+    reduces all the flags in one kernel.
+    """
+    model, setting = parameters
+    units, couplings = model.validity()
+    passed = {
+        InvalidInput.INIT: init,
+        InvalidInput.CLAMP: clamp,
+        InvalidInput.UNITS_OR_FIELDS: units,
+        InvalidInput.COUPLINGS: couplings,
+        InvalidInput.TEMPERATURE: setting.temperature > 0,
+    }
+    codes: Any = np.float32(InvalidInput.NONE)
+    for code, flags in passed.items():
+        codes = codes if flags is True else jnp.where(flags, codes, np.float32(code))
+    return peak(codes)
 
 
 def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
-    """The dtype's default, or more where the local fields are so large that they round coarsely."""
+    """Return the dtype's default tolerance, or more where large local fields round coarsely."""
     model, setting = parameters
     eps = epsilon(model.fields.dtype)
-    rounding = 4 * eps * peak(system_of(model).links.row_sums(model.fields)) / setting.temperature
+    rounding = 4 * eps * peak(model.operator.row_sums(model.fields)) / setting.temperature
     return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
 
 
 def bind(parameters: Parameters) -> AbstractEquations:
-    """The equations. A bad temperature is swapped for a harmless one; `are_valid` reports it."""
+    """Return the equations. A bad temperature, which `failed_check` reports, is made harmless."""
     model, setting = parameters
     temperature = setting.temperature + jnp.where(setting.temperature > 0, 0, jnp.inf)
-    return equations_of(setting.whole, model, 1 / temperature, setting.clamp)
+    return setting.whole._equations(model, 1 / temperature, setting.clamp)

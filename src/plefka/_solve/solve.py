@@ -1,8 +1,8 @@
 """The front door: from a model and a free energy to means and log Z."""
 
-import dataclasses
 import functools
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,22 +12,21 @@ from jaxtyping import Array, ArrayLike, Bool
 
 from .._fixed_point.adjoints import Implicit, Unrolled
 from .._fixed_point.automatic import Automatic
-from .._fixed_point.driver import AbstractSolver, History, Plan
+from .._fixed_point.driver import AbstractSolver, Plan
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
-from .._fixed_point.problem import AbstractProblem
-from .._free_energy.base import AbstractFreeEnergy, as_means, prepared, workspace_of
+from .._free_energy.base import AbstractFreeEnergy, as_means
+from .._free_energy.equations import AbstractEquations
 from .._free_energy.plefka import TAP
-from .._models.base import AbstractModel, check_model, system_of
-from .._models.clamp import as_clamp
-from .._models.system import IMPOSSIBLE
+from .._models.clamp import IMPOSSIBLE, as_clamp, has_distribution
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import cast, concrete, is_concrete
 from .._support.batching import in_chunks
 from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
+from .._support.device import on_any_mesh
 from .._support.memory import check_device_memory
-from .._support.sharding import on_any_mesh
-from .setting import Setting, are_valid, bind, prepare, reachable_tolerance
+from .setting import Setting, bind, failed_check, prepare, reachable_tolerance
 from .solution import Solution
-from .status import WITHOUT_MEANS, Status
+from .status import WITHOUT_MEANS, InvalidInput, Status
 
 
 def solve(
@@ -73,18 +72,18 @@ def solve(
     dtype = model.fields.dtype
     plan = _plan(tol, max_steps, history, adjoint, dtype)
     conditions = cast(temperature, dtype), as_clamp(clamp, model)
-    setting = Setting(prepared(free_energy, model, conditions), *conditions)
-    start = _Start(None if init is None else as_means(init, model, "init"))
+    setting = Setting(free_energy._prepared(model, conditions), *conditions)
+    start = None if init is None else as_means(init, model, "init")
     if not is_concrete((model, setting, start, solver, plan)):  # under jit, `plan` is traced
-        return _solve(model, setting, start, solver, plan)
+        return _solve(model, setting, start, solver, replace(plan, is_cold=init is None))
 
-    # In an eager call, one program serves with and without `init`.
-    start = _Start(model.fields if init is None else start.means, np.asarray(init is not None))
-    solution = _solve(model, setting, start, solver, plan)
+    # In an eager call one program serves with and without `init`, so the fields stand in for none.
+    start, is_cold = model.fields if start is None else start, np.asarray(init is None)
+    solution = _solve(model, setting, start, solver, replace(plan, is_cold=is_cold))
     status = concrete(solution.status)
     if status == Status.INVALID_INPUT:  # a model edited as a pytree has passed no constructor
         check_model(model, values=True)
-    elif status == Status.NO_DISTRIBUTION and system_of(model).law.offers("states"):
+    elif status == Status.NO_DISTRIBUTION and model.units.offers("states"):
         raise ValueError(IMPOSSIBLE)
     return solution
 
@@ -107,7 +106,7 @@ def _plan(tol: Any, max_steps: Any, history: bool, adjoint: Any, dtype: np.dtype
             4.0 * count * dtype.itemsize, f"Keeping {count:,} steps", "Lower max_steps."
         )
     limits = cast(np.nan if tol is None else tol, dtype), cast(max_steps, np.int32)
-    return Plan(*limits, False, count if history else None, count if unrolled else None)
+    return Plan(*limits, recorded=count if history else None, unrolled=count if unrolled else None)
 
 
 def check_max_steps(value: Any) -> None:
@@ -116,75 +115,60 @@ def check_max_steps(value: Any) -> None:
     check_scalar(value, "max_steps", rule, lambda x: 0 <= x < 2**31 and x == np.floor(x))
 
 
-class _Start(NamedTuple):
-    means: Array | None
-    is_given: Any = None  # False if the means only hold the place of some
-
-
-class _Found(NamedTuple):
-    root: Root
-    status: Array
-    steps: Array
-    residual: Array
-    history: History | None
-    trusted: Bool[Array, ""]  # whether the point is fit to differentiate
-
-
 @eqx.filter_jit
 @on_any_mesh
 def _solve(
-    model: AbstractModel, setting: Setting, start: _Start, solver: AbstractSolver, plan: Plan
+    model: AbstractModel, setting: Setting, init: Array | None, solver: AbstractSolver, plan: Plan
 ) -> Solution:
+    """Find the solution, and then give it its derivatives."""
     parameters, _ = prepare(model, setting)
     plan = stop_gradient(plan)
     if plan.unrolled is None:
-        workspace = workspace_of(setting.whole, model)
-        frozen = stop_gradient((model, setting, start, solver))
-        found = in_chunks(_find, *frozen, plan, workspace=workspace)
-        root = differentiable(bind, parameters, found.root, found.trusted, workspace)
+        workspace = setting.whole._workspace(model)
+        frozen = stop_gradient((model, setting, init, solver))
+        root, trusted, report = in_chunks(_find, *frozen, plan, workspace=workspace)
+        root = differentiable(bind, parameters, root, trusted, workspace)
     else:
-        found = _find(model, setting, start, solver, plan)
-        root = found.root
-    finite = functools.reduce(jnp.logical_and, (found.status != x.value for x in WITHOUT_MEANS))
-    (mask, values), law = parameters[1].clamp, system_of(model).law
-    local = jnp.where(mask, law.held_fields(stop_gradient(values)), root.beliefs.local_fields)
-    logits = (
-        root.beliefs.logits
-        if law.offers("states")
-        else jnp.zeros_like(local, shape=(len(local), 0))
-    )
+        root, _, report = _find(model, setting, init, solver, plan)
+    finite = functools.reduce(jnp.logical_and, (report["status"] != x.value for x in WITHOUT_MEANS))
+    (mask, values), units = parameters[1].clamp, model.units
+    local = jnp.where(mask, units.clamping_fields(stop_gradient(values)), root.beliefs.local_fields)
+    no_states = jnp.zeros_like(local, shape=(len(local), 0))
+    logits = root.beliefs.logits if units.offers("states") else no_states
     means, log_z, local, logits = jax.tree.map(
         functools.partial(nan_unless, finite), (root.output, -root.value, local, logits)
     )
-    parts = (found.status, found.steps, found.residual, stop_gradient(root.x), setting)
-    return Solution(means, log_z, *parts, local, logits, found.history)
+    private = {"_state": stop_gradient(root.x), "_local_fields": local, "_logits": logits}
+    return Solution(means, log_z, _setting=setting, **private, **report)
 
 
 def _find(
-    model: AbstractModel, setting: Setting, start: _Start, solver: AbstractSolver, plan: Plan
-) -> _Found:
-    """Solve, and judge the result."""
-    parameters, valid = prepare(model, setting)
-    frozen = stop_gradient(parameters)
-    if start.means is not None:
-        sound = system_of(frozen[0]).law.are_means(start.means)
-        valid &= sound if start.is_given is None else sound | ~start.is_given
-    valid = are_valid(frozen, valid)
-    exists = system_of(frozen[0]).has_distribution(frozen[1].clamp)
-    reachable = reachable_tolerance(frozen)
-    plan = eqx.tree_at(lambda x: x.tol, plan, jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
-    is_cold = start.means is None if start.is_given is None else ~start.is_given
-    plan = dataclasses.replace(plan, is_cold=is_cold)
-    if plan.unrolled is not None:  # bad input must leave finite numbers for the way back
-        parameters, start = jax.tree.map(finite_part, (parameters, start))
+    model: AbstractModel, setting: Setting, init: Array | None, solver: AbstractSolver, plan: Plan
+) -> tuple[Root, Bool[Array, ""], dict[str, Any]]:
+    """Solve, and judge the result.
 
-    def at_temperature(temperature: Array) -> AbstractProblem:
+    Return the fixed point, whether it is fit to differentiate, and the fields of the `Solution`
+    that have no derivatives.
+    """
+    parameters, clamp_is_valid = prepare(model, setting)
+    frozen = finite, held = stop_gradient(parameters)
+    init_is_valid = init is None or finite.units.are_means(init, finite.beta) | plan.is_cold
+    failed = failed_check(frozen, clamp_is_valid, init_is_valid)
+    valid, exists = failed == InvalidInput.NONE.value, has_distribution(finite, held.clamp)
+    reachable = reachable_tolerance(frozen)
+    plan = replace(plan, tol=jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
+    if plan.unrolled is not None:  # bad input must leave finite numbers for the way back
+        parameters, init = jax.tree.map(finite_part, (parameters, init))
+
+    def at_temperature(temperature: Array) -> AbstractEquations:
         return bind(eqx.tree_at(lambda p: p[1].temperature, parameters, temperature))
 
     equations = bind(parameters)
-    exists &= equations.is_possible()
-    starts = (lambda: equations.start(start.means), lambda: equations.start(None))
-    x = starts[0]() if start.is_given is None else jax.lax.cond(start.is_given, *starts)
+    exists &= equations.is_possible
+    if isinstance(plan.is_cold, bool):
+        x = equations.start(init)
+    else:
+        x = jax.lax.cond(plan.is_cold, lambda: equations.start(None), lambda: equations.start(init))
     if plan.unrolled is None:
         x = jnp.where(valid & exists, x, jnp.nan)  # which ends the loop at once
     found = equations.run(solver, at_temperature, x, plan)
@@ -197,9 +181,10 @@ def _find(
         Status.OUTSIDE_VALIDITY: ~found.valid,
     }
     status: Any = np.int32(Status.CONVERGED)
-    for code, failed in reversed(failures.items()):
-        status = jnp.where(failed, np.int32(code), status)
+    for code, applies in reversed(failures.items()):
+        status = jnp.where(applies, np.int32(code), status)
     # A tolerance too tight to reach still leaves a point that is fit to differentiate.
     trusted = (found.residual <= jnp.maximum(plan.tol, reachable)) & ~found.unstable
     root = Root(found.x, found.output, found.value, equations.beliefs(found.x))
-    return _Found(root, status, found.steps, stop_gradient(found.residual), found.history, trusted)
+    report = {"status": status, "steps": found.steps, "residual": stop_gradient(found.residual)}
+    return root, trusted, report | {"history": found.history, "_failed_check": failed}

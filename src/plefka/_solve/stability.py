@@ -11,12 +11,13 @@ from .._fixed_point.eigen import lowest_eigenpair
 from .._fixed_point.implicit import finite_part, nan_unless, stop_gradient
 from .._fixed_point.linear import Operator
 from .._fixed_point.minimise import differentiable_minimum
-from .._free_energy.equations import MeanField
-from .._models.base import AbstractModel, check_model, system_of
+from .._free_energy.mean_field import MeanField
+from .._models.model import AbstractModel, check_model
 from .._support.arrays import concrete, fixed_noise, inner
 from .._support.batching import in_chunks
-from .._support.sharding import on_any_mesh
+from .._support.device import on_any_mesh
 from .._support.summary import batch_of, span, summary
+from ..units._base import uniform_field
 from .response import check_arguments, recheck
 from .setting import Parameters, bind
 from .solution import Solution
@@ -83,20 +84,20 @@ def _stability(model: AbstractModel, solution: Solution) -> tuple[Stability, Arr
 
 def _softest(at: tuple[Parameters, Array]) -> tuple[Array, Array]:
     project = _operators(at)[1]
-    system = system_of(at[0][0])
-    start = fixed_noise(system.fields) + system.law.uniform_field(system.fields) / 2
+    fields = at[0][0].fields
+    start = fixed_noise(fields) + uniform_field(fields) / 2
     return lowest_eigenpair(bind(at[0]).hessian(at[1]), start, project)
 
 
 def _operators(at: tuple[Parameters, Array]) -> tuple[Operator, Operator]:
     """The scaled Hessian in a form that has derivatives, and the projection on what can move."""
     (model, setting), equations = at[0], bind(at[0])
-    law, clamp, x = system_of(model).law, setting.clamp, at[1]
+    units, clamp, x, beta = model.units, setting.clamp, at[1], 1 / setting.temperature
     local = clamp.free(equations.beliefs(x).local_fields)
     if not equations.hessian_is_smooth:
-        equations, x = MeanField(model, 1 / setting.temperature, clamp, setting.whole), local
-    deviation = clamp.free(law.deviation(law.restricted(local, clamp)))
-    return lambda y: equations.hessian(x)(y), lambda y: law.project(deviation, clamp.free(y))
+        equations, x = MeanField(model, beta, clamp, setting.whole, has_limits=False), local
+    deviation = clamp.free(units.deviations_at(units.restrict(local, clamp), beta * model.beta))
+    return lambda y: equations.hessian(x)(y), lambda y: units.project(deviation, clamp.free(y))
 
 
 @eqx.filter_custom_jvp

@@ -34,8 +34,8 @@ _MESSAGES = {
         "infinite: use Bethe."
     ),
     Status.INVALID_INPUT: (
-        "The model, temperature, clamp or start is invalid. Repeat the call outside jit and "
-        "vmap, on one device, to get an error that names the cause."
+        "The model, temperature, clamp or start is invalid. The solution's invalid_input says "
+        "which. Outside jit and vmap, the same call raises an error with the details."
     ),
     Status.UNSTABLE: (
         "The solver stopped on a saddle of the free energy. Raise max_steps, or start elsewhere "
@@ -59,3 +59,40 @@ def describe_statuses(codes: Any) -> str:
     counts = Counter(Status(code).name.lower() for code in np.ravel(codes).tolist())
     parts = [f"{count:,} {name}" if np.ndim(codes) else name for name, count in counts.items()]
     return ", ".join(parts).replace("_", " ") or "empty"
+
+
+class InvalidInput(enum.IntEnum):
+    """The codes in `Solution.invalid_input`, which say which input failed its check.
+
+    If several failed, the highest code is given. `InvalidInput(int(code)).message` explains it.
+    """
+
+    NONE = 0
+    INIT = 1
+    CLAMP = 2
+    UNITS_OR_FIELDS = 3
+    COUPLINGS = 4
+    TEMPERATURE = 5
+
+    @property
+    def message(self) -> str:
+        """What is wrong with the input."""
+        return _INPUT_MESSAGES[self]
+
+
+_INPUT_MESSAGES = {
+    InvalidInput.NONE: "The input is valid.",
+    InvalidInput.INIT: "init holds means that the units cannot have.",
+    InvalidInput.CLAMP: (
+        "The clamp holds a unit at a value that is no state of it, or that an infinite field rules "
+        "out; or a field is infinite, and these units cannot be clamped that way."
+    ),
+    InvalidInput.UNITS_OR_FIELDS: (
+        "A field is NaN, or the offset or a parameter of the units is not finite or out of range."
+    ),
+    InvalidInput.COUPLINGS: (
+        "The couplings are not finite, are not symmetric, or couple a unit to itself; or an edge "
+        "or a triplet is listed twice, or names a unit that does not exist."
+    ),
+    InvalidInput.TEMPERATURE: "The temperature is not positive.",
+}

@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 
 from . import device
 from .packing import Packing
-from .sharding import is_sharded
 
 Module = TypeVar("Module")
 Value = TypeVar("Value")
@@ -110,7 +109,7 @@ def is_concrete(tree: Any) -> bool:
 
 def concrete(value: Any) -> np.ndarray | None:
     """The value as a NumPy array; None if it is being traced, or would have to be gathered."""
-    return np.asarray(value) if is_concrete(value) and not is_sharded(value) else None
+    return np.asarray(value) if is_concrete(value) and not device.is_sharded(value) else None
 
 
 def as_array(value: Any, name: str) -> Any:
@@ -155,6 +154,11 @@ def epsilon(dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps)
 
 
+def default_tolerance(like: Any) -> float:
+    """Return a residual that a solver reaches reliably in the array's dtype."""
+    return 1e-12 if float_dtype(like).itemsize == 8 else 2e-6
+
+
 def fixed_noise(like: Array) -> Array:
     """Standard normal numbers that are the same in every call, for probing an operator."""
     return jnp.asarray(np.random.default_rng(19871998).standard_normal(like.shape), like.dtype)
@@ -182,11 +186,26 @@ def select(condition: Array, if_true: Any, if_false: Any) -> Any:
 
 
 def unchecked(kind: type[Module], *values: Any) -> Module:
-    """A module from values that the library computed, without its constructor's checks."""
+    """Make a module from values that the library computed, without its constructor's checks.
+
+    The values are its fields in order. Keyword-only fields get their defaults.
+    """
     module: Any = object.__new__(kind)
-    for field, value in zip(dataclasses.fields(module), values, strict=True):
-        object.__setattr__(module, field.name, value)
+    fields = dataclasses.fields(module)
+    given = dict(zip((field.name for field in fields if not field.kw_only), values, strict=True))
+    for field in fields:
+        object.__setattr__(module, field.name, given.get(field.name, field.default))
     return module
+
+
+def with_members(module: Module, **members: Any) -> Module:
+    """Return a copy of a module with some fields replaced, without its constructor's checks."""
+    changed: Any = object.__new__(type(module))
+    for field in dataclasses.fields(changed):
+        object.__setattr__(
+            changed, field.name, members.get(field.name, getattr(module, field.name))
+        )
+    return changed
 
 
 def without_diagonal(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:

@@ -1,8 +1,15 @@
-"""What defaults ask of the hardware."""
+"""The devices that work runs on: which sizes suit them, and how arrays are split over them."""
 
-from typing import Any
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
+import equinox as eqx
 import jax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+Function = TypeVar("Function", bound=Callable)
 
 
 def default_device() -> Any:
@@ -42,3 +49,102 @@ def is_accelerator() -> bool:
 def sized(on_cpu: int, on_accelerator: int) -> int:
     """The size that suits the device."""
     return on_accelerator if is_accelerator() else on_cpu
+
+
+def is_sharded(value: Any) -> bool:
+    """Whether this is a concrete array of which no device holds the whole."""
+    known = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    return known and not value.is_fully_replicated
+
+
+def explicit_mesh(tree: Any) -> Any:
+    """The mesh with explicit axes that some traced leaf is on, or None."""
+    traced = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer)]
+    meshes = [jax.typeof(x).sharding.mesh for x in traced]
+    return next((mesh for mesh in meshes if mesh.explicit_axes), None)
+
+
+def varying_axes(tree: Any) -> frozenset:
+    """Return the axes of a surrounding `shard_map` along which any leaf differs between devices."""
+    traced = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer)]
+    return frozenset().union(*(jax.typeof(x).manual_axis_type.varying for x in traced))
+
+
+def mark_varying(tree: Any, axes: frozenset) -> Any:
+    """Declare that every leaf may differ along these axes, as `shard_map` asks of a carry."""
+
+    def mark(x: Any) -> Any:
+        missing = tuple(axes - varying_axes(x))
+        return jax.lax.pcast(x, missing, to="varying") if missing else x
+
+    return jax.tree.map(mark, tree)
+
+
+def on_any_mesh(function: Function) -> Function:
+    """Let a traced function take arrays on explicit mesh axes, the default of `jax.make_mesh`.
+
+    With those, each product and loop would have to state how its result is split. Inside
+    `shard_map`, all the arguments count as varying if any does. Otherwise a gradient that the
+    function takes by a replicated argument would be summed over the devices.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        arrays, static = eqx.partition(arguments, eqx.is_array)
+        arrays = mark_varying(arrays, varying_axes(arrays))
+        mesh = explicit_mesh(arrays)
+        if mesh is None:
+            return function(*eqx.combine(arrays, static))
+        rest = []
+
+        def on_arrays(arrays: Any) -> Any:
+            result, others = eqx.partition(function(*eqx.combine(arrays, static)), eqx.is_array)
+            rest.append(others)
+            return result
+
+        with jax.sharding.use_abstract_mesh(mesh):
+            result = jax.sharding.auto_axes(on_arrays, out_sharding=PartitionSpec())(arrays)
+        return eqx.combine(result, rest[0])
+
+    return cast(Function, call)
+
+
+def on_each_device(function: Function) -> Function:
+    """Under `jax.shard_map`, let all array arguments differ between devices if any of them does.
+
+    A loop may then start from a shared array and mix in one that is not. And a gradient by a
+    shared array stays on its device, where JAX would otherwise sum it over all of them.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        arrays, static = eqx.partition(arguments, eqx.is_array)
+        return function(*eqx.combine(mark_varying(arrays, varying_axes(arrays)), static))
+
+    return cast(Function, call)
+
+
+def on_automatic_axes(function: Function) -> Function:
+    """Let an eager function take arrays on explicit mesh axes. They stay on their devices."""
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        with contextlib.ExitStack() as stack:
+            if not jax.sharding.get_abstract_mesh().empty:
+                with contextlib.suppress(ValueError):  # under jit, the mesh cannot be left
+                    stack.enter_context(jax.set_mesh(None))
+            named = {name: _automatic(value) for name, value in options.items()}
+            return function(*map(_automatic, arguments), **named)
+
+    return cast(Function, call)
+
+
+def _automatic(value: Any) -> Any:
+    if isinstance(value, eqx.Module):
+        return jax.tree.map(_automatic, value)
+    known = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
+    if not known or not jax.typeof(value).sharding.mesh.explicit_axes:
+        return value
+    old = value.sharding.mesh
+    mesh = Mesh(old.devices, old.axis_names, (AxisType.Auto,) * len(old.axis_names))
+    return jax.device_put(value, NamedSharding(mesh, value.sharding.spec))

@@ -1,6 +1,5 @@
-"""The parts of a pytree: their names, such as `solution.means`, and what they offer."""
+"""The names of the parts of a pytree, such as `solution.means`."""
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,12 +23,3 @@ def named_leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
 def is_private(name: str) -> bool:
     """Whether any step of the name starts with an underscore."""
     return "._" in f".{name}"
-
-
-def offers(part: Any, extra: str, *definitions: str) -> bool:
-    """Whether `part` has this member, and no subclass has replaced what it was written for."""
-    for kind in type(part).__mro__:
-        own = {*vars(kind), *inspect.get_annotations(kind)}
-        if own & {extra, *definitions}:
-            return extra in own
-    return False

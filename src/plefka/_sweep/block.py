@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Int, Key, PRNGKeyArray
 
 from .._fixed_point.driver import History
 from .._infer.minima import Minima
-from .._models.base import AbstractModel
+from .._models.model import AbstractModel
 from .._support.arrays import is_concrete
 from .._support.checks import is_key
 from .._support.trees import is_private, named_leaves, named_nodes

@@ -14,9 +14,9 @@ import numpy as np
 from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
 from .._support.checks import check_count, check_key, check_scalar
+from .._support.device import on_automatic_axes
 from .._support.memory import check_memory
 from .._support.progress import bar, is_watched
-from .._support.sharding import on_automatic_axes
 from . import checkpoint, hosts
 from .block import Block, check_signature
 from .chunks import chunks_of, run_chunks

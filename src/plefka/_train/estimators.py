@@ -1,6 +1,5 @@
 """Ways to estimate ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩ in the clamped and the free phase."""
 
-import copy
 import functools
 from typing import Any, ClassVar
 
@@ -10,18 +9,18 @@ import jax.numpy as jnp
 from jax.scipy.special import entr
 from jaxtyping import Array, ArrayLike, Float
 
-from .._free_energy.base import AbstractFreeEnergy, prepared
+from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
 from .._free_energy.plefka import TAP
-from .._models.base import constrained, system_of
-from .._models.system import System
-from .._sample.chains import Chains
+from .._models.model import AbstractModel
+from .._sample.chains import Chains, is_dense_ising
 from .._sample.schedule import Schedule, each_sweep
-from .._support.arrays import inner, without_diagonal
+from .._support.arrays import inner, with_members, without_diagonal
 from .._support.batch_last import batch_last
 from .._support.checks import check_instance, check_temperature
 from .._support.noise import Seed, derive_seeds
-from ..operators._directed_links import DirectedLinks
+from ..operators._directed import Directed
+from ..units._base import Hint, are_spins
 from ..units._clamp import Clamp
 from .held import Observed, clamps, solve_held
 from .phase import Annealing, clamped, pair_covariances
@@ -29,13 +28,14 @@ from .step import Batch
 from .two_phases import AbstractTwoPhases
 
 
-def _independent(system: System, means: Array, patterns: Array, temperature: Array) -> Array:
+def _independent(model: AbstractModel, means: Array, patterns: Array, temperature: Array) -> Array:
     """For each row of means, a potential whose gradient is the statistics of independent units."""
-    potential = system.mean_weight(jnp.moveaxis(means, 0, -1))
-    if not jax.tree.leaves(system.law.units):
+    potential = model.mean_log_weights(jnp.moveaxis(means, 0, -1))
+    if not jax.tree.leaves(model.units):
         return potential
-    law = system.law.tempered(1 / temperature).around(clamps(system, patterns).mask[0])
-    return potential + temperature * jax.vmap(law.entropy)(means)
+    beta, hint = model.beta / temperature, Hint(clamps(model, patterns).mask[0])
+    entropies = jax.vmap(lambda m: model.units.entropy_of(m, beta, hint))(means)
+    return potential + temperature * entropies
 
 
 def _with_pairs(held: Observed, couplings: Array, covariances: Array) -> Observed:
@@ -58,22 +58,22 @@ class _AbstractAnnealing(AbstractTwoPhases):
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
-        system_of(model).law.require("sample", type(self).__name__)
-        if system_of(model).links.is_directed and self._is_noisy:
+        model.units.require("sample", type(self).__name__)
+        if isinstance(model.operator, Directed) and self._is_noisy:
             raise ValueError(
                 "A BeliefNetwork needs ProductOfMeans, FreeEnergyGradient or Enumeration. Pass one."
             )
 
     def _gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, tuple[Array, Array]]:
-        system, frozen = system_of(model), system_of(constrained(fixed))
-        if not (system.is_dense and system.law.is_spin):
+        frozen = fixed.with_valid_tangents()
+        if not is_dense_ising(model):
             return super()._gap(model, fixed, batch)
         # The statistics have a closed form, so a batch keeps one layout from sweeps to sums.
         patterns = batch.patterns.T
         annealing = Annealing(len(patterns), batch.links, self._is_noisy, self._kept())
         pairs, singles, means = batch_last(
             functools.partial(annealing.statistics, n_inputs=batch.n_inputs),
-            frozen.couplings,
+            frozen.as_matrix(),
             frozen.fields,
             patterns,
             batch.shares,
@@ -81,46 +81,51 @@ class _AbstractAnnealing(AbstractTwoPhases):
             batch.seeds,
         )
         # The pairs are symmetric already, so their gradient needs no `constrained` model.
-        gap = inner(system.couplings, without_diagonal(pairs)) / 2
-        gap += inner(system.finite_fields, singles)
+        gap = inner(model.as_matrix(), without_diagonal(pairs)) / 2
+        gap += inner(model.finite_fields, singles)
         return gap, (means.T, jnp.ones(len(batch.patterns), bool))
 
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
     ) -> Observed:
-        system, solved = system_of(model), jnp.ones(len(patterns), bool)
-        frozen, temperatures = system_of(fixed), each_sweep(self.schedule).astype(patterns.dtype)
-        if patterns.shape[1] == len(system.fields):
+        solved = jnp.ones(len(patterns), bool)
+        frozen, temperatures = fixed, each_sweep(self.schedule).astype(patterns.dtype)
+        if patterns.shape[1] == len(model.fields):
             states = jnp.moveaxis(patterns, 0, -1)[None]
-        elif system.is_dense and system.law.is_spin:
+        elif is_dense_ising(model):
             annealing = Annealing(n_visible, links, self._is_noisy, self._kept())
-            arrays = (frozen.couplings, frozen.fields, patterns.T, temperatures, seed)
+            arrays = (frozen.as_matrix(), frozen.fields, patterns.T, temperatures, seed)
             states = annealing.states(*arrays)
         else:
             seeds = derive_seeds(seed, len(temperatures))
             states = self._sweeps(frozen, patterns, seed, (temperatures, seeds))
         means = jnp.moveaxis(states.mean(axis=0), -1, 0)
         if not self._is_noisy:
-            return Observed(_independent(system, means, patterns, temperatures[-1]), means, solved)
-        law = system.law.tempered(1 / temperatures[-1])
-        own = temperatures[-1] * jax.vmap(law.log_weights)(states).sum(axis=1)
-        return Observed(jnp.mean(jax.vmap(system.mean_weight)(states) + own, axis=0), means, solved)
+            return Observed(_independent(model, means, patterns, temperatures[-1]), means, solved)
+        base = jax.vmap(model.units.base_log_weights, (0, None))(states, 1 / temperatures[-1])
+        own = temperatures[-1] * base.sum(axis=1)
+        return Observed(
+            jnp.mean(jax.vmap(model.mean_log_weights)(states) + own, axis=0), means, solved
+        )
 
-    def _sweeps(self, system: System, patterns: Array, seed: Seed, settings: tuple) -> Array:
+    def _sweeps(self, model: AbstractModel, patterns: Array, seed: Seed, settings: tuple) -> Array:
         """The states after each of the sweeps that are kept."""
-        pinned = system.law.pinned(system.fields).for_columns()
-        mask, values = (jnp.moveaxis(x, 0, -1) for x in clamps(system, patterns))
-        ready = system.replace(
-            links=system.links.for_sweeps(system.fields), fields=system.finite_fields
+        pinned = model.units.clamp_from_fields(model.fields).for_columns()
+        mask, values = (jnp.moveaxis(x, 0, -1) for x in clamps(model, patterns))
+        ready = model.replace(
+            operator=model.operator.for_sweeps(model.fields), fields=model.finite_fields
         )
         chains = Chains(ready, Clamp(mask | pinned.mask, values))
 
         def sweep(states: Array, setting: tuple[Array, Seed]) -> tuple[Array, Array]:
-            law = system.law.tempered(beta := 1 / setting[0])
-            update = law.drawer(setting[1]) if self._is_noisy else law.averager()
+            beta, units = 1 / setting[0], model.units
+            if self._is_noisy:
+                update = chains.heat_bath(setting[1], beta)
+            else:
+                update = units.mean_update(model.fields, beta)
             return (chains.sweep(states, update, beta),) * 2
 
-        start = chains.start(system.law, seed, len(patterns))
+        start = chains.start(seed, len(patterns))
         return jax.lax.scan(sweep, start, settings)[1][-self._kept() :]
 
 
@@ -135,16 +140,15 @@ class ProductOfMeans(_AbstractAnnealing):
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
     ) -> Observed:
-        system = system_of(model)
-        live, frozen = system.links, system_of(fixed).links
-        if not (isinstance(live, DirectedLinks) and isinstance(frozen, DirectedLinks)):
+        live, frozen = model.operator, fixed.operator
+        if not (isinstance(live, Directed) and isinstance(frozen, Directed)):
             return super()._observe(model, fixed, patterns, seed, n_visible, links)
         temperatures = each_sweep(self.schedule).astype(patterns.dtype)
 
         def sweep(carry: tuple[Array, list[Array]], temperature: Array) -> tuple[Any, None]:
             return jax.vmap(frozen.mean_field_sweep, (0, None))(carry[0], 1 / temperature), None
 
-        held = clamps(system, patterns)
+        held = clamps(model, patterns)
         start = held.impose(jnp.full_like(held.values, 0.5))
         blank = [start[:, part] for part in frozen.slices[1:]]  # the first sweep replaces these
         means, xis = jax.lax.scan(sweep, (start, blank), temperatures)[0]
@@ -170,7 +174,7 @@ class PairEquations(_AbstractAnnealing):
     """
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
-        if not ((system := system_of(model)).is_dense and system.law.is_spin):
+        if not is_dense_ising(model):
             raise ValueError(
                 "PairEquations needs an Ising model, or spins on a Dense operator. Use "
                 "plefka.FreeEnergyGradient()."
@@ -184,8 +188,7 @@ class PairEquations(_AbstractAnnealing):
         held = super()._observe(model, fixed, patterns, seed, n_visible, links)
         if (width := patterns.shape[1]) == len(model.fields):
             return held
-        systems = system_of(model), system_of(fixed)
-        live, phase = (clamped(x.couplings, x.fields, patterns.T, width) for x in systems)
+        live, phase = (clamped(x.as_matrix(), x.fields, patterns.T, width) for x in (model, fixed))
         beta = 1 / self.schedule.temperatures[-1].astype(patterns.dtype)
         solve_pairs = functools.partial(pair_covariances, steps=sum(self.schedule.sweeps))
         covariances = batch_last(solve_pairs, *phase, held.means[:, width:].T, beta)
@@ -208,9 +211,7 @@ class _AbstractSolved(AbstractTwoPhases):
         check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
 
     def _prepared(self, model: Any) -> Any:
-        ready = copy.copy(self)
-        object.__setattr__(ready, "free_energy", prepared(self.free_energy, model))
-        return ready
+        return with_members(self, free_energy=self.free_energy._prepared(model))
 
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
@@ -227,7 +228,7 @@ class LinearResponse(_AbstractSolved):
     """
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
-        if model.fields.ndim > 1 or not system_of(model).links.is_pairwise:
+        if model.fields.ndim > 1 or not model.is_pairwise:
             raise ValueError(
                 "LinearResponse needs scalar units that are coupled in pairs. Use "
                 "plefka.FreeEnergyGradient()."
@@ -236,21 +237,23 @@ class LinearResponse(_AbstractSolved):
     def _observe(
         self, model: Any, fixed: Any, patterns: Array, seed: Seed, n_visible: int, links: Any
     ) -> Observed:
-        system, width = system_of(model), patterns.shape[1]
+        width = patterns.shape[1]
         temperature = self.temperature.astype(patterns.dtype)
         frozen = (fixed, patterns, self.free_energy, temperature)
         _, means, solved, extra = solve_held(*frozen, covariances=True)
         if extra is not None:
             solved &= jnp.all(jnp.isfinite(extra), axis=(1, 2))
-            if system.law.is_spin:  # near a transition the response diverges, but no product can
+            if are_spins(
+                model.units
+            ):  # near a transition the response diverges, but no product can
                 products = means[:, width:, None] * means[:, None, width:]
                 extra = jnp.clip(extra, -1 - products, 1 - products)
-        means = jnp.where(solved[:, None], means, clamps(system, patterns).values)
-        held = Observed(_independent(system, means, patterns, temperature), means, solved)
+        means = jnp.where(solved[:, None], means, clamps(model, patterns).values)
+        held = Observed(_independent(model, means, patterns, temperature), means, solved)
         if extra is None:
             return held
         extra = jnp.where(solved[:, None, None], extra, 0)
-        return _with_pairs(held, system.couplings[width:, width:], extra)
+        return _with_pairs(held, model.as_matrix()[width:, width:], extra)
 
 
 class FreeEnergyGradient(_AbstractSolved):

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._fixed_point.implicit import nan_unless, stop_gradient
-from .._free_energy.base import AbstractFreeEnergy, prepared
+from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.exact import Exact
-from .._models.base import AbstractModel, constrained, system_of
+from .._models.model import AbstractModel
 from .._sample.importance import annealed_importance_sampling
 from .._solve.solve import solve
 from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_instance, check_key, check_temperature
 from .._support.noise import draw_seeds
+from ..operators._directed import Directed
 from .estimators import ProductOfMeans
 from .held import batch_size, clamps, is_restricted, solve_held
 from .patterns import as_patterns, check_inputs
@@ -45,7 +46,7 @@ def log_likelihood(
     patterns = as_patterns(data, model)
     n_inputs = check_inputs(n_inputs, patterns.shape[1])
     check_temperature(temperature)
-    if n_inputs and system_of(model).links.is_directed:
+    if n_inputs and isinstance(model.operator, Directed):
         raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
     if key is not None:
         if free_energy is not None:
@@ -59,10 +60,10 @@ def log_likelihood(
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
     at_one = bool(concrete(temperature) == 1)
     free_energy, temperature = (
-        prepared(free_energy, model),
+        free_energy._prepared(model),
         jnp.asarray(temperature, patterns.dtype),
     )
-    is_normalised = system_of(model).links.is_directed and at_one
+    is_normalised = isinstance(model.operator, Directed) and at_one
     return _log_likelihood(model, patterns, free_energy, n_inputs, temperature, is_normalised)
 
 
@@ -74,7 +75,7 @@ def sampled_log_z(model: AbstractModel, held: Array, key: PRNGKeyArray, temperat
         options: Any = {"temperature": temperature, "clamp": row[0], **effort}
         return annealed_importance_sampling(model, row[1], **options).log_z
 
-    rows = clamps(system_of(model), held), jax.random.split(key, len(held))
+    rows = clamps(model, held), jax.random.split(key, len(held))
     return jax.lax.map(one, rows, batch_size=min(len(held), batch_size() // 16))
 
 
@@ -93,7 +94,7 @@ def _log_likelihood(
 
     if is_normalised:
         return log_z(patterns)
-    if is_restricted(system_of(model)) and not n_inputs and not isinstance(free_energy, Exact):
+    if is_restricted(model) and not n_inputs and not isinstance(free_energy, Exact):
         return log_z(patterns) - _best_valley(model, patterns, free_energy, temperature)
     return log_z(patterns) - log_z(patterns[:, :n_inputs] if n_inputs else patterns[:1, :0])
 
@@ -104,7 +105,7 @@ def _best_valley(
     """log Z from the best of several starts: a trained machine has a valley near each pattern."""
     rows = jax.lax.stop_gradient(patterns[:: -(-len(patterns) // _STARTS)])
     near = solve_held(stop_gradient(model), rows, free_energy, jnp.ones_like(temperature)).means
-    starts = jnp.vstack([stop_gradient(system_of(model).law).means(0 * near[0]), near])
+    starts = jnp.vstack([stop_gradient(model.units).means_at(0 * near[0], model.beta), near])
     found = jax.vmap(lambda x: solve(model, free_energy, temperature=temperature, init=x))(starts)
     best = jnp.argmax(jnp.where(found.converged, found.log_z, -jnp.inf))
     return nan_unless(found.converged[best], found.log_z[best])
@@ -147,7 +148,7 @@ def _predict(
     estimator: AbstractTwoPhases,
     key: PRNGKeyArray,
 ) -> Array:
-    model = constrained(model)
+    model = model.with_valid_tangents()
     found = estimator._observe(model, model, patterns, draw_seeds(key), n_visible, None)
     means = found.means[:, patterns.shape[1] : n_visible]
     return jnp.where(aligned(found.solved, means), means, jnp.nan)

@@ -10,13 +10,15 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._data.table import CategoricalTable, Table
 from .._fixed_point.implicit import nan_unless
-from .._free_energy.base import AbstractFreeEnergy, prepared
+from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.plefka import Weiss
-from .._models.base import AbstractModel, check_model, system_of, with_fields
+from .._models.model import AbstractModel, check_model
 from .._solve.solve import solve
 from .._support.arrays import aligned, as_array, concrete, is_concrete
 from .._support.checks import check_instance, check_scalar
 from .._support.noise import draw_seeds
+from ..operators._directed import Directed
+from ..units._base import are_spins
 from ..units._clamp import Clamp
 from .held import batch_size, clamps
 from .patterns import as_patterns
@@ -46,10 +48,10 @@ def reconstruct(
     if isinstance(data, CategoricalTable):
         data = np.where(data.states < 0, np.nan, data.states)
     check_model(model)
-    if system_of(model).links.is_directed:
+    if isinstance(model.operator, Directed):
         raise ValueError("reconstruct is for undirected machines. Use solve with a clamp.")
-    law, cells = system_of(model).law, as_array(data, "data")
-    if not law.is_spin and concrete(noise) != 0:
+    cells = as_array(data, "data")
+    if not are_spins(model.units) and concrete(noise) != 0:
         raise ValueError("noise is for spins. Leave it out, or add the evidence to the fields.")
     filler = _some_states(model, cells)
     library = np if is_concrete((cells, filler)) else jnp
@@ -57,22 +59,23 @@ def reconstruct(
     patterns = as_patterns(library.where(missing, filler, cells), model)
     seen = ~missing.reshape(*cells.shape[:2], -1).any(axis=2)
     return _reconstruct(
-        model, patterns, seen, prepared(free_energy, model), jnp.asarray(noise, patterns.dtype)
+        model, patterns, seen, free_energy._prepared(model), jnp.asarray(noise, patterns.dtype)
     )
 
 
 def _some_states(model: AbstractModel, cells: Any) -> Any:
     """Valid states to stand in for missing cells."""
-    system = system_of(model)
-    fits = cells.ndim == len(system.law.state_shape) + 1 and cells.shape[1] <= len(model.fields)
-    if system.law.is_spin or not fits:
+    fits = cells.ndim == len(model.state_shape) + 1 and cells.shape[1] <= len(model.fields)
+    if are_spins(model.units) or not fits:
         return 1
-    system.law.require("sample", "reconstruct")
-    local = system.law.restricted(0 * system.finite_fields, system.law.pinned(system.fields))
-    drawn = system.law.drawer(draw_seeds(jax.random.key(0)))(
+    model.units.require("sample", "reconstruct")
+    local = model.units.restrict(
+        0 * model.finite_fields, model.units.clamp_from_fields(model.fields)
+    )
+    drawn = model.units.heat_bath_update(local, model.beta, draw_seeds(jax.random.key(0)))(
         local[..., None], jnp.arange(len(local))
     )
-    return system.law.as_states(jax.lax.stop_gradient(drawn))[:, : cells.shape[1]]
+    return model.units.as_states(jax.lax.stop_gradient(drawn))[:, : cells.shape[1]]
 
 
 @eqx.filter_jit
@@ -87,13 +90,11 @@ def _reconstruct(
     trust = jnp.arctanh(1 - 2 * jnp.where(certain, 0.5, noise))  # the field of one observation
 
     def one(observed: Clamp) -> Array:
-        informed = with_fields(model, model.fields + trust * observed.values)
+        informed = model.with_fields(model.fields + trust * observed.values)
         held = Clamp(certain & observed.mask, jnp.where(certain, observed.values, 0))
         solution = solve(informed, free_energy, clamp=held)
         return nan_unless(solution.converged, solution.means[:width])
 
     seen = jnp.broadcast_to(aligned(seen, patterns), patterns.shape)
-    mask, values = (
-        clamps(system_of(model), x).values for x in (seen, jnp.where(seen, patterns, 0))
-    )
+    mask, values = (clamps(model, x).values for x in (seen, jnp.where(seen, patterns, 0)))
     return jax.lax.map(one, Clamp(mask, values), batch_size=batch_size())

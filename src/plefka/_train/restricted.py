@@ -10,16 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from .._free_energy.base import inherits_interaction
 from .._free_energy.plefka import TAP, Plefka
-from .._models.base import AbstractModel, system_of, with_fields
-from .._models.system import System
+from .._models.model import AbstractModel
 from .._support.arrays import epsilon, inner, matmul, select
 from .._support.checks import check_count, check_scalar
 from .._support.noise import Seed, derive_seeds, draw_seeds, unit_noise
 from ..operators._layered import layer_slices
+from ..units._base import Update, are_spins
 from ..units._spin import log_2cosh
-from ..units._states import Update
 from .held import clamps, is_restricted
 from .step import AbstractEstimator, Batch, Step
 
@@ -30,17 +28,16 @@ Layers = tuple[Array, ...]  # states or means, from the visible layer up, with a
 
 
 class _Machine(NamedTuple):
-    """A system of layers, by its layers."""
+    """A model of layers, with its weights and its fields by layer."""
 
-    system: System
+    model: AbstractModel
     weights: tuple[Array, ...]
     fields: list[Array]
 
     @classmethod
     def of(cls, model: AbstractModel) -> "_Machine":
-        system = system_of(model)
-        weights = system.links.layers
-        return cls(system, weights, [system.fields[layer] for layer in layer_slices(weights)])
+        weights = model.operator.stored_layers
+        return cls(model, weights, [model.fields[layer] for layer in layer_slices(weights)])
 
     def upward(self, visible: Array) -> Array:
         """The first hidden layer's local fields, from below."""
@@ -49,20 +46,23 @@ class _Machine(NamedTuple):
     def downward(self, hidden: Array) -> Array:
         return matmul(hidden, self.weights[0].T) + self.fields[0][None]
 
+    def mean_update(self) -> Update:
+        return self.model.units.mean_update(self.model.fields, self.model.beta)
+
     def on_hidden(self, update: Update, local: Array) -> Array:
-        if self.system.law.is_spin:  # all are alike, so rows can stand for units, untransposed
+        if are_spins(self.model.units):  # all are alike, so rows can stand for units, untransposed
             past_visible = -(-len(local) * len(self.fields[0]) // local.shape[1])
             return update(local, past_visible + jnp.arange(len(local)))
         return update(local.T, len(self.fields[0]) + jnp.arange(local.shape[1])).T
 
     def on_visible(self, update: Update, local: Array) -> Array:
-        if self.system.law.is_spin:
+        if are_spins(self.model.units):
             return update(local, jnp.arange(len(local)))
         return update(local.T, jnp.arange(local.shape[1])).T
 
     def given(self, visible: Array) -> Layers:
         """With each hidden layer's means from the one below, which in an RBM are exact."""
-        layers = [visible, self.on_hidden(self.system.law.averager(), self.upward(visible))]
+        layers = [visible, self.on_hidden(self.mean_update(), self.upward(visible))]
         for weights, fields in zip(self.weights[1:], self.fields[2:], strict=True):
             layers.append(jnp.tanh(matmul(layers[-1], weights) + fields[None]))
         return tuple(layers)
@@ -87,14 +87,14 @@ class AbstractRestricted(AbstractEstimator):
 
     @abc.abstractmethod
     def _free_phase(
-        self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
+        self, machine: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
     ) -> _Phase: ...
 
-    def _clamped_phase(self, model: _Machine, batch: Batch) -> _Phase:
-        return _Phase(model.given(batch.patterns), batch.shares, [0.0])
+    def _clamped_phase(self, machine: _Machine, batch: Batch) -> _Phase:
+        return _Phase(machine.given(batch.patterns), batch.shares, [0.0])
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
-        if not system_of(model).links.layers or model.fields.ndim > 1 or n_inputs:
+        if not model.operator.stored_layers or model.fields.ndim > 1 or n_inputs:
             raise ValueError(
                 f"{type(self).__name__} trains an RBM, with no inputs. Use another estimator, "
                 "such as plefka.ProductOfMeans()."
@@ -123,19 +123,20 @@ class AbstractRestricted(AbstractEstimator):
 
         def potential(model: AbstractModel) -> Array:
             """Its gradient is those, in the model's shape, and the statistics of the units."""
-            system = system_of(model)
             total = sum(
-                map(inner, system.links.layers, by_weights), inner(system.fields, by_fields)
+                map(inner, model.operator.stored_layers, by_weights), inner(model.fields, by_fields)
             )
-            if not jax.tree.leaves(system.law.units):
+            if not jax.tree.leaves(model.units):
                 return total
             local = jnp.pad(machine.upward(both[0]), [(0, 0), (both[0].shape[1], 0)])
-            sums = jax.vmap(system.law.clamped_log_partition)(local, clamps(system, both[0]))
+            sums = jax.vmap(model.units.clamped_log_partitions, (0, None, 0))(
+                local, model.beta, clamps(model, both[0])
+            )
             return total + inner(shares, sums.sum(axis=1))
 
         def uncentred(move: Any) -> Any:
-            shifts = system_of(move).links.product(jnp.concatenate(centres))
-            return with_fields(move, move.fields - shifts)
+            shifts = move.pairwise_operator().multiply(jnp.concatenate(centres))
+            return move.with_fields(move.fields - shifts)
 
         score = None if free.log_z is None or data.log_z is None else data.log_z - free.log_z
         gradient = eqx.filter_grad(potential)(model)
@@ -180,7 +181,7 @@ class PersistentMeans(AbstractRestricted):
         self.free_energy = TAP() if free_energy is None else free_energy
         self.sweeps, self.restart = check_count(sweeps, "sweeps"), jnp.asarray(restart, float)
         series = isinstance(self.free_energy, Plefka) and self.free_energy.order <= 3
-        if not (series and inherits_interaction(self.free_energy, Plefka)):
+        if not (series and type(self.free_energy).interaction is Plefka.interaction):
             raise ValueError(
                 "free_energy must be plefka.Weiss(), TAP() or Plefka(3). For any other, use "
                 "plefka.FreeEnergyGradient(free_energy)."
@@ -188,38 +189,40 @@ class PersistentMeans(AbstractRestricted):
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
-        if not system_of(model).law.is_spin:
+        if not are_spins(model.units):
             raise ValueError("PersistentMeans is for spins. Use plefka.ContrastiveDivergence().")
 
-    def _clamped_phase(self, model: _Machine, batch: Batch) -> _Phase:
-        means, shares = model.given(batch.patterns), batch.shares
+    def _clamped_phase(self, machine: _Machine, batch: Batch) -> _Phase:
+        means, shares = machine.given(batch.patterns), batch.shares
         if len(means) == 2:
-            log_z = log_2cosh(model.upward(means[0])).sum(axis=1) + matmul(
-                means[0], model.fields[0]
+            log_z = log_2cosh(machine.upward(means[0])).sum(axis=1) + matmul(
+                means[0], machine.fields[0]
             )
             return _Phase(means, shares, [0.0], matmul(shares, log_z))
-        means, minus_g = self._relaxed(model, means, 1, 2 * self.sweeps)
-        return _Phase(means, shares, self._beyond(model, means, shares), matmul(shares, minus_g))
+        means, minus_g = self._relaxed(machine, means, 1, 2 * self.sweeps)
+        return _Phase(means, shares, self._beyond(machine, means, shares), matmul(shares, minus_g))
 
     def _free_phase(
-        self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
+        self, machine: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
     ) -> _Phase:
         assert chains is not None
         fresh = unit_noise(seed, np.arange(len(chains[0])), 1, shares.dtype) < 2 * self.restart - 1
-        means, minus_g = self._relaxed(model, select(fresh, _spaced(data), chains), 0, self.sweeps)
+        means, minus_g = self._relaxed(
+            machine, select(fresh, _spaced(data), chains), 0, self.sweeps
+        )
         valleys = minus_g - _log_crowding(means)
         # Chains visit valleys as often as the data does, so even shares would never correct a
         # valley's weight. Shares by that weight alone often fall to one chain, which is noisy.
         shares = (_even(means) + jax.nn.softmax(valleys)) / 2
-        beyond = self._beyond(model, means, shares)
+        beyond = self._beyond(machine, means, shares)
         return _Phase(means, shares, beyond, jax.nn.logsumexp(valleys), means)
 
     def _relaxed(
-        self, model: _Machine, start: Layers, first: int, sweeps: int
+        self, machine: _Machine, start: Layers, first: int, sweeps: int
     ) -> tuple[Layers, Array]:
         """The means after damped sweeps of the layers from `first` up, and each chain's -G."""
         orders = range(1, self.free_energy.order + 1)
-        powers = [[weights**k for k in orders] for weights in model.weights]
+        powers = [[weights**k for k in orders] for weights in machine.weights]
 
         def inputs(other: Array, matrices: list[Array]) -> list[Array]:
             return [matmul(_cumulant(other, k), w) for k, w in zip(orders, matrices, strict=True)]
@@ -237,24 +240,24 @@ class PersistentMeans(AbstractRestricted):
             for k in range(first, len(means)):
                 upward += [inputs(means[k - 1], powers[k - 1])] if k else []
                 above = [inputs(means[k + 1], [w.T for w in x]) for x in powers[k : k + 1]]
-                means[k] = moved(means[k], model.fields[k], upward[-1:] + above)
+                means[k] = moved(means[k], machine.fields[k], upward[-1:] + above)
             return tuple(means), upward
 
         blank = [[jnp.zeros_like(layer) for _ in orders] for layer in start[1:]]
         means, upward = jax.lax.fori_loop(0, sweeps, sweep, (start, blank))
-        minus_g = jax.vmap(model.system.law.entropy)(jnp.hstack(means[first:]))
-        minus_g += sum(map(matmul, means, model.fields))
+        minus_g = jax.vmap(machine.model.entropy)(jnp.hstack(means[first:]))
+        minus_g += sum(map(matmul, means, machine.fields))
         for layer, own in zip(means[1:], upward, strict=True):
             minus_g += sum(_WEIGHTS[k] * (_cumulant(layer, k) * own[k - 1]).sum(1) for k in orders)
         return means, minus_g
 
-    def _beyond(self, model: _Machine, means: Layers, shares: Array) -> list[Any]:
+    def _beyond(self, machine: _Machine, means: Layers, shares: Array) -> list[Any]:
         def term(k: int, weights: Array, lower: Array, upper: Array) -> Array:
             pairs = matmul(_cumulant(lower, k).T, shares[:, None] * _cumulant(upper, k))
             return k * _WEIGHTS[k] * weights ** (k - 1) * pairs
 
         orders = range(2, self.free_energy.order + 1)
-        matrices = zip(model.weights, pairwise(means), strict=True)
+        matrices = zip(machine.weights, pairwise(means), strict=True)
         return [sum(term(k, weights, *sides) for k in orders) for weights, sides in matrices]
 
 
@@ -291,25 +294,27 @@ class ContrastiveDivergence(AbstractRestricted):
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
-        if not is_restricted(system_of(model)):
+        if not is_restricted(model):
             raise ValueError("ContrastiveDivergence is for two layers. Use PersistentMeans().")
-        system_of(model).law.require("sample", "ContrastiveDivergence")
+        model.units.require("sample", "ContrastiveDivergence")
 
     def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers | None:
         return super()._first_chains(model, batch) if self.persistent else None
 
     def _free_phase(
-        self, model: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
+        self, machine: _Machine, data: Layers, shares: Array, seed: Seed, chains: Layers | None
     ) -> _Phase:
         def sweep(carry: tuple[Array, Array], seed: Seed) -> tuple[tuple[Array, Array], None]:
-            draw = model.system.law.drawer(seed)
-            visible = model.on_visible(draw, model.downward(model.on_hidden(draw, carry[1])))
-            return (visible, model.upward(visible)), None
+            draw = machine.model.units.heat_bath_update(
+                machine.model.fields, machine.model.beta, seed
+            )
+            visible = machine.on_visible(draw, machine.downward(machine.on_hidden(draw, carry[1])))
+            return (visible, machine.upward(visible)), None
 
         visible = (data if chains is None else chains)[0]
-        start = (visible, model.upward(visible))
+        start = (visible, machine.upward(visible))
         visible, local = jax.lax.scan(sweep, start, derive_seeds(seed, self.sweeps))[0]
-        last = (visible, model.on_hidden(model.system.law.averager(), local))
+        last = (visible, machine.on_hidden(machine.mean_update(), local))
         if chains is None:
             return _Phase(last, shares, [0.0])
         return _Phase(last, _even(last), [0.0], chains=last)

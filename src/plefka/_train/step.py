@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._models.base import AbstractModel, couplings_of, with_couplings
+from .._models.model import AbstractModel, with_couplings
 from .._support.noise import Seed
-from ..operators import Dense
 
 
 class Batch(NamedTuple):
@@ -55,13 +54,13 @@ class AbstractEstimator(eqx.Module):
 
 def has_matrix(model: AbstractModel) -> bool:
     """Whether the model stores a coupling for every pair, twice."""
-    return isinstance(model.operator, Dense) and couplings_of(model) is not None
+    return (pairs := model.operator.pair_operator) is not None and pairs.stored_matrix is not None
 
 
 def with_dense(tree: Any, factors: Any, model: AbstractModel) -> Any:
     """A tree like the model, with such couplings multiplied by `(n, n)` factors, if it has them."""
     if not has_matrix(model):
         return tree
-    couplings: Any = couplings_of(tree)
+    couplings: Any = tree.operator.stored_couplings
     factors = factors if couplings.ndim == 2 else factors[:, None, :, None]
     return with_couplings(tree, jnp.asarray(factors, couplings.dtype) * couplings)

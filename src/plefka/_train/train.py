@@ -9,14 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from .._models.base import AbstractModel, constrained, system_of
+from .._models.model import AbstractModel
 from .._sample.schedule import Schedule
 from .._support.arrays import concrete
 from .._support.checks import as_mask, as_weights, check_count, check_instance, check_key, is_key
 from .._support.choice import choice_bounds, choose
+from .._support.device import on_each_device
 from .._support.noise import draw_seeds, seeds_at
-from .._support.sharding import on_each_device
-from ..units._base import state_arrays
+from ..operators._directed import Directed
+from ..units._base import are_spins, state_arrays
 from .estimators import FreeEnergyGradient, ProductOfMeans
 from .held import is_restricted
 from .patterns import as_patterns, check_inputs
@@ -96,15 +97,14 @@ def train(
 
 
 def _default_estimator(model: AbstractModel, n_inputs: int, n_visible: int) -> AbstractEstimator:
-    system = system_of(model)
-    if system.links.is_directed:
+    if isinstance(model.operator, Directed):
         return ProductOfMeans(Schedule(_DIRECTED_COOLING))
-    if not system.law.offers("sample"):
+    if not model.units.offers("sample"):
         return FreeEnergyGradient()
-    layers = system.links.layers
-    if system.law.is_spin and not n_inputs and layers and n_visible == len(layers[0]):
+    layers = model.operator.stored_layers
+    if are_spins(model.units) and not n_inputs and layers and n_visible == len(layers[0]):
         return PersistentMeans()
-    return ProductOfMeans() if n_inputs or not is_restricted(system) else ContrastiveDivergence()
+    return ProductOfMeans() if n_inputs or not is_restricted(model) else ContrastiveDivergence()
 
 
 def _as_links(mask: Any, model: AbstractModel) -> Any:
@@ -160,7 +160,7 @@ def _train(
         return tree if links is None else with_dense(tree, links, model)
 
     def valid(parameters: Any) -> Any:
-        return eqx.filter(constrained(eqx.combine(parameters, layout)), learns)
+        return eqx.filter(eqx.combine(parameters, layout).with_valid_tangents(), learns)
 
     def advance(carry: tuple, number: Array) -> tuple[tuple, tuple]:
         parameters, state, chains = carry
@@ -171,7 +171,7 @@ def _train(
         move = jax.jvp(valid, (parameters,), (move,))[1]
         moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, found.finish(move))
         moved = connected(moved)
-        if not system_of(model).links.is_directed:  # which stores none
+        if not isinstance(model.operator, Directed):  # which stores none
             moved = eqx.tree_at(lambda model: model.offset, moved, parameters.offset)
         return (moved, state, found.chains), (found.errors, found.skipped, found.log_likelihood)
 

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._models.base import AbstractModel, constrained, system_of, with_fields
+from .._models.model import AbstractModel
 from .._support.arrays import inner
 from .._support.noise import Seed
-from ..units._law import Law
+from ..operators._directed import Directed
+from ..units._base import are_spins
 from .held import Observed
 from .step import AbstractEstimator, Batch, Step, with_dense
 
@@ -32,7 +33,7 @@ class AbstractTwoPhases(AbstractEstimator):
         """
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
-        if n_inputs and system_of(model).links.is_directed:
+        if n_inputs and isinstance(model.operator, Directed):
             raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
 
     def _gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, tuple[Array, Array]]:
@@ -43,7 +44,7 @@ class AbstractTwoPhases(AbstractEstimator):
         # Without inputs every pattern has the same free phase, which a solver need find only once.
         once = batch.n_inputs == 0 and not self._is_random
         inputs = batch.patterns[: 1 if once else None, : batch.n_inputs]
-        both = constrained(model), constrained(fixed)
+        both = model.with_valid_tangents(), fixed.with_valid_tangents()
         awake, asleep = (
             self._observe(*both, held, seed, batch.patterns.shape[1], batch.links)
             for held, seed in zip((batch.patterns, inputs), batch.seeds, strict=True)
@@ -53,15 +54,15 @@ class AbstractTwoPhases(AbstractEstimator):
         return inner(batch.shares, gaps), (asleep.means, solved)
 
     def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:
-        if system_of(model).links.is_directed:
+        if isinstance(model.operator, Directed):
             return self._clamped_step(model, batch)
         gradient, (means, solved) = eqx.filter_grad(self._gap, has_aux=True)(model, model, batch)
         # The inputs are the same in both phases, which leaves only rounding there.
         learns = np.arange(len(model.fields)) >= batch.n_inputs
         gradient = with_dense(gradient, (learns[:, None] | learns[None]) * 2, model)
-        gradient = with_fields(gradient, gradient.fields.at[: batch.n_inputs].set(0))
-        outputs, law = slice(batch.n_inputs, batch.patterns.shape[1]), system_of(model).law
-        completed = _completed(law, outputs, means[:, outputs], batch.patterns[:, outputs])
+        gradient = gradient.with_fields(gradient.fields.at[: batch.n_inputs].set(0))
+        outputs = slice(batch.n_inputs, batch.patterns.shape[1])
+        completed = _completed(model, outputs, means[:, outputs], batch.patterns[:, outputs])
         errors = None if completed is None else jnp.sum(jnp.where(completed, 0, batch.shares))
         return Step(gradient, errors, jnp.sum(~solved, dtype=jnp.int32))
 
@@ -78,11 +79,11 @@ class AbstractTwoPhases(AbstractEstimator):
         return Step(gradient, None, skipped, -value / share)
 
 
-def _completed(law: Law, outputs: slice, means: Array, targets: Array) -> Array | None:
+def _completed(model: AbstractModel, outputs: slice, means: Array, targets: Array) -> Array | None:
     """For each pattern, whether the states nearest to the outputs' means are the targets."""
-    if law.is_spin:
+    if are_spins(model.units):
         return jnp.all(means * targets > 0, axis=1)
-    if (table := law.table(outputs)) is None:
+    if (table := model.units.state_table(model.fields, model.beta, outputs)) is None:
         return None
     found, wanted = (table.nearest(jnp.moveaxis(x, 0, -1)) for x in (means, targets))
     return jnp.all(found == wanted, axis=0)

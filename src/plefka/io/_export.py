@@ -12,10 +12,11 @@ import numpy as np
 from .._data.cells import FORMULA
 from .._fit.diagnostics.bootstrap import Intervals
 from .._fit.result import Fit
-from .._models.base import AbstractModel, check_model, system_of
 from .._models.kinetic_ising import KineticIsing, check_chain
+from .._models.model import AbstractModel, check_model
 from .._models.potts import Potts, possible_states
 from .._support.memory import check_memory
+from ..units._base import are_spins
 from ._files import write_atomically
 from ._read_model import NamedModel
 
@@ -108,7 +109,7 @@ def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
         pairs = np.argwhere(np.triu(norms) * np.outer(varies, varies))
         weights = norms[tuple(pairs.T)]
     else:
-        pairs, weights = system_of(model).graph.edge_list()
+        pairs, weights = model.as_graph().edge_list()
     order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
     return pairs[order], weights[order]
 
@@ -120,7 +121,7 @@ def is_directed(model: Any) -> bool:
 
 def is_of_spins(model: Any) -> bool:
     """Whether its units are ±1."""
-    return is_directed(model) or system_of(model).law.is_spin
+    return is_directed(model) or are_spins(model.units)
 
 
 def as_csv(rows: Iterable[Sequence[Any]], quoting: Any = csv.QUOTE_MINIMAL) -> str:
@@ -148,8 +149,7 @@ def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
         check_chain(model)
         return source.names if is_named else range(len(model.couplings)), model
     check_model(model, values=True)
-    links = system_of(model).links
-    if not links.is_pairwise or (links.has_blocks and not isinstance(model, Potts)):
+    if not model.is_pairwise or (model.operator.block_shape and not isinstance(model, Potts)):
         raise ValueError(
             f"This {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."
         )

@@ -8,7 +8,12 @@ import equinox as eqx
 from .. import operators, units
 from .._support.arrays import cast, float_dtype, unchecked
 
-_KINDS = {name: getattr(home, name) for home in (units, operators) for name in home.__all__}
+_KINDS = {
+    name: kind
+    for home, base in [(units, units.AbstractUnits), (operators, operators.AbstractOperator)]
+    for name in home.__all__
+    if issubclass(kind := getattr(home, name), base)
+}
 
 
 def describe(part: Any, name: str, arrays: dict[str, Any]) -> Any:
@@ -22,8 +27,7 @@ def describe(part: Any, name: str, arrays: dict[str, Any]) -> Any:
         return part
     if _KINDS.get(type(part).__name__) is not type(part):
         raise not_built_in(part)
-    own = (field.name for field in dataclasses.fields(part))
-    described = {x: describe(getattr(part, x), f"{name}.{x}", arrays) for x in own}
+    described = {x: describe(getattr(part, x), f"{name}.{x}", arrays) for x in _saved_fields(part)}
     return {"kind": type(part).__name__, **described}
 
 
@@ -40,8 +44,13 @@ def rebuild(described: Any, name: str, arrays: dict[str, Any]) -> Any:
         raise ValueError(
             f"It holds a part of the newer kind {described['kind']!r}. Upgrade plefka."
         )
-    own = (field.name for field in dataclasses.fields(kind))
-    return unchecked(kind, *(rebuild(described[x], f"{name}.{x}", arrays) for x in own))
+    values = (rebuild(described[x], f"{name}.{x}", arrays) for x in _saved_fields(kind))
+    return unchecked(kind, *values)
+
+
+def _saved_fields(part: Any) -> list[str]:
+    """Return the names of a part's fields, without those that only cache something."""
+    return [field.name for field in dataclasses.fields(part) if not field.name.startswith("_")]
 
 
 def not_built_in(part: Any) -> ValueError:

@@ -12,7 +12,6 @@ import numpy as np
 
 from .._data.numbers import check_decimal
 from .._data.table import Coding
-from .._models.base import system_of
 from .._models.kinetic_ising import KineticIsing
 from . import _factors, _graph
 from ._edges import Layout, read_edges
@@ -186,11 +185,11 @@ def _refuse_unread_formats(text: str) -> None:
 
 def _labelled(how: str, model: Any, names: tuple[str, ...] = (), labels: Any = ()) -> NamedModel:
     n = len(model.fields)
-    table = system_of(model).law.table()
+    table = model.units.state_table(model.fields, model.beta)
     if table is None:
         labels = labels or [()] * n
     elif table.states is None or table.states.ndim > 2:
-        labels = labels or [[*map(str, range(k))] for k in system_of(model).links.sides(table)]
+        labels = labels or [[*map(str, range(k))] for k in model.operator.state_counts(table)]
     elif not labels:
         rows, which = np.unique(np.asarray(table.states), axis=0, return_inverse=True)
         texts = [tuple(dict.fromkeys(f"{x:g}" for x in row)) for row in rows]

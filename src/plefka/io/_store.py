@@ -1,7 +1,8 @@
 """Models on disk: a safetensors file, with a JSON description in its header. See docs/files.md."""
 
 import os
-from dataclasses import fields
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,37 +10,54 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._fit.result import FIT_ARRAYS, FIT_TEXT, Fit
-from .._models.base import AbstractModel, check_model, has_own_apply
 from .._models.belief_network import BeliefNetwork
 from .._models.factor_graph import FactorGraph
 from .._models.ising import Ising
 from .._models.kinetic_ising import KineticIsing, check_chain
-from .._models.model import Model
+from .._models.model import AbstractModel, Model, check_model
 from .._models.potts import Potts
 from .._models.rbm import RBM
 from .._models.sparse import SparseIsing
 from .._models.triplets import TripletIsing
 from .._support.arrays import is_concrete, unchecked
 from .._train.training import TRAINING_ARRAYS, TRAINING_LISTS, Training
+from ..operators._factors import Factors
+from ..units import Categorical
 from ._files import naming
-from ._parts import describe, not_built_in, rebuild
+from ._parts import describe, rebuild
 from ._tensors import Format
 
 FORMAT_VERSION = 1
-_FAMILIES: dict[str, Any] = {
-    "ising": Ising,
-    "sparse-ising": SparseIsing,
-    "rbm": RBM,
-    "potts": Potts,
-    "triplet-ising": TripletIsing,
-    "factor-graph": FactorGraph,
-    "model": Model,
-    "belief-network": BeliefNetwork,
-    "kinetic-ising": KineticIsing,
+
+
+class _Family(NamedTuple):
+    """How a family of models is saved."""
+
+    kind: Any
+    names: tuple[str, ...]  # the attributes that are saved, in the order that `build` takes them
+    build: Callable | None = None  # by default the class itself
+
+
+def _factor_graph(cardinalities: tuple, scopes: tuple, tables: Any, *rest: Any) -> FactorGraph:
+    units, factors = Categorical(max(cardinalities)), Factors(tables, cardinalities, scopes)
+    return unchecked(FactorGraph, units, factors, *rest)
+
+
+_ARRAYS = ("couplings", "fields", "offset")
+_FAMILIES = {
+    "ising": _Family(Ising, _ARRAYS),
+    "sparse-ising": _Family(SparseIsing, ("edges", *_ARRAYS)),
+    "rbm": _Family(RBM, ("weights", "visible_fields", "hidden_fields", "offset")),
+    "potts": _Family(Potts, _ARRAYS),
+    "triplet-ising": _Family(TripletIsing, ("triplets", "strengths", *_ARRAYS)),
+    "factor-graph": _Family(
+        FactorGraph, ("cardinalities", "scopes", "tables", "fields", "offset"), _factor_graph
+    ),
+    "belief-network": _Family(BeliefNetwork, ("weights", "biases")),
+    "kinetic-ising": _Family(KineticIsing, ("couplings", "fields")),
+    # This comes last, since most of the others are its subclasses.
+    "model": _Family(Model, ("units", "operator", "fields", "offset"), partial(unchecked, Model)),
 }
-# The fields that are described in JSON.
-_PARTS: dict[Any, Any] = {Model: ("units", "operator"), FactorGraph: ("cardinalities", "scopes")}
-_PARTS[BeliefNetwork] = ("weights", "biases")
 _FORMAT = Format(
     "plefka",
     FORMAT_VERSION,
@@ -94,13 +112,12 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
     if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
     _check(jax.device_get(model), values=True)
-    family = next(name for name, kind in _FAMILIES.items() if isinstance(model, kind))
-    arrays = {part.name: getattr(model, part.name) for part in fields(_FAMILIES[family])}
+    family = next(name for name, x in _FAMILIES.items() if isinstance(model, x.kind))
+    arrays: dict[str, Any] = {}
     about: dict[str, Any] = {"family": family}
-    if isinstance(model, AbstractModel) and has_own_apply(model):
-        raise not_built_in(model)
-    for name in _PARTS.get(_FAMILIES[family], ()):
-        about[name] = describe(arrays.pop(name), name, arrays)
+    for name in _FAMILIES[family].names:
+        if (described := describe(getattr(model, name), name, arrays)) is not None:
+            about[name] = described
     if isinstance(source, Fit):
         arrays |= {_key("fit", name): getattr(source, name) for name in FIT_ARRAYS}
         about["fit"] = {_key(name): getattr(source, name) for name in FIT_TEXT}
@@ -117,12 +134,10 @@ def read_saved(path: str | os.PathLike) -> Saved:
     with naming(path):
         arrays, about = _read(path)
         family = _FAMILIES[about["family"]]
-        parts: dict[str, Any] = {
-            x.name: None if x.name[0] == "_" else rebuild(about.get(x.name), x.name, arrays)
-            for x in fields(family)
-        }
-        model = unchecked(family, *parts.values()) if family in _PARTS else family(**parts)
-        _check(model, values=family in _PARTS)
+        model = (family.build or family.kind)(
+            *(rebuild(about.get(name), name, arrays) for name in family.names)
+        )
+        _check(model, values=family.build is not None)  # a constructor has checked them already
 
     def array(*key: Any) -> Any:
         return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))

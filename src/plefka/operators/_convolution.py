@@ -12,11 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._support.arrays import as_array, cast, concrete, epsilon, float_dtype, peak
+from .._support.arrays import (
+    as_array,
+    cast,
+    concrete,
+    epsilon,
+    float_dtype,
+    peak,
+    unchecked,
+    with_members,
+)
 from .._support.checks import check_count, check_finite
-from ._applied import TrustedLinks
-from ._base import AbstractOperator
-from ._links import Links
+from ._base import AbstractOperator, as_operand, check_size
+from ._sparse import Sparse
 
 _MAX_ENTRIES = 1000  # of a kernel: each is a term to compile
 
@@ -41,15 +49,16 @@ class Convolution(AbstractOperator):
         array = as_array(kernel, "kernel")
         self.shape = tuple(check_count(side, "each side of shape") for side in np.atleast_1d(shape))
         self.periodic = bool(periodic)
-        self._check_kernel(array, values=True)
+        self._check_sides(array)
+        _check_values(array)
         self.kernel = cast(array, float_dtype(kernel))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """`(W**power) @ x`, for x with the sites on its first axis, and any further ones."""
-        return self._apply(x, power)
+        """Return `(W**power) @ x`, for x with the sites on its first axis, and any further ones."""
+        return Convolution.multiply(self.with_valid_tangents(), as_operand(self, x), power)
 
     def pairs(self, n: int) -> tuple[Int[Array, "E 2"], Float[Array, " E"]]:
-        """Each two sites that the kernel reaches across, and their coupling."""
+        """Return each two sites that the kernel reaches across, and their coupling."""
         sites = jnp.arange(n, dtype=jnp.int32).reshape(self.shape)
         edges, couplings = [jnp.zeros((0, 2), jnp.int32)], [self.kernel.ravel()[:0]]
         for place, shifts in _half(self.kernel):
@@ -60,25 +69,33 @@ class Convolution(AbstractOperator):
             couplings.append(jnp.full(len(edges[-1]), self.kernel[place]))
         return jnp.concatenate(edges), jnp.concatenate(couplings)
 
-    def _product(self, x: Array, power: int) -> Array:
+    def multiply(self, x: Array, power: int = 1) -> Array:
         image = x.reshape(*self.shape, -1)
         return _convolve(self.periodic, self.kernel**power, image).reshape(x.shape)
 
-    def _is_symmetric(self) -> Bool[Array, ""]:
+    def scaled(self, factor: Array) -> Self:
+        return with_members(self, kernel=factor * self.kernel)
+
+    def as_graph(self, like: Array) -> Sparse:
+        # No pair is listed twice, so the default's search for repeats is not needed.
+        return unchecked(Sparse, *self.pairs(len(like)), len(like))
+
+    def with_valid_tangents(self) -> Self:
+        return with_members(self, kernel=_valid_tangent(self.kernel))
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        self._check_sides(self.kernel)
+        check_size(self, math.prod(self.shape), shape)
+
+    def check_values(self) -> None:
+        _check_values(self.kernel)
+
+    def are_valid(self, like: Array) -> Bool[Array, ""]:
         slack = epsilon(self.kernel.dtype) ** (2 / 3) * peak(self.kernel)
-        return peak(self.kernel - _symmetrised(self.kernel)) <= slack
+        is_symmetric = peak(self.kernel - _symmetrised(self.kernel)) <= slack
+        return is_symmetric & jnp.isfinite(self.row_sums(like)).all()
 
-    def _links(self, n: int) -> Links:
-        return TrustedLinks(self, n)
-
-    def _constrained(self) -> Self:
-        return eqx.tree_at(lambda convolution: convolution.kernel, self, replace_fn=_valid_tangent)
-
-    def _check(self, shape: tuple[int, ...], values: bool) -> None:
-        self._check_kernel(self.kernel, values)
-        self._check_size(math.prod(self.shape), shape)
-
-    def _check_kernel(self, kernel: Any, values: bool) -> None:
+    def _check_sides(self, kernel: Any) -> None:
         sides = np.array(kernel.shape)
         if kernel.ndim != len(self.shape) or np.any(sides % 2 == 0) or kernel.size > _MAX_ENTRIES:
             raise ValueError(
@@ -90,24 +107,27 @@ class Convolution(AbstractOperator):
                 f"A kernel of shape {kernel.shape} would wrap onto itself on a periodic lattice "
                 f"of shape {self.shape}. Make the kernel smaller, or the lattice open."
             )
-        if not values or (known := concrete(kernel)) is None:
-            return
-        check_finite(known, "kernel")
-        if known[tuple(sides // 2)] != 0:
-            raise ValueError("The kernel's centre would couple a site to itself. Set it to zero.")
-        slack = epsilon(float_dtype(known)) ** (2 / 3) * np.abs(1.0 * known).max()
-        if np.abs(1.0 * known - np.flip(known)).max() > slack:
-            raise ValueError("kernel is not symmetric. Pass (kernel + np.flip(kernel)) / 2.")
+
+
+def _check_values(kernel: Any) -> None:
+    if (known := concrete(kernel)) is None:
+        return
+    check_finite(known, "kernel")
+    if known[tuple(side // 2 for side in known.shape)] != 0:
+        raise ValueError("The kernel's centre would couple a site to itself. Set it to zero.")
+    slack = epsilon(float_dtype(known)) ** (2 / 3) * np.abs(1.0 * known).max()
+    if np.abs(1.0 * known - np.flip(known)).max() > slack:
+        raise ValueError("kernel is not symmetric. Pass (kernel + np.flip(kernel)) / 2.")
 
 
 def _half(kernel: Array) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """One of each two opposite places in the kernel, and its distances from the centre."""
+    """Yield one of each two opposite places in the kernel, and its distances from the centre."""
     for place in itertools.islice(np.ndindex(kernel.shape), kernel.size // 2):
         yield place, np.subtract(place, np.array(kernel.shape) // 2)
 
 
 def _neighbours(periodic: bool, kernel: Array, image: Array) -> Callable[[Any], Array]:
-    """A function from distances to the sum of the image shifted by them either way."""
+    """Return a function from distances to the sum of the image shifted by them either way."""
     reach = np.array([*kernel.shape, 0]) // 2
     padded = jnp.pad(image, np.c_[reach, reach], "wrap" if periodic else "constant")
 
@@ -126,7 +146,7 @@ def _convolve(periodic: bool, kernel: Array, image: Array) -> Array:
 
 
 def _by_kernel(periodic: bool, change: Array, kernel: Array, image: Array) -> Array:
-    """In a loop, since the way back would otherwise hold a shifted image for each entry."""
+    """Convolve in a loop, so that reverse mode does not keep a shifted image for each entry."""
     both, shifts = _neighbours(periodic, kernel, image), [by for _, by in _half(kernel)]
     term = jax.checkpoint(lambda weight, by: weight * both(by))
     items = change.ravel()[: len(shifts)], np.array(shifts, int).reshape(-1, kernel.ndim)

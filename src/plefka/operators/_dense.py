@@ -1,48 +1,191 @@
-"""The operator that stores every pair."""
+"""The operator that stores a coupling for every pair."""
 
-from typing import Any, Self
+import itertools
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, Float
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._support.arrays import as_array, cast, float_dtype
-from ._base import AbstractOperator
-from ._dense_links import DenseLinks
-from ._symmetric import check_symmetric, symmetric_tangent
+from .._fixed_point.implicit import spoil_unless
+from .._support.arrays import (
+    aligned,
+    as_array,
+    by_unit,
+    cast,
+    concrete,
+    epsilon,
+    first_index,
+    float_dtype,
+    matmul,
+    matvec,
+    peak,
+    unchecked,
+)
+from .._support.checks import check_finite
+from ..units._base import Update
+from ..units._table import Table
+from ._base import AbstractOperator, as_operand, check_size, probe_vector
+from ._couplings import MAX_TERMS, Scopes, unit_by_unit
+from ._graph import AbstractGraph
+
+_FEW = 20  # up to so many units, elimination plans for all pairs, whatever their values
 
 
-class Dense(AbstractOperator):
-    """W of shape `(n, n)`, or `(n, q, n, q)` for a block between each two vector units.
+class Dense(AbstractGraph, AbstractOperator):
+    """A matrix W of shape `(n, n)`, or `(n, q, n, q)` for a block between each two vector units.
 
     It is symmetric and finite, with no unit coupled to itself. So is a gradient by `couplings`,
     in which each of a pair's two entries holds half of the pair's derivative.
     """
 
     couplings: Float[Array, "n n"] | Float[Array, "n q n q"]
+    entries_a_pair: ClassVar[int] = 2
 
     def __init__(self, couplings: ArrayLike) -> None:
         matrix = as_array(couplings, "couplings")
         _check_shape(matrix)
         self.couplings = cast(check_symmetric(matrix), float_dtype(couplings))
 
+    @staticmethod
+    def of_matrix(matrix: Array) -> "Dense":
+        """Return the operator of a matrix that is known to be valid, without the checks."""
+        return unchecked(Dense, matrix)
+
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """`(W**power) @ x`, for x with any further axes."""
-        return self._apply(x, power)
+        """Return `(W**power) @ x`, for x with any further axes."""
+        return Dense.multiply(self.with_valid_tangents(), as_operand(self, x), power)
 
-    def _links(self, n: int) -> DenseLinks:
-        return DenseLinks(self.couplings)
+    def multiply(self, x: Array, power: int = 1) -> Array:
+        return _times(self.couplings if power == 1 else self.couplings**power, x)
 
-    def _block(self) -> tuple[int, ...]:
+    def multiply_row(self, unit: Array, x: Array) -> Array:
+        return self.row_times(unit, x)[0]
+
+    def row_times(self, unit: Array, x: Array) -> Array:
+        """Return `(W @ x)[unit]` with a first axis of one, which is quicker inside a sweep."""
+        return _times(jax.lax.dynamic_slice_in_dim(self.couplings, unit, 1), x)
+
+    def raised(self, power: int) -> "Dense":
+        return self if power == 1 else unchecked(Dense, self.couplings**power)
+
+    def scaled(self, factor: Array) -> "Dense":
+        return unchecked(Dense, factor * self.couplings)
+
+    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
+        def local_field(unit: Array, states: Array) -> Array:
+            return self.row_times(unit, states) + jax.lax.dynamic_slice_in_dim(biases, unit, 1)
+
+        return unit_by_unit(states, local_field, update)
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
         return self.couplings.shape[3:]
 
-    def _constrained(self) -> Self:
+    @property
+    def stored_couplings(self) -> Array:
+        return self.couplings
+
+    @property
+    def stored_matrix(self) -> Array:
+        return self.couplings
+
+    def as_matrix(self, like: Array) -> Array:
+        return self.couplings
+
+    def as_tables(self, like: Array) -> Self:
+        return self
+
+    def product_cost(self, n: int) -> int:
+        return self.couplings.size
+
+    def with_valid_tangents(self) -> Self:
         return eqx.tree_at(lambda dense: dense.couplings, self, replace_fn=symmetric_tangent)
 
-    def _check(self, shape: tuple[int, ...], values: bool) -> None:
+    def row_sums(self, like: Array) -> Array:
+        return self.multiply(self._probe(like))
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
         _check_shape(self.couplings)
-        self._check_size(len(self.couplings), shape)
-        if values:
-            check_symmetric(self.couplings)
+        check_size(self, len(self.couplings), shape)
+
+    def check_values(self) -> None:
+        check_symmetric(self.couplings)
+
+    def are_valid(self, like: Array) -> Bool[Array, " n"]:
+        return _is_symmetric(self.couplings, self.row_sums(like), self._probe(like))
+
+    def _probe(self, like: Array) -> Array:
+        # Under vmap, each matrix then has its own vector. To multiply them all by one shared
+        # vector, XLA would transpose them.
+        return probe_vector(like, self.block_shape) + 0 * self.couplings[(0,) * self.couplings.ndim]
+
+    # As a graph, whose arcs have the axes (target, source).
+
+    def arcs(self) -> Array:
+        return self.matrix_of(self.couplings)  # which is its own inverse
+
+    def with_arcs(self, arcs: Array) -> Self:
+        return self.with_couplings(self.matrix_of(arcs))
+
+    def at_sources(self, x: Array) -> Array:
+        return jnp.broadcast_to(x, (len(x), *x.shape))
+
+    def into_targets(self, arcs: Array) -> Array:
+        return arcs.sum(axis=1)
+
+    def reversed(self, arcs: Array) -> Array:
+        return arcs.swapaxes(0, 1)
+
+    def by_pair(self, arcs: Array) -> Array:
+        return arcs
+
+    def matrix_of(self, arcs: Array) -> Array:
+        return arcs.swapaxes(1, 2) if arcs.ndim == 4 else arcs
+
+    def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        upper = np.triu(self.couplings, 1)
+        return np.argwhere(upper), upper[upper != 0]
+
+    # As tables, for variable elimination.
+
+    def term_scopes(self, like: Array) -> Scopes | None:
+        """Return the coupled pairs, or all pairs if they are few or traced; None if too many."""
+        known, n = concrete(self.couplings), len(like)
+        if known is None or n <= _FEW:
+            return tuple(itertools.combinations(range(n), 2)) if n <= MAX_TERMS else None
+        coupled = known.any(axis=(1, 3)) if self.block_shape else known != 0
+        if np.count_nonzero(coupled) > 2 * MAX_TERMS * n:
+            return None
+        return tuple(map(tuple, np.argwhere(np.triu(coupled, 1)).tolist()))
+
+    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+        """Return the log-weights of these pairs' states, flattened one after another."""
+        return self.arc_tables(table)[*np.array(scopes, int).reshape(-1, 2).T].ravel()
+
+    def left_out(self, like: Array, scopes: Scopes) -> Array:
+        """Return zero, or NaN if a pair that is not listed has a coupling or a derivative."""
+        listed, arcs = np.eye(len(like), dtype=bool), self.arcs()
+        listed[*np.array(scopes, int).reshape(-1, 2).T] = True
+        return _must_be_zero(jnp.where(aligned(listed | listed.T, arcs), 0, arcs))
+
+
+@jax.custom_jvp
+def _must_be_zero(x: Array) -> Array:
+    return jnp.where(jnp.any(x != 0), jnp.nan, jnp.zeros((), x.dtype))
+
+
+_must_be_zero.defjvps(lambda dx, _, x: spoil_unless(jnp.array(False), dx).sum())
+
+
+def _times(rows: Array, x: Array) -> Array:
+    half = rows.ndim // 2
+    if half == 1 and x.ndim <= 2:
+        return matmul(rows, x) if x.ndim == 2 else matvec(rows, x)
+    matrix = jax.lax.collapse(jax.lax.collapse(rows, half), 0, half)
+    return matmul(matrix, x.reshape(matrix.shape[1], -1)).reshape(len(rows), *x.shape[1:])
 
 
 def _check_shape(couplings: Any) -> None:
@@ -52,3 +195,79 @@ def _check_shape(couplings: Any) -> None:
             f"couplings has shape {shape}. Pass a square matrix, or blocks in the shape "
             "(n, q, n, q), and use jax.vmap for a batch."
         )
+
+
+def transposed(couplings: Any) -> Any:
+    """Return the couplings with the two units of each pair swapped."""
+    half = couplings.ndim // 2
+    return couplings.transpose(*range(half, 2 * half), *range(half))
+
+
+def without_self(couplings: Array) -> Array:
+    """Return the couplings with zeros wherever the two units are the same."""
+    axes = (0, couplings.ndim // 2)
+    first, second = (jax.lax.broadcasted_iota(jnp.int32, couplings.shape, axis) for axis in axes)
+    return jnp.where(first == second, 0, couplings)
+
+
+@jax.custom_jvp
+def symmetric_tangent(couplings: Array) -> Array:
+    """Return the couplings, with derivatives only in the directions that keep them valid."""
+    return couplings
+
+
+symmetric_tangent.defjvp(
+    lambda primals, tangents: (
+        symmetric_tangent(*primals),
+        without_self((tangents[0] + transposed(tangents[0])) / 2),
+    )
+)
+
+
+def _is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array, " n"]:
+    """Run the tests of `check_symmetric` on each row. `right` is the couplings times `weights`."""
+    # Comparing Wx with xW reads the matrix in order, which is many times faster than comparing
+    # it with its transpose. NaN and infinity show in the products too.
+    left = matmul(weights.ravel(), couplings.reshape(weights.size, -1)).reshape(right.shape)
+    slack = 10 * _rounding(right.dtype) * peak(right)
+    if couplings.ndim == 2:  # a slice needs no kernel of its own for its indices
+        own = jax.lax.slice(couplings.ravel(), (0,), (couplings.size,), (len(couplings) + 1,))
+    else:
+        own = jnp.moveaxis(jnp.diagonal(couplings, 0, 0, 2), -1, 0)
+    return by_unit(jnp.abs(right - left) <= slack) & by_unit(own == 0)
+
+
+def check_symmetric(
+    couplings: Any, own_term: str = "a unit's own weight belongs to its units"
+) -> Any:
+    """Refuse bad concrete couplings, and return good ones without the asymmetry of rounding."""
+    known = concrete(couplings)
+    if known is None:
+        return couplings
+    dtype, half = float_dtype(known), known.ndim // 2
+    known = known.astype(np.result_type(dtype, known.dtype), copy=False)
+    check_finite(known, "couplings")
+    if at := first_index(np.moveaxis(known.diagonal(0, 0, half), -1, 0) != 0):
+        unit, *rest = at
+        index = [unit, *rest[: half - 1], unit, *rest[half - 1 :]]
+        raise ValueError(
+            f"couplings has a non-zero diagonal: couplings{index} is {known[tuple(index)]:g}. "
+            f"Set the diagonal to zero; {own_term}."
+        )
+    if np.array_equal(known, transposed(known)):
+        return couplings
+    gap = np.abs(known - transposed(known))
+    if gap.max() > _rounding(dtype) * np.abs(known).max():
+        index = [*map(int, np.unravel_index(gap.argmax(), gap.shape))]
+        other, swap = index[half:] + index[:half], "W.T" if half == 1 else "W.transpose(2, 3, 0, 1)"
+        raise ValueError(
+            f"couplings is not symmetric: couplings{index} is {known[tuple(index)]:.9g}, but "
+            f"couplings{other} is {known[tuple(other)]:.9g}. Pass (W + {swap}) / 2, or W + {swap} "
+            "if only one triangle is filled."
+        )
+    return (known + transposed(known)) / 2
+
+
+def _rounding(dtype: Any) -> float:
+    """Return the relative asymmetry that is put down to rounding, as left by a matrix inverse."""
+    return epsilon(dtype) ** (2 / 3)

@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
-from .._support.arrays import as_array, concrete, first_index
+from .._support.arrays import as_array, concrete, first_index, is_concrete
 from .._support.checks import check_finite
 
 
@@ -18,7 +19,7 @@ class Groups(NamedTuple):
     strengths: str
 
     def read(self, members: Any, strengths: Any, *, blocks: bool = False) -> tuple[Any, Any]:
-        """Both as arrays, with one strength for each group."""
+        """Return the members and the strengths as arrays, with one strength for each group."""
         groups, values = as_array(members, self.members), as_array(strengths, self.strengths)
         groups = groups if groups.size else np.zeros((0, self.size), int)
         if values.ndim == 0:
@@ -27,14 +28,16 @@ class Groups(NamedTuple):
         self.check_shapes(groups, values, blocks=blocks)
         return groups, values
 
-    def zero_fields(self, members: Any) -> np.ndarray:
-        """Fields up to the highest spin that is named."""
+    def count_spins(self, members: Any, fields: Any) -> int:
+        """Return the number of fields, or with no array of them, the number of spins named."""
+        if fields is not None and (array := as_array(fields, "fields")).ndim:
+            return array.size
         known = concrete(members)
         if known is None:
             raise ValueError(
-                f"Traced {self.members} do not tell the number of spins. Pass fields too."
+                f"Traced {self.members} do not tell the number of spins. Pass a field for each."
             )
-        return np.zeros(int(known.max(initial=-1)) + 1)
+        return int(known.max(initial=-1)) + 1
 
     def check_shapes(self, members: Any, strengths: Any, *, blocks: bool = False) -> None:
         if members.ndim != 2 or members.shape[1] != self.size or members.dtype.kind not in "iu":
@@ -70,6 +73,18 @@ class Groups(NamedTuple):
             raise ValueError(f"The {name} {spins} appears twice. List each once, in any order.")
 
     def are_valid(self, members: Array, strengths: Array, n: int) -> Bool[Array, ""]:
-        """A repeated group would take a sort to find, so under a trace it passes."""
+        """Run the tests of `check_values` in a form that can be traced, but for that of repeats."""
         apart = (members != jnp.roll(members, 1, axis=1)) & (members >= 0) & (members < n)
         return jnp.all(apart) & jnp.all(jnp.isfinite(strengths))
+
+    def unless_repeated(self, members: Array, strengths: Array) -> Array:
+        """Return the strengths, or NaN if the members are traced and list a group twice.
+
+        Finding a repeat takes a sort, which would slow every solve. So a constructor looks once,
+        and the NaN makes `are_valid` false from then on.
+        """
+        if is_concrete(members):  # then `check_values` has looked
+            return strengths
+        keys = jax.lax.sort([*jnp.sort(members, axis=1).T], num_keys=self.size, is_stable=False)
+        is_repeated = jnp.stack([key[1:] == key[:-1] for key in keys]).all(axis=0).any()
+        return jnp.where(is_repeated, jnp.nan, strengths)

@@ -2,17 +2,17 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._support.arrays import as_array, cast, float_dtype, matmul
+from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked
 from .._support.checks import check_finite
-from ..units._states import Update
-from ._base import AbstractOperator
-from ._links import MAX_TERMS, Links, Scopes
-from ._sparse_links import SparseLinks, check_dense_size
+from ..units._base import Update
+from ._base import AbstractOperator, as_operand, check_dense_size, check_size
+from ._couplings import MAX_TERMS
+from ._sparse import Sparse
 
 
 class Layered(AbstractOperator):
@@ -27,68 +27,46 @@ class Layered(AbstractOperator):
         if not isinstance(weights, list | tuple) or not weights:
             raise ValueError("weights must be a list of matrices. For an RBM, pass Layered([W]).")
         matrices = [as_array(matrix, "weights") for matrix in weights]
-        _check(matrices, values=True)
+        _check_shapes(matrices)
+        for matrix in matrices:
+            check_finite(matrix, "weights")
         self.weights = tuple(cast(matrix, float_dtype(*weights)) for matrix in matrices)
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """`(W**power) @ x`, for x with any further axes."""
-        return self._apply(x, power)
+        """Return `(W**power) @ x`, for x with any further axes."""
+        return Layered.multiply(self, as_operand(self, x), power)
 
-    def _links(self, n: int) -> Links:
-        return LayeredLinks(self.weights)
+    def multiply(self, x: Array, power: int = 1) -> Array:
+        parts, raised = self._split(x), Layered.raised(self, power)
+        return jnp.concatenate([raised._input(parts, k) for k in range(len(parts))])
 
-    def _check(self, shape: tuple[int, ...], values: bool) -> None:
-        _check(self.weights, values)
-        self._check_size(layer_slices(self.weights)[-1].stop, shape)
+    def raised(self, power: int) -> "Layered":
+        return self if power == 1 else unchecked(Layered, tuple(w**power for w in self.weights))
 
-
-def _check(weights: Sequence[Any], values: bool) -> None:
-    shapes = [matrix.shape for matrix in weights]
-    matrices = all(len(shape) == 2 and 0 not in shape for shape in shapes)
-    if not matrices or any(a[1] != b[0] for a, b in itertools.pairwise(shapes)):
-        raise ValueError(
-            f"weights has the shapes {shapes}. Pass matrices that each have as many rows as the "
-            "last has columns, and use jax.vmap for a batch."
-        )
-    for matrix in weights if values else ():
-        check_finite(matrix, "weights")
-
-
-def layer_slices(weights: Sequence[Array]) -> list[slice]:
-    """The units of each layer."""
-    sizes = [0, len(weights[0]), *(matrix.shape[1] for matrix in weights)]
-    return [*itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes)))]
-
-
-class LayeredLinks(Links):
-    """The matrices between neighbouring layers."""
-
-    weights: tuple[Array, ...]
+    def scaled(self, factor: Array) -> "Layered":
+        return unchecked(Layered, tuple(factor * w for w in self.weights))
 
     @property
-    def layers(self) -> tuple[Array, ...]:
+    def stored_layers(self) -> tuple[Array, ...]:
         return self.weights
 
     @property
-    def size(self) -> int:
+    def stored_couplings(self) -> Array | None:
+        return self.weights[0] if len(self.weights) == 1 else None
+
+    @property
+    def couples_all_pairs(self) -> bool:
+        return False
+
+    def product_cost(self, n: int) -> int:
         return sum(matrix.size for matrix in self.weights)
 
-    def product(self, x: Array) -> Array:
-        parts = self._split(x)
-        return jnp.concatenate([self._input(parts, k) for k in range(len(parts))])
-
-    def raised(self, power: int) -> "Links":
-        return self if power == 1 else LayeredLinks(tuple(w**power for w in self.weights))
-
-    def scaled(self, factor: Array) -> "Links":
-        return LayeredLinks(tuple(factor * w for w in self.weights))
-
-    def weight(self, x: Array, axes: int) -> Array:
+    def mean_log_weight(self, x: Array, axes: int) -> Array:
         pairs = zip(self.weights, itertools.pairwise(self._split(x)), strict=True)
         first, *rest = (jnp.sum(a * _times(w, b), axis=range(axes)) for w, (a, b) in pairs)
         return sum(rest, first)
 
-    def row_product(self, unit: Array, x: Array) -> Array:
+    def multiply_row(self, unit: Array, x: Array) -> Array:
         parts, total = self._split(x), jnp.zeros_like(x[0])
         for k, layer in enumerate(layer_slices(self.weights)):
             place = jnp.clip(unit - layer.start, 0, layer.stop - layer.start - 1)
@@ -96,26 +74,23 @@ class LayeredLinks(Links):
             total = jnp.where(inside, self._input(parts, k, place[None])[0], total)
         return total
 
-    def graph(self, like: Array) -> SparseLinks:
+    def as_graph(self, like: Array) -> Sparse:
         layers = layer_slices(self.weights)
         grids = (jnp.mgrid[lower, upper] for lower, upper in itertools.pairwise(layers))
         edges = jnp.concatenate([grid.reshape(2, -1).T for grid in grids], dtype=jnp.int32)
         couplings = jnp.concatenate([matrix.ravel() for matrix in self.weights])
-        return SparseLinks(edges, couplings, layers[-1].stop)
+        return unchecked(Sparse, edges, couplings, layers[-1].stop)
 
-    def scopes(self, like: Array) -> Scopes | None:
-        return None if self.size > MAX_TERMS * len(like) else super().scopes(like)
+    def as_tables(self, like: Array) -> Sparse | None:
+        return None if self.product_cost(len(like)) > MAX_TERMS * len(like) else self.as_graph(like)
 
-    def matrix(self, like: Array) -> Array:
+    def as_matrix(self, like: Array) -> Array:
         layers = layer_slices(self.weights)
         check_dense_size(shape := (layers[-1].stop,) * 2, like.dtype)
         upper = jnp.zeros(shape, like.dtype)
         for matrix, place in zip(self.weights, itertools.pairwise(layers), strict=True):
             upper = upper.at[place].set(matrix)
         return upper + upper.T
-
-    def for_sweeps(self, like: Array) -> Self:
-        return self
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
         parts, layers = self._split(states), layer_slices(self.weights)
@@ -124,11 +99,22 @@ class LayeredLinks(Links):
             parts[k] = update(self._input(parts, k) + biases[layers[k]], units)
         return jnp.concatenate(parts)
 
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        _check_shapes(self.weights)
+        check_size(self, layer_slices(self.weights)[-1].stop, shape)
+
+    def check_values(self) -> None:
+        for matrix in self.weights:
+            check_finite(matrix, "weights")
+
+    def are_valid(self, like: Array) -> Bool[Array, " n"]:
+        return jnp.isfinite(self.row_sums(like))
+
     def _split(self, x: Array) -> list[Array]:
         return [x[layer] for layer in layer_slices(self.weights)]
 
     def _input(self, parts: list[Array], k: int, rows: Any = slice(None)) -> Array:
-        """On layer k, from the layers on either side."""
+        """Return the fields on layer k from the layers on either side."""
         sides = [(self.weights[k][rows], parts[k + 1])] if k < len(self.weights) else []
         sides += [(self.weights[k - 1][:, rows].T, parts[k - 1])] if k else []
         first, *rest = itertools.starmap(_times, sides)
@@ -137,3 +123,19 @@ class LayeredLinks(Links):
 
 def _times(matrix: Array, x: Array) -> Array:
     return matmul(matrix, x.reshape(len(x), -1)).reshape(len(matrix), *x.shape[1:])
+
+
+def layer_slices(weights: Sequence[Array]) -> list[slice]:
+    """Return the units of each layer."""
+    sizes = [0, len(weights[0]), *(matrix.shape[1] for matrix in weights)]
+    return [*itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes)))]
+
+
+def _check_shapes(weights: Sequence[Any]) -> None:
+    shapes = [matrix.shape for matrix in weights]
+    matrices = all(len(shape) == 2 and 0 not in shape for shape in shapes)
+    if not matrices or any(a[1] != b[0] for a, b in itertools.pairwise(shapes)):
+        raise ValueError(
+            f"weights has the shapes {shapes}. Pass matrices that each have as many rows as the "
+            "last has columns, and use jax.vmap for a batch."
+        )

@@ -1,6 +1,6 @@
 """Hebbian couplings, which are never formed."""
 
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +8,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._support.arrays import aligned, as_array, cast, float_dtype, matmul
 from .._support.checks import check_finite
-from ..units._states import Update
-from ._applied import TrustedLinks
-from ._base import AbstractOperator
-from ._links import Links
+from ..units._base import Update
+from ._base import AbstractOperator, as_operand, check_size
 
 _CELLS = 2**22  # of the rows of W that exist at once
 
@@ -27,14 +25,15 @@ class LowRank(AbstractOperator):
 
     def __init__(self, patterns: ArrayLike) -> None:
         array = as_array(patterns, "patterns")
-        _check(array, values=True)
+        _check_shape(array)
+        check_finite(array, "patterns")
         self.patterns = cast(array, float_dtype(patterns))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """`(W**power) @ x`, for x with any further axes."""
-        return self._apply(x, power)
+        """Return `(W**power) @ x`, for x with any further axes."""
+        return LowRank.multiply(self, as_operand(self, x), power)
 
-    def _product(self, x: Array, power: int) -> Array:
+    def multiply(self, x: Array, power: int = 1) -> Array:
         xi, columns = self.patterns, x.reshape(len(x), -1)
 
         def by_squares(column: Array) -> Array:
@@ -52,42 +51,34 @@ class LowRank(AbstractOperator):
             whole = jax.lax.map(by_row, xi.T, batch_size=max(1, _CELLS // len(x)))
         return whole.reshape(x.shape) - aligned(jnp.sum(xi**2, axis=0) ** power, x) * x
 
-    def _is_symmetric(self) -> Bool[Array, ""]:
-        return jnp.array(True)
-
-    def _links(self, n: int) -> Links:
-        return _LowRankLinks(self, n)
-
-    def _check(self, shape: tuple[int, ...], values: bool) -> None:
-        _check(self.patterns, values)
-        self._check_size(self.patterns.shape[1], shape)
-
-
-def _check(patterns: Any, values: bool) -> None:
-    if patterns.ndim != 2 or not patterns.size:
-        raise ValueError(
-            f"patterns has shape {patterns.shape}. Pass one pattern a row, and use jax.vmap for a "
-            "batch."
-        )
-    if values:
-        check_finite(patterns, "patterns")
-
-
-class _LowRankLinks(TrustedLinks):
-    def for_sweeps(self, like: Array) -> Self:
-        return self
-
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        """The overlaps with the patterns are kept up to date, at O(p) a unit."""
-        xi = self.operator.patterns
+        """Update each unit in turn at O(p), by keeping track of the overlaps with the patterns."""
+        xi, n = self.patterns, len(states)
 
         def visit(overlaps: Array, item: tuple[Array, ...]) -> tuple[Array, Array]:
             unit, own, bias, state = item
             own = aligned(own, overlaps)
             others = overlaps - own * state[None]
-            local = self._rescaled(jnp.sum(own * others, axis=0)) + bias
-            new = update(local[None], unit[None])
+            new = update((jnp.sum(own * others, axis=0) + bias)[None], unit[None])
             return others + own * new, new[0]
 
-        overlaps = matmul(xi, states.reshape(self.n, -1)).reshape(-1, *states.shape[1:])
-        return jax.lax.scan(visit, overlaps, (jnp.arange(self.n), xi.T, biases, states))[1]
+        overlaps = matmul(xi, states.reshape(n, -1)).reshape(-1, *states.shape[1:])
+        return jax.lax.scan(visit, overlaps, (jnp.arange(n), xi.T, biases, states))[1]
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        _check_shape(self.patterns)
+        check_size(self, self.patterns.shape[1], shape)
+
+    def check_values(self) -> None:
+        check_finite(self.patterns, "patterns")
+
+    def are_valid(self, like: Array) -> Bool[Array, " n"]:
+        return jnp.isfinite(self.row_sums(like))
+
+
+def _check_shape(patterns: Any) -> None:
+    if patterns.ndim != 2 or not patterns.size:
+        raise ValueError(
+            f"patterns has shape {patterns.shape}. Pass one pattern a row, and use jax.vmap for a "
+            "batch."
+        )

@@ -1,15 +1,40 @@
-"""The operator that lists its edges."""
+"""The operator that lists the edges of a graph."""
+
+from typing import Any, Self
 
 import equinox as eqx
-from jaxtyping import Array, ArrayLike, Float, Int
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._support.arrays import as_indices, cast, float_dtype
+from .._support.arrays import (
+    aligned,
+    as_indices,
+    cast,
+    concrete,
+    fixed_noise,
+    float_dtype,
+    unchecked,
+    with_members,
+)
 from .._support.checks import check_count
-from ._base import AbstractOperator
-from ._sparse_links import EDGES, SparseLinks
+from ..units._base import Update
+from ..units._table import Table
+from ._base import AbstractOperator, as_operand, check_dense_size, check_size
+from ._colouring import Blocks, plan_blocks
+from ._couplings import MAX_TERMS, Scopes
+from ._dense import Dense
+from ._graph import AbstractGraph
+from ._groups import Groups
+
+EDGES = Groups(2, "edges", "couplings")
+# A sweep is quicker by a matrix from this many neighbours, if gathering along an arc costs as much
+# as this many entries of the matrix.
+_CROWDED, _GATHER = 16, 25
 
 
-class Sparse(AbstractOperator):
+class Sparse(AbstractGraph, AbstractOperator):
     """A graph, in O(edges) memory. Differentiate it with `equinox.filter_grad`.
 
     Args:
@@ -22,25 +47,160 @@ class Sparse(AbstractOperator):
     edges: Int[Array, "E 2"]
     couplings: Float[Array, " E *q_q"]
     n: int = eqx.field(static=True)
+    _blocks: Blocks | None = eqx.field(default=None, kw_only=True, repr=False)  # a sweep's plan
+    _targets: Array | None = eqx.field(default=None, kw_only=True, repr=False)  # of the arcs
 
     def __init__(self, edges: ArrayLike, couplings: ArrayLike, n: int) -> None:
         self.n = check_count(n, "n")
         pairs, weights = EDGES.read(edges, couplings, blocks=True)
         EDGES.check_values(pairs, weights, self.n)
-        self.edges, self.couplings = as_indices(pairs), cast(weights, float_dtype(couplings))
+        self.edges, self._blocks, self._targets = as_indices(pairs), None, None
+        self.couplings = EDGES.unless_repeated(self.edges, cast(weights, float_dtype(couplings)))
+
+    @staticmethod
+    def of_pairs(edges: Any, couplings: Any, like: Array) -> "Sparse":
+        """Return the operator of what `pairs` gave, for fields like these."""
+        pairs, weights = EDGES.read(edges, couplings, blocks=True)
+        pairs = as_indices(pairs)
+        weights = EDGES.unless_repeated(pairs, jnp.asarray(weights, like.dtype))
+        return unchecked(Sparse, pairs, weights, len(like))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """`(W**power) @ x`, for x with any further axes."""
-        return self._apply(x, power)
+        """Return `(W**power) @ x`, for x with any further axes."""
+        return Sparse.multiply(self, as_operand(self, x), power)
 
-    def _links(self, n: int) -> SparseLinks:
-        return SparseLinks(self.edges, self.couplings, n)
+    def multiply(self, x: Array, power: int = 1) -> Array:
+        arcs = self.arcs() if power == 1 else self.arcs() ** power
+        return self.into_targets(self._inputs(arcs, self.at_sources(x)))
 
-    def _block(self) -> tuple[int, ...]:
+    def multiply_row(self, unit: Array, x: Array) -> Array:
+        terms = self._inputs(self.arcs(), self.at_sources(x))
+        own = aligned(self.reversed(self.edges.T) == unit, terms)
+        return jnp.sum(jnp.where(own, terms, 0), axis=(0, 1))
+
+    def raised(self, power: int) -> Self:
+        return self if power == 1 else self.with_couplings(self.couplings**power)
+
+    def scaled(self, factor: Array) -> Self:
+        return self.with_couplings(factor * self.couplings)
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
         return self.couplings.shape[2:]
 
-    def _check(self, shape: tuple[int, ...], values: bool) -> None:
+    @property
+    def stored_couplings(self) -> Array:
+        return self.couplings
+
+    @property
+    def couples_all_pairs(self) -> bool:
+        return False
+
+    def product_cost(self, n: int) -> int:
+        return self.couplings.size
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
         EDGES.check_shapes(self.edges, self.couplings, blocks=True)
-        self._check_size(self.n, shape)
-        if values:
-            EDGES.check_values(self.edges, self.couplings, self.n)
+        check_size(self, self.n, shape)
+
+    def check_values(self) -> None:
+        EDGES.check_values(self.edges, self.couplings, self.n)
+
+    def are_valid(self, like: Array) -> Bool[Array, ""]:
+        return EDGES.are_valid(self.edges, self.couplings, self.n)
+
+    def for_loops(self) -> Self:
+        return with_members(self, _targets=self._arc_targets())
+
+    def for_sweeps(self, like: Array) -> AbstractOperator:
+        edges = concrete(self.edges)
+        if edges is None or not edges.size:
+            return self
+        EDGES.check_values(edges, self.couplings, self.n)
+        if edges.size >= self.n * max(_CROWDED, self.n / _GATHER) and not self.block_shape:
+            return Dense.of_matrix(self.as_matrix(like))
+        return with_members(self, _blocks=plan_blocks(edges, self.n))
+
+    def sweep(self, biases: Array, states: Array, update: Update) -> Array:
+        if self._blocks is None:
+            return self._sweep_unplanned(biases, states, update)
+        weights = jax.lax.collapse(self.arcs(), 0, 2)
+
+        def visit(states: Array, block: Blocks) -> tuple[Array, None]:
+            inputs = self._inputs(weights[block.arcs][None], states[block.sources][None])[0]
+            local = jax.ops.segment_sum(inputs, block.slots, len(block.units)) + biases[block.units]
+            return states.at[block.units].set(update(local, block.units), mode="drop"), None
+
+        return jax.lax.scan(visit, states, self._blocks)[0]
+
+    # As a graph, whose arcs have the shape (2, edges). The first row starts at the first units.
+
+    def arcs(self) -> Array:
+        if self.block_shape:
+            return jnp.stack([self.couplings.mT, self.couplings])
+        return jnp.broadcast_to(self.couplings, (2, len(self.couplings)))
+
+    def at_sources(self, x: Array) -> Array:
+        return x.at[self.edges.T].get(mode="clip", wrap_negative_indices=False)
+
+    def into_targets(self, arcs: Array) -> Array:
+        sums = jnp.zeros_like(arcs, shape=(self.n, *arcs.shape[2:]))
+        # In one dimension, XLA need not transpose the arcs at each use.
+        targets, flat = self._arc_targets(), jax.lax.collapse(arcs, 0, 2)
+        return sums.at[targets].add(flat, wrap_negative_indices=False)
+
+    def reversed(self, arcs: Array) -> Array:
+        return arcs[::-1]
+
+    def by_pair(self, arcs: Array) -> Array:
+        return arcs[1]
+
+    def matrix_of(self, arcs: Array) -> Array:
+        check_dense_size(shape := (self.n, self.n, *arcs.shape[2:]), arcs.dtype)
+        matrix = jnp.zeros(shape, arcs.dtype).at[self.edges.T[::-1], self.edges.T].add(arcs)
+        return matrix.swapaxes(1, 2) if matrix.ndim == 4 else matrix
+
+    def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(self.edges), np.asarray(self.couplings)
+
+    # As tables, for variable elimination.
+
+    def term_scopes(self, like: Array) -> Scopes | None:
+        """Return the edges, or None if they are traced or too many."""
+        if len(self.edges) > MAX_TERMS * self.n or (edges := concrete(self.edges)) is None:
+            return None
+        EDGES.check_values(edges, self.couplings, self.n)
+        return tuple(map(tuple, edges.tolist()))
+
+    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+        """Return the log-weights of each edge's states, flattened one after another."""
+        if len(scopes) != len(self.edges):
+            raise ValueError("This Exact was planned for other edges. Call Exact.for_graph again.")
+        return self.by_pair(self.arc_tables(table)).ravel()
+
+    def left_out(self, like: Array, scopes: Scopes) -> Array:
+        """Return zero if the scopes are these edges, and otherwise NaN."""
+        same = jnp.array_equal(self.edges, np.array(scopes, np.int32).reshape(-1, 2))
+        return jnp.where(same, jnp.zeros((), like.dtype), jnp.nan)
+
+    def _arc_targets(self) -> Array:
+        return self.reversed(self.edges.T).ravel() if self._targets is None else self._targets
+
+    def _inputs(self, arcs: Array, sources: Array) -> Array:
+        if not self.block_shape:
+            return aligned(arcs, sources) * sources
+        return jnp.sum(aligned(arcs, sources[:, :, None]) * sources[:, :, None], axis=3)
+
+    def _sweep_unplanned(self, biases: Array, states: Array, update: Update) -> Array:
+        """Sweep in rounds of O(edges). A unit moves once no neighbour of higher rank waits."""
+        units = jnp.arange(self.n)
+        ranks = self.at_sources(jnp.argsort(fixed_noise(jnp.zeros(self.n))))
+        outranks = ranks > self.reversed(ranks)
+
+        def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            states, waiting = carry
+            blocked = self.into_targets((outranks & self.at_sources(waiting)).astype(jnp.int32)) > 0
+            moved = update(self.multiply(states) + biases, units)
+            return jnp.where(aligned(waiting & ~blocked, moved), moved, states), waiting & blocked
+
+        return jax.lax.while_loop(lambda carry: carry[1].any(), advance, (states, units >= 0))[0]

@@ -10,11 +10,11 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
+from .._exact.enumeration import all_states
 from .._fit.data.moments import Moments
 from .._fixed_point.quasi_newton import lbfgs
 from .._free_energy.plefka import TAP, Plefka, Weiss
 from .._models.ensembles import sherrington_kirkpatrick
-from .._models.enumeration import all_states
 from .._models.ising import Ising
 from .._support.arrays import matmul, without_diagonal
 from .._support.choice import choice_bounds, choose

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import ArrayLike
 
+from .._exact.enumeration import all_states, exact_moments
 from .._fit.data.moments import Moments
 from .._fit.fit import fit
 from .._models.ensembles import sherrington_kirkpatrick
-from .._models.enumeration import all_states, exact_moments
 from .._models.ising import Ising
 from .._sweep.sweep import sweep
 from ._claims import Claim, above, below, bootstrap

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from .._models.enumeration import all_states
+from .._exact.enumeration import all_states
 from .._models.ising import Ising
 from .._support.checks import check_count
 

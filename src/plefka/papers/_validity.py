@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
+from .._exact.enumeration import exact_moments
 from .._models.clamp import as_clamp, conditioned
-from .._models.enumeration import exact_moments
 from .._models.ising import Ising
 from .._sample.sample import sample
 from .._sample.schedule import Schedule

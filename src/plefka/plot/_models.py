@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import FancyArrowPatch
 
 from .._fit.result import Fit
-from .._models.base import AbstractModel, check_model, system_of
+from .._models.model import AbstractModel, check_model
 from ..io._export import as_matrix, is_directed, is_of_spins, named_pairwise
 from ..io._read_model import NamedModel
 from ._canvas import or_current
@@ -28,7 +28,7 @@ def _as_matrix(source: AbstractModel | Fit | NamedModel) -> tuple[np.ndarray, li
     label = "coupling (±1 coding)" if is_of_spins(model) else "coupling"
     if is_directed(model):
         label = _ONE_WAY
-    elif system_of(model).links.has_blocks:
+    elif model.operator.block_shape:
         label = "strength"
     return as_matrix(model, "Drawing"), _drawable(tuple(map(str, names))), label
 
@@ -130,7 +130,7 @@ def features(model: AbstractModel | Fit, shape: tuple[int, int], *, ax: Axes | N
     """Each hidden unit's weights, as a picture of `shape`, which holds the visible units."""
     machine: Any = model.model if isinstance(model, Fit) else model
     check_model(machine)
-    if not (layers := system_of(machine).links.layers):
+    if not (layers := machine.operator.stored_layers):
         raise ValueError("model must have layers, such as plefka.RBM(weights). Use couplings.")
     visible, hidden = layers[0].shape
     if np.shape(shape) != (2,) or math.prod(shape) != visible:

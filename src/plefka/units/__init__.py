@@ -1,7 +1,8 @@
 """What one variable of a `plefka.Model` is."""
 
-from ._base import AbstractUnits
+from ._base import AbstractUnits, Hint
 from ._categorical import Categorical
+from ._clamp import Clamp
 from ._discrete import Binary, Discrete
 from ._gaussian import Gaussian
 from ._sphere import Sphere
@@ -12,8 +13,10 @@ __all__ = [
     "AbstractUnits",
     "Binary",
     "Categorical",
+    "Clamp",
     "Discrete",
     "Gaussian",
+    "Hint",
     "Sphere",
     "Spin",
     "Stacked",

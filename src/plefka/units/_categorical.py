@@ -11,143 +11,165 @@ from jaxtyping import Array, Bool, Float
 
 from .._support.arrays import as_array, by_unit, cast, concrete, first_index
 from .._support.checks import check_count
-from ._base import AbstractUnits
+from ._base import AbstractUnits, Hint, Update, check_unit_shape
 from ._clamp import NEVER, Clamp
 from ._covariance_root import CovarianceRoot
-from ._law import Law
-from ._states import Update
 from ._table import Table
 
 
 class Categorical(AbstractUnits):
-    """One of `q` categories, as the vector that indicates it. Fields and means are `(n, q)`.
+    """Units that are in one of `q` categories. Fields and means have the shape `(n, q)`.
 
-    States are integers from 0, in samples, clamps and data, and means are probabilities. A field
-    of -inf rules a state out, and +inf clamps its unit to that state.
+    A unit is the vector that indicates its category, so its means are probabilities. In samples,
+    clamps and data, states are integers from 0. A field of -inf rules a state out, and +inf clamps
+    its unit to that state.
     """
 
     q: int = eqx.field(static=True)
+    failed_state: ClassVar[float] = -1
+    means_rule: ClassVar[str] = "probabilities that sum to 1 for each unit"
 
     def __init__(self, q: int) -> None:
         self.q = check_count(q, "q")
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """log Σ exp(field)."""
+        """Return log Σ exp(field)."""
         return jax.nn.logsumexp(field, axis=-1)
 
-    def _law(self, shape: tuple[int, ...], beta: Any) -> Law:
-        return _CategoricalLaw(self, shape, beta)
-
-    def _check(self, shape: tuple[int, ...]) -> None:
-        self._check_shape(shape, (self.q,))
-
-
-class _CategoricalLaw(Law):
-    is_categorical: ClassVar[bool] = True
-    means_rule: ClassVar[str] = "probabilities that sum to 1 for each unit"
-    invalid: ClassVar[float] = -1
-
-    def offers(self, extra: str) -> bool:
-        return True
-
-    def table(self, part: slice = slice(None)) -> Table:
-        return Table(None, jnp.zeros(self.shape, self.beta.dtype)[part])
-
-    def log_partition(self, local: Array) -> Array:
-        return jax.nn.logsumexp(local, axis=1)
-
-    def log_weights(self, columns: Array) -> Array:
-        return jnp.zeros_like(columns[:, 0])
-
-    def means(self, local: Array) -> Array:
-        return jax.nn.softmax(local, axis=1)
-
-    def local_entropy(self, local: Array, clamp: Clamp) -> Array:
-        logs = jax.nn.log_softmax(local, axis=1)
-        return clamp.free(-self.means(local) * logs)
-
-    def deviation(self, local: Array) -> Array:
-        """The roots of the probabilities, which `project` turns into a root of the covariance."""
-        return jnp.exp(jax.nn.log_softmax(local, axis=1) / 2)
-
-    def covariance_root(self, local: Array, clamp: Clamp) -> CovarianceRoot:
-        deviation = clamp.free(self.deviation(local))
-        return CovarianceRoot(deviation, *[lambda y: self.project(deviation, y)] * 2)
-
-    def project(self, direction: Array, y: Array) -> Array:
-        return y - direction * jnp.sum(direction * y, axis=1, keepdims=True)
-
-    def fields_of(self, means: Array) -> Array:
-        return jnp.log(jnp.maximum(means, 1e-30))
-
-    def entropy(self, means: Array) -> Float[Array, ""]:
-        p = jnp.where(self._is_held(means), 0, means)
-        return -jnp.sum(xlogy(p, jnp.where(p == 0, 1, p)))
-
-    def variances(self, means: Array) -> Array:
-        return means[:, :, None] * (
-            jnp.eye(self.shape[1], dtype=means.dtype)[None] - means[:, None]
-        )
-
-    def are_means(self, means: Any) -> Any:
-        return (means >= 0).all(axis=-1) & (abs(means.sum(axis=-1) - 1) <= 1e-3)
-
-    def saturated(self, means: Array) -> Clamp:
-        return Clamp(means <= 0, jnp.zeros_like(means))
-
-    def magnitude(self, means: Array) -> int:
-        return 1
-
-    def valid_units(self, fields: Array) -> Bool[Array, " n"]:
-        return by_unit(~jnp.isnan(fields))
+    def log_weight(self, state: Array, beta: Array) -> Array:
+        """Return zero for every indicator vector."""
+        return jnp.zeros_like(state[..., 0])
 
     @property
-    def state_shape(self) -> tuple[int, ...]:
-        return self.shape[:1]
+    def states(self) -> np.ndarray:
+        """The q indicator vectors."""
+        return np.eye(self.q)
 
-    def as_columns(self, states: Any, name: str) -> Array:
-        numbers = jax.lax.collapse(jnp.atleast_2d(as_numbers(states, self.shape[1], name)), 0, -1).T
-        columns = jax.nn.one_hot(numbers, self.shape[1], dtype=self.beta.dtype, axis=1)
+    def log_partitions_at(self, fields: Array, beta: Array) -> Array:
+        """Return log Σ exp(field) for each unit."""
+        return jax.nn.logsumexp(fields, axis=1)
+
+    def means_at(self, fields: Array, beta: Array) -> Array:
+        """Return the softmax of each unit's fields."""
+        return jax.nn.softmax(fields, axis=1)
+
+    def deviations_at(self, fields: Array, beta: Array) -> Array:
+        """Return the roots of the probabilities, from which `covariance_root` is built."""
+        return jnp.exp(jax.nn.log_softmax(fields, axis=1) / 2)
+
+    def entropies_at(self, fields: Array, beta: Array, clamp: Clamp) -> Array:
+        """Return -p log p for each state."""
+        return clamp.free(-self.means_at(fields, beta) * jax.nn.log_softmax(fields, axis=1))
+
+    def covariance_root(self, fields: Array, beta: Array, clamp: Clamp) -> CovarianceRoot:
+        """Return diag(√p)(I - √p √pᵀ), which is a root of diag(p) - ppᵀ."""
+        deviations = clamp.free(self.deviations_at(fields, beta))
+        return CovarianceRoot(deviations, *[lambda y: self.project(deviations, y)] * 2)
+
+    def project(self, direction: Array, y: Array) -> Array:
+        """Return y without its part along each unit's row of `direction`."""
+        return y - direction * jnp.sum(direction * y, axis=1, keepdims=True)
+
+    def fields_for(self, means: Array, beta: Array, hint: Hint) -> Array:
+        """Return the logarithms of the probabilities, kept finite."""
+        return jnp.log(jnp.maximum(means, 1e-30))
+
+    def entropy_of(self, means: Array, beta: Array, hint: Hint) -> Float[Array, ""]:
+        """Return -Σ p log p."""
+        p = jnp.where(hint.mask(means), 0, means)
+        return -jnp.sum(xlogy(p, jnp.where(p == 0, 1, p)))
+
+    def variances_of(self, means: Array, beta: Array, hint: Hint) -> Array:
+        """Return diag(p) - ppᵀ for each unit."""
+        return means[:, :, None] * (jnp.eye(self.q, dtype=means.dtype)[None] - means[:, None])
+
+    def are_means(self, means: Any, beta: Array) -> Any:
+        """Return whether each unit's means are probabilities that sum to 1."""
+        return (means >= 0).all(axis=-1) & (abs(means.sum(axis=-1) - 1) <= 1e-3)
+
+    def saturated(self, means: Array, hint: Hint) -> Clamp:
+        """Return a clamp that rules out the states of probability zero."""
+        return Clamp(means <= 0, jnp.zeros_like(means))
+
+    def scale_of(self, means: Array) -> int:
+        """Return 1, since no probability is larger."""
+        return 1
+
+    def base_log_weights(self, columns: Array, beta: Array) -> Array:
+        """Return zeros."""
+        return jnp.zeros_like(columns[:, 0])
+
+    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> Table:
+        """Return a table that does not store the indicator vectors."""
+        return Table(None, jnp.zeros((like.shape[0], self.q), like.dtype)[part])
+
+    def state_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Return `(n,)`, since a state is one integer for each unit."""
+        return shape[:1]
+
+    def as_columns(self, states: Any, like: Array, name: str) -> Array:
+        """Check integer states, and return them as columns of indicator vectors."""
+        numbers = jax.lax.collapse(jnp.atleast_2d(as_numbers(states, self.q, name)), 0, -1).T
+        columns = jax.nn.one_hot(numbers, self.q, dtype=like.dtype, axis=1)
         return jnp.where(numbers[:, None] < 0, jnp.nan, columns)
 
     def as_states(self, columns: Array) -> Array:
+        """Convert columns of indicator vectors to rows of integers."""
         return jnp.argmax(columns, axis=1).astype(jnp.int32).T
 
-    def clamp(self, mask: Any, values: Any, fields: Any) -> Clamp:
-        n, q = self.shape
+    def as_clamp(self, mask: Any, values: Any, fields: Array) -> Clamp:
+        """Check integers or indicator vectors against infinite fields, and return their clamp."""
         library: Any = jnp if concrete(mask) is None or concrete(values) is None else np
         if values.ndim == 2:
             one_hot = ((values == 1).sum(axis=1) == 1) & ((values != 0).sum(axis=1) == 1)
             values = library.where(one_hot, values.argmax(axis=1), np.nan)
         chosen = library.where(mask, values, 0)
-        states, known = as_numbers(chosen, q, "The clamp"), concrete(fields)
+        states, known = as_numbers(chosen, self.q, "The clamp"), concrete(fields)
         if library is np and known is not None:
-            own = known[np.arange(n), chosen.astype(int)]
+            own = known[np.arange(len(known)), chosen.astype(int)]
             ruled_out = (own == -np.inf) | ((known.max(axis=1) == np.inf) & (own < np.inf))
             if at := first_index(np.asarray(mask) & ruled_out):
                 raise ValueError(
                     f"Unit {at[0]} is held at state {chosen[at]:g}, which an infinite field rules "
                     "out. Choose another state, or make the field finite."
                 )
-        held = jnp.broadcast_to(jnp.asarray(mask)[:, None], self.shape)
-        return Clamp(held, jnp.where(held, jax.nn.one_hot(states, q, dtype=fields.dtype), 0))
+        entries = jnp.broadcast_to(jnp.asarray(mask)[:, None], fields.shape)
+        indicators = jax.nn.one_hot(states, self.q, dtype=fields.dtype)
+        return Clamp(entries, jnp.where(entries, indicators, 0))
 
     def allows(self, clamp: Clamp) -> Bool[Array, " n"]:
+        """Return whether each unit has a free state, or is clamped to exactly one."""
         return clamp.values.sum(axis=1) == clamp.mask.all(axis=1).astype(clamp.values.dtype)
 
-    def pinned(self, fields: Array) -> Clamp:
+    def restrict(self, fields: Array, clamp: Clamp) -> Array:
+        """Return the fields with a huge negative one at each state that the clamp rules out."""
+        return jnp.where(clamp.mask & (clamp.values == 0), NEVER, fields)
+
+    def clamp_from_fields(self, fields: Array) -> Clamp:
+        """Return a clamp that rules out states with a field of -inf, and picks those with +inf."""
         chosen = fields == jnp.inf
         mask = (fields == -jnp.inf) | chosen.any(axis=1, keepdims=True)
         return Clamp(mask, chosen.astype(fields.dtype))
 
-    def restricted(self, local: Array, clamp: Clamp) -> Array:
-        return jnp.where(clamp.mask & (clamp.values == 0), NEVER, local)
-
-    def held_fields(self, values: Array) -> Array:
+    def clamping_fields(self, values: Array) -> Array:
+        """Return zero at the chosen states, and -inf at the others."""
         return jnp.where(values > 0, 0 * values, -jnp.inf)
 
-    def averager(self) -> Update:
-        return lambda local, _: self.means(local)
+    def mean_update(self, like: Any, beta: Array) -> Update:
+        """Return the update that takes the softmax of the local fields."""
+        return lambda fields, _: self.means_at(fields, beta)
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Refuse fields that are not q numbers for each unit."""
+        check_unit_shape(self, shape, (self.q,))
+
+    def check_fields(self, fields: Array) -> None:
+        """Refuse infinite fields that leave a unit no state."""
+        check_categories(fields)
+
+    def are_valid(self, fields: Array) -> Bool[Array, " n"]:
+        """Return whether each unit's fields are numbers or infinite."""
+        return by_unit(~jnp.isnan(fields))
 
 
 def as_numbers(states: Any, q: int, name: str) -> Array:

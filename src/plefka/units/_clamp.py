@@ -1,4 +1,4 @@
-"""Units held at a state."""
+"""Which units are clamped, and to which states."""
 
 from typing import NamedTuple
 
@@ -9,19 +9,24 @@ NEVER = -1e30  # the log-weight of a state that is ruled out; -inf would give 0 
 
 
 class Clamp(NamedTuple):
-    """Which entries of the means are held, and at what. `values` is zero at the free ones."""
+    """A clamp, as the methods of units receive it. Both arrays have the shape of the means.
 
-    mask: Bool[Array, " n *q"]
-    values: Float[Array, " n *q"]
+    Attributes:
+        mask: True at each entry of the means that is clamped.
+        values: The clamped entries' values, and zero at the free entries.
+    """
+
+    mask: Bool[Array, " n *d"]
+    values: Float[Array, " n *d"]
 
     def impose(self, means: Array) -> Array:
-        """The means, with the held entries at their values."""
+        """Return the means with the clamped entries set to their values."""
         return jnp.where(self.mask, self.values, means)
 
     def free(self, x: Array) -> Array:
-        """x, with zeros at the held entries."""
+        """Return x with zeros at the clamped entries."""
         return jnp.where(self.mask, 0, x)
 
     def for_columns(self) -> "Clamp":
-        """The same for arrays with a last axis of chains."""
+        """Return this clamp with a last axis of one, for arrays that have an axis of chains."""
         return Clamp(self.mask[..., None], self.values[..., None])

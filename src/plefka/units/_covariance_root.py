@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._fixed_point.linear import Operator
+from .._support.linalg import small_roots
 
 
 def _unchanged(y: Array) -> Array:
@@ -20,6 +21,15 @@ class CovarianceRoot(NamedTuple):
     mix: Operator = _unchanged
     mix_transposed: Operator = _unchanged
 
+    @classmethod
+    def of_blocks(cls, deviation: Array, covariances: Float[Array, "n d d"]) -> "CovarianceRoot":
+        """Return the root for vector units with these standard deviations and covariances."""
+        scale = deviation[:, :, None] * deviation[:, None]
+        correlations = jnp.where(scale > 0, covariances, 0) / jnp.where(scale > 0, scale, 1)
+        diagonal = jnp.eye(deviation.shape[1], dtype=bool)[None]
+        roots = small_roots(jnp.where(diagonal, 1, correlations))
+        return cls(deviation, lambda y: times(roots, y), lambda y: times(roots.mT, y))
+
     def __call__(self, y: Array) -> Array:
         return self.deviation * self.mix(y)
 
@@ -27,17 +37,17 @@ class CovarianceRoot(NamedTuple):
         return self.mix_transposed(self.deviation * y)
 
     def inside(self, matrix: Array) -> Array:
-        """SᵀMS, for a symmetric matrix over the flattened means."""
+        """Return SᵀMS, for a symmetric matrix over the flattened means."""
         scale = jnp.outer(self.deviation, self.deviation)
         return self._on_both_sides(self.mix_transposed, scale * jnp.where(scale == 0, 0, matrix))
 
     def outside(self, matrix: Array) -> Array:
-        """SMSᵀ, in the shape of the means twice."""
+        """Return SMSᵀ, in the shape of the means twice."""
         scale = jnp.outer(self.deviation, self.deviation)
         return (scale * self._on_both_sides(self.mix, matrix)).reshape(2 * self.deviation.shape)
 
     def blocks(self) -> Float[Array, "n d d"]:
-        """Each vector unit's own S."""
+        """Return the block of S that belongs to each vector unit."""
         return blocks_of(self.__call__, self.deviation)
 
     def _on_both_sides(self, operator: Operator, matrix: Array) -> Array:
@@ -48,7 +58,7 @@ class CovarianceRoot(NamedTuple):
 
 
 def blocks_of(operator: Operator, like: Array) -> Array:
-    """Each unit's own entry, or `(d, d)` block, of a linear map that keeps the units apart."""
+    """Return the diagonal entries, or `(d, d)` blocks, of a linear map that mixes no units."""
     if like.ndim == 1:
         return operator(jnp.ones_like(like))
     basis = jnp.eye(like.shape[1], dtype=like.dtype)
@@ -56,5 +66,5 @@ def blocks_of(operator: Operator, like: Array) -> Array:
 
 
 def times(blocks: Array, y: Array) -> Array:
-    """The product of such blocks with an array in the shape of the means."""
+    """Multiply each unit's part of y by that unit's number or block."""
     return blocks * y if y.ndim == 1 else jnp.sum(blocks * y[:, None], axis=2)

@@ -9,37 +9,38 @@ from jaxtyping import Array, ArrayLike, Float
 
 from .._support.arrays import as_array, cast, concrete, float_dtype
 from .._support.checks import check_finite
-from ._base import AbstractUnits
+from ._base import AbstractUnits, check_unit_shape
 from ._clamp import NEVER
 
 
 class Binary(AbstractUnits):
-    """s = 0 or 1."""
+    """Units whose states are 0 and 1."""
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """log(1 + exp(field))."""
+        """Return log(1 + exp(field))."""
         return jax.nn.softplus(field)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Zero for both states."""
+        """Return zero for both states."""
         return jnp.zeros_like(state)
 
     @property
     def states(self) -> np.ndarray:
-        """0 and 1."""
+        """The states 0 and 1."""
         return np.array([0.0, 1.0])
 
-    def _check(self, shape: tuple[int, ...]) -> None:
-        self._check_shape(shape)
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Refuse fields that are not one number for each unit."""
+        check_unit_shape(self, shape)
 
 
 class Discrete(AbstractUnits):
-    """One of k numbers: a spin-1, an ordinal answer or a count.
+    """Units that take one of k numbers, such as a spin-1, an ordinal answer or a count.
 
     Args:
         values: The states, of shape `(k,)`. `train` leaves them as they are.
-        log_weights: own(s), of shape `(k,)`, or `(n, k)` for each unit's own; zero by default.
-            -inf rules a state out, and is kept as -1e30.
+        log_weights: The base measure, of shape `(k,)`, or `(n, k)` if it differs between units.
+            It is zero by default. -inf rules a state out, and is kept as -1e30.
     """
 
     values: Float[Array, " k"]
@@ -62,12 +63,12 @@ class Discrete(AbstractUnits):
         self.values, self.log_weights = cast(states, dtype), cast(weights, dtype)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """log Σ exp(field·values + beta·log_weights)."""
+        """Return log Σ exp(field·values + beta·log_weights)."""
         field, values, own = self._broadcast(field, beta)
         return jax.nn.logsumexp(field * values + own, axis=-1)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Beta times the log-weight of the nearest value."""
+        """Return beta times the log-weight of the nearest value."""
         state, values, own = self._broadcast(state, beta)
         nearest = jnp.argmin(jnp.abs(values - state), axis=-1, keepdims=True)
         return jnp.take_along_axis(own, nearest, axis=-1)[..., 0]
@@ -81,8 +82,9 @@ class Discrete(AbstractUnits):
         own = jnp.where(self.log_weights <= NEVER / 2, NEVER, beta * self.log_weights)
         return jnp.broadcast_arrays(jnp.asarray(x)[..., None], self.values, own)
 
-    def _check(self, shape: tuple[int, ...]) -> None:
-        self._check_shape(shape)
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Refuse fields that are not one number for each unit, or do not match the log-weights."""
+        check_unit_shape(self, shape)
         if self.log_weights.shape[:-1] not in ((), shape):
             raise ValueError(
                 f"log_weights has shape {self.log_weights.shape}. Pass one row, or a row for each "

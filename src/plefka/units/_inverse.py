@@ -13,14 +13,15 @@ _MAX_STEPS = 200
 
 
 def lengths(x: Array) -> Float[Array, " n"]:
-    """The size of each unit's part of x."""
+    """Return the length of each unit's part of x."""
     return jnp.abs(x) if x.ndim == 1 else jnp.linalg.norm(x, axis=1)
 
 
 def search(gap: Operator, start: Array, tol: Array, floor: Array) -> Array:
-    """Where `gap`, which rises with each unit's field, is least. It has no derivatives.
+    """Return the fields at which `gap`, an increasing function, is nearest to zero.
 
-    By Newton's method, within a radius for each unit: a plain step can land deep in saturation.
+    It takes Newton steps within a radius for each unit, since a plain step can land deep in
+    saturation. The result has no derivatives.
     """
     eps = epsilon(start.dtype)
 
@@ -52,7 +53,7 @@ def differentiable(gap: Operator, x: Array, floor: Array) -> Array:
 
 
 def _solve(slope: Operator, y: Array, floor: Array, like: Array | None = None) -> Array:
-    """A variance below `floor` is rounding."""
+    """Solve slope(x) = y for each unit, with variances below `floor` treated as rounding."""
     blocks = blocks_of(slope, y if like is None else like)
     if y.ndim == 1:
         return y / jnp.maximum(blocks, floor)

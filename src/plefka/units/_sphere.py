@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._support.arrays import inner
 from .._support.checks import check_count
-from ._base import AbstractUnits
+from ._base import AbstractUnits, check_unit_shape
 from ._spin import log_2cosh
 
 _TERMS = 56  # of Perron's continued fraction, which is slowest near r = 15
@@ -31,16 +31,16 @@ class Sphere(AbstractUnits):
         self.d = check_count(d, "d", minimum=2)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """log ⟨exp(field·s)⟩ over the sphere: log I₀(|field|) for d = 2."""
+        """Return log ⟨exp(field·s)⟩ over the sphere, which is log I₀(|field|) for d = 2."""
         return _log_partition(self.d / 2 - 1, jnp.sum(field**2, axis=-1))
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Zero on the sphere, to within 1e-4, and -inf off it."""
+        """Return zero on the sphere, to within 1e-4, and -inf off it."""
         square = jnp.sum(state**2, axis=-1)
         return jnp.where(jnp.abs(square - 1) <= 2e-4, jnp.zeros_like(square), -jnp.inf)
 
     def sample(self, key: PRNGKeyArray, field: Array, beta: Array) -> Array:
-        """From the von Mises-Fisher distribution, by Wood's rejection method (1994)."""
+        """Draw from the von Mises-Fisher distribution, by Wood's rejection method (1994)."""
         r, k, dtype = jnp.linalg.norm(field), self.d - 1, field.dtype
         b = k / (2 * r + jnp.sqrt(4 * r**2 + k**2))
 
@@ -62,8 +62,9 @@ class Sphere(AbstractUnits):
         mirror = (field / jnp.where(r > 0, r, 1)).at[0].add(sign)
         return sign * (2 * inner(mirror, state) / inner(mirror, mirror) * mirror - state)
 
-    def _check(self, shape: tuple[int, ...]) -> None:
-        self._check_shape(shape, (self.d,))
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Refuse fields that are not a vector of length d for each unit."""
+        check_unit_shape(self, shape, (self.d,))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -12,119 +12,126 @@ from numpy.polynomial import polynomial
 
 from .._support.arrays import concrete, epsilon, first_index
 from .._support.checks import as_spins
-from .._support.noise import Seed, unit_noise
-from ._base import AbstractUnits
+from ._base import AbstractUnits, Hint, Update, check_unit_shape
 from ._clamp import Clamp
-from ._law import Law
-from ._states import Update
 
 
 class Spin(AbstractUnits):
-    """s = ±1. An infinite field clamps its spin."""
+    """Units whose states are s = ±1. An infinite field clamps its spin."""
+
+    means_rule: ClassVar[str] = "means between -1 and 1"
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """log 2 cosh(field)."""
+        """Return log 2 cosh(field)."""
         return log_2cosh(field)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Zero for both states."""
-        return jnp.zeros_like(state)
+        """Return zero, since spins have no base measure."""
+        return abs(0 * state)
 
     @property
     def states(self) -> np.ndarray:
-        """-1 and +1."""
+        """The states -1 and +1."""
         return np.array([-1.0, 1.0])
 
-    def _law(self, shape: tuple[int, ...], beta: Any) -> Law:
-        return _SpinLaw(self, shape, beta)
+    def from_noise(self, fields: Array, noise: Array, indices: Any, beta: Array) -> Array:
+        """Return +1 where tanh(field) exceeds the noise, and -1 elsewhere."""
+        return spins_from_noise(jnp.tanh(fields), noise)
 
-    def _check(self, shape: tuple[int, ...]) -> None:
-        self._check_shape(shape)
+    def log_partitions_at(self, fields: Array, beta: Array) -> Array:
+        """Return log 2 cosh(fields)."""
+        return log_2cosh(fields)
 
+    def means_at(self, fields: Array, beta: Array) -> Array:
+        """Return tanh(fields)."""
+        return tanh(fields)
 
-class _SpinLaw(Law):
-    is_spin: ClassVar[bool] = True
-    means_rule: ClassVar[str] = "means between -1 and 1"
+    def deviations_at(self, fields: Array, beta: Array) -> Array:
+        """Return 1/cosh(fields), which keeps its digits where the mean rounds to ±1."""
+        return _sech(fields)
 
-    def log_partition(self, local: Array) -> Array:
-        return log_2cosh(local)
-
-    def log_weights(self, columns: Array) -> Array:
-        return jnp.zeros_like(columns)
-
-    def means(self, local: Array) -> Array:
-        return tanh(local)
-
-    def local_entropy(self, local: Array, clamp: Clamp) -> Array:
-        # Only values and first derivatives at a fixed `local` are taken, so |·| does no harm.
-        size = jnp.abs(local)
+    def entropies_at(self, fields: Array, beta: Array, clamp: Clamp) -> Array:
+        """Return each spin's entropy, which is zero if it is clamped."""
+        # Only values and first derivatives at fixed fields are taken, so |·| does no harm.
+        size = jnp.abs(fields)
         odds = jnp.exp(-2 * size)
         return clamp.free(jnp.log(1 + odds) + 2 * size * odds / (1 + odds))
 
-    def deviation(self, local: Array) -> Array:
-        return _sech(local)
-
-    def fields_of(self, means: Array) -> Array:
+    def fields_for(self, means: Array, beta: Array, hint: Hint) -> Array:
+        """Return arctanh(means), kept finite."""
         edge = 1 - epsilon(means.dtype)
         m = jnp.clip(means, -edge, edge)
         return jnp.log((1 + m) / (1 - m)) / 2  # arctanh takes three times as long to compile
 
-    def entropy(self, means: Array) -> Float[Array, ""]:
-        up, down = (jnp.where(self._is_held(means), 1, (1 + x) / 2) for x in (means, -means))
+    def entropy_of(self, means: Array, beta: Array, hint: Hint) -> Float[Array, ""]:
+        """Return -Σ p log p, with p = (1 ± m)/2."""
+        up, down = (jnp.where(hint.mask(means), 1, (1 + x) / 2) for x in (means, -means))
         return -jnp.sum(xlogy(up, up) + xlogy(down, down))
 
-    def variances(self, means: Array) -> Array:
+    def variances_of(self, means: Array, beta: Array, hint: Hint) -> Array:
+        """Return 1 - m²."""
         return 1 - means**2
 
-    def cumulants(self, means: Array, order: int) -> list[Array]:
+    def cumulants_of(self, means: Array, beta: Array, hint: Hint, order: int) -> list[Array]:
+        """Return v = 1 - m², and then the polynomials in m that equal κ₃/v to κ_order/v."""
         ratios = (np.array(cumulant_ratio(k)[::-1], means.dtype) for k in range(3, order + 1))
         horner = (functools.reduce(lambda total, c: total * means + c, x) for x in ratios)
         return [1 - means**2, *horner]
 
-    def are_means(self, means: Any) -> Any:
+    def are_means(self, means: Any, beta: Array) -> Any:
+        """Return whether each mean lies between -1 and 1."""
         return abs(means) <= 1
 
-    def saturated(self, means: Array) -> Clamp:
+    def saturated(self, means: Array, hint: Hint) -> Clamp:
+        """Return a clamp of the spins whose means are ±1."""
         mask = jnp.abs(means) >= 1
         return Clamp(mask, jnp.where(mask, jnp.sign(means), 0))
 
-    def magnitude(self, means: Array) -> int:
+    def scale_of(self, means: Array) -> int:
+        """Return 1, since no mean is larger."""
         return 1
 
-    def valid_units(self, fields: Array) -> Bool[Array, " n"]:
-        return ~jnp.isnan(fields)
+    def base_log_weights(self, columns: Array, beta: Array) -> Array:
+        """Return zeros."""
+        return jnp.zeros_like(columns)
 
-    def as_columns(self, states: Any, name: str) -> Array:
-        spins = as_spins(states, name, self.beta.dtype)
-        return jax.lax.collapse(jnp.atleast_2d(spins), 0, -1).T
+    def as_columns(self, states: Any, like: Array, name: str) -> Array:
+        """Check that the states are ±1, and return them as columns."""
+        return jax.lax.collapse(jnp.atleast_2d(as_spins(states, name, like.dtype)), 0, -1).T
 
-    def clamp(self, mask: Any, values: Any, fields: Any) -> Clamp:
+    def as_clamp(self, mask: Any, values: Any, fields: Array) -> Clamp:
+        """Check that the values are ±1 and oppose no infinite field, and return their clamp."""
         _check_clamp(concrete(mask), concrete(values), concrete(fields))
         return Clamp(jnp.asarray(mask), jnp.where(mask, jnp.asarray(values, fields.dtype), 0))
 
     def allows(self, clamp: Clamp) -> Bool[Array, " n"]:
+        """Return whether each spin is free, or clamped to ±1."""
         return (jnp.abs(clamp.values) == 1) | ~clamp.mask
 
-    def pinned(self, fields: Array) -> Clamp:
+    def clamp_from_fields(self, fields: Array) -> Clamp:
+        """Return a clamp of each spin whose field is infinite, to the sign of that field."""
         mask = jnp.isinf(fields)
         return Clamp(mask, jnp.where(mask, jnp.sign(fields), 0))
 
-    def held_fields(self, values: Array) -> Array:
-        return jnp.copysign(jnp.inf, values).astype(values.dtype)
+    def greedy_update(self, like: Any, beta: Array, present: Array, margin: Array) -> Update:
+        """Return the update that gives +1 in a positive field, and -1 otherwise."""
 
-    def averager(self) -> Update:
-        return lambda local, _: jnp.tanh(local)
-
-    def drawer(self, seed: Seed) -> Update:
-        return lambda local, units: heat_bath(jnp.tanh(local), units, seed)
-
-    def descender(self, present: Array, margin: Array) -> Update:
-        # A field that is zero but for rounding counts as zero, or ties could flip for ever.
-        def update(local: Array, units: Array) -> Array:
-            lowered = local - margin[units, None]
+        def update(fields: Array, indices: Array) -> Array:
+            lowered = fields - margin[indices, None]  # so a field of only rounding counts as zero
             return jnp.where(lowered == 0, -1, jnp.sign(lowered))
 
         return update
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Refuse fields that are not one number for each spin."""
+        check_unit_shape(self, shape)
+
+    def check_fields(self, fields: Array) -> None:
+        """Accept any fields, since an infinite one is a clamp."""
+
+    def are_valid(self, fields: Array) -> Bool[Array, " n"]:
+        """Return whether each field is a number or infinite."""
+        return ~jnp.isnan(fields)
 
 
 def _check_clamp(mask: Any, values: Any, fields: Any) -> None:
@@ -144,15 +151,14 @@ def _check_clamp(mask: Any, values: Any, fields: Any) -> None:
         )
 
 
-def heat_bath(means: Array, units: Any, seed: Seed) -> Array:
-    """±1 with these means, which have a row for each of `units`. NaN stays NaN."""
-    noise = unit_noise(seed, units, means.shape[1], means.dtype)
+def spins_from_noise(means: Array, noise: Array) -> Array:
+    """Return ±1 with these means, from noise that is uniform on (-1, 1). NaN stays NaN."""
     return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
 
 
 @functools.cache
 def cumulant_ratio(k: int) -> np.ndarray:
-    """κₖ/v for k ≥ 2, as the integer coefficients of 1, m, m², …; from κₖ₊₁ = v dκₖ/dm."""
+    """Return κₖ/v for k ≥ 2, as the coefficients of 1, m, m², …. It uses κₖ₊₁ = v dκₖ/dm."""
     if k == 2:
         return np.array([1], object)
     return polynomial.polyder(polynomial.polymul(cumulant_ratio(k - 1), VARIANCE))
@@ -163,7 +169,7 @@ VARIANCE = np.array([1, 0, -1], object)
 
 @jax.custom_jvp
 def log_2cosh(x: Array) -> Array:
-    """log(2 cosh x), which does not overflow."""
+    """Return log(2 cosh x), without overflow."""
     return jnp.abs(x) + jnp.log(1 + jnp.exp(-2 * jnp.abs(x)))
 
 

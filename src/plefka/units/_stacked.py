@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from .._support.checks import check_count, check_instance
 from .._support.noise import Seed
-from ._base import AbstractUnits, law_of
+from ._base import AbstractUnits, Hint, Update
 from ._clamp import NEVER
-from ._law import Law
-from ._states import Update
 from ._table import Table
 
 
@@ -35,61 +34,62 @@ class Stacked(AbstractUnits):
         self.counts = tuple(check_count(count, "Each count") for _, count in runs)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Each unit's own, for one field or for one at each unit."""
+        """Return each unit's `log_partition`, for one field or for one at each unit."""
         fields = jnp.broadcast_to(field, sum(self.counts))
-        return self._law(fields.shape, jnp.asarray(beta, fields.dtype)).log_partition(fields)
+        beta = jnp.asarray(beta, fields.dtype)
+        return self._joined(lambda part, run: part.log_partitions_at(fields[run], beta))
 
-    def _law(self, shape: tuple[int, ...], beta: Any) -> Law:
-        return _StackedLaw(self, shape, beta)
-
-    def _check(self, shape: tuple[int, ...]) -> None:
-        if shape != (sum(self.counts),):
-            raise ValueError(
-                f"fields has shape {shape}, but the stack has {sum(self.counts)} scalar units. "
-                "Pass one field for each."
-            )
-        for units, count in zip(self.parts, self.counts, strict=True):
-            units._check((count,))
-
-
-class _StackedLaw(Law):
     def offers(self, extra: str) -> bool:
-        return all(law.offers(extra) for law, _ in self._runs())
+        """Return whether all the parts have this extra."""
+        return all(part.offers(extra) for part in self.parts)
 
     def require(self, extra: str, user: str) -> None:
-        for law, _ in self._runs():
-            law.require(extra, user)
+        """Raise the error of the first part that lacks this extra."""
+        for part in self.parts:
+            part.require(extra, user)
 
-    def log_partition(self, local: Array) -> Array:
-        return self._joined("log_partition", local)
+    # Each of the methods below asks every part about its own run of units.
 
-    def means(self, local: Array) -> Array:
-        return self._joined("means", local)
+    def log_partitions_at(self, fields: Array, beta: Array) -> Array:
+        return self.log_partition(fields, beta)
 
-    def fields_of(self, means: Array) -> Array:
-        return self._joined("fields_of", means)
+    def means_at(self, fields: Array, beta: Array) -> Array:
+        return self._joined(lambda part, run: part.means_at(fields[run], beta))
 
-    def cumulants(self, means: Array, order: int) -> list[Array]:
-        found = (law.cumulants(means[run], order) for law, run in self._runs())
-        return [jnp.concatenate(same) for same in zip(*found, strict=True)]
+    def tail_variances(self, like: Array, beta: Array) -> Array | None:
+        tails = [part.tail_variances(_shaped(like, run), beta) for part, run in self._runs()]
+        if all(tail is None for tail in tails):
+            return None
+        pairs = zip(tails, self.counts, strict=True)
+        return jnp.concatenate([jnp.zeros(n, like.dtype) if x is None else x for x, n in pairs])
 
-    def variances(self, means: Array) -> Array:
-        return self._joined("variances", means)
+    def fields_for(self, means: Array, beta: Array, hint: Hint) -> Array:
+        return self._joined(lambda part, run: part.fields_for(means[run], beta, _cut(hint, run)))
 
-    def are_means(self, means: Any) -> Any:
-        return self._joined("are_means", means)
+    def variances_of(self, means: Array, beta: Array, hint: Hint) -> Array:
+        return self._joined(lambda part, run: part.variances_of(means[run], beta, _cut(hint, run)))
 
-    def log_weights(self, columns: Array) -> Array:
-        return self._joined("log_weights", columns)
+    def cumulants_of(self, means: Array, beta: Array, hint: Hint, order: int) -> list[Array]:
+        return self._joined(
+            lambda part, run: part.cumulants_of(means[run], beta, _cut(hint, run), order)
+        )
+
+    def are_means(self, means: Any, beta: Array) -> Any:
+        return self._joined(lambda part, run: part.are_means(means[run], beta))
+
+    def base_log_weights(self, columns: Array, beta: Array) -> Array:
+        return self._joined(lambda part, run: part.base_log_weights(columns[run], beta))
 
     def are_states(self, columns: Array) -> Bool[Array, "n count"]:
-        return self._joined("are_states", columns)
+        return self._joined(lambda part, run: part.are_states(columns[run]))
 
-    def table(self, part: slice = slice(None)) -> Table | None:
-        start, stop, _ = part.indices(self.shape[0])
+    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> Table | None:
+        start, stop, _ = part.indices(like.shape[0])
         tables: list[Any] = [
-            law.table(slice(max(start - run.start, 0), stop - run.start))
-            for law, run in self._runs()
+            units.state_table(
+                _shaped(like, run), beta, slice(max(start - run.start, 0), stop - run.start)
+            )
+            for units, run in self._runs()
             if run.start < stop and start < run.stop
         ]
         if any(table is None for table in tables):
@@ -104,37 +104,52 @@ class _StackedLaw(Law):
             ),
         )
 
-    def tail_variances(self) -> Array | None:
-        tails = [(law.tail_variances(), law.shape) for law, _ in self._runs()]
-        if all(tail is None for tail, _ in tails):
-            return None
-        dtype = self.beta.dtype
-        return jnp.concatenate([jnp.zeros(n, dtype) if x is None else x for x, n in tails])
+    def mean_update(self, like: Any, beta: Array) -> Update:
+        return self._by_part(lambda part, run: part.mean_update(_shaped(like, run), beta))
 
-    def averager(self) -> Update:
-        return self._by_kind(lambda law, _: law.averager())
+    def heat_bath_update(self, like: Any, beta: Array, seed: Seed) -> Update:
+        def update(part: AbstractUnits, run: slice) -> Update:
+            return part.heat_bath_update(_shaped(like, run), beta, (seed[0], seed[1] + run.start))
 
-    def drawer(self, seed: Seed) -> Update:
-        return self._by_kind(lambda law, run: law.drawer((seed[0], seed[1] + run.start)))
+        return self._by_part(update)
 
-    def _by_kind(self, make: Callable[[Law, slice], Update]) -> Update:
-        def update(local: Array, units: Array) -> Array:
-            states, units = local, units.astype(jnp.int32)
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != (sum(self.counts),):
+            raise ValueError(
+                f"fields has shape {shape}, but the stack has {sum(self.counts)} scalar units. "
+                "Pass one field for each."
+            )
+        for part, count in zip(self.parts, self.counts, strict=True):
+            part.check_shape((count,))
+
+    def _by_part(self, make: Callable[[AbstractUnits, slice], Update]) -> Update:
+        """Combine the parts' updates into one that takes the indices of any units."""
+        updates = [(make(part, run), run) for part, run in self._runs()]
+
+        def update(fields: Array, indices: Array) -> Array:
+            states, indices = fields, indices.astype(jnp.int32)
             for own, run in updates:
-                inside = (units >= run.start) & (units < run.stop)
-                places = jnp.where(inside, units, run.stop) - run.start  # the others out of range
-                states = jnp.where(inside[:, None], own(local, places), states)
+                inside = (indices >= run.start) & (indices < run.stop)
+                places = jnp.where(inside, indices, run.stop) - run.start  # others are out of range
+                states = jnp.where(inside[:, None], own(fields, places), states)
             return states
 
-        updates = [(make(law, run), run) for law, run in self._runs()]
         return update
 
-    def _joined(self, method: str, x: Array) -> Array:
-        return jnp.concatenate([getattr(law, method)(x[run]) for law, run in self._runs()])
+    def _joined(self, compute: Callable[[AbstractUnits, slice], Any]) -> Any:
+        """Concatenate what `compute(part, run)` gives for each part."""
+        results = itertools.starmap(compute, self._runs())
+        return jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *results)
 
-    def _runs(self) -> Iterator[tuple[Law, slice]]:
-        ends = itertools.pairwise([0, *itertools.accumulate(self.units.counts)])
-        for units, run in zip(self.units.parts, itertools.starmap(slice, ends), strict=True):
-            law = law_of(units, (run.stop - run.start,), self.beta.dtype).tempered(self.beta)
-            held, near = (x if x is None else x[run] for x in (self.held, self.near))
-            yield law.around(held, near, self.is_at), run
+    def _runs(self) -> Iterator[tuple[AbstractUnits, slice]]:
+        """Return each part, with the slice of the units that it describes."""
+        ends = itertools.pairwise([0, *itertools.accumulate(self.counts)])
+        return zip(self.parts, itertools.starmap(slice, ends), strict=True)
+
+
+def _shaped(like: Any, run: slice) -> Any:
+    return jax.ShapeDtypeStruct((run.stop - run.start,), like.dtype)
+
+
+def _cut(hint: Hint, run: slice) -> Hint:
+    return jax.tree.map(lambda x: x[run], hint)

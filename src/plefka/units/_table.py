@@ -1,6 +1,7 @@
 """Units with a list of states."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,17 +14,20 @@ from ._clamp import NEVER, Clamp
 
 
 class Table(NamedTuple):
-    """Each unit's k states, and their own log-weights. Other arrays may have an axis of chains."""
+    """Each unit's k states, and the log-weights of its base measure.
+
+    The arrays that its methods take may have a last axis of chains.
+    """
 
     states: Any  # (n, k) or (n, k, d); None if they are the indicators of k categories
     log_weights: Float[Array, "n k"]
 
     def of(self, units: Any) -> "Table":
-        """The rows of these units."""
+        """Return the rows of these units."""
         return jax.tree.map(lambda x: x[units], self)
 
     def within(self, clamp: Clamp) -> "Table":
-        """With the states that break a clamp ruled out."""
+        """Return the table with the states that break a clamp ruled out."""
         if self.states is None:
             broken = clamp.mask & (clamp.values == 0)
         else:
@@ -32,12 +36,12 @@ class Table(NamedTuple):
         return self._replace(log_weights=jnp.where(broken, NEVER, self.log_weights))
 
     def logits(self, local: Array) -> Float[Array, "n k *chains"]:
-        """Each state's log-weight in these local fields."""
+        """Return each state's log-weight in these local fields."""
         linear = local if self.states is None else self._over_entries(jnp.multiply, local)
         return aligned(self.log_weights, linear) + linear
 
     def nearest(self, means: Array) -> Int[Array, " n *chains"]:
-        """The number of the state that is nearest to each unit's mean."""
+        """Return the index of the state that is nearest to each unit's mean."""
         if self.states is None:
             return jnp.argmax(means, axis=1)
         distances = self._over_entries(lambda s, m: (s - m) ** 2, means)
@@ -45,23 +49,42 @@ class Table(NamedTuple):
         return jnp.argmin(jnp.where(allowed, distances, jnp.inf), axis=1)
 
     def indicators(self, numbers: Array) -> Float[Array, "n k *chains"]:
-        """1 at the states with these numbers, and 0 at the others."""
+        """Return 1 at the states with these indices, and 0 at the others."""
         k, dtype = self.log_weights.shape[1], self.log_weights.dtype
         return jax.nn.one_hot(numbers, k, dtype=dtype, axis=1)
 
     def average(self, p: Float[Array, "n k *chains"]) -> Array:
-        """The means under these probabilities of the states."""
+        """Return the means under these probabilities of the states."""
         if self.states is None:
             return p
         p = p if self.states.ndim == 2 else p[:, :, None]
         return jnp.sum(aligned(self.states, p) * p, axis=1)
 
     def pick(self, numbers: Array) -> Array:
-        """The states with these numbers."""
+        """Return the states with these indices."""
         return self.average(self.indicators(numbers))
 
+    def means(self, fields: Array) -> Array:
+        """Return the means in these local fields."""
+        # Measured from the likeliest state, derivatives keep their digits in saturation.
+        logits = self.logits(fields)
+        centre = jax.lax.stop_gradient(self.pick(jnp.argmax(logits, axis=1)))
+        centred = self._replace(states=self.states - centre[:, None])
+        return centre + centred.average(jax.nn.softmax(logits, axis=1))
+
+    def greedy_update(self, present: Array, margin: Array) -> Callable[[Array, Array], Array]:
+        """Return the update that picks each unit's likeliest state, with ties left as they are."""
+        reach = 1 if self.states is None else jnp.max(jnp.abs(self.states)) ** 2
+        bonus = 2 * reach * jnp.max(margin) * self.indicators(self.nearest(present))
+
+        def update(fields: Array, indices: Array) -> Array:
+            own = self.of(indices)
+            return own.pick(jnp.argmax(own.logits(fields) + bonus[indices], axis=1))
+
+        return update
+
     def draw(self, local: Array, units: Array, seed: Seed, betas: Array | None = None) -> Array:
-        """A state for each of `units` and each chain, whose `betas` multiply the own weights."""
+        """Draw a state for each of `units` in each chain. `betas` temper the base measure."""
         table = self.of(units)
         logits, own = table.logits(local), table.log_weights[..., None]
         if betas is not None:
@@ -75,7 +98,7 @@ class Table(NamedTuple):
         return table.pick(jnp.min(jnp.where(reached, numbers, count - 1), axis=1))
 
     def cumulants(self, local: Float[Array, " n"], order: int) -> list[Array]:
-        """κ₂ to κ_order of scalar units, from their central moments."""
+        """Return κ₂ to κ_order of scalar units, from their central moments."""
         p = jax.nn.softmax(self.logits(local), axis=1)
         centred = self.states - self.average(p)[:, None]
         moments = {k: jnp.sum(p * centred**k, axis=1) for k in range(2, order + 1)}
@@ -86,6 +109,6 @@ class Table(NamedTuple):
         return [*found.values()]
 
     def _over_entries(self, function: Any, x: Array) -> Array:
-        """For each state, function(state, x) summed over a unit's entries."""
+        """Return function(state, x) for each state, summed over a unit's entries."""
         terms = function(aligned(self.states, x[:, None]), x[:, None])
         return terms if self.states.ndim == 2 else terms.sum(axis=2)

@@ -16,7 +16,7 @@ from ..._data.scales import on_one_scale, stacked
 from ..._data.table import CategoricalTable, Coding, Table
 from ..._support.arrays import cast, concrete, float_dtype, is_concrete, matmul
 from ..._support.checks import as_weights, warn
-from ..._support.sharding import is_sharded
+from ..._support.device import is_sharded
 from .memory import Memory, estimate_memory
 from .moments import Moments
 from .reweighting import sequence_weights

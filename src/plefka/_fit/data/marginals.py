@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..._models.enumeration import all_states
+from ..._exact.enumeration import all_states
 from ..._support.arrays import concrete, inner, matmul, without_diagonal
 from .rows import Spins
 

@@ -8,7 +8,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._models.ising import Ising
 from ..._models.kinetic_ising import KineticIsing
-from ..._support.sharding import on_automatic_axes
+from ..._support.device import on_automatic_axes
 from ..._support.summary import indented
 from ..data.inputs import Inputs
 from ..data.rows import Fold, moments_of, overlaps

@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._support.checks import check_count, check_scalar
+from ..._support.device import on_automatic_axes
 from ..._support.progress import listening
-from ..._support.sharding import on_automatic_axes
 from ..._support.summary import span
 from ..data.resampling import resample
 from ..result import Fit

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from ..._models.enumeration import activity_and_products
+from ..._exact.enumeration import activity_and_products
 from ..._models.ising import Ising
 
 MAX_ENUMERATED = 24

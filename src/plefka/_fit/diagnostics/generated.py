@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..._kinetic.simulate import simulate
-from ..._models.base import AbstractModel, system_of
 from ..._models.kinetic_ising import KineticIsing
+from ..._models.model import AbstractModel
 from ..._sample.chains import sweep_seconds
 from ..._sample.importance import annealed_importance_sampling
 from ..._sample.ladder import SWEEPS, default_rungs
@@ -42,7 +42,7 @@ class Drawn(NamedTuple):
 
 def cooled(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
     """As `sample` gives them to a user."""
-    sweeps = _SECONDS / sweep_seconds(system_of(model))
+    sweeps = _SECONDS / sweep_seconds(model)
     chains = _GROUPS * int(np.clip(sweeps / 400 / _GROUPS, 2, 64))
     rounds = int(np.clip(sweeps / 8 / chains, 16, 100))
     with warnings.catch_warnings(action="ignore"):  # stuck chains show as a wide error
@@ -52,8 +52,7 @@ def cooled(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
 
 def tempered(model: AbstractModel, key: PRNGKeyArray) -> Drawn | None:
     """With each valley at its true weight; None if the model is too large for that."""
-    system = system_of(model)
-    rounds = _SECONDS / (2 * sweep_seconds(system) * SWEEPS * default_rungs(system) * _GROUPS)
+    rounds = _SECONDS / (2 * sweep_seconds(model) * SWEEPS * default_rungs(model) * _GROUPS)
     if rounds < 50:
         return None
     with warnings.catch_warnings(action="ignore"):
@@ -73,7 +72,7 @@ def with_log_z(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
     """The best draws that a few seconds give, with an estimate of log Z."""
     if (drawn := tempered(model, key)) is not None:
         return drawn
-    steps = int(np.clip(_SECONDS / 32 / sweep_seconds(system_of(model)), 100, 2000))
+    steps = int(np.clip(_SECONDS / 32 / sweep_seconds(model), 100, 2000))
     sampled = annealed_importance_sampling(model, key, n_chains=32, steps=steps)
     return Drawn(cooled(model, key).states, float(sampled.log_z), float(sampled.standard_error))
 
@@ -155,7 +154,7 @@ def _unlike_states(
     model: AbstractModel, frequencies: np.ndarray, size: float, key: PRNGKeyArray
 ) -> str | None:
     """Compare columns of several states by the frequencies of those."""
-    drawn, table = cooled(model, key), system_of(model).law.listed("A fit")
+    drawn, table = cooled(model, key), model.state_table("A fit")
     levels = range(frequencies.shape[1]) if table.states is None else np.asarray(table.states[0])
     found, errors = np.stack([np.array(drawn.average(drawn.states == x)) for x in levels], axis=-1)
     noise = np.sqrt(errors**2 + frequencies * (1 - frequencies) / size)

@@ -9,7 +9,7 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._data.table import CategoricalTable, Table
 from ..._support.checks import check_count, warn
-from ..._support.sharding import on_automatic_axes
+from ..._support.device import on_automatic_axes
 from ..._support.summary import indented, span
 from ..data.inputs import Inputs, as_inputs, pooled
 from ..data.memory import Memory

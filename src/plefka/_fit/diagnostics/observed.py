@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from ..._support.sharding import is_sharded
+from ..._support.device import is_sharded
 from ..data.inputs import Inputs
 from ..data.rows import Rows, Spins, centres_of, moments_of
 from ..data.transitions import Transitions

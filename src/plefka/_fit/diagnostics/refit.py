@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from ..._models.base import system_of
 from ..._support.arrays import cast, is_concrete
 from ..._support.checks import check_instance
 from ..._support.device import sized
 from ..._support.memory import check_memory
 from ..._support.progress import tell
 from ..._support.threads import map_in_threads
+from ...units._base import are_categories, are_spins
 from ..data.inputs import Inputs, as_inputs, coded_like
 from ..data.rows import Rows, centres_of
 from ..data.transitions import Transitions
@@ -92,8 +92,8 @@ def _check_fit(fit: Fit, wanted: str, *kinds: Kind) -> Kind:
     check_instance(fit, Fit, "fit", "plefka.fit(data)")
     kind: Kind | None = KINETIC if fit.method in METHODS[KINETIC] else None
     if fit.method in METHODS[BINARY]:  # a training is by none of these methods
-        law = system_of(fit.model).law
-        kind = kind_for(law.is_categorical, not (law.is_categorical or law.is_spin))
+        units = fit.model.units
+        kind = kind_for(are_categories(units), not (are_categories(units) or are_spins(units)))
     if kind is None or kind not in kinds:
         raise ValueError(
             f"This takes {wanted}, and the fit's model is {type(fit.model).__name__}. Fit other "

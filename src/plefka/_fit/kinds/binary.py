@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from ..._data.table import listed, listed_pairs
+from ..._exact.enumeration import log_partition
 from ..._fixed_point.implicit import finite_part, stop_gradient
 from ..._models.clamp import conditioned
-from ..._models.enumeration import log_partition
 from ..._models.ising import Ising
 from ..._support.arrays import epsilon
 from ..._support.linalg import inverse_spd

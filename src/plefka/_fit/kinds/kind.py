@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from ..._support.arrays import unchecked
 from ..._support.checks import as_mask
 from ..data.inputs import Inputs
 from ..data.rows import Fold
@@ -49,7 +48,7 @@ class Kind(Protocol):
 
     def build(self, data: Any, couplings: Any, fields: Any, offset: Any) -> Any:
         """The model of an estimate."""
-        return unchecked(self.model, couplings, fields, offset)
+        return self.model.of_arrays(couplings, fields, offset)
 
     def as_mask(self, mask: Any, n: int) -> Any:
         """Check the user's mask, and return the allowed couplings."""

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..._exact.enumeration import check_enumerable, product_moments
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.linear import Operator, solve_spd
 from ..._fixed_point.minimise import Quadratic, differentiable_minimum, trust_region
 from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
-from ..._models.enumeration import check_enumerable, product_moments
 from ..._models.ising import Ising
-from ..._support.arrays import epsilon, inner, matmul, unchecked, without_diagonal
+from ..._support.arrays import epsilon, inner, matmul, without_diagonal
 from ..._support.linalg import inverse_factor, solve_dense
 from ..data.marginals import observed_log_likelihood
 from ..data.moments import Moments
@@ -43,7 +43,7 @@ def exact(moments: Moments, options: Options, rows: Spins | None) -> Estimate:
 
     def unpack(theta: Array) -> Ising:
         theta, offset = jnp.where(free, theta, 0), np.zeros((), theta.dtype)
-        return unchecked(Ising, without_diagonal(theta[places]), theta[places.diagonal()], offset)
+        return Ising.of_arrays(without_diagonal(theta[places]), theta[places.diagonal()], offset)
 
     def slope(theta: Array, first: Array, target: Array, penalty: Array) -> Array:
         return jnp.where(free, first - target + penalty * theta, theta)

@@ -19,12 +19,11 @@ from jaxtyping import Array, Float
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.linear import conjugate_gradients, largest
 from ..._fixed_point.minimise import differentiable_minimum
-from ..._models.base import system_of
 from ..._models.ising import Ising
 from ..._sample.chains import Chains
 from ..._sample.ladder import Ladders, Tempered, retuned
 from ..._sample.sweeps import anneal
-from ..._support.arrays import aligned, inner, matmul, select, unchecked, without_diagonal
+from ..._support.arrays import aligned, inner, matmul, select, without_diagonal
 from ..._support.choice import choice_bounds, choose
 from ..._support.noise import Seed, draw_seeds
 from ..._support.progress import tell_traced
@@ -183,9 +182,9 @@ def _block(
     The ladders lead from independent spins with the data's means.
     """
     reference, keys = jnp.arctanh(centre), jax.random.split(key, 3)
-    system = system_of(unchecked(Ising, couplings, fields - reference, 0 * fields[0]))
+    model = Ising.of_arrays(couplings, fields - reference, 0 * fields[0])
     free = Clamp(jnp.zeros(fields.shape, bool), jnp.zeros_like(fields))
-    tempered = Tempered(Chains(system, free), reference)
+    tempered = Tempered(Chains(model, free), reference)
 
     def flipped(states: Array, fields: Array, key: Array) -> Array:
         """Turning all spins at once crosses between the two valleys of a magnet."""

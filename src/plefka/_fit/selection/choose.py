@@ -8,8 +8,8 @@ import numpy as np
 
 from ..._support.arrays import is_concrete
 from ..._support.checks import as_mask
+from ..._support.device import is_sharded
 from ..._support.progress import tell
-from ..._support.sharding import is_sharded
 from ..data.inputs import Inputs
 from ..data.rows import LARGE, Fold, Rows, Spins
 from ..data.scores import Scores

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._support.arrays import aligned
+from .._support.arrays import aligned, concrete
+from ..units._base import Update
 from ..units._clamp import NEVER, Clamp
-from ..units._states import Update
 from ..units._table import Table
 from ._colouring import plan_blocks
-from ._links import Links, Scopes
+from ._couplings import AbstractCouplings, Scopes
 
 _HARD, _SOFT = 1e6, 40  # what stands for -inf in a sweep; and where e⁻⁴⁰ is as good as zero
 
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
 
 @functools.lru_cache(16)
 def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> Layout:
-    """Where everything is, on the host."""
+    """Return the layout of these factors, on the host."""
     n, arity = len(cardinalities), max([1, *map(len, scopes)])
     units = np.array([[*x, *[n] * (arity - len(x))] for x in scopes], int).reshape(-1, arity).T
     sides = np.take([*cardinalities, 1], units)
@@ -45,55 +45,73 @@ def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> Layout:
     return Layout(*(x.astype(np.int32) for x in (units, sides, strides, starts, factors, states)))
 
 
-class FactorLinks(Links):
-    """An array over the slots stands where a graph has one over its arcs."""
+class Factors(AbstractCouplings):
+    """The log-tables of a factor graph, flattened one after another.
 
-    values: Float[Array, " entries"]  # finite
-    zeros: Bool[Array, " entries"]  # the entries that cannot occur
+    For message passing it has the methods of a graph, with slots in the place of arcs.
+    """
+
+    tables: Float[Array, " entries"]  # NEVER stands for a zero, until they are softened
     cardinalities: tuple[int, ...] = eqx.field(static=True)
-    factor_scopes: Scopes = eqx.field(static=True)
-    is_soft: bool = eqx.field(static=True, default=False)  # whether `values` has their penalty
-    is_pairwise: ClassVar[bool] = False
+    scopes: Scopes = eqx.field(static=True)
+    penalised: Bool[Array, " entries"] | None = None  # the zeros, once they have a finite penalty
+    beyond_pairs: ClassVar[str] = "a FactorGraph has tables. Use Exact, Bethe, Weiss or infer."
+
+    @property
+    def factor_scopes(self) -> Scopes:
+        """The scopes. Nothing can be gathered from no entries, so a flat factor stands for none."""
+        return self.scopes or ((0,),)
+
+    @property
+    def zeros(self) -> Bool[Array, " entries"]:
+        """Which entries cannot occur."""
+        return self._entries() <= NEVER / 2 if self.penalised is None else self.penalised
+
+    @property
+    def values(self) -> Float[Array, " entries"]:
+        """The entries, all finite. A zero has its penalty if softened, and otherwise 0."""
+        return jnp.where(self.zeros, 0, self._entries()) if self.penalised is None else self.tables
 
     @property
     def layout(self) -> Layout:
         return layout_of(self.cardinalities, self.factor_scopes)
 
-    @property
-    def size(self) -> int:
+    def product_cost(self, n: int) -> int:
         return self.layout.states.size
 
-    def _refuse(self, *_: Any) -> NoReturn:
-        raise ValueError(
-            "This is defined for couplings, and a FactorGraph has tables. Use Exact, Bethe, Weiss "
-            "or infer."
-        )
-
-    product = raised = graph = at_means = _refuse  # type: ignore[assignment]
-
     def scaled(self, factor: Array) -> Self:
-        return dataclasses.replace(self, values=factor * self.values)
+        return self._with_values(factor * self.values)
+
+    def absolute(self) -> Self:
+        return self._with_values(jnp.abs(self.values))
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != (len(self.cardinalities), max(self.cardinalities)):
+            raise ValueError(f"fields has shape {shape}. Use jax.vmap for a batch.")
+
+    def check_values(self) -> None:
+        check_entries(self.tables, "tables")
 
     def softened(self, fields: Array, temperature: Any = 1) -> Self:
-        # It outweighs all that a factor's units could gain from their other terms.
+        # A penalty outweighs all that a factor's units could gain from their other terms.
         slots = jnp.broadcast_to(self._ranges(), self.layout.units.shape)
         stakes = self.at_targets(self.into_targets(slots) + jnp.ptp(fields, axis=1)).sum(axis=0)
         penalties = jax.lax.stop_gradient(_SOFT * temperature + stakes)
         values = jnp.where(self.zeros, -penalties[self.layout.factors], self.values)
-        return dataclasses.replace(self, values=values, is_soft=True)
+        return dataclasses.replace(self, tables=values, penalised=self.zeros)
 
-    def weight(self, x: Array, axes: int) -> Array:
+    def mean_log_weight(self, x: Array, axes: int) -> Array:
         chances = self._chances(x)
         total = jnp.sum(aligned(self.values, chances) * chances, axis=0)
         return jnp.where(jnp.any(aligned(self.zeros, chances) & (chances > 0), 0), -jnp.inf, total)
 
-    def state_weight(self, columns: Array, axes: int) -> Array:
+    def state_log_weight(self, columns: Array, axes: int) -> Array:
         return self._hardened(-NEVER)[self._places(_numbers(columns))].sum(axis=0)
 
     def obeys(self, columns: Array) -> Array:
         return ~self.zeros[self._places(_numbers(columns))].any(axis=0)
 
-    def induced(self, columns: Array, axes: int) -> Array:
+    def induced_fields(self, columns: Array, axes: int) -> Array:
         slots = np.arange(self.layout.units.size)
         inputs = self._inputs(slots, _numbers(columns))
         return self.into_targets(inputs.reshape(*self.layout.units.shape, *inputs.shape[1:]))
@@ -102,8 +120,8 @@ class FactorLinks(Links):
         chances = self._chances(1.0 * (~clamp.mask | (clamp.values > 0)))
         return jnp.all(self.by_factor(jax.ops.segment_max, jnp.where(self.zeros, 0, chances)) > 0)
 
-    def row_sums(self, fields: Array) -> Array:
-        sizes = self.by_factor(jax.ops.segment_max, jnp.abs(self.softened(fields).values))
+    def row_sums(self, like: Array) -> Array:
+        sizes = self.by_factor(jax.ops.segment_max, jnp.abs(self.softened(like).values))
         return self.into_targets(jnp.broadcast_to(sizes, self.layout.units.shape))
 
     def influence(self, like: Array, x: Array) -> Array:
@@ -111,26 +129,23 @@ class FactorLinks(Links):
         strengths = jnp.where(is_rigid, 1, jnp.tanh(self._ranges() / 2) ** 2)
         return self.into_targets(strengths[None] * (ends.sum(axis=0, keepdims=True) - ends))
 
-    def ceiling(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: Table) -> Array:
         return self.by_factor(jax.ops.segment_max, self._hardened(-NEVER)).sum()
 
-    def scopes(self, like: Array) -> Scopes:
-        return self.factor_scopes
-
-    def sides(self, table: Table) -> tuple[int, ...]:
+    def state_counts(self, table: Table) -> tuple[int, ...]:
         return self.cardinalities
 
-    def tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+    def as_tables(self, like: Array) -> Self:
+        return self
+
+    def term_scopes(self, like: Array) -> Scopes:
+        return self.factor_scopes
+
+    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
         return self._hardened(-NEVER)
 
     def left_out(self, like: Array, scopes: Scopes) -> Any:
         return 0 if scopes == self.factor_scopes else jnp.nan
-
-    def for_messages(self, like: Array) -> Self:
-        return self
-
-    def for_sweeps(self, like: Array) -> Self:
-        return self
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
         def visit(numbers: Array, block: Any) -> tuple[Array, None]:
@@ -144,13 +159,13 @@ class FactorLinks(Links):
         return jax.nn.one_hot(numbers, states.shape[1], dtype=states.dtype, axis=1)
 
     def at_targets(self, x: Array) -> Array:
-        """For each slot, its unit's entry of x; past a scope's end, zero or True."""
+        """Return for each slot its unit's entry of x; past a scope's end, zero or True."""
         return jnp.concatenate([x, jnp.full_like(x[:1], x.dtype == bool)])[self.layout.units]
 
     at_sources = at_targets
 
     def into_targets(self, slots: Array) -> Array:
-        """For each unit, the sum over its slots."""
+        """Return for each unit the sum over its slots."""
         flat = jax.lax.collapse(slots, 0, 2)
         return jax.ops.segment_sum(flat, self.layout.units.ravel(), len(self.cardinalities))
 
@@ -158,7 +173,7 @@ class FactorLinks(Links):
         return slots.sum()
 
     def by_factor(self, reduce: Any, entries: Array) -> Array:
-        """A segment reduction over each factor's entries."""
+        """Apply a segment reduction, such as `segment_max`, to each factor's entries."""
         return reduce(entries, self.layout.factors, len(self.factor_scopes), True)
 
     def _ranges(self) -> Array:
@@ -166,28 +181,45 @@ class FactorLinks(Links):
         return top + bottom
 
     def _hardened(self, penalty: float) -> Array:
-        return self.values if self.is_soft else jnp.where(self.zeros, -penalty, self.values)
+        """Return the entries with this penalty at the zeros, unless they are softened."""
+        if self.penalised is not None:
+            return self.tables
+        return jnp.where(self.zeros, -penalty, self._entries())
+
+    def _entries(self) -> Array:
+        is_empty = not self.tables.size
+        return jnp.zeros(self.cardinalities[0], self.tables.dtype) if is_empty else self.tables
+
+    def _with_values(self, values: Array) -> Self:
+        tables = jnp.where(self.zeros, NEVER, values) if self.penalised is None else values
+        return dataclasses.replace(self, tables=tables)
 
     def _chances(self, x: Array) -> Array:
-        """Each entry's probability, for independent units."""
+        """Return each entry's probability, for independent units."""
         layout, padded = self.layout, jnp.concatenate([x, jnp.ones_like(x[:1])])
         return functools.reduce(
             jnp.multiply, padded[layout.units[:, layout.factors], layout.states]
         )
 
     def _places(self, numbers: Array, factors: Any = slice(None)) -> Array:
-        """The entry of each of these factors that each column of states picks."""
+        """Return the entry of each of these factors that each column of states picks."""
         units, sides, strides, starts = (jnp.asarray(x)[..., factors] for x in self.layout[:4])
         states = jnp.minimum(numbers.at[units].get(mode="clip"), sides[..., None] - 1)
         return starts[:, None] + jnp.sum(strides[..., None] * states, axis=0, dtype=jnp.int32)
 
     def _inputs(self, slots: Any, numbers: Array) -> Float[Array, "slots q chains"]:
-        """What each of these slots' factors gives to each state of its unit."""
+        """Return what each of these slots' factors gives to each state of its unit."""
         unit, side, stride = (jnp.asarray(x).ravel()[slots][:, None] for x in self.layout[:3])
         own = jnp.minimum(numbers.at[unit[:, 0]].get(mode="clip"), side - 1)
         first = self._places(numbers, slots % max(len(self.factor_scopes), 1)) - stride * own
         steps = stride * jnp.minimum(np.arange(max(self.cardinalities))[None], side - 1)
         return self._hardened(_HARD)[first[:, None] + steps[..., None]]
+
+
+def check_entries(table: Any, name: str) -> None:
+    """Refuse a concrete log-table that holds NaN or +inf."""
+    if (known := concrete(table)) is not None and not np.all(known < np.inf):
+        raise ValueError(f"{name} holds NaN or +inf. Pass logarithms, with -inf for a zero.")
 
 
 def _numbers(columns: Array) -> Array:

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._elimination import run
-from .._elimination.derivatives import in_chunks, log_partition
-from .._elimination.program import Program, Structure, compile_program
+from .._models.model import AbstractModel
 from .._support.arrays import concrete, is_concrete
 from .._support.memory import device_memory
+from ..operators._couplings import Tables
+from ..units import AbstractUnits
 from ..units._clamp import NEVER, Clamp
-from .system import System
+from . import run
+from .derivatives import in_chunks, log_partition
+from .program import Program, Structure, compile_program
 
 MAX_ENTRIES = 2**32
 SECONDS_AN_ENTRY = 1.3e-8  # of a program's work, on a CPU
@@ -25,36 +27,44 @@ _TRACED = 2**17  # entries for a traced matrix, which counts as a complete graph
 _FEW = 2**20  # entries, up to which no clamp is worth a program of its own
 
 
-def plan(system: System, clamp: Clamp | None, limit: float = MAX_ENTRIES) -> Program | None:
+def plan(model: AbstractModel, clamp: Clamp | None, limit: float = MAX_ENTRIES) -> Program | None:
     """Call this outside `jit`. None if the graph is traced, too wide, or would not fit in memory.
 
     With a clamp, even an empty one, the program may leave out the states that it and infinite
     fields rule out. It then gives NaN for any others.
     """
-    n = len(system.fields)
-    if not system.law.offers("states") or n > min(_MAX_UNITS, limit / 200):
+    n = len(model.fields)
+    if not model.units.offers("states") or n > min(_MAX_UNITS, limit / 200):
         return None
     with jax.ensure_compile_time_eval():
-        if (scopes := system.links.scopes(system.fields)) is None:
+        tables = model.operator.as_tables(model.fields)
+        if tables is None or (scopes := tables.term_scopes(model.fields)) is None:
             return None
-    if system.links.stores_zeros and not is_concrete(system.links):
+    if model.operator.couples_all_pairs and not is_concrete(model.operator):
         limit = min(limit, _TRACED)
-    sides = system.links.sides(jax.eval_shape(system.law.table))
+    sides = model.operator.state_counts(jax.eval_shape(lambda: model.state_table("Exact")))
     whole = Structure(sides, scopes, (0,) * n, sides)
-    narrowed = whole if clamp is None else _narrowed(whole, system, clamp)
+    narrowed = whole if clamp is None else _narrowed(whole, model, clamp)
     with _PLANNING:
         program = compile_program(whole, min(_FEW, limit)) if narrowed != whole else None
         program = program or compile_program(narrowed, limit)
-    fits = program and 2.2 * program.size * system.fields.dtype.itemsize <= device_memory()
+    fits = program and 2.2 * program.size * model.fields.dtype.itemsize <= device_memory()
     return program if fits else None
 
 
-def _narrowed(structure: Structure, system: System, clamp: Clamp) -> Structure:
-    mask, fields = concrete(clamp.mask), concrete(system.fields)
+def tables_for(model: AbstractModel) -> Tables:
+    """Return the couplings as tables, for a model that a program is about to be run on."""
+    if (tables := model.operator.as_tables(model.fields)) is None:
+        raise ValueError("This Exact was planned for another model. Call Exact.for_graph on this.")
+    return tables
+
+
+def _narrowed(structure: Structure, model: AbstractModel, clamp: Clamp) -> Structure:
+    mask, fields = concrete(clamp.mask), concrete(model.fields)
     if mask is None or not (mask.any() or (fields is not None and np.isinf(fields).any())):
         return structure
     with jax.ensure_compile_time_eval():
-        possible = concrete(_possible(system.law, clamp, None if fields is None else system.fields))
+        possible = concrete(_possible(model.units, clamp, None if fields is None else model.fields))
     if possible is None or not possible.any(axis=1).all():
         return structure
     ends = possible.argmax(axis=1), possible.shape[1] - possible[:, ::-1].argmax(axis=1)
@@ -64,42 +74,47 @@ def _narrowed(structure: Structure, system: System, clamp: Clamp) -> Structure:
 
 
 @eqx.filter_jit
-def _possible(law: Any, clamp: Clamp, fields: Array | None) -> Array:
-    table = law.table().within(clamp)
-    return (table if fields is None else table.within(law.pinned(fields))).log_weights > NEVER / 2
+def _possible(units: AbstractUnits, clamp: Clamp, fields: Array | None) -> Array:
+    whole: Any = units.state_table(clamp.values, jnp.ones((), clamp.values.dtype))
+    table = whole.within(clamp)
+    if fields is not None:
+        table = table.within(units.clamp_from_fields(fields))
+    return table.log_weights > NEVER / 2
 
 
 def marginals(
-    program: Program, system: System, clamp: Clamp
+    program: Program, model: AbstractModel, clamp: Clamp
 ) -> tuple[Float[Array, ""], Float[Array, "n k"]]:
     """log Z, which is at most NEVER/2 if no state is possible, and each state's probability."""
-    tables, constant, shape = _tables(program, system, clamp)
+    tables, constant, shape = _tables(program, model, clamp)
     log_z, shares = log_partition(program, tables)
     return log_z + constant, shares[: shape[0] * shape[1]].reshape(shape)
 
 
 def states(
-    program: Program, system: System, clamp: Clamp, key: PRNGKeyArray | None, count: int = 1
+    program: Program, model: AbstractModel, clamp: Clamp, key: PRNGKeyArray | None, count: int = 1
 ) -> tuple[Array, Array]:
     """Columns of independent samples, or without a key the best state; and whether there is any."""
-    tables, constant, _ = _tables(program, system, clamp)
+    tables, constant, _ = _tables(program, model, clamp)
     draw = in_chunks(lambda tables, key=None: run.states(program, tables, key, count), program)
     total, numbers = draw(tables) if key is None else draw(tables, key)
-    return system.law.listed("Exact").pick(numbers), total + constant > NEVER / 2
+    return model.state_table("Exact").pick(numbers), total + constant > NEVER / 2
 
 
-def _tables(program: Program, system: System, clamp: Clamp) -> tuple[Array, Array, tuple[int, ...]]:
+def _tables(
+    program: Program, model: AbstractModel, clamp: Clamp
+) -> tuple[Array, Array, tuple[int, ...]]:
     """They are flat, and less a constant. That is NaN if the program is for another clamp."""
-    table, (sides, scopes, lows, highs) = system.law.listed("Exact"), program.structure
+    table, (sides, scopes, lows, highs) = model.state_table("Exact"), program.structure
     never = table.within(clamp).log_weights <= NEVER / 2
-    if system.links.sides(table) != sides:
+    if model.operator.state_counts(table) != sides:
         raise ValueError("This Exact was planned for another model. Call Exact.for_graph on this.")
     if table.states is not None:  # so that the clamp's values have their derivatives
         change = clamp.values - jax.lax.stop_gradient(clamp.values)
         table = table._replace(states=table.states + change[:, None])
-    own = jnp.where(never, NEVER, table.logits(system.fields))
+    own = jnp.where(never, NEVER, table.logits(model.fields))
     tops, numbers = jax.lax.stop_gradient(own).max(axis=1), np.arange(max(sides))[None]
     summed = (np.c_[[*lows]] <= numbers) & (numbers < np.c_[[*highs]])
-    constant = jnp.where(jnp.all(summed | never), tops.sum() + system.offset, jnp.nan)
-    joint = system.links.tables(system.fields, table, scopes)
+    constant = jnp.where(jnp.all(summed | never), tops.sum() + model.offset, jnp.nan)
+    joint = tables_for(model).log_tables(model.fields, table, scopes)
     return jnp.concatenate([(own - tops[:, None]).ravel(), joint]), constant, own.shape

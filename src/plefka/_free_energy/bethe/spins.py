@@ -1,49 +1,51 @@
 """Belief propagation between ±1 spins."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import xlogy
 from jaxtyping import Array, Bool, Float
 
-from .._fixed_point.linear import Operator
-from .._fixed_point.nonsymmetric import solve_affine
-from .._fixed_point.problem import Point
-from .._models.clamp import conditioned
-from .._models.system import System
-from .._support.arrays import epsilon
-from .._support.linalg import inverse
-from .._support.loops import only_if
-from ..units._clamp import Clamp
-from ..units._spin import log_2cosh, tanh
-from .beliefs import Beliefs
-from .bethe_hessian import Reduced, reduced_system
-from .messages import AbstractMessages
+from ..._fixed_point.linear import Operator
+from ..._fixed_point.nonsymmetric import solve_affine
+from ..._fixed_point.problem import AbstractProblem, Point
+from ..._models.clamp import conditioned
+from ..._models.model import AbstractModel
+from ..._support.arrays import epsilon
+from ..._support.batching import only_if
+from ..._support.linalg import inverse
+from ...units._base import NO_HINT
+from ...units._clamp import Clamp
+from ...units._spin import log_2cosh, tanh
+from ..equations import AbstractEquations, Beliefs
+from .hessian import Reduced, reduced_system
+from .messages import MessagePassing
 
 
-class SpinMessages(AbstractMessages):
-    """Messages have the layout of the arcs. The system has its held spins cut off."""
+def spin_interaction(graph: Any, m: Array) -> Float[Array, ""]:
+    """Return Bethe's interaction for spins, where each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
+    w, a = graph.arcs(), graph.at_sources(m)
+    t, b = jnp.tanh(w), graph.reversed(a)
+    root = jnp.sqrt(jnp.maximum((1 - t**2) ** 2 - 4 * t * (a - t * b) * (b - t * a), 0))
+    pair = 2 * (t * (1 - a**2 - b**2) + (1 + t**2) * a * b) / (1 + t**2 + root)
+    joint = [(1 + x * a + y * b + x * y * pair) / 4 for x in (1, -1) for y in (1, -1)]
+    entropy = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in joint)
+    single = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in ((1 + a) / 2, (1 - a) / 2))
+    return graph.total(2 * single - entropy - w * pair) / 2
+
+
+class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
+    """Messages have the layout of the arcs. The model's clamped spins are cut off."""
 
     @classmethod
-    def of(cls, system: System, clamp: Clamp) -> "SpinMessages":
-        return cls(conditioned(system.replace(links=system.links.for_loops()), clamp), clamp)
-
-    @staticmethod
-    def interaction(system: System, m: Array) -> Float[Array, ""]:
-        """Each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
-        graph = system.graph
-        w, a = graph.arcs(), graph.at_sources(m)
-        t, b = jnp.tanh(w), graph.reversed(a)
-        root = jnp.sqrt(jnp.maximum((1 - t**2) ** 2 - 4 * t * (a - t * b) * (b - t * a), 0))
-        pair = 2 * (t * (1 - a**2 - b**2) + (1 + t**2) * a * b) / (1 + t**2 + root)
-        joint = [(1 + x * a + y * b + x * y * pair) / 4 for x in (1, -1) for y in (1, -1)]
-        entropy = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in joint)
-        single = -sum(xlogy(p, jnp.where(p > 0, p, 1)) for p in ((1 + a) / 2, (1 - a) / 2))
-        return graph.total(2 * single - entropy - w * pair) / 2
+    def of(cls, model: AbstractModel, clamp: Clamp) -> "SpinMessages":
+        return cls(conditioned(model.replace(operator=model.operator.for_loops()), clamp), clamp)
 
     def start(self, means: Array | None) -> Array:
         if means is None:
-            return self._sent(self.graph.at_sources(self.system.fields))
-        local = self.graph.at_sources(self.system.law.fields_of(means))
+            return self._sent(self.graph.at_sources(self.model.fields))
+        local = self.graph.at_sources(self.model.units.fields_for(means, self.model.beta, NO_HINT))
         x = jnp.zeros_like(local)
         for _ in range(2):  # each pair's cavity fields, as if it alone had to give these means
             x = self._sent(local - self.graph.reversed(x))
@@ -56,7 +58,7 @@ class SpinMessages(AbstractMessages):
         # Each bracket is exactly zero for a pair that is not coupled, so none adds rounding.
         pairs = (log_2cosh(cavity + w) + log_2cosh(cavity - w)) / 2 - log_2cosh(at_source)
         pairs += log_2cosh(at_source + graph.reversed(step)) - log_2cosh(at_source)
-        log_z = jnp.sum(log_2cosh(local)) + graph.total(pairs) / 2 + self.system.offset
+        log_z = jnp.sum(log_2cosh(local)) + graph.total(pairs) / 2 + self.model.offset
         residual = jnp.max(jnp.abs(step), initial=0) + 0 * jnp.sum(local)  # NaN shows
         means = self.clamp.impose(tanh(local))
         return Point(x, step, jnp.ones_like(residual), means, -log_z, residual)
@@ -105,16 +107,16 @@ class SpinMessages(AbstractMessages):
         def by_inverse() -> Array:
             links = jnp.where(benign, gains, 0) / jnp.where(benign, slack, 1)
             diagonal = 1 + graph.into_targets(links * graph.reversed(gains))
-            return inverse(jnp.diag(diagonal) - graph.as_matrix(links))
+            return inverse(jnp.diag(diagonal) - graph.matrix_of(links))
 
         def by_messages() -> Array:
             def column(push: Array) -> Array:
                 sent = jnp.where(benign, 0, gains * graph.at_sources(push))  # vmap runs both
                 return push + graph.into_targets(self._answer(x, sent))
 
-            return jax.lax.map(column, jnp.eye(self.system.fields.size, dtype=x.dtype)).T
+            return jax.lax.map(column, jnp.eye(self.model.fields.size, dtype=x.dtype)).T
 
-        variances = self.clamp.free(self.system.law.deviation(self._fields(x)[0])) ** 2
+        variances = self.clamp.free(self._deviations(x)) ** 2
         matrix = variances[:, None] * jax.lax.cond(benign, by_inverse, by_messages)
         return (matrix + matrix.T) / 2
 
@@ -122,8 +124,8 @@ class SpinMessages(AbstractMessages):
         return self.graph.at_sources(local) - self.graph.reversed(x)
 
     def _fields(self, x: Array) -> tuple[Array, Array]:
-        """Each spin's local field; and for each arc, its source's without its target."""
-        local = self.system.fields + self.graph.into_targets(x)
+        """Return each spin's local field, and each arc's cavity field at its source."""
+        local = self.model.fields + self.graph.into_targets(x)
         return local, self._cavity(local, x)
 
     def _sent(self, cavity: Array) -> Array:
@@ -132,19 +134,22 @@ class SpinMessages(AbstractMessages):
     def _image(self, x: Array) -> Array:
         return self._sent(self._fields(x)[1])
 
+    def _deviations(self, x: Array) -> Array:
+        return self.model.units.deviations_at(self._fields(x)[0], self.model.beta)
+
     def _reduced(self, x: Array) -> Reduced:
-        deviation = self.system.law.deviation(self._fields(x)[0])
+        deviation = self._deviations(x)
         return reduced_system(self.graph, self._gains(x), deviation)
 
     def _gains(self, x: Array) -> Array:
-        """The derivative of each message by its cavity field."""
+        """Return the derivative of each message by its cavity field."""
         cavity = self._fields(x)[1]
         return jax.jvp(self._sent, (cavity,), (jnp.ones_like(cavity),))[1]
 
 
 @jax.custom_jvp
 def _message(w: Array, cavity: Array) -> Array:
-    """arctanh(tanh w · tanh cavity), finite however large they are."""
+    """Return arctanh(tanh w · tanh cavity), finite however large they are."""
     a, b = jnp.abs(w), jnp.abs(cavity)
     ratio = (1 + jnp.exp(-2 * (a + b))) / (1 + jnp.exp(-2 * jnp.abs(a - b)))
     size = jnp.minimum(a, b) + jnp.log(ratio) / 2

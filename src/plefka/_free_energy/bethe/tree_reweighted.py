@@ -1,23 +1,22 @@
 """The convex relative of the Bethe free energy (Wainwright, Jaakkola and Willsky 2005)."""
 
 import functools
-from typing import Self
+from typing import Any, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._models.base import AbstractModel, system_of
-from .._support.arrays import aligned
-from .._support.checks import warn
-from .._support.device import can_call_back
-from ..operators._links import Graph
-from ..units._clamp import Clamp
-from .base import AbstractFreeEnergy, inherits_interaction
-from .bethe import messages_for
-from .equations import AbstractEquations
+from ..._models.model import AbstractModel
+from ..._support.arrays import aligned, with_members
+from ..._support.checks import warn
+from ..._support.device import can_call_back
+from ...operators import AbstractOperator
+from ...operators._graph import AbstractGraph
+from ...units._clamp import Clamp
+from ..base import AbstractFreeEnergy
+from .free_energy import bethe_interaction, messages_for, on_graph
 
 _MAX_INVERSE = 3000  # units
 
@@ -31,20 +30,21 @@ class TreeReweighted(AbstractFreeEnergy):
     """
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """The sum over pairs of their weighed mutual information minus their mean coupling."""
-        kind, system = messages_for(system_of(model), "TreeReweighted")
-        graph = _Reweighted.of(system.graph, self._weights(system.graph, len(m)))
-        return kind.interaction(system.replace(links=graph), m)
+        """Return the pairs' weighted mutual information, minus their mean couplings."""
+        model = _on_edges(model)
+        graph = _Reweighted.of(model.operator, self._weights(model.operator, len(m)))
+        return bethe_interaction(model.replace(operator=graph), m)
 
-    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
-        if not inherits_interaction(self, TreeReweighted):
-            return super()._equations(model, beta, clamp)
-        kind, system = messages_for(system_of(model), "TreeReweighted")
-        plain = kind.of(system.scaled(beta), clamp)
-        graph = _Reweighted.of(plain.graph, self._weights(plain.graph, len(system.fields)))
-        return eqx.tree_at(lambda messages: messages.system.links, plain, graph)
+    def is_valid(self, model: AbstractModel, m: Float[Array, " n *q"]) -> bool:
+        """Return True, since the bound holds at any coupling."""
+        return True
 
-    def _weights(self, graph: Graph, n: int) -> Array:
+    def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> Any:
+        plain = messages_for(_on_edges(model).scaled(beta), clamp)
+        graph = _Reweighted.of(plain.graph, self._weights(plain.graph, len(model.fields)))
+        return with_members(plain, model=plain.model.replace(operator=graph))
+
+    def _weights(self, graph: Any, n: int) -> Array:
         arcs = graph.arcs()
         coupled = jnp.any(arcs != 0, axis=range(2, arcs.ndim))
         return _edge_probabilities(graph, coupled, n).astype(arcs.dtype)
@@ -61,27 +61,34 @@ class WeightedBethe(TreeReweighted):
     @classmethod
     def plain(cls, model: AbstractModel) -> Self:
         """Return the weights of `Bethe`, which are all 1."""
-        arcs = jax.eval_shape(lambda: messages_for(system_of(model), "Bethe")[1].graph.arcs())
+        arcs = jax.eval_shape(lambda: model.as_graph().arcs())
         return cls(np.ones(arcs.shape[:2], arcs.dtype))
 
     @classmethod
     def of_trees(cls, model: AbstractModel, clamp: Clamp) -> Self:
         """Return the weights of `TreeReweighted`, for a model with finite fields."""
-        kind, system = messages_for(system_of(model), "TreeReweighted")
-        return cls(TreeReweighted()._weights(kind.of(system, clamp).graph, len(system.fields)))
+        graph = messages_for(_on_edges(model), clamp).graph
+        return cls(TreeReweighted()._weights(graph, len(model.fields)))
 
-    def _weights(self, graph: Graph, n: int) -> Array:
+    def _weights(self, graph: Any, n: int) -> Array:
         return jnp.asarray(self.weights)
 
 
-class _Reweighted(Graph):
-    """Couplings over their shares, and sums over arcs with them: that is all that changes."""
+def _on_edges(model: AbstractModel) -> AbstractModel:
+    return on_graph(model.replace(operator=model.pairwise_operator()), "TreeReweighted")
 
-    plain: Graph
+
+class _Reweighted(AbstractGraph, AbstractOperator):
+    """A graph whose couplings are divided by their weights, and whose sums over arcs are weighted.
+
+    On it, plain belief propagation is the tree-reweighted one.
+    """
+
+    plain: Any
     shares: Array
 
     @classmethod
-    def of(cls, graph: Graph, shares: Array) -> Self:
+    def of(cls, graph: Any, shares: Array) -> Self:
         arcs = graph.arcs()
         return cls(graph.with_arcs(arcs / aligned(shares, arcs)), shares)  # type: ignore[call-arg]
 
@@ -89,15 +96,11 @@ class _Reweighted(Graph):
     def couplings(self) -> Array:  # type: ignore[override]
         return self.plain.couplings
 
-    @property
-    def has_blocks(self) -> bool:
-        return self.plain.has_blocks
+    def apply(self, x: Array, power: int = 1) -> Array:
+        return self.plain.with_arcs(self._weighed(self.arcs())).multiply(x, power)
 
-    def with_couplings(self, couplings: Array) -> Self:
-        return type(self)(self.plain.with_couplings(couplings), self.shares)  # type: ignore[call-arg]
-
-    def product(self, x: Array) -> Array:
-        return self.plain.with_arcs(self._weighed(self.arcs())).product(x)
+    def scaled(self, factor: Array) -> Self:
+        return with_members(self, plain=self.plain.scaled(factor))
 
     def arcs(self) -> Array:
         return self.plain.arcs()
@@ -117,8 +120,8 @@ class _Reweighted(Graph):
     def by_pair(self, arcs: Array) -> Array:
         return self.plain.by_pair(arcs)
 
-    def as_matrix(self, arcs: Array) -> Array:
-        return self.plain.as_matrix(self._weighed(arcs))
+    def matrix_of(self, arcs: Array) -> Array:
+        return self.plain.matrix_of(self._weighed(arcs))
 
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return self.plain.edge_list()
@@ -127,7 +130,7 @@ class _Reweighted(Graph):
         return aligned(self.shares, arcs) * arcs
 
 
-def _edge_probabilities(graph: Graph, coupled: Array, n: int) -> Array:
+def _edge_probabilities(graph: Any, coupled: Array, n: int) -> Array:
     """Return each arc's chance to be in a random forest of the coupled pairs; 1 for the others."""
     if n > _MAX_INVERSE:
         return _in_random_order(graph, coupled)
@@ -148,7 +151,7 @@ def _edge_probabilities(graph: Graph, coupled: Array, n: int) -> Array:
     return jax.pure_callback(on_host, result, *ends, coupled, vmap_method="sequential")
 
 
-def _in_random_order(graph: Graph, coupled: Array) -> Array:
+def _in_random_order(graph: Any, coupled: Array) -> Array:
     """Return the edge probabilities of a random forest that needs only the units' degrees.
 
     Put the units in a random order, and join each to its first neighbour, if that is earlier.

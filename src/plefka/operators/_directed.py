@@ -2,63 +2,63 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
-from typing import ClassVar, Self
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from .._support.arrays import aligned, matmul, without_diagonal
+from .._support.arrays import aligned, matmul, unchecked, without_diagonal
 from .._support.averages import smoothed
-from ..units._states import Update
+from .._support.checks import check_finite
+from ..units._base import Update
 from ..units._table import Table
-from ._layered import LayeredLinks, layer_slices
-from ._links import Graph, Links
+from ._base import AbstractOperator, probe_vector
+from ._couplings import AbstractCouplings
+from ._layered import Layered, layer_slices
 from ._softplus_bound import SoftplusBound
 
 
-class DirectedLinks(Links):
+class Directed(AbstractCouplings):
     """Layers of 0/1 units, each of which draws the next. All of it is multiplied by `factor`."""
 
     weights: tuple[Array, ...]  # a row for each child
     biases: tuple[Array, ...]
     factor: Array
-    is_pairwise: ClassVar[bool] = False
-    is_directed: ClassVar[bool] = True
-
-    @property
-    def size(self) -> int:
-        return sum(matrix.size for matrix in self.weights)
+    beyond_pairs: ClassVar[str] = "a BeliefNetwork is directed. Use Weiss, TAP or Exact."
 
     @property
     def slices(self) -> list[slice]:
         """The units of each layer."""
         return layer_slices([matrix.T for matrix in self.weights])
 
-    def product(self, x: Array) -> Array:
-        return self._pairs(None, 1).product(x)
+    @property
+    def pair_operator(self) -> Layered:
+        """The weights, without their direction."""
+        return unchecked(Layered, tuple(self.factor * w.T for w in self.weights))
 
-    def raised(self, power: int) -> Links:
-        return self._pairs(None, power)
+    def product_cost(self, n: int) -> int:
+        return sum(matrix.size for matrix in self.weights)
 
     def scaled(self, factor: Array) -> Self:
         return dataclasses.replace(self, factor=factor * self.factor)
 
-    def graph(self, like: Array) -> Graph:
-        raise ValueError(
-            "This is defined for units that are coupled in pairs, and a BeliefNetwork is directed. "
-            "Use Weiss, TAP or Exact."
-        )
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        check_layers(self.weights, self.biases)
 
-    def state_weight(self, columns: Array, axes: int) -> Array:
+    def check_values(self) -> None:
+        check_parameters(self.weights, self.biases)
+
+    def state_log_weight(self, columns: Array, axes: int) -> Array:
         inputs = self._inputs(columns)
         return self.factor * jnp.sum(columns * inputs - jax.nn.softplus(inputs), axis=0)
 
-    def weight(self, x: Array, axes: int) -> Array:
-        """The mean has no closed form. This is Saul, Jaakkola and Jordan's bound from below."""
+    def mean_log_weight(self, x: Array, axes: int) -> Array:
+        """Return Saul, Jaakkola and Jordan's lower bound, since the mean has no closed form."""
         if x.ndim > 1:
-            return jax.vmap(self.weight, (-1, None), -1)(x, axes)
+            return jax.vmap(self.mean_log_weight, (-1, None), -1)(x, axes)
         return self.bound(x, [SoftplusBound(*family).good_xi() for family in self._families(x)])
 
     def bound(self, means: Array, xis: list[Array]) -> Array:
@@ -67,23 +67,29 @@ class DirectedLinks(Links):
         costs = [jax.nn.softplus(self.biases[0]), *map(SoftplusBound.value, bounds, xis)]
         return self.factor * jnp.sum(means * self._inputs(means) - jnp.concatenate(costs))
 
-    def estimated_weight(self, means: Array) -> Array:
-        """With each unit's input taken as Gaussian."""
+    def estimated_log_weight(self, means: Array) -> Array:
+        """Return the mean log-weight with each unit's input taken as Gaussian."""
         inputs = self._inputs(means)
         costs = inputs / 2 + smoothed(0, inputs / 2, self._variances(means) / 4)
         return self.factor * jnp.sum(means * inputs - costs)
 
-    def at_means(self, means: Array) -> Links:
-        """Children with their parents, and the parents of one child, which explain it away."""
+    def pairs_at(self, means: Array) -> AbstractOperator:
+        """Couple children to their parents, and the parents of one child to each other."""
         gains = smoothed(2, self._inputs(means) / 2, self._variances(means) / 4) / 4
-        return self._pairs(gains, 1)
+        within = tuple(
+            self.factor * without_diagonal(-matmul(w.T, gains[below, None] * w))
+            for w, below in zip(self.weights, self.slices[1:], strict=True)
+        )
+        return _Fluctuations(self.pair_operator, within)
 
     def leaf_fields(self, parents: Array) -> tuple[Array, Array]:
-        """For columns of all but the last layer: the weight with that at zero, and its fields."""
+        """Given all other layers, return the log-weight with the last at zero, and its fields."""
         columns = jnp.pad(parents, [(0, len(self.biases[-1])), (0, 0)])
-        return self.state_weight(columns, 1), self.factor * self._inputs(columns)[len(parents) :]
+        return self.state_log_weight(columns, 1), self.factor * self._inputs(columns)[
+            len(parents) :
+        ]
 
-    def induced(self, columns: Array, axes: int) -> Array:
+    def induced_fields(self, columns: Array, axes: int) -> Array:
         inputs, parts = self._inputs(columns), []
         for w, own, below in zip(self.weights, self.slices, self.slices[1:], strict=False):
             each = jax.vmap(_from_children, (1, 0, None, None))
@@ -91,21 +97,15 @@ class DirectedLinks(Links):
         parts.append(jnp.zeros_like(columns[self.slices[-1]]))
         return self.factor * (inputs + jnp.concatenate(parts))
 
-    def row_sums(self, fields: Array) -> Array:
-        weights = self.row_weights(fields)
-        return self.product(weights) + self.factor * jnp.concatenate(self.biases)
+    def row_sums(self, like: Array) -> Array:
+        from_pairs = self.pair_operator.multiply(probe_vector(like))
+        return from_pairs + self.factor * jnp.concatenate(self.biases)
 
     def influence(self, like: Array, x: Array) -> Array:
-        return self._pairs(None, 2).product(x) / 16
+        return self.pair_operator.multiply(x, 2) / 16
 
-    def scopes(self, like: Array) -> None:
-        return None
-
-    def ceiling(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: Table) -> Array:
         return jnp.zeros_like(self.factor)
-
-    def for_sweeps(self, like: Array) -> Self:
-        return self
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
         def visit(layer: int, k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -136,7 +136,7 @@ class DirectedLinks(Links):
         return jnp.concatenate(layers), xis
 
     def ancestral(self, key: PRNGKeyArray, count: int) -> Array:
-        """Independent states at T = 1 as columns, each layer drawn from the one above."""
+        """Draw columns of independent states at T = 1, each layer from the one above."""
         layers: list[Array] = []
         for k, own in enumerate(jax.random.split(key, len(self.biases))):
             inputs = self.biases[k][:, None] + (matmul(self.weights[k - 1], layers[-1]) if k else 0)
@@ -145,7 +145,7 @@ class DirectedLinks(Links):
         return jnp.concatenate(layers)
 
     def _families(self, x: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """For each layer that has parents: its weights, its biases, and their part of x."""
+        """Return for each layer with parents its weights, its biases, and the parents' x."""
         return zip(self.weights, self.biases[1:], (x[part] for part in self.slices), strict=False)
 
     def _inputs(self, x: Array) -> Array:
@@ -157,45 +157,55 @@ class DirectedLinks(Links):
         above = [matmul(w**2, m * (1 - m)) for w, _, m in self._families(means)]
         return jnp.concatenate([jnp.zeros_like(self.biases[0]), *above])
 
-    def _pairs(self, gains: Array | None, power: int) -> Links:
-        within = [
-            without_diagonal(-matmul(w.T, gains[below, None] * w))
-            for w, below in zip(self.weights, self.slices[1:], strict=True)
-            if gains is not None
-        ]
-        between = LayeredLinks(tuple(w.T for w in self.weights))
-        return _Fluctuations(between, tuple(within)).scaled(self.factor).raised(power)
 
+class _Fluctuations(AbstractOperator):
+    """Couplings between neighbouring layers, and within each layer that has children."""
 
-class _Fluctuations(Links):
-    """Couplings between neighbouring layers, and within each of the first ones."""
-
-    between: Links
+    between: Layered
     within: tuple[Array, ...]
 
-    @property
-    def size(self) -> int:
-        return self.between.size + sum(matrix.size for matrix in self.within)
-
-    def product(self, x: Array) -> Array:
-        total, start = self.between.product(x), 0
+    def apply(self, x: Array, power: int = 1) -> Array:
+        total, start = self.between.multiply(x, power), 0
         for matrix in self.within:
             own = slice(start, start := start + len(matrix))
-            total = total.at[own].add(matmul(matrix, x[own]))
+            total = total.at[own].add(matmul(matrix**power, x[own]))
         return total
 
-    def raised(self, power: int) -> Links:
+    def raised(self, power: int) -> "_Fluctuations":
         return _Fluctuations(self.between.raised(power), tuple(w**power for w in self.within))
 
-    def scaled(self, factor: Array) -> Links:
-        return _Fluctuations(self.between.scaled(factor), tuple(factor * w for w in self.within))
 
-    def graph(self, like: Array) -> Graph:
-        raise NotImplementedError("Only products are asked of it.")
+def layer_sizes(weights: Sequence[Any]) -> list[int]:
+    """Return the number of units in each layer, and refuse matrices that do not chain."""
+    shapes = [matrix.shape for matrix in weights]
+    matrices = all(len(shape) == 2 and 0 not in shape for shape in shapes)
+    if not matrices or any(a[0] != b[1] for a, b in itertools.pairwise(shapes)):
+        raise ValueError(
+            f"weights has the shapes {shapes}. Pass matrices of (children, parents) from the top "
+            "layer down, and use jax.vmap for a batch."
+        )
+    return [shapes[0][1], *(shape[0] for shape in shapes)]
+
+
+def check_layers(weights: Sequence[Any], biases: Sequence[Any]) -> None:
+    """Refuse weights and biases whose shapes do not make layers."""
+    sizes, shapes = layer_sizes(weights), [vector.shape for vector in biases]
+    if shapes != [(size,) for size in sizes]:
+        raise ValueError(
+            f"biases has the shapes {shapes}, and the layers have {sizes} units. Pass a vector for "
+            f"each layer, or one of {sum(sizes)}."
+        )
+
+
+def check_parameters(weights: Sequence[Any], biases: Sequence[Any]) -> None:
+    """Refuse concrete weights and biases that are not finite."""
+    for name, arrays in {"weights": weights, "biases": biases}.items():
+        for array in arrays:
+            check_finite(array, name, "To hold a unit, use a clamp.")
 
 
 def _from_children(weights: Array, own: Array, children: Array, inputs: Array) -> Array:
-    """What one unit's children add to its log-odds, in each chain."""
+    """Return what one unit's children add to its log-odds, in each chain."""
     weights = weights[:, None]
     without = inputs - weights * own[None]
     costs = jax.nn.softplus(without + weights) - jax.nn.softplus(without)

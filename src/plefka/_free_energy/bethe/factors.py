@@ -1,36 +1,26 @@
 """Belief propagation on a factor graph. Messages are (slots, factors, the slot's state)."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_softmax
 from jaxtyping import Array, Bool, Float
 
-from .._fixed_point.linear import Operator
-from .._fixed_point.problem import Point
-from .._models.system import System
-from .._support.arrays import epsilon
-from .._support.linalg import inverse_spd
-from ..units._clamp import NEVER, Clamp
-from .bethe_categories import CategoryMessages
+from ..._fixed_point.linear import Operator
+from ..._fixed_point.problem import Point
+from ..._models.model import AbstractModel
+from ..._support.arrays import epsilon
+from ..._support.linalg import inverse_spd
+from ...units._clamp import NEVER, Clamp
+from .categories import CategoryMessages
 
 
 class FactorMessages(CategoryMessages):
     """A zero is a large penalty, which keeps every message finite."""
 
     @classmethod
-    def of(cls, system: System, clamp: Clamp) -> "FactorMessages":
-        return cls(system.replace(links=system.links.softened(system.fields)), clamp)
-
-    @classmethod
-    def interaction(cls, system: System, m: Array) -> Float[Array, ""]:
-        return super().interaction(system.replace(links=system.links.softened(0 * m)), m)
-
-    @property
-    def graph(self) -> Any:
-        return self.system.links
+    def of(cls, model: AbstractModel, clamp: Clamp) -> "FactorMessages":
+        return cls(model.replace(operator=model.operator.softened(model.fields)), clamp)
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         forbidden = jnp.sum(jnp.where(self.graph.zeros, self._joint(point.x), 0))
@@ -73,20 +63,20 @@ class FactorMessages(CategoryMessages):
         return hessian
 
     def _cells(self) -> np.ndarray:
-        """For each slot and entry, its place among the flattened messages."""
-        layout, q = self.graph.layout, self.system.fields.shape[1]
+        """Return for each slot and entry its place among the flattened messages."""
+        layout, q = self.graph.layout, self.model.fields.shape[1]
         slots = np.arange(layout.units.size, dtype=np.int32).reshape(layout.units.shape)
         return slots[:, layout.factors] * q + layout.states
 
     def _at_entries(self, slots: Array) -> Float[Array, "slots entries"]:
-        used = self.graph.layout.units < len(self.system.fields)
+        used = self.graph.layout.units < len(self.model.fields)
         return jnp.where(used[..., None], slots, 0).ravel()[self._cells()]
 
     def _weights(self, beliefs: Array, x: Array) -> Array:
         return self.graph.values + self._at_entries(self.graph.at_targets(beliefs) - x).sum(axis=0)
 
     def _joint(self, x: Array) -> Array:
-        """The belief in each entry."""
+        """Return the belief in each entry."""
         weights, factors = self._weights(log_softmax(self._local(x)), x), self.graph.layout.factors
         return jnp.exp(weights - _log_sums(weights, factors, x.shape[1])[factors])
 

@@ -1,64 +1,38 @@
 """Belief propagation between categorical units. Messages are (arcs, the target's state)."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.nn import log_softmax, logsumexp
 from jaxtyping import Array, Bool, Float
 
-from .._fixed_point.implicit import nan_unless, stop_gradient
-from .._fixed_point.linear import Operator
-from .._fixed_point.minimise import differentiable_minimum
-from .._fixed_point.nonsymmetric import approach, solve_affine
-from .._fixed_point.problem import Point, default_tolerance
-from .._fixed_point.quasi_newton import lbfgs
-from .._models.system import System
-from .._support.arrays import epsilon, fixed_noise, inner, matmul
-from ..units._clamp import Clamp
-from .beliefs import Beliefs
-from .equations import probe
-from .messages import AbstractMessages
+from ..._fixed_point.implicit import nan_unless, stop_gradient
+from ..._fixed_point.linear import Operator, probe
+from ..._fixed_point.minimise import differentiable_minimum
+from ..._fixed_point.nonsymmetric import approach, solve_affine
+from ..._fixed_point.problem import AbstractProblem, Point
+from ..._fixed_point.quasi_newton import lbfgs
+from ..._support.arrays import default_tolerance, epsilon, fixed_noise, inner, matmul
+from ...units._base import NO_HINT, uniform_field
+from ..equations import AbstractEquations, Beliefs
+from .messages import MessagePassing
 
 
-class CategoryMessages(AbstractMessages):
+class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
     """Each message sums to zero over its target's states."""
 
-    @classmethod
-    def of(cls, system: System, clamp: Clamp) -> "CategoryMessages":
-        return cls(system, clamp)
-
-    @classmethod
-    def interaction(cls, system: System, m: Array) -> Float[Array, ""]:
-        """Each pair's distribution is its best with these marginals, found from its dual."""
-
-        def dual(x: Array, system: System, m: Array) -> Array:
-            own = cls(system, clamp := system.law.saturated(m))
-            beliefs = system.law.restricted(system.law.fields_of(m), clamp)
-            # The dual is flat along a constant message, and at a state that cannot occur.
-            level = jnp.sum(x * own.graph.at_targets(m), axis=2)
-            idle = inner(level, level) + jnp.sum(
-                jnp.where(own.graph.at_targets(clamp.mask), x, 0) ** 2
-            )
-            return own._pair_sums(beliefs, x) + own.graph.total(level) + idle / 2
-
-        frozen, tol = stop_gradient((system, m)), default_tolerance(m)
-        start = jnp.zeros_like(cls(system, system.law.saturated(m)).graph.at_sources(frozen[1]))
-        found = lbfgs(
-            lambda x: jax.value_and_grad(dual)(x, *frozen), start, tol=tol, max_steps=5000
-        )
-        x = differentiable_minimum(lambda x: jax.grad(dual)(x, system, m), found.x)
-        return nan_unless(found.residual <= 100 * tol, -dual(x, system, m))
-
     def start(self, means: Array | None) -> Array:
-        x, law = jnp.zeros_like(self.graph.at_sources(self.system.fields)), self.system.law
+        x, units = jnp.zeros_like(self.graph.at_sources(self.model.fields)), self.model.units
         if means is None:
             return self._image(x)
-        local = law.restricted(law.fields_of(means), self.clamp)
+        local = units.restrict(units.fields_for(means, self.model.beta, NO_HINT), self.clamp)
         return self._sent(local, self._sent(local, x))
 
     def evaluate(self, x: Array) -> Point:
         local = self._local(x)
         step, beliefs = self._sent(local, x) - x, log_softmax(local)
-        log_z = logsumexp(local, axis=1).sum() + self._pair_sums(beliefs, x) + self.system.offset
+        log_z = logsumexp(local, axis=1).sum() + self._pair_sums(beliefs, x) + self.model.offset
         residual, means = jnp.max(jnp.abs(step), initial=0), self.clamp.impose(jnp.exp(beliefs))
         return Point(x, step, jnp.ones_like(residual), means, -log_z, residual)
 
@@ -74,7 +48,7 @@ class CategoryMessages(AbstractMessages):
         )
 
     def beliefs(self, x: Array) -> Beliefs:
-        return Beliefs(self.system.fields + self.graph.into_targets(x))
+        return Beliefs(self.model.fields + self.graph.into_targets(x))
 
     def hessian(self, x: Array) -> Operator:
         return self._hessian(x)
@@ -97,9 +71,9 @@ class CategoryMessages(AbstractMessages):
 
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
         x, local = point.x, self._local(point.x)
-        start = fixed_noise(local) + self.system.law.uniform_field(local) / 2
+        start = fixed_noise(local) + uniform_field(local) / 2
         saddle, descent = probe(self._hessian(x), start, needed)
-        shift = descent.direction / (self.system.law.deviation(local) + 0.01)
+        shift = descent.direction / (self.model.units.deviations_at(local, self.model.beta) + 0.01)
         return saddle, jax.jvp(lambda u: self._sent(u, x), (local,), (shift,))[1]
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
@@ -111,9 +85,8 @@ class CategoryMessages(AbstractMessages):
         def column(push: Array) -> Array:
             push = self.clamp.free(push.reshape(local.shape))
             change = self._answer(x, jax.jvp(lambda u: self._sent(u, x), (local,), (push,))[1])
-            return jax.jvp(jax.nn.softmax, (local,), (push + self.graph.into_targets(change),))[
-                1
-            ].ravel()
+            moved = push + self.graph.into_targets(change)
+            return jax.jvp(jax.nn.softmax, (local,), (moved,))[1].ravel()
 
         matrix = jax.lax.map(column, jnp.eye(local.size, dtype=x.dtype))
         return ((matrix + matrix.T) / 2).reshape(2 * local.shape)
@@ -122,11 +95,11 @@ class CategoryMessages(AbstractMessages):
         return self._sent(self._local(x), x)
 
     def _local(self, x: Array) -> Array:
-        local = self.system.fields + self.graph.into_targets(x)
-        return self.system.law.restricted(local, self.clamp)
+        local = self.model.fields + self.graph.into_targets(x)
+        return self.model.units.restrict(local, self.clamp)
 
     def _tables(self) -> Float[Array, "*arcs q q"]:
-        return self.graph.arc_tables(self.system.law.listed("Bethe"))
+        return self.graph.arc_tables(self.model.state_table("Bethe"))
 
     def _sent(self, local: Array, x: Array) -> Array:
         cavity = log_softmax(self.graph.at_sources(local) - self.graph.reversed(x))
@@ -144,8 +117,26 @@ class CategoryMessages(AbstractMessages):
         return self.graph.total(logsumexp(self._pair_weights(beliefs, x), (2, 3)) - apart) / 2
 
 
+def category_interaction(kind: type[CategoryMessages], model: Any, m: Array) -> Float[Array, ""]:
+    """Return Bethe's interaction. Each pair's best distribution is found from the dual problem."""
+
+    def dual(x: Array, model: Any, m: Array) -> Array:
+        own = kind(model, clamp := model.units.saturated(m, NO_HINT))
+        beliefs = model.units.restrict(model.units.fields_for(m, model.beta, NO_HINT), clamp)
+        # The dual is flat along a constant message, and at a state that cannot occur.
+        level = jnp.sum(x * own.graph.at_targets(m), axis=2)
+        idle = inner(level, level) + jnp.sum(jnp.where(own.graph.at_targets(clamp.mask), x, 0) ** 2)
+        return own._pair_sums(beliefs, x) + own.graph.total(level) + idle / 2
+
+    frozen, tol = stop_gradient((model, m)), default_tolerance(m)
+    start = jnp.zeros_like(model.operator.at_sources(frozen[1]))
+    found = lbfgs(lambda x: jax.value_and_grad(dual)(x, *frozen), start, tol=tol, max_steps=5000)
+    x = differentiable_minimum(lambda x: jax.grad(dual)(x, model, m), found.x)
+    return nan_unless(found.residual <= 100 * tol, -dual(x, model, m))
+
+
 def _geometric_series(matrices: Array) -> Array:
-    """B + B² + … for each small matrix B, by squaring: LAPACK would take them one at a time."""
+    """Return B + B² + … for each small matrix B, by squaring. LAPACK would take one at a time."""
 
     def double(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         total, power = carry

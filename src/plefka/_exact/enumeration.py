@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from .._models.model import AbstractModel
 from .._support.arrays import inner, matmul, without_diagonal
 from .._support.device import sized
-from .ising import Ising
-from .system import System
 
 MAX_SPINS = 30
 WIDE = (
@@ -41,12 +40,12 @@ def all_states(n: int) -> np.ndarray:
     return 1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)
 
 
-def log_partition(model: Ising | System) -> Float[Array, ""]:
+def log_partition(model: AbstractModel) -> Float[Array, ""]:
     """Return log Z."""
     return _log_sum(*_table(model)) + _baseline(model)
 
 
-def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
+def product_moments(model: AbstractModel, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
     """Return log Z, and the mean product of the spins in each subset, given as bit masks."""
     table, blocks = _table(model)
     high_products, low_products, places = _factors(model, subsets)
@@ -67,7 +66,7 @@ def product_moments(model: Ising | System, subsets: np.ndarray) -> tuple[Float[A
 
 
 def exact_moments(
-    model: Ising | System,
+    model: AbstractModel,
 ) -> tuple[Float[Array, ""], Float[Array, " n"], Float[Array, "n n"]]:
     """log Z, the means and the covariance."""
     check_enumerable(model.fields.size)
@@ -79,7 +78,7 @@ def exact_moments(
 
 
 def activity_and_products(
-    model: Ising, subsets: np.ndarray, wanted: Bool[ArrayLike, ""]
+    model: AbstractModel, subsets: np.ndarray, wanted: Bool[ArrayLike, ""]
 ) -> tuple[Float[Array, ""], Array, Array]:
     """Return log Z, the probability of each count of spins at +1, and each subset's mean product.
 
@@ -105,7 +104,7 @@ def activity_and_products(
     return log_sum + _baseline(model), activity, products
 
 
-def log_odds(model: Ising | System) -> Float[Array, " n"]:
+def log_odds(model: AbstractModel) -> Float[Array, " n"]:
     """log p(+1) - log p(-1) for each spin. All sums are of logarithms, so none saturates."""
     table, blocks = _table(model)
 
@@ -123,12 +122,12 @@ def log_odds(model: Ising | System) -> Float[Array, " n"]:
     return jnp.concatenate([of_half(jax.nn.logsumexp(low, axis=0)), of_half(high.ravel())])
 
 
-def _heights(model: Ising | System) -> Array:
+def _heights(model: AbstractModel) -> Array:
     """What each field's term is lowered by, so that a huge one takes no digits from the others."""
     return jax.lax.stop_gradient(jnp.abs(model.fields))
 
 
-def _baseline(model: Ising | System) -> Array:
+def _baseline(model: AbstractModel) -> Array:
     """Return the constant that the table leaves out of every log-weight."""
     return _heights(model).sum() + model.offset
 
@@ -139,7 +138,7 @@ def _log_sum(table: Callable[[_Block], Array], blocks: _Block) -> Float[Array, "
     return jax.nn.logsumexp(jax.lax.map(chunk, blocks))
 
 
-def _factors(model: Ising | System, subsets: np.ndarray) -> tuple[Array, Array, tuple]:
+def _factors(model: AbstractModel, subsets: np.ndarray) -> tuple[Array, Array, tuple]:
     """Split the product over each subset into a factor from each half of the spins.
 
     Returns the distinct factors of the high half and of the low half, as columns with a row for
@@ -158,7 +157,7 @@ def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
     return (1 - 2 * (jax.lax.population_count(shared) & 1)).astype(dtype)
 
 
-def _table(model: Ising | System) -> tuple[Callable[[_Block], Array], _Block]:
+def _table(model: AbstractModel) -> tuple[Callable[[_Block], Array], _Block]:
     """Return a function from a block to its rows of log-weights, and the blocks on a first axis."""
     n, dtype = model.fields.size, model.fields.dtype
     check_enumerable(n)
@@ -166,7 +165,7 @@ def _table(model: Ising | System) -> tuple[Callable[[_Block], Array], _Block]:
     # Each row is a state of one half, with zeros for the other, so one product serves both halves.
     low, high = all_states(half).astype(dtype), all_states(n - half).astype(dtype)
     states = np.vstack([np.pad(low, [(0, 0), (0, n - half)]), np.pad(high, [(0, 0), (half, 0)])])
-    induced = matmul(jnp.asarray(states), model.couplings)
+    induced = matmul(jnp.asarray(states), model.as_matrix())
     own = states * model.fields[None] - jnp.abs(states) * _heights(model)[None]
     weights = jnp.sum(states * induced / 2 + own, axis=1)
 

@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .._fixed_point.linear import Operator, conjugate_gradients, largest
-from .._support.arrays import epsilon, fixed_noise, inner
-from ..operators._links import Graph
-from .equations import probe
+from ..._fixed_point.linear import Operator, conjugate_gradients, largest, probe
+from ..._support.arrays import epsilon, fixed_noise, inner
+from ...operators._graph import AbstractGraph
 
 _MAX_TRIES = 6
 
@@ -21,7 +20,7 @@ _MAX_TRIES = 6
 class Reduced(NamedTuple):
     """That system, scaled to a unit diagonal, which saves conjugate gradients some steps."""
 
-    graph: Graph
+    graph: AbstractGraph
     gains: Array  # the derivative of each message by its cavity field
     slack: Array  # 1 - ρ² for each arc
     links: Array  # minus the entries off the diagonal
@@ -74,7 +73,7 @@ class Reduced(NamedTuple):
         return paired(rhs + gains * graph.at_sources(local))
 
 
-def reduced_system(graph: Graph, gains: Array, deviation: Array) -> Reduced:
+def reduced_system(graph: AbstractGraph, gains: Array, deviation: Array) -> Reduced:
     """The system at a point. A clip on ρ keeps rounding from passing for negative curvature."""
     size = jnp.sqrt(jnp.maximum(gains * graph.reversed(gains), 0))
     rho = jnp.sign(gains) * jnp.minimum(size, 1 - epsilon(size.dtype) ** 0.5)

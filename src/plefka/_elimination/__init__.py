@@ -1,1 +1,0 @@
-"""Variable elimination on any tables. It knows no models."""

@@ -1,0 +1,1 @@
+"""Exact sums over all states, by enumeration or by variable elimination."""

@@ -1,0 +1,61 @@
+"""Closed forms of the Weiss and TAP equations, for any units that are coupled in pairs."""
+
+from typing import ClassVar
+
+import jax
+from jaxtyping import Array, Bool, Float
+
+from .._fixed_point.linear import Operator
+from .._fixed_point.problem import Point
+from .._models.model import AbstractModel
+from .._support.arrays import inner
+from ..operators import AbstractOperator
+from ..units._clamp import Clamp
+from .fluctuations import meets_plefka_condition, variance_entries
+from .mean_field import MeanField, Terms
+
+
+class WeissEquations(MeanField):
+    """Naive mean field, with f = Wm/T: eq. 3.10 of Peterson and Anderson."""
+
+    stride: ClassVar[int] = 4
+
+    def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
+        super().__init__(model, beta, clamp, None, has_limits=False)
+
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
+        induced = self.beta * self.operator.multiply(means)
+        return -means * induced / 2, induced
+
+    def unit_field(self, means: Array, x: Array, unit: Array) -> Array:
+        return self.beta * self.operator.multiply_row(unit, means)
+
+    def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
+        if means.ndim > 1:
+            return super().stiffness_matrix(means, x)
+        return self.beta * self.model.as_matrix()
+
+    def _stiffness(self, means: Array, x: Array, saved: Terms | None = None) -> Operator:
+        return lambda y: self.clamp.free(self.beta * self.operator.multiply(y))
+
+
+class TAPEquations(MeanField):
+    """TAP with one product by W and one by W², where each pair has one number as its coupling."""
+
+    squared: AbstractOperator  # built once, outside the loop
+
+    def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
+        super().__init__(model, beta, clamp, None, has_limits=True)
+        self.squared = self.operator.raised(2)
+
+    def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
+        units, hint = self.model.units, self.hint(x)
+        entries, back = jax.vjp(lambda m: variance_entries(units, m, self.base_beta, hint), means)
+        direct = self.beta * self.operator.multiply(means)
+        reaction = self.strength * self.beta**2 * self.squared.multiply(entries)
+        value = -inner(means, direct) / 2 - inner(entries, reaction) / 4
+        return value, direct + back(reaction)[0] / 2
+
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
+        root, needed = self._root(point.x), needed & (self.strength == 1)
+        return meets_plefka_condition(self.model, point.output, root, self.beta, needed)

@@ -1,0 +1,25 @@
+"""What a subclass inherits when it replaces the method that defines a part."""
+
+import inspect
+from collections.abc import Iterable
+
+
+def drop_inherited(cls: type, base: type, defining: str, derived: Iterable[str]) -> None:
+    """Reset the `derived` members to the defaults of `base`, if `cls` redefines `defining`.
+
+    A parent's closed forms are right only for the parent's own definition. So a subclass that
+    replaces the definition loses them, unless it writes them again. A member that `base` does not
+    have becomes None.
+    """
+    definers = [kind for kind in cls.__mro__ if defining in vars(kind) and kind is not base]
+    if len(definers) < 2:
+        return
+    newer = cls.__mro__[: cls.__mro__.index(definers[0]) + 1]
+    written = {name for kind in newer for name in (*vars(kind), *inspect.get_annotations(kind))}
+    for name in set(derived) - written:
+        setattr(cls, name, inspect.getattr_static(base, name, None))
+
+
+def public_members(*bases: type) -> set[str]:
+    """Return the names of the methods and properties that these classes define."""
+    return {name for base in bases for name in vars(base) if not name.startswith("_")}

@@ -1,0 +1,67 @@
+"""The default checks of the fields, states and clamps that users give for any kind of units."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._support.arrays import aligned, as_array, cast, concrete, first_index, fixed_noise
+from ._clamp import Clamp
+
+
+def check_fields(units: Any, fields: Array) -> None:
+    """Refuse infinite fields, and units whose methods are not finite or disagree."""
+    name = type(units).__name__
+    if at := first_index(np.isinf(fields)):
+        raise ValueError(f"fields{list(at)} is infinite. To hold a {name} unit, use a clamp.")
+    if at := first_index(~np.asarray(units.are_valid(fields))):
+        raise ValueError(
+            f"{name}.log_partition is not finite for unit {at[0]} in a zero field, or a "
+            "parameter is not. Make the parameters finite, and within their range."
+        )
+    beta = np.asarray(0.7, fields.dtype)  # not 1, so that a forgotten beta shows
+    if (table := units.state_table(fields, beta)) is None:
+        return
+    if at := first_index(np.all(table.log_weights < -1e20, axis=1)):
+        raise ValueError(f"Every state of unit {at[0]} is ruled out. Give one a finite weight.")
+    trial = fixed_noise(fields) / jnp.maximum(jnp.abs(table.states).max(), 1)
+    summed = np.logaddexp.reduce(np.asarray(table.logits(trial)), axis=1)
+    if not np.allclose(units.log_partitions_at(trial, beta), summed, 1e-4, 1e-4):
+        raise ValueError(
+            f"{name}.log_partition is not the sum over its states. Make it log Σ exp(field·s + "
+            "log_weight(s, beta)), with any constant in both."
+        )
+
+
+def as_columns(units: Any, states: Any, like: Array, name: str) -> Array:
+    """Return rows of states as columns, and refuse concrete values that are no states."""
+    units.require("log_weight", f"Giving states in {name}")
+    array = cast(as_array(states, name), like.dtype)
+    given = array.reshape(-1, *array.shape[array.ndim - like.ndim :])
+    columns, width = jnp.moveaxis(given, 0, -1), given.shape[1]
+    padding = [(0, len(like) - width)] + [(0, 0)] * like.ndim
+    valid = units.are_states(jnp.pad(columns, padding))[:width]
+    if concrete(valid) is not None and (wrong := first_index(~np.asarray(valid))):
+        raise ValueError(
+            f"{name} holds {given[wrong[::-1]]} for unit {wrong[0]}, which is no state of "
+            f"these {type(units).__name__} units. Pass values that they can take."
+        )
+    return jnp.where(valid if given.ndim == 2 else valid[:, None], columns, jnp.nan)
+
+
+def as_clamp(units: Any, mask: Any, values: Any, fields: Array) -> Clamp:
+    """Return a clamp of whole units, and refuse concrete values that are no states."""
+    units.require("log_weight", "A clamp")
+    if values.shape not in ((), fields.shape):
+        raise ValueError(f"The clamp's values have shape {values.shape}. Pass {fields.shape}.")
+    given = jnp.broadcast_to(cast(values, fields.dtype), fields.shape)
+    entries = jnp.broadcast_to(aligned(jnp.asarray(mask), given), fields.shape)
+    clamp = Clamp(entries, jnp.where(entries, given, 0))
+    valid = concrete(units.allows(clamp))
+    if valid is not None and (wrong := first_index(~valid)):
+        raise ValueError(
+            f"Unit {wrong[0]} is clamped to {given[wrong]}, which is no state of these "
+            f"{type(units).__name__} units. Pass a value that it can take."
+        )
+    return clamp
