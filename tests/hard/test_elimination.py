@@ -13,7 +13,7 @@ from scipy.special import comb
 import plefka as pf
 from plefka._exact import elimination, program, run
 from plefka._models.clamp import as_clamp
-from plefka._sample.chains import held_chains
+from plefka._sample.chains import clamped_chains
 
 KEY = jax.random.key(0)
 
@@ -30,7 +30,7 @@ def test_any_graph_gives_its_sums_samples_and_best_state(seed, monkeypatch):
     sides, factors = random_factors(seed, 8, 10, zeros=0.2)
     model, clamp = pf.FactorGraph(sides, factors), (np.arange(8) == seed, 0)
     truth, held = Joint(sides, factors, 1, clamp), as_clamp(clamp, model)
-    plan, chains = elimination.plan(model, held), held_chains(model, held)[0]
+    plan, chains = elimination.plan(model, held), clamped_chains(model, held)[0]
     assert (len(plan.schedule) > 1) == bool(seed % 2)
     found = jax.jit(lambda: elimination.marginals(plan, chains.model, chains.clamp))()
     close(found, (truth.log_z, truth.means), 1e-12)

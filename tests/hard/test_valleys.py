@@ -116,7 +116,7 @@ def test_a_mixture_weighs_both_valleys_and_a_repeated_one_once():
 
 
 @pytest.mark.slow
-def test_tempering_weighs_the_valleys_of_a_ferromagnet():
+def test_tempering_weighs_the_modes_of_a_ferromagnet():
     model, log_z, mean = ferromagnet(36)
     found = pf.parallel_tempering(model, KEY)
     assert found.r_hat < 1.05
@@ -138,8 +138,8 @@ def test_a_long_run_of_tempering_has_no_bias():
     assert abs(found.means.mean() - mean) < 4 * found.means_error.mean() < 0.02
 
 
-def test_ladders_that_cannot_swap_are_found_out():
-    with pytest.warns(UserWarning, match="ladders disagree"):
+def test_replicas_that_cannot_swap_are_found_out():
+    with pytest.warns(UserWarning, match="sets of replicas disagree"):
         found = pf.parallel_tempering(ferromagnet(60, 3.0)[0], KEY, 1000, n_rungs=2)
     assert found.r_hat > 2
 

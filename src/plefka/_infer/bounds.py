@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from .._free_energy.bethe.free_energy import Bethe
 from .._free_energy.bethe.tree_reweighted import WeightedBethe
-from .._sample.chains import held_chains
+from .._sample.chains import clamped_chains
 from .._solve.setting import Setting, prepare
 from .._support.arrays import epsilon
 from .estimates import Estimate, Question, solved
@@ -42,7 +42,7 @@ def _tree_reweighted(question: Question) -> WeightedBethe:
 
 @eqx.filter_jit
 def _simple_bound(question: Question) -> Array:
-    chains = held_chains(question.model, question.clamp)[0]
+    chains = clamped_chains(question.model, question.clamp)[0]
     model = chains.model.scaled(1 / question.temperature)
     units = model.units.clamped_log_partitions(model.fields, model.beta, chains.clamp).sum()
     return (

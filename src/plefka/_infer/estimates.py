@@ -31,7 +31,7 @@ from .minima import ranked
 from .mixture import mixture
 from .starts import solve_starts
 
-STARTS = 8  # of the sampler's ladders that begin in a valley
+STARTS = 8  # the number of the reference sampler's sets of replicas that start in a mode
 _WORK = 2e6  # multiplications of a step, over all starts or branches
 _MESSAGE = 20  # so many multiplications cost as much as a message
 _NEGLIGIBLE = math.log(1e-6)  # the log of a branch's share of Z, below which it need not converge
@@ -87,7 +87,7 @@ def _valleys(question: Question, key: PRNGKeyArray) -> tuple[tuple[Array, ...], 
     mixed, logs = mixture(model, tried), tried.log_marginals
     weighted = aligned(mixed.weights, logs) * jnp.exp(logs)
     marginals = jnp.sum(jnp.where(aligned(tried.converged, logs), weighted, 0), axis=0)
-    # Where no valley is left, a ladder starts in one of the others.
+    # If there are fewer modes than starts, they are used again in turn.
     numbers = logs[jnp.arange(STARTS) % jnp.maximum(tried.count, 1)].argmax(axis=2)
     starts = model.state_table("infer").pick(numbers.T)
     return (tried.count, mixed.means, marginals, mixed.log_z, tried.log_z[0]), starts

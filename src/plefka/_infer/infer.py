@@ -16,15 +16,15 @@ from .._exact.program import Program
 from .._exact.sums import cheapest, exact_sums
 from .._models.clamp import IMPOSSIBLE, as_clamp
 from .._models.model import AbstractModel, check_model
-from .._sample.chains import explain_failure, held_chains
-from .._sample.tempering import MIXED
+from .._sample.chains import clamped_chains, explain_failure
+from .._sample.replica_statistics import MAX_R_HAT
 from .._support.arrays import cast, is_concrete, is_eager
 from .._support.checks import check_key, check_scalar, check_temperature, warn
 from .._support.progress import listening, tell
 from ..units._clamp import NEVER, Clamp
 from .bounds import rounding, upper_bound
 from .estimates import Question, approximations, valleys
-from .referee import Referee
+from .reference_sampler import ReferenceSampler
 
 _SIGMAS = 4
 
@@ -140,7 +140,7 @@ def answer(
 def _exact(
     program: Program | None, model: AbstractModel, temperature: Array, clamp: Clamp
 ) -> tuple:
-    chains, valid = held_chains(model, clamp)
+    chains, valid = clamped_chains(model, clamp)
     sums = exact_sums(chains.model.scaled(1 / temperature), chains.clamp, program)
     never = model.state_table("infer").within(chains.clamp).log_weights <= NEVER / 2
     marginals = jax.nn.softmax(jnp.where(never, NEVER, sums.logits()), axis=1)
@@ -154,42 +154,42 @@ def _approximate(
     announce("looking for valleys")
     estimates, lower, starts = valleys(question, key)
     announce("tuning the sampler")
-    referee = Referee(question, key, starts, left)
+    sampler = ReferenceSampler(question, key, starts, left)
     announce("bounding log Z")
     upper, reweighted = upper_bound(question, quick=left() < 0.5)
     estimates += reweighted
-    untried = [*approximations(question, referee.estimate)]
+    untried = [*approximations(question, sampler.estimate)]
     while left() > 0:
-        is_noisy = referee.error > tol or referee.r_hat > MIXED
+        is_noisy = sampler.error > tol or sampler.r_hat > MAX_R_HAT
         # A method is run, and so compiled, only if the samples reject all those before it, or if
         # sampling is slow to reach `tol`, so that the answer may rest on the best approximation.
-        is_needed = not any(map(referee.accepts, estimates)) or (is_noisy and left() < 0.7)
+        is_needed = not any(map(sampler.accepts, estimates)) or (is_noisy and left() < 0.7)
         if untried and is_needed and left() > 0.4:
             name, method = untried.pop(0)
             announce(name)
             estimates += method()
         elif is_noisy:
-            announce(f"sampling, ± {referee.error:.2g}")
-            referee.advance()
+            announce(f"sampling, ± {sampler.error:.2g}")
+            sampler.advance()
         else:
             break
-    sampled = referee.estimate
-    bounds = max(lower - rounding(question, lower), referee.best_weight), upper
-    best = min(filter(referee.accepts, estimates), key=referee.distance, default=sampled)
+    sampled = sampler.estimate
+    bounds = max(lower - rounding(question, lower), sampler.best_log_weight), upper
+    best = min(filter(sampler.accepts, estimates), key=sampler.distance, default=sampled)
     gaps = np.abs(best.marginals - sampled.marginals), abs(best.log_z - sampled.log_z)
-    log_z = best.log_z if gaps[1] <= referee.log_z_error else sampled.log_z
+    log_z = best.log_z if gaps[1] <= sampler.log_z_error else sampled.log_z
     means, marginals = (cast(x, question.temperature.dtype) for x in (best.means, best.marginals))
-    errors = max(referee.error, float(gaps[0].mean())), referee.log_z_error
+    errors = max(sampler.error, float(gaps[0].mean())), sampler.log_z_error
     figures = (float(np.clip(log_z, *bounds)), best.method, *errors, bounds)
-    return Answer(means, marginals, *figures, _doubt(referee, bounds))
+    return Answer(means, marginals, *figures, _doubt(sampler, bounds))
 
 
-def _doubt(referee: Referee, bounds: tuple[float, float]) -> str | None:
-    log_z, slack = referee.estimate.log_z, _SIGMAS * referee.log_z_error + 0.01
+def _doubt(sampler: ReferenceSampler, bounds: tuple[float, float]) -> str | None:
+    log_z, slack = sampler.estimate.log_z, _SIGMAS * sampler.log_z_error + 0.01
     if not np.isfinite(log_z):
         return "No chain found a state that the zeros allow. Check them, and the evidence."
-    if not referee.r_hat <= MIXED:
-        return f"The chains disagree (R-hat is {referee.r_hat:.3g}). Raise the budget."
+    if not sampler.r_hat <= MAX_R_HAT:
+        return f"The chains disagree (R-hat is {sampler.r_hat:.3g}). Raise the budget."
     if not bounds[0] - slack <= log_z <= bounds[1] + slack:
         return "The sampled log Z breaks its bounds, so a valley is misweighed. Raise the budget."
     return None

@@ -1,4 +1,4 @@
-"""Thermodynamics from one run of parallel tempering."""
+"""Thermodynamics from the samples of parallel tempering, reweighted to each temperature."""
 
 import equinox as eqx
 import jax
@@ -7,71 +7,79 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._fixed_point.implicit import stop_gradient
 from .._models.model import AbstractModel
-from .._sample import ladder
-from .._sample.chains import held_chains
-from .._sample.tempering import MIXED, burn_in_and_run, check_room
+from .._sample.chains import Chains, clamped_chains
+from .._sample.replica_exchange import (
+    ReplicaExchange,
+    check_replica_memory,
+    default_n_temperatures,
+)
+from .._sample.replica_statistics import MAX_R_HAT, Replicas
 from .._solve.status import Status
-from .._support.noise import draw_seeds
 from ..units._base import uniform_field
 from ..units._clamp import NEVER, Clamp
 
-_LADDERS, _LEAST = 16, 100  # effective samples
+_SETS = 16
+_MIN_EFFECTIVE_SAMPLES = 100
 
 
 @eqx.filter_jit
 def sampled(
     model: AbstractModel, temperatures: Array, clamp: Clamp, key: PRNGKeyArray, n_samples: int
 ) -> tuple[Array, ...]:
-    """The fields of `Thermodynamics`, from `log_z` on."""
-    check_room(model, ladder.default_rungs(model) * _LADDERS)
-    (chains, valid), temperatures = (
-        held_chains(stop_gradient(model), clamp),
-        stop_gradient(temperatures),
-    )
-
-    def group(temperatures: Array, key: PRNGKeyArray) -> tuple[Array, ...]:
-        return _reweighted(
-            ladder.Tempered.of(chains, temperatures.min()), temperatures, key, n_samples
-        )
-
+    """Return the fields of `Thermodynamics` from `log_z` to `status`, estimated by sampling."""
+    check_replica_memory(model, default_n_temperatures(model) * _SETS)
+    model, temperatures = stop_gradient((model, temperatures))
+    chains, valid = clamped_chains(model, clamp)
     if model.units.offers("states"):
-        *figures, mixed = group(temperatures, key)
-    else:  # the rungs all have the own weights of the coldest, and so are no other temperatures
-        each = (temperatures[:, None], jax.random.split(key, len(temperatures)))
-        *figures, mixed = map(jnp.ravel, jax.lax.map(lambda x: group(*x), each))
+        *figures, reliable = _from_one_run(chains, temperatures, key, n_samples)
+    else:
+        # The base measure of these units is the same in all replicas, so the hotter replicas are
+        # not the model at a higher temperature. Each temperature therefore needs its own run.
+        runs = temperatures[:, None], jax.random.split(key, len(temperatures))
+        found = jax.lax.map(lambda run: _from_one_run(chains, *run, n_samples), runs)
+        *figures, reliable = map(jnp.ravel, found)
     valid &= jnp.all(temperatures > 0)
-    status = jnp.where(mixed, Status.CONVERGED.value, Status.OUT_OF_STEPS.value)
+    status = jnp.where(reliable, Status.CONVERGED.value, Status.OUT_OF_STEPS.value)
     status = jnp.where(valid, status, Status.INVALID_INPUT.value).astype(jnp.int32)
     return *(jnp.where(valid, x, jnp.nan) for x in figures), status
 
 
-def _reweighted(
-    tempered: ladder.Tempered, temperatures: Array, key: PRNGKeyArray, n_samples: int
+def _from_one_run(
+    chains: Chains, temperatures: Array, key: PRNGKeyArray, n_samples: int
 ) -> tuple[Array, ...]:
-    model, keys, coldest = tempered.model, jax.random.split(key), temperatures.min()
+    """Temper down to the lowest of the temperatures, and reweight the samples to each of them.
+
+    Return the figures of `Thermodynamics`, and then whether they are reliable.
+    """
+    lowest = temperatures.min()
+    sampler = ReplicaExchange.of(chains, lowest)
+    model = sampler.coldest.model
     uniform = uniform_field(model.fields)[..., None]
 
-    def look(ladders: ladder.Ladders, weights: Array) -> Array:
-        flat = jax.lax.collapse(ladders.states, model.fields.ndim)
-        total = jnp.sum(uniform * flat, axis=range(model.fields.ndim))
-        allowed = jnp.where(model.operator.obeys(flat), 0 * total, NEVER)
-        return jnp.stack([weights.ravel(), model.column_log_weights(flat), total, allowed])
+    def observe(replicas: Replicas) -> Array:
+        columns = jax.lax.collapse(replicas.states, model.fields.ndim)
+        magnetisations = jnp.sum(uniform * columns, axis=range(model.fields.ndim))
+        penalties = jnp.where(model.operator.obeys(columns), 0 * magnetisations, NEVER)
+        tempered, whole = replicas.log_weights.ravel(), model.column_log_weights(columns)
+        return jnp.stack([tempered, whole, magnetisations, penalties])
 
-    ladders = tempered.start(draw_seeds(keys[0]), ladder.default_rungs(model), _LADDERS, None)
-    rounds = -(-n_samples // _LADDERS)
-    ladders, found, seen = burn_in_and_run(tempered, ladders, keys[1], rounds, look)
-    weights, whole, totals, allowed = seen.swapaxes(0, 1).reshape(4, -1)
-    # All rungs' samples are one sample of their mixture (Shirts and Chodera 2008).
-    terms = ladders.strengths[:, None] * weights[None] - found.rungs_log_z[:, None]
-    density = jax.nn.logsumexp(terms, axis=0) + jnp.log(1.0 * len(weights) / len(terms))
+    betas, summary, observed = sampler.sample(
+        key, n_samples, observe, n_temperatures=default_n_temperatures(model), n_sets=_SETS
+    )
+    # For each sample: the part of its log-weight that beta multiplies, its whole log-weight at the
+    # lowest temperature, its magnetisation, and NEVER if a factor forbids it.
+    tempered, whole, magnetisations, penalties = observed.swapaxes(0, 1).reshape(4, -1)
+    # The samples of all replicas together are a sample of their mixture (Shirts and Chodera 2008).
+    terms = betas[:, None] * tempered[None] - summary.log_z_at_betas[:, None]
+    log_density = jax.nn.logsumexp(terms, axis=0) + jnp.log(1.0 * len(tempered) / len(betas))
 
     def at(t: Array) -> tuple[Array, ...]:
-        logits = coldest / t * weights - density + allowed
+        logits = lowest / t * tempered - log_density + penalties
         p, log_z = jax.nn.softmax(logits), jax.nn.logsumexp(logits)
-        energy, magnetisation = -coldest * jnp.sum(p * whole), jnp.sum(p * totals)
-        capacity = jnp.sum(p * (coldest * whole + energy) ** 2) / t**2
-        susceptibility = jnp.sum(p * (totals - magnetisation) ** 2) / t
-        mixed = (found.r_hat <= MIXED) & (_LEAST * jnp.sum(p**2) <= 1)
-        return log_z, energy, log_z + energy / t, capacity, magnetisation, susceptibility, mixed
+        energy, magnetisation = -lowest * jnp.sum(p * whole), jnp.sum(p * magnetisations)
+        capacity = jnp.sum(p * (lowest * whole + energy) ** 2) / t**2
+        susceptibility = jnp.sum(p * (magnetisations - magnetisation) ** 2) / t
+        reliable = (summary.r_hat <= MAX_R_HAT) & (_MIN_EFFECTIVE_SAMPLES * jnp.sum(p**2) <= 1)
+        return log_z, energy, log_z + energy / t, capacity, magnetisation, susceptibility, reliable
 
     return jax.lax.map(at, temperatures)

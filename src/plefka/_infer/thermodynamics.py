@@ -80,8 +80,9 @@ def thermodynamics(
     may differ from cooling.
 
     With a `key` in place of a free energy, the figures are sampled: `parallel_tempering` draws
-    `n_samples` on each rung down to the lowest temperature, and those are reweighted to each. The
-    status is `OUT_OF_STEPS` where the ladders disagree, or few samples carry the weight.
+    `n_samples` in each of its replicas, down to the lowest temperature, and those are reweighted to
+    each temperature. The status is `OUT_OF_STEPS` where the independent sets of replicas disagree,
+    or few samples carry the weight.
     """
     check_model(model, values=True)
     values = jnp.asarray(check_temperatures(temperatures), model.fields.dtype)

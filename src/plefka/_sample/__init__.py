@@ -1,1 +1,1 @@
-"""The heat bath, annealing schedules, and the Hopfield network."""
+"""Sampling: the heat bath, annealing, parallel tempering, and the Hopfield network."""

@@ -1,4 +1,4 @@
-"""The best state: exact where elimination fits, and otherwise by simulated annealing."""
+"""The likeliest state: exact where elimination fits, and otherwise by simulated annealing."""
 
 import equinox as eqx
 import jax
@@ -12,19 +12,20 @@ from .._fixed_point.implicit import stop_gradient
 from .._models.model import AbstractModel
 from .._support.noise import draw_seeds
 from ..units._clamp import NEVER, Clamp
-from .chains import Chains, for_chains, held_chains, sweep_seconds
+from .chains import Chains, clamped_chains, for_chains, sweep_seconds
 from .hopfield import relaxed
 
 _SECONDS = 30  # the most that an exact answer may take
-_CHAINS, _SWEEPS = 64, (100, 3000)
+_CHAINS = 64
+_SWEEPS = 100, 3000  # the fewest and the most
 
 
 def best_state(
     model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None = None
 ) -> tuple[Array, Array, bool]:
-    """The state, whether it is allowed, and whether it is proven the best.
+    """Return the likeliest state found, whether it is allowed, and whether it is proven the best.
 
-    `guesses` are columns of states that annealing must do as well as.
+    `guesses` are columns of states. The result of annealing is at least as likely as each.
     """
     model.units.require("states", "ground_state")
     program = elimination.plan(model, clamp)
@@ -37,7 +38,7 @@ def best_state(
 
 @eqx.filter_jit
 def _eliminated(program: Program, model: AbstractModel, clamp: Clamp) -> tuple[Array, Array]:
-    chains, valid = held_chains(stop_gradient(model), clamp)
+    chains, valid = clamped_chains(stop_gradient(model), clamp)
     columns, exists = elimination.states(program, chains.model, chains.clamp, None)
     valid &= exists
     return jnp.where(valid, model.units.as_states(columns)[0], model.units.failed_state), valid
@@ -47,11 +48,11 @@ def _eliminated(program: Program, model: AbstractModel, clamp: Clamp) -> tuple[A
 def _annealed(
     model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None, sweeps: int
 ) -> tuple[Array, Array]:
-    (chains, valid), keys = held_chains(stop_gradient(model), clamp), jax.random.split(key)
+    (chains, valid), keys = clamped_chains(stop_gradient(model), clamp), jax.random.split(key)
     model, units = chains.model, chains.model.units
     states = chains.start(draw_seeds(keys[0]), _CHAINS)
     soft = Chains(model.replace(operator=model.operator.softened(model.fields, 1e-6)), chains.clamp)
-    temperatures = jnp.geomspace(*_range(soft.model, states), sweeps)
+    temperatures = jnp.geomspace(*_temperature_range(soft.model, states), sweeps)
     states = soft.anneal(states, temperatures, draw_seeds(keys[1], sweeps))
     if guesses is not None:
         guesses = chains.start(draw_seeds(keys[0]), guesses.shape[-1], guesses)
@@ -62,8 +63,11 @@ def _annealed(
     return jnp.where(valid, units.as_states(states)[jnp.argmax(weights)], units.failed_state), valid
 
 
-def _range(model: AbstractModel, states: Array) -> tuple[Array, Array]:
-    """Temperatures from the fields that random states induce, so that no scale matters."""
+def _temperature_range(model: AbstractModel, states: Array) -> tuple[Array, Array]:
+    """Return the first and the last temperature of the annealing.
+
+    They follow from the fields that random `states` induce, and so scale with the couplings.
+    """
     inputs = model.state_table("ground_state").logits(
         model.operator.induced_fields(states, states.ndim - 1)
     )

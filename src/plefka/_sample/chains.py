@@ -1,4 +1,7 @@
-"""Many chains of any model. Their states have the shape of the means, and a last axis of chains."""
+"""Markov chains of any model, many at once.
+
+Their states are columns: they have the shape of the means, and a last axis that counts the chains.
+"""
 
 import math
 from typing import Any
@@ -18,19 +21,23 @@ from ..units._base import Update, are_spins
 from ..units._clamp import Clamp
 from .sweeps import anneal
 
-_MAX_CELLS = 2**25  # of the table from which two layers are drawn exactly
+_MAX_CELLS = 2**25  # in the list of states from which two layers are drawn exactly
 
 
 class Chains(eqx.Module):
-    """A model that is ready for sweeps, with finite fields, and its clamp."""
+    """A model and its clamp, with the moves that update chains of its states.
+
+    The model must come from `for_chains`, and have finite fields. `clamped_chains` turns infinite
+    fields into a part of the clamp. The states themselves are passed in and returned.
+    """
 
     model: AbstractModel
-    clamp: Clamp  # the same for all chains, or with an axis of them
+    clamp: Clamp  # the same for all chains, or with a last axis of chains
 
     def sweep(self, states: Array, update: Update, beta: Any = 1) -> Array:
         """Update each free unit once, from beta times its local field."""
         biases = self.model.fields[..., None]
-        return self.model.operator.sweep(biases, states, self._obeying(update, beta))
+        return self.model.operator.sweep(biases, states, self._with_clamp(update, beta))
 
     def heat_bath(self, seed: Seed, beta: Any = 1) -> Update:
         """Return the update that draws units, with their base measure's log-weight times beta."""
@@ -56,58 +63,77 @@ class Chains(eqx.Module):
 
         return jax.lax.scan(one, states, (temperatures, seeds))[0]
 
-    def start(self, seed: Seed, count: int, given: Array | None = None, beta: Any = 1) -> Array:
-        """Return the given states where they obey the clamp, and otherwise draws in no field."""
-        fields, (mask, values) = self.model.fields, self._each_chain()
-        local = jnp.zeros_like(fields, shape=(*fields.shape, count))
-        drawn = self._obeying(self.heat_bath(seed, beta), 1)(local, jnp.arange(len(fields)))
+    def start(
+        self,
+        seed: Seed,
+        count: int,
+        given: Array | None = None,
+        beta: Any = 1,
+        fields: Array | None = None,
+    ) -> Array:
+        """Return starting states: those `given` where they obey the clamp, and otherwise draws.
+
+        The units are drawn independently, in `fields` or by default in no field. `beta` multiplies
+        the log-weight of their base measure.
+        """
+        like, (mask, values) = self.model.fields, self._clamp_of_columns()
+        local = jnp.zeros_like(like, shape=(*like.shape, count))
+        if fields is not None:
+            local += fields[..., None]
+        drawn = self._with_clamp(self.heat_bath(seed, beta), 1)(local, jnp.arange(len(like)))
         if given is None:
             return drawn
-        broken = jnp.any(mask & (given != values), axis=range(1, fields.ndim), keepdims=True)
+        broken = jnp.any(mask & (given != values), axis=range(1, like.ndim), keepdims=True)
         return jnp.where(broken, drawn, given)
 
     def equilibrium(self, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
-        """Independent states of the model itself, if it `draws_exactly`."""
+        """Draw independent, exact samples of a model for which `draws_exactly` is true.
+
+        One layer is drawn from the list of all its states, and the other given that one.
+        """
         model, keys = self.model.scaled(1 / temperature), jax.random.split(key)
         listed: Any = listed_part(model)
         digits = listed.digits(jnp.arange(round(2**listed.log2_states), dtype=jnp.int32))
         p = jax.nn.softmax(log_weights(model, self.clamp, listed, digits))
-        own = listed.table.pick(digits[:, choose(keys[0], choice_bounds(p), count)])
-        states = jnp.zeros_like(own, shape=(*model.fields.shape, count)).at[listed.part].set(own)
+        layer = listed.table.pick(digits[:, choose(keys[0], choice_bounds(p), count)])
+        states = jnp.zeros_like(layer, shape=(*model.fields.shape, count))
+        states = states.at[listed.part].set(layer)
         local = model.pairwise_operator().multiply(states) + model.fields[..., None]
-        draw = self._obeying(self.heat_bath(draw_seeds(keys[1]), 1 / temperature), 1)
-        return draw(local, jnp.arange(len(local))).at[listed.part].set(own)
+        draw = self._with_clamp(self.heat_bath(draw_seeds(keys[1]), 1 / temperature), 1)
+        return draw(local, jnp.arange(len(local))).at[listed.part].set(layer)
 
     def rounding(self) -> Array:
-        """How far each local field may be off."""
+        """Return a bound on the rounding error of each unit's local field."""
         sizes, fields = self.model.operator.absolute(), self.model.fields
         inputs = jax.grad(sizes.mean_log_weight)(jnp.ones_like(fields), fields.ndim)
-        return (
-            2
-            * epsilon(fields.dtype)
-            * (inputs + (0 if are_spins(self.model.units) else abs(fields)))
-        )
+        return 2 * epsilon(fields.dtype) * (inputs + abs(fields))
 
-    def _obeying(self, update: Update, beta: Any) -> Update:
-        def obeying(local: Array, units: Array) -> Array:
-            own = Clamp(*(jnp.asarray(x)[units] for x in self._each_chain()))
-            return own.impose(update(self.model.units.restrict(beta * local, own), units))
+    def _with_clamp(self, update: Update, beta: Any) -> Update:
+        """Wrap an update so that it sees beta times the local fields, and obeys the clamp."""
 
-        return obeying
+        def clamped_update(local: Array, indices: Array) -> Array:
+            clamp = Clamp(*(jnp.asarray(x)[indices] for x in self._clamp_of_columns()))
+            return clamp.impose(update(self.model.units.restrict(beta * local, clamp), indices))
 
-    def _each_chain(self) -> Clamp:
+        return clamped_update
+
+    def _clamp_of_columns(self) -> Clamp:
+        """Return the clamp with a last axis of chains, or of one if all chains share it."""
         is_shared = self.clamp.mask.ndim == self.model.fields.ndim
         return self.clamp.for_columns() if is_shared else self.clamp
 
 
 def for_chains(model: AbstractModel) -> AbstractModel:
-    """Call this outside `jit`, so that it can plan with whatever is concrete."""
+    """Return the model with an operator that can sweep. Refuse units that cannot be sampled.
+
+    Call this outside `jit`, where a concrete graph lets it plan which units to update together.
+    """
     model = model.with_valid_tangents()
     model.units.require("sample", "Sampling")
     return model.replace(operator=model.operator.for_sweeps(model.fields))
 
 
-def held_chains(model: AbstractModel, clamp: Clamp) -> tuple[Chains, Bool[Array, ""]]:
+def clamped_chains(model: AbstractModel, clamp: Clamp) -> tuple[Chains, Bool[Array, ""]]:
     """Return the chains under a clamp, and whether the clamp and the model are valid."""
     clamp, valid = with_infinite_fields(model, clamp)
     model = model.replace(fields=model.finite_fields)
@@ -121,7 +147,7 @@ def is_dense_ising(model: AbstractModel) -> bool:
 
 
 def sweep_seconds(model: AbstractModel) -> float:
-    """Very roughly, for one chain on a CPU."""
+    """Estimate, very roughly, how many seconds one sweep of one chain takes on a CPU."""
     by_products = model.operator.stored_matrix is not None or bool(model.operator.stored_layers)
     width = 1 if model.operator.block_shape else math.prod(model.fields.shape[1:])
     terms = (0.15 if by_products else 6) * width * model.product_cost
@@ -129,7 +155,7 @@ def sweep_seconds(model: AbstractModel) -> float:
 
 
 def draws_exactly(model: AbstractModel) -> bool:
-    """Whether one layer can be summed out and the other listed, so that no burn-in is needed."""
+    """Return whether the model has two layers, one small enough to list all of its states."""
     if len(model.operator.stored_layers) != 1 or (listed := listed_part(model)) is None:
         return False
     return listed.log2_states < 30 and 2**listed.log2_states * model.fields.size <= _MAX_CELLS

@@ -13,7 +13,7 @@ from .._support.arrays import aligned, by_unit, float_dtype, matmul, without_dia
 from .._support.checks import as_spins
 from .._support.memory import check_device_memory
 from ..units._clamp import Clamp
-from .chains import Chains, for_chains, held_chains
+from .chains import Chains, clamped_chains, for_chains
 
 
 def hebb(patterns: ArrayLike) -> Ising:
@@ -44,14 +44,17 @@ def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]
 
 @eqx.filter_jit
 def _recall(model: AbstractModel, columns: Array, clamp: Clamp) -> Array:
-    chains, valid = held_chains(model, clamp)
+    chains, valid = clamped_chains(model, clamp)
     rows = model.units.as_states(relaxed(chains, columns, valid))
-    sound = by_unit(jnp.moveaxis(jnp.isfinite(columns), -1, 0))
-    return jnp.where(aligned(valid & sound, rows), rows, model.units.failed_state)
+    is_state = by_unit(jnp.moveaxis(jnp.isfinite(columns), -1, 0))
+    return jnp.where(aligned(valid & is_state, rows), rows, model.units.failed_state)
 
 
 def relaxed(chains: Chains, columns: Array, valid: Array) -> Array:
-    """The local minima below columns of states, if `valid`: asymmetric couplings could cycle."""
+    """Move each column of states downhill in energy, until it is in a local minimum.
+
+    Nothing moves unless the model is `valid`, since asymmetric couplings could cycle for ever.
+    """
     margin, model = chains.rounding(), chains.model
 
     def sweep(carry: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from .._support.memory import check_memory
 from .._support.noise import Seed, draw_seeds
 from .._support.summary import batch_of, span, summary
 from ..units._clamp import Clamp
-from .chains import Chains, explain_failure, for_chains, held_chains
+from .chains import Chains, clamped_chains, explain_failure, for_chains
 
 
 class SampledLogZ(eqx.Module):
@@ -22,7 +22,7 @@ class SampledLogZ(eqx.Module):
 
     Attributes:
         log_z: The estimate, in nats. It errs low more often than high.
-        standard_error: Of `log_z`, from the spread of the weights.
+        standard_error: The standard error of `log_z`, from the spread of the weights.
         effective_chains: How many chains carry the weight. Under about ten, trust neither figure.
     """
 
@@ -58,10 +58,10 @@ def annealed_importance_sampling(
     check_temperature(temperature)
     n_chains, steps = check_count(n_chains, "n_chains", 2), check_count(steps, "steps")
     check_memory(4 * n_chains * model.fields.nbytes, f"Running {n_chains:,} chains", "Run fewer.")
-    temperature, held = jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
-    result = _estimate(for_chains(model), key, temperature, held, n_chains, steps)
+    temperature, clamped = jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
+    result = _estimate(for_chains(model), key, temperature, clamped, n_chains, steps)
     if concrete(result.log_z) is not None and jnp.isnan(result.log_z):
-        explain_failure(model, held)
+        explain_failure(model, clamped)
         warn("No chain ended in a state that the zeros allow. Raise steps, or use infer.")
     return result
 
@@ -75,7 +75,7 @@ def _estimate(
     n_chains: int,
     steps: int,
 ) -> SampledLogZ:
-    (chains, valid), cold = held_chains(stop_gradient(model), clamp), stop_gradient(temperature)
+    (chains, valid), cold = clamped_chains(stop_gradient(model), clamp), stop_gradient(temperature)
     hard = chains.model
     chains = Chains(hard.replace(operator=hard.operator.softened(hard.fields, cold)), chains.clamp)
     (start_key, key), beta = jax.random.split(key), 1 / cold
@@ -86,18 +86,19 @@ def _estimate(
     states = chains.start(draw_seeds(start_key), n_chains, beta=beta)
     temperatures = cold * steps / jnp.arange(1, steps + 1, dtype=cold.dtype)[:, None]
     states, visited = jax.lax.scan(step, states, (temperatures, draw_seeds(key, steps, 1)))
-    # The weighted last states sample the model, so this zero has the derivative of log Z.
+    # The last states, with their weights, are samples of the model. So adding the zero
+    # `last - stop_gradient(last)` to their log-weights gives log Z its derivatives.
     last = (
         model.replace(fields=model.finite_fields).scaled(1 / temperature).column_log_weights(states)
     )
     log_weights = visited.mean(axis=0) / cold + (last - stop_gradient(last))
     log_weights = jnp.where(hard.operator.obeys(states), log_weights, -jnp.inf)
-    alone = hard.units.clamped_log_partitions(
+    independent_log_z = hard.units.clamped_log_partitions(
         jnp.zeros_like(model.fields), beta * hard.beta, chains.clamp
     ).sum()
     squares = jnp.sum(jax.nn.softmax(stop_gradient(log_weights)) ** 2)
     figures = (
-        alone + jax.nn.logsumexp(log_weights) - jnp.log(n_chains * 1.0),
+        independent_log_z + jax.nn.logsumexp(log_weights) - jnp.log(n_chains * 1.0),
         jnp.sqrt(jnp.maximum(n_chains * squares - 1, 0) / (n_chains - 1)),
         1 / squares,
     )

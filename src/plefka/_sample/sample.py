@@ -21,14 +21,15 @@ from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
 from ..operators._directed import Directed
 from ..units._clamp import Clamp
-from .chains import draws_exactly, explain_failure, for_chains, held_chains, sweep_seconds
-from .ladder import SWEEPS, default_rungs
+from .chains import clamped_chains, draws_exactly, explain_failure, for_chains, sweep_seconds
+from .replica_exchange import SWEEPS_PER_ROUND, TUNING_ROUNDS, default_n_temperatures
 from .schedule import Schedule, each_sweep
 from .tempering import parallel_tempering
 
+# The default burn-in, in units of T: one part that cools, and one that stays at T.
 _COOLING = np.stack([np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)])
-_CHEAP = 2**22  # entries for elimination to visit
-_LADDERS, _TEMPERING_SECONDS = 64, 30
+_CHEAP = 2**22  # the most table entries that elimination may visit for exact samples
+_TEMPERING_SETS, _TEMPERING_SECONDS = 64, 30
 
 
 def sample(
@@ -49,7 +50,7 @@ def sample(
     as does a `BeliefNetwork` with no clamp at T = 1. Otherwise each chain runs the schedule, and
     then gives a sample after every `thin` sweeps at `temperature`, at O(couplings) a sweep. Row r
     comes from chain `r % n_chains`. If the default burn-in leaves chains stuck in different
-    valleys, it draws by `parallel_tempering` instead. Where that would take over about half a
+    modes, it draws by `parallel_tempering` instead. Where that would take over about half a
     minute, or `n_chains` is given, it only warns.
 
     States are floats, and NaN for traced invalid input. Categories are integers from 0, and -1 for
@@ -90,15 +91,15 @@ def sample(
             )
         starts = ready.units.as_columns(init, ready.fields, "init")
     at_one = concrete(temperature) == 1
-    temperature, held = jnp.asarray(temperature, dtype), as_clamp(clamp, model)
+    temperature, clamped = jnp.asarray(temperature, dtype), as_clamp(clamp, model)
     cold = schedule is None and init is None and not draws_exactly(ready)
     if cold and clamp is None and at_one and isinstance(ready.operator, Directed):
         check_model(model, values=True)
         return _ancestral(ready, key, n_samples)
-    if cold and (program := elimination.plan(model, held, _CHEAP)):
-        samples, valid = _exact(program, model, key, temperature, held, n_samples)
+    if cold and (program := elimination.plan(model, clamped, _CHEAP)):
+        samples, valid = _exact(program, model, key, temperature, clamped, n_samples)
         if concrete(valid) is not None and not valid:
-            explain_failure(model, held)
+            explain_failure(model, clamped)
             raise ValueError(IMPOSSIBLE)
         return samples
     if schedule is None:
@@ -107,25 +108,28 @@ def sample(
         check_instance(schedule, Schedule, "schedule", "plefka.Schedule([4, 2, 1], sweeps=10)")
         burn_in = each_sweep(schedule)[None]
     sizes = (n_samples, n_chains, thin)
-    samples, valid, stuck, lost = _sample(ready, key, temperature, burn_in, held, starts, *sizes)
+    samples, valid, stuck, lost = _sample(ready, key, temperature, burn_in, clamped, starts, *sizes)
     if concrete(valid) is not None and not valid:
-        explain_failure(model, held)
+        explain_failure(model, clamped)
     elif concrete(lost):
         warn(
             "Some chains found no state that the zeros allow, and gave -1. Use parallel_tempering."
         )
     elif cold and concrete(stuck):
-        # Tempering gives a sample every few sweeps, so only each `step`th round is kept.
-        step, rounds = -(-thin // SWEEPS), -(-n_samples // _LADDERS)
-        sweeps = SWEEPS * max(2 * step * rounds, 400) * _LADDERS * default_rungs(ready)
-        if may_temper and sweeps * sweep_seconds(ready) <= _TEMPERING_SECONDS:
-            settings: Any = {"temperature": temperature, "clamp": clamp, "n_ladders": _LADDERS}
-            drawn = parallel_tempering(model, key, step * rounds * _LADDERS, **settings).samples
-            kept = drawn.reshape(rounds, step, _LADDERS, *drawn.shape[1:])[:, -1]
+        # Tempering gives a sample each round. To thin by as many sweeps, keep every `step`th.
+        sets, step = _TEMPERING_SETS, math.ceil(thin / SWEEPS_PER_ROUND)
+        rounds = step * math.ceil(n_samples / sets)
+        sweeps = 2 * max(rounds, TUNING_ROUNDS) * SWEEPS_PER_ROUND
+        seconds = sweeps * sets * default_n_temperatures(ready) * sweep_seconds(ready)
+        if may_temper and seconds <= _TEMPERING_SECONDS:
+            drawn = parallel_tempering(
+                model, key, rounds * sets, temperature=temperature, clamp=clamp, n_ladders=sets
+            ).samples
+            kept = drawn.reshape(-1, step, sets, *drawn.shape[1:])[:, -1]
             return jax.lax.collapse(kept, 0, 2)[:n_samples]
         warn(
-            "The chains disagree: each stays in its own valley, so the samples may weigh the "
-            "valleys wrongly. Use parallel_tempering."
+            "The chains disagree: each stays in its own mode, so the samples may weigh the "
+            "modes wrongly. Use parallel_tempering."
         )
     return samples
 
@@ -140,7 +144,7 @@ def _ancestral(model: Any, key: Array, count: int) -> Array:
 def _exact(
     program: Program, model: AbstractModel, key: Array, temperature: Array, clamp: Clamp, count: int
 ) -> tuple[Array, Array]:
-    chains, valid = held_chains(stop_gradient(model), clamp)
+    chains, valid = clamped_chains(stop_gradient(model), clamp)
     scaled = chains.model.scaled(1 / stop_gradient(temperature))
     columns, exists = elimination.states(program, scaled, chains.clamp, key, count)
     valid &= exists & (temperature > 0)
@@ -160,8 +164,12 @@ def _sample(
     n_chains: int,
     thin: int,
 ) -> tuple[Array, ...]:
-    """The samples; and whether the input is valid, the chains are stuck, and some state is lost."""
-    chains, valid = held_chains(stop_gradient(model), clamp)
+    """Run the heat bath, and return the samples and three flags.
+
+    The flags say whether the input is valid, whether the chains are stuck in different modes, and
+    whether a factor forbids the state of some chain.
+    """
+    chains, valid = clamped_chains(stop_gradient(model), clamp)
     valid &= temperature > 0
     units, (start_key, burn_key, draw_key) = model.units, jax.random.split(key, 3)
 
@@ -173,14 +181,10 @@ def _sample(
 
     def draw(states: Array, index: Any) -> tuple[Array, Any]:
         states = advance(states, jax.random.fold_in(draw_key, index), jnp.full(thin, temperature))
-        rows, allowed = (
-            units.as_states(states),
-            jnp.full(n_chains, chains.model.operator.obeys(states)),
-        )
-        return states, (
-            jnp.where(aligned(valid & allowed, rows), rows, units.failed_state),
-            allowed.all(),
-        )
+        rows = units.as_states(states)
+        allowed = jnp.full(n_chains, chains.model.operator.obeys(states))
+        rows = jnp.where(aligned(valid & allowed, rows), rows, units.failed_state)
+        return states, (rows, allowed.all())
 
     if starts is not None:
         valid &= jnp.all(jnp.isfinite(starts))
@@ -192,12 +196,13 @@ def _sample(
         states, earlier = jax.lax.scan(burn, (states, earlier), parts)[0]
     states, (rounds, allowed) = jax.lax.scan(draw, states, jnp.arange(-(-n_samples // n_chains)))
     samples = jax.lax.collapse(rounds, 0, 2)[:n_samples]
-    return samples, valid, _remember(earlier, states), valid & ~allowed.all()
+    return samples, valid, _are_stuck(earlier, states), valid & ~allowed.all()
 
 
-def _remember(earlier: Array, later: Array) -> Array:
-    """Whether some unit's states correlate over the chains, by far more than chance."""
-    a, b = (x - x[..., :1] for x in (earlier, later))  # so that a held unit leaves no rounding
+def _are_stuck(earlier: Array, later: Array) -> Array:
+    """Return whether some unit's earlier and later states correlate by far more than chance."""
+    a, b = (x - x[..., :1] for x in (earlier, later))  # so that a clamped unit leaves no rounding
     a, b = (x - x.mean(axis=-1, keepdims=True) for x in (a, b))
-    shared, own = jnp.sum(a * b, axis=-1), jnp.sum(a**2 + b**2, axis=-1) / 2
-    return jnp.any((shared > own / 2) & (shared > 4 * jnp.sqrt(jnp.sum((a * b) ** 2, axis=-1))))
+    covariance, variance = jnp.sum(a * b, axis=-1), jnp.sum(a**2 + b**2, axis=-1) / 2
+    noise = jnp.sqrt(jnp.sum((a * b) ** 2, axis=-1))
+    return jnp.any((covariance > variance / 2) & (covariance > 4 * noise))

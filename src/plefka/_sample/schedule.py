@@ -12,10 +12,10 @@ from .._support.checks import check_count, check_temperatures
 
 
 class Schedule(eqx.Module):
-    """So many `sweeps` at each of `temperatures`, in order. A sweep updates each free unit once.
+    """An annealing schedule: a number of `sweeps` at each of the `temperatures`, in order.
 
-    `sweeps` is one count for all temperatures, or a count for each. The temperatures can be
-    traced and batched; the counts cannot.
+    A sweep updates each free unit once. `sweeps` is one count for all temperatures, or a count for
+    each. The temperatures can be traced and batched; the counts cannot.
     """
 
     temperatures: Float[Array, " stages"]
@@ -35,6 +35,6 @@ class Schedule(eqx.Module):
 
 
 def each_sweep(schedule: Schedule) -> Float[Array, " sweeps"]:
-    """The temperature of each sweep; NaN for a traced one that is not positive."""
+    """Return the temperature of each sweep, with NaN for a traced one that is not positive."""
     temperatures = jnp.where(schedule.temperatures > 0, schedule.temperatures, jnp.nan)
     return temperatures[np.repeat(np.arange(len(schedule.sweeps)), schedule.sweeps)]

@@ -1,4 +1,4 @@
-"""Fast sweeps of spins with dense couplings: the heat bath, and its mean-field twin."""
+"""Fast sweeps of spins with dense couplings: the heat bath, and the mean-field update."""
 
 import functools
 from typing import Any
@@ -30,9 +30,9 @@ def anneal(
     """Sweep in index order once at each temperature, and return the last `keep` sweeps' states.
 
     With `seeds`, a unit becomes +1 with probability (1 + tanh(field/T))/2; without, it becomes
-    tanh(field/T). An infinite bias holds its unit. `links` tells which couplings can be non-zero,
-    so that neighbouring units with no link between them move at once, to the same effect. The
-    arrays may all end in the batch axes that `batch_last` adds.
+    tanh(field/T). An infinite bias clamps its unit. `links` is a mask of the couplings that can be
+    non-zero. With it, consecutive units that are not coupled are updated at once, which gives the
+    same result faster. The arrays may all end in the batch axes that `batch_last` adds.
     """
     run = functools.partial(_anneal, links=links, keep=keep)
     return batch_last(run, couplings, biases, states, temperatures, seeds)
@@ -49,7 +49,7 @@ def _anneal(
     keep: int,
 ) -> Float[Array, "keep n chains *batch"]:
     blocks = None if links is None else _independent_blocks(links)
-    # Every member needs states of its own, even where all start from the same.
+    # Every member of a batch needs states of its own, even where all start from the same.
     inputs = [couplings, biases, states, temperatures, *(seeds or ())]
     batch = jnp.broadcast_shapes(*(x.shape[x.ndim - (states.ndim - 2) :] for x in inputs))
     states = jnp.broadcast_to(states, (*states.shape[:2], *batch))
@@ -100,13 +100,13 @@ def _anneal(
 
 
 def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
-    """±1 at random, in shape (n, chains)."""
+    """Return spins that are ±1 at random, in the shape `(n, chains)`."""
     noise = unit_noise(seed, np.arange(n), chains, dtype)
     return jnp.where(noise > 0, jnp.ones_like(noise), -1)
 
 
 def _independent_blocks(links: np.ndarray) -> list[slice] | None:
-    """Runs of consecutive units with no link among them, or None if there are too many runs."""
+    """Split the units into consecutive blocks with no couplings inside; None if too many."""
     starts = [0]
     for unit in range(1, len(links)):
         if links[unit, starts[-1] : unit].any():

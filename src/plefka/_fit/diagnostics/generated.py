@@ -15,7 +15,7 @@ from ..._models.kinetic_ising import KineticIsing
 from ..._models.model import AbstractModel
 from ..._sample.chains import sweep_seconds
 from ..._sample.importance import annealed_importance_sampling
-from ..._sample.ladder import SWEEPS, default_rungs
+from ..._sample.replica_exchange import SWEEPS_PER_ROUND, default_n_temperatures
 from ..._sample.sample import sample
 from ..._sample.tempering import parallel_tempering
 from .enumerated import MAX_ENUMERATED, exact_statistics
@@ -51,8 +51,9 @@ def cooled(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
 
 
 def tempered(model: AbstractModel, key: PRNGKeyArray) -> Drawn | None:
-    """With each valley at its true weight; None if the model is too large for that."""
-    rounds = _SECONDS / (2 * sweep_seconds(model) * SWEEPS * default_rungs(model) * _GROUPS)
+    """Draw by parallel tempering, which weighs the modes rightly; None if that is too slow."""
+    sweeps = SWEEPS_PER_ROUND * default_n_temperatures(model) * _GROUPS  # in one round
+    rounds = _SECONDS / (2 * sweeps * sweep_seconds(model))  # the burn-in takes about as long
     if rounds < 50:
         return None
     with warnings.catch_warnings(action="ignore"):

@@ -21,11 +21,12 @@ from ..._fixed_point.linear import conjugate_gradients, largest
 from ..._fixed_point.minimise import differentiable_minimum
 from ..._models.ising import Ising
 from ..._sample.chains import Chains
-from ..._sample.ladder import Ladders, Tempered, retuned
+from ..._sample.replica_exchange import ReplicaExchange
+from ..._sample.replica_statistics import Replicas
 from ..._sample.sweeps import anneal
 from ..._support.arrays import aligned, inner, matmul, select, without_diagonal
 from ..._support.choice import choice_bounds, choose
-from ..._support.noise import Seed, draw_seeds
+from ..._support.noise import draw_seeds
 from ..._support.progress import tell_traced
 from ...units._clamp import Clamp
 from ..data.conditionals import Conditionals
@@ -35,8 +36,10 @@ from . import closed_forms, imputation
 from .estimate import Estimate, Options, allowed
 
 _CHAINS, _DRAWS, _BURN_IN = 1024, 32, 4  # a block of samples is _DRAWS sweeps of every chain
-_RUNGS, _LADDERS, _VISITS = 8, 64, 4  # a block's chains start from so many visits to each top rung
-_GROUPS = 8  # of chains that share no ladder, whose spread gives the noise
+# A block's chains start from the coldest replica of each set, after each of a few rounds.
+_TEMPERATURES, _SETS, _TEMPERING_ROUNDS = 8, 64, 4
+_TUNING_RATE = 0.01  # the temperatures keep following the model as it changes
+_GROUPS = 8  # of chains that share no set of replicas, whose spread gives the noise
 _MIN_ROUNDS, _MAX_ROUNDS, _MAX_BLOCKS = 12, 150, 1024
 _FISHER_SAMPLES, _FEWEST_DRAWS = 8, 4  # for each distinct row; sweeps that give them
 _ASSUMED_SAMPLES = 10_000
@@ -47,7 +50,7 @@ _LEAST_SHARE = 0.1  # of a feature's variance that is taken to be observed
 
 class _Visit(NamedTuple):
     theta: Array
-    ladders: Ladders
+    replicas: Replicas
     samples: Float[Array, "draws n chains"]  # the last block drawn there
     mismatch: Array  # in sampling errors of the data
     noise: Array  # what the chains' own sampling error makes of that
@@ -140,12 +143,11 @@ def _learn(moments: Moments, options: Options, rows: Spins | None) -> _Visit:
     theta = jnp.where(jnp.isfinite(cautious), cautious, 0) + jnp.diag(jnp.arctanh(centre))
     given = allowed(options.start.couplings, options)
     offered = given + jnp.diag(options.start.fields + matmul(given, centre))
-    is_warm, shape = jnp.any(given != 0), (centre.size, _RUNGS, _LADDERS)
-    up = jax.random.uniform(options.key, shape, dtype, -1, 1) < centre[:, None, None]
-    ladders = Ladders(2 * up.astype(dtype) - 1, jnp.linspace(0, 1, _RUNGS, dtype=dtype))
+    is_warm, sampler = jnp.any(given != 0), _sampler(*_couplings_and_fields(theta, centre), centre)
+    replicas = sampler.start(draw_seeds(options.key), _TEMPERATURES, _SETS)
     samples, one = jnp.zeros((_DRAWS, centre.size, _CHAINS), dtype), jnp.ones((), dtype)
     cells = None if gaps is None else gaps.cells
-    first = _Visit(theta, ladders, samples, jnp.inf * one, 0 * one, 0 * theta, 0 * theta, cells)
+    first = _Visit(theta, replicas, samples, jnp.inf * one, 0 * one, 0 * theta, 0 * theta, cells)
     return jax.lax.while_loop(unfinished, advance, _Search(first, one, one, jnp.int32(0))).last
 
 
@@ -174,36 +176,48 @@ def _fisher_states(samples: Array, centre: Array, data: _Weighted | None) -> _We
     return _Weighted(jnp.hstack([x, data.x]), jnp.hstack([weights, data.weights]) / 2)
 
 
-def _block(
-    couplings: Array, fields: Array, centre: Array, ladders: Ladders, key: Array
-) -> tuple[Ladders, Array]:
-    """Samples from short chains that start on tempered ones, and so weigh each valley rightly.
+def _couplings_and_fields(theta: Array, centre: Array) -> tuple[Array, Array]:
+    """Convert θ to the parameters of an `Ising` model, whose spins are not centred."""
+    couplings = without_diagonal(theta)
+    return couplings, jnp.diagonal(theta) - matmul(couplings, centre)
 
-    The ladders lead from independent spins with the data's means.
+
+def _sampler(couplings: Array, fields: Array, centre: Array) -> ReplicaExchange:
+    """Return the sampler whose hottest replicas are independent spins with the data's means."""
+    model = Ising.of_arrays(couplings, fields, 0 * fields[0])
+    unclamped = Clamp(jnp.zeros(fields.shape, bool), jnp.zeros_like(fields))
+    return ReplicaExchange.of(Chains(model, unclamped), reference_fields=jnp.arctanh(centre))
+
+
+def _block(
+    couplings: Array, fields: Array, centre: Array, replicas: Replicas, key: Array
+) -> tuple[Replicas, Array]:
+    """Draw a block of samples, and return the new replicas and the samples.
+
+    They come from short chains that start on tempered states, and so weigh each mode rightly.
     """
-    reference, keys = jnp.arctanh(centre), jax.random.split(key, 3)
-    model = Ising.of_arrays(couplings, fields - reference, 0 * fields[0])
-    free = Clamp(jnp.zeros(fields.shape, bool), jnp.zeros_like(fields))
-    tempered = Tempered(Chains(model, free), reference)
+    keys = jax.random.split(key, 3)
 
     def flipped(states: Array, fields: Array, key: Array) -> Array:
-        """Turning all spins at once crosses between the two valleys of a magnet."""
+        """Offer each chain a flip of all its spins, which crosses between a magnet's two modes."""
         gain = -2 * jnp.sum(aligned(fields, states) * states, axis=0, keepdims=True)
         turns = jax.random.uniform(key, gain.shape, gain.dtype) < jax.nn.sigmoid(gain)
         return jnp.where(turns, -states, states)
 
-    def visit(ladders: Ladders, seed: Seed) -> tuple[Ladders, Array]:
-        ladders, weights = tempered.round(ladders, seed)
-        return retuned(ladders, weights, 0.01), ladders.states[:, -1]
-
-    ladders, tops = jax.lax.scan(visit, ladders, draw_seeds(keys[0], _VISITS))
-    starts = jnp.tile(_flat(tops), _CHAINS // (_VISITS * _LADDERS))
+    replicas, _, coldest = _sampler(couplings, fields, centre).run(
+        replicas,
+        draw_seeds(keys[0], _TEMPERING_ROUNDS),
+        jnp.full(_TEMPERING_ROUNDS, _TUNING_RATE, fields.dtype),
+        lambda replicas: replicas.coldest_states,
+        with_totals=False,
+    )
+    starts = jnp.tile(_flat(coldest), _CHAINS // (_TEMPERING_ROUNDS * _SETS))
     temperatures, seeds = jnp.ones(_BURN_IN + _DRAWS), draw_seeds(keys[1], _BURN_IN + _DRAWS)
     starts = flipped(starts, fields, keys[2])
     samples = anneal(couplings, fields[:, None], starts, temperatures, seeds, keep=_DRAWS)
-    return ladders._replace(
-        states=ladders.states.at[:, -1].set(samples[-1, :, -_LADDERS:])
-    ), samples
+    # Each set's coldest replica goes on from the end of a chain that started from it.
+    states = replicas.states.at[:, -1].set(samples[-1, :, -_SETS:])
+    return replicas._replace(states=states), samples
 
 
 def _visit(
@@ -217,20 +231,20 @@ def _visit(
     gaps: Spins | None,
 ) -> _Visit:
     """Run the chains on at θ, and compare their moments with the data's."""
-    centre, dtype, couplings = moments.means, theta.dtype, without_diagonal(theta)
-    fields = jnp.diagonal(theta) - matmul(couplings, centre)
+    centre, dtype = moments.means, theta.dtype
+    couplings, fields = _couplings_and_fields(theta, centre)
 
     def add_block(index: Array, carry: tuple) -> tuple:
-        ladders, samples = _block(
+        replicas, samples = _block(
             couplings, fields, centre, carry[0], jax.random.fold_in(key, index)
         )
-        x = samples.reshape(_DRAWS, len(centre), -1, _GROUPS, _LADDERS // _GROUPS)
+        x = samples.reshape(_DRAWS, len(centre), -1, _GROUPS, _SETS // _GROUPS)
         x = x.transpose(3, 1, 0, 2, 4).reshape(_GROUPS, len(centre), -1) - centre[None, :, None]
-        # The first block only lets the ladders settle at the new parameters.
-        return ladders, samples, carry[2] + jnp.where(index > 0, jax.vmap(_averages)(x), 0)
+        # The first block only lets the replicas settle at the new parameters.
+        return replicas, samples, carry[2] + jnp.where(index > 0, jax.vmap(_averages)(x), 0)
 
-    start = (last.ladders, last.samples, jnp.zeros_like(theta, shape=(_GROUPS, *theta.shape)))
-    ladders, samples, totals = jax.lax.fori_loop(0 * blocks, blocks + 1, add_block, start)
+    start = (last.replicas, last.samples, jnp.zeros_like(theta, shape=(_GROUPS, *theta.shape)))
+    replicas, samples, totals = jax.lax.fori_loop(0 * blocks, blocks + 1, add_block, start)
     groups, target, cells = totals / blocks.astype(dtype), _target(moments, centre), last.cells
     unseen: Any = 0
     if gaps is not None:
@@ -250,7 +264,7 @@ def _visit(
     errors = in_errors(slope**2), in_errors(jnp.var(groups, axis=0, ddof=1) / _GROUPS)
     spread = jnp.maximum(variances, _variances(found, centre, moments))
     step = _natural_step(slope, _fisher_states(samples, centre, data), spread, options)
-    return _Visit(theta, ladders, samples, *errors, step, target, cells)
+    return _Visit(theta, replicas, samples, *errors, step, target, cells)
 
 
 def _clamped(
