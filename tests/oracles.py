@@ -107,7 +107,8 @@ class Summed:
     """Like `Enumerated`, for the families of `random_family`."""
 
     def __init__(self, model, temperature=1.0, clamp=None):
-        h, w = np.asarray(model.fields, float), np.asarray(model.couplings, float)
+        h = np.asarray(model.fields, float)
+        w = np.asarray(model.weights if isinstance(model, pf.RBM) else model.couplings, float)
         if isinstance(model, pf.Potts):
             s = np.array(list(itertools.product(range(h.shape[1]), repeat=len(h))))
             x = np.eye(h.shape[1])[s]

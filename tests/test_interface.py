@@ -74,7 +74,8 @@ def members(kind):
 def hidden_patterns(module):
     """The names that the API reference leaves out of a module's section."""
     section = re.search(rf"^::: {module}\n(.*?)(?=^#|\Z)", API, re.M | re.S)[1]
-    return [*re.findall(r'"!(\^[^_].*?)"', section), r"_(?!_call__)", r"set_.*_request"]
+    patterns = [x for x in re.findall(r'"!(\^[^_].*?)"', section) if "sklearn" not in x]  # modules
+    return [*patterns, r"_(?!_call__)", r"set_.*_request"]
 
 
 def is_documented(kind, name):

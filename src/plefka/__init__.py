@@ -62,17 +62,12 @@ from ._solve.stability import Stability, stability
 from ._solve.status import InvalidInput, Status
 from ._sweep.result import Sweep
 from ._sweep.sweep import sweep
-from ._train.estimators import (
-    Enumeration,
-    FreeEnergyGradient,
-    HeatBath,
-    LinearResponse,
-    PairEquations,
-    ProductOfMeans,
-)
+from ._train.annealed import HeatBath, PairEquations, ProductOfMeans
+from ._train.contrastive_divergence import ContrastiveDivergence
 from ._train.inference import log_likelihood, predict
+from ._train.persistent_means import PersistentMeans
 from ._train.reconstruct import reconstruct
-from ._train.restricted import ContrastiveDivergence, PersistentMeans
+from ._train.solved import Enumeration, FreeEnergyGradient, LinearResponse
 from ._train.train import train
 from ._train.training import Training
 

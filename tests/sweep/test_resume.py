@@ -9,6 +9,7 @@ import optax
 import pytest
 
 import plefka as pf
+from plefka._support.trees import named_leaves
 from plefka._sweep import checkpoint
 
 GRID = {"x": [1.0, 2.0], "kind": ["a"], "optimizer": [optax.scale(2.0)]}
@@ -140,3 +141,18 @@ def test_a_folder_of_format_version_1_always_resumes(tmp_path):
     model, logarithm = result.values["parts"]
     np.testing.assert_array_equal(model.couplings[1, ..., 0, 1], 2)
     np.testing.assert_allclose(logarithm[1, :, 0], np.log([2, 4]))
+
+
+@pytest.mark.parametrize(
+    ("model", "names"),
+    [
+        (lambda: pf.Ising(np.zeros((2, 2))), "couplings"),
+        (lambda: pf.Potts(np.zeros((2, 3, 2, 3))), "couplings"),
+        (lambda: pf.SparseIsing([[0, 1]], 0.5), "edges couplings"),
+        (lambda: pf.TripletIsing([[0, 1, 2]], 0.5), "triplets strengths couplings"),
+        (lambda: pf.FactorGraph([2, 2], [((0, 1), np.eye(2))]), "tables"),
+    ],
+)
+def test_the_arrays_of_a_family_are_saved_under_the_names_of_version_1(model, names):
+    found = [name for name, _ in named_leaves(model(), "result")]
+    assert found == [f"result.{name}" for name in [*names.split(), "fields", "offset"]]

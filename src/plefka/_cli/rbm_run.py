@@ -17,9 +17,10 @@ from .._models.rbm import RBM
 from .._sample.importance import annealed_importance_sampling
 from .._solve.solve import solve
 from .._support.memory import check_device_memory
-from .._train.held import solve_held
+from .._train.clamping import solve_clamped
+from .._train.contrastive_divergence import ContrastiveDivergence
 from .._train.inference import sampled_log_z
-from .._train.restricted import ContrastiveDivergence, PersistentMeans, tap_log_likelihood
+from .._train.persistent_means import PersistentMeans, tap_log_likelihood
 from .._train.train import train
 from ..io._store import read_saved, write_saved
 from ..operators import Layered
@@ -126,7 +127,7 @@ def _resumed(checkpoint: Path | None, run: dict[str, Any]) -> Any:
 
 @jax.jit
 def _clamped(model: RBM, rows: Any) -> Any:
-    return solve_held(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
+    return solve_clamped(model, rows, Exact(), jnp.ones_like(model.offset)).potential.mean()
 
 
 _monitor = jax.jit(tap_log_likelihood)

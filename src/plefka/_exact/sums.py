@@ -10,10 +10,7 @@ from jaxtyping import Array, Float
 
 from .._models.clamp import conditioned
 from .._models.model import AbstractModel
-from .._support.arrays import matmul
 from .._support.device import sized
-from ..operators._directed import Directed
-from ..operators._layered import layer_slices
 from ..units._base import are_spins
 from ..units._clamp import NEVER, Clamp
 from ..units._table import Table
@@ -56,13 +53,10 @@ class Listed(NamedTuple):
 
 def listed_part(model: AbstractModel) -> Listed | None:
     """The fewest states to visit; None if too few units have a list of them."""
-    ways: list[Any] = [(slice(None), None)]
-    if len(model.operator.stored_layers) == 1:
-        layers = layer_slices(model.operator.stored_layers)
-        ways = [layers[::-1], layers]
-    elif isinstance(model.operator, Directed):
-        last = model.operator.slices[-1]
-        ways = [(slice(0, last.start), last)]
+    ways: list[Any] = [
+        (slice(0, rest.start) if rest.start else slice(rest.stop, len(model.fields)), rest)
+        for rest in model.operator.independent_layers
+    ] or [(slice(None), None)]
     tables = [
         (part, model.units.state_table(model.fields, model.beta, part), rest) for part, rest in ways
     ]
@@ -147,16 +141,8 @@ def log_weights(
     if rest is None:
         return total + model.operator.state_log_weight(columns, model.fields.ndim)
 
-    if isinstance(model.operator, Directed):
-        weight, inputs = model.operator.leaf_fields(columns)
-        total += weight
-    else:
-        weights = (
-            model.operator.stored_layers[0].T
-            if part.start == 0
-            else model.operator.stored_layers[0]
-        )
-        inputs = matmul(weights, jax.lax.collapse(columns, 1)).reshape(-1, *columns.shape[1:])
+    weight, inputs = model.operator.given_others(rest, columns)
+    total += weight
     padding = [(rest.start, len(model.fields) - rest.stop)] + [(0, 0)] * (inputs.ndim - 1)
     local = jnp.pad(inputs, padding) + model.fields[..., None]
     if bonus is None:
@@ -183,11 +169,8 @@ def _log_partition(model: AbstractModel, clamp: Clamp, bonus: Array | None = Non
     listed = listed_part(model) or Listed(slice(None), model.state_table("Exact"))
     n, k = listed.table.log_weights.shape
     if listed.log2_states > math.log2(MAX_STATES):
-        part = (
-            "above the last layer"
-            if isinstance(model.operator, Directed)
-            else "in the smaller layer"
-        )
+        has_choice = len(model.operator.independent_layers) > 1
+        part = "in the smaller layer" if has_choice else "above the last layer"
         units = "units" if listed.rest is None else f"units {part}"
         raise ValueError(
             f"Exact enumeration of {n} {units} would visit {k}^{n} states, and the limit is "

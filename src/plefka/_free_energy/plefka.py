@@ -1,6 +1,7 @@
 """Plefka's expansion of the Gibbs free energy in powers of the couplings."""
 
 import functools
+import math
 import operator
 
 import equinox as eqx
@@ -93,7 +94,7 @@ class Plefka(AbstractFreeEnergy):
         v, *ratios = cumulants = model.units.cumulants_of(
             m, model.beta, model.hint_for(m), self.order
         )
-        third = -inner(v * ratios[0], pairs.multiply(v * ratios[0], 3)) / 12
+        third = -pair_term(3, v * ratios[0], pairs.multiply(v * ratios[0], 3)).sum() / 2
         if is_bipartite and self.order == 3:
             return [*terms, third]
         w = model.as_matrix()
@@ -133,6 +134,16 @@ class TAP(Plefka):
         self.order = 2
 
 
+def pair_term(order: int, first: Array, rest: Array) -> Array:
+    """Return what one pair of scalar units adds to -G at order k: Wᵢⱼᵏ κₖ(i) κₖ(j) / k!.
+
+    Here κₖ is a unit's cumulant, and κ₁ its mean. `first` is one of the three factors, and `rest`
+    is the product of the other two, or a sum of such products. Both may be arrays. A sum over both
+    i and j counts each pair twice. Without triangles, these are all of the terms through order 3.
+    """
+    return first * rest / math.factorial(order)
+
+
 def check_scalar_pairs(model: AbstractModel, user: str) -> None:
     """Refuse vector units, and terms of more than two."""
     if model.fields.ndim > 1 or not model.is_pairwise:
@@ -146,9 +157,10 @@ def check_scalar_pairs(model: AbstractModel, user: str) -> None:
 def _fourth(w: Array, paths: Array, v: Array, r3: Array, r4: Array) -> Array:
     """Return G₄. `paths` is W diag(v) W, and rₖ = κₖ/v. Powers of W are elementwise."""
     k3, k4 = v * r3, v * r4
-    pairs, triangles = inner(k4, matmul(w**4, k4)), inner(k3, matmul(w**2 * paths, k3))
+    pairs = pair_term(4, k4, matmul(w**4, k4)).sum()
+    triangles = inner(k3, matmul(w**2 * paths, k3))
     squares, echoes = inner(v, matmul(paths**2, v)), inner(k4 - k3 * r3, matmul(w**2, v) ** 2)
-    return -pairs / 48 - triangles / 4 - (squares + echoes) / 8
+    return -pairs / 2 - triangles / 4 - (squares + echoes) / 8
 
 
 _generated = jax.jit(order_term, static_argnums=0)  # so that a solve traces it once

@@ -70,6 +70,22 @@ class BeliefNetwork(AbstractModel):
         """The weights and the biases, as terms of the log-weight."""
         return Directed(self.weights, self.biases, np.ones((), self.biases[0].dtype))  # type: ignore[arg-type]
 
+    @property
+    def normalised_operator(self) -> Directed:
+        """The operator, since each layer's probabilities sum to 1 given the layer above."""
+        return self.operator
+
+    def visible_units(self, count: int) -> slice:
+        """Return the last `count` units, and refuse a count that is not of whole layers."""
+        layers = self.operator.slices
+        n = layers[-1].stop
+        if count and n - count not in [layer.start for layer in layers]:
+            raise ValueError(
+                f"The data has {count} columns. Pass one for each of the {n - layers[-1].start} "
+                "units of the BeliefNetwork's last layer."
+            )
+        return slice(n - count, n)
+
     @summary
     def __repr__(self) -> str:
         sizes = " × ".join(f"{vector.shape[-1]:,}" for vector in self.biases)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -32,6 +32,8 @@ class FactorGraph(Model):
         fields: The factors of one variable, summed; -inf past a variable's states.
         offset: The factors of none.
     """
+
+    _unnamed_part: ClassVar[str] = "operator"
 
     def __init__(
         self, cardinalities: Sequence[int], factors: Iterable[tuple[Sequence[int], ArrayLike]]

@@ -1,6 +1,6 @@
 """The Ising model with dense couplings."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
@@ -23,6 +23,8 @@ class Ising(Model):
     A gradient by `couplings` is symmetric with a zero diagonal, so a gradient step keeps the
     model valid. Each of a pair's two entries holds half of the pair's derivative.
     """
+
+    _unnamed_part: ClassVar[str] = "operator"
 
     def __init__(
         self, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0

@@ -25,7 +25,7 @@ from .._support.checks import check_instance, check_scalar
 from .._support.summary import batch_of, span, summary
 from ..operators import AbstractOperator, Dense
 from ..operators._base import check_products
-from ..operators._couplings import AbstractCouplings
+from ..operators._couplings import AbstractCouplings, Normalised
 from ..units import AbstractUnits
 from ..units._base import NO_HINT, Hint
 from ..units._clamp import NEVER
@@ -119,6 +119,15 @@ class AbstractModel(eqx.Module):
     def is_pairwise(self) -> bool:
         """Whether units are coupled only in pairs, so that the couplings are a matrix W."""
         return isinstance(self.operator, AbstractOperator)
+
+    @property
+    def normalised_operator(self) -> Normalised | None:
+        """The operator, if Z is known to be 1 at T = 1 for any parameters; otherwise None."""
+        return None
+
+    def visible_units(self, count: int) -> slice:
+        """Return the units that data with `count` columns describes. By default they come first."""
+        return slice(0, count)
 
     def pairwise_operator(self) -> AbstractOperator:
         """Return the operator, for an algorithm that needs W. Refuse terms beyond pairs."""

@@ -1,6 +1,6 @@
 """The Potts model, whose units have any number of states."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +25,8 @@ class Potts(Model):
             unit has fewer than q. +inf clamps its unit to that state.
         offset: A constant log-weight. It is part of log Z.
     """
+
+    _unnamed_part: ClassVar[str] = "operator"
 
     def __init__(
         self, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0

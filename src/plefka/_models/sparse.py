@@ -1,7 +1,7 @@
 """The Ising model on a graph."""
 
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -25,6 +25,8 @@ class SparseIsing(Model):
 
     The edges are integers, so differentiate a whole model with `equinox.filter_grad`.
     """
+
+    _unnamed_part: ClassVar[str] = "operator"
 
     def __init__(
         self,

@@ -1,5 +1,7 @@
 """The Ising model with three-spin terms."""
 
+from typing import ClassVar
+
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
@@ -23,6 +25,8 @@ class TripletIsing(Model):
 
     The triplets are integers, so differentiate a whole model with `equinox.filter_grad`.
     """
+
+    _unnamed_part: ClassVar[str] = "operator"
 
     def __init__(
         self,

@@ -19,7 +19,6 @@ from .._support.checks import check_count, check_instance, check_key, check_temp
 from .._support.device import on_each_device, sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
-from ..operators._directed import Directed
 from ..units._clamp import Clamp
 from .chains import clamped_chains, draws_exactly, explain_failure, for_chains, sweep_seconds
 from .replica_exchange import SWEEPS_PER_ROUND, TUNING_ROUNDS, default_n_temperatures
@@ -93,7 +92,7 @@ def sample(
     at_one = concrete(temperature) == 1
     temperature, clamped = jnp.asarray(temperature, dtype), as_clamp(clamp, model)
     cold = schedule is None and init is None and not draws_exactly(ready)
-    if cold and clamp is None and at_one and isinstance(ready.operator, Directed):
+    if cold and clamp is None and at_one and model.normalised_operator is not None:
         check_model(model, values=True)
         return _ancestral(ready, key, n_samples)
     if cold and (program := elimination.plan(model, clamped, _CHEAP)):

@@ -24,17 +24,17 @@ def anneal(
     temperatures: Float[Array, " sweeps"],
     seeds: Seed | None,
     *,
-    links: np.ndarray | None = None,
+    mask: np.ndarray | None = None,
     keep: int = 1,
 ) -> Float[Array, "keep n chains"]:
     """Sweep in index order once at each temperature, and return the last `keep` sweeps' states.
 
     With `seeds`, a unit becomes +1 with probability (1 + tanh(field/T))/2; without, it becomes
-    tanh(field/T). An infinite bias clamps its unit. `links` is a mask of the couplings that can be
+    tanh(field/T). An infinite bias clamps its unit. `mask` tells which couplings can be
     non-zero. With it, consecutive units that are not coupled are updated at once, which gives the
     same result faster. The arrays may all end in the batch axes that `batch_last` adds.
     """
-    run = functools.partial(_anneal, links=links, keep=keep)
+    run = functools.partial(_anneal, mask=mask, keep=keep)
     return batch_last(run, couplings, biases, states, temperatures, seeds)
 
 
@@ -45,10 +45,10 @@ def _anneal(
     temperatures: Float[Array, " sweeps *batch"],
     seeds: Seed | None,
     *,
-    links: np.ndarray | None,
+    mask: np.ndarray | None,
     keep: int,
 ) -> Float[Array, "keep n chains *batch"]:
-    blocks = None if links is None else _independent_blocks(links)
+    blocks = None if mask is None else _independent_blocks(mask)
     # Every member of a batch needs states of its own, even where all start from the same.
     inputs = [couplings, biases, states, temperatures, *(seeds or ())]
     batch = jnp.broadcast_shapes(*(x.shape[x.ndim - (states.ndim - 2) :] for x in inputs))
@@ -66,13 +66,13 @@ def _anneal(
             noise = unit_noise((setting[1], setting[2]), units, mean.shape[1], mean.dtype)
             return spins_from_noise(mean, noise)
 
-        if blocks is None or links is None:
+        if blocks is None or mask is None:
             return [unit_by_unit(parts[0], local_field, update)]
         parts = list(parts)
         for index, block in enumerate(blocks):
             local = biases[block]
             for other, part in zip(blocks, parts, strict=True):
-                if links[block, other].any():
+                if mask[block, other].any():
                     local = local + product(couplings[block, other], part)
             new = update(local, np.arange(block.start, block.stop))
             # Without `once`, XLA would draw the noise again for each block that reads these units.
@@ -105,11 +105,11 @@ def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
     return jnp.where(noise > 0, jnp.ones_like(noise), -1)
 
 
-def _independent_blocks(links: np.ndarray) -> list[slice] | None:
+def _independent_blocks(mask: np.ndarray) -> list[slice] | None:
     """Split the units into consecutive blocks with no couplings inside; None if too many."""
     starts = [0]
-    for unit in range(1, len(links)):
-        if links[unit, starts[-1] : unit].any():
+    for unit in range(1, len(mask)):
+        if mask[unit, starts[-1] : unit].any():
             starts.append(unit)
-    blocks = [slice(a, b) for a, b in zip(starts, [*starts[1:], len(links)], strict=True)]
+    blocks = [slice(a, b) for a, b in zip(starts, [*starts[1:], len(mask)], strict=True)]
     return blocks if len(blocks) <= _MAX_BLOCKS else None

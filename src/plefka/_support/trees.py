@@ -1,5 +1,6 @@
 """The names of the parts of a pytree, such as `solution.means`."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,11 +8,19 @@ import jax
 
 
 def named_nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """The tree and all within it, parents first, and leaves in the order of `jax.tree.leaves`."""
+    """Yield the tree and every node in it, parents first, and leaves in JAX's order.
+
+    A class can set `_unnamed_part` to a field whose arrays it offers as its own attributes. So an
+    `Ising` model's matrix is named `couplings`, as users know it, and not `operator.couplings`.
+    """
     yield name, tree
     for path, child in jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree):
-        if path:
-            step = jax.tree_util.keystr(path, simple=True)
+        if not path:
+            continue
+        step = jax.tree_util.keystr(path, simple=True)
+        if step == getattr(type(tree), "_unnamed_part", None):
+            yield from itertools.islice(named_nodes(child, name), 1, None)
+        else:
             yield from named_nodes(child, f"{name}.{step}" if name else step)
 
 

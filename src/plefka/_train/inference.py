@@ -16,13 +16,13 @@ from .._solve.solve import solve
 from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_instance, check_key, check_temperature
 from .._support.noise import draw_seeds
-from ..operators._directed import Directed
-from .estimators import ProductOfMeans
-from .held import batch_size, clamps, is_restricted, solve_held
+from .annealed import ProductOfMeans
+from .clamping import is_restricted, pattern_clamps, patterns_at_once, solve_clamped
 from .patterns import as_patterns, check_inputs
-from .two_phases import AbstractTwoPhases
+from .step import AbstractEstimator
+from .two_phases import Phase, check_takes_inputs
 
-_STARTS = 32
+_MAX_STARTS = 32  # of the search for an RBM's best mode
 
 
 def log_likelihood(
@@ -34,49 +34,55 @@ def log_likelihood(
     temperature: ArrayLike = 1.0,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, " rows"]:
-    """log p(outputs | inputs) for each row of `data`, in nats; with no inputs, log p(row).
+    """Return log p(outputs | inputs) for each row of `data`, in nats; with no inputs, log p(row).
 
     Units are ordered as in `train`, and the hidden ones are summed out. Each value is a difference
     of two log Z under `free_energy`, which is `Exact()` by default. It is differentiable, and NaN
-    where a solve did not converge. An `RBM`'s approximate log Z is the best from up to 32 rows.
+    where a solve did not converge. An `RBM`'s approximate log Z is the highest of the solves that
+    start from up to 32 of the rows.
 
-    With a `key` in place of the free energy, both come from annealed importance sampling, as a deep
-    machine needs. That errs high more often than low.
+    With a `key` in place of the free energy, both values of log Z come from annealed importance
+    sampling, which a deep machine needs. The result is then more often too high than too low.
     """
     patterns = as_patterns(data, model)
     n_inputs = check_inputs(n_inputs, patterns.shape[1])
     check_temperature(temperature)
-    if n_inputs and isinstance(model.operator, Directed):
-        raise ValueError("A BeliefNetwork takes no inputs. Use solve with a clamp.")
+    check_takes_inputs(model, n_inputs)
     if key is not None:
         if free_energy is not None:
             raise ValueError("log Z is either sampled or solved for. Pass key or free_energy.")
         check_key(key)
-        joint, given = jax.random.split(key)
-        inputs = patterns[:, :n_inputs] if n_inputs else patterns[:1, :0]
-        log_z = sampled_log_z(model, patterns, joint, temperature)
-        return log_z - sampled_log_z(model, inputs, given, temperature)
+        clamped_key, free_key = jax.random.split(key)
+        log_z = sampled_log_z(model, patterns, clamped_key, temperature)
+        return log_z - sampled_log_z(model, _inputs(patterns, n_inputs), free_key, temperature)
     free_energy = Exact() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
-    at_one = bool(concrete(temperature) == 1)
-    free_energy, temperature = (
-        free_energy._prepared(model),
-        jnp.asarray(temperature, patterns.dtype),
-    )
-    is_normalised = isinstance(model.operator, Directed) and at_one
-    return _log_likelihood(model, patterns, free_energy, n_inputs, temperature, is_normalised)
+    z_is_one = model.normalised_operator is not None and bool(concrete(temperature) == 1)
+    free_energy = free_energy._prepared(model)
+    temperature = jnp.asarray(temperature, patterns.dtype)
+    return _log_likelihood(model, patterns, free_energy, n_inputs, temperature, z_is_one)
 
 
-def sampled_log_z(model: AbstractModel, held: Array, key: PRNGKeyArray, temperature: Any) -> Array:
-    """For each row of held units. With none held there are valleys to cross, which takes longer."""
-    effort = {"n_chains": 16, "steps": 200} if held.shape[1] else {"n_chains": 128, "steps": 5000}
+def sampled_log_z(
+    model: AbstractModel, patterns: Array, key: PRNGKeyArray, temperature: Any
+) -> Float[Array, " rows"]:
+    """Estimate log Z with the visible units clamped to each row, by importance sampling."""
+    # With nothing clamped the chains must cross between modes, which takes more steps.
+    n_chains, steps = (16, 200) if patterns.shape[1] else (128, 5000)
 
-    def one(row: tuple[Any, PRNGKeyArray]) -> Array:
-        options: Any = {"temperature": temperature, "clamp": row[0], **effort}
-        return annealed_importance_sampling(model, row[1], **options).log_z
+    def one_row(row: tuple[Any, PRNGKeyArray]) -> Array:
+        clamp, key = row
+        return annealed_importance_sampling(
+            model, key, temperature=temperature, clamp=clamp, n_chains=n_chains, steps=steps
+        ).log_z
 
-    rows = clamps(model, held), jax.random.split(key, len(held))
-    return jax.lax.map(one, rows, batch_size=min(len(held), batch_size() // 16))
+    rows = pattern_clamps(model, patterns), jax.random.split(key, len(patterns))
+    return jax.lax.map(one_row, rows, batch_size=min(len(patterns), patterns_at_once() // 16))
+
+
+def _inputs(patterns: Array, n_inputs: int) -> Array:
+    """Return each row's inputs. Without inputs all rows are alike, so return one empty row."""
+    return patterns[:, :n_inputs] if n_inputs else patterns[:1, :0]
 
 
 @eqx.filter_jit
@@ -86,25 +92,25 @@ def _log_likelihood(
     free_energy: AbstractFreeEnergy,
     n_inputs: int,
     temperature: Array,
-    is_normalised: bool,
+    z_is_one: bool,
 ) -> Array:
-    def log_z(held: Array) -> Array:
-        found = solve_held(model, held, free_energy, temperature)
+    def log_z(clamped: Array) -> Array:
+        found = solve_clamped(model, clamped, free_energy, temperature)
         return jax.vmap(nan_unless)(found.solved, found.potential)
 
-    if is_normalised:
+    if z_is_one:
         return log_z(patterns)
     if is_restricted(model) and not n_inputs and not isinstance(free_energy, Exact):
-        return log_z(patterns) - _best_valley(model, patterns, free_energy, temperature)
-    return log_z(patterns) - log_z(patterns[:, :n_inputs] if n_inputs else patterns[:1, :0])
+        return log_z(patterns) - _best_mode_log_z(model, patterns, free_energy, temperature)
+    return log_z(patterns) - log_z(_inputs(patterns, n_inputs))
 
 
-def _best_valley(
+def _best_mode_log_z(
     model: AbstractModel, patterns: Array, free_energy: AbstractFreeEnergy, temperature: Array
 ) -> Array:
-    """log Z from the best of several starts: a trained machine has a valley near each pattern."""
-    rows = jax.lax.stop_gradient(patterns[:: -(-len(patterns) // _STARTS)])
-    near = solve_held(stop_gradient(model), rows, free_energy, jnp.ones_like(temperature)).means
+    """Return the highest log Z of several starts, since training puts a mode near each pattern."""
+    rows = jax.lax.stop_gradient(patterns[:: -(-len(patterns) // _MAX_STARTS)])
+    near = solve_clamped(stop_gradient(model), rows, free_energy, jnp.ones_like(temperature)).means
     starts = jnp.vstack([stop_gradient(model.units).means_at(0 * near[0], model.beta), near])
     found = jax.vmap(lambda x: solve(model, free_energy, temperature=temperature, init=x))(starts)
     best = jnp.argmax(jnp.where(found.converged, found.log_z, -jnp.inf))
@@ -116,10 +122,10 @@ def predict(
     inputs: ArrayLike,
     n_outputs: int,
     *,
-    estimator: AbstractTwoPhases | None = None,
+    estimator: AbstractEstimator | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, "rows n_outputs"]:
-    """The means of the `n_outputs` units that follow the inputs, for each row of `inputs`.
+    """Return the means of the `n_outputs` units that follow the inputs, for each row of `inputs`.
 
     For spins, their signs are the prediction. Pass the `estimator` that the machine was trained
     with, if it takes inputs; the default is `ProductOfMeans()`. `key` is fixed by default. A failed
@@ -133,8 +139,13 @@ def predict(
             f"{len(model.fields)} units. Pass the input columns alone."
         )
     estimator = ProductOfMeans() if estimator is None else estimator
-    check_instance(estimator, AbstractTwoPhases, "estimator", "plefka.ProductOfMeans()")
-    estimator._check_use(model, 1)
+    check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")
+    if not hasattr(estimator, "_measure"):
+        raise ValueError(
+            f"{type(estimator).__name__} takes no inputs, so it cannot predict. Pass an estimator "
+            "such as plefka.ProductOfMeans()."
+        )
+    estimator._check_use(model, n_inputs=1)
     key = jax.random.key(0) if key is None else key
     check_key(key)
     return _predict(model, patterns, n_visible, estimator._prepared(model), key)
@@ -145,10 +156,10 @@ def _predict(
     model: AbstractModel,
     patterns: Array,
     n_visible: int,
-    estimator: AbstractTwoPhases,
+    estimator: Any,
     key: PRNGKeyArray,
 ) -> Array:
     model = model.with_valid_tangents()
-    found = estimator._observe(model, model, patterns, draw_seeds(key), n_visible, None)
+    found = estimator._measure(model, model, Phase(patterns, draw_seeds(key), n_visible))
     means = found.means[:, patterns.shape[1] : n_visible]
     return jnp.where(aligned(found.solved, means), means, jnp.nan)

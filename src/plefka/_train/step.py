@@ -14,51 +14,67 @@ from .._support.noise import Seed
 
 
 class Batch(NamedTuple):
-    """One step's patterns."""
+    """The patterns of one step, and what an estimator must know about them."""
 
     patterns: Float[Array, "rows visible *d"]
-    shares: Float[Array, " rows"]  # they sum to 1
-    seeds: list[Seed]  # one for each phase
+    weights: Float[Array, " rows"]  # they sum to 1
+    seeds: list[Seed]  # for the clamped phase, and for the free one
     n_inputs: int
-    links: np.ndarray | None  # which couplings can be non-zero, if that is known
+    mask: np.ndarray | None  # which couplings can be non-zero, if that is known
 
 
 class Step(NamedTuple):
-    """What an estimator found."""
+    """The result of one step of an estimator.
 
-    gradient: Any  # free minus clamped statistics, by the pair, in the shape of the model
+    Attributes:
+        gradient: The free phase's statistics minus the clamped phase's, in the shape of the model.
+            Both entries of a pair in a matrix of couplings hold the pair's whole difference.
+        errors: This step's entry of `Training.errors`, or None.
+        skipped: This step's entry of `Training.skipped`, or None.
+        log_likelihood: This step's entry of `Training.log_likelihoods`, or None.
+        chains: What the estimator needs at the next step.
+        to_model: Converts the optimiser's update into a change of the model, for an estimator
+            whose gradient is in other coordinates.
+    """
+
+    gradient: Any
     errors: Array | None = None
     skipped: Array | None = None
     log_likelihood: Array | None = None
-    chains: Any = None  # for the next step
-    finish: Callable[[Any], Any] = lambda move: move  # from the optimiser's move to the model's
+    chains: Any = None
+    to_model: Callable[[Any], Any] = lambda update: update
 
 
 class AbstractEstimator(eqx.Module):
     """A way to estimate the gradient of the likelihood."""
 
     @abc.abstractmethod
-    def _step(self, model: Any, batch: Batch, chains: Any) -> Step: ...
+    def _step(self, model: Any, batch: Batch, chains: Any) -> Step:
+        """Estimate the gradient of minus the batch's mean log-likelihood."""
+
+    @abc.abstractmethod
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        """Raise `ValueError` if the estimator cannot train this model with this many inputs."""
 
     def _first_chains(self, model: Any, batch: Batch) -> Any:
-        """What it carries from step to step, if anything."""
+        """Return the start of the chains that persist from step to step, or None if none do."""
         return None
 
     def _prepared(self, model: Any) -> Any:
-        """With what must be settled before the model is traced."""
+        """Precompute what must be static under `jit`, such as an order of elimination."""
         return self
-
-    def _check_use(self, model: Any, n_inputs: int) -> None:
-        """Refuse a machine that it cannot train."""
 
 
 def has_matrix(model: AbstractModel) -> bool:
-    """Whether the model stores a coupling for every pair, twice."""
+    """Return whether the model stores its pair couplings as a full symmetric matrix."""
     return (pairs := model.operator.pair_operator) is not None and pairs.stored_matrix is not None
 
 
-def with_dense(tree: Any, factors: Any, model: AbstractModel) -> Any:
-    """A tree like the model, with such couplings multiplied by `(n, n)` factors, if it has them."""
+def scale_matrix(tree: Any, factors: Any, model: AbstractModel) -> Any:
+    """Multiply the matrix of couplings by `(n, n)` factors, in a tree of the model's shape.
+
+    The tree is returned unchanged if the model stores no such matrix.
+    """
     if not has_matrix(model):
         return tree
     couplings: Any = tree.operator.stored_couplings

@@ -1,4 +1,4 @@
-"""The loop of learning."""
+"""The training loop, which hands an estimator's gradient to an optimiser."""
 
 import re
 from typing import Any, NamedTuple
@@ -16,16 +16,17 @@ from .._support.checks import as_mask, as_weights, check_count, check_instance, 
 from .._support.choice import choice_bounds, choose
 from .._support.device import on_each_device
 from .._support.noise import draw_seeds, seeds_at
-from ..operators._directed import Directed
 from ..units._base import are_spins, state_arrays
-from .estimators import FreeEnergyGradient, ProductOfMeans
-from .held import is_restricted
+from .annealed import ProductOfMeans
+from .clamping import is_restricted
+from .contrastive_divergence import ContrastiveDivergence
 from .patterns import as_patterns, check_inputs
-from .restricted import ContrastiveDivergence, PersistentMeans
-from .step import AbstractEstimator, Batch, has_matrix, with_dense
+from .persistent_means import PersistentMeans
+from .solved import FreeEnergyGradient
+from .step import AbstractEstimator, Batch, has_matrix, scale_matrix
 from .training import Training
 
-_DIRECTED_COOLING = (3, 2, 1.4, 1, 1, 1)  # one sweep at each temperature
+_BOUND_COOLING = (3, 2, 1.4, 1, 1, 1)  # a bound holds at any means, so a few sweeps are enough
 
 
 def train(
@@ -49,15 +50,16 @@ def train(
     rates or schedules.
 
     Args:
-        model: The starting point. All its parameters are trained, but for a list of states. Hidden
-            units need non-zero couplings to tell them apart. An earlier `Training` goes on as if it
-            had never stopped, given the same other arguments.
+        model: The starting point. All its parameters are trained, except the units' list of states.
+            Hidden units need non-zero couplings to tell them apart. An earlier `Training` goes on
+            as if it had never stopped, given the same other arguments.
         data: States as `sample` gives them, in the shape `(rows, inputs + outputs)`; or a table.
             For a `BeliefNetwork` they are its last units.
         optimizer: Any optax optimiser that needs only gradients and parameters.
-        key: For minibatches, starting states and the heat bath.
+        key: The random key for minibatches, starting states and the heat bath.
         steps: The number of updates.
-        n_inputs: With 0, the machine learns the joint distribution of the columns.
+        n_inputs: How many of the first columns are inputs. With 0, the machine learns the joint
+            distribution of the columns.
         estimator: How the phases are measured. By default `ProductOfMeans()`. With no inputs,
             layers of spins get `PersistentMeans()`, and two of other units
             `ContrastiveDivergence()`. Units that cannot be drawn get `FreeEnergyGradient()`, and a
@@ -85,20 +87,20 @@ def train(
     check_key(key)
     if batch_size is not None:
         batch_size = check_count(batch_size, "batch_size")
-    shares, valid = as_weights(weights, count)
-    shares = jnp.asarray(jnp.where(valid, shares / shares.sum(), jnp.nan), dtype)
-    links = _as_links(mask, machine)
-    known = None if links is None else concrete(links)
-    plan = _Plan(
-        steps, n_inputs, batch_size, weights is not None, None if known is None else known.tobytes()
-    )
-    memory = None if earlier is None else (earlier.steps, earlier._optimizer, earlier._chains)
-    return _train(machine, memory, patterns, shares, links, key, optimizer, estimator, plan)
+    row_weights, valid = as_weights(weights, count)
+    row_weights = jnp.asarray(jnp.where(valid, row_weights / row_weights.sum(), jnp.nan), dtype)
+    mask = _as_mask(mask, machine)
+    known = None if mask is None else concrete(mask)
+    mask_bytes = None if known is None else known.tobytes()
+    static = _Static(steps, n_inputs, batch_size, weights is not None, mask_bytes)
+    resumed = None if earlier is None else (earlier.steps, earlier._optimizer, earlier._chains)
+    return _train(machine, resumed, patterns, row_weights, mask, key, optimizer, estimator, static)
 
 
 def _default_estimator(model: AbstractModel, n_inputs: int, n_visible: int) -> AbstractEstimator:
-    if isinstance(model.operator, Directed):
-        return ProductOfMeans(Schedule(_DIRECTED_COOLING))
+    """Return the estimator that the docstring of `train` gives as this model's default."""
+    if model.normalised_operator is not None:
+        return ProductOfMeans(Schedule(_BOUND_COOLING))
     if not model.units.offers("sample"):
         return FreeEnergyGradient()
     layers = model.operator.stored_layers
@@ -107,7 +109,8 @@ def _default_estimator(model: AbstractModel, n_inputs: int, n_visible: int) -> A
     return ProductOfMeans() if n_inputs or not is_restricted(model) else ContrastiveDivergence()
 
 
-def _as_links(mask: Any, model: AbstractModel) -> Any:
+def _as_mask(mask: Any, model: AbstractModel) -> Any:
+    """Check a user's mask and return it as booleans, or None if the model stores no matrix."""
     if has_matrix(model):
         return as_mask(mask, len(model.fields))
     if mask is not None:
@@ -118,83 +121,86 @@ def _as_links(mask: Any, model: AbstractModel) -> Any:
     return None
 
 
-class _Plan(NamedTuple):
-    """What the compiled loop is specialised to."""
+class _Static(NamedTuple):
+    """The settings for which the loop is compiled."""
 
     steps: int
     n_inputs: int
     batch_size: int | None
-    weighted: bool
-    links: bytes | None
+    is_weighted: bool
+    mask_bytes: bytes | None  # a concrete mask, in a form that can be hashed
 
 
 @eqx.filter_jit
 @on_each_device
 def _train(
     model: Any,
-    memory: tuple[Array, list[Array], list[Array]] | None,
+    resumed: tuple[Array, list[Array], list[Array]] | None,
     patterns: Array,
-    shares: Array,
-    links: Any,
+    weights: Array,
+    mask: Any,
     key: PRNGKeyArray,
     optimizer: Any,
     estimator: AbstractEstimator,
-    plan: _Plan,
+    static: _Static,
 ) -> Training:
-    known = None if plan.links is None else np.frombuffer(plan.links, bool).reshape(links.shape)
-    seed, bounds = draw_seeds(key), choice_bounds(shares) if plan.weighted else None
+    """Run the loop. `resumed` holds an earlier training's steps, optimiser state and chains."""
+    known_mask = None
+    if static.mask_bytes is not None:
+        known_mask = np.frombuffer(static.mask_bytes, bool).reshape(mask.shape)
+    seed, bounds = draw_seeds(key), choice_bounds(weights) if static.is_weighted else None
 
     def batch_at(number: Array) -> Batch:
         seeds = [seeds_at(seed, 2 * number + phase) for phase in range(2)]
-        if plan.batch_size is None:
-            return Batch(patterns, shares, seeds, plan.n_inputs, known)
-        own, shape = jax.random.fold_in(key, number), (plan.batch_size,)
+        if (size := static.batch_size) is None:
+            return Batch(patterns, weights, seeds, static.n_inputs, known_mask)
+        step_key = jax.random.fold_in(key, number)
         if bounds is None:
-            rows = jax.random.randint(own, shape, 0, len(patterns))
+            rows = jax.random.randint(step_key, (size,), 0, len(patterns))
         else:
-            rows = choose(own, bounds, plan.batch_size)
-        even = jnp.full(shape, 1 / plan.batch_size + 0 * shares[0])  # NaN for bad weights
-        return Batch(patterns[rows], even, seeds, plan.n_inputs, known)
+            rows = choose(step_key, bounds, size)
+        equal = jnp.full(size, 1 / size + 0 * weights[0])  # NaN if the weights were invalid
+        return Batch(patterns[rows], equal, seeds, static.n_inputs, known_mask)
 
-    def connected(tree: Any) -> Any:
-        return tree if links is None else with_dense(tree, links, model)
+    def masked(tree: Any) -> Any:
+        return tree if mask is None else scale_matrix(tree, mask, model)
 
-    def valid(parameters: Any) -> Any:
-        return eqx.filter(eqx.combine(parameters, layout).with_valid_tangents(), learns)
+    def with_valid_tangents(parameters: Any) -> Any:
+        return eqx.filter(eqx.combine(parameters, constants).with_valid_tangents(), learns)
 
     def advance(carry: tuple, number: Array) -> tuple[tuple, tuple]:
         parameters, state, chains = carry
-        found = estimator._step(eqx.combine(parameters, layout), batch_at(number), chains)
-        gradient = connected(eqx.filter(found.gradient, learns))
-        move, state = _update(optimizer, gradient, state, parameters)
-        # Noise, and clipping by rows, move the two entries of a pair apart.
-        move = jax.jvp(valid, (parameters,), (move,))[1]
-        moved = jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, found.finish(move))
-        moved = connected(moved)
-        if not isinstance(model.operator, Directed):  # which stores none
+        step = estimator._step(eqx.combine(parameters, constants), batch_at(number), chains)
+        gradient = masked(eqx.filter(step.gradient, learns))
+        update, state = _update(optimizer, gradient, state, parameters)
+        # An optimiser that adds noise, or clips by rows, would make the couplings asymmetric.
+        update = step.to_model(jax.jvp(with_valid_tangents, (parameters,), (update,))[1])
+        moved = masked(jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, update))
+        if model.normalised_operator is None:  # a model whose Z is 1 stores no offset
             moved = eqx.tree_at(lambda model: model.offset, moved, parameters.offset)
-        return (moved, state, found.chains), (found.errors, found.skipped, found.log_likelihood)
+        return (moved, state, step.chains), (step.errors, step.skipped, step.log_likelihood)
 
-    model, first = connected(model), jnp.int32(0) if memory is None else memory[0]
-    fixed = {*map(id, state_arrays(model))}  # the data must stay among the states
-    learns = jax.tree.map(lambda x: eqx.is_inexact_array(x) and id(x) not in fixed, model)
-    parameters, layout = eqx.partition(model, learns)
+    model, first = masked(model), jnp.int32(0) if resumed is None else resumed[0]
+    state_lists = {*map(id, state_arrays(model))}  # if these moved, the data would not be states
+    learns = jax.tree.map(lambda x: eqx.is_inexact_array(x) and id(x) not in state_lists, model)
+    parameters, constants = eqx.partition(model, learns)
     state = optimizer.init(jax.tree.map(jnp.atleast_1d, parameters))
     chains = estimator._first_chains(model, batch_at(first))
-    if memory is not None:
-        state = _refilled(state, memory[1], "optimizer")
-        chains = _refilled(chains, memory[2], "estimator and batch_size")
-    numbers = first + jnp.arange(plan.steps, dtype=jnp.int32)
+    if resumed is not None:
+        state = _from_arrays(state, resumed[1], "optimizer")
+        chains = _from_arrays(chains, resumed[2], "estimator and batch_size")
+    numbers = first + jnp.arange(static.steps, dtype=jnp.int32)
     (parameters, *kept), records = jax.lax.scan(advance, (parameters, state, chains), numbers)
-    model = eqx.combine(parameters, layout)
-    return Training(model, first + plan.steps, *records, *map(_numbers, kept))
+    model = eqx.combine(parameters, constants)
+    return Training(model, first + static.steps, *records, *map(_to_arrays, kept))
 
 
 def _update(optimizer: Any, gradient: Any, state: Any, parameters: Any) -> tuple[Any, Any]:
-    """The optimiser's move and next state. It sees scalars as vectors, which `sm3` needs."""
+    """Return the optimiser's update of the parameters, and its next state."""
+    # Scalars are passed as vectors, which `optax.sm3` needs.
     slopes, values = jax.tree.map(jnp.atleast_1d, (gradient, parameters))
     try:
-        move, state = optimizer.update(slopes, state, values)
+        update, state = optimizer.update(slopes, state, values)
     except TypeError as error:
         # optax takes the loss and its function as the keywords value, grad, value_fn or obj_fn.
         if not re.search(r"required keyword-only .*'(value|grad|value_fn|obj_fn)'", str(error)):
@@ -203,26 +209,27 @@ def _update(optimizer: Any, gradient: Any, state: Any, parameters: Any) -> tuple
             f"The optimizer needs more than gradients and parameters ({error}). Learning gives no "
             "value to search along: use one such as optax.adam, or lbfgs with linesearch=None."
         ) from error
-    return jax.tree.map(lambda dx, x: dx.reshape(x.shape).astype(x.dtype), move, parameters), state
+    update = jax.tree.map(lambda dx, x: dx.reshape(x.shape).astype(x.dtype), update, parameters)
+    return update, state
 
 
-def _numbers(tree: Any) -> list[Array]:
-    """The leaves as arrays that can be saved."""
+def _to_arrays(tree: Any) -> list[Array]:
+    """Return the leaves of a tree as arrays that can be saved."""
     return [jax.random.key_data(x) if is_key(x) else jnp.asarray(x) for x in jax.tree.leaves(tree)]
 
 
-def _refilled(tree: Any, numbers: list[Array], what: str) -> Any:
-    """The inverse of `_numbers`, for a tree like this one."""
-    if [x.shape or (1,) for x in _numbers(tree)] != [x.shape or (1,) for x in numbers]:
+def _from_arrays(tree: Any, arrays: list[Array], what: str) -> Any:
+    """Return `tree` with its leaves replaced by arrays from `_to_arrays`, if their shapes agree."""
+    if [x.shape or (1,) for x in _to_arrays(tree)] != [x.shape or (1,) for x in arrays]:
         raise ValueError(
             f"This Training was made with another {what}. Pass the same, or start afresh from its "
             "model."
         )
 
-    def refilled(blank: Any, x: Array) -> Array:
+    def restored(blank: Any, x: Array) -> Array:
         if is_key(blank):
             return jax.random.wrap_key_data(x, impl=jax.random.key_impl(blank))
         return x.astype(jnp.result_type(blank)).reshape(jnp.shape(blank))
 
     blanks, structure = jax.tree.flatten(tree)
-    return jax.tree.unflatten(structure, map(refilled, blanks, numbers))
+    return jax.tree.unflatten(structure, map(restored, blanks, arrays))

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float, Int
 
 from .._support.summary import span, summary
 
-# What a file keeps of a training, beside its model.
+# The members of a `Training` that are saved to a file, besides its model.
 TRAINING_ARRAYS = ("steps", "errors", "skipped", "log_likelihoods")
 TRAINING_LISTS = ("_optimizer", "_chains")
 
@@ -21,11 +21,11 @@ class Training(eqx.Module):
     Attributes:
         model: The trained model.
         steps: The number of updates so far, over all calls.
-        errors: The share of a step's patterns in which the mean of some output, in the free phase
-            and before the update, was nearer to another state than to the target.
+        errors: The fraction of a step's patterns in which the mean of some output, in the free
+            phase and before the update, was nearer to another state than to the target.
         skipped: How many of a step's patterns were left out because a solve failed.
         log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with Z summed over
-            the valleys of the free energy that the chains are in. For a `BeliefNetwork`, the
+            the modes of the free energy that the chains are in. For a `BeliefNetwork`, the
             bound that its sweeps reached, or the log-likelihood under the estimator's free energy.
     """
 

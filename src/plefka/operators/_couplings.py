@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, PRNGKeyArray
 
 from ..units._base import Update
 from ..units._clamp import Clamp
@@ -28,6 +28,20 @@ class Tables(Protocol):
 
     def left_out(self, like: Array, scopes: Scopes) -> Any:
         """Return zero, or NaN if these scopes miss a term. The same holds for its derivatives."""
+
+
+class Normalised(Protocol):
+    """The couplings of a model whose Z is 1 at T = 1, whatever its parameters are."""
+
+    def ancestral(self, key: PRNGKeyArray, count: int) -> Array:
+        """Draw columns of independent states at T = 1, with no chain."""
+
+    def annealed_bound(self, fixed: Self, clamp: Clamp, temperatures: Array) -> tuple[Array, Array]:
+        """Run a mean-field sweep at each temperature. Return a bound on T log Z, and the means.
+
+        The sweeps use `fixed`, which holds the same values, so the bound's gradient by these
+        couplings is taken at fixed means.
+        """
 
 
 class AbstractCouplings(eqx.Module):
@@ -162,6 +176,20 @@ class AbstractCouplings(eqx.Module):
     def variance_beyond_pairs(self, means: Array) -> Any:
         """Return what the terms of more than two units add to the variance of the log-weight."""
         return 0
+
+    # Layers that can be summed out exactly.
+
+    @property
+    def independent_layers(self) -> tuple[slice, ...]:
+        """The runs of first or last units that are independent once all other units are given."""
+        return ()
+
+    def given_others(self, layer: slice, others: Array) -> tuple[Any, Array]:
+        """Return these terms with one of `independent_layers` at zero, and the fields on it.
+
+        `others` holds columns of states of all the units outside that layer.
+        """
+        raise NotImplementedError
 
     # Terms that forbid some combinations of states. Only factor tables do.
 

@@ -8,12 +8,14 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import entr
 from jaxtyping import Array, PRNGKeyArray
 
 from .._support.arrays import aligned, matmul, unchecked, without_diagonal
 from .._support.averages import smoothed
 from .._support.checks import check_finite
 from ..units._base import Update
+from ..units._clamp import Clamp
 from ..units._table import Table
 from ._base import AbstractOperator, probe_vector
 from ._couplings import AbstractCouplings
@@ -22,11 +24,14 @@ from ._softplus_bound import SoftplusBound
 
 
 class Directed(AbstractCouplings):
-    """Layers of 0/1 units, each of which draws the next. All of it is multiplied by `factor`."""
+    """The log-probability of layers of 0/1 units, each of which is drawn from the one above.
 
-    weights: tuple[Array, ...]  # a row for each child
+    A unit's *input* z is its bias plus the weighted sum of its parents.
+    """
+
+    weights: tuple[Array, ...]  # each has a row for each child, and a column for each parent
     biases: tuple[Array, ...]
-    factor: Array
+    factor: Array  # multiplies the whole log-probability, as 1/T does
     beyond_pairs: ClassVar[str] = "a BeliefNetwork is directed. Use Weiss, TAP or Exact."
 
     @property
@@ -59,13 +64,7 @@ class Directed(AbstractCouplings):
         """Return Saul, Jaakkola and Jordan's lower bound, since the mean has no closed form."""
         if x.ndim > 1:
             return jax.vmap(self.mean_log_weight, (-1, None), -1)(x, axes)
-        return self.bound(x, [SoftplusBound(*family).good_xi() for family in self._families(x)])
-
-    def bound(self, means: Array, xis: list[Array]) -> Array:
-        """Return a lower bound on the mean log-weight, given ξ for each layer that has parents."""
-        bounds = (SoftplusBound(*family) for family in self._families(means))
-        costs = [jax.nn.softplus(self.biases[0]), *map(SoftplusBound.value, bounds, xis)]
-        return self.factor * jnp.sum(means * self._inputs(means) - jnp.concatenate(costs))
+        return self._bound(x, [SoftplusBound(*family).good_xi() for family in self._families(x)])
 
     def estimated_log_weight(self, means: Array) -> Array:
         """Return the mean log-weight with each unit's input taken as Gaussian."""
@@ -82,12 +81,13 @@ class Directed(AbstractCouplings):
         )
         return _Fluctuations(self.pair_operator, within)
 
-    def leaf_fields(self, parents: Array) -> tuple[Array, Array]:
-        """Given all other layers, return the log-weight with the last at zero, and its fields."""
-        columns = jnp.pad(parents, [(0, len(self.biases[-1])), (0, 0)])
-        return self.state_log_weight(columns, 1), self.factor * self._inputs(columns)[
-            len(parents) :
-        ]
+    @property
+    def independent_layers(self) -> tuple[slice, ...]:
+        return (self.slices[-1],)
+
+    def given_others(self, layer: slice, others: Array) -> tuple[Array, Array]:
+        columns = jnp.pad(others, [(0, layer.stop - layer.start), (0, 0)])
+        return self.state_log_weight(columns, 1), self.factor * self._inputs(columns)[layer]
 
     def induced_fields(self, columns: Array, axes: int) -> Array:
         inputs, parts = self._inputs(columns), []
@@ -117,23 +117,26 @@ class Directed(AbstractCouplings):
             return states.at[unit].set(new), inputs.at[below].add(change)
 
         for layer, matrix in enumerate(self.weights):
-            start = (states, self._inputs(states))
-            states = jax.lax.fori_loop(0, matrix.shape[1], functools.partial(visit, layer), start)[
-                0
-            ]
+            start, each = (states, self._inputs(states)), functools.partial(visit, layer)
+            states, _ = jax.lax.fori_loop(0, matrix.shape[1], each, start)
         last = self.slices[-1]
         local = (self.factor * self._inputs(states) + biases)[last]
         return states.at[last].set(update(local, jnp.arange(last.start, last.stop)))
 
-    def mean_field_sweep(self, means: Array, beta: Array) -> tuple[Array, list[Array]]:
-        """Choose each layer's ξ, and update each mean above the last layer once. Return both."""
-        layers, xis = [means[part] for part in self.slices], list[Array]()
-        for k in reversed(range(len(self.weights))):  # upward, since the evidence is at the bottom
-            inputs = self.biases[k] + (matmul(self.weights[k - 1], layers[k - 1]) if k else 0)
-            bound = SoftplusBound(self.weights[k], self.biases[k + 1], layers[k])
-            xis.insert(0, bound.good_xi())
-            layers[k] = bound.sweep(xis[0], layers[k + 1], inputs, beta * self.factor)
-        return jnp.concatenate(layers), xis
+    def annealed_bound(self, fixed: Self, clamp: Clamp, temperatures: Array) -> tuple[Array, Array]:
+        """Sweep from means of ½ at each temperature. Return a bound on T log Z, and the means.
+
+        The last layer must be clamped. The sweeps use `fixed`, as `Normalised` explains.
+        """
+
+        def sweep(carry: tuple[Array, list[Array]], temperature: Array) -> tuple[Any, None]:
+            return fixed._mean_field_sweep(carry[0], 1 / temperature), None
+
+        start = clamp.impose(jnp.full_like(clamp.values, 0.5))
+        blank_xis = [start[layer] for layer in self.slices[1:]]  # the first sweep replaces these
+        means, xis = jax.lax.scan(sweep, (start, blank_xis), temperatures)[0]
+        entropy = jnp.sum(entr(means) + entr(1 - means))
+        return self._bound(means, xis) + temperatures[-1] * entropy, means
 
     def ancestral(self, key: PRNGKeyArray, count: int) -> Array:
         """Draw columns of independent states at T = 1, each layer from the one above."""
@@ -144,16 +147,34 @@ class Directed(AbstractCouplings):
             layers.append(drawn.astype(inputs.dtype))
         return jnp.concatenate(layers)
 
+    def _bound(self, means: Array, xis: list[Array]) -> Array:
+        """Return a lower bound on the mean log-weight, given ξ for each layer that has parents."""
+        bounds = (SoftplusBound(*family) for family in self._families(means))
+        costs = [jax.nn.softplus(self.biases[0]), *map(SoftplusBound.value, bounds, xis)]
+        return self.factor * jnp.sum(means * self._inputs(means) - jnp.concatenate(costs))
+
+    def _mean_field_sweep(self, means: Array, beta: Array) -> tuple[Array, list[Array]]:
+        """Choose each layer's ξ, and update each mean above the last layer once. Return both."""
+        layers, xis = [means[part] for part in self.slices], list[Array]()
+        for k in reversed(range(len(self.weights))):  # upward, since the evidence is at the bottom
+            inputs = self.biases[k] + (matmul(self.weights[k - 1], layers[k - 1]) if k else 0)
+            bound = SoftplusBound(self.weights[k], self.biases[k + 1], layers[k])
+            xis.insert(0, bound.good_xi())
+            layers[k] = bound.sweep(xis[0], layers[k + 1], inputs, beta * self.factor)
+        return jnp.concatenate(layers), xis
+
     def _families(self, x: Array) -> Iterator[tuple[Array, Array, Array]]:
         """Return for each layer with parents its weights, its biases, and the parents' x."""
         return zip(self.weights, self.biases[1:], (x[part] for part in self.slices), strict=False)
 
     def _inputs(self, x: Array) -> Array:
+        """Return each unit's input z, for states or means x."""
         above = [matmul(w, parents) for w, _, parents in self._families(x)]
         inputs = jnp.concatenate([jnp.zeros_like(x[self.slices[0]]), *above])
         return inputs + aligned(jnp.concatenate(self.biases), x)
 
     def _variances(self, means: Array) -> Array:
+        """Return the variance of each unit's input, for independent parents."""
         above = [matmul(w**2, m * (1 - m)) for w, _, m in self._families(means)]
         return jnp.concatenate([jnp.zeros_like(self.biases[0]), *above])
 
@@ -201,7 +222,7 @@ def check_parameters(weights: Sequence[Any], biases: Sequence[Any]) -> None:
     """Refuse concrete weights and biases that are not finite."""
     for name, arrays in {"weights": weights, "biases": biases}.items():
         for array in arrays:
-            check_finite(array, name, "To hold a unit, use a clamp.")
+            check_finite(array, name, "To fix a unit's state, use a clamp.")
 
 
 def _from_children(weights: Array, own: Array, children: Array, inputs: Array) -> Array:

@@ -58,6 +58,13 @@ class Layered(AbstractOperator):
     def couples_all_pairs(self) -> bool:
         return False
 
+    @property
+    def independent_layers(self) -> tuple[slice, ...]:
+        return tuple(layer_slices(self.weights)) if len(self.weights) == 1 else ()
+
+    def given_others(self, layer: slice, others: Array) -> tuple[int, Array]:
+        return 0, _times(self.weights[0] if layer.start == 0 else self.weights[0].T, others)
+
     def product_cost(self, n: int) -> int:
         return sum(matrix.size for matrix in self.weights)
 

@@ -21,7 +21,7 @@ class SoftplusBound(NamedTuple):
     means: Float[Array, " parents"]
 
     def value(self, xi: Array) -> Float[Array, " children"]:
-        """Return the right-hand side."""
+        """Return the upper bound on ⟨softplus z⟩ for each child."""
         return xi * self._mean_inputs() + jnp.logaddexp(*self._tilted(xi)[0])
 
     def good_xi(self) -> Float[Array, " children"]:
@@ -29,19 +29,20 @@ class SoftplusBound(NamedTuple):
         variance = matmul(self.weights**2, self.means * (1 - self.means))
         xi = jax.nn.sigmoid(2 * reacted(self._mean_inputs() / 2, variance / 4))
         (logs, p), w = self._tilted(xi), self.weights.T[None]
-        shares = jax.nn.sigmoid(jnp.stack([logs[0] - logs[1], logs[1] - logs[0]]))
+        fractions = jax.nn.sigmoid(jnp.stack([logs[0] - logs[1], logs[1] - logs[0]]))
         shifts = jnp.sum(w * (p - self.means[None, :, None]), axis=1)
         spreads = jnp.sum(w**2 * p * (1 - p), axis=1)
-        slope, spread = (shares[0] * x[0] + shares[1] * x[1] for x in (shifts, spreads))
-        curvature = spread + shares[0] * shares[1] * (shifts[1] - shifts[0]) ** 2
+        slope, spread = (fractions[0] * x[0] + fractions[1] * x[1] for x in (shifts, spreads))
+        curvature = spread + fractions[0] * fractions[1] * (shifts[1] - shifts[0]) ** 2
         return jnp.clip(xi + slope / (curvature + 1e-3), 0, 1)
 
     def sweep(self, xi: Array, children: Array, inputs: Array, beta: Array) -> Array:
         """Return the parents' means after one mean-field update of each, in turn.
 
         `children` holds the children's means, and `inputs` the parents' own mean inputs. At a
-        fixed ξ, the children's share of the log-weight's lower bound is convex in each mean. An
-        update maximises with its tangent instead, which lies below it, and so never loses.
+        fixed ξ, the children's part of the log-weight's lower bound is convex in each mean. An
+        update maximises with its tangent instead, which lies below it, and so cannot lower the
+        bound.
         """
 
         def visit(log_odds: Array, parent: tuple[Array, Array, Array]) -> tuple[Array, Array]:
@@ -49,8 +50,10 @@ class SoftplusBound(NamedTuple):
             factors = [jnp.exp(tilt * w) for tilt in (-xi, 1 - xi)]
             before = [1 - old + old * x for x in factors]
             first, second = ((x - 1) / mean for x, mean in zip(factors, before, strict=True))
-            share = jax.nn.sigmoid(log_odds)  # of the second of the two terms
-            slopes = w * (children - xi) - (1 - share) * first - share * second
+            fraction = jax.nn.sigmoid(
+                log_odds
+            )  # that the second of the two averages has of their sum
+            slopes = w * (children - xi) - (1 - fraction) * first - fraction * second
             new = jax.nn.sigmoid(beta * (own + slopes.sum()))
             after = [1 - new + new * x for x in factors]
             return log_odds + jnp.log(after[1] / before[1] * (before[0] / after[0])), new

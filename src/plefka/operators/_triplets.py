@@ -28,6 +28,7 @@ class Triplets(AbstractCouplings):
     pairs: Dense
     places: Int[Array, "n most"] | None = None  # where each spin stands in the flattened triplets
     beyond_pairs: ClassVar[str] = "the model has triplets. Use Weiss, TAP or Exact."
+    _unnamed_part: ClassVar[str] = "pairs"
 
     @property
     def pair_operator(self) -> Dense:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from .._sample.schedule import Schedule
-from .._train.estimators import HeatBath, ProductOfMeans
+from .._train.annealed import HeatBath, ProductOfMeans
 from .._train.train import train
 from ._claims import Claim, Interval, about, above, below, bootstrap, percentage
 from ._tasks import Task, encoder, parity, symmetry

@@ -20,7 +20,8 @@ from .._support.arrays import matmul, without_diagonal
 from .._support.choice import choice_bounds, choose
 from .._support.linalg import inverse_spd
 from .._sweep.sweep import sweep
-from .._train.estimators import Enumeration, LinearResponse, ProductOfMeans
+from .._train.annealed import ProductOfMeans
+from .._train.solved import Enumeration, LinearResponse
 from .._train.train import train
 from . import _learning, _spin_glass
 from ._learning import PROTOCOLS, Protocol

@@ -14,7 +14,7 @@ from .._sample.sample import sample
 from .._sample.schedule import Schedule
 from .._support.arrays import matmul
 from .._sweep.sweep import sweep
-from .._train.estimators import ProductOfMeans
+from .._train.annealed import ProductOfMeans
 from .._train.inference import predict
 from ._claims import Claim, above, below, bootstrap
 from ._tasks import parity

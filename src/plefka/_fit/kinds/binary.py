@@ -144,7 +144,7 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
     if spins.shape[1] > _MAX_SCORED_EXACTLY:
         values = log_pseudolikelihoods(model.couplings, model.fields, means.astype(dtype), rows, 4)
         return np.asarray(values).ravel()[: len(spins)]
-    weights, gaps = np.array(model.log_weight(spins)), ~spins.all(axis=1)
+    weights, gaps = np.array(model.log_weight(np.where(spins, spins, 1))), ~spins.all(axis=1)
     sums = np.asarray(_log_sums(model, np.r_[0 * spins[:1], spins[gaps]].astype(dtype)))
     weights[gaps] = sums[1:]
     return weights - sums[0]

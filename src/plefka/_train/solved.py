@@ -1,0 +1,106 @@
+"""The estimators that measure each phase by solving a free energy for each pattern."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from .._free_energy.base import AbstractFreeEnergy
+from .._free_energy.exact import Exact
+from .._free_energy.plefka import TAP
+from .._models.model import AbstractModel
+from .._support.arrays import with_members
+from .._support.checks import check_instance, check_temperature
+from ..units._base import are_spins
+from .clamping import Measurement, pattern_clamps, solve_clamped
+from .step import AbstractEstimator, Batch, Step
+from .two_phases import (
+    Phase,
+    boltzmann_step,
+    check_takes_inputs,
+    independent_potential,
+    potential_gap,
+    with_covariances,
+)
+
+
+def _as_temperature(value: ArrayLike) -> Float[Array, ""]:
+    check_temperature(value)
+    return jnp.asarray(value, float)
+
+
+class _AbstractSolved(AbstractEstimator):
+    """An estimator that solves a free energy. It leaves out a pattern whose solve fails."""
+
+    free_energy: AbstractFreeEnergy = eqx.field(default_factory=TAP)
+    temperature: Float[Array, ""] = eqx.field(default=1.0, kw_only=True, converter=_as_temperature)
+
+    def __check_init__(self) -> None:
+        check_instance(self.free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
+
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        check_takes_inputs(model, n_inputs)
+
+    def _prepared(self, model: Any) -> Any:
+        return with_members(self, free_energy=self.free_energy._prepared(model))
+
+    def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:
+        gap = functools.partial(potential_gap, self._measure, is_deterministic=True)
+        return boltzmann_step(model, batch, self._measure, gap)
+
+    def _measure(self, model: Any, fixed: Any, phase: Phase) -> Measurement:
+        """Measure one phase. By default the potential is T log Z under the free energy."""
+        temperature = self.temperature.astype(phase.patterns.dtype)
+        found = solve_clamped(model, phase.patterns, self.free_energy, temperature)
+        return found._replace(potential=temperature * found.potential)
+
+
+class FreeEnergyGradient(_AbstractSolved):
+    """Estimate ⟨sᵢsⱼ⟩ as -∂G/∂Wᵢⱼ, which needs no inverse. The default is `TAP()`.
+
+    Under TAP that is mᵢmⱼ + Wᵢⱼvᵢvⱼ/T, for variances v. Training climbs `log_likelihood` under the
+    same free energy.
+    """
+
+
+class Enumeration(_AbstractSolved):
+    """Compute exact statistics by summing over the free units, within the limits of `Exact`."""
+
+    def __init__(self, *, temperature: ArrayLike = 1.0) -> None:
+        self.free_energy, self.temperature = Exact(), _as_temperature(temperature)
+
+
+class LinearResponse(_AbstractSolved):
+    """Estimate ⟨sᵢsⱼ⟩ as mᵢmⱼ + `covariance`: the rule of Kappen and Rodríguez.
+
+    It costs O(n³) per pattern, and takes any free energy. The default is `TAP()`.
+    """
+
+    def _check_use(self, model: Any, n_inputs: int) -> None:
+        if model.fields.ndim > 1 or not model.is_pairwise:
+            raise ValueError(
+                "LinearResponse needs scalar units that are coupled in pairs. Use "
+                "plefka.FreeEnergyGradient()."
+            )
+
+    def _measure(self, model: Any, fixed: Any, phase: Phase) -> Measurement:
+        patterns, width = phase.patterns, phase.patterns.shape[1]
+        temperature = self.temperature.astype(patterns.dtype)
+        _, means, solved, covariances = solve_clamped(
+            fixed, patterns, self.free_energy, temperature, covariances=True
+        )
+        if covariances is not None:
+            solved &= jnp.all(jnp.isfinite(covariances), axis=(1, 2))
+        # A failed solve may have left NaN, which would spoil the gradient even with no weight.
+        means = jnp.where(solved[:, None], means, pattern_clamps(model, patterns).values)
+        potential = independent_potential(model, means, patterns, temperature)
+        found = Measurement(potential, means, solved)
+        if covariances is None:
+            return found
+        covariances = jnp.where(solved[:, None, None], covariances, 0)
+        if are_spins(model.units):  # the response diverges near a transition, but |⟨sᵢsⱼ⟩| ≤ 1
+            products = means[:, width:, None] * means[:, None, width:]
+            covariances = jnp.clip(covariances, -1 - products, 1 - products)
+        return with_covariances(found, model.as_matrix()[width:, width:], covariances)
