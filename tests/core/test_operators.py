@@ -1,5 +1,6 @@
 """Each operator against its dense matrix, which is built here by other means."""
 
+import dataclasses
 import itertools
 
 import equinox as eqx
@@ -237,6 +238,36 @@ def test_a_subclasses_own_methods_reach_samples_and_are_never_saved_without_them
         pf.io.save(tmp_path / "model", doubled)
     found = pf.solve(pf.Model(DoubledSpin(), pf.operators.Dense(w), h))
     close(found.means, 2 * pf.solve(pf.Ising(4 * w, 2 * h)).means, 1e-10)
+
+
+@pytest.mark.slow
+def test_a_subclasses_own_sample_is_obeyed():
+    class Constant(pf.units.Gaussian):
+        def sample(self, key, field, beta):
+            return 7 + 0 * field
+
+    model = pf.Model(Constant(), pf.operators.Dense(np.zeros((2, 2))), np.zeros(2))
+    close(pf.sample(model, KEY, 3), np.full((3, 2), 7), 0)
+
+
+def test_a_subclasses_own_log_weight_or_states_are_checked_rather_than_ignored():
+    class Tilted(pf.units.Spin):
+        def log_weight(self, state, beta):
+            return beta * state
+
+    class Wide(pf.units.Spin):
+        @property
+        def states(self):
+            return np.array([-2.0, 2.0])
+
+    for units in (Tilted(), Wide()):
+        with pytest.raises(ValueError, match="not the sum over its states"):
+            pf.Model(units, pf.operators.Dense(np.zeros((2, 2))), np.zeros(2))
+
+
+def test_a_sparse_operator_takes_dataclasses_replace():
+    changed = dataclasses.replace(pf.operators.Sparse([[0, 1]], 0.3, 2), couplings=0.5)
+    close(changed.apply(np.array([1.0, 2.0])), np.array([1, 0.5]), 0)
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from .._support.device import sized
 MAX_SPINS = 30
 WIDE = (
     "Nor can it be summed by elimination: its graph is too wide for the time or the memory, or is "
-    "traced, which Exact.for_graph avoids. Use"
+    "traced. Exact.for_graph helps with a traced graph, but not with a wide one. Use"
 )
 _CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
 # Some rows of the table: the fields that each induces on the low half, and its own log-weight.

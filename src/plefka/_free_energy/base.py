@@ -37,7 +37,8 @@ class AbstractFreeEnergy(eqx.Module):
     def interaction(self, model: Any, m: Float[Array, " n *q"]) -> Float[Array, ""]:
         """Return the part of G that the couplings add. The model arrives already divided by T.
 
-        For any units on any operator, write it with `model.apply` and `model.variances`.
+        For any units on any operator, write it with `model.apply` and `model.variances`. The
+        parameters of `model.units` are not divided; their methods take 1/T, which is `model.beta`.
         """
 
     def is_valid(self, model: Any, m: Float[Array, " n *q"]) -> Bool[ArrayLike, ""]:

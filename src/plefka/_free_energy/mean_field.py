@@ -51,8 +51,10 @@ class MeanField(AbstractProblem, AbstractEquations):
     has_limits: bool = eqx.field(static=True)  # whether a solution can be outside validity
     hessian_is_smooth: ClassVar[bool] = True
     has_objective: ClassVar[bool] = True
-    # How many lagged steps to take between two tests. It is 0 where an evaluation costs so much
-    # that conjugate gradients pay from the start.
+    # A lagged step is a cheap update that computes neither G nor the residual. Under TAP, its
+    # reaction term uses the means of the step before. `stride` is how many of them to take between
+    # two evaluations. It is 0 where an evaluation costs so much that conjugate gradients pay from
+    # the start.
     stride: ClassVar[int] = 0
 
     def __init__(
@@ -68,7 +70,10 @@ class MeanField(AbstractProblem, AbstractEquations):
         return self.beta * self.model.beta
 
     def means_at(self, x: Array) -> Array:
-        """Return the means in the local fields x: tanh(x) for free spins, and else the clamp's."""
+        """Return the means in the local fields x, with clamped units at their values.
+
+        The units turn fields into means. For spins that is `Spin.means_at`, which is tanh.
+        """
         fields = self.model.units.restrict(x, self.clamp)
         return self.clamp.impose(self.model.units.means_at(fields, self.base_beta))
 

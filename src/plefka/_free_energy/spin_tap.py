@@ -1,8 +1,10 @@
 """TAP for spins that are coupled in pairs: the default solve, and so the most tuned one.
 
-The tests of stability and validity share one loop.
+The means come from `MeanField.means_at`, as for any units. Only `_small_lagged_steps`, which
+serves models of a few spins, applies tanh and the clamp itself.
 
-With v = 1 - m², each test asks whether an operator of this form is positive definite:
+The tests of stability and validity share one loop. With v = 1 - m², each test asks whether an
+operator of this form is positive definite:
 
     y ↦ c y - a W (a y) - b W² (b y), with W divided by T and W² squared elementwise.
 

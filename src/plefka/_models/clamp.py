@@ -2,7 +2,7 @@
 
 A user's `(mask, values)` becomes a `Clamp` in `as_clamp`. `with_infinite_fields` then adds the
 units that infinite fields hold. `MeanField.means_at` and the sampler's `Chains` call `Clamp.impose`
-on whatever the units return.
+on whatever the units return. `Bethe` and `Exact` impose it on their own means.
 """
 
 import math

@@ -37,9 +37,10 @@ class AbstractOperator(AbstractCouplings):
 
     - `pairs(n)`: `(edges, couplings)`, as `Sparse` takes them.
 
-    Every other method has a default, which a faster one can override. To couple different entries
-    of vector units, override `block_shape`. In all methods, `like` has the shape and the dtype of
-    the fields.
+    Every other method has a default, which a faster one can override. That includes the methods of
+    the parent class, `AbstractCouplings`, where those without a docstring here are described. To
+    couple different entries of vector units, override `block_shape`. In all methods, `like` has the
+    shape and the dtype of the fields.
     """
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -47,8 +47,9 @@ class Sparse(AbstractGraph, AbstractOperator):
     edges: Int[Array, "E 2"]
     couplings: Float[Array, " E *q_q"]
     n: int = eqx.field(static=True)
-    _blocks: Blocks | None = eqx.field(default=None, kw_only=True, repr=False)  # a sweep's plan
-    _targets: Array | None = eqx.field(default=None, kw_only=True, repr=False)  # of the arcs
+    # `for_sweeps` stores the plan of a sweep here, and `for_loops` the target of each arc.
+    _blocks: Blocks | None = eqx.field(default=None, init=False, kw_only=True, repr=False)
+    _targets: Array | None = eqx.field(default=None, init=False, kw_only=True, repr=False)
 
     def __init__(self, edges: ArrayLike, couplings: ArrayLike, n: int) -> None:
         self.n = check_count(n, "n")

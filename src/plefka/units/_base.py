@@ -71,7 +71,8 @@ class AbstractUnits(eqx.Module):
 
     These extras are optional. An algorithm that needs one names it in its error.
 
-    - `log_weight(state, beta)`: b(s)/T, and -inf for what is no state. Clamps need it.
+    - `log_weight(state, beta)`: b(s)/T. Clamps need it. Unless the units list their `states`, it
+      must give -inf for a value that is no state.
     - `states`: an array of all k states, `(k,)` or `(k, d)`. With `log_weight`, it gives `Exact`,
       `Bethe` and sampling.
     - `sample(key, field, beta)`: a state drawn in this field. With `log_weight`, it gives sampling.
@@ -83,6 +84,9 @@ class AbstractUnits(eqx.Module):
     form. Those methods take all n units at once. In all of them `beta` is 1/T, and `fields` are
     local fields that are already divided by T. *Columns* are states in the shape of the means,
     with one more axis at the end that counts them.
+
+    A subclass that replaces its parent's `log_partition`, `log_weight`, `states` or `sample` loses
+    the parent's closed forms, which may no longer be right.
     """
 
     failed_state: ClassVar[float] = jnp.nan  # stands for a state that could not be drawn
@@ -90,8 +94,11 @@ class AbstractUnits(eqx.Module):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        derived = {*public_members(AbstractUnits), *_EXTRAS} - {"check_shape"}
-        drop_inherited(cls, AbstractUnits, "log_partition", derived)
+        closed_forms = {*public_members(AbstractUnits), "from_noise"}
+        closed_forms -= {"log_partition", "check_shape"}
+        drop_inherited(cls, AbstractUnits, "log_partition", {*closed_forms, *_EXTRAS})
+        for defining in ("log_weight", "states", "sample"):
+            drop_inherited(cls, AbstractUnits, defining, closed_forms)
 
     @abc.abstractmethod
     def log_partition(self, field: Float[Array, "*d"], beta: Float[Array, ""]) -> Float[Array, ""]:

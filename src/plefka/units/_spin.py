@@ -173,9 +173,12 @@ def log_2cosh(x: Array) -> Array:
     return jnp.abs(x) + jnp.log(1 + jnp.exp(-2 * jnp.abs(x)))
 
 
-# tanh rounds to ±1 from about 8 in float32, where its usual derivative 1 - tanh² is exactly zero.
 @jax.custom_jvp
 def tanh(x: Array) -> Array:
+    """Return tanh(x), with a derivative that keeps its digits.
+
+    In float32 it rounds to ±1 from about 8, where the usual derivative 1 - tanh² is exactly zero.
+    """
     return jnp.tanh(x)
 
 
