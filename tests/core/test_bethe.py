@@ -166,3 +166,15 @@ def test_the_quick_proof_of_stability_passes_no_matrix_with_a_negative_eigenvalu
     plain = (np.abs(hessians / scales[:, None]).sum(axis=2) * scales < 2).all(axis=1)
     assert proven[plain].all()
     assert proven.sum() > plain.sum()
+
+
+@pytest.mark.slow
+def test_a_cold_ferromagnet_ends_on_the_side_of_its_field():
+    """Extrapolation overshoots the minimum, and on its way back must not cross the barrier."""
+
+    def mean(temperature, field):
+        found = pf.solve(pf.lattice((30, 30), 1.0, field), pf.Bethe(), temperature=temperature)
+        return jnp.where(found.converged, found.means.mean(), jnp.nan)
+
+    grid = np.meshgrid(np.linspace(1.5, 2.87, 20), np.geomspace(1e-4, 0.05, 10))
+    assert np.all(jax.lax.map(lambda x: mean(*x), [x.ravel() for x in grid]) > 0)

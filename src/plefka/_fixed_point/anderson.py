@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._support.arrays import epsilon, inner, matmul, once, select
+from .._support.arrays import epsilon, matmul, once, select, sums
 from .._support.checks import check_count
 from .driver import AbstractUpdateRule
 from .problem import AbstractProblem, Point
@@ -69,8 +69,14 @@ def _extrapolate(point: Point, memory: _History) -> Array:
     past = mixture[:, None] * (memory.mixing * memory.changes + memory.moves)
     move = once(memory.mixing * step - sum(past[k] for k in range(len(past))))
     # Extrapolation heads for saddles as readily as for minima; then the way on is backwards.
-    uphill = inner(weight**2 * step, move) < 0
-    return jnp.where(uphill, -move, move).reshape(point.x.shape)
+    last = memory.moves[0]
+    slope, overlap, size, last_size = sums(weight**2 * step * move, move * last, move**2, last**2)
+    sign = jnp.where(slope < 0, -1, jnp.ones_like(slope))
+    # A move that turns straight back has a solution between its last two points. Beyond them it
+    # could land in another minimum's basin, so it is cut to half of the way back.
+    is_too_far = (sign * overlap < -last_size) & (overlap**2 > 0.9 * size * last_size)
+    factor = jnp.where(is_too_far, -last_size / (2 * overlap), sign)
+    return (factor * move).reshape(point.x.shape)
 
 
 def _regression(gram: Array) -> Array:
