@@ -1,12 +1,14 @@
 """A user's parts can do what the built-in ones do, through documented methods alone."""
 
+import dataclasses
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import close
-from parts import KINDS, example, symmetric
+from parts import KINDS, Ring, example, symmetric
 
 import plefka as pf
 
@@ -325,3 +327,41 @@ def test_the_families_are_models_that_keep_their_leaves():
         assert [*map(id, jax.tree.leaves(model))] == [*map(id, named)]
         edited = eqx.tree_at(lambda x, name=names[-1]: getattr(x, name), model, 0 * named[-3])
         assert not getattr(edited, names[-1]).any()
+
+
+def test_a_model_refuses_the_terms_of_another_family():
+    triplets = pf.TripletIsing([[0, 1, 2]], 0.5)
+    with pytest.raises(ValueError, match="operator"):
+        pf.Model(pf.units.Binary(), triplets.operator, triplets.fields)
+
+
+def test_no_model_may_override_apply():
+    class Doubled(pf.RBM):
+        def apply(self, x, power=1):
+            return 2**power * super().apply(x, power)
+
+    with pytest.raises(TypeError, match="overrides apply"):
+        Doubled(np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("name", ["multiply", "scaled", "raised"])
+def test_a_method_that_takes_a_documented_name_by_accident_is_refused(name):
+    wrong = (lambda self, x, power=1: x) if name == "multiply" else (lambda self, x: self)
+    kind = type("Clash", (Ring,), {name: wrong, "__module__": __name__})
+    with pytest.raises(ValueError, match=f"Clash.{name} disagrees"):
+        pf.Model(pf.units.Spin(), kind(0.3), np.zeros(5))
+
+
+def test_a_model_can_be_replaced_as_a_dataclass():
+    model = pf.Model(pf.units.Spin(), Ring(0.3), np.zeros(5))
+    close(dataclasses.replace(model, fields=np.ones(5)).fields, 1, 0)
+
+
+def test_a_new_interaction_does_not_inherit_weisss_validity():
+    class Second(pf.Weiss):
+        def interaction(self, model, m):
+            return pf.TAP().interaction(model, m)
+
+    model = pf.Ising(3 * (1 - np.eye(4)))
+    assert pf.Weiss().is_valid(model, np.zeros(4))
+    assert not Second().is_valid(model, np.zeros(4))

@@ -29,9 +29,9 @@ class AbstractFreeEnergy(eqx.Module):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        for defining in ("interaction", "is_valid"):
-            closed_forms = ("_equations", "_prepared", "_workspace", "_toward_weiss")
-            drop_inherited(cls, AbstractFreeEnergy, defining, closed_forms)
+        closed_forms = ("_equations", "_prepared", "_workspace", "_toward_weiss")
+        drop_inherited(cls, AbstractFreeEnergy, "is_valid", closed_forms)
+        drop_inherited(cls, AbstractFreeEnergy, "interaction", (*closed_forms, "is_valid"))
 
     @abc.abstractmethod
     def interaction(self, model: Any, m: Float[Array, " n *q"]) -> Float[Array, ""]:

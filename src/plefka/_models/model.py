@@ -44,6 +44,13 @@ class AbstractModel(eqx.Module):
     fields: eqx.AbstractVar[Array]
     offset: eqx.AbstractVar[Array]
 
+    def __check_init__(self) -> None:
+        if type(self).apply is not AbstractModel.apply:
+            raise TypeError(
+                f"{type(self).__name__} overrides apply, which the algorithms do not call. Write "
+                "it in a subclass of plefka.operators.AbstractOperator, and pass that to Model."
+            )
+
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
         """Return `(W**power) @ x`, with the power taken of each coupling, however W is stored."""
         vector = jnp.asarray(x, self.fields.dtype)
@@ -244,8 +251,10 @@ class Model(AbstractModel):
     fields: Float[Array, " n *d"]
     offset: Float[Array, ""]
     # Only `scaled` sets these two.
-    _beta: Array | None = eqx.field(default=None, kw_only=True, repr=False)
-    _known: tuple[Array, Hint] | None = eqx.field(default=None, kw_only=True, repr=False)
+    _beta: Array | None = eqx.field(default=None, init=False, kw_only=True, repr=False)
+    _known: tuple[Array, Hint] | None = eqx.field(
+        default=None, init=False, kw_only=True, repr=False
+    )
 
     def __init__(
         self,
@@ -270,11 +279,8 @@ class Model(AbstractModel):
         self._beta = self._known = None
 
     def __check_init__(self) -> None:
-        if type(self).apply is not AbstractModel.apply:
-            raise TypeError(
-                f"{type(self).__name__} overrides apply, which the algorithms do not call. Write "
-                "it in a subclass of plefka.operators.AbstractOperator, and pass that to Model."
-            )
+        if type(self) is Model:  # terms beyond pairs suit only the units of their own family
+            check_instance(self.operator, AbstractOperator, "operator", "plefka.operators.Dense(W)")
         _check_shapes(self)
         _check_parts(self)
 

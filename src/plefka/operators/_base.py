@@ -1,6 +1,7 @@
 """The base class of all operators: one required method, and defaults for all that follows."""
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -193,10 +194,12 @@ def probe_vector(like: Array, block_shape: tuple[int, ...] = ()) -> Array:
 def check_products(operator: AbstractCouplings, like: Array) -> None:
     """Refuse a concrete operator whose products show that its W is not valid.
 
-    An operator that overrides `are_valid` vouches for itself, and is not tested here.
+    An operator that overrides `are_valid` vouches for its own W.
     """
     if not isinstance(operator, AbstractOperator):
         return
+    if not type(operator).__module__.startswith("plefka."):
+        _check_overrides(operator, like)
     if type(operator).are_valid is not AbstractOperator.are_valid:
         return
     name = type(operator).__name__
@@ -209,6 +212,27 @@ def check_products(operator: AbstractCouplings, like: Array) -> None:
             raise ValueError(
                 f"{name}.apply {complaint}. It must give (W**power) @ x for a symmetric W with a "
                 "zero diagonal."
+            )
+
+
+def _check_overrides(operator: AbstractOperator, like: Array) -> None:
+    """Refuse a user's operator whose faster forms of a product disagree with its `apply`."""
+    x, half = probe_vector(like, operator.block_shape), jnp.asarray(0.5, like.dtype)
+    forms: dict[str, tuple[Callable[[], Array], int, Any]] = {
+        "multiply": (lambda: operator.multiply(x), 1, 1),
+        "scaled": (lambda: operator.scaled(half).multiply(x), 1, half),
+        "raised": (lambda: operator.raised(2).multiply(x), 2, 1),
+    }
+    for name, (form, power, factor) in forms.items():
+        if getattr(getattr(operator, name), "__module__", "").startswith("plefka."):
+            continue
+        with full_precision():
+            wanted = factor * operator.apply(x, power)
+            agrees = ~(peak(form() - wanted) > epsilon(x.dtype) ** 0.5 * peak(wanted))
+        if is_concrete(agrees) and not agrees:
+            raise ValueError(
+                f"{type(operator).__name__}.{name} disagrees with its apply. The algorithms call "
+                f"it as an override of AbstractOperator.{name}, so correct it or rename it."
             )
 
 
