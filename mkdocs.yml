@@ -47,6 +47,7 @@ nav:
       - models.md
       - graphs.md
       - hard.md
+      - landscapes.md
       - families.md
       - fitting.md
       - networks.md

@@ -14,6 +14,7 @@ JAX = f"jax=={version('jax')}"  # so that no ratio is one between two versions o
 RECIPES = {
     "PGMax": [[JAX, "numba"], ["--no-deps", "pgmax==0.6.1"]],
     "pyGMs": [["pygms==0.4.1"]],
+    "JaxCont": [[JAX, "jaxcont==0.4.0"]],
     "thrml": [[JAX, "thrml==0.1.4"]],
     "dwave-samplers": [["dwave-samplers==1.8.*"]],
     "adabmDCA": [["torch==2.13.0"], ["adabmdca==1.0.0"]],

@@ -15,10 +15,11 @@ import cores
 import fitting
 import hard
 import inference
+import landscapes
 import report
 import sampling
 
-_MODULES = (batches, cores, inference, hard, sampling, fitting)
+_MODULES = (batches, cores, inference, landscapes, hard, sampling, fitting)
 CASES = {case.__name__: case for module in _MODULES for case in module.CASES}
 _DEVICE = "import jax; print(f'{jax.devices()[0].device_kind}, jax {jax.__version__}')"
 

@@ -35,6 +35,8 @@ RESULTS = {  # which only the library constructs
     *("Fit", "Intervals", "Report", "SampledLogZ", "Solution", "Sweep", "Thermodynamics"),
     *("Training", "Alignment", "CategoricalTable", "Diagram", "NamedModel", "Table"),
     *(
+        "Branch",
+        "Transition",
         "History",
         "Minima",
         "Point",

@@ -14,6 +14,8 @@ import jax
 import matplotlib.pyplot as plt
 import pytest
 
+from plefka import Branch
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 STEP = re.compile(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?(?:\n\n!\[.*?\]\((.*?)\))?", re.S)
@@ -50,7 +52,8 @@ def test_the_examples_run_in_float32_and_give_their_results(page, tmp_path, monk
             agree(printed, step[2])
     plt.close("all")
     assert any(step[2] for step in chosen)
-    leaves = jax.tree.leaves([x for name, x in names.items() if not name.startswith("_")])
+    results = [x for name, x in names.items() if not name.startswith("_")]
+    leaves = jax.tree.leaves([x for x in results if not isinstance(x, Branch)])  # padded with NaN
     arrays = [x for x in leaves if isinstance(x, jax.Array) and x.dtype == "float32"]
     assert not any(jax.numpy.isnan(x).any() for x in arrays)
 

@@ -16,7 +16,7 @@ SOURCE = Path(plefka.__file__).parent
 # From the bottom up. A module may import from its own room and from those below it.
 ROOMS = """
 _support
-_fixed_point _data units operators _models _exact _free_energy _sample _solve _infer
+_fixed_point _data units operators _models _exact _free_energy _sample _solve _landscape _infer
 _kinetic _train _fit _dca io _sweep papers plot sklearn _cli __init__
 """
 LEVEL = {room: level for level, room in enumerate(ROOMS.split())}

@@ -39,6 +39,9 @@ from ._infer.thermodynamics import Thermodynamics, thermodynamics
 from ._kinetic.evolve import Evolution, evolve
 from ._kinetic.simulate import simulate
 from ._kinetic.stationary import Stationary, stationary
+from ._landscape.continuation import Branch, continuation
+from ._landscape.saddle import saddle
+from ._landscape.transitions import Transition, coexistence, critical_point
 from ._models.belief_network import BeliefNetwork
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.factor_graph import FactorGraph
@@ -86,6 +89,7 @@ __all__ = [
     "Automatic",
     "BeliefNetwork",
     "Bethe",
+    "Branch",
     "Comparison",
     "Conditioned",
     "ContrastiveDivergence",
@@ -132,6 +136,7 @@ __all__ = [
     "Tempering",
     "Thermodynamics",
     "Training",
+    "Transition",
     "TreeReweighted",
     "TripletIsing",
     "Unrolled",
@@ -139,9 +144,12 @@ __all__ = [
     "annealed_importance_sampling",
     "assess",
     "bootstrap",
+    "coexistence",
     "compare",
     "contact_scores",
+    "continuation",
     "covariance",
+    "critical_point",
     "evolve",
     "fit",
     "ground_state",
@@ -162,6 +170,7 @@ __all__ = [
     "recall",
     "reconstruct",
     "response",
+    "saddle",
     "sample",
     "sequence_weights",
     "sherrington_kirkpatrick",

@@ -1,4 +1,4 @@
-"""The lowest eigenvalue of a symmetric operator, from products with it alone."""
+"""The lowest eigenvalues of a symmetric operator, from products with it alone."""
 
 from typing import Any
 
@@ -13,13 +13,35 @@ from .linear import Operator
 _BASIS, _MAX_RESTARTS = 24, 500
 
 
-def lowest_eigenpair(
-    operator: Operator, start: Array, project: Operator
+def lowest_eigenpairs(
+    operator: Operator, start: Array, project: Operator, k: int, needed: Any = True
+) -> tuple[Float[Array, " k"], Array]:
+    """Return the k lowest eigenvalues, each as often as it is repeated, and orthonormal vectors.
+
+    Each is the lowest in the space orthogonal to those before it. `start` has a row for each.
+    """
+
+    def find(found: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        def rest(y: Array) -> Array:
+            y = project(y)
+            return y if k == 1 else y - matmul(matmul(found, y.ravel()), found).reshape(y.shape)
+
+        value, vector = _lowest_eigenpair(operator, row[1], rest, needed)
+        return found.at[row[0]].set(vector.ravel()), value
+
+    blank = jnp.zeros_like(start).reshape(k, -1)
+    vectors, values = jax.lax.scan(find, blank, (jnp.arange(k), start))
+    return values, vectors.reshape(start.shape)
+
+
+def _lowest_eigenpair(
+    operator: Operator, start: Array, project: Operator, needed: Any = True
 ) -> tuple[Float[Array, ""], Array]:
-    """The eigenvalue and a unit eigenvector within the range of `project`; NaN if not found.
+    """Return the eigenvalue and a unit eigenvector in the range of `project`, or else NaN.
 
     By Lanczos's method. Each restart keeps the last two best vectors, and so most of its speed.
-    In an empty range the eigenvalue is infinite. It has no derivatives.
+    In an empty range the eigenvalue is infinite. It has no derivatives. Unless `needed`, it takes
+    no step, and fails.
     """
     shape, eps, count = start.shape, epsilon(start.dtype), min(_BASIS, start.size + 1)
 
@@ -48,7 +70,7 @@ def lowest_eigenpair(
         return jnp.where(unused[0], jnp.inf, values[0]), vector, best, error, restarts + 1
 
     def unfinished(carry: tuple[Array, ...]) -> Array:
-        return (carry[3] > eps**0.75) & (carry[4] < _MAX_RESTARTS)
+        return needed & (carry[3] > eps**0.75) & (carry[4] < _MAX_RESTARTS)
 
     one = jnp.ones_like(start, shape=())
     first: Any = (one, start.ravel(), 0 * start.ravel(), one, jnp.zeros_like(one, jnp.int32))

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, PyTree
 
 from .._support.arrays import peak
 from .._support.batching import in_chunks, is_in_batch
+from .gmres import linearised, solve_general
 
 
 class Root(NamedTuple):
@@ -37,14 +38,18 @@ def differentiable(
     root: Root,
     trusted: Bool[Array, ""],
     workspace: int = 0,
+    *,
+    any_index: bool = False,
 ) -> Root:
     """Give `root`, a fixed point of `bind(parameters)` found elsewhere, its derivatives.
 
     If it is not `trusted`, every derivative that uses it is NaN. A loss that masks it out gets
     exactly zero from it, so one bad member of a batch leaves shared parameters unharmed.
-    `workspace` limits how many members are differentiated at once, as in `in_chunks`.
+    `workspace` limits how many members are differentiated at once, as in `in_chunks`. A problem's
+    own `solve_linear` may rely on a stable point, so with `any_index` GMRES takes its place.
     """
-    return _attach(parameters, stop_gradient(root), trusted, bind=bind, workspace=workspace)
+    options = {"bind": bind, "workspace": workspace, "any_index": any_index}
+    return _attach(parameters, stop_gradient(root), trusted, **options)
 
 
 @eqx.filter_custom_jvp
@@ -54,10 +59,10 @@ def _attach(parameters: PyTree, root: Root, trusted: Array, **options: Any) -> R
 
 @_attach.def_jvp
 def _attach_jvp(
-    primals: Any, tangents: Any, *, bind: Callable, workspace: int
+    primals: Any, tangents: Any, *, bind: Callable, workspace: int, any_index: bool
 ) -> tuple[Root, Root]:
     parameters, _, trusted = primals
-    root = _attach(*primals, bind=bind, workspace=workspace)
+    root = _attach(*primals, bind=bind, workspace=workspace, any_index=any_index)
     frozen = stop_gradient((parameters, root.x))
     parameters, x = jax.tree.map(finite_part, (parameters, root.x))
     d_parameters = tangents[0]
@@ -70,7 +75,10 @@ def _attach_jvp(
 
     def solve(rhs: Array, transpose: bool) -> Array:
         def run(parameters: PyTree, x: Array, rhs: Array) -> Array:
-            answer = bind(parameters).solve_linear(x, rhs, transpose=transpose)
+            if any_index:
+                answer = solve_general(linearised(bind(parameters), x, transpose=transpose), rhs)
+            else:
+                answer = bind(parameters).solve_linear(x, rhs, transpose=transpose)
             return jnp.where(peak(rhs) == 0, 0, answer)
 
         return in_chunks(run, *frozen, rhs, workspace=workspace)

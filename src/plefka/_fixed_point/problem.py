@@ -4,7 +4,10 @@ import abc
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+from .gmres import gmres, linearised
 
 GAIN = 0.85  # cheap steps go on while each leaves at most this fraction of the residual
 
@@ -57,16 +60,19 @@ class AbstractProblem(eqx.Module):
         """Whether a safeguarded rule may move from `old` to `new`."""
 
     @abc.abstractmethod
-    def sweep(self, x: Array) -> Array:
-        """Apply F to one entry after another, each seeing the updates before it."""
-
-    @abc.abstractmethod
-    def newton_step(self, point: Point) -> Array:
-        """Roughly (I - J)⁻¹ step, bent downhill where the curvature is negative."""
-
-    @abc.abstractmethod
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
         """Whether a fixed point is unstable, and a direction that leads away; if `needed`."""
+
+    def sweep(self, x: Array) -> Array:
+        """Apply F to one unit after another, each seeing the updates before it.
+
+        By default, for a state that has no such parts, F is applied to all of it at once.
+        """
+        return x + self.evaluate(x).step
+
+    def newton_step(self, point: Point) -> Array:
+        """Return roughly (I - J)⁻¹ step. A problem with an objective bends it downhill."""
+        return gmres(linearised(self, point.x), point.step, jnp.linalg.norm(point.step) / 1000)
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
         """Whether a fixed point can be believed, as far as the problem can tell; if `needed`."""

@@ -22,6 +22,8 @@ from .starts import solve_starts
 
 _SAME = 0.01  # two solutions whose means differ by no more are one
 
+_STATUSES = [code for code in Status if code != Status.NOT_FOUND]  # that a start can end in
+
 
 class Minima(Solution):
     """A batch of solutions from `minima`, with the highest log Z first. Index or iterate over it.
@@ -46,7 +48,7 @@ class Minima(Solution):
         """How many starts gave no new solution, for each reason: a `Status` name in lower case."""
         empty = self._tally_if_empty
         tally = jnp.asarray(empty) if empty else self._tally[..., 0, :]
-        return {code.name.lower(): tally[..., code.value] for code in Status if code}
+        return {code.name.lower(): tally[..., code.value] for code in _STATUSES if code}
 
     def __len__(self) -> int:
         if not self._has_length():
@@ -133,9 +135,9 @@ def ranked(solutions: Solution) -> Minima:
     status = jnp.where(solutions.converged & ~kept, Status.DUPLICATE.value, solutions.status)
     order = jnp.argsort(jnp.where(kept, -log_z, jnp.inf), stable=True)
     ordered = jax.tree.map(lambda x: x[order], eqx.tree_at(lambda x: x.status, solutions, status))
-    tally = jnp.bincount(status, length=len(Status))
+    tally = jnp.bincount(status, length=len(_STATUSES))
     return unchecked(
-        Minima, *_parts(ordered), jnp.broadcast_to(tally, (len(status), len(Status))), ()
+        Minima, *_parts(ordered), jnp.broadcast_to(tally, (len(status), len(_STATUSES))), ()
     )
 
 

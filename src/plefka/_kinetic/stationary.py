@@ -1,7 +1,7 @@
 """The state that a kinetic model settles in, as a fixed point of its step."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -116,11 +116,6 @@ class _Step(AbstractProblem):
 
     def _jacobian(self, x: Array) -> Callable[[Array], Array]:
         return jax.linearize(lambda x: self.image(x)[0], x)[1]
-
-    def _unused(self, *_: Any) -> NoReturn:
-        raise NotImplementedError("Anderson needs neither.")
-
-    sweep = newton_step = _unused  # type: ignore[assignment]
 
 
 @eqx.filter_jit

@@ -136,7 +136,8 @@ def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root,
         point.residual <= solution.residual + 10 * floor
     )
     root, trusted = Root(point.x, point.output, point.value), belongs & (stable | close)
-    return parameters, differentiable(bind, parameters, root, trusted), trusted, belongs
+    root = differentiable(bind, parameters, root, trusted, any_index=not solution._setting.stable)
+    return parameters, root, trusted, belongs
 
 
 def check_arguments(model: AbstractModel, solution: Solution) -> None:

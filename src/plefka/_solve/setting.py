@@ -12,7 +12,7 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.equations import AbstractEquations
 from .._models.clamp import with_infinite_fields
 from .._models.model import AbstractModel
-from .._support.arrays import default_tolerance, epsilon, peak
+from .._support.arrays import default_tolerance, epsilon, peak, with_members
 from ..units._clamp import Clamp
 from .status import InvalidInput
 
@@ -28,10 +28,13 @@ class Setting(eqx.Module):
     temperature: Float[Array, ""]
     clamp: Clamp
     others: tuple = eqx.field(static=True)
+    stable: bool = eqx.field(static=True)  # false if a solution may be a saddle
 
-    def __init__(self, free_energy: AbstractFreeEnergy, temperature: Array, clamp: Clamp) -> None:
+    def __init__(
+        self, free_energy: AbstractFreeEnergy, temperature: Array, clamp: Clamp, stable: bool = True
+    ) -> None:
         self.free_energy, others = eqx.partition(free_energy, eqx.is_array_like)
-        self.temperature, self.clamp = temperature, clamp
+        self.temperature, self.clamp, self.stable = temperature, clamp, stable
         leaves, structure = jax.tree.flatten(others)
         self.others = (structure, *leaves) if leaves else ()
 
@@ -51,7 +54,7 @@ def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Ar
     model = model.with_valid_tangents()
     clamp, valid = with_infinite_fields(model, setting.clamp)
     finite = model.with_fields(model.finite_fields)
-    return (finite, Setting(setting.whole, setting.temperature, clamp)), valid
+    return (finite, with_members(setting, clamp=clamp)), valid
 
 
 def failed_check(parameters: Parameters, clamp: Array, init: Any = True) -> Float[Array, ""]:

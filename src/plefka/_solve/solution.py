@@ -67,7 +67,7 @@ class Solution(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, ""]:
-        """Whether the solution met the tolerance, is stable, and is within validity."""
+        """Whether it met the tolerance, is within validity, and unless `stable=False` is stable."""
         return self.status == Status.CONVERGED.value
 
     @property

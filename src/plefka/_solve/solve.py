@@ -1,4 +1,9 @@
-"""The front door: from a model and a free energy to means and log Z."""
+"""The front door: from a model and a free energy to means and log Z.
+
+`bind` asks the free energy for its equations. By default they are a `MeanField`, whose `means_at`
+asks the units for their means, such as tanh, and imposes the clamp. A solver iterates them, and
+`differentiable` gives the result its derivatives.
+"""
 
 import functools
 from dataclasses import replace
@@ -14,6 +19,7 @@ from .._fixed_point.adjoints import Implicit, Unrolled
 from .._fixed_point.automatic import Automatic
 from .._fixed_point.driver import AbstractSolver, Plan
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
+from .._fixed_point.root_finder import RootFinder
 from .._free_energy.base import AbstractFreeEnergy, as_means
 from .._free_energy.equations import AbstractEquations
 from .._free_energy.plefka import TAP
@@ -26,7 +32,7 @@ from .._support.device import on_any_mesh
 from .._support.memory import check_device_memory
 from .setting import Setting, bind, failed_check, prepare, reachable_tolerance
 from .solution import Solution
-from .status import WITHOUT_MEANS, InvalidInput, Status
+from .status import WITHOUT_MEANS, InvalidInput, Status, first_failure
 
 
 def solve(
@@ -41,6 +47,7 @@ def solve(
     max_steps: ArrayLike = 1000,
     history: bool = False,
     adjoint: Implicit | Unrolled | None = None,
+    stable: bool = True,
 ) -> Solution:
     """Find a stable stationary point of a free energy: the means, and an estimate of log Z.
 
@@ -62,24 +69,32 @@ def solve(
         max_steps: The most steps to take.
         history: Whether to keep each step's residual and free energy.
         adjoint: How derivatives are found: `Implicit()` by default, or `Unrolled()`.
+        stable: If false, find the stationary point near `init` by Newton's method, whether it is
+            a minimum or a saddle. `stability` then tells which.
     """
     free_energy = TAP() if free_energy is None else free_energy
-    solver = Automatic() if solver is None else solver
+    check_instance(stable, bool | np.bool_, "stable", "False")
+    if not stable and (solver is not None or isinstance(adjoint, Unrolled)):
+        raise ValueError(
+            "stable=False has its own solver and implicit derivatives, since the other solvers "
+            "find only minima. Leave out solver and adjoint."
+        )
+    solver = solver if solver is not None else Automatic() if stable else RootFinder()
     check_model(model)
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
     check_instance(solver, AbstractSolver, "solver", "plefka.Anderson()")
     check_temperature(temperature)
     dtype = model.fields.dtype
-    plan = _plan(tol, max_steps, history, adjoint, dtype)
+    plan = make_plan(tol, max_steps, dtype, history, adjoint)
     conditions = cast(temperature, dtype), as_clamp(clamp, model)
-    setting = Setting(free_energy._prepared(model, conditions), *conditions)
+    setting = Setting(free_energy._prepared(model, conditions), *conditions, bool(stable))
     start = None if init is None else as_means(init, model, "init")
     if not is_concrete((model, setting, start, solver, plan)):  # under jit, `plan` is traced
-        return _solve(model, setting, start, solver, replace(plan, is_cold=init is None))
+        return solve_traced(model, setting, start, solver, replace(plan, is_cold=init is None))
 
     # In an eager call one program serves with and without `init`, so the fields stand in for none.
     start, is_cold = model.fields if start is None else start, np.asarray(init is None)
-    solution = _solve(model, setting, start, solver, replace(plan, is_cold=is_cold))
+    solution = solve_traced(model, setting, start, solver, replace(plan, is_cold=is_cold))
     status = concrete(solution.status)
     if status == Status.INVALID_INPUT:  # a model edited as a pytree has passed no constructor
         check_model(model, values=True)
@@ -88,7 +103,10 @@ def solve(
     return solution
 
 
-def _plan(tol: Any, max_steps: Any, history: bool, adjoint: Any, dtype: np.dtype) -> Plan:
+def make_plan(
+    tol: Any, max_steps: Any, dtype: np.dtype, history: bool = False, adjoint: Any = None
+) -> Plan:
+    """Check a user's limits on a solver. The plan's `tol` is NaN if the default is wanted."""
     if tol is not None:
         check_non_negative(tol, "tol")
     check_max_steps(max_steps)
@@ -117,7 +135,7 @@ def check_max_steps(value: Any) -> None:
 
 @eqx.filter_jit
 @on_any_mesh
-def _solve(
+def solve_traced(
     model: AbstractModel, setting: Setting, init: Array | None, solver: AbstractSolver, plan: Plan
 ) -> Solution:
     """Find the solution, and then give it its derivatives."""
@@ -127,7 +145,9 @@ def _solve(
         workspace = setting.whole._workspace(model)
         frozen = stop_gradient((model, setting, init, solver))
         root, trusted, report = in_chunks(_find, *frozen, plan, workspace=workspace)
-        root = differentiable(bind, parameters, root, trusted, workspace)
+        root = differentiable(
+            bind, parameters, root, trusted, workspace, any_index=not setting.stable
+        )
     else:
         root, _, report = _find(model, setting, init, solver, plan)
     finite = functools.reduce(jnp.logical_and, (report["status"] != x.value for x in WITHOUT_MEANS))
@@ -172,19 +192,23 @@ def _find(
     if plan.unrolled is None:
         x = jnp.where(valid & exists, x, jnp.nan)  # which ends the loop at once
     found = equations.run(solver, at_temperature, x, plan)
-    failures = {
-        Status.INVALID_INPUT: ~valid,
-        Status.NO_DISTRIBUTION: jnp.logical_not(exists),
-        Status.NOT_FINITE: ~jnp.isfinite(found.residual + found.value),
-        Status.OUT_OF_STEPS: ~(found.residual <= plan.tol),
-        Status.UNSTABLE: found.unstable,
-        Status.OUTSIDE_VALIDITY: ~found.valid,
-    }
-    status: Any = np.int32(Status.CONVERGED)
-    for code, applies in reversed(failures.items()):
-        status = jnp.where(applies, np.int32(code), status)
+    is_close = found.residual <= jnp.maximum(plan.tol, reachable)
+    is_stuck = (
+        {} if setting.stable else {Status.NOT_FOUND: ~is_close & (found.steps < plan.max_steps)}
+    )
+    status = first_failure(
+        {
+            Status.INVALID_INPUT: ~valid,
+            Status.NO_DISTRIBUTION: jnp.logical_not(exists),
+            Status.NOT_FINITE: ~jnp.isfinite(found.residual + found.value),
+            **is_stuck,
+            Status.OUT_OF_STEPS: ~(found.residual <= plan.tol),
+            Status.UNSTABLE: found.unstable,
+            Status.OUTSIDE_VALIDITY: ~found.valid,
+        }
+    )
     # A tolerance too tight to reach still leaves a point that is fit to differentiate.
-    trusted = (found.residual <= jnp.maximum(plan.tol, reachable)) & ~found.unstable
+    trusted = is_close & ~found.unstable
     root = Root(found.x, found.output, found.value, equations.beliefs(found.x))
     report = {"status": status, "steps": found.steps, "residual": stop_gradient(found.residual)}
     return root, trusted, report | {"history": found.history, "_failed_check": failed}

@@ -1,21 +1,24 @@
 """How far a solution is from losing its stability."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._fixed_point.eigen import lowest_eigenpair
+from .._fixed_point.eigen import lowest_eigenpairs
+from .._fixed_point.gmres import solve_general
 from .._fixed_point.implicit import finite_part, nan_unless, stop_gradient
-from .._fixed_point.linear import Operator
+from .._fixed_point.linear import Operator, solve_spd
 from .._fixed_point.minimise import differentiable_minimum
 from .._free_energy.mean_field import MeanField
 from .._models.model import AbstractModel, check_model
 from .._support.arrays import concrete, fixed_noise, inner
 from .._support.batching import in_chunks
+from .._support.checks import check_count
 from .._support.device import on_any_mesh
+from .._support.memory import check_device_memory
 from .._support.summary import batch_of, span, summary
 from ..units._base import uniform_field
 from .response import check_arguments, recheck
@@ -37,24 +40,44 @@ class Stability(eqx.Module):
 
     eigenvalue: Float[Array, ""]
     direction: Float[Array, " n *q"]
+    _higher: tuple[Array, Array] | None = eqx.field(default=None, repr=False)  # the other k - 1
+
+    @property
+    def eigenvalues(self) -> Float[Array, " k"]:
+        """The k lowest eigenvalues in rising order. Any beyond the free dimensions are infinite."""
+        return self._with_higher(self.eigenvalue, 0)
+
+    @property
+    def directions(self) -> Float[Array, "k n *q"]:
+        """The eigenvectors of `eigenvalues`, which are orthonormal."""
+        return self._with_higher(self.direction, 1)
+
+    def _with_higher(self, lowest: Array, part: int) -> Array:
+        axis = self.eigenvalue.ndim  # after those of a batch
+        higher = [] if self._higher is None else [self._higher[part]]
+        return jnp.concatenate([jnp.expand_dims(lowest, axis), *higher], axis)
 
     @summary
     def __repr__(self) -> str:
+        higher = "" if self._higher is None else f"the next {span(self._higher[0])}, "
         return (
             f"{batch_of(self.eigenvalue.shape)}lowest eigenvalue {span(self.eigenvalue)}, "
-            f"direction {span(self.direction)}"
+            f"{higher}direction {span(self.direction)}"
         )
 
 
-def stability(model: AbstractModel, solution: Solution) -> Stability:
-    """The softest mode of the free energy where `solve` stopped on this `model`, with no matrix.
+def stability(model: AbstractModel, solution: Solution, *, k: int = 1) -> Stability:
+    """Find the k softest modes of the free energy at a solution of this model, with no matrix.
 
-    That may be a saddle, or a point that has not converged; derivatives are NaN there. Clamped
-    units are left out. If `solution` failed or is another model's, the call raises `ValueError`,
-    or gives NaN under a trace.
+    The number of negative eigenvalues is the index of a saddle. Clamped units are left out. The
+    solution need not have converged, but derivatives are NaN if it has not. If it has no means or
+    is another model's, the call raises `ValueError`, or gives NaN under a trace.
     """
     check_arguments(model, solution)
-    result, belongs = _stability(model, solution)
+    if check_count(k, "k") > model.fields.size:
+        raise ValueError(f"k is {k}, but the means have only {model.fields.size} entries. Lower k.")
+    check_device_memory(4.0 * k * model.fields.nbytes, f"Finding {k:,} modes", "Lower k.")
+    result, belongs = _stability(model, solution, int(k))
     if concrete(belongs) is not None and not belongs:
         check_model(model, values=True)
         if (status := Status(int(solution.status))) in WITHOUT_MEANS:
@@ -65,31 +88,75 @@ def stability(model: AbstractModel, solution: Solution) -> Stability:
 
 @eqx.filter_jit
 @on_any_mesh
-def _stability(model: AbstractModel, solution: Solution) -> tuple[Stability, Array]:
+def _stability(model: AbstractModel, solution: Solution, k: int) -> tuple[Stability, Array]:
     parameters, root, _, belongs = recheck(model, solution)
-    at = jax.tree.map(finite_part, (parameters, root.x))
-    value, vector = in_chunks(_softest, stop_gradient(at))
-
-    def gradient(y: Array) -> Array:
-        # Of a quartic whose minimum lies along the eigenvector, which so gets its derivatives.
-        hessian, project = _operators(at)
-        inside = project(y)
-        return project(hessian(inside)) + (inner(inside, inside) - value - 2) * inside + y
-
-    vector = differentiable_minimum(gradient, vector)
-    vector /= jnp.sqrt(jnp.where(jnp.isinf(value), 1, inner(vector, vector)))
-    value = _eigenvalue(at, vector, value)
-    return Stability(nan_unless(belongs, value), nan_unless(belongs, vector)), belongs
+    at = parameters, root.x
+    values, vectors = (nan_unless(belongs, x) for x in with_derivatives(at, find_modes(at, k)))
+    return Stability(values[0], vectors[0], (values[1:], vectors[1:]) if k > 1 else None), belongs
 
 
-def _softest(at: tuple[Parameters, Array]) -> tuple[Array, Array]:
-    project = _operators(at)[1]
+State = tuple[Parameters, Array]  # a state x, with the parameters of its equations
+
+
+class Modes(NamedTuple):
+    """The lowest eigenvalues of the scaled Hessian, and their eigenvectors."""
+
+    values: Float[Array, " k"]
+    vectors: Float[Array, "k n *q"]
+
+
+def find_modes(at: State, k: int, *, needed: Any = True, guess: Array | None = None) -> Modes:
+    """Return the k lowest modes, without derivatives. `guess` is a vector near the lowest.
+
+    Unless `needed`, they are NaN and cost little.
+    """
+    return in_chunks(_softest, jax.tree.map(finite_part, stop_gradient(at)), k, needed, guess)
+
+
+def smoothed(at: State, modes: Modes) -> Modes:
+    """Return modes whose values agree with their derivatives, even where x is no solution."""
+    if bind(frozen := stop_gradient(at[0])).hessian_is_smooth:
+        return modes
+    hessian = _operators((frozen, stop_gradient(at[1])))[0]
+    return modes._replace(values=jax.vmap(lambda y: inner(y, hessian(y)))(modes.vectors))
+
+
+def with_derivatives(at: State, modes: Modes) -> Modes:
+    """Give modes that were found at this state their derivatives by it."""
+    at, solve = (
+        jax.tree.map(finite_part, at),
+        solve_spd if len(modes.values) == 1 else solve_general,
+    )
+
+    def attach(value: Array, vector: Array) -> tuple[Array, Array]:
+        def gradient(y: Array) -> Array:
+            # This is the gradient of a quartic that is stationary along each eigenvector, and least
+            # along the lowest.
+            hessian, project = _operators(at)
+            inside = project(y)
+            return project(hessian(inside)) + (inner(inside, inside) - value - 2) * inside + y
+
+        vector = differentiable_minimum(gradient, vector, solve)
+        size = inner(vector, vector)
+        vector /= jnp.sqrt(jnp.where(size == 0, 1, size))
+        return _eigenvalue(at, vector, value), vector
+
+    found = jax.vmap(attach)(*map(finite_part, modes))
+    values = jnp.where(jnp.isfinite(modes.values), found[0], modes.values)
+    return Modes(values, jnp.where(jnp.isnan(modes.vectors), jnp.nan, found[1]))
+
+
+def _softest(at: State, k: int, needed: Any, guess: Any) -> Modes:
     fields = at[0][0].fields
-    start = fixed_noise(fields) + uniform_field(fields) / 2
-    return lowest_eigenpair(bind(at[0]).hessian(at[1]), start, project)
+    start = fixed_noise(jnp.broadcast_to(fields, (k, *fields.shape)))
+    start += uniform_field(fields)[None] / 2
+    if guess is not None:  # the noise stays, since another mode may have become the lowest
+        start += 100 * fields.size**0.5 * guess[None]
+    hessian = bind(at[0]).hessian(at[1])
+    return Modes(*lowest_eigenpairs(hessian, start, _operators(at)[1], k, needed))
 
 
-def _operators(at: tuple[Parameters, Array]) -> tuple[Operator, Operator]:
+def _operators(at: State) -> tuple[Operator, Operator]:
     """The scaled Hessian in a form that has derivatives, and the projection on what can move."""
     (model, setting), equations = at[0], bind(at[0])
     units, clamp, x, beta = model.units, setting.clamp, at[1], 1 / setting.temperature

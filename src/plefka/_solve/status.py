@@ -4,7 +4,9 @@ import enum
 from collections import Counter
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, Int
 
 
 class Status(enum.IntEnum):
@@ -18,6 +20,7 @@ class Status(enum.IntEnum):
     OUTSIDE_VALIDITY = 5
     DUPLICATE = 6
     NO_DISTRIBUTION = 7
+    NOT_FOUND = 8
 
     @property
     def message(self) -> str:
@@ -26,7 +29,7 @@ class Status(enum.IntEnum):
 
 
 _MESSAGES = {
-    Status.CONVERGED: "The solver converged to a stable solution.",
+    Status.CONVERGED: "The solver converged to the solution that was asked for.",
     Status.OUT_OF_STEPS: "The solver ran out of steps. Raise max_steps or tol, or use float64.",
     Status.NOT_FINITE: (
         "The free energy or its gradient is not finite. Check a free energy of your own at "
@@ -50,8 +53,20 @@ _MESSAGES = {
         "The model has no distribution: its Gaussian units run away, or its zeros forbid every "
         "state. Lower the variances or the couplings, or check the clamp."
     ),
+    Status.NOT_FOUND: (
+        "The search did not reach a point of the kind that was asked for, and there may be none. "
+        "Start it nearer to one, or use float64."
+    ),
 }
-WITHOUT_MEANS = (Status.INVALID_INPUT, Status.NO_DISTRIBUTION, Status.NOT_FINITE)
+WITHOUT_MEANS = (Status.INVALID_INPUT, Status.NO_DISTRIBUTION, Status.NOT_FINITE, Status.NOT_FOUND)
+
+
+def first_failure(failures: dict[Status, Any]) -> Int[Array, ""]:
+    """Return the first status whose flag is true, or `CONVERGED` if none is."""
+    status: Any = np.int32(Status.CONVERGED)
+    for code, applies in reversed(failures.items()):
+        status = jnp.where(applies, np.int32(code), status)
+    return status
 
 
 def describe_statuses(codes: Any) -> str:

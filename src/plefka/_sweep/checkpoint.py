@@ -16,10 +16,10 @@ from jaxtyping import PRNGKeyArray
 
 from .._support.checks import warn
 from .._support.device import default_device
+from .._support.fingerprint import fingerprint
 from ..io._files import naming
 from ..io._tensors import Format, NewerFormatError
 from .block import Block
-from .fingerprint import fingerprint
 from .grid import plain
 
 _FORMAT = Format("plefka-sweep", 1, "It is not a chunk of a sweep.", "")

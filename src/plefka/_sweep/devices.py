@@ -12,10 +12,10 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .._support import device
+from .._support.fingerprint import fingerprint
 from .._support.memory import check_device_memory, device_memory
 from .._support.threads import thread_count
 from .block import Block
-from .fingerprint import fingerprint
 from .footprint import footprint
 from .hosts import largest
 

@@ -15,13 +15,13 @@ from jaxtyping import Array, Key, PRNGKeyArray, PyTree
 
 from .._support.checks import check_count, check_key, check_scalar
 from .._support.device import on_automatic_axes
+from .._support.fingerprint import fingerprint
 from .._support.memory import check_memory
 from .._support.progress import bar, is_watched
 from . import checkpoint, hosts
 from .block import Block, check_signature
 from .chunks import chunks_of, run_chunks
 from .devices import compile_within, default_width, device_count
-from .fingerprint import fingerprint
 from .grid import Grid, as_grid
 from .result import Sweep, assemble
 

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from .._support.checks import is_key
+from .checks import is_key
 
 
 def fingerprint(*parts: Any) -> str:

@@ -1,0 +1,1 @@
+"""Saddles, branches of solutions, and the transitions along them."""

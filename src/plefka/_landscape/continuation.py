@@ -1,0 +1,262 @@
+"""Following a solution along a parameter, through folds, by pseudo-arclength continuation."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from .._fixed_point.driver import Plan
+from .._fixed_point.gmres import gmres, linearised
+from .._fixed_point.implicit import Root, differentiable, finite_part, stop_gradient
+from .._fixed_point.problem import Point
+from .._fixed_point.root_finder import RootFinder
+from .._free_energy.base import AbstractFreeEnergy
+from .._solve.setting import bind
+from .._solve.solve import make_plan
+from .._solve.stability import find_modes, with_derivatives
+from .._solve.status import Status, describe_statuses, first_failure
+from .._support.arrays import aligned, cast, epsilon, inner, is_concrete, peak, select
+from .._support.batching import in_chunks, repeat_while
+from .._support.checks import check_count, check_scalar
+from .._support.device import on_any_mesh
+from .._support.memory import check_device_memory
+from .._support.summary import batch_of, span, summary
+from .family import Family, as_family, as_start
+
+# What one step aims at: the turn of the tangent in radians, the parameter's change as a fraction of
+# its range, and the change of the means on average and at most. Twice as much is rejected.
+_TURN, _PARAMETER, _MEAN_CHANGE, _LARGEST_CHANGE = 0.2, 0.04, 0.05, 0.2
+_FIRST_LENGTH, _FIRST_STEPS, _CORRECTIONS = 0.01, 100, 8
+
+
+class Branch(eqx.Module):
+    """The result of `continuation`: a curve of solutions, with a row for each point.
+
+    The first `count` rows are used, in order along the curve, and the rest are NaN. The derivatives
+    of a row are those of its solution at a fixed value of the parameter.
+
+    Attributes:
+        parameters: The family's parameter.
+        means: The means.
+        log_z: -G.
+        eigenvalues: The lowest eigenvalue of `stability`. It is positive where the solution is a
+            minimum, and changes its sign at a critical point.
+        valid: Whether the approximation is within its validity.
+        count: The number of points.
+        status: A `Status` code. It is `CONVERGED` if the curve was followed until it reached `stop`
+            or came back to `start`, and `OUT_OF_STEPS` if `max_points` was too few for that.
+    """
+
+    parameters: Float[Array, " points"]
+    means: Float[Array, "points n *q"]
+    log_z: Float[Array, " points"]
+    eigenvalues: Float[Array, " points"]
+    valid: Bool[Array, " points"]
+    count: Int[Array, ""]
+    status: Int[Array, ""]
+
+    @property
+    def converged(self) -> Bool[Array, ""]:
+        """Whether the curve was followed to an end of the parameter's range."""
+        return self.status == Status.CONVERGED.value
+
+    @summary
+    def __repr__(self) -> str:
+        signs = np.sign(self.eigenvalues)
+        crossings = np.sum(signs[..., 1:] * signs[..., :-1] < 0, axis=-1)
+        used = np.asarray(self.parameters)[~np.isnan(self.parameters)]
+        return (
+            f"{batch_of(self.status.shape)}{describe_statuses(self.status)}; {span(self.count)} "
+            f"points, parameters {span(used)}, {span(crossings)} changes of stability"
+        )
+
+
+def continuation(
+    family: Callable,
+    start: ArrayLike,
+    stop: ArrayLike,
+    free_energy: AbstractFreeEnergy | None = None,
+    *,
+    init: Any = None,
+    clamp: tuple[ArrayLike, ArrayLike] | None = None,
+    max_points: int = 200,
+    tol: ArrayLike | None = None,
+) -> Branch:
+    """Follow a solution as a parameter goes from `start` to `stop`, whether it is stable or not.
+
+    The curve is followed by its arclength, so at a fold it turns back and goes on. Where another
+    curve crosses it, as where a symmetry breaks, it keeps straight on. It ends when the parameter
+    leaves the range. The steps adapt to its curvature; `critical_point` gives a fold's exact place.
+
+    Args:
+        family: A function from a scalar to a model, or to `(model, temperature)`. It must work
+            under `jit`.
+        start: The first value of the parameter.
+        stop: The last value. It may be below `start`.
+        free_energy: The approximation; `TAP()` by default.
+        init: Means, or a `Solution`, near the first point, which may be a saddle. By default that
+            point is what `solve` finds.
+        clamp: `(mask, values)`, as in `solve`.
+        max_points: The number of rows in the result.
+        tol: The residual to reach at each point, as in `solve`.
+    """
+    bound, model = as_family(family, start, "start", free_energy, clamp)
+    check_scalar(stop, "stop", "finite", np.isfinite)
+    if is_concrete((start, stop)) and float(start) == float(stop):  # type: ignore[arg-type]
+        raise ValueError("start and stop are equal. Give a range, or use solve for one point.")
+    as_family(family, stop, "stop", free_energy, clamp)
+    max_points, dtype = check_count(max_points, "max_points", 2), model.fields.dtype
+    job = f"Keeping {max_points:,} points"
+    check_device_memory(3.0 * max_points * model.fields.nbytes, job, "Lower max_points.")
+    ends, tol = (cast(start, dtype), cast(stop, dtype)), make_plan(tol, 0, dtype).tol
+    return _continuation(bound, *ends, as_start(init, model), tol, max_points)
+
+
+class _Curve(NamedTuple):
+    """The family's equations, and one more that confines the unknowns z to a hyperplane.
+
+    z holds the state and, last, how far the parameter is from `start` to `stop`. That fraction is
+    scaled to weigh as much as the whole state.
+    """
+
+    family: Family
+    ends: tuple[Array, Array]
+    shape: tuple[int, ...]
+    normal: Any = None
+    through: Any = None
+
+    @property
+    def width(self) -> float:
+        """The last entry of z where the parameter is `stop`."""
+        return max(float(np.prod(self.shape)), 1) ** 0.5
+
+    def split(self, z: Array) -> tuple[Array, Array]:
+        """Return the state and the parameter."""
+        fraction = z[-1] / self.width
+        return z[:-1].reshape(self.shape), (1 - fraction) * self.ends[0] + fraction * self.ends[1]
+
+    def evaluate(self, z: Array) -> Point:
+        point = self.family.evaluate(*self.split(z))
+        step = jnp.append(point.step, inner(self.normal, self.through - z))
+        # Saturated means hide an error of the state, which would later look like a sharp turn.
+        residual = jnp.maximum(point.residual, peak(point.step) / (4 + 4 * peak(point.x)))
+        return Point(z, step, jnp.ones_like(point.value), point.output, point.value, residual)
+
+
+class _Walk(NamedTuple):
+    z: Array  # the last point accepted
+    means: Array
+    tangent: Array  # of length 1
+    length: Float[Array, ""]  # of the next step, in units of the curve's `width`
+    points: Float[Array, "max_points size"]
+    count: Int[Array, ""]
+    has_arrived: Bool[Array, ""]
+
+
+def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
+    """Step along the tangent and correct back to the curve. If that fails, shorten the step."""
+    z, tangent, width, is_first = walk.z, walk.tangent, curve.width, walk.count == 0
+    length = jnp.where(is_first, 0, walk.length * width)
+    # The last step lands on an end of the range, and is corrected at that fixed parameter.
+    end = jnp.where(tangent[-1] > 0, width, 0 * length)
+    to_end = (end - z[-1]) / tangent[-1]
+    is_last = ~is_first & (to_end >= 0) & (to_end <= 1.2 * length)
+    guess = z + jnp.where(is_last, to_end, length) * tangent
+    guess = guess.at[-1].set(jnp.where(is_last, end, guess[-1]))
+    last_axis = jnp.zeros_like(z).at[-1].set(1)
+    plane = curve._replace(normal=jnp.where(is_last, last_axis, tangent), through=guess)
+
+    tol = curve.family.tolerance(curve.split(guess)[1], tol)
+    rule = RootFinder(shortest=jnp.where(is_first, RootFinder().shortest, 0.5 + 0 * tol))
+    steps = jnp.where(is_first, _FIRST_STEPS, _CORRECTIONS + 0 * walk.count)
+    point = rule.find(plane, guess, Plan(tol, steps)).point
+    found = point.x.at[-1].set(jnp.where(is_first | is_last, guess[-1], point.x[-1]))
+    is_root = (point.residual <= tol) & (found[-1] >= 0) & (found[-1] <= width)
+    jacobian = linearised(plane._replace(normal=tangent), found)
+    onward = gmres(jacobian, jnp.where(is_root, last_axis, 0), 1e-3, 300)
+    onward /= jnp.linalg.norm(onward)
+
+    moved = (point.output - walk.means) / jnp.maximum(1, peak(point.output))
+    parts = (
+        jnp.linalg.norm(onward - tangent) / _TURN,
+        jnp.linalg.norm(found - guess) / (_TURN * length),
+        jnp.abs(found[-1] - z[-1]) / (_PARAMETER * width),
+        jnp.linalg.norm(moved) / (_MEAN_CHANGE * len(moved) ** 0.5),
+        peak(moved) / _LARGEST_CHANGE,
+    )
+    excess = jnp.where(is_root, jnp.max(jnp.stack(parts)), jnp.nan)
+    accepted = is_root & (is_first | (excess <= 2)) & jnp.isfinite(onward[-1])
+    factor = jnp.where(jnp.isnan(excess), 0.3, jnp.clip(1 / excess, 0.3, 2))
+    length = jnp.where(
+        is_first, jnp.where(accepted, _FIRST_LENGTH, 0 * length), factor * walk.length
+    )
+    z, means, tangent = select(accepted, (found, point.output, onward), (z, walk.means, tangent))
+    row = jnp.where(accepted, walk.count, len(walk.points))
+    points = walk.points.at[row].set(found, mode="drop")
+    count = walk.count + accepted.astype(jnp.int32)
+    return _Walk(z, means, tangent, length, points, count, accepted & is_last)
+
+
+def _trace(
+    family: Family, start: Array, stop: Array, init: Any, tol: Array, max_points: int
+) -> tuple[Array, ...]:
+    """Return the states and the parameters along the curve, their count, and the status."""
+    x = family.minimum(start, None).x if init is None else family.equations(start).start(init)
+    is_valid = family.is_valid_input(start, init) & family.is_valid_input(stop) & (start != stop)
+    curve, z = _Curve(family, (start, stop), x.shape), jnp.append(x, 0 * start)
+    walk = _Walk(
+        z=z,
+        means=jnp.zeros_like(family.at(start)[0].fields),
+        tangent=jnp.zeros_like(z).at[-1].set(1),
+        length=is_valid.astype(z.dtype),
+        points=jnp.broadcast_to(finite_part(z), (max_points, z.size)),
+        count=jnp.zeros_like(start, jnp.int32),
+        has_arrived=jnp.zeros_like(start, bool),
+    )
+    shortest = epsilon(z.dtype) ** 0.5 / 100
+    walk = repeat_while(
+        lambda w: ~w.has_arrived & (w.count < max_points) & (w.length > shortest),
+        lambda w: _attempt(curve, tol, w),
+        walk,
+        is_long=True,
+    )
+    status = first_failure(
+        {
+            Status.INVALID_INPUT: ~is_valid,
+            Status.OUT_OF_STEPS: ~walk.has_arrived & (walk.count == max_points),
+            Status.NOT_FOUND: ~walk.has_arrived,
+        }
+    )
+    return *jax.vmap(curve.split)(walk.points), walk.count, status
+
+
+@eqx.filter_jit
+@on_any_mesh
+def _continuation(
+    family: Family, start: Array, stop: Array, init: Any, tol: Array, max_points: int
+) -> Branch:
+    frozen = stop_gradient((family, start, stop, init, tol))
+    states, values, count, status = in_chunks(lambda *x: _trace(*x, max_points), *frozen)
+    used, family = np.arange(max_points, dtype=np.int32) < count, jax.tree.map(finite_part, family)
+
+    @jax.checkpoint
+    def describe(mode: Array, row: tuple[Array, Array, Array]) -> tuple[Array, tuple]:
+        """Give one point its derivatives and its stability. `mode` is the last softest mode."""
+        x, parameter, is_used = row
+        parameters = family.at(parameter)
+        point = bind(stop_gradient(parameters)).evaluate(x)
+        root = Root(x, point.output, point.value)
+        root = differentiable(bind, parameters, root, is_used, any_index=True)
+        modes = find_modes((parameters, x), 1, needed=is_used, guess=mode)
+        lowest = with_derivatives((parameters, root.x), modes).values
+        valid = stop_gradient(family).examine(x, parameter, is_used).valid & is_used
+        numbers = (jnp.where(is_used, x, jnp.nan) for x in (root.output, -root.value, lowest[0]))
+        return finite_part(modes.vectors[0]), (*numbers, valid)
+
+    blank = jnp.zeros_like(stop_gradient(family.at(values[0])[0].fields))
+    _, rows = jax.lax.scan(describe, blank, (states, finite_part(values), used))
+    return Branch(jnp.where(aligned(used, values), values, jnp.nan), *rows, count, status)

@@ -1,0 +1,378 @@
+"""Saddles, branches and transitions, against the closed forms of uniform magnets."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+from oracles import close, random_model, slope
+from parts import BlumeCapel
+
+import plefka as pf
+
+pytestmark = pytest.mark.slow
+
+N = 6
+UNIFORM, ONES = (1 - np.eye(N)) / (N - 1), np.ones(N)  # the couplings into each unit sum to 1
+WEISS = pf.Weiss()
+
+
+def magnet(coupling, field, dtype=np.float64):
+    return pf.Ising(coupling * UNIFORM.astype(dtype), field * ONES.astype(dtype))
+
+
+def potts(coupling, q=3):
+    return pf.Potts(coupling * np.einsum("ij,ab->iajb", UNIFORM, np.eye(q)), np.zeros((N, q)))
+
+
+def spinodal(coupling, temperature):
+    """Return the field at which the positive phase ends, and its mean there."""
+    m = jnp.sqrt(1 - temperature / coupling)
+    return temperature * jnp.arctanh(m) - coupling * m, m
+
+
+def roots(coupling, field, temperature):
+    """Return the three solutions of m = tanh((Jm + h)/T), and their log Z."""
+    edge = float(spinodal(coupling, temperature)[1])
+    m = np.array(
+        [
+            scipy.optimize.brentq(
+                lambda m: np.tanh((coupling * m + field) / temperature) - m, *ends, xtol=1e-15
+            )
+            for ends in [(-1, -edge), (-edge, edge), (edge, 1)]
+        ]
+    )
+    log_z = np.log(2 * np.cosh((coupling * m + field) / temperature))
+    return m, N * (log_z - coupling * m**2 / (2 * temperature))
+
+
+def test_an_unstable_solution_and_its_derivatives_match_the_closed_form():
+    def middle(field):
+        model = magnet(1.0, field)
+        return pf.solve(model, WEISS, temperature=0.5, init=0 * ONES, stable=False)
+
+    found, (m, log_z) = middle(0.1), (x[1] for x in roots(1.0, 0.1, 0.5))
+    assert found.converged
+    close((found.means, found.log_z), (m * ONES, log_z), 1e-12)
+    susceptibility = 1 / (0.5 / (1 - m**2) - 1)
+    close(jax.grad(lambda h: middle(h).means[0])(0.1), susceptibility, 1e-10)
+    close(jax.hessian(lambda h: middle(h).log_z)(0.1), N * susceptibility / 0.5, 1e-9)
+    push = pf.response(magnet(1.0, 0.1), found, ONES)
+    close(push, 0.5 * susceptibility * ONES, 1e-10)
+    with pytest.raises(ValueError, match="not a stable solution"):
+        pf.covariance(magnet(1.0, 0.1), found)
+
+
+@pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()], ids=["TAP", "Bethe"])
+def test_stationary_points_and_their_modes_agree_with_autodiff_of_g(free_energy):
+    noise = random_model(0, N, 0.1, 0.05)
+    model = pf.Ising(2 * UNIFORM + noise.couplings, noise.fields)
+    found = pf.solve(model, free_energy, init=0 * ONES, stable=False)
+    assert found.converged
+    close(jax.grad(lambda m: free_energy(model, m))(found.means), 0 * ONES, 1e-10)
+    root = np.sqrt(1 - found.means**2)
+    scaled = np.outer(root, root) * jax.hessian(lambda m: free_energy(model, m))(found.means)
+    modes = pf.stability(model, found, k=3)
+    close(modes.eigenvalues, np.linalg.eigvalsh(scaled)[:3], 1e-7)
+    close(modes.directions @ scaled, modes.eigenvalues[:, None] * modes.directions, 1e-6)
+    assert modes.eigenvalue == modes.eigenvalues[0] < 0 < modes.eigenvalues[1]
+
+
+def test_repeated_eigenvalues_are_all_found_and_higher_ones_have_derivatives():
+    model = magnet(0.5, 0.0)
+    found = pf.solve(model, WEISS)
+    close(pf.stability(model, found, k=4).eigenvalues, np.array([0.5, 1.1, 1.1, 1.1]), 1e-10)
+
+    def second(scale):
+        model = random_model(1, N)
+        model = pf.Ising(scale * model.couplings, model.fields)
+        modes = pf.stability(model, pf.solve(model, WEISS), k=2)
+        return modes.eigenvalues[1] + modes.directions[1, 0] ** 2
+
+    close(jax.grad(second)(1.0), slope(second, 1.0), 1e-7)
+
+
+def test_a_search_with_no_stationary_point_near_says_so():
+    """Just past the spinodal, Newton's method is held by the ghost of the lost solutions."""
+    field, m = spinodal(1.0, 0.5)
+    model = magnet(1.0, field - 1e-3)
+    found = pf.solve(model, WEISS, temperature=0.5, init=m * ONES, stable=False)
+    assert found.status == pf.Status.NOT_FOUND
+    assert np.isnan(found.means).all()
+
+
+def barrier(coupling, field, dtype=np.float64):
+    model = magnet(coupling, field, dtype)
+    a, b = (pf.solve(model, WEISS, temperature=0.5, init=x * ONES) for x in (-0.95, 0.95))
+    top = pf.saddle(model, a, b)
+    return a.log_z - top.log_z, top
+
+
+def test_the_barrier_and_its_derivatives_match_the_closed_form():
+    fields = np.array([0.0, 0.1, 0.26, 0.5])  # the third is near the spinodal, the last past it
+    each = jax.vmap(jax.value_and_grad(barrier, (0, 1), has_aux=True), (None, 0))
+    (heights, tops), (by_coupling, by_field) = jax.jit(each)(1.0, fields)
+    for i, field in enumerate(fields[:3]):
+        m, log_z = roots(1.0, field, 0.5)
+        close((heights[i], tops.means[i]), (log_z[0] - log_z[1], m[1] * ONES), 1e-9)
+        close(by_coupling[i], N * (m[0] ** 2 - m[1] ** 2), 1e-9)
+        close(by_field[i], 2 * N * (m[0] - m[1]), 1e-9)
+    assert tops.status.tolist() == [0, 0, 0, pf.Status.INVALID_INPUT]
+    assert np.isnan(heights[3])
+
+
+def test_a_magnet_reverses_through_a_wall_and_not_through_its_uniform_state():
+    model = pf.lattice((12,), 1.0, periodic=False)
+    a, b = (pf.solve(model, WEISS, temperature=1.6, init=np.full(12, x)) for x in (-0.9, 0.9))
+    top = pf.saddle(model, a, b)
+    assert top.converged
+    hessian = jax.hessian(lambda m: WEISS(model, m, temperature=1.6))(top.means)
+    assert np.sum(np.linalg.eigvalsh(hessian) < 0) == 1
+    assert top.means[0] * top.means[-1] < 0
+    assert 12 * np.log(2) < top.log_z < a.log_z
+
+
+def test_the_spinodal_and_its_derivatives_match_the_closed_form():
+    def field(parameters):
+        coupling, temperature = parameters
+        family = lambda h: (magnet(coupling, h), temperature)  # noqa: E731
+        found = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
+        return jnp.stack([found.parameter, found.means[0]])
+
+    def exact(parameters):
+        return jnp.stack(spinodal(*parameters))
+
+    at = jnp.array([1.3, 0.5])
+    close(field(at), exact(at), 1e-12)
+    close(jax.jacrev(field)(at), jax.jacrev(exact)(at), 1e-9)
+
+
+def test_a_spinodal_has_second_derivatives():
+    def field(coupling):
+        family = lambda h: (magnet(coupling, h), 0.5)  # noqa: E731
+        return pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES).parameter
+
+    exact = jax.hessian(lambda coupling: spinodal(coupling, 0.5)[0])(1.3)
+    close(jax.jacfwd(jax.jacfwd(field))(1.3), exact, 1e-8)
+
+
+def test_a_symmetry_breaks_at_the_largest_eigenvalue_from_either_side():
+    couplings = jnp.abs(random_model(2, N).couplings)
+    values, vectors = np.linalg.eigh(couplings)
+
+    def transition(couplings, near):
+        return pf.critical_point(lambda t: (pf.Ising(couplings), t), near, WEISS).parameter
+
+    each = jax.vmap(jax.value_and_grad(transition), (None, 0))
+    found, slopes = jax.jit(each)(couplings, values[-1] * np.array([1.5, 0.7]))
+    close(found, values[-1], 1e-10)
+    close(slopes, np.stack(2 * [(1 - np.eye(N)) * np.outer(vectors[:, -1], vectors[:, -1])]), 1e-7)
+
+
+def test_the_potts_magnet_has_its_instability_and_its_coexistence_where_theory_says():
+    flat, ordered = np.full((N, 3), 1 / 3), np.tile([0.8, 0.1, 0.1], (N, 1))
+
+    def unstable(coupling):
+        return pf.critical_point(lambda t: (potts(coupling), t), 0.6, WEISS, init=flat).parameter
+
+    def coexisting(coupling):
+        family = lambda t: (potts(coupling), t)  # noqa: E731
+        found = pf.coexistence(family, 0.35 * coupling, WEISS, init=(flat, ordered))
+        return found.parameter, found.means
+
+    close(jax.value_and_grad(unstable)(1.5), (0.5, 1 / 3), 1e-9)
+    (temperature, means), by_coupling = jax.value_and_grad(coexisting, has_aux=True)(1.5)
+    close(np.array([temperature, by_coupling]), np.array([1.5, 1]) / (4 * np.log(2)), 1e-10)
+    close(means[:, 0], np.array([[2, 2, 2], [4, 1, 1]]) / 6, 1e-9)
+
+
+def test_bethes_transition_on_the_square_lattice():
+    def transition(coupling):
+        family = lambda t: (pf.lattice((4, 4), coupling), t)  # noqa: E731
+        return pf.critical_point(family, 3.5, pf.Bethe()).parameter
+
+    close(jax.value_and_grad(transition)(1.0), (2 / np.log(2), 2 / np.log(2)), 1e-7)
+
+
+class Linear(pf.AbstractFreeEnergy):
+    """Weiss's free energy with its couplings multiplied by a parameter."""
+
+    gain: jax.Array
+
+    def interaction(self, model, m):
+        return -self.gain * jnp.vdot(m, model.apply(m)) / 2
+
+    def is_valid(self, model, m):
+        return True
+
+
+def test_a_users_units_and_free_energy_in_float32():
+    """Blume and Capel's magnet orders where T = J⟨s²⟩, up to its tricritical point."""
+
+    def transition(crystal, gain):
+        operator = pf.operators.Dense(UNIFORM.astype(np.float32))
+        model = pf.Model(BlumeCapel(crystal), operator, np.zeros(N, np.float32))
+        return pf.critical_point(lambda t: (model, t), 0.8, Linear(gain)).parameter
+
+    def gap(t, crystal, gain):
+        return t - gain * 2 / (2 + jnp.exp(crystal / t))
+
+    crystals, gain = np.array([0.0, 0.2, 0.4], np.float32), np.float32(1)
+    each = jax.vmap(jax.value_and_grad(transition, (0, 1)), (0, None))
+    found, slopes = jax.jit(each)(crystals, gain)
+    assert found.dtype == np.float32
+    close(gap(found, crystals, gain), 0 * found, 2e-6)
+    by_t, *others = jax.vmap(jax.grad(gap, (0, 1, 2)), (0, 0, None))(found, crystals, gain)
+    close(slopes, [-x / by_t for x in others], 1e-4)
+
+
+def test_a_fold_a_barrier_and_coexistence_in_float32():
+    def family(field):
+        return magnet(1.0, field, np.float32), 0.5
+
+    fold = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
+    both = pf.coexistence(family, 0.1, WEISS, init=(0.9 * ONES, -0.9 * ONES))
+    (height, top), log_z = barrier(1.0, 0.1, np.float32), roots(1.0, 0.1, 0.5)[1]
+    assert fold.converged & both.converged & top.converged
+    assert fold.parameter.dtype == both.parameter.dtype == height.dtype == np.float32
+    expected = spinodal(1.0, 0.5)[0], 0, log_z[0] - log_z[1]
+    close((fold.parameter, both.parameter, height), expected, 1e-5)
+
+
+def test_a_transition_that_does_not_exist_is_not_returned_and_spares_the_batch():
+    def search(coupling, temperature):
+        family = lambda h: (magnet(coupling, h), temperature)  # noqa: E731
+        fold = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
+        return fold, pf.coexistence(family, 0.1, WEISS, init=(0.9 * ONES, -0.9 * ONES))
+
+    def loss(coupling):
+        fold, both = jax.vmap(search, (None, 0))(coupling, jnp.array([0.5, 1.5, -1.0]))
+        return jnp.sum(jnp.where(fold.converged, fold.parameter, 0)), (fold, both)
+
+    gradient, results = jax.jit(jax.grad(loss, has_aux=True))(1.0)
+    close(gradient, -(0.5**0.5), 1e-9)
+    for found in results:
+        assert found.status.tolist() == [0, pf.Status.NOT_FOUND, pf.Status.INVALID_INPUT]
+        assert np.isnan(found.parameter[1:]).all()
+        assert np.isnan(found.means[1:]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_one_call_traces_the_s_shaped_curve_at_each_temperature(dtype):
+    def trace(temperature):
+        return pf.continuation(lambda h: (magnet(1.0, h, dtype), temperature), -1, 1, WEISS)
+
+    temperatures = np.array([0.05, 0.5, 0.98, 1.5], dtype)
+    branches, tol = jax.vmap(trace)(temperatures), 1e-10 if dtype == np.float64 else 1e-4
+    assert branches.converged.all()
+    for i, temperature in enumerate(temperatures):
+        used = slice(int(branches.count[i]))
+        h, m, lowest = (
+            x[i, used] for x in (branches.parameters, branches.means, branches.eigenvalues)
+        )
+        assert (h[0], h[-1]) == (-1, 1)
+        assert np.isnan(branches.parameters[i, used.stop :]).all()
+        assert np.all(np.diff(m[:, 0]) >= 0)
+        assert np.diff(m[:, 0]).max() <= 0.11
+        close(m, np.tanh((m + h[:, None]) / temperature), 10 * tol)
+        close(lowest, 1 - (1 - m[:, 0] ** 2) / temperature, tol)
+        turns = np.flatnonzero(np.diff(np.sign(lowest)))
+        assert len(turns) == (2 if temperature < 1 else 0)
+        for turn, side in zip(turns, (-1, 1), strict=False):
+            assert m[turn, 0] < side * spinodal(1.0, temperature)[1] < m[turn + 1, 0]
+
+
+def test_a_branch_has_the_derivatives_of_its_solutions_at_fixed_parameters():
+    def total(coupling):
+        branch = pf.continuation(lambda h: (magnet(coupling, h), 0.5), -1, 1, WEISS, max_points=90)
+        terms = branch.means[:, 0] ** 2 + branch.log_z + branch.eigenvalues
+        return jnp.sum(jnp.where(jnp.arange(90) < branch.count, terms, 0)), branch
+
+    gradient, branch = jax.grad(total, has_aux=True)(1.0)
+    m = branch.means[: branch.count, 0]
+    by_coupling = m / (0.5 / (1 - m**2) - 1)
+    close(gradient, np.sum(6 * m * by_coupling + N * m**2 - 2 * (1 - m**2)), 1e-6)
+
+
+def test_a_branch_goes_straight_through_a_broken_symmetry_and_may_come_back():
+    model = pf.lattice((4, 4), 1.0)
+
+    def trace(start, stop, mean, **options):
+        family, init = (lambda t: (model, t)), np.full(16, mean)
+        return pf.continuation(family, start, stop, pf.Bethe(), init=init, **options)
+
+    symmetric, ordered = trace(4.0, 2.5, 0.0), trace(2.0, 4.0, 0.9)
+    assert symmetric.converged & ordered.converged
+    t, lowest = (x[: symmetric.count] for x in (symmetric.parameters, symmetric.eigenvalues))
+    assert np.all((lowest > 0) == (t > 2 / np.log(2)))
+    last = ordered.count - 1
+    close((ordered.parameters[last], ordered.means[last]), (2.0, -ordered.means[0]), 1e-9)
+    close(np.nanmax(ordered.parameters), 2 / np.log(2), 0.01)
+
+
+def test_a_branch_that_is_cut_short_says_so():
+    branch = pf.continuation(lambda h: magnet(2.0, h), -1, 1, WEISS, max_points=5)
+    assert (branch.status, branch.count) == (pf.Status.OUT_OF_STEPS, 5)
+    axes = pf.plot.branch(branch)
+    close(axes.lines[0].get_xdata(), branch.parameters, 0)
+
+
+def test_equal_families_share_a_program_and_a_changed_one_does_not(compilations):
+    def transition(model, shift):
+        return pf.critical_point(lambda t: (model, t + shift), 2.0, WEISS).parameter
+
+    close(transition(magnet(1.0, 0.0), 0.0), 1.0, 1e-12)
+    other = magnet(1.5, 0.0)
+    with compilations() as seen:
+        found = transition(other, 0.0)
+    assert seen == []
+    close((found, transition(other, 0.25)), (1.5, 1.25), 1e-12)
+
+
+def test_no_search_forms_a_matrix_of_all_pairs():
+    model, n = pf.lattice((30, 30), 1.0), 900
+
+    def searches(coupling):
+        family = lambda h: (pf.SparseIsing(model.edges, coupling, h), 3.0)  # noqa: E731
+        fold = pf.critical_point(family, 0.0, WEISS, init=np.full(n, 0.8))
+        return fold.parameter + pf.continuation(family, -1, 1, WEISS, max_points=3).log_z[0]
+
+    text = str(eqx.filter_make_jaxpr(jax.grad(searches))(jnp.ones(()))[0])
+    assert f"{n}]" in text
+    assert not any(f"{a},{b}]" in text for a in (n, n + 1) for b in (n, n + 1))
+
+
+MODEL = pf.Ising(2 * UNIFORM)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: pf.critical_point(MODEL, 1.0), "Pass a function"),
+        (lambda: pf.critical_point(lambda t: t, 1.0), "Return a model"),
+        (lambda: pf.critical_point(lambda t: (MODEL, t), -1.0), "temperature"),
+        (lambda: pf.critical_point(lambda t: (MODEL, t), np.nan), "near"),
+        (lambda: pf.critical_point(lambda t: (MODEL, t if t > 0 else 1), 1.0), "under jit"),
+        (lambda: pf.critical_point(lambda t: (MODEL, t), 1.0, init=ONES[1:]), "init has shape"),
+        (lambda: pf.coexistence(lambda t: (MODEL, t), 1.0, init=ONES), "both phases"),
+        (lambda: pf.continuation(lambda t: (MODEL, t), 1.0, 1.0), "are equal"),
+        (lambda: pf.continuation(lambda t: (MODEL, t), 1.0, 0.0), "temperature"),
+        (lambda: pf.continuation(lambda t: (MODEL, t), 1, 2, max_points=10**12), "max_points"),
+        (lambda: pf.solve(MODEL, stable=False, solver=pf.Damped()), "Leave out solver"),
+        (lambda: pf.stability(MODEL, pf.solve(MODEL, WEISS), k=N + 1), "Lower k"),
+        (lambda: pf.saddle(MODEL, *[pf.solve(MODEL, WEISS)] * 2), "same minimum"),
+        (lambda: pf.saddle(MODEL, *[pf.solve(MODEL, pf.Exact())] * 2), "no barrier"),
+        (
+            lambda: pf.saddle(MODEL, pf.solve(MODEL, WEISS), pf.solve(MODEL, pf.Exact())),
+            "only init",
+        ),
+        (
+            lambda: pf.saddle(MODEL, *(pf.solve(MODEL, WEISS, temperature=t) for t in (1.0, 0.5))),
+            "only init",
+        ),
+    ],
+)
+def test_bad_input_is_refused_with_its_remedy(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
