@@ -90,6 +90,21 @@ def lattices(tiny):
         yield Row("With its gradient", gradient, "", None, gradient.megabytes / 1e3, " GB", "≤ 2")
 
 
+def sparse_series(tiny):
+    side, steps = 8 if tiny else 256, 40
+    model = problems.signed_grid(side)
+    whole, fourth, second = race(
+        Entry("ours:series", model | {"order": 4}),
+        *(Entry("ours:series_steps", model | {"order": k, "steps": steps}) for k in (4, 2)),
+        repeats=1 if tiny else 5,
+    )
+    assert np.abs(whole.result["means"] - fourth.result["means"]).max() < 1e-4
+    assert np.isfinite(whole.result["by_couplings"]).all()
+    task = f"Plefka(4) with its gradient, {side}² lattice"
+    yield Row(task, whole, "", None, whole.megabytes / 1e3, " GB", "≤ 2")
+    yield cost(f"{steps} of its steps", fourth, "as many of TAP", second, "≤ 10")
+
+
 def message_steps(tiny):
     side = 10 if tiny else 1000
     model = problems.signed_grid(side) | {"steps": 20}
@@ -131,4 +146,4 @@ def image(tiny):
         yield cost(f"{steps} of its steps", ours, "their convolutions", floor, "≤ 2")
 
 
-CASES = [tap, tap_steps, bethe, lattices, message_steps, low_rank, image]
+CASES = [tap, tap_steps, bethe, lattices, sparse_series, message_steps, low_rank, image]

@@ -33,6 +33,21 @@ def state_numbers(spins):
     return (np.asarray(spins) > 0) @ 2 ** np.arange(np.shape(spins)[1])[::-1]
 
 
+def taylor_terms(w, m, radius=0.15, points=48):
+    """G's coefficients by Cauchy's formula, from its exact values at complex couplings."""
+    s, values = states(len(m)), []
+    for a in radius * np.exp(2j * np.pi * np.arange(points) / points):
+        h = np.arctanh(m) - a * w @ m
+        for _ in range(12):
+            weights = np.exp(a * np.sum(s @ w * s, axis=1) / 2 + s @ h)
+            mean = weights @ s / weights.sum()
+            h = h - np.linalg.solve(
+                s.T * weights @ s / weights.sum() - np.outer(mean, mean), mean - m
+            )
+        values.append(h @ m - np.log(weights.sum()))
+    return np.fft.fft(values).real / points / radius ** np.arange(points)
+
+
 class Enumerated:
     def __init__(self, model, temperature=1.0, clamp=None):
         w, h = np.asarray(model.couplings, float), np.asarray(model.fields, float)

@@ -133,6 +133,25 @@ def lattice(name, gradient=False, **parts):
     return lambda: run(model)
 
 
+def series(order, **parts):
+    model = _model(**parts)
+    run, planned = jax.jit(_with_gradient), pf.Plefka(order).for_graph(model)
+    return lambda: run(model, planned)
+
+
+def series_steps(order, steps, **parts):
+    model = _model(**parts)
+
+    @jax.jit
+    def run(model, series):
+        equations = series._equations(model, jnp.float32(1), as_clamp(None, model))
+        x = jax.lax.fori_loop(1, steps, lambda _, x: x + equations.evaluate(x).step, model.fields)
+        return {"means": equations.evaluate(x).output}
+
+    planned = pf.Plefka(order).for_graph(model)
+    return lambda: run(model, planned)
+
+
 def _with_gradient_by_parts(model, free_energy):
     def loss(model):
         means = _means(model, free_energy, None)

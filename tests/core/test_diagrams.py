@@ -5,33 +5,16 @@ import jax
 import numpy as np
 import pytest
 from matplotlib.mathtext import MathTextParser
-from oracles import Enumerated, close, random_model, states
+from oracles import Enumerated, close, random_model, taylor_terms
 
 import plefka as pf
-from plefka._free_energy.contraction import order_term
+from plefka._free_energy.contraction import multiplications
 
 MODEL, MEANS = random_model(1, 5, 1), np.linspace(-0.6, 0.7, 5)
 
 
 def term(order, m):
-    return order_term(
-        order, MODEL.couplings, MODEL.units.cumulants_of(m, 1, pf.units.Hint(), order)
-    )
-
-
-def taylor_terms(w, m, radius=0.15, points=48):
-    """G's coefficients by Cauchy's formula, from its exact values at complex couplings."""
-    s, values = states(len(m)), []
-    for a in radius * np.exp(2j * np.pi * np.arange(points) / points):
-        h = np.arctanh(m) - a * w @ m
-        for _ in range(12):
-            weights = np.exp(a * np.sum(s @ w * s, axis=1) / 2 + s @ h)
-            mean = weights @ s / weights.sum()
-            h = h - np.linalg.solve(
-                s.T * weights @ s / weights.sum() - np.outer(mean, mean), mean - m
-            )
-        values.append(h @ m - np.log(weights.sum()))
-    return np.fft.fft(values).real / points / radius ** np.arange(points)
+    return pf.Plefka(order).terms(MODEL, m)[-1]
 
 
 @pytest.mark.slow
@@ -76,6 +59,10 @@ def test_through_order_5_g_and_its_gradient_grow_as_n_cubed():
         return lowered.cost_analysis()["flops"]
 
     assert 7 < cost(400) / cost(200) <= 8
+
+
+def test_orders_3_and_4_share_one_matrix_product():
+    assert multiplications(3, 10) == multiplications(4, 10) == 10**3
 
 
 def test_weights_are_exact_and_formulas_are_latex():

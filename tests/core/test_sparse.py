@@ -128,7 +128,7 @@ def test_traced_bad_edges_show_in_the_status():
         (lambda: pf.SparseIsing.from_networkx(networkx.DiGraph([(0, 1)])), "directed"),
         (lambda: pf.lattice((10**6, 10**6)), "GB of memory"),
         (lambda: pf.lattice((1000, 1000)).to_dense(), "GB of memory"),
-        (lambda: pf.solve(pf.lattice((200, 200)), pf.Plefka(3)), "multiplications.*Lower"),
+        (lambda: pf.solve(pf.lattice((200, 200)), pf.Plefka(5)), "multiplications.*Lower"),
         (lambda: pf.solve(pf.lattice((1000, 1000)), pf.AdaptiveTAP()), "GB of memory.*Weiss"),
     ],
 )

@@ -10,26 +10,36 @@ import math
 import operator
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
-from .._support.arrays import matmul
-from .diagrams import terms
+from .._support.arrays import inner, matmul
+from .diagrams import Edges, Term, terms
 
 Expression = tuple  # the name of an operation, then its arguments
+Weighted = list[tuple[float, Expression]]  # the sums that make up one order, with their weights
 
 
-def order_term(order: int, w: Float[Array, "n n"], cumulants: list[Array]) -> Float[Array, ""]:
-    """G at one order, from the variances and the ratios of the higher cumulants to them."""
+@eqx.filter_jit  # so that a solve traces it once
+def dense_terms(
+    order: int, w: Float[Array, "n n"], cumulants: list[Array]
+) -> list[Float[Array, ""]]:
+    """Return G₃ to G_order, from the variances and the ratios of the higher cumulants to them."""
     known: dict[Expression, Any] = {("couplings",): w, ("cumulants",): cumulants}
-    sums = jnp.stack([_value(expression, known) for expression in _expressions(order)])
-    return jnp.sum(sums * np.array([float(term.weight) for term in terms(order)], w.dtype))
+    return weighted_sums([_expressions(k) for k in range(3, order + 1)], known, OPERATIONS)
+
+
+def weighted_sums(
+    orders: list[Weighted], known: dict[Expression, Any], operations: dict[str, Any]
+) -> list[Float[Array, ""]]:
+    """Evaluate each order. `known` holds the inputs, and gains every part that is computed."""
+    return [sum(weight * _value(x, known, operations) for weight, x in sums) for sums in orders]
 
 
 def multiplications(order: int, n: int) -> float:
-    """About how many it takes to compute G at one order."""
+    """Return about how many multiplications `dense_terms` takes."""
     seen: set[Expression] = set()
 
     def count(expression: Any, repeats: float) -> float:
@@ -40,57 +50,67 @@ def multiplications(order: int, n: int) -> float:
         own = repeats * n**3 if expression[0] == "join" else 0
         return own + sum(count(part, repeats) for part in expression[1:])
 
-    return sum(count(expression, 1.0) for expression in _expressions(order))
+    return sum(count(x, 1.0) for k in range(3, order + 1) for _, x in _expressions(k))
 
 
 @functools.cache
-def _expressions(order: int) -> list[Expression]:
+def _expressions(order: int) -> Weighted:
     return [
-        _eliminate(
-            {
-                i: ("polynomial", ("cumulants",), frozenset(c))
-                for i, c in enumerate(diagram.vertices)
-            },
-            {
-                pair: ("power", ("couplings",), power)
-                for a, b, power in diagram.edges
-                for pair in ((a, b), (b, a))
-            },
-        )
-        for diagram in terms(order)
+        (float(term.weight), eliminate(vertices_of(term), links_of(term.edges)))
+        for term in terms(order)
     ]
 
 
-def _eliminate(vertices: dict[int, Expression], links: dict[tuple[int, int], Expression]) -> Any:
-    """The sum over `vertices`. `links` holds each matrix in both orientations."""
+def vertices_of(term: Term) -> dict[int, Expression]:
+    """Return the factor of each vertex of a diagram."""
+    return {i: ("polynomial", ("cumulants",), frozenset(c)) for i, c in enumerate(term.vertices)}
+
+
+def links_of(edges: Edges) -> dict[tuple[int, int], Expression]:
+    """Return the matrix on each edge of a diagram, in both orientations."""
+    return {
+        pair: ("power", ("couplings",), power) for a, b, power in edges for pair in ((a, b), (b, a))
+    }
+
+
+def eliminate(vertices: dict[int, Expression], links: dict[tuple[int, int], Expression]) -> Any:
+    """Return the sum over `vertices`. `links` holds each matrix in both orientations."""
     around = {a: [b for b in vertices if (a, b) in links] for a in vertices}
-    vertex = min(vertices, key=lambda a: (len(around[a]), len(repr(vertices[a]))))
+
+    def effort(a: int) -> tuple[int, ...]:
+        # The simplest parts come first, since other diagrams are the most likely to share them.
+        return len(around[a]), len(repr(vertices[a])), len(repr([links[a, b] for b in around[a]]))
+
+    vertex = min(vertices, key=effort)
     if len(around[vertex]) > 2:
         vertex = max(vertices, key=lambda a: len(around[a]))
     factor, neighbours = vertices[vertex], around[vertex]
     rest = {a: value for a, value in vertices.items() if a != vertex}
     kept = {pair: value for pair, value in links.items() if vertex not in pair}
     if not neighbours:
-        return _times(("sum", factor), _eliminate(rest, kept) if rest else None)
+        return times(("sum", factor), eliminate(rest, kept) if rest else None)
     if len(neighbours) == 1:
         (a,) = neighbours
-        rest[a] = _times(rest[a], ("apply", links[a, vertex], factor))
+        if rest == {a: factor}:
+            return ("quadratic", links[a, vertex], factor)
+        rest[a] = times(rest[a], ("apply", links[a, vertex], factor))
     elif len(neighbours) == 2:
         for a, b in neighbours, neighbours[::-1]:
             path = ("join", links[a, vertex], factor, links[vertex, b])
-            kept[a, b] = _times(path, kept.get((a, b)))
+            kept[a, b] = times(path, kept.get((a, b)))
     else:
         for a in neighbours:
-            rest[a] = _times(rest[a], ("row", links[vertex, a], len(vertices)))
-        return ("loop", factor, _eliminate(rest, kept), len(vertices))
-    return _eliminate(rest, kept)
+            rest[a] = times(rest[a], ("row", links[vertex, a], len(vertices)))
+        return ("loop", factor, eliminate(rest, kept), len(vertices))
+    return eliminate(rest, kept)
 
 
-def _times(first: Expression, second: Expression | None) -> Expression:
+def times(first: Expression, second: Expression | None) -> Expression:
+    """Return the elementwise product, written the same way for either order of its factors."""
     return first if second is None else ("times", *sorted([first, second], key=repr))
 
 
-def _value(expression: Any, known: dict[Expression, Array]) -> Any:
+def _value(expression: Any, known: dict[Expression, Array], operations: dict[str, Any]) -> Any:
     if not isinstance(expression, tuple):
         return expression
     if expression not in known:
@@ -100,14 +120,14 @@ def _value(expression: Any, known: dict[Expression, Array]) -> Any:
 
             @jax.checkpoint
             def one(index: Array) -> Array:
-                return _value(body, known | {("index", label): index})
+                return _value(body, known | {("index", label): index}, operations)
 
-            weights = _value(factor, known)
+            weights = _value(factor, known, operations)
             known[expression] = jnp.sum(weights * jax.lax.map(one, jnp.arange(len(weights))))
         elif name == "row":
-            known[expression] = _value(parts[0], known)[known["index", parts[1]]]
+            known[expression] = _value(parts[0], known, operations)[known["index", parts[1]]]
         else:
-            known[expression] = _OPERATIONS[name](*(_value(part, known) for part in parts))
+            known[expression] = operations[name](*(_value(x, known, operations) for x in parts))
     return known[expression]
 
 
@@ -118,11 +138,12 @@ def _polynomial(cumulants: list[Array], factor: frozenset) -> Array:
     )
 
 
-_OPERATIONS: dict[str, Any] = {
+OPERATIONS: dict[str, Any] = {
     "polynomial": _polynomial,
     "power": operator.pow,
     "times": operator.mul,
     "sum": jnp.sum,
     "apply": matmul,
+    "quadratic": lambda matrix, x: inner(x, matmul(matrix, x)),
     "join": lambda left, middle, right: matmul(left * middle[None], right),
 }

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -10,17 +11,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from .._models.model import AbstractModel, check_model
-from .._support.arrays import inner, matmul
+from .._support.arrays import is_concrete, with_members
 from .._support.checks import check_count
+from ..operators import Sparse
 from ..units._base import are_spins
 from ..units._clamp import Clamp
 from .base import AbstractFreeEnergy, as_means
 from .closed_forms import TAPEquations, WeissEquations
-from .contraction import multiplications, order_term
+from .contraction import dense_terms, multiplications
 from .diagrams import Diagram, diagrams
 from .equations import AbstractEquations
 from .fluctuations import fluctuation
 from .mean_field import MeanField
+from .sparse_series import MAX_SPARSE_ORDER, GraphLoops, list_loops, sparse_graph, sparse_terms
 from .spin_tap import SpinTAPEquations
 
 MAX_ORDER = 9  # each order has three times the diagrams of the last, and compiles accordingly
@@ -30,20 +33,34 @@ MAX_MULTIPLICATIONS = 1e12
 class Plefka(AbstractFreeEnergy):
     """The expansion through `order` in the couplings: 1 is `Weiss`, 2 is `TAP`, and 9 the limit.
 
-    G and its gradient cost O(n²) through order 2, O(n³) through order 5, and O(n⁴) beyond. A G
-    of over 10¹² multiplications is refused. From order 2, `solve` flags a solution that breaks
-    Plefka's condition for the series to converge. Vector units and triplets go to order 2.
+    G and its gradient cost O(n²) through order 2, O(n³) through order 5, and O(n⁴) beyond. On a
+    sparse graph, orders 3 and 4 cost only as much as its edges, triangles and squares. A G of over
+    10¹² multiplications is refused. From order 2, `solve` flags a solution that breaks Plefka's
+    condition for the series to converge. Vector units and triplets go to order 2.
     """
 
     order: int = eqx.field(static=True)
+    _loops: GraphLoops | None = eqx.field(default=None, kw_only=True, repr=False)
 
     def __init__(self, order: int) -> None:
-        self.order = check_count(order, "order")
+        self.order, self._loops = check_count(order, "order"), None
         if self.order > MAX_ORDER:
             raise ValueError(
                 f"order is {order}, with over {len(diagrams(6)) * 3 ** min(order - 6, 30):,} "
                 f"diagrams to compile. Choose an order from 1 to {MAX_ORDER}."
             )
+
+    def for_graph(self, model: AbstractModel) -> Self:
+        """Return this series with a sparse graph's loops listed, for models that go through `jit`.
+
+        There the edges are traced and cannot be looked at, so orders 3 and 4 would need the matrix
+        of all pairs. The result serves any model with these edges, in this order. Other edges raise
+        `ValueError`, or give `Status.NOT_FINITE` if they are traced and equal in number.
+        """
+        check_model(model)
+        if isinstance(model.operator, Sparse) and not is_concrete(model.operator.edges):
+            raise ValueError("The model's edges are being traced. Call for_graph outside jit.")
+        return with_members(self, _loops=self._list_loops(model))
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
         """Return G₁ + … + G_order."""
@@ -82,29 +99,48 @@ class Plefka(AbstractFreeEnergy):
         if self.order == 2:
             return terms
         check_scalar_pairs(model, "An order above 2")
-        pairs, generated = model.pairwise_operator(), range(5, self.order + 1)
-        is_bipartite = bool(pairs.stored_layers)  # and so without triangles
-        cost = model.product_cost**1.5 if is_bipartite and self.order == 3 else float(m.size) ** 3
-        cost += sum(multiplications(k, m.size) for k in generated)
-        if cost > MAX_MULTIPLICATIONS:
-            raise ValueError(
-                f"Order {self.order} on {m.size:,} units takes about {cost:.1e} multiplications a "
-                f"step, and the limit is {MAX_MULTIPLICATIONS:.0e}. Lower the order."
+        cumulants = model.units.cumulants_of(m, model.beta, model.hint_for(m), self.order)
+        if self.order == 3 and model.operator.stored_layers:  # which have no triangles
+            return terms + sparse_terms(3, model.pairwise_operator(), None, cumulants)
+        graph = sparse_graph(model)
+        if graph is not None and (loops := self._loops or self._list_loops(model)) is not None:
+            loops.check_graph(graph)
+            return terms + sparse_terms(self.order, graph, loops, cumulants)
+        self._check_dense_cost(m.size, is_sparse=graph is not None)
+        return terms + dense_terms(self.order, model.as_matrix(), cumulants)
+
+    def _check_dense_cost(self, n: int, *, is_sparse: bool) -> None:
+        """Refuse a matrix that is too large to multiply."""
+        remedy = "Lower the order."
+        if is_sparse and self.order > MAX_SPARSE_ORDER:
+            remedy = f"Lower the order to {MAX_SPARSE_ORDER}, which needs no matrix on a graph."
+        elif is_sparse:
+            remedy = (
+                "The graph's edges are being traced, so its loops cannot be listed. Solve with "
+                f"Plefka({self.order}).for_graph(model), made outside jit."
             )
-        v, *ratios = cumulants = model.units.cumulants_of(
-            m, model.beta, model.hint_for(m), self.order
-        )
-        third = -pair_term(3, v * ratios[0], pairs.multiply(v * ratios[0], 3)).sum() / 2
-        if is_bipartite and self.order == 3:
-            return [*terms, third]
-        w = model.as_matrix()
-        paths = matmul(w * v[None], w)
-        terms.append(third - inner(v, matmul(w * paths, v)) / 6)
-        if self.order > 3:
-            terms.append(_fourth(w, paths, v, *ratios[:2]))
-        return terms + [_generated(k, w, cumulants) for k in generated]
+        job = f"Order {self.order} on {n:,} units"
+        if (cost := multiplications(self.order, n)) > MAX_MULTIPLICATIONS:
+            raise ValueError(
+                f"{job} takes about {cost:.1e} multiplications a step, and the limit is "
+                f"{MAX_MULTIPLICATIONS:.0e}. {remedy}"
+            )
+
+    def _list_loops(self, model: AbstractModel) -> GraphLoops | None:
+        matrix_fits = len(model.fields) ** 3 <= MAX_MULTIPLICATIONS
+        return list_loops(model, self.order, matrix_fits=matrix_fits)
+
+    def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
+        if self._loops is None:
+            loops = self._list_loops(model)
+            return self if loops is None else with_members(self, _loops=loops)
+        if (graph := sparse_graph(model)) is not None:
+            self._loops.check_graph(graph)
+        return self
 
     def _workspace(self, model: AbstractModel) -> int:
+        if self._loops is not None and not model.operator.couples_all_pairs:
+            return max(x.size for x in jax.tree.leaves((self._loops, model.fields)))
         if self.order > 2:
             return model.fields.size**2
         return 0 if self._has_closed_form(model) else super()._workspace(model)
@@ -124,14 +160,14 @@ class Weiss(Plefka):
     """Naive mean field, G₁ = -½ mᵀWm. Its log Z is never above the true one."""
 
     def __init__(self) -> None:
-        self.order = 1
+        self.order, self._loops = 1, None
 
 
 class TAP(Plefka):
     """Weiss plus Onsager's term, -¼ Σ W²ᵢⱼvᵢvⱼ for variances v: Kappen-Rodríguez, eq. 3."""
 
     def __init__(self) -> None:
-        self.order = 2
+        self.order, self._loops = 2, None
 
 
 def pair_term(order: int, first: Array, rest: Array) -> Array:
@@ -152,15 +188,3 @@ def check_scalar_pairs(model: AbstractModel, user: str) -> None:
             f"{user} is defined for scalar units that are coupled in pairs. Use "
             f"{others if model.units.offers('states') else 'Weiss or TAP'}."
         )
-
-
-def _fourth(w: Array, paths: Array, v: Array, r3: Array, r4: Array) -> Array:
-    """Return G₄. `paths` is W diag(v) W, and rₖ = κₖ/v. Powers of W are elementwise."""
-    k3, k4 = v * r3, v * r4
-    pairs = pair_term(4, k4, matmul(w**4, k4)).sum()
-    triangles = inner(k3, matmul(w**2 * paths, k3))
-    squares, echoes = inner(v, matmul(paths**2, v)), inner(k4 - k3 * r3, matmul(w**2, v) ** 2)
-    return -pairs / 2 - triangles / 4 - (squares + echoes) / 8
-
-
-_generated = jax.jit(order_term, static_argnums=0)  # so that a solve traces it once
