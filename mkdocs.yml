@@ -46,6 +46,7 @@ nav:
       - solving.md
       - models.md
       - graphs.md
+      - crf.md
       - hard.md
       - landscapes.md
       - families.md

@@ -91,7 +91,7 @@ def lattices(tiny):
 
 
 def sparse_series(tiny):
-    side, steps = 8 if tiny else 256, 40
+    side, steps = 8 if tiny else 256, 60
     model = problems.signed_grid(side)
     whole, fourth, second = race(
         Entry("ours:series", model | {"order": 4}),
@@ -146,4 +146,43 @@ def image(tiny):
         yield cost(f"{steps} of its steps", ours, "their convolutions", floor, "≤ 2")
 
 
-CASES = [tap, tap_steps, bethe, lattices, sparse_series, message_steps, low_rank, image]
+def crf(tiny):
+    side, tol = 8 if tiny else 32, 1e-4
+    for kind, strength in [("weak", 30), ("strong", 100)][: 1 if tiny else 2]:
+        model = problems.dense_crf(side, strength)
+        path = problems.crf_marginals(**model)
+        steps = np.argmax(np.abs(path - path[-1]).max(axis=(1, 2)) < 0.99 * tol)
+        ours, peer = race(
+            Entry("ours:crf", model | {"name": "Weiss", "tol": tol / 5}),
+            Entry("by_hand:crf", model | {"steps": steps}),
+            repeats=1 if tiny else 9,
+        )
+        for each in ours, peer:
+            assert np.abs(each.result["means"] - path[-1]).max() <= tol
+        for name, found in ours.result.items():
+            assert np.abs(found - peer.result[name]).max() <= 1e-2 * np.abs(found).max()
+        task = f"A training step of a dense CRF, {side}² pixels of 8 labels, {kind} couplings"
+        yield speed_up(task, ours, f"a `scan` of {steps} steps", peer, "≥ 1")
+
+
+def large_crf(tiny):
+    side = 8 if tiny else 128
+    for name in ("TAP",) if tiny else ("Weiss", "TAP"):
+        (ours,) = race(Entry("ours:crf", problems.dense_crf(side, 30) | {"name": name}), repeats=0)
+        assert all(np.isfinite(x).all() for x in ours.result.values())
+        task = f"{name} with its gradient, a dense CRF, {side}² pixels of 8 labels"
+        yield Row(task, ours, "", None, ours.megabytes / 1e3, " GB", "≤ 1.5")
+
+
+CASES = [
+    tap,
+    tap_steps,
+    bethe,
+    lattices,
+    sparse_series,
+    message_steps,
+    low_rank,
+    image,
+    crf,
+    large_crf,
+]

@@ -65,6 +65,32 @@ def beliefs(edges, couplings, fields):
     return np.tanh(local)
 
 
+def dense_crf(side, strength, labels=8):
+    """Noisy scores for a picture of 16 coloured squares, with a kernel of position and colour."""
+    rng = np.random.default_rng(0)
+    truth = np.kron(rng.integers(labels, size=(4, 4)), np.ones((side // 4,) * 2, int)).ravel()
+    colours = rng.random((labels, 3))[truth] + rng.normal(0, 0.1, (side**2, 3))
+    features = np.c_[np.indices((side, side)).reshape(2, -1).T / (side / 8), colours / 0.3]
+    noise = rng.normal(0, 0.05, (labels, labels))
+    parts = {
+        "features": features,
+        "strength": strength / side**2,
+        "compatibility": np.eye(labels) + noise + noise.T,
+        "fields": np.eye(labels)[truth] + rng.normal(0, 1, (side**2, labels)),
+    }
+    return {name: np.float32(x) for name, x in parts.items()} | {"truth": truth}
+
+
+def crf_marginals(features, strength, compatibility, fields, truth):
+    """The start and each of 500 steps of naive mean field, in float64."""
+    squares = sum(np.subtract.outer(x, x) ** 2 for x in np.float64(features.T))
+    kernel, path = strength * (np.exp(-squares / 2) - np.eye(len(truth))), [np.zeros(fields.shape)]
+    for _ in range(501):
+        weights = np.exp(fields + kernel @ path[-1] @ compatibility)
+        path.append(weights / weights.sum(axis=1, keepdims=True))
+    return np.array(path[1:])
+
+
 def samples(couplings, fields, count):
     """Rows of ±1 from the heat bath, ten a chain."""
     rng, rounds = np.random.default_rng(1), []

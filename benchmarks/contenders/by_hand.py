@@ -1,4 +1,4 @@
-"""What a researcher writes alone: TAP in ten lines, with no checks."""
+"""What a researcher writes alone: TAP or a dense CRF in ten lines, with no checks."""
 
 import functools
 
@@ -43,3 +43,27 @@ def scan_gradient(couplings, fields):
     run = jax.jit(jax.grad(lambda w, h: jnp.sum(_fifty_steps(w, h) ** 2) / 2, (0, 1)))
     arguments = jax.device_put((couplings, fields))
     return lambda: dict(zip(("by_couplings", "gradient"), run(*arguments), strict=True))
+
+
+def _crf_logits(parts, steps):
+    def step(logits, _):
+        return parts["fields"] + matmul(kernel, matmul(jax.nn.softmax(logits), labels)), None
+
+    squares = sum((x[:, None] - x[None]) ** 2 for x in parts["features"].T)
+    kernel = parts["strength"] * (jnp.exp(-squares / 2) - jnp.eye(len(squares)))
+    labels = (parts["compatibility"] + parts["compatibility"].T) / 2
+    return jax.lax.scan(step, parts["fields"], length=steps)[0]
+
+
+def crf(truth, steps, **parts):
+    def loss(parts):
+        logs = jax.nn.log_softmax(_crf_logits(parts, steps))
+        return -logs[jnp.arange(len(truth)), truth].mean(), {"means": jnp.exp(logs)}
+
+    run, parts = jax.jit(jax.grad(loss, has_aux=True)), jax.device_put(parts)
+
+    def result():
+        gradients, means = run(parts)
+        return gradients | means
+
+    return result

@@ -192,6 +192,24 @@ def image_steps(name, steps, **parts):
     return lambda: run(model)
 
 
+def crf(name, truth, tol=None, **parts):
+    def loss(parts):
+        kernel = pf.operators.GaussianKernel(parts["features"], parts["strength"])
+        operator = pf.operators.Kronecker(kernel, parts["compatibility"])
+        model = pf.Model(pf.units.Categorical(parts["fields"].shape[1]), operator, parts["fields"])
+        found = pf.solve(model, getattr(pf, name)(), tol=tol)
+        means = jnp.where(found.converged, found.means, jnp.nan)
+        return -found.log_marginals[np.arange(len(truth)), truth].mean(), {"means": means}
+
+    run, parts = jax.jit(jax.grad(loss, has_aux=True)), jax.device_put(parts)
+
+    def result():
+        gradients, means = run(parts)
+        return gradients | means
+
+    return result
+
+
 def exact(path):
     jax.config.update("jax_enable_x64", True)  # as the peer is
     model = pf.io.read_model(path).model

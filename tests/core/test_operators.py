@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracles import close, random_family, random_model
 from parts import KINDS, Ring, example, kind, names, pairs, ring_matrix, some_clamp, symmetric
+from scipy.spatial.distance import pdist, squareform
 
 import plefka as pf
 
@@ -55,6 +56,10 @@ def operator_and_matrix(name, seed):
         case "Convolution":
             kernel = random_kernel(rng, (3, 3))
             return pf.operators.Convolution(kernel, (2, 2)), lattice_matrix(kernel, (2, 2), False)
+        case "GaussianKernel":
+            features = rng.normal(size=(4, 2))
+            matrix = squareform(0.2 * np.exp(-pdist(features, "sqeuclidean") / 2))
+            return pf.operators.GaussianKernel(features, 0.2), matrix
         case "Ring":
             strength = rng.normal(0, 0.1)
             return Ring(strength), strength * ring_matrix(4)
@@ -83,7 +88,7 @@ def test_each_operator_gives_what_its_matrix_gives(units):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.parametrize("name", [*OPERATORS, "GaussianKernel"])
 @given(seed=st.integers(0, 10**6), power=st.integers(1, 4))
 def test_products_and_the_dense_form(name, seed, power):
     (operator, matrix), x = operator_and_matrix(name, seed), np.arange(24.0).reshape(4, 3, 2)

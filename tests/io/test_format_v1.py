@@ -34,12 +34,15 @@ units, operators = pf.units, pf.operators
 STACK = units.Stacked(
     (units.Gaussian([0.5]), 1), (units.Binary(), 1), (units.Discrete([0, 2], [1, -np.inf]), 1)
 )
+KERNEL = operators.GaussianKernel(PAIRS[:, :2], 0.75)
 PARTS = {
     "stacked-layered": (STACK, operators.Layered([[[0.5]], [[-1.0]]]), ()),
     "sphere-convolution": (units.Sphere(2), operators.Convolution([1, 0, 1], 3, periodic=True), 2),
     "categorical-sparse": (units.Categorical(2), operators.Sparse([[2, 0]], [PAIRS[1:, :2]], 3), 2),
     "spin-low-rank": (units.Spin(), operators.LowRank(PAIRS[:2]), ()),
     "discrete-dense": (units.Discrete([-1, 0, 1], PAIRS), operators.Dense(PAIRS), ()),
+    "spin-gaussian-kernel": (units.Spin(), KERNEL, ()),
+    "categorical-kronecker": (units.Categorical(2), operators.Kronecker(KERNEL, PAIRS[1:, 1:]), 2),
 }
 MODELS |= {
     f"model-{name}": lambda x=x: pf.Model(*x[:2], np.full((3, *np.ravel(x[2])), 0.25), 1.5)
@@ -59,7 +62,9 @@ def test_a_model_of_each_family(family):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["discrete-dense", "categorical-sparse", "spin-low-rank"])
+@pytest.mark.parametrize(
+    "name", ["discrete-dense", "categorical-sparse", "spin-low-rank", "categorical-kronecker"]
+)
 def test_the_commands_take_a_model_of_parts(command, name):
     model, path = MODELS[f"model-{name}"](), saved(f"model-{name}")
     found, wanted = json.loads(command("infer", path, "--json").out), pf.solve(model, pf.Exact())

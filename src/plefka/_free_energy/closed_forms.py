@@ -1,6 +1,7 @@
 """Closed forms of the Weiss and TAP equations, for any units that are coupled in pairs."""
 
-from typing import ClassVar
+import functools
+from typing import Any, ClassVar
 
 import jax
 from jaxtyping import Array, Bool, Float
@@ -11,7 +12,7 @@ from .._models.model import AbstractModel
 from .._support.arrays import inner
 from ..operators import AbstractOperator
 from ..units._clamp import Clamp
-from .fluctuations import meets_plefka_condition, variance_entries
+from .fluctuations import covariance_map, meets_plefka_condition, variance_entries
 from .mean_field import MeanField, Terms
 
 
@@ -40,19 +41,23 @@ class WeissEquations(MeanField):
 
 
 class TAPEquations(MeanField):
-    """TAP with one product by W and one by W², where each pair has one number as its coupling."""
+    """TAP with one product by W and one by W², or for blocks, one call of `field_covariances`."""
 
-    squared: AbstractOperator  # built once, outside the loop
+    squared: AbstractOperator | None  # built once, outside the loop; None for blocks
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
         super().__init__(model, beta, clamp, None, has_limits=True)
-        self.squared = self.operator.raised(2)
+        self.squared = None if self.operator.block_shape else self.operator.raised(2)
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
         units, hint = self.model.units, self.hint(x)
-        entries, back = jax.vjp(lambda m: variance_entries(units, m, self.base_beta, hint), means)
+        variances: Any = units.variances_of
+        passed: Any = covariance_map(self.operator)
+        if self.squared is not None:
+            variances, passed = functools.partial(variance_entries, units), self.squared.multiply
+        entries, back = jax.vjp(lambda m: variances(m, self.base_beta, hint), means)
         direct = self.beta * self.operator.multiply(means)
-        reaction = self.strength * self.beta**2 * self.squared.multiply(entries)
+        reaction = self.strength * self.beta**2 * passed(entries)
         value = -inner(means, direct) / 2 - inner(entries, reaction) / 4
         return value, direct + back(reaction)[0] / 2
 

@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._fixed_point.linear import PROBE_STEPS, Operator, conjugate_gradients
 from .._models.model import AbstractModel
-from .._support.arrays import inner, matmul, peak
+from .._support.arrays import full_precision, inner, matmul, peak
 from .._support.batching import only_if
 from ..operators import AbstractOperator
 from ..units._base import AbstractUnits, Hint, are_categories
@@ -35,6 +35,24 @@ def variance_entries(units: AbstractUnits, means: Array, beta: Array, hint: Hint
     return first * (identity[i, j][None] - second)
 
 
+def covariance_map(operator: Any) -> Operator | None:
+    """Return the extra `field_covariances` of an operator with blocks, or None if it has none."""
+    if not operator.block_shape or not (own := getattr(operator, "field_covariances", None)):
+        return None
+
+    def passed(covariances: Array) -> Array:
+        with full_precision():
+            result = jnp.asarray(own(covariances), covariances.dtype)
+        if result.shape != covariances.shape:
+            raise ValueError(
+                f"field_covariances gave shape {result.shape} for covariances of shape "
+                f"{covariances.shape}. Return a matrix for each unit."
+            )
+        return result
+
+    return passed
+
+
 def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
     """Return the variance of the log-weight for independent units, less its linear part."""
     pairs = model.operator.pairs_at(means) or model.pairwise_operator()
@@ -42,6 +60,9 @@ def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
         entries = variance_entries(model.units, means, model.beta, model.hint_for(means))
         from_pairs = inner(entries, pairs.multiply(entries, 2)) / 2
         return from_pairs + model.operator.variance_beyond_pairs(means)
+    if passed := covariance_map(pairs):
+        covariances = model.variances(means)
+        return inner(covariances, passed(covariances)) / 2
     # Σ tr(Wᵢⱼ Cⱼ Wᵢⱼᵀ Cᵢ) over the pairs. For categories, C = diag(p) - ppᵀ saves a factor q.
     graph = model.as_graph()
     if are_categories(model.units):
@@ -94,9 +115,8 @@ def _feedback(
         return lambda y: v * squared.multiply(v * y), jnp.ones_like(v)
     roots = root.blocks()
     ones = jnp.broadcast_to(jnp.eye(means.shape[1], dtype=means.dtype), roots.shape)
-    if not pairs.block_shape:
-        squared = pairs.raised(2)
-        return lambda y: _around(roots.mT, squared.multiply(_around(roots, y))), ones
+    if passed := covariance_map(pairs) if pairs.block_shape else pairs.raised(2).multiply:
+        return lambda y: _around(roots.mT, passed(_around(roots, y))), ones
     graph = pairs.as_graph(means)
     scaled = matmul(graph.at_targets(roots).mT, matmul(graph.arcs(), graph.at_sources(roots)))
     return lambda y: graph.into_targets(_around(scaled, graph.at_sources(y))), ones

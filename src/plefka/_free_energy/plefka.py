@@ -21,7 +21,7 @@ from .closed_forms import TAPEquations, WeissEquations
 from .contraction import dense_terms, multiplications
 from .diagrams import Diagram, diagrams
 from .equations import AbstractEquations
-from .fluctuations import fluctuation
+from .fluctuations import covariance_map, fluctuation
 from .mean_field import MeanField
 from .sparse_series import MAX_SPARSE_ORDER, GraphLoops, list_loops, sparse_graph, sparse_terms
 from .spin_tap import SpinTAPEquations
@@ -153,7 +153,8 @@ class Plefka(AbstractFreeEnergy):
         return (SpinTAPEquations if are_spins(model.units) else TAPEquations)(model, beta, clamp)
 
     def _has_closed_form(self, model: AbstractModel) -> bool:
-        return model.is_pairwise and self.order <= (1 if model.operator.block_shape else 2)
+        needs_graph = model.operator.block_shape and not covariance_map(model.operator)
+        return model.is_pairwise and self.order <= (1 if needs_graph else 2)
 
 
 class Weiss(Plefka):

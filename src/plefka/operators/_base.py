@@ -27,16 +27,20 @@ from ._couplings import MAX_TERMS, AbstractCouplings, Tables
 
 # These describe the stored arrays, and so still hold when a subclass replaces `apply`.
 _KEPT = {"block_shape", "with_valid_tangents", "check_shape", "check_values"}
+_EXTRAS = ("pairs", "field_covariances")
 
 
 class AbstractOperator(AbstractCouplings):
     """Pair couplings W that are symmetric, with a zero diagonal. Subclass it and write `apply`.
 
     Array fields of the subclass are parameters that can be differentiated, batched and trained.
-    `Weiss` and `TAP` need only `apply`. For other algorithms, W is built from n products, in n²
-    memory. One extra is optional, and spares `Bethe` and the sampler that:
+    `Weiss` needs only `apply`, and so does `TAP` unless the couplings are blocks. Otherwise W is
+    built from n products, in n² memory. Two extras are optional, and avoid that:
 
-    - `pairs(n)`: `(edges, couplings)`, as `Sparse` takes them.
+    - `pairs(n)`, for `Bethe` and the sampler: `(edges, couplings)`, as `Sparse` takes them.
+    - `field_covariances(covariances)`, for `TAP` with a `block_shape`: Σⱼ Wᵢⱼ Cⱼ Wᵢⱼᵀ for each unit
+      i, from symmetric matrices C of shape `(n, q, q)`. It is the covariance of the field that
+      independent units with those covariances exert on unit i.
 
     Every other method has a default, which a faster one can override. That includes the methods of
     the parent class, `AbstractCouplings`, where those without a docstring here are described. To
@@ -46,7 +50,7 @@ class AbstractOperator(AbstractCouplings):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        derived = {*public_members(AbstractCouplings, AbstractOperator), "pairs"} - _KEPT
+        derived = {*public_members(AbstractCouplings, AbstractOperator), *_EXTRAS} - _KEPT
         drop_inherited(cls, AbstractOperator, "apply", derived)
 
     @abc.abstractmethod
@@ -162,6 +166,11 @@ class _Derived(AbstractOperator):
     @property
     def couples_all_pairs(self) -> bool:
         return self.operator.couples_all_pairs
+
+    @property
+    def field_covariances(self) -> Any:
+        own = getattr(self.operator, "field_covariances", None) if self.power == 1 else None
+        return own and (lambda covariances: self._scale(covariances) ** 2 * own(covariances))
 
     def as_graph(self, like: Array) -> Any:
         graph = self.operator.as_graph(like).raised(self.power)
