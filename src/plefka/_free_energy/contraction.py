@@ -35,7 +35,8 @@ def weighted_sums(
     orders: list[Weighted], known: dict[Expression, Any], operations: dict[str, Any]
 ) -> list[Float[Array, ""]]:
     """Evaluate each order. `known` holds the inputs, and gains every part that is computed."""
-    return [sum(weight * _value(x, known, operations) for weight, x in sums) for sums in orders]
+    parts = ((weight * _value(x, known, operations) for weight, x in sums) for sums in orders)
+    return [functools.reduce(operator.add, each) for each in parts]
 
 
 def multiplications(order: int, n: int) -> float:

@@ -6,11 +6,11 @@ graph's listed loops. Opposite corners of a square can also fall on the same uni
 square into a tree.
 """
 
-import contextlib
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import equinox as eqx
@@ -82,13 +82,16 @@ def list_loops(model: AbstractModel, order: int, *, matrix_fits: bool) -> GraphL
     if graph is None or (edges := concrete(graph.edges)) is None:
         return None
     graph.check_values()
-    with contextlib.suppress(*[ValueError] * matrix_fits):
-        limit = n**3 / _MULTIPLICATIONS_A_LOOP
+    limit = n**3 / _MULTIPLICATIONS_A_LOOP
+    try:
         found = short_loops(edges, f"Order {order} on this graph", "Use TAP or Bethe.", limit=limit)
-        by_length = zip(range(3, order + 1), found, strict=False)
-        arcs = {length: _arcs(edges, loops) for length, loops in by_length if len(loops.edges)}
-        return GraphLoops(graph.edges, arcs)
-    return None
+    except ValueError:
+        if matrix_fits:
+            return None
+        raise
+    by_length = zip(range(3, order + 1), found, strict=False)
+    arcs = {length: _arcs(edges, loops) for length, loops in by_length if len(loops.edges)}
+    return GraphLoops(graph.edges, arcs)
 
 
 def _arcs(edges: np.ndarray, loops: Loops) -> Array:
@@ -120,7 +123,7 @@ def sparse_terms(
 @functools.cache
 def _expressions(order: int, lengths: frozenset[int]) -> Weighted:
     """Return the sums that make up one order, on a graph whose loops have these lengths."""
-    total: Counter[Expression] = Counter()
+    total: dict[Expression, Fraction] = defaultdict(Fraction)
     for term in terms(order):
         vertices, edges = vertices_of(term), term.edges
         if len(edges) < len(vertices):
