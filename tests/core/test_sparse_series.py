@@ -66,7 +66,7 @@ def test_other_units_have_the_dense_terms_and_gradients(units, order):
 
     def results(convert):
         total = eqx.filter_value_and_grad(lambda x: series.terms(convert(x[0]), x[1])[2:].sum())
-        return jax.jit(total)((model, m))
+        return eqx.filter_jit(total)((model, m))
 
     close(results(lambda model: model), results(pf.Model.to_dense), 1e-12)
 
