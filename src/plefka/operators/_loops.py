@@ -63,7 +63,7 @@ def short_loops(
     counts = np.searchsorted(keys, targets[down] * n + sources[down]) - starts
     # The paths from the unit of rank r have at most r ends, which bounds its squares from below.
     paths = np.bincount(sources[down], counts, n)
-    check(np.sum(paths * np.maximum(paths / np.maximum(np.arange(n), 1) - 1, 0)) // 2)
+    check(float(np.sum(paths * np.maximum(paths / np.maximum(np.arange(n), 1) - 1, 0)) // 2))
     check_memory(_BYTES_A_PATH * float(counts.sum()), job, remedy)
     owners, second = ranges(starts, counts)
     first = down[owners]
