@@ -213,15 +213,16 @@ def test_a_users_units_and_free_energy_in_float32():
     def transition(crystal, gain):
         operator = pf.operators.Dense(UNIFORM.astype(np.float32))
         model = pf.Model(BlumeCapel(crystal), operator, np.zeros(N, np.float32))
-        return pf.critical_point(lambda t: (model, t), 0.8, Linear(gain)).parameter
+        return pf.critical_point(lambda t: (model, t), 1.0, Linear(gain)).parameter
 
     def gap(t, crystal, gain):
         return t - gain * 2 / (2 + jnp.exp(crystal / t))
 
-    crystals, gain = np.array([0.0, 0.2, 0.4], np.float32), np.float32(1)
+    crystals, gain = np.array([0.0, 0.2, 0.36, 0.44], np.float32), np.float32(1)
     each = jax.vmap(jax.value_and_grad(transition, (0, 1)), (0, None))
     found, slopes = jax.jit(each)(crystals, gain)
     assert found.dtype == np.float32
+    assert np.all(found > 1 / 3)  # the nearer of the two roots
     close(gap(found, crystals, gain), 0 * found, 2e-6)
     by_t, *others = jax.vmap(jax.grad(gap, (0, 1, 2)), (0, 0, None))(found, crystals, gain)
     close(slopes, [-x / by_t for x in others], 1e-4)

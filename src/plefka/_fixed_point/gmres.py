@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .._support.arrays import epsilon, inner, matmul, peak, select
+from .._support.arrays import epsilon, inner, matmul, peak
 from .._support.batching import repeat_while
 from .linear import Operator, largest
 
@@ -81,7 +81,7 @@ def solve_general(operator: Operator, rhs: Array, accuracy: Any = None) -> Array
         better = solution + gmres(operator, residual, tol)
         left = rhs - operator(better)
         gains = jnp.linalg.norm(left) < jnp.linalg.norm(residual)
-        return *select(gains, (better, left), (solution, residual)), rounds + 1
+        return jnp.where(gains, better, solution), jnp.where(gains, left, residual), rounds + 1
 
     solution, residual, _ = repeat_while(
         lambda carry: (jnp.linalg.norm(carry[1]) > 2 * tol) & (carry[2] < 2),

@@ -31,12 +31,15 @@ class RootFinder(AbstractUpdateRule):
         enough: Below this residual only whole steps are tried, and must gain much. A caller that
             sets it, with a `tol` of zero, so gets all the digits that rounding allows.
         shortest: The smallest fraction of a step to try.
+        last_reach: The most that a step may change the state's last entry, or a fifth of that entry
+            if this is more. Short steps of a parameter are less likely to pass the nearest root.
         window: A step must improve on the worst of so many points before it. Near a singular root,
             whole steps converge although some make the plain step longer.
     """
 
     enough: Any = 0.0
     shortest: Any = _SHORTEST
+    last_reach: float | None = eqx.field(static=True, default=None)
     window: int = eqx.field(static=True, default=1)
     _starts_blank: ClassVar[bool] = True
     _can_unroll: ClassVar[bool] = False
@@ -50,9 +53,10 @@ class RootFinder(AbstractUpdateRule):
         tol = jnp.minimum(jnp.maximum(forcing * size, eps * jnp.linalg.norm(point.x)), size / 2)
         direction = gmres(linearised(problem, point.x), point.step, tol, _LINEAR_STEPS)
         # Near a fold the step is huge, and would leave for a solution far from the start.
-        direction /= jnp.max(
-            jnp.abs(direction) / (1 + jnp.abs(point.x) / 2 + jnp.abs(point.step)), initial=1
-        )
+        reach = 1 + jnp.abs(point.x) / 2 + jnp.abs(point.step)
+        if self.last_reach is not None:
+            reach = reach.at[-1].set(jnp.maximum(self.last_reach, jnp.abs(point.x[-1]) / 5))
+        direction /= jnp.max(jnp.abs(direction) / reach, initial=1)
         is_polishing, sizes = point.residual <= self.enough, jnp.append(memory.sizes[1:], size)
 
         def shorten(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:

@@ -36,7 +36,7 @@ def sampled(
         # The base measure of these units is the same in all replicas, so the hotter replicas are
         # not the model at a higher temperature. Each temperature therefore needs its own run.
         runs = temperatures[:, None], jax.random.split(key, len(temperatures))
-        found = jax.lax.map(lambda run: _from_one_run(chains, *run, n_samples), runs)
+        found = jax.lax.map(lambda run: _from_one_run(chains, run[0], run[1], n_samples), runs)
         *figures, reliable = map(jnp.ravel, found)
     valid &= jnp.all(temperatures > 0)
     status = jnp.where(reliable, Status.CONVERGED.value, Status.OUT_OF_STEPS.value)

@@ -19,7 +19,7 @@ from .._solve.setting import bind
 from .._solve.solve import make_plan
 from .._solve.stability import find_modes, with_derivatives
 from .._solve.status import Status, describe_statuses, first_failure
-from .._support.arrays import aligned, cast, epsilon, inner, is_concrete, peak, select
+from .._support.arrays import cast, epsilon, inner, is_concrete, peak, select
 from .._support.batching import in_chunks, repeat_while
 from .._support.checks import check_count, check_scalar
 from .._support.device import on_any_mesh
@@ -153,13 +153,13 @@ class _Walk(NamedTuple):
     tangent: Array  # of length 1
     length: Float[Array, ""]  # of the next step, in units of the curve's `width`
     points: Float[Array, "max_points size"]
-    count: Int[Array, ""]
+    filled: Int[Array, ""]  # how many rows of `points`
     has_arrived: Bool[Array, ""]
 
 
 def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
     """Step along the tangent and correct back to the curve. If that fails, shorten the step."""
-    z, tangent, width, is_first = walk.z, walk.tangent, curve.width, walk.count == 0
+    z, tangent, width, is_first = walk.z, walk.tangent, curve.width, walk.filled == 0
     length = jnp.where(is_first, 0, walk.length * width)
     # The last step lands on an end of the range, and is corrected at that fixed parameter.
     end = jnp.where(tangent[-1] > 0, width, 0 * length)
@@ -172,7 +172,7 @@ def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
 
     tol = curve.family.tolerance(curve.split(guess)[1], tol)
     rule = RootFinder(shortest=jnp.where(is_first, RootFinder().shortest, 0.5 + 0 * tol))
-    steps = jnp.where(is_first, _FIRST_STEPS, _CORRECTIONS + 0 * walk.count)
+    steps = jnp.where(is_first, _FIRST_STEPS, _CORRECTIONS + 0 * walk.filled)
     point = rule.find(plane, guess, Plan(tol, steps)).point
     found = point.x.at[-1].set(jnp.where(is_first | is_last, guess[-1], point.x[-1]))
     is_root = (point.residual <= tol) & (found[-1] >= 0) & (found[-1] <= width)
@@ -195,9 +195,9 @@ def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
         is_first, jnp.where(accepted, _FIRST_LENGTH, 0 * length), factor * walk.length
     )
     z, means, tangent = select(accepted, (found, point.output, onward), (z, walk.means, tangent))
-    row = jnp.where(accepted, walk.count, len(walk.points))
+    row = jnp.where(accepted, walk.filled, len(walk.points))
     points = walk.points.at[row].set(found, mode="drop")
-    count = walk.count + accepted.astype(jnp.int32)
+    count = walk.filled + accepted.astype(jnp.int32)
     return _Walk(z, means, tangent, length, points, count, accepted & is_last)
 
 
@@ -214,12 +214,12 @@ def _trace(
         tangent=jnp.zeros_like(z).at[-1].set(1),
         length=is_valid.astype(z.dtype),
         points=jnp.broadcast_to(finite_part(z), (max_points, z.size)),
-        count=jnp.zeros_like(start, jnp.int32),
+        filled=jnp.zeros_like(start, jnp.int32),
         has_arrived=jnp.zeros_like(start, bool),
     )
     shortest = epsilon(z.dtype) ** 0.5 / 100
     walk = repeat_while(
-        lambda w: ~w.has_arrived & (w.count < max_points) & (w.length > shortest),
+        lambda w: ~w.has_arrived & (w.filled < max_points) & (w.length > shortest),
         lambda w: _attempt(curve, tol, w),
         walk,
         is_long=True,
@@ -227,11 +227,12 @@ def _trace(
     status = first_failure(
         {
             Status.INVALID_INPUT: ~is_valid,
-            Status.OUT_OF_STEPS: ~walk.has_arrived & (walk.count == max_points),
+            Status.OUT_OF_STEPS: ~walk.has_arrived & (walk.filled == max_points),
             Status.NOT_FOUND: ~walk.has_arrived,
         }
     )
-    return *jax.vmap(curve.split)(walk.points), walk.count, status
+    states, values = jax.vmap(curve.split)(walk.points)
+    return states, jnp.where(walk.points[:, -1] == curve.width, stop, values), walk.filled, status
 
 
 @eqx.filter_jit
@@ -240,7 +241,7 @@ def _continuation(
     family: Family, start: Array, stop: Array, init: Any, tol: Array, max_points: int
 ) -> Branch:
     frozen = stop_gradient((family, start, stop, init, tol))
-    states, values, count, status = in_chunks(lambda *x: _trace(*x, max_points), *frozen)
+    states, values, count, status = in_chunks(_trace, *frozen, max_points)
     used, family = np.arange(max_points, dtype=np.int32) < count, jax.tree.map(finite_part, family)
 
     @jax.checkpoint
@@ -258,5 +259,6 @@ def _continuation(
         return finite_part(modes.vectors[0]), (*numbers, valid)
 
     blank = jnp.zeros_like(stop_gradient(family.at(values[0])[0].fields))
-    _, rows = jax.lax.scan(describe, blank, (states, finite_part(values), used))
-    return Branch(jnp.where(aligned(used, values), values, jnp.nan), *rows, count, status)
+    rows = jax.lax.scan(describe, blank, (states, finite_part(values), used))[1]
+    means, log_z, lowest, valid = rows
+    return Branch(jnp.where(used, values, jnp.nan), means, log_z, lowest, valid, count, status)

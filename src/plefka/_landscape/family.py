@@ -32,9 +32,9 @@ class _Code:
     """The traced code of a user's function. Equal code shares one compiled search."""
 
     digest: str
+    jaxpr: Any = dataclasses.field(compare=False)
     structure: Any
     others: tuple  # the leaves of the result that are not arrays, with None for each array
-    jaxpr: Any = dataclasses.field(compare=False)
 
 
 class Family(eqx.Module):
@@ -128,7 +128,7 @@ def as_family(
             f"family does not work under jit. {str(error).splitlines()[0]}\nCompute the model from "
             "the parameter with jax.numpy, and with no Python `if` on its value."
         ) from error
-    code = _Code(fingerprint(traced.jaxpr), *found, traced.jaxpr)
+    code = _Code(fingerprint(traced.jaxpr), traced.jaxpr, *found)
     return Family([*map(jnp.asarray, traced.consts)], setting, code), model
 
 

@@ -49,7 +49,7 @@ def saddle(
     """
     for solution in (solution_a, solution_b):
         check_arguments(model, solution)
-    if jax.tree.structure(solution_a._setting) != jax.tree.structure(solution_b._setting):
+    if len({jax.tree.structure(x._setting) for x in (solution_a, solution_b)}) > 1:
         raise ValueError(_OTHER_CONDITIONS)
     plan = make_plan(tol, max_steps, model.fields.dtype)
     found, are_minima, are_distinct = _saddle(model, solution_a, solution_b, plan)

@@ -247,15 +247,17 @@ def _locate(
 ) -> Transition:
     """Solve the extended equations, and then give the root its derivatives."""
     frozen = stop_gradient((family, near, init, plan))
-    x, z, unit, known, status, steps = in_chunks(lambda *x: _search(kind, *x), *frozen)
+    x, z, unit, known, status, steps = in_chunks(_search, kind, *frozen)
     found = (status == Status.CONVERGED.value) | (status == Status.OUTSIDE_VALIDITY.value)
     system = kind(family, unit, x.shape, known)
     z = differentiable(lambda x: x, system, Root(z, unit * z[-1], 0 * unit), found).x
     system = jax.tree.map(finite_part, system)
     x, parameter = system.split(z)
     point = system.solution(x, parameter)
-    parts = (nan_unless(found, x) for x in (parameter, point.output, -point.value))
-    return Transition(*parts, status, steps)  # type: ignore[call-arg]
+    parameter, means, log_z = (
+        nan_unless(found, x) for x in (parameter, point.output, -point.value)
+    )
+    return Transition(parameter, means, log_z, status, steps)
 
 
 def _search(
@@ -267,7 +269,8 @@ def _search(
     scale = jnp.maximum(jnp.abs(near), family.at(near)[1].temperature)
     unit = jnp.where(is_valid, scale, 1) / max(x.size, 1) ** 0.5
     system, start = kind(family, unit, x.shape), jnp.append(x, near / unit)
-    rule = RootFinder(enough=family.tolerance(near, plan.tol), window=_WINDOW)
+    enough, reach = family.tolerance(near, plan.tol), start.size**0.5 / 5
+    rule = RootFinder(enough, last_reach=reach, window=_WINDOW)
     point, steps, _ = rule.find(
         system, jnp.where(is_valid, start, jnp.nan), Plan(0 * unit, plan.max_steps)
     )

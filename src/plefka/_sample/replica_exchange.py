@@ -113,7 +113,7 @@ class ReplicaExchange(eqx.Module):
             replicas, totals, observed = self.run(replicas, draw_seeds(key, length), rates, observe)
             return replicas, (totals, observed)
 
-        settings = jax.random.split(key, len(rates)), rates
+        settings = jax.random.split(key, len(rates)), jnp.asarray(rates)
         replicas, (totals, observed) = jax.lax.scan(stage, replicas, settings)
         halves = (jax.tree.map(lambda x, k=k: x[k], totals) for k in (-2, -1))
         observed = jax.tree.map(lambda x: jax.lax.collapse(x[-2:], 0, 2), observed)
