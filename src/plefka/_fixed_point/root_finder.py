@@ -56,13 +56,13 @@ class RootFinder(AbstractUpdateRule):
         reach = 1 + jnp.abs(point.x) / 2 + jnp.abs(point.step)
         if self.last_reach is not None:
             reach = reach.at[-1].set(jnp.maximum(self.last_reach, jnp.abs(point.x[-1]) / 5))
-        direction /= jnp.max(jnp.abs(direction) / reach, initial=1)
+        longest = 1 / jnp.max(jnp.abs(direction) / reach, initial=1)
         is_polishing, sizes = point.residual <= self.enough, jnp.append(memory.sizes[1:], size)
 
         def shorten(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
             length = carry[1]
-            trial = problem.evaluate(point.x + length * direction)
-            goal = jnp.where(is_polishing, 0.7, 1 - length / 10) * sizes.max()
+            trial = problem.evaluate(point.x + length * longest * direction)
+            goal = jnp.where(is_polishing, 0.7, 1 - length * longest / 10) * sizes.max()
             gains = (jnp.linalg.norm(trial.step) < goal) & (trial.residual >= 0)
             return (
                 trial,
