@@ -157,7 +157,12 @@ def test_training_is_differentiable_by_its_learning_rate():
 @pytest.mark.slow
 def test_patterns_whose_solve_fails_are_counted_and_left_out():
     model = pf.Ising(np.pad(3.0 * (np.eye(4, k=2) + np.eye(4, k=-2)), (2, 0)))
-    estimator = pf.LinearResponse()
+
+    class Doubtful(pf.TAP):
+        def is_valid(self, model, m):
+            return False
+
+    estimator = pf.LinearResponse(Doubtful())
     training = pf.train(model, DATA[:, :2], optax.sgd(1.0), key=KEY, steps=1, estimator=estimator)
     assert training.skipped.tolist() == [5]
     close(training.model, model, 0)

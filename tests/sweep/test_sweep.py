@@ -94,7 +94,7 @@ def test_a_chunk_is_sized_before_it_is_compiled(programs):
     def function(key):
         return jnp.linalg.norm(jnp.sort(jax.random.normal(key, (100_000,))))
 
-    pf.sweep(function, n_seeds=64, memory_gb=0.01)
+    pf.sweep(function, n_seeds=64, chunk_size=64, memory_gb=0.01)
     compiled = [program for program in programs if "_code" in vars(program)]
     assert programs[0].width == 64
     assert [program.nbytes <= 1e7 for program in compiled] == [True]

@@ -10,6 +10,7 @@ from .._fixed_point.linear import PROBE_STEPS, Operator, conjugate_gradients
 from .._models.model import AbstractModel
 from .._support.arrays import full_precision, inner, matmul, peak
 from .._support.batching import only_if
+from .._support.device import mark_varying, varying_axes
 from ..operators import AbstractOperator
 from ..units._base import AbstractUnits, Hint, are_categories
 from ..units._covariance_root import CovarianceRoot
@@ -88,7 +89,7 @@ def meets_plefka_condition(
         if v.ndim > 1:  # the largest eigenvalue of a unit's covariance is at most this
             v = jnp.minimum(v.max(axis=1), 0.5) if are_categories(model.units) else v.sum(axis=1)
         needed &= ~(peak(beta**2 * v * pairs.multiply(v, 2)) < 1)
-    needed = jnp.asarray(needed)
+    needed = mark_varying(jnp.asarray(needed), varying_axes(means))
 
     def test() -> Array:
         passed, ones = _feedback(pairs, means, root)

@@ -19,7 +19,7 @@ from .._free_energy.equations import AbstractEquations
 from .._free_energy.plefka import TAP
 from .._models.clamp import as_clamp, has_distribution
 from .._models.model import AbstractModel, check_model
-from .._solve.setting import Parameters, Setting, bind, failed_check, prepare, reachable_tolerance
+from .._solve.setting import Parameters, Setting, bind, prepare, reachable_tolerance, run_checks
 from .._support.arrays import cast, with_members
 from .._support.checks import check_instance, check_scalar, check_temperature
 from .._support.fingerprint import fingerprint
@@ -66,8 +66,8 @@ class Family(eqx.Module):
         """Return whether the model at this parameter, and any means for it, pass all checks."""
         (model, setting), clamp_is_valid = self._prepared(parameter)
         means_are_valid = means is None or model.units.are_means(means, model.beta)
-        failed = failed_check((model, setting), clamp_is_valid, means_are_valid)
-        return (failed == 0) & has_distribution(model, setting.clamp) & jnp.isfinite(parameter)
+        passed = run_checks((model, setting), clamp_is_valid, means_are_valid)[0]
+        return passed & has_distribution(model, setting.clamp) & jnp.isfinite(parameter)
 
     def tolerance(self, parameter: Array, tol: Array) -> Float[Array, ""]:
         """Return the user's tolerance, or the default one if that is NaN."""

@@ -15,7 +15,7 @@ from .._support.checks import check_instance
 from .._support.device import on_any_mesh
 from .._support.memory import check_device_memory
 from ..units._base import are_categories, are_spins
-from .setting import Parameters, bind, failed_check, prepare, reachable_tolerance
+from .setting import Parameters, bind, prepare, reachable_tolerance, run_checks
 from .solution import Solution
 from .status import Status
 
@@ -132,9 +132,7 @@ def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root,
     point, floor = bind(frozen).evaluate(solution._state), reachable_tolerance(frozen)
     stable = solution.converged | (solution.status == Status.OUTSIDE_VALIDITY.value)
     close = (solution.status == Status.OUT_OF_STEPS.value) & (solution.residual <= floor)
-    belongs = (failed_check(frozen, valid) == 0) & (
-        point.residual <= solution.residual + 10 * floor
-    )
+    belongs = run_checks(frozen, valid)[0] & (point.residual <= solution.residual + 10 * floor)
     root, trusted = Root(point.x, point.output, point.value), belongs & (stable | close)
     root = differentiable(bind, parameters, root, trusted, any_index=not solution._setting.stable)
     return parameters, root, trusted, belongs

@@ -6,13 +6,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.equations import AbstractEquations
 from .._models.clamp import with_infinite_fields
 from .._models.model import AbstractModel
-from .._support.arrays import default_tolerance, epsilon, peak, with_members
+from .._support.arrays import default_tolerance, epsilon, maxima, peak, with_members
 from ..units._clamp import Clamp
 from .status import InvalidInput
 
@@ -57,11 +57,12 @@ def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Ar
     return (finite, with_members(setting, clamp=clamp)), valid
 
 
-def failed_check(parameters: Parameters, clamp: Array, init: Any = True) -> Float[Array, ""]:
-    """Return the highest `InvalidInput` code that applies.
+def run_checks(
+    parameters: Parameters, clamp: Array, init: Any = True
+) -> tuple[Bool[Array, ""], Int[Array, ""]]:
+    """Return whether the input is valid, and the highest `InvalidInput` code that applies.
 
-    `clamp` and `init` say where those two are valid. The code is a float, because `peak` then
-    reduces all the flags in one kernel.
+    `clamp` and `init` say where those two are valid.
     """
     model, setting = parameters
     units, couplings = model.validity()
@@ -72,10 +73,11 @@ def failed_check(parameters: Parameters, clamp: Array, init: Any = True) -> Floa
         InvalidInput.COUPLINGS: couplings,
         InvalidInput.TEMPERATURE: setting.temperature > 0,
     }
-    codes: Any = np.float32(InvalidInput.NONE)
+    codes: Any = np.int32(InvalidInput.NONE)
     for code, flags in passed.items():
-        codes = codes if flags is True else jnp.where(flags, codes, np.float32(code))
-    return peak(codes)
+        codes = codes if flags is True else jnp.where(flags, codes, np.int32(code))
+    failed, code = maxima(jnp.sign(codes), codes)
+    return failed == 0, code
 
 
 def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
@@ -87,7 +89,7 @@ def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
 
 
 def bind(parameters: Parameters) -> AbstractEquations:
-    """Return the equations. A bad temperature, which `failed_check` reports, is made harmless."""
+    """Return the equations. A bad temperature, which `run_checks` reports, is made harmless."""
     model, setting = parameters
     temperature = setting.temperature + jnp.where(setting.temperature > 0, 0, jnp.inf)
     return setting.whole._equations(model, 1 / temperature, setting.clamp)

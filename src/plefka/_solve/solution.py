@@ -38,7 +38,7 @@ class Solution(eqx.Module):
     _setting: Setting = eqx.field(repr=False)
     _local_fields: Array = eqx.field(repr=False)
     _logits: Any = eqx.field(repr=False)  # None if the local fields tell the marginals
-    _failed_check: Array = eqx.field(repr=False)  # an `InvalidInput` code, as a float
+    _failed_check: Array = eqx.field(repr=False)
     history: History | None
 
     @property
@@ -73,7 +73,7 @@ class Solution(eqx.Module):
     @property
     def invalid_input(self) -> Int[Array, ""]:
         """An `InvalidInput` code, which says what failed where the status is `INVALID_INPUT`."""
-        return self._failed_check.astype(jnp.int32)
+        return self._failed_check
 
     @summary
     def __repr__(self) -> str:

@@ -30,9 +30,9 @@ from .._support.batching import in_chunks
 from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
 from .._support.device import on_any_mesh
 from .._support.memory import check_device_memory
-from .setting import Setting, bind, failed_check, prepare, reachable_tolerance
+from .setting import Setting, bind, prepare, reachable_tolerance, run_checks
 from .solution import Solution
-from .status import WITHOUT_MEANS, InvalidInput, Status, first_failure
+from .status import WITHOUT_MEANS, Status, first_failure
 
 
 def solve(
@@ -173,8 +173,8 @@ def _find(
     parameters, clamp_is_valid = prepare(model, setting)
     frozen = finite, held = stop_gradient(parameters)
     init_is_valid = init is None or finite.units.are_means(init, finite.beta) | plan.is_cold
-    failed = failed_check(frozen, clamp_is_valid, init_is_valid)
-    valid, exists = failed == InvalidInput.NONE.value, has_distribution(finite, held.clamp)
+    valid, failed = run_checks(frozen, clamp_is_valid, init_is_valid)
+    exists = has_distribution(finite, held.clamp)
     reachable = reachable_tolerance(frozen)
     plan = replace(plan, tol=jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
     if plan.unrolled is not None:  # bad input must leave finite numbers for the way back

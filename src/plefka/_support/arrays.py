@@ -75,6 +75,16 @@ def peak(x: Array, beside: Array | None = None) -> Float[Array, ""]:
     return bits(jax.lax.max(*found), x.dtype)
 
 
+def maxima(*arrays: Array) -> Sequence[Array]:
+    """Return the largest entry of each of several integer arrays of one shape, as `sums` does.
+
+    No entry may be negative.
+    """
+    if _ONE_KERNEL < arrays[0].size <= _ONE_BY_ONE:
+        return _reduced(jax.lax.max, arrays)
+    return [jnp.max(x, initial=0) for x in arrays]
+
+
 def every(flags: Array) -> Array:
     """Return `jnp.all(flags)`, in one kernel."""
     return peak(jnp.where(flags, np.float32(0), np.float32(1))) == 0
