@@ -32,7 +32,8 @@ class RootFinder(AbstractUpdateRule):
             sets it, with a `tol` of zero, so gets all the digits that rounding allows.
         shortest: The smallest fraction of a step to try.
         last_reach: The most that a step may change the state's last entry, or a fifth of that entry
-            if this is more. Short steps of a parameter are less likely to pass the nearest root.
+            if this is more. If it is set, the other entries take short steps too. Short steps are
+            less likely to pass the nearest root.
         window: A step must improve on the worst of so many points before it. Near a singular root,
             whole steps converge although some make the plain step longer.
     """
@@ -55,6 +56,7 @@ class RootFinder(AbstractUpdateRule):
         # Near a fold the step is huge, and would leave for a solution far from the start.
         reach = 1 + jnp.abs(point.x) / 2 + jnp.abs(point.step)
         if self.last_reach is not None:
+            reach = (1 + jnp.abs(point.x)) / 4
             reach = reach.at[-1].set(jnp.maximum(self.last_reach, jnp.abs(point.x[-1]) / 5))
         longest = 1 / jnp.max(jnp.abs(direction) / reach, initial=1)
         is_polishing, sizes = point.residual <= self.enough, jnp.append(memory.sizes[1:], size)

@@ -119,8 +119,9 @@ def continuation(
 class _Curve(NamedTuple):
     """The family's equations, and one more that confines the unknowns z to a hyperplane.
 
-    z holds the state and, last, how far the parameter is from `start` to `stop`. That fraction is
-    scaled to weigh as much as the whole state.
+    z holds the state and, last, the parameter. That entry rises from `start` to `stop`, and is
+    scaled to weigh as much as the whole state. It is measured from the point of the range that is
+    nearest to zero, so that it has as many digits as the parameter itself.
     """
 
     family: Family
@@ -131,13 +132,27 @@ class _Curve(NamedTuple):
 
     @property
     def width(self) -> float:
-        """The last entry of z where the parameter is `stop`."""
+        """How much the last entry of z rises from `start` to `stop`."""
         return max(float(np.prod(self.shape)), 1) ** 0.5
+
+    @property
+    def origin(self) -> Array:
+        """The parameter where the last entry of z is zero."""
+        return jnp.clip(0, jnp.minimum(*self.ends), jnp.maximum(*self.ends))
+
+    @property
+    def unit(self) -> Array:
+        """The change of the parameter when the last entry of z rises by 1."""
+        return (self.ends[1] - self.ends[0]) / self.width
+
+    @property
+    def limits(self) -> Float[Array, " 2"]:
+        """The last entry of z at `start` and at `stop`."""
+        return (jnp.stack(self.ends) - self.origin) / self.unit
 
     def split(self, z: Array) -> tuple[Array, Array]:
         """Return the state and the parameter."""
-        fraction = z[-1] / self.width
-        return z[:-1].reshape(self.shape), (1 - fraction) * self.ends[0] + fraction * self.ends[1]
+        return z[:-1].reshape(self.shape), self.origin + self.unit * z[-1]
 
     def evaluate(self, z: Array) -> Point:
         point = self.family.evaluate(*self.split(z))
@@ -162,7 +177,8 @@ def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
     z, tangent, width, is_first = walk.z, walk.tangent, curve.width, walk.filled == 0
     length = jnp.where(is_first, 0, walk.length * width)
     # The last step lands on an end of the range, and is corrected at that fixed parameter.
-    end = jnp.where(tangent[-1] > 0, width, 0 * length)
+    low, high = curve.limits
+    end = jnp.where(tangent[-1] > 0, high, low)
     to_end = (end - z[-1]) / tangent[-1]
     is_last = ~is_first & (to_end >= 0) & (to_end <= 1.2 * length)
     guess = z + jnp.where(is_last, to_end, length) * tangent
@@ -175,7 +191,7 @@ def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
     steps = jnp.where(is_first, _FIRST_STEPS, _CORRECTIONS + 0 * walk.filled)
     point = rule.find(plane, guess, Plan(tol, steps)).point
     found = point.x.at[-1].set(jnp.where(is_first | is_last, guess[-1], point.x[-1]))
-    is_root = (point.residual <= tol) & (found[-1] >= 0) & (found[-1] <= width)
+    is_root = (point.residual <= tol) & (is_first | is_last | (low < found[-1]) & (found[-1] < high))
     jacobian = linearised(plane._replace(normal=tangent), found)
     onward = gmres(jacobian, jnp.where(is_root, last_axis, 0), 1e-3, 300)
     onward /= jnp.linalg.norm(onward)
@@ -207,7 +223,8 @@ def _trace(
     """Return the states and the parameters along the curve, their count, and the status."""
     x = family.minimum(start, None).x if init is None else family.equations(start).start(init)
     is_valid = family.is_valid_input(start, init) & family.is_valid_input(stop) & (start != stop)
-    curve, z = _Curve(family, (start, stop), x.shape), jnp.append(x, 0 * start)
+    curve = _Curve(family, (start, stop), x.shape)
+    z = jnp.append(x, curve.limits[0])
     walk = _Walk(
         z=z,
         means=jnp.zeros_like(family.at(start)[0].fields),
@@ -232,7 +249,11 @@ def _trace(
         }
     )
     states, values = jax.vmap(curve.split)(walk.points)
-    return states, jnp.where(walk.points[:, -1] == curve.width, stop, values), walk.filled, status
+    # The first point, and the last of a whole curve, lie exactly on an end of the range.
+    end = jnp.where(walk.z[-1] > curve.limits.mean(), stop, start)
+    rows = np.arange(max_points, dtype=np.int32)
+    values = jnp.where(walk.has_arrived & (rows == walk.filled - 1), end, values)
+    return states, values.at[0].set(start), walk.filled, status
 
 
 @eqx.filter_jit

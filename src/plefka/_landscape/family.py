@@ -20,7 +20,7 @@ from .._free_energy.plefka import TAP
 from .._models.clamp import as_clamp, has_distribution
 from .._models.model import AbstractModel, check_model
 from .._solve.setting import Parameters, Setting, bind, prepare, reachable_tolerance, run_checks
-from .._support.arrays import cast, with_members
+from .._support.arrays import cast, epsilon, fixed_noise, inner, with_members
 from .._support.checks import check_instance, check_scalar, check_temperature
 from .._support.fingerprint import fingerprint
 
@@ -84,6 +84,22 @@ class Family(eqx.Module):
         tol = jnp.where(needed, jnp.inf, -jnp.ones_like(parameter))
         plan = Plan(tol, jnp.zeros_like(tol, jnp.int32))
         return self.equations(parameter).run(Examiner(), self._heated(parameter), x, plan)
+
+    def turns_unstable(self, x: Array, parameter: Array, mode: Array) -> Bool[Array, ""]:
+        """Return whether a small change of T makes the curvature along a unit vector negative.
+
+        That tells a zero eigenvalue from one that only tends to zero, as a ring's does when cooled.
+        """
+        heated, temperature = self._heated(parameter), self.at(parameter)[1].temperature
+        noise = fixed_noise(mode)
+
+        def is_negative(factor: Array) -> Bool[Array, ""]:
+            hessian = heated(factor * temperature).hessian(x)
+            along, across = jax.vmap(hessian)(jnp.stack([mode, noise]))
+            size = 1 + jnp.linalg.norm(across) / jnp.linalg.norm(noise)
+            return inner(mode, along) < -8 * epsilon(mode.dtype) * size
+
+        return jax.lax.map(is_negative, np.array([0.9, 0.99, 1.01, 1.1], mode.dtype)).any()
 
     def _heated(self, parameter: Array) -> Callable[[Array], AbstractEquations]:
         model, setting = self.at(parameter)

@@ -187,7 +187,8 @@ class _Critical(_AbstractExtended):
         return with_derivatives(at, modes).values[0], modes
 
     def judge(self, x: Array, parameter: Array, needed: Array) -> tuple[Array, Array]:
-        return needed, self.family.examine(x, parameter, needed).valid
+        is_wanted = self.family.turns_unstable(x, parameter, self.known.vectors[0])
+        return is_wanted, self.family.examine(x, parameter, needed).valid
 
     def solve_linear(self, z: Array, rhs: Array, *, transpose: bool) -> Array:
         # Where a symmetry breaks, the system is singular, but regular among the symmetric states.
@@ -276,7 +277,7 @@ def _search(
     )
     root, parameter = system.split(point.x)
     is_root = point.residual <= family.tolerance(parameter, plan.tol)
-    is_wanted, holds = system.judge(root, parameter, is_root)
+    is_wanted, holds = kind(family, unit, x.shape, point.saved).judge(root, parameter, is_root)
     status = first_failure(
         {
             Status.INVALID_INPUT: ~is_valid,
