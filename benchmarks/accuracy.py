@@ -16,6 +16,7 @@ from plefka._cli import main
 
 FITS = ("independent", "nmf", "tap", "bethe", "pseudolikelihood", "exact", "monte-carlo", "auto")
 METHODS = ("weiss", "tap", "plefka-3", "plefka-4", "bethe", "adaptive-tap", "tree-reweighted")
+METHODS += ("kikuchi",)
 
 
 def row(*cells):

@@ -1,4 +1,10 @@
-"""The default solver against Anderson on hard models, and its saddles by dense eigenvalues."""
+"""How often solves converge on hard models. Usage: robustness.py [solvers|regions]
+
+`solvers` sets the default solver against Anderson, and finds its saddles by dense eigenvalues.
+`regions` sets Kikuchi against Bethe on frustrated grids.
+"""
+
+import sys
 
 import jax
 import numpy as np
@@ -54,7 +60,33 @@ def recovered(seed, n=500, snr=3):
     return bool(found.converged) and abs(found.means @ signs) / n > 0.5
 
 
-def main():
+def frustrated_grids(field):
+    """Print Bethe's and Kikuchi's errors on 100 open grids of 10 × 10 with N(0, 1) couplings."""
+    rng, grid = np.random.default_rng(0), pf.lattice((10, 10), periodic=False)
+    parts = np.float32(rng.normal(size=(100, 180))), np.float32(rng.normal(0, field, (100, 100)))
+    models = [pf.SparseIsing(grid.edges, *own) for own in zip(*parts, strict=True)]
+
+    def results(free_energy):
+        found = [pf.solve(model, free_energy) for model in models]
+        return (np.array([getattr(x, a) for x in found]) for a in ("converged", "log_z", "means"))
+
+    _, true_log_z, true_means = results(pf.Exact.for_graph(grid))
+    for free_energy in pf.Bethe(), pf.Kikuchi():
+        converged, log_z, means = results(free_energy)
+        errors = np.abs(log_z - true_log_z), np.abs(means - true_means).mean(axis=1) / 2
+        medians = " | ".join(f"{np.median(x[converged]):.2g}" for x in errors)
+        name = type(free_energy).__name__
+        print(f"| {field} | `{name}()` | {converged.sum()} | {medians} |", flush=True)
+
+
+def regions():
+    print("| Fields | Free energy | Converged | Error of log Z | Error of the marginals |")
+    print("|---" * 5 + "|")
+    for field in 0, 0.1, 1:
+        frustrated_grids(field)
+
+
+def solvers():
     print("| Free energy | Models | Converged | With Anderson | Only with Anderson | Saddles |")
     print("|---" * 6 + "|")
     for free_energy in pf.Weiss(), pf.TAP(), pf.Bethe():
@@ -72,4 +104,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or ("solvers", "regions"):
+        {"solvers": solvers, "regions": regions}[name]()

@@ -30,6 +30,7 @@ from ._free_energy.bethe.tree_reweighted import TreeReweighted
 from ._free_energy.conditioned import Conditioned
 from ._free_energy.diagrams import Diagram
 from ._free_energy.exact import Exact
+from ._free_energy.kikuchi.free_energy import Kikuchi
 from ._free_energy.plefka import TAP, Plefka, Weiss
 from ._infer.ground_state import ground_state
 from ._infer.infer import Answer, infer
@@ -108,6 +109,7 @@ __all__ = [
     "Intervals",
     "InvalidInput",
     "Ising",
+    "Kikuchi",
     "KineticIsing",
     "Lagged",
     "LinearResponse",

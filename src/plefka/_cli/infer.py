@@ -16,6 +16,7 @@ from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.bethe.free_energy import Bethe
 from .._free_energy.bethe.tree_reweighted import TreeReweighted
 from .._free_energy.exact import Exact
+from .._free_energy.kikuchi.free_energy import Kikuchi
 from .._free_energy.plefka import TAP, Plefka, Weiss
 from .._infer.infer import Answer, answer
 from .._infer.minima import distinct
@@ -34,7 +35,7 @@ from ..units._base import are_spins
 from .console import AsJson, Encoding, Seed, is_given, progress, say, show_table, to_json
 
 _METHODS = {"weiss": Weiss, "tap": TAP, "bethe": Bethe, "adaptive-tap": AdaptiveTAP, "exact": Exact}
-_METHODS["tree-reweighted"] = TreeReweighted
+_METHODS |= {"tree-reweighted": TreeReweighted, "kikuchi": Kikuchi}
 _NAMES = f"auto, {', '.join(_METHODS)}, or plefka-3 to plefka-9"
 _BOUNDS = {"weiss": ", a lower bound", "tree-reweighted": ", an upper bound"}
 _REMEDIES = {
@@ -44,6 +45,7 @@ _REMEDIES = {
 _TOL = 1e-3
 _BRIEF = 10  # seconds of exact sums, up to which the best state is found beside them
 _STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more multiplications
+_DEARER = {"bethe": 20, "kikuchi": 1000}  # what their steps cost, in products with the couplings
 
 
 def command(
@@ -193,7 +195,7 @@ def _solutions(
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
     dense = method == "adaptive-tap" or getattr(free_energy, "order", 0) > 2
     work = model.fields.size**3 if dense else model.product_cost + model.fields.size
-    work *= 20 if method == "bethe" else 1  # a message is dear, and may use up every step
+    work *= _DEARER.get(method, 1)
     starts = 1 if method == "tree-reweighted" else starts  # it has one minimum
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
     return solve_starts(model, free_energy, key, starts, **options)

@@ -38,7 +38,7 @@ class Automatic(AbstractSolver):
         if plan.unrolled is not None:
             return Damped()._run(problem, at_temperature, x, plan)
         rule = Conjugate() if problem.has_objective else PlainThenAnderson()
-        return settle(rule, problem, x, plan, may_restart=plan.is_cold)
+        return settle(problem.own_rule or rule, problem, x, plan, may_restart=plan.is_cold)
 
 
 class _Line(NamedTuple):

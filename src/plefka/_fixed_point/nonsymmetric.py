@@ -12,8 +12,9 @@ from .anderson import Anderson
 from .driver import Plan, begin, iterate
 from .linear import Operator, largest
 from .problem import Point
+from .strided import Strided
 
-_MAX_STEPS, _ROUNDS = 10_000, 8
+_MAX_STEPS, _ROUNDS, _MAX_RUNS = 10_000, 8, 1000
 
 
 def stays_near(old: Point, new: Point) -> Bool[Array, ""]:
@@ -82,4 +83,14 @@ def solve_affine(jacobian: Operator, rhs: Array, rough_inverse: Operator) -> Arr
     eps, scale = epsilon(rhs.dtype), largest(rhs)
     point = approach(jacobian, rhs / scale, rough_inverse, 16 * eps)
     solved = jnp.max(jnp.abs(point.step), initial=0) <= 10 * eps**0.5
+    return jnp.where(solved, scale * point.x, jnp.nan)
+
+
+def solve_by_runs(operator: Operator, rhs: Array) -> Array:
+    """Return operator⁻¹ rhs or NaN, where the plain updates x += rhs - operator(x) gain slowly."""
+    eps, scale = epsilon(rhs.dtype), largest(rhs)
+    problem: Any = _Affine(lambda x: x - operator(x), rhs / scale)
+    plan = Plan(jnp.full_like(scale, eps**0.8), jnp.full_like(scale, _MAX_RUNS, jnp.int32))
+    point = iterate(Strided(), problem, begin(problem, rhs / scale, plan), plan).point
+    solved = jnp.max(jnp.abs(point.step), initial=0) <= 100 * eps**0.5
     return jnp.where(solved, scale * point.x, jnp.nan)

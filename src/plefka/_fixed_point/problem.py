@@ -50,6 +50,8 @@ class AbstractProblem(eqx.Module):
     # Whether the stable fixed points are the minima of `Point.value` over all states x. A problem
     # for which this is true also provides the members that `Conjugate` lists.
     has_objective: ClassVar[bool] = False
+    # The update rule that `Automatic` should use, if neither of its own suits the problem.
+    own_rule: ClassVar[Any] = None
 
     @abc.abstractmethod
     def evaluate(self, x: Array) -> Point:

@@ -21,8 +21,9 @@ from .model import Model
 class FactorGraph(Model):
     """A product of factors: p(s) ∝ exp(Σ table[s of its variables]), for integer states from 0.
 
-    It works under `Exact`, `Bethe`, `infer` and the samplers, and under `Weiss` unless a zero makes
-    that infinite. Its means are probabilities, of shape `(n, q)` for the largest cardinality q.
+    It works under `Exact`, `Bethe`, `Kikuchi`, `infer` and the samplers, and under `Weiss` unless a
+    zero makes that infinite. Its means are probabilities, of shape `(n, q)` for the largest
+    cardinality q.
 
     Args:
         cardinalities: Each variable's number of states.

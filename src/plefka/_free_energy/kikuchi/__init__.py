@@ -1,0 +1,1 @@
+"""Kikuchi's free energy, whose regions overlap, solved by a damped double loop."""

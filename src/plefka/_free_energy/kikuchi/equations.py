@@ -1,0 +1,273 @@
+"""The stationarity conditions of Kikuchi's free energy.
+
+An outer region's log-belief is the sum of its fields, of all the factors within it, and of a table
+of multipliers. The state x holds the multipliers' coefficients, and only those of subsets that
+several regions share, so no two states give the same beliefs. A solution has two properties.
+
+1. *Agreement.* The outer regions have the same marginals on each inner region.
+2. *Balance.* The regions' log-beliefs, times their counting numbers, sum to the model's log-weight.
+
+A step moves each region's log-marginals toward their mean over the regions, which leaves the sum of
+the multipliers alone. It also takes the imbalance from that sum. So it is zero only if both parts
+are. The parts are the inner and the outer step of the double loop of Heskes, Albers and Kappen
+(2003), taken at the same time.
+
+Log-marginals leave out the fields of their own units, like the cavity fields of belief propagation.
+They thus stay finite at a state that a clamp rules out, and a clamp is only an extreme field.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.nn import log_softmax, logsumexp
+from jaxtyping import Array, Bool, Float
+
+from ..._fixed_point.arnoldi import growing_mode
+from ..._fixed_point.automatic import Automatic
+from ..._fixed_point.driver import AbstractSolver, Outcome, Plan
+from ..._fixed_point.implicit import stop_gradient
+from ..._fixed_point.linear import Operator
+from ..._fixed_point.nonsymmetric import solve_by_runs, stays_near
+from ..._fixed_point.problem import AbstractProblem, Point
+from ..._fixed_point.strided import STRIDE, Strided
+from ..._models.model import AbstractModel
+from ..._support.arrays import epsilon, fixed_noise, matmul, once, peak, with_members
+from ..._support.batching import only_if
+from ...operators._factors import Factors
+from ...units._base import Hint
+from ...units._clamp import NEVER, Clamp
+from ...units._table import Table
+from ..bethe.messages import has_entropy
+from ..equations import AbstractEquations, Beliefs, beliefs_of
+from .bethe_start import bethe_cavities
+from .layout import Indices, Layout, Links
+from .response import hessian_by_means, linear_response
+from .tensors import Tensors, contrasts
+
+_FITTING_STEPS = 60  # that `start` takes toward given means
+_DRIFT = 0.01  # after those, a larger step shows that no minimum has such means
+
+
+class Marginals(NamedTuple):
+    """What the outer regions believe."""
+
+    log_beliefs: Array  # as tables
+    log_z: Float[Array, ""]  # the sum of their normalisations
+    cells: Array  # the extended tables of log-marginals, without the fields of their own units
+    cavities: Float[Array, "n q"]  # the cells of the single units
+
+
+class RegionEquations(AbstractProblem, AbstractEquations):
+    """Kikuchi's equations, for a model whose units list their states."""
+
+    model: AbstractModel  # divided by T
+    clamp: Clamp
+    table: Table
+    at: Indices
+    fields: Float[Array, "n q"]  # each unit's log-probabilities if it stood alone
+    coefficients: Array  # of the factors within each region
+    excess: Array  # the part of those that the sum over the regions counts too often
+    constant: Float[Array, ""]  # what was taken out of the log-weight to normalise `fields`
+    flaw: Any  # zero, or NaN if the layout is another graph's
+    hessian_is_smooth: ClassVar[bool] = True
+    own_rule: ClassVar[Any] = Strided()
+
+    @classmethod
+    def of(cls, layout: Layout, model: AbstractModel, clamp: Clamp, flaw: Any) -> Self:
+        """Return the equations of a model that is divided by T."""
+        table = model.state_table("Kikuchi").within(clamp)
+        logits = jnp.where(table.log_weights <= NEVER / 2, NEVER, table.logits(model.fields))
+        model = model.replace(operator=model.operator.softened(model.fields))
+        terms: Any = model.operator.as_tables(model.fields)
+        entries = terms.log_tables(model.fields, table, layout.scopes) + stop_gradient(flaw)
+        at = once(jax.tree.map(jnp.asarray, layout.indices))  # or XLA would fold them for seconds
+        tensors, links = Tensors(at.units, logits.shape[1]), at.factors
+        pooled = jax.ops.segment_sum(entries, at.entries, len(links.shares))
+        own, excess = (
+            _coefficients(tensors, links, x[links.pools])
+            for x in (pooled, pooled - pooled / links.shares.astype(pooled.dtype))
+        )
+        constant = logsumexp(logits, axis=1).sum() + model.offset
+        return cls(model, clamp, table, at, log_softmax(logits), own, excess, constant, flaw)
+
+    @property
+    def tensors(self) -> Tensors:
+        return Tensors(self.at.units, self.fields.shape[1])
+
+    def run(
+        self, solver: AbstractSolver, at_temperature: Callable, x: Array, plan: Plan
+    ) -> Outcome:
+        if isinstance(solver, Automatic) and plan.unrolled is None:
+            x = self._better_start(x, plan)
+        return solver._run(self, at_temperature, x, plan)
+
+    def start(self, means: Array | None) -> Array:
+        x = jnp.zeros_like(self.coefficients, shape=self.at.shared.shape)
+        if means is None:
+            return x
+        local = self.model.units.fields_for(means, self.model.beta, Hint(self.clamp.mask))
+        rarest = math.log(epsilon(x.dtype))  # means cannot tell lower log-probabilities apart
+        goal = jnp.maximum(log_softmax(self.table.logits(local)), rarest)
+        alone, rate = jnp.maximum(self.fields, rarest), 1 / max(map(len, self.at.units))
+        basis = jnp.asarray(contrasts(self.tensors.q)[:, 1:].T, x.dtype)
+
+        def fit(_: Array, x: Array) -> Array:
+            # For single units, the pull toward the means takes the place of the balance.
+            marginals = self._marginals(x)
+            agreement, imbalance = self._conditions(x, marginals)
+            logs = self._log_marginals(marginals)
+            pulls = rate * (goal - jnp.maximum(logs, rarest))
+            # A state that is ruled out has no mean to match, and keeps its balance.
+            excess = matmul(imbalance[1 : 1 + logs[:, 1:].size].reshape(len(logs), -1), basis)
+            excess -= jnp.sum(jnp.exp(logs) * excess, axis=1, keepdims=True)
+            pulls = jnp.where(self.fields > NEVER / 2, pulls, -excess)
+            return x + agreement + self._with_singles(-imbalance, pulls)
+
+        return jax.lax.fori_loop(0, _FITTING_STEPS, fit, self._polarised(goal - alone))
+
+    def evaluate(self, x: Array) -> Point:
+        at, marginals = self.at, self._marginals(x)
+        agreement, imbalance = self._conditions(x, marginals)
+        step = agreement - imbalance[at.terms[at.shared]]
+        # G is the mean of the imbalance, less the normalisations. That is stationary in x.
+        beliefs = jnp.exp(marginals.log_beliefs)
+        mean = jnp.sum(beliefs * self.tensors.tables_of(imbalance[at.terms]))
+        value = mean - marginals.log_z - self.constant + self.flaw
+        means = self._means(self._log_marginals(marginals))
+        residual = peak(step) + 0 * stop_gradient(marginals.log_z)  # NaN shows even if there is no state
+        return Point(x, step, jnp.ones_like(residual), means + self.flaw, value, residual)
+
+    def finished(self, point: Point) -> Point:
+        # The loop then has no use for the value, and the compiler drops it from every step.
+        return self.evaluate(point.x)._replace(residual=point.residual)
+
+    def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
+        return stays_near(old, new)
+
+    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
+        forward = self._linearised(x)
+        backward = jax.linear_transpose(forward, x)
+        return solve_by_runs((lambda y: backward(y)[0]) if transpose else forward, rhs)
+
+    def beliefs(self, x: Array) -> Beliefs:
+        logits = self._log_marginals(self._marginals(x)) + self.flaw
+        return beliefs_of(self.model, self.clamp, self._means(logits), logits)
+
+    def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
+        # The step leads downhill, so a mode grows under it where G has negative curvature.
+        if not point.x.size:
+            return needed & False, point.x
+        shrink = self._linearised(point.x)
+
+        def ahead(v: Array) -> Array:
+            return jax.lax.fori_loop(0, STRIDE, lambda _, v: v - shrink(v), v)
+
+        ordered = self._polarised(jnp.zeros_like(self.fields).at[:, -1].set(2))
+        return growing_mode(ahead, fixed_noise(point.x) + ordered, needed)
+
+    def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
+        logs = self._marginals(point.x).cells + self.tensors.sums(_extended(self.fields))
+        entropy = -jnp.sum(self._counts() * jnp.exp(logs) * logs)
+        valid = has_entropy(-point.value, -point.value - entropy)
+        if not isinstance(factors := self.model.operator, Factors):
+            return valid
+        links = self.at.factors
+        zeros = jax.ops.segment_max(factors.zeros, self.at.entries, len(links.shares))
+        return valid & (jnp.sum(zeros[links.pools] * jnp.exp(logs[links.cells])) < 1e-6)
+
+    def hessian(self, x: Array) -> Operator:
+        def local_at(push: Array, x: Array) -> tuple[Array, Array]:
+            pushed = self._pushed(push)
+            return pushed.evaluate(x).step, pushed.beliefs(x).local_fields
+
+        return hessian_by_means(local_at, x, self.model, self.clamp)
+
+    def covariance(self, x: Array) -> Array:
+        def means_at(push: Array, x: Array) -> tuple[Array, Array]:
+            point = self._pushed(push).evaluate(x)
+            return point.step, point.output
+
+        return linear_response(means_at, x, self.clamp)
+
+    def _linearised(self, x: Array) -> Operator:
+        """Return the product with I - J."""
+        return jax.linearize(lambda x: -self.evaluate(x).step, x)[1]
+
+    def _pushed(self, push: Array) -> Self:
+        """Return the equations with this added to the model's fields, but for their value."""
+        logits = self.table._replace(log_weights=self.fields).logits(push)
+        return with_members(self, fields=log_softmax(logits))
+
+    def _better_start(self, x: Array, plan: Plan) -> Array:
+        """Return a state from Bethe's solution, if x is the default start or is drifting."""
+        marginals = self._marginals(x)
+        agreement, imbalance = self._conditions(x, marginals)
+        drift = peak(agreement - self._with_singles(imbalance, 0 * self.fields))
+
+        def from_bethe() -> Array:
+            means = self._means(self._log_marginals(marginals))
+            cavities = bethe_cavities(self.model, self.clamp, self.fields, means, plan.tol)
+            return self._polarised(cavities) + 0 * x  # a start of NaN stays so
+
+        return only_if(plan.is_cold | (drift > _DRIFT), from_bethe, otherwise=x)
+
+    def _means(self, log_marginals: Array) -> Array:
+        return self.clamp.impose(self.table.average(jnp.exp(log_marginals)))
+
+    def _marginals(self, x: Array) -> Marginals:
+        tensors, fields = self.tensors, self.tensors.sums(self.fields)
+        tables = tensors.tables_of(self.coefficients.at[self.at.shared].add(x))
+        tables, log_z = tensors.normalised(tables, fields)
+        cells = tensors.log_sums(tables, self.fields)
+        return Marginals(tables + fields, log_z, cells, cells[self.at.singles])
+
+    def _log_marginals(self, marginals: Marginals) -> Float[Array, "n q"]:
+        return log_softmax(self.fields + marginals.cavities)
+
+    def _conditions(self, x: Array, marginals: Marginals) -> tuple[Array, Array]:
+        """Return the step of x toward agreement, and each holder's share of a term's imbalance."""
+        at, links, tensors = self.at, self.at.inner, self.tensors
+        shares, counts, rates = (y.astype(x.dtype) for y in (links.shares, at.counts, at.rates))
+        own = marginals.cells[links.cells]
+        mean = jax.ops.segment_sum(own, links.pools, len(shares)) / shares
+        pulls = rates[links.pools] * (mean[links.pools] - own)
+        inner = _coefficients(tensors, links, (counts / shares * mean)[links.pools])
+        total = (inner + self.excess).at[at.shared].add(x)
+        imbalance = jax.ops.segment_sum(total, at.terms, len(at.holders))
+        return _coefficients(tensors, links, pulls)[at.shared], imbalance / at.holders.astype(
+            x.dtype
+        )
+
+    def _polarised(self, cavities: Float[Array, "n q"]) -> Array:
+        """Return a rough state in which each region gets half of these cavity fields."""
+        return self._with_singles(
+            jnp.zeros_like(cavities, shape=len(self.at.holders)), cavities / 2
+        )
+
+    def _with_singles(self, terms: Array, tables: Float[Array, "n q"]) -> Array:
+        """Return the state that has these terms, but the single units' from these tables."""
+        q = self.tensors.q
+        singles = matmul(tables, jnp.asarray(contrasts(q)[:, 1:] / q, tables.dtype)).ravel()
+        return terms.at[1 : 1 + singles.size].set(singles)[self.at.terms[self.at.shared]]
+
+    def _counts(self) -> Array:
+        """Return for each cell its part of its subset's counting number."""
+        links, dtype = self.at.inner, self.fields.dtype
+        is_summed = self.tensors.sums(_extended(0 * self.fields, 1))
+        parts = self.at.counts.astype(dtype) / links.shares.astype(dtype)
+        return (is_summed == 0).astype(dtype).at[links.cells].set(parts[links.pools])
+
+
+def _coefficients(tensors: Tensors, links: Links, values: Array) -> Array:
+    """Return the coefficients of each region's sum of the tables with these values at `links`."""
+    cells = jnp.zeros_like(values, shape=tensors.size(tensors.q + 1))
+    cells = cells.at[links.cells].set(values, indices_are_sorted=True, unique_indices=True)
+    return tensors.coefficients_of_sum(cells)
+
+
+def _extended(fields: Array, last: float = 0) -> Array:
+    """Return the fields with one more entry, for a unit that is summed out."""
+    return jnp.pad(fields, [(0, 0), (0, 1)], constant_values=last)

@@ -1,0 +1,97 @@
+"""Linear response and G's Hessian by the means, from the linearised equations.
+
+The Hessian by all the regions' beliefs has entries 1/b, which span too many orders of magnitude for
+an iterative solver. The equations work with logarithms, and their derivatives stay of order 1.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ..._fixed_point.linear import Operator
+from ..._fixed_point.nonsymmetric import solve_by_runs
+from ..._models.model import AbstractModel
+from ..._support.arrays import epsilon
+from ...units._clamp import Clamp
+
+_SOFTNESS, _TERMS = 0.25, 8  # δ, and the length of the Hessian's series
+_RATE = 0.25  # of the fields' plain updates, which would otherwise overshoot
+
+# It takes a change of the fields and a state, and returns the step and a result for each unit.
+Pushed = Callable[[Array, Array], tuple[Array, Array]]
+
+
+def linear_response(means_at: Pushed, x: Array, clamp: Clamp) -> Array:
+    """Return the derivative of the means by the fields, at the solution x."""
+    zero = jnp.zeros_like(clamp.values)
+    linear = jax.linearize(means_at, zero, x)[1]
+
+    def column(push: Array) -> Array:
+        push = clamp.free(push.reshape(zero.shape))
+        change = _solve(lambda dx: -linear(zero, dx)[0], linear(push, jnp.zeros_like(x))[0])
+        return linear(push, change)[1].ravel()
+
+    matrix = jax.lax.map(column, jnp.eye(zero.size, dtype=x.dtype))
+    return ((matrix + matrix.T) / 2).reshape(2 * zero.shape)
+
+
+def hessian_by_means(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
+    """Return the product with the scaled Hessian H, whose high eigenvalues are lowered.
+
+    Strong couplings give H eigenvalues of a million, and no system that holds them can be solved
+    by iteration. So this sums H = S + δS² + δ²S³ + …, where S = H/(1 + δH). The sum has the same
+    eigenvectors, and an eigenvalue λ is too low by the fraction (δλ/(1 + δλ))⁸: 3e-6 at λ = 1.
+    """
+    softened = _softened_hessian(local_at, x, model, clamp)
+
+    def hessian(y: Array) -> Array:
+        def add_term(total: Array, _: None) -> tuple[Array, None]:
+            return softened(y + _SOFTNESS * total), None
+
+        return jax.lax.scan(add_term, jnp.zeros_like(y), length=_TERMS)[0]
+
+    return hessian
+
+
+def _softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
+    """Return the product with H/(1 + δH), which is the inverse of the scaled covariance plus δ.
+
+    A product solves for the change of the fields together with that of the state. That system stays
+    regular at a transition, where the covariance diverges. A saturated entry counts as uncoupled.
+    """
+    units, zero = model.units, jnp.zeros_like(clamp.values)
+    (_, local), linear = jax.linearize(local_at, zero, x)
+    root = units.covariance_root(units.restrict(local, clamp), model.beta, clamp)
+    moves = root.deviation**2 > epsilon(x.dtype) ** 0.75 * jnp.max(root.deviation**2)
+    scale = jnp.where(moves, root.deviation, 1)
+
+    def movable(y: Array) -> Array:
+        return units.project(root.deviation, y)
+
+    def fields_of(unknowns: Array) -> Array:
+        """Return the change of the fields, times the deviations."""
+        return scale * unknowns[x.size :].reshape(zero.shape)
+
+    def system(unknowns: Array) -> Array:
+        fields = fields_of(unknowns)
+        push = jnp.where(moves, movable(fields) / scale, 0)
+        step, d_local = linear(push, unknowns[: x.size])
+        total = fields + jnp.where(moves, movable(root.deviation * (d_local - push)), 0)
+        moved = root.mix(root.mix_transposed(total + _SOFTNESS * fields))
+        return jnp.concatenate(
+            [-step, _RATE * ((moved + fields - movable(fields)) / scale).ravel()]
+        )
+
+    def product(y: Array) -> Array:
+        goal = jnp.concatenate([jnp.zeros_like(x), _RATE * (root.mix(y) / scale).ravel()])
+        idle = (y - movable(y)) / (1 + _SOFTNESS)
+        return root.mix_transposed(fields_of(_solve(system, goal))) + idle
+
+    return product
+
+
+def _solve(operator: Operator, rhs: Array) -> Array:
+    """Return `solve_by_runs`, with derivatives."""
+    return jax.lax.custom_linear_solve(operator, rhs, solve_by_runs, solve_by_runs)
