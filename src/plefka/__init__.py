@@ -23,7 +23,7 @@ from ._fixed_point.lagged import Lagged
 from ._fixed_point.newton import Newton
 from ._fixed_point.problem import Point
 from ._fixed_point.sequential import Sequential
-from ._free_energy.adaptive_tap import AdaptiveTAP
+from ._free_energy.adaptive_tap.free_energy import AdaptiveTAP
 from ._free_energy.base import AbstractFreeEnergy
 from ._free_energy.bethe.free_energy import Bethe
 from ._free_energy.bethe.tree_reweighted import TreeReweighted
@@ -52,6 +52,7 @@ from ._models.lattice import lattice
 from ._models.model import AbstractModel, Model
 from ._models.potts import Potts
 from ._models.rbm import RBM
+from ._models.regression import linear_regression
 from ._models.sparse import SparseIsing
 from ._models.triplets import TripletIsing
 from ._sample.hopfield import hebb, recall
@@ -59,6 +60,7 @@ from ._sample.importance import SampledLogZ, annealed_importance_sampling
 from ._sample.sample import sample
 from ._sample.schedule import Schedule
 from ._sample.tempering import Tempering, parallel_tempering
+from ._solve.inclusion import inclusion_probabilities
 from ._solve.response import covariance, pair_marginals, response
 from ._solve.solution import Solution
 from ._solve.solve import solve
@@ -156,9 +158,11 @@ __all__ = [
     "fit",
     "ground_state",
     "hebb",
+    "inclusion_probabilities",
     "infer",
     "io",
     "lattice",
+    "linear_regression",
     "log_likelihood",
     "minima",
     "mixture",

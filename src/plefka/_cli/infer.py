@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from .._exact.sums import cheapest
-from .._free_energy.adaptive_tap import AdaptiveTAP
+from .._free_energy.adaptive_tap.free_energy import AdaptiveTAP
 from .._free_energy.base import AbstractFreeEnergy
 from .._free_energy.bethe.free_energy import Bethe
 from .._free_energy.bethe.tree_reweighted import TreeReweighted

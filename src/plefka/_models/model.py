@@ -29,6 +29,7 @@ from ..operators._couplings import AbstractCouplings, Normalised
 from ..units import AbstractUnits
 from ..units._base import NO_HINT, Hint
 from ..units._clamp import NEVER
+from ..units._self_coupled import self_coupled, self_couplings_of
 from ..units._table import Table
 from .kinetic_ising import KineticIsing
 
@@ -50,6 +51,12 @@ class AbstractModel(eqx.Module):
                 f"{type(self).__name__} overrides apply, which the algorithms do not call. Write "
                 "it in a subclass of plefka.operators.AbstractOperator, and pass that to Model."
             )
+
+    @property
+    def self_couplings(self) -> Float[Array, " n"]:
+        """The d of the term ½ Σ dᵢsᵢ² in the log-weight. It is zero unless `Model` was given one."""
+        found = self_couplings_of(self.units, self.fields)
+        return jnp.zeros_like(self.fields) if found is None else found
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
         """Return `(W**power) @ x`, with the power taken of each coupling, however W is stored."""
@@ -244,6 +251,9 @@ class Model(AbstractModel):
         operator: W: one of `plefka.operators`, or your own.
         fields: h, of shape `(n,)`, or `(n, d)` for vector units. Floats set the model's dtype.
         offset: A constant log-weight. It is part of log Z.
+        self_couplings: d, for scalar units: one number, or one for each. It adds ½ Σ dᵢsᵢ² to the
+            log-weight, and so is the diagonal that W may not have. It becomes a part of the base
+            measure of the model's `units`.
     """
 
     units: AbstractUnits
@@ -262,6 +272,8 @@ class Model(AbstractModel):
         operator: AbstractCouplings,
         fields: ArrayLike,
         offset: ArrayLike = 0.0,
+        *,
+        self_couplings: ArrayLike | None = None,
     ) -> None:
         check_instance(units, AbstractUnits, "units", "plefka.units.Spin()")
         check_instance(operator, AbstractCouplings, "operator", "plefka.operators.Dense(W)")
@@ -274,7 +286,10 @@ class Model(AbstractModel):
             return cast(leaf, dtype) if is_number else leaf
 
         check_fields(array, offset)
-        self.units, self.operator = jax.tree.map(as_parameter, (units, operator))
+        units, self.operator = jax.tree.map(as_parameter, (units, operator))
+        if self_couplings is not None:
+            units = _with_self_couplings(units, self_couplings, array.shape, dtype)
+        self.units = units
         self.fields, self.offset = cast(array, dtype), cast(offset, dtype)
         self._beta = self._known = None
 
@@ -336,6 +351,21 @@ def check_fields(fields: Any, offset: Any, name: str = "fields") -> None:
     known = concrete(fields)
     if known is not None and (at := first_index(np.isnan(known))):
         raise ValueError(f"{name}{list(at)} is NaN. Use 0 for no field, or ±inf to clamp a spin.")
+
+
+def _with_self_couplings(
+    units: AbstractUnits, given: ArrayLike, shape: tuple[int, ...], dtype: Any
+) -> AbstractUnits:
+    """Check a user's self-couplings, for fields of this shape, and add them to the units."""
+    units.check_shape(shape)
+    values = as_fields(given, shape[:1], dtype, "self_couplings")
+    if len(shape) != 1 or values.shape != shape:
+        raise ValueError(
+            f"self_couplings has shape {values.shape}, and fields {shape}. They are for scalar "
+            "units: pass one number, or one for each unit."
+        )
+    units.require("tilted_log_partition", "A model with self_couplings")
+    return self_coupled(units, cast(values, dtype))
 
 
 def _check_shapes(model: AbstractModel) -> None:

@@ -32,7 +32,7 @@ def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
     check_arguments(model, solution)
     n, remedy = model.fields.size, "Use response, which forms no matrix."
     check_device_memory(4 * n * model.fields.nbytes, f"The covariance of {n:,} spins", remedy)
-    return _explain_failure(model, solution, *_covariance(model, solution))
+    return explain_failure(model, solution, *_covariance(model, solution))
 
 
 def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Float[Array, " n *q"]:
@@ -48,7 +48,7 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
             "Pass one entry for each spin, or use jax.vmap for several vectors."
         )
     result = _response(model, solution, jnp.asarray(array, model.fields.dtype))
-    return _explain_failure(model, solution, *result)
+    return explain_failure(model, solution, *result)
 
 
 def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*pairs q q"]:
@@ -65,7 +65,7 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
             "pair_marginals needs spins, or categories with blocks, on a Dense or Sparse operator. "
             "Use covariance, or the gradient of log_z by the operator."
         )
-    return _explain_failure(model, solution, *_pair_marginals(model, solution))
+    return explain_failure(model, solution, *_pair_marginals(model, solution))
 
 
 @eqx.filter_jit
@@ -150,7 +150,7 @@ def check_arguments(model: AbstractModel, solution: Solution) -> None:
         )
 
 
-def _explain_failure(
+def explain_failure(
     model: AbstractModel, solution: Solution, result: Array, trusted: Array
 ) -> Array:
     known = concrete(trusted)

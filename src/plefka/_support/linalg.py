@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from .arrays import epsilon, inner, matmul
+from .arrays import epsilon, matmul
 from .device import is_accelerator
 
 
@@ -31,8 +31,9 @@ def _inverse_factor(matrix: Array) -> Array:
     return jax.lax.linalg.triangular_solve(_cholesky(matrix), identity, left_side=True, lower=True)
 
 
+@jax.custom_jvp
 def inverse_factor(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """Return F such that FᵀF is the inverse, with no derivatives; NaN unless positive definite."""
+    """Return the lower triangle F such that FᵀF is the inverse; NaN unless positive definite."""
     return lapack(_inverse_factor, matrix)
 
 
@@ -70,12 +71,6 @@ def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     return lapack(lambda a: jnp.linalg.inv(a), matrix)
 
 
-@jax.custom_jvp
-def log_det(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
-    """log |det| of any square matrix."""
-    return lapack(lambda a: jnp.linalg.slogdet(a)[1], matrix)
-
-
 def small_inverses(matrices: Float[Array, "n d d"], floor: Float[Array, " n"]) -> Array:
     """Of many small positive matrices at once, with no pivot below `floor`. By Gauss and Jordan."""
     places = jnp.arange(matrices.shape[1])
@@ -105,6 +100,12 @@ def _inverse_tangent(tangent: Array, inverted: Array, _: Array) -> Array:
     return -matmul(inverted, matmul(tangent, inverted))
 
 
+def _factor_tangent(tangent: Array, factor: Array, _: Array) -> Array:
+    factor = jnp.where(jnp.isnan(factor), 0, factor)  # so that a masked failure does no harm
+    whitened = matmul(factor, matmul(tangent, factor.T))
+    return -matmul(jnp.tril(whitened) + jnp.tril(whitened, -1), factor) / 2
+
+
 inverse_spd.defjvps(_inverse_tangent)
 inverse.defjvps(_inverse_tangent)
-log_det.defjvps(lambda tangent, _, matrix: inner(inverse(matrix).T, tangent))
+inverse_factor.defjvps(_factor_tangent)

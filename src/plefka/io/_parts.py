@@ -7,13 +7,14 @@ import equinox as eqx
 
 from .. import operators, units
 from .._support.arrays import cast, float_dtype, unchecked
+from ..units._self_coupled import SelfCoupled
 
 _KINDS = {
     name: kind
     for home, base in [(units, units.AbstractUnits), (operators, operators.AbstractOperator)]
     for name in home.__all__
     if issubclass(kind := getattr(home, name), base)
-}
+} | {"SelfCoupled": SelfCoupled}
 
 
 def describe(part: Any, name: str, arrays: dict[str, Any]) -> Any:

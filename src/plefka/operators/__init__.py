@@ -6,7 +6,7 @@ from ._dense import Dense
 from ._gaussian_kernel import GaussianKernel
 from ._kronecker import Kronecker
 from ._layered import Layered
-from ._low_rank import LowRank
+from ._low_rank import LowRank, NegativeLowRank
 from ._sparse import Sparse
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "Kronecker",
     "Layered",
     "LowRank",
+    "NegativeLowRank",
     "Sparse",
 ]

@@ -220,7 +220,7 @@ def check_products(operator: AbstractCouplings, like: Array) -> None:
         if not passed:
             raise ValueError(
                 f"{name}.apply {complaint}. It must give (W**power) @ x for a symmetric W with a "
-                "zero diagonal."
+                "zero diagonal; Model takes a diagonal as self_couplings."
             )
 
 

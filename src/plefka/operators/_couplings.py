@@ -112,6 +112,11 @@ class AbstractCouplings(eqx.Module):
         return None
 
     @property
+    def stored_patterns(self) -> tuple[int, Array] | None:
+        """A sign and a matrix ξ, if W is stored as sign·ξᵀξ without its diagonal; or None."""
+        return None
+
+    @property
     def stored_layers(self) -> tuple[Array, ...]:
         """The matrices between neighbouring layers, if they are all of the couplings; or `()`."""
         return ()

@@ -238,7 +238,7 @@ def _is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array,
 
 
 def check_symmetric(
-    couplings: Any, own_term: str = "a unit's own weight belongs to its units"
+    couplings: Any, own_term: str = "for scalar units, pass it to Model as self_couplings"
 ) -> Any:
     """Refuse bad concrete couplings, and return good ones without the asymmetry of rounding."""
     known = concrete(couplings)

@@ -1,15 +1,16 @@
 """Hebbian couplings, which are never formed."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from .._support.arrays import aligned, as_array, cast, float_dtype, matmul
+from .._support.arrays import aligned, as_array, cast, float_dtype, matmul, without_diagonal
 from .._support.checks import check_finite
 from ..units._base import Update
-from ._base import AbstractOperator, as_operand, check_size
+from ._base import AbstractOperator, as_operand, check_dense_size, check_size
+from ._dense import Dense
 
 _CELLS = 2**22  # of the rows of W that exist at once
 
@@ -22,6 +23,7 @@ class LowRank(AbstractOperator):
     """
 
     patterns: Float[Array, "p n"]
+    _sign: ClassVar[int] = 1
 
     def __init__(self, patterns: ArrayLike) -> None:
         array = as_array(patterns, "patterns")
@@ -49,7 +51,17 @@ class LowRank(AbstractOperator):
             whole = jax.vmap(by_squares, 1, 1)(columns)
         else:
             whole = jax.lax.map(by_row, xi.T, batch_size=max(1, _CELLS // len(x)))
-        return whole.reshape(x.shape) - aligned(jnp.sum(xi**2, axis=0) ** power, x) * x
+        product = whole.reshape(x.shape) - aligned(jnp.sum(xi**2, axis=0) ** power, x) * x
+        return product if self._sign**power == 1 else -product
+
+    def as_graph(self, like: Array) -> Dense:
+        check_dense_size(2 * like.shape[:1], like.dtype)
+        xi = self.patterns
+        return Dense.of_matrix(without_diagonal(self._sign * matmul(xi.T, xi)))
+
+    @property
+    def stored_patterns(self) -> tuple[int, Array]:
+        return self._sign, self.patterns
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
         """Update each unit in turn at O(p), by keeping track of the overlaps with the patterns."""
@@ -59,7 +71,7 @@ class LowRank(AbstractOperator):
             unit, own, bias, state = item
             own = aligned(own, overlaps)
             others = overlaps - own * state[None]
-            new = update((jnp.sum(own * others, axis=0) + bias)[None], unit[None])
+            new = update((self._sign * jnp.sum(own * others, axis=0) + bias)[None], unit[None])
             return others + own * new, new[0]
 
         overlaps = matmul(xi, states.reshape(n, -1)).reshape(-1, *states.shape[1:])
@@ -74,6 +86,15 @@ class LowRank(AbstractOperator):
 
     def are_valid(self, like: Array) -> Bool[Array, " n"]:
         return jnp.isfinite(self.row_sums(like))
+
+
+class NegativeLowRank(LowRank):
+    """W = -ξᵀξ without its diagonal, at the same costs as `LowRank`.
+
+    These are the couplings of p noisy linear measurements of the units, as in `linear_regression`.
+    """
+
+    _sign: ClassVar[int] = -1
 
 
 def _check_shape(patterns: Any) -> None:

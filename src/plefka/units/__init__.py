@@ -6,6 +6,7 @@ from ._clamp import Clamp
 from ._discrete import Binary, Discrete
 from ._gaussian import Gaussian
 from ._sphere import Sphere
+from ._spike_and_slab import SpikeAndSlab
 from ._spin import Spin
 from ._stacked import Stacked
 
@@ -18,6 +19,7 @@ __all__ = [
     "Gaussian",
     "Hint",
     "Sphere",
+    "SpikeAndSlab",
     "Spin",
     "Stacked",
 ]

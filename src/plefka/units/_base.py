@@ -25,11 +25,24 @@ from ._table import Table
 # those units. It returns their new states or means.
 Update = Callable[[Array, Any], Array]
 
-_EXTRAS = ("log_weight", "states", "sample", "from_noise")
+# For each thing that an algorithm may need, the sets of extras that provide it.
+_WAYS = {
+    "log_weight": [{"log_weight"}],
+    "states": [{"log_weight", "states"}],
+    "sample": [{"log_weight", way} for way in ("states", "sample", "from_noise")],
+    "tilted_log_partition": [{"log_weight", "states"}, {"tilted_log_partition"}],
+    "tilted_from_noise": [{"log_weight", way} for way in ("states", "tilted_from_noise")],
+}
+_EXTRAS = {extra for ways in _WAYS.values() for way in ways for extra in way}
 _MISSING = {
     "log_weight": "the weight of a state: the extra `log_weight`",
     "states": "units with a list of states: the extras `states` and `log_weight`",
     "sample": "a way to draw a state: the extra `log_weight`, with `sample` or `states`",
+    "tilted_log_partition": "the extra `tilted_log_partition`, or `states` and `log_weight`",
+    "tilted_from_noise": (
+        "a way to draw a state that has a self-coupling: the extra `log_weight`, with "
+        "`tilted_from_noise` or `states`"
+    ),
 }
 
 
@@ -79,6 +92,12 @@ class AbstractUnits(eqx.Module):
     - `from_noise(fields, noise, indices, beta)`: a faster way to draw scalar units. It turns noise
       that is uniform on (-1, 1) into states. `fields` and `noise` have a row for each unit in
       `indices`, and a column for each chain.
+    - `tilted_log_partition(field, precision, beta)`: `log_partition` of a scalar unit with a
+      further -precision·s²/2 in its log-weight. The precision is already divided by T, and may be
+      negative; where the integral then diverges, return NaN or infinity. It gives `AdaptiveTAP` and
+      self-couplings to units that have no `states`.
+    - `tilted_from_noise(fields, precisions, noise, indices, beta)`: `from_noise` with that further
+      term. It gives sampling to such units when they have self-couplings.
 
     Every other method has a default that follows from these, and can be overridden by a closed
     form. Those methods take all n units at once. In all of them `beta` is 1/T, and `fields` are
@@ -108,10 +127,9 @@ class AbstractUnits(eqx.Module):
         """
 
     def offers(self, extra: str) -> bool:
-        """Return whether the units have `log_weight`, `states`, or some way to `sample`."""
-        ways = {extra, "states", "from_noise"} if extra == "sample" else {extra}
+        """Return whether the units have an extra, or others that can take its place."""
         present = {name for name in _EXTRAS if inspect.getattr_static(self, name, None) is not None}
-        return "log_weight" in present and bool(present & ways)
+        return any(way <= present for way in _WAYS.get(extra, [{"log_weight", extra}]))
 
     def require(self, extra: str, user: str) -> None:
         """Raise `ValueError` if the units lack an extra that the algorithm named `user` needs."""
@@ -350,9 +368,11 @@ class AbstractUnits(eqx.Module):
     def check_fields(self, fields: Array) -> None:
         """Raise `ValueError` if concrete fields or parameters are invalid.
 
-        By default this also compares `log_partition` with the sum over `states`.
+        By default this also compares `log_partition` with the sum over `states`, and with
+        `tilted_log_partition`.
         """
         _checks.check_fields(self, fields)
+        _checks.check_tilt(self, fields)
 
     @_traced_once
     def are_valid(self, fields: Array) -> Bool[Array, " n"]:
@@ -363,10 +383,10 @@ class AbstractUnits(eqx.Module):
             valid &= jnp.all(jnp.isfinite(array))
         return valid
 
-    def _for_each_unit(self, method: Callable, x: Array, beta: Array) -> Array:
-        """Apply a method that is written for one unit to all of them."""
-        each = method if self._varies(x) else jax.vmap(method, (0, None))
-        return jnp.asarray(each(x, beta), x.dtype)
+    def _for_each_unit(self, method: Callable, x: Array, *rest: Array) -> Array:
+        """Apply a method that is written for one unit to all of them. Its last argument is beta."""
+        each = method if self._varies(x) else jax.vmap(method, (*[0] * len(rest), None))
+        return jnp.asarray(each(x, *rest), x.dtype)
 
     def _varies(self, like: Any) -> bool:
         """Return whether the parameters hold a value for each unit."""

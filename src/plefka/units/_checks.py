@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -32,6 +34,31 @@ def check_fields(units: Any, fields: Array) -> None:
             f"{name}.log_partition is not the sum over its states. Make it log Σ exp(field·s + "
             "log_weight(s, beta)), with any constant in both."
         )
+
+
+def check_tilt(units: Any, like: Array) -> None:
+    """Refuse a `tilted_log_partition` that disagrees with `log_partition` near a zero precision."""
+    if getattr(units, "tilted_log_partition", None) is None or like.ndim > 1:
+        return
+    found, expected = _tilt_and_truth(units, like, np.asarray(0.7, like.dtype))
+    if not np.allclose(found, expected, 1e-3, 1e-4):
+        raise ValueError(
+            f"{type(units).__name__}.tilted_log_partition does not agree with log_partition. Make "
+            "it log Σ exp(field·s - precision·s²/2 + beta·b(s)), with any constant in both."
+        )
+
+
+@eqx.filter_jit
+def _tilt_and_truth(units: Any, like: Array, beta: Array) -> tuple[Array, Array]:
+    """Return the tilted log partitions and their slopes by the precision, and what both must be."""
+    fields, zeros = fixed_noise(like) / 10, jnp.zeros_like(like)
+
+    def tilted(precisions: Array) -> Array:
+        return units._for_each_unit(units.tilted_log_partition, fields, precisions, beta)
+
+    squares = units.means_at(fields, beta) ** 2 + units.deviations_at(fields, beta) ** 2
+    expected = units.log_partitions_at(fields, beta), -squares / 2
+    return jnp.stack(jax.jvp(tilted, (zeros,), (zeros + 1,))), jnp.stack(expected)
 
 
 def as_columns(units: Any, states: Any, like: Array, name: str) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._support.arrays import as_array, cast, concrete, float_dtype
+from . import _checks
 from ._base import AbstractUnits, Hint, check_unit_shape
 
 
@@ -21,15 +22,15 @@ class Gaussian(AbstractUnits):
     variance: Float[Array, "*n"]
 
     def __init__(self, variance: ArrayLike = 1.0) -> None:
-        array = as_array(variance, "variance")
-        known = concrete(array)
-        if known is not None and (wrong := known[~((known > 0) & (known < np.inf))]).size:
-            raise ValueError(f"variance holds {wrong[0]}. Make it positive and finite.")
-        self.variance = cast(array, float_dtype(variance))
+        self.variance = cast(as_variance(variance), float_dtype(variance))
 
     def log_partition(self, field: Array, beta: Array) -> Array:
         """Return ½ v·field² + ½ log 2πv, with v = variance/beta."""
-        v = self.variance / beta
+        return self.tilted_log_partition(field, 0, beta)
+
+    def tilted_log_partition(self, field: Array, precision: Any, beta: Array) -> Array:
+        """Return `log_partition` with 1/v = beta/variance + precision."""
+        v = self.variance / (beta + precision * self.variance)
         return (v * field**2 + jnp.log(2 * np.pi * v)) / 2
 
     def log_weight(self, state: Array, beta: Array) -> Array:
@@ -44,8 +45,14 @@ class Gaussian(AbstractUnits):
 
     def from_noise(self, fields: Array, noise: Array, indices: Any, beta: Array) -> Array:
         """Return normal numbers as `sample` does, by the inverse of their distribution function."""
-        variance = self.variance[indices, None] if self.variance.ndim else self.variance
-        v = variance / beta
+        return self.tilted_from_noise(fields, 0, noise, indices, beta)
+
+    def tilted_from_noise(
+        self, fields: Array, precisions: Any, noise: Array, indices: Any, beta: Array
+    ) -> Array:
+        """Return normal numbers as `from_noise` does, with 1/v = beta/variance + precisions."""
+        variance = for_rows(self.variance, indices)
+        v = variance / (beta + precisions * variance)
         return v * fields + jnp.sqrt(2 * v) * jax.lax.erf_inv(noise)
 
     def tail_variances(self, like: Array, beta: Array) -> Array:
@@ -60,11 +67,35 @@ class Gaussian(AbstractUnits):
         """Return whether each mean is finite."""
         return abs(means) < np.inf
 
+    def check_fields(self, fields: Array) -> None:
+        """Refuse infinite fields, and parameters that are out of range."""
+        _checks.check_fields(self, fields)
+
     def check_shape(self, shape: tuple[int, ...]) -> None:
         """Refuse fields that are not one number for each unit, or do not match the variances."""
-        check_unit_shape(self, shape)
-        if self.variance.shape not in ((), shape):
+        check_parameter_shapes(self, shape, variance=self.variance)
+
+
+def as_variance(variance: ArrayLike) -> Any:
+    """Return a user's variances as an array, and refuse concrete ones that are not positive."""
+    array = as_array(variance, "variance")
+    known = concrete(array)
+    if known is not None and (wrong := known[~((known > 0) & (known < np.inf))]).size:
+        raise ValueError(f"variance holds {wrong[0]}. Make it positive and finite.")
+    return array
+
+
+def for_rows(parameter: Array, indices: Any) -> Array:
+    """Return a parameter as a column for the units at `indices`, unless all units share it."""
+    return parameter[indices, None] if parameter.ndim else parameter
+
+
+def check_parameter_shapes(units: AbstractUnits, shape: tuple[int, ...], **arrays: Array) -> None:
+    """Refuse vector fields, and parameters that are neither one number nor one for each unit."""
+    check_unit_shape(units, shape)
+    for name, array in arrays.items():
+        if array.shape not in ((), shape):
             raise ValueError(
-                f"variance has shape {self.variance.shape}. Pass one number, or one for each of "
-                f"the {shape[0]} units."
+                f"{name} has shape {array.shape}. Pass one number, or one for each of the "
+                f"{shape[0]} units."
             )

@@ -40,6 +40,10 @@ class Table(NamedTuple):
         linear = local if self.states is None else self._over_entries(jnp.multiply, local)
         return aligned(self.log_weights, linear) + linear
 
+    def log_partitions(self, local: Array) -> Float[Array, " n *chains"]:
+        """Return the log of the sum of the states' weights in these local fields."""
+        return jax.nn.logsumexp(self.logits(local), axis=1)
+
     def nearest(self, means: Array) -> Int[Array, " n *chains"]:
         """Return the index of the state that is nearest to each unit's mean."""
         if self.states is None:

@@ -1,0 +1,156 @@
+"""What the two fixed points of adaptive TAP share: the Gaussian model that stands in for the units.
+
+Each unit has a Gaussian stand-in with a standard deviation σ, which is the last row of the state.
+A unit's reaction V is the variance of its field in the Gaussian model without that unit. The tilted
+unit is the true one with a further V s²/2 in its log-weight. At a fixed point it has the same
+variance as its stand-in has in the Gaussian model (Opper and Winther 2001, 2005).
+"""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from ..._fixed_point.implicit import stop_gradient
+from ..._fixed_point.nonsymmetric import stays_near
+from ..._fixed_point.problem import Point
+from ..._models.model import AbstractModel
+from ..._support.arrays import matmul, peak
+from ..._support.linalg import lapack
+from ...operators._base import check_dense_size
+from ...units._base import AbstractUnits, are_spins
+from ...units._self_coupled import self_coupled
+from .screening import Screened, screen, screen_low_rank
+
+_IMPROPER = 1e30  # the residual of a state that has no distribution
+_SHRINK = 0.25  # the fraction of each σ that a step takes off there
+
+
+class Cavity(NamedTuple):
+    """What the other units do to each unit."""
+
+    screened: Screened
+    reactions: Float[Array, " n"]  # V
+    widening: Float[Array, " n"]  # the variance in the Gaussian model, over σ²
+    tilted: AbstractUnits
+    left_out: Any  # the part of V s²/2 that `tilted` omits, since it is a constant
+    is_proper: Bool[Array, ""]  # whether the Gaussian model and all tilted units have distributions
+
+    def deviations_for(self, tilted: Array) -> Array:
+        """Return the σ that would give each unit this standard deviation, if only it changed."""
+        return tilted * jax.lax.rsqrt(1 + tilted**2 * self.reactions)
+
+    def log_det(self) -> Float[Array, ""]:
+        """Return minus the log determinant of the Gaussian model's correlation matrix."""
+        return self.screened.log_det + jnp.sum(jnp.log(self.widening))
+
+    def guarded(self, point: Point) -> Point:
+        """Return the point, or if it has no distribution, a step that narrows the stand-ins.
+
+        Narrow stand-ins have small reactions, so such steps always lead back to a proper state.
+        """
+        x = point.x
+        back = jnp.zeros_like(x).at[-1].set(-_SHRINK * x[-1])
+        stuck = jnp.where(peak(x[-1] ** 2) > 0, _IMPROPER + 0 * point.residual, jnp.nan)
+        return point._replace(
+            step=jnp.where(self.is_proper, point.step, back),
+            residual=jnp.where(self.is_proper, point.residual, stuck),
+        )
+
+
+class StandIns(eqx.Module):
+    """A mixin for equations whose state has a row of the stand-ins' σ last."""
+
+    model: AbstractModel
+    beta: Float[Array, ""]
+    couplings: Array  # divided by T: the matrix W, or if there is a `sign` its patterns
+    sign: int | None = eqx.field(static=True)
+
+    def __init__(self, model: AbstractModel, beta: Array) -> None:
+        self.model, self.beta = model, beta
+        self.sign, patterns = model.pairwise_operator().stored_patterns or (None, None)
+        if patterns is not None and len(patterns) < len(model.fields):
+            check_dense_size(2 * model.fields.shape, beta.dtype)  # for the test of stability
+            root = jnp.sqrt(jnp.where(beta > 0, beta, 1))  # which has no derivative at zero
+            self.couplings = jnp.where(beta > 0, root, 0) * patterns
+        else:
+            self.sign, self.couplings = None, beta * model.as_matrix()
+
+    @property
+    def base_beta(self) -> Array:
+        """The factor on the log-weight of the units' base measure."""
+        return self.beta * self.model.beta
+
+    @abc.abstractmethod
+    def point(self, x: Array, cavity: Cavity) -> Point:
+        """Apply F once at a proper state, given its cavity."""
+
+    @abc.abstractmethod
+    def deviations(self, x: Array) -> Float[Array, " n"]:
+        """Return the σ of a state, with zero at clamped units."""
+
+    def evaluate(self, x: Array) -> Point:
+        cavity = self.cavity(x)
+        return cavity.guarded(self.point(x, cavity))
+
+    def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
+        is_near = (new.residual < _IMPROPER) & stays_near(old, new)
+        return is_near | (old.residual >= _IMPROPER)
+
+    def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
+        # Only the diagonal of R has a derivative that matters at a fixed point. With it in closed
+        # form, the Jacobian needs no factorisation for each of its columns.
+        screened, variances = self.screened(x), self.deviations(x) ** 2
+        slopes = screened.matrix() ** 2
+
+        def step(y: Array) -> Array:
+            diagonal = screened.diagonal + matmul(slopes, self.deviations(y) ** 2 - variances)
+            cavity = self._cavity(y, screened._replace(diagonal=diagonal))
+            return cavity.guarded(self.point(y, cavity)).step
+
+        matrix = -jax.jacfwd(step)(x).reshape(x.size, x.size)
+        found = lapack(jnp.linalg.solve, matrix.T if transpose else matrix, rhs.ravel())
+        return found.reshape(x.shape)
+
+    def screened(self, x: Array) -> Screened:
+        """Factorise the Gaussian model of a state."""
+        if self.sign is None:
+            return screen(self.couplings, self.deviations(x))
+        return screen_low_rank(self.sign, self.couplings, self.deviations(x))
+
+    def cavity(self, x: Array) -> Cavity:
+        """Return the cavity of a state. Its reactions are zero if it has no distribution."""
+        return self._cavity(x, self.screened(x))
+
+    def tilted(self, reactions: Array) -> AbstractUnits:
+        """Return the units with a further V s²/2 in their log-weight, up to a constant."""
+        units, beta = self.model.units, self.base_beta
+        if are_spins(units):
+            return units
+        return self_coupled(units, reactions / jnp.where(beta > 0, beta, 1))
+
+    def first_deviations(self, variances: Array) -> Array:
+        """Guess the σ of units that have these variances without their reactions."""
+        squares = self.beta**2 * self.model.pairwise_operator().multiply(variances, 2)
+        reactions = jnp.maximum(squares, -self.base_beta * self.model.self_couplings)
+        return jnp.sqrt(variances / (1 + variances * jnp.maximum(reactions, 0)))
+
+    def free(self, values: Array) -> Array:
+        """Return the values with zeros at the clamped units."""
+        return values
+
+    def _cavity(self, x: Array, screened: Screened) -> Cavity:
+        variances, is_proper = self.deviations(x) ** 2, screened.is_proper
+        echoes = jnp.where(is_proper, screened.diagonal, 0)
+        widening = 1 + variances * echoes
+        reactions = self.free(echoes / widening)
+        is_proper &= jnp.all(widening > 0)  # which only rounding can break
+        if not self.model.units.offers("states"):
+            units, beta = stop_gradient((self.tilted(reactions), self.base_beta))
+            is_proper &= jnp.isfinite(units.log_partitions_at(jnp.zeros_like(echoes), beta)).all()
+        reactions, widening = jnp.where(is_proper, reactions, 0), jnp.where(is_proper, widening, 1)
+        left_out = reactions / 2 if are_spins(self.model.units) else 0
+        return Cavity(screened, reactions, widening, self.tilted(reactions), left_out, is_proper)
