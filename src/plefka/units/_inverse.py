@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._fixed_point.linear import Operator
-from .._support.arrays import aligned, epsilon
+from .._support.arrays import aligned, epsilon, every, select
+from .._support.batching import repeat_while
 from .._support.linalg import small_inverses
 from ._covariance_root import blocks_of, times
 
@@ -29,22 +30,23 @@ def search(gap: Operator, start: Array, tol: Array, floor: Array) -> Array:
         return (size > tol) & (radius > eps * lengths(x) + eps**2)
 
     def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, size, radius, steps = carry
-        here, slope = jax.linearize(gap, x)
-        move = _solve(slope, here, floor)
+        x, move, size, radius, steps = carry
         length = jnp.minimum(lengths(move), radius)
         trial = x - move * aligned(length / jnp.where(length > 0, lengths(move), 1), x)
-        reached = lengths(gap(trial))
-        better = (reached < size) & is_open(x, size, radius)
-        x, size = jnp.where(aligned(better, x), trial, x), jnp.where(better, reached, size)
-        return x, size, jnp.where(better, 2 * length, length / 4), steps + 1
+        there, slope = jax.linearize(gap, trial)
+        is_first = steps == 0
+        better = is_first | ((lengths(there) < size) & is_open(x, size, radius))
+        x, move = select(aligned(better, x), (trial, _solve(slope, there, floor)), (x, move))
+        radius = jnp.where(is_first, radius, jnp.where(better, 2 * length, length / 4))
+        return x, move, jnp.where(better, lengths(there), size), radius, steps + 1
 
     def unfinished(carry: tuple[Array, ...]) -> Array:
-        return jnp.any(is_open(*carry[:3])) & (carry[3] < _MAX_STEPS)
+        x, _, size, radius, steps = carry
+        return (steps == 0) | (~every(~is_open(x, size, radius)) & (steps <= _MAX_STEPS))
 
-    size = lengths(gap(start))
-    first: tuple[Array, ...] = (start, size, jnp.ones_like(size), jnp.int32(0))
-    return jax.lax.while_loop(unfinished, advance, first)[0]
+    # The first step does not move, and so evaluates the start: `gap` is compiled only once.
+    ones = jnp.ones_like(lengths(start))
+    return repeat_while(unfinished, advance, (start, 0 * start, ones, ones, jnp.int32(0)))[0]
 
 
 def differentiable(gap: Operator, x: Array, floor: Array) -> Array:

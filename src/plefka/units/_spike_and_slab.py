@@ -44,7 +44,7 @@ class SpikeAndSlab(AbstractUnits):
     def tilted_log_partition(self, field: Array, precision: Any, beta: Array) -> Array:
         """Return `log_partition` with `precision` added to that of the slab."""
         odds, _ = _slab(self.density, self.variance, field, precision, beta)
-        return beta * jnp.log1p(-self.density) + jax.nn.softplus(odds)
+        return beta * jnp.log1p(-self.density) + _softplus(odds)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
         """Return beta times the log of the probability of zero, or of the density elsewhere."""
@@ -90,3 +90,12 @@ def _slab(
     v = 1 / (beta / variance + precision)
     prior = jnp.log(density / (1 - density)) - jnp.log(2 * np.pi * variance) / 2
     return beta * prior + (v * field**2 + jnp.log(2 * np.pi * v)) / 2, v
+
+
+# The derivatives of jax.nn.softplus round more coarsely, and take several times as long to compile.
+@jax.custom_jvp
+def _softplus(x: Array) -> Array:
+    return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+_softplus.defjvps(lambda dx, _, x: jax.nn.sigmoid(x) * dx)

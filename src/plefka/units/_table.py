@@ -1,5 +1,6 @@
 """Units with a list of states."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from jaxtyping import Array, Float, Int
 from .._support.arrays import aligned
 from .._support.noise import Seed, unit_noise
 from ._clamp import NEVER, Clamp
+
+_FEW = 8  # states, over which a reduction is written out, so that it needs no kernel of its own
 
 
 class Table(NamedTuple):
@@ -42,7 +45,8 @@ class Table(NamedTuple):
 
     def log_partitions(self, local: Array) -> Float[Array, " n *chains"]:
         """Return the log of the sum of the states' weights in these local fields."""
-        return jax.nn.logsumexp(self.logits(local), axis=1)
+        weights, highest = self._weights(local)
+        return highest + jnp.log(_over_states(jnp.add, weights))
 
     def nearest(self, means: Array) -> Int[Array, " n *chains"]:
         """Return the index of the state that is nearest to each unit's mean."""
@@ -70,11 +74,13 @@ class Table(NamedTuple):
 
     def means(self, fields: Array) -> Array:
         """Return the means in these local fields."""
-        # Measured from the likeliest state, derivatives keep their digits in saturation.
-        logits = self.logits(fields)
-        centre = jax.lax.stop_gradient(self.pick(jnp.argmax(logits, axis=1)))
-        centred = self._replace(states=self.states - centre[:, None])
-        return centre + centred.average(jax.nn.softmax(logits, axis=1))
+        weights, _ = self._weights(fields)
+        p = weights / _over_states(jnp.add, weights)[:, None]
+        p = p if self.states.ndim == 2 else p[:, :, None]
+        states = aligned(self.states, p)
+        # Measured from the means themselves, derivatives keep their digits in saturation.
+        centre = jax.lax.stop_gradient(_over_states(jnp.add, states * p))
+        return centre + _over_states(jnp.add, (states - centre[:, None]) * p)
 
     def greedy_update(self, present: Array, margin: Array) -> Callable[[Array, Array], Array]:
         """Return the update that picks each unit's likeliest state, with ties left as they are."""
@@ -112,7 +118,20 @@ class Table(NamedTuple):
             found[k] = moment - sum(lower)
         return [*found.values()]
 
+    def _weights(self, local: Array) -> tuple[Array, Array]:
+        """Return the states' weights over that of the likeliest, and the log of that one."""
+        logits = self.logits(local)
+        highest = _over_states(jnp.maximum, jax.lax.stop_gradient(logits))
+        return jnp.exp(logits - highest[:, None]), highest
+
     def _over_entries(self, function: Any, x: Array) -> Array:
         """Return function(state, x) for each state, summed over a unit's entries."""
         terms = function(aligned(self.states, x[:, None]), x[:, None])
         return terms if self.states.ndim == 2 else terms.sum(axis=2)
+
+
+def _over_states(operation: Any, x: Array) -> Array:
+    """Reduce the second axis of x by `jnp.add` or `jnp.maximum`."""
+    if x.shape[1] > _FEW:
+        return operation.reduce(x, axis=1)
+    return functools.reduce(operation, jnp.unstack(x, axis=1))

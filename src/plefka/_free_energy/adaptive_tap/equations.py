@@ -1,7 +1,7 @@
 """Expectation propagation: the equations that `solve` iterates under adaptive TAP."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..._fixed_point.driver import AbstractSolver, Outcome, Plan
 from ..._fixed_point.implicit import stop_gradient
-from ..._fixed_point.linear import Operator
+from ..._fixed_point.linear import Operator, conjugate_gradients, largest
 from ..._fixed_point.problem import AbstractProblem, Point
 from ..._models.model import AbstractModel
 from ..._support.arrays import inner, matmul, peak
@@ -39,11 +39,11 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
     def start(self, means: Array | None) -> Array:
         units, beta, local = self.model.units, self.base_beta, self.beta * self.model.fields
         if means is not None:
-            local = units.fields_for(means, beta, Hint(self.clamp.mask))
+            local += self._induced(self.clamp.impose(means))
         elif self_couplings_of(units, local) is not None:
             return self._start_from_prior()
-        means, variances = units.means_at(local, beta), units.deviations_at(local, beta) ** 2
-        return self._state(means, self.first_deviations(self.free(variances)))
+        deviations = self.first_deviations(self.free(units.deviations_at(local, beta)) ** 2)
+        return self._state(units.means_at(local, beta) if means is None else means, deviations)
 
     def run(
         self, solver: AbstractSolver, at_temperature: Callable, x: Array, plan: Plan
@@ -59,8 +59,7 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
     def point(self, x: Array, cavity: Cavity) -> Point:
         units, beta = cavity.tilted, self.base_beta
         centres, deviations = self.clamp.impose(x[0]), self.deviations(x)
-        induced = self._induced(centres)
-        fields = self._cavity_fields(centres, induced, cavity)
+        fields = self._cavity_fields(x, cavity)
         means = self.clamp.impose(units.means_at(fields, beta))
 
         # The means move first, and the variances are those in the fields that result. If both
@@ -71,16 +70,16 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         widths = self.free(units.deviations_at(later, beta))
         image = self._state(centres + own + deviations**2 * spread, cavity.deviations_for(widths))
 
-        log_z = units.clamped_log_partitions(fields, beta, self.clamp) + cavity.left_out
-        log_z += centres * (cavity.reactions * centres - induced) / 2
-        log_z += self.beta * self.model.fields * (centres - self.free(centres))
-        log_z += jnp.where(self.clamp.mask, induced * centres, 0)
-        value = cavity.log_det() / 2 - jnp.sum(log_z) - self.beta * self.model.offset
+        own = units.clamped_log_partitions(fields, beta, self.clamp) + cavity.left_out
+        direct = self.beta * self.model.fields + self._induced(centres) / 2
+        coupled = centres * (direct - fields - cavity.reactions * centres / 2)
+        value = jnp.sum(cavity.log_dets() / 2 - own - coupled) - self.beta * self.model.offset
 
-        gaps = jnp.stack([means - centres, widths - jnp.abs(deviations) * cavity.widening**0.5])
-        scale = jnp.maximum(self.model.units.scale_of(means), peak(widths))
-        residual = peak(gaps / scale, image + value)
-        return Point(x, image - x, jnp.ones_like(residual), means, value, residual)
+        mismatch = jnp.abs(widths - jnp.abs(deviations) * cavity.widening**0.5)
+        gaps = jnp.maximum(jnp.abs(means - centres), mismatch)
+        scale = self.model.units.scale_of(jnp.maximum(jnp.abs(means), widths))
+        residual = peak(gaps, image[0] + value) / scale
+        return Point(x, image - x, jnp.ones_like(residual), means, value, residual, cavity.screened)
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, x: Array) -> Array:
@@ -93,26 +92,30 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         return jnp.where(inner(move, point.step) > 0, move, point.step)
 
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
-        unstable, direction = self._curvature(point.x).instability(needed)
+        cavity = self.cavity_of(point.x, point.saved)
+        unstable, direction = self._curvature(point.x, cavity).instability(needed)
         return unstable, jax.vmap(self.free)(direction)
 
     def beliefs(self, x: Array) -> Beliefs:
-        cavity, fields = self._tilted_at(x)
-        units, beta = self.model.units, self.base_beta
+        units, beta, centres = self.model.units, self.base_beta, self.clamp.impose(x[0])
+        weiss = self.free(self.beta * self.model.fields + self._induced(centres))
+        hint = Hint(self.clamp.mask, stop_gradient(weiss))
+        if not units.offers("states"):
+            return Beliefs(units.fields_for(centres, beta, hint))
+        cavity = self.cavity(x)
+        fields = self._cavity_fields(x, cavity)
         if are_spins(units):
             return Beliefs(fields)
-        means = self.clamp.impose(cavity.tilted.means_at(fields, beta))
-        near = stop_gradient(self.free(fields + cavity.reactions * means))
-        local = units.fields_for(means, beta, Hint(self.clamp.mask, near))
-        table = cavity.tilted.state_table(fields, beta)
-        return Beliefs(local, None if table is None else table.within(self.clamp).logits(fields))
+        table: Any = cavity.tilted.state_table(fields, beta)
+        local = units.fields_for(table.means(fields), beta, hint)
+        return Beliefs(local, table.within(self.clamp).logits(fields))
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:
-        return self._curvature(x).covariance()
+        return self._curvature(x, self.cavity(x)).covariance()
 
     def hessian(self, x: Array) -> Operator:
         untilted = self.model.units.deviations_at(self.beliefs(x).local_fields, self.base_beta)
-        matrix = self._curvature(x).hessian(self.free(untilted))
+        matrix = self._curvature(x, self.cavity(x)).hessian(self.free(untilted))
         return lambda y: matmul(matrix, y)
 
     def _start_from_prior(self) -> Array:
@@ -124,11 +127,14 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         reactions = jnp.maximum(-self.base_beta * self.model.self_couplings, 0)
         prior, zeros = self.tilted(reactions), jnp.zeros_like(reactions)
         means = self.clamp.impose(prior.means_at(zeros, self.base_beta))
-        variances = self.free(prior.deviations_at(zeros, self.base_beta)) ** 2
-        variances /= 1 + variances * reactions
-        x = self._state(means, jnp.sqrt(variances))
-        own = variances * (self.beta * self.model.fields + self._induced(means) - reactions * means)
-        return x.at[0].add(own + variances * self.screened(x).times(own))
+        widths = self.free(prior.deviations_at(zeros, self.base_beta))
+        widths *= jax.lax.rsqrt(1 + widths**2 * reactions)
+        # The first row must be the Gaussian model's means, which takes a linear solve.
+        push = widths * (self.beta * self.model.fields + self._induced(means) - reactions * means)
+        scale = largest(stop_gradient(push))
+        frozen, rhs, fixed = stop_gradient((self, push / scale, widths))
+        move = conjugate_gradients(lambda y: y - fixed * frozen._induced(fixed * y), rhs, 1e-5)
+        return self._state(means + widths * scale * move.solution, widths)
 
     def _state(self, centres: Array, deviations: Array) -> Array:
         return jnp.stack([self.clamp.impose(centres), self.free(deviations)])
@@ -136,19 +142,16 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
     def _induced(self, centres: Array) -> Array:
         return self.beta * self.model.pairwise_operator().multiply(centres)
 
-    def _cavity_fields(self, centres: Array, induced: Array, cavity: Cavity) -> Array:
-        return self.free(self.beta * self.model.fields + induced - cavity.reactions * centres)
+    def _cavity_fields(self, x: Array, cavity: Cavity) -> Array:
+        """Return the fields on the tilted units."""
+        centres = self.clamp.impose(x[0])
+        direct = self.beta * self.model.fields + self._induced(centres)
+        return self.free(direct - cavity.reactions * centres)
 
-    def _tilted_at(self, x: Array) -> tuple[Cavity, Array]:
-        """Return the cavity of a state, and the fields on its tilted units."""
-        cavity, centres = self.cavity(x), self.clamp.impose(x[0])
-        return cavity, self._cavity_fields(centres, self._induced(centres), cavity)
-
-    def _curvature(self, x: Array) -> Curvature:
-        cavity, fields = self._tilted_at(x)
-
+    def _curvature(self, x: Array, cavity: Cavity) -> Curvature:
         def moments(fields: Array, reactions: Array) -> tuple[Array, Array]:
             units, beta = self.tilted(reactions), self.base_beta
             return units.means_at(fields, beta), self.free(units.deviations_at(fields, beta))
 
+        fields = self._cavity_fields(x, cavity)
         return Curvature.of(moments, fields, cavity, self.deviations(x), self._induced)

@@ -94,7 +94,7 @@ class _AtMeans(StandIns):
         variances = cavity.tilted.variances_of(m, beta, self.hint)
         widths = jnp.where(variances <= 0, 0, jnp.sqrt(jnp.where(variances <= 0, 1, variances)))
         step = cavity.deviations_for(widths)[None] - x
-        value = cavity.log_det() / 2 + jnp.sum(cavity.reactions * m**2 / 2 - cavity.left_out)
+        value = jnp.sum((cavity.log_dets() + cavity.reactions * m**2) / 2 - cavity.left_out)
         value -= cavity.tilted.entropy_of(m, beta, self.hint)
         residual = peak(step) / jnp.where(peak(widths) == 0, 1, peak(widths))
         return Point(x, step, jnp.ones_like(residual), cavity.reactions, value, residual)

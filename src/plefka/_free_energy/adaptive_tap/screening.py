@@ -4,8 +4,9 @@ With S = diag(σ), their covariance is S² + S²RS², where R = W + WS (I - SWS)
 couplings summed over all paths. Nothing here divides by σ, which is zero at a clamped unit.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -14,32 +15,36 @@ from ..._support.arrays import matmul
 from ..._support.linalg import inverse_factor
 
 
-class Screened(NamedTuple):
+class Screened(eqx.Module):
     """The matrix R, stored as `bare` + Σ sign·factorᵀfactor."""
 
     bare: Float[Array, "n n"] | Float[Array, " n"]  # a matrix, or only its diagonal
-    factors: tuple[tuple[int, Float[Array, "rank n"]], ...]  # each with its sign
+    factors: tuple[Float[Array, "rank n"], ...]
+    signs: tuple[int, ...] = eqx.field(static=True)
     diagonal: Float[Array, " n"]  # of R
-    log_det: Float[Array, ""]  # of I - SWS
-    is_proper: Bool[Array, ""]  # whether I - SWS is positive definite; if not, the rest is finite
+    pivots: Float[Array, " n"]  # whose product is the determinant of I - SWS
+    is_proper: Bool[Array, " n"]  # all true if that is positive definite; the rest is always finite
 
     def times(self, y: Float[Array, " n"]) -> Float[Array, " n"]:
         """Return R @ y."""
         first = self.bare * y if self.bare.ndim == 1 else matmul(self.bare, y)
-        return first + sum(sign * matmul(matmul(x, y), x) for sign, x in self.factors)
+        return first + sum(sign * matmul(matmul(x, y), x) for sign, x in self._terms())
 
     def matrix(self) -> Float[Array, "n n"]:
         """Return R in full."""
         first = jnp.diag(self.bare) if self.bare.ndim == 1 else self.bare
-        return first + sum(sign * matmul(x.T, x) for sign, x in self.factors)
+        return first + sum(sign * matmul(x.T, x) for sign, x in self._terms())
+
+    def _terms(self) -> Iterable[tuple[int, Array]]:
+        return zip(self.signs, self.factors, strict=True)
 
 
 def screen(couplings: Float[Array, "n n"], deviations: Float[Array, " n"]) -> Screened:
     """Return R for a matrix W with a zero diagonal, in O(n³)."""
     rows = deviations[:, None] * couplings
-    root, log_det, is_proper = _factorise(rows * deviations[None])
+    root, pivots, is_proper = _factorise(rows * deviations[None])
     paths = matmul(root, rows)
-    return Screened(couplings, ((1, paths),), jnp.sum(paths**2, axis=0), log_det, is_proper)
+    return Screened(couplings, (paths,), (1,), jnp.sum(paths**2, axis=0), pivots, is_proper)
 
 
 def screen_low_rank(
@@ -54,35 +59,37 @@ def screen_low_rank(
     (p, n), variances = patterns.shape, deviations**2
     missing = -sign * jnp.sum(patterns**2, axis=0)  # what makes the diagonal of W zero
     precisions = 1 - variances * missing  # in units of 1/σ²
-    _, block = jax.lax.top_k(jax.lax.stop_gradient(-precisions), p)
-    is_outside = jnp.ones(n, bool).at[block].set(False)
-    are_positive = jnp.all(~is_outside | (precisions > 0))
-    precisions = jnp.where(is_outside & are_positive, precisions, 1)
+    block = jax.lax.top_k(jax.lax.stop_gradient(-precisions), p)[1].astype(jnp.uint32)
+    places = block[:, None] == jnp.arange(n, dtype=block.dtype)[None]
+    is_inside, is_positive = places.any(axis=0), precisions > 0
+    precisions = jnp.where(is_inside | ~is_positive, 1, precisions)
+    gains = 1 / precisions
 
-    weighted = patterns * jnp.where(is_outside, variances / precisions, 0)[None]
-    root, outer_log_det, outer_is_proper = _factorise(sign * matmul(weighted, patterns.T))
-    bare, shielded = missing / precisions, matmul(root, patterns) / precisions[None]
+    weighted = patterns * jnp.where(is_inside, 0, variances * gains)[None]
+    root, outer_pivots, outer_is_proper = _factorise(sign * matmul(weighted, patterns.T))
+    bare, shielded = missing * gains, matmul(root, patterns) * gains[None]
 
     # With the other units summed out, the couplings are diag(bare) + sign·shieldedᵀshielded.
-    own = jnp.where(block[:, None] == jnp.arange(n, dtype=block.dtype)[None], bare[None], 0)
-    rows = deviations[block, None] * (own + sign * matmul(shielded[:, block].T, shielded))
-    root, log_det, is_proper = _factorise(rows[:, block] * deviations[None, block])
+    rows = jnp.where(places, bare[None], 0) + sign * matmul(shielded[:, block].T, shielded)
+    rows *= deviations[block, None]
+    root, pivots, is_proper = _factorise((rows * deviations[None])[:, block])
     paths = matmul(root, rows)
     return Screened(
         bare,
-        ((sign, shielded), (1, paths)),
+        (shielded, paths),
+        (sign, 1),
         bare + jnp.sum(sign * shielded**2 + paths**2, axis=0),
-        jnp.sum(jnp.log(precisions)) + outer_log_det + log_det,
-        are_positive & outer_is_proper & is_proper,
+        precisions * jnp.pad(outer_pivots * pivots, (0, n - p), constant_values=1),
+        (is_inside | is_positive) & outer_is_proper[0] & is_proper[0],
     )
 
 
 def _factorise(matrix: Array) -> tuple[Array, Array, Array]:
-    """Return F with FᵀF = (I - matrix)⁻¹, log det(I - matrix), and whether F exists.
+    """Return F with FᵀF = (I - matrix)⁻¹, the pivots of I - matrix, and whether each is positive.
 
-    If it does not, the first two are zero.
+    If one is not, none counts as positive, F is zero, and the pivots are 1.
     """
     root = inverse_factor(jnp.eye(len(matrix), dtype=matrix.dtype) - matrix)
-    exists = root[-1, -1] > 0  # a failed factorisation is NaN throughout
-    log_det = -2 * jnp.sum(jnp.log(jnp.where(exists, jnp.diagonal(root), 1)))
-    return jnp.where(exists, root, 0), log_det, exists
+    diagonal = jax.lax.slice(root.ravel(), (0,), (root.size,), (len(root) + 1,))  # needs no kernel
+    exists = diagonal > 0
+    return jnp.where(exists[:, None], root, 0), jnp.where(exists, diagonal, 1) ** -2, exists

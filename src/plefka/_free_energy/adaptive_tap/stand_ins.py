@@ -18,7 +18,7 @@ from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.nonsymmetric import stays_near
 from ..._fixed_point.problem import Point
 from ..._models.model import AbstractModel
-from ..._support.arrays import matmul, peak
+from ..._support.arrays import every, matmul, peak, with_members
 from ..._support.linalg import lapack
 from ...operators._base import check_dense_size
 from ...units._base import AbstractUnits, are_spins
@@ -43,9 +43,9 @@ class Cavity(NamedTuple):
         """Return the σ that would give each unit this standard deviation, if only it changed."""
         return tilted * jax.lax.rsqrt(1 + tilted**2 * self.reactions)
 
-    def log_det(self) -> Float[Array, ""]:
-        """Return minus the log determinant of the Gaussian model's correlation matrix."""
-        return self.screened.log_det + jnp.sum(jnp.log(self.widening))
+    def log_dets(self) -> Float[Array, " n"]:
+        """Return terms whose sum is minus the log determinant of the Gaussians' correlations."""
+        return jnp.log(self.screened.pivots * self.widening)
 
     def guarded(self, point: Point) -> Point:
         """Return the point, or if it has no distribution, a step that narrows the stand-ins.
@@ -53,7 +53,7 @@ class Cavity(NamedTuple):
         Narrow stand-ins have small reactions, so such steps always lead back to a proper state.
         """
         x = point.x
-        back = jnp.zeros_like(x).at[-1].set(-_SHRINK * x[-1])
+        back = jnp.concatenate([jnp.zeros_like(x[:-1]), -_SHRINK * x[-1:]])
         stuck = jnp.where(peak(x[-1] ** 2) > 0, _IMPROPER + 0 * point.residual, jnp.nan)
         return point._replace(
             step=jnp.where(self.is_proper, point.step, back),
@@ -108,7 +108,7 @@ class StandIns(eqx.Module):
 
         def step(y: Array) -> Array:
             diagonal = screened.diagonal + matmul(slopes, self.deviations(y) ** 2 - variances)
-            cavity = self._cavity(y, screened._replace(diagonal=diagonal))
+            cavity = self.cavity_of(y, with_members(screened, diagonal=diagonal))
             return cavity.guarded(self.point(y, cavity)).step
 
         matrix = -jax.jacfwd(step)(x).reshape(x.size, x.size)
@@ -123,7 +123,7 @@ class StandIns(eqx.Module):
 
     def cavity(self, x: Array) -> Cavity:
         """Return the cavity of a state. Its reactions are zero if it has no distribution."""
-        return self._cavity(x, self.screened(x))
+        return self.cavity_of(x, self.screened(x))
 
     def tilted(self, reactions: Array) -> AbstractUnits:
         """Return the units with a further V s²/2 in their log-weight, up to a constant."""
@@ -142,15 +142,15 @@ class StandIns(eqx.Module):
         """Return the values with zeros at the clamped units."""
         return values
 
-    def _cavity(self, x: Array, screened: Screened) -> Cavity:
-        variances, is_proper = self.deviations(x) ** 2, screened.is_proper
-        echoes = jnp.where(is_proper, screened.diagonal, 0)
-        widening = 1 + variances * echoes
-        reactions = self.free(echoes / widening)
-        is_proper &= jnp.all(widening > 0)  # which only rounding can break
+    def cavity_of(self, x: Array, screened: Screened) -> Cavity:
+        """Return the cavity of a state whose Gaussian model has been factorised."""
+        widening = 1 + self.deviations(x) ** 2 * screened.diagonal
+        reactions = self.free(screened.diagonal / widening)
+        exists = screened.is_proper & (widening > 0)  # only rounding can make that negative
         if not self.model.units.offers("states"):
             units, beta = stop_gradient((self.tilted(reactions), self.base_beta))
-            is_proper &= jnp.isfinite(units.log_partitions_at(jnp.zeros_like(echoes), beta)).all()
+            exists &= jnp.isfinite(units.log_partitions_at(jnp.zeros_like(reactions), beta))
+        is_proper = every(exists)
         reactions, widening = jnp.where(is_proper, reactions, 0), jnp.where(is_proper, widening, 1)
         left_out = reactions / 2 if are_spins(self.model.units) else 0
         return Cavity(screened, reactions, widening, self.tilted(reactions), left_out, is_proper)
