@@ -19,6 +19,11 @@ class BlumeCapel(pf.units.AbstractUnits):
         return jnp.log1p(2 * jnp.exp(-beta * self.crystal_field) * jnp.cosh(field))
 
 
+class TiltedBlumeCapel(BlumeCapel):
+    def tilted_log_partition(self, field, precision, beta):
+        return jnp.log1p(2 * jnp.exp(-beta * self.crystal_field - precision / 2) * jnp.cosh(field))
+
+
 class Ring(pf.operators.AbstractOperator):  # symmetric, with a zero diagonal
     strength: jax.Array
 
@@ -88,8 +93,8 @@ def kind(name):
         case "Stacked lists":
             runs = (pf.units.Spin(), 1), (pf.units.Discrete(SPIN_1, WEIGHTS[1:]), 3)
             return pf.units.Stacked(*runs), [spin, *((SPIN_1, w, 0) for w in WEIGHTS[1:])]
-        case "BlumeCapel":
-            return BlumeCapel(0.4), [(SPIN_1, -0.4 * SPIN_1**2, 0)] * 4
+        case "BlumeCapel" | "TiltedBlumeCapel":
+            return globals()[name](0.4), [(SPIN_1, -0.4 * SPIN_1**2, 0)] * 4
         case "Clock":
             return Clock(0.4), [(Clock(0.4).states, 0.4 * (np.arange(3) == 0), 0)] * 4
 

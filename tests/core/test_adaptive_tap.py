@@ -2,9 +2,14 @@ import jax
 import numpy as np
 import pytest
 from oracles import Enumerated, close, random_model, stack
+from parts import BlumeCapel, Ring, example, symmetric
 from scipy.optimize import root
 
 import plefka as pf
+from plefka._free_energy.adaptive_tap.screening import screen_low_rank
+
+# log Z and the means from version 0.2.0, which found the reactions by a solve within each step.
+RELEASED = [6.25378104175, -0.89867185576, 0.99723753081, -0.69472324622, -0.11782807817, 0.98942603855]
 
 
 @pytest.mark.slow
@@ -41,3 +46,103 @@ def test_it_beats_tap_on_hopfield_couplings_in_float32():
     errors = [np.median(np.abs(x.means - exact).mean(axis=1)) for x in (adaptive, plain)]
     print(errors)
     assert errors[0] < errors[1]
+
+
+def test_spins_agree_with_the_first_release():
+    found = pf.solve(random_model(3, 5, 1.0), pf.AdaptiveTAP(), temperature=0.9)
+    close((found.log_z, found.means), (RELEASED[0], np.array(RELEASED[1:])), 1e-10)
+
+
+@pytest.mark.slow
+def test_strong_couplings_and_saturated_spins_converge_to_stationary_points_of_g():
+    models = [random_model(seed, 6, scale) for seed, scale in enumerate([1.5, 2, 2.5, 3] * 3)]
+    models += [pf.Ising(x.couplings, 500 * x.fields) for x in models[:2]]
+    found = jax.vmap(lambda x: pf.solve(x, pf.AdaptiveTAP()))(stack(models))
+    assert found.converged.all()
+    close(np.tanh(found.local_fields), found.means, 1e-12)
+    close(jax.jit(jax.vmap(pf.AdaptiveTAP()))(stack(models), found.means), -found.log_z, 1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "solver", [pf.Damped(), pf.Newton(), pf.Sequential(), pf.Flow()], ids=lambda x: type(x).__name__
+)
+def test_each_solver_recovers_from_a_start_that_has_no_distribution(solver):
+    model = pf.Ising(0.35 * (1 - np.eye(6)), np.linspace(0.1, 0.3, 6))
+    start, expected = (pf.solve(model, pf.AdaptiveTAP(), max_steps=k) for k in (0, 100))
+    assert start.residual > 1e20
+    assert start.status == pf.Status.OUT_OF_STEPS
+    found = pf.solve(model, pf.AdaptiveTAP(), solver=solver)
+    assert found.converged
+    close(found.means, expected.means, 1e-9)
+
+
+@pytest.mark.slow
+def test_a_saddle_is_left_for_a_minimum():
+    # Units that are mostly zero are steadier than Gaussians, so this magnet does order.
+    units = pf.units.Discrete([-1, 0, 1], [-1.5, 0, -1.5])
+    model = pf.Model(units, pf.operators.Dense(0.5 * (1 - np.eye(8))), np.zeros(8))
+    found = pf.solve(model, pf.AdaptiveTAP())
+    assert found.converged
+    assert pf.stability(model, found).eigenvalue > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["Discrete", "Stacked"])
+def test_g_of_any_units_has_the_solution_as_its_minimum(name):
+    model, _ = example(name, symmetric(0, 4, 0.4))
+    found = pf.solve(model, pf.AdaptiveTAP(), temperature=0.8)
+
+    def g(m):
+        return pf.AdaptiveTAP()(model, m, temperature=0.8)
+
+    def twice(m):
+        value, slope = jax.value_and_grad(g)(m)
+        return slope, (value, slope)
+
+    hessian, (value, slope) = jax.jit(jax.jacfwd(twice, has_aux=True))(found.means)
+    close((value, slope), (-found.log_z, np.zeros(4)), 1e-9)
+    close(np.linalg.inv(hessian), pf.covariance(model, found), 1e-9)
+    root = np.sqrt(model.scaled(1 / 0.8).variances(found.means))
+    lowest = np.linalg.eigvalsh(np.outer(root, root) * hessian)[0]
+    close(pf.stability(model, found).eigenvalue, lowest, 1e-8)
+    close(model.units.means_at(found.local_fields, np.array(1 / 0.8)), found.means, 1e-10)
+
+
+@pytest.mark.slow
+def test_conditioning_on_all_but_one_unit_is_exact():
+    model, truth = example("Discrete", symmetric(0, 4, 0.8))
+    found = pf.solve(model, pf.Conditioned(pf.AdaptiveTAP(), 3), temperature=0.8)
+    close((found.log_z, found.means), (truth(0.8).log_z, truth(0.8).means), 1e-10)
+    close(np.exp(found.log_marginals[2]), truth(0.8).marginal(2), 1e-10)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_patterns_give_the_factorisation_of_their_matrix(sign):
+    factorise = jax.jit(screen_low_rank, static_argnums=0)
+    outcomes = set()
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        patterns, deviations = rng.normal(size=(3, 7)), rng.uniform(0, 0.7, 7) * (np.arange(7) > 0)
+        w = sign * (patterns.T @ patterns) * (1 - np.eye(7))
+        matrix = np.eye(7) - np.outer(deviations, deviations) * w
+        found, is_proper = factorise(sign, patterns, deviations), np.linalg.eigvalsh(matrix)[0] > 0
+        assert found.is_proper.all() == is_proper
+        assert np.isfinite(found.diagonal).all()
+        outcomes.add(is_proper)
+        if is_proper:
+            expected = w @ np.linalg.inv(np.eye(7) - deviations[:, None] ** 2 * w)
+            close((found.matrix(), found.diagonal), (expected, np.diag(expected)), 1e-8)
+            close(np.prod(found.pivots), np.linalg.det(matrix), 1e-10)
+    assert outcomes == {True, False}
+
+
+def test_units_without_a_right_tilt_are_refused_by_its_name():
+    class Forgetful(BlumeCapel):
+        def tilted_log_partition(self, field, precision, beta):
+            return self.log_partition(field, beta) - precision
+
+    with pytest.raises(ValueError, match="AdaptiveTAP needs the extra `tilted_log_partition`"):
+        pf.solve(pf.Model(BlumeCapel(0.3), Ring(0.1), np.zeros(3)), pf.AdaptiveTAP())
+    with pytest.raises(ValueError, match="tilted_log_partition does not agree"):
+        pf.Model(Forgetful(0.3), Ring(0.1), np.zeros(3))

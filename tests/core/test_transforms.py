@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, PartitionSpec
 from oracles import close, random_family, random_model
-from parts import BlumeCapel, Ring
+from parts import Ring, TiltedBlumeCapel
 
 import plefka as pf
 from plefka._support import device
 
 MODEL, TEMPERATURES = random_model(0, 6), np.linspace(1, 2, 40)
-OWN_PARTS = pf.Model(BlumeCapel(jnp.array(0.3)), Ring(jnp.array(0.2)), MODEL.fields)
+OWN_PARTS = pf.Model(TiltedBlumeCapel(jnp.array(0.3)), Ring(jnp.array(0.2)), MODEL.fields)
+REGRESSION = pf.linear_regression(pf.units.SpikeAndSlab(0.3), MODEL.couplings[:2], [1, 0], 0.5)
 CASES = {
     "TAP": (MODEL, pf.TAP(), None),
     "Bethe": (MODEL, pf.Bethe(), None),
@@ -26,6 +27,7 @@ CASES = {
     "triplets": (random_family("triplet", 0, 1.0), pf.Exact(), None),
     "Conditioned": (MODEL, pf.Conditioned(pf.Weiss(), 1), None),
     "own parts": (OWN_PARTS, pf.AdaptiveTAP(), None),
+    "regression": (REGRESSION, pf.AdaptiveTAP(), None),
 }
 
 

@@ -32,7 +32,7 @@ CHAIN = W * (np.abs(np.subtract.outer(range(4), range(4))) == 1)
 
 
 def clamp_for(name):
-    return None if name == "BlumeCapel" else some_clamp(name)
+    return None if "BlumeCapel" in name else some_clamp(name)
 
 
 @pytest.mark.slow
@@ -45,7 +45,8 @@ def clamp_for(name):
         ("Stacked", pf.Plefka(3), 4),
         ("BlumeCapel", pf.Plefka(4), 5),
         ("Discrete", pf.AdaptiveTAP(), 3),
-        ("BlumeCapel", pf.AdaptiveTAP(), 3),
+        ("TiltedBlumeCapel", pf.AdaptiveTAP(), 3),
+        ("Stacked", pf.AdaptiveTAP(), 3),
     ],
     ids=names,
 )

@@ -43,7 +43,12 @@ PARTS = {
     "discrete-dense": (units.Discrete([-1, 0, 1], PAIRS), operators.Dense(PAIRS), ()),
     "spin-gaussian-kernel": (units.Spin(), KERNEL, ()),
     "categorical-kronecker": (units.Categorical(2), operators.Kronecker(KERNEL, PAIRS[1:, 1:]), 2),
+    "spike-and-slab": (units.SpikeAndSlab([0.25, 0.5, 0.75], 2), operators.Dense(PAIRS), ()),
+    "negative-low-rank": (units.Spin(), operators.NegativeLowRank(PAIRS[:2]), ()),
 }
+MODELS["model-self-coupled"] = lambda: pf.Model(
+    STACK, operators.Dense(PAIRS), np.full(3, 0.25), 1.5, self_couplings=[-1, 0.5, 2]
+)
 MODELS |= {
     f"model-{name}": lambda x=x: pf.Model(*x[:2], np.full((3, *np.ravel(x[2])), 0.25), 1.5)
     for name, x in PARTS.items()

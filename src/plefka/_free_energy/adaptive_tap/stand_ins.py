@@ -18,7 +18,7 @@ from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.nonsymmetric import stays_near
 from ..._fixed_point.problem import Point
 from ..._models.model import AbstractModel
-from ..._support.arrays import every, matmul, peak, with_members
+from ..._support.arrays import epsilon, every, matmul, peak, with_members
 from ..._support.linalg import lapack
 from ...operators._base import check_dense_size
 from ...units._base import AbstractUnits, are_spins
@@ -98,7 +98,8 @@ class StandIns(eqx.Module):
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
         is_near = (new.residual < _IMPROPER) & stays_near(old, new)
-        return is_near | (old.residual >= _IMPROPER)
+        is_rounding = new.residual < 100 * epsilon(new.x.dtype)  # and then so is the step's size
+        return is_near | is_rounding | (old.residual >= _IMPROPER)
 
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
         # Only the diagonal of R has a derivative that matters at a fixed point. With it in closed
