@@ -45,6 +45,7 @@ nav:
   - Using it:
       - solving.md
       - models.md
+      - regression.md
       - graphs.md
       - crf.md
       - hard.md

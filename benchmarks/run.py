@@ -16,10 +16,11 @@ import fitting
 import hard
 import inference
 import landscapes
+import regression
 import report
 import sampling
 
-_MODULES = (batches, cores, inference, landscapes, hard, sampling, fitting)
+_MODULES = (batches, cores, inference, landscapes, regression, hard, sampling, fitting)
 CASES = {case.__name__: case for module in _MODULES for case in module.CASES}
 _DEVICE = "import jax; print(f'{jax.devices()[0].device_kind}, jax {jax.__version__}')"
 

@@ -272,3 +272,12 @@ def pseudolikelihood_pass(data):
     theta, means = jnp.full(2 * data.shape[1:], 0.01), rows.means()
     run, problem = eqx.filter_jit(OnSpins.loss_and_gradient), OnSpins(rows, means, options)
     return lambda: dict(zip(("loss", "gradient"), run(problem, theta), strict=True))
+
+
+def sparse_regression(designs, observations, density, noise_variance, tol):
+    def means(*data):
+        model = pf.linear_regression(pf.units.SpikeAndSlab(density), *data, noise_variance)
+        return _means(model, pf.AdaptiveTAP(), tol)
+
+    run, arguments = jax.jit(jax.vmap(means)), jax.device_put((designs, observations))
+    return lambda: {"means": run(*arguments)}

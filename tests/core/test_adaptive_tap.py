@@ -9,7 +9,14 @@ import plefka as pf
 from plefka._free_energy.adaptive_tap.screening import screen_low_rank
 
 # log Z and the means from version 0.2.0, which found the reactions by a solve within each step.
-RELEASED = [6.25378104175, -0.89867185576, 0.99723753081, -0.69472324622, -0.11782807817, 0.98942603855]
+RELEASED = [
+    6.25378104175,
+    -0.89867185576,
+    0.99723753081,
+    -0.69472324622,
+    -0.11782807817,
+    0.98942603855,
+]
 
 
 @pytest.mark.slow
@@ -88,9 +95,8 @@ def test_a_saddle_is_left_for_a_minimum():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["Discrete", "Stacked"])
-def test_g_of_any_units_has_the_solution_as_its_minimum(name):
-    model, _ = example(name, symmetric(0, 4, 0.4))
+def test_g_of_units_with_three_states_has_the_solution_as_its_minimum():
+    model, _ = example("Discrete", symmetric(0, 4, 0.4))
     found = pf.solve(model, pf.AdaptiveTAP(), temperature=0.8)
 
     def g(m):

@@ -19,8 +19,8 @@ from ..units._clamp import Clamp
 from .model import AbstractModel, Model
 
 NO_DISTRIBUTION = (
-    "The model has no distribution: over its free Gaussian units, diag(1/variance) - W is not "
-    "positive definite. Lower the variances or the couplings."
+    "The model has no distribution: over its free Gaussian units, diag(1/variance - "
+    "self_couplings) - W is not positive definite. Lower the variances or the couplings."
 )
 IMPOSSIBLE = (
     "No state is possible: the zeros of the factors forbid all that the clamp or the evidence "

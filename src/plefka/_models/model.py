@@ -54,7 +54,7 @@ class AbstractModel(eqx.Module):
 
     @property
     def self_couplings(self) -> Float[Array, " n"]:
-        """The d of the term ½ Σ dᵢsᵢ² in the log-weight. It is zero unless `Model` was given one."""
+        """The d of the term ½ Σ dᵢsᵢ² in the log-weight. It is zero by default."""
         found = self_couplings_of(self.units, self.fields)
         return jnp.zeros_like(self.fields) if found is None else found
 

@@ -27,8 +27,10 @@ def _cholesky(matrix: Array) -> Array:
 
 
 def _inverse_factor(matrix: Array) -> Array:
-    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-    return jax.lax.linalg.triangular_solve(_cholesky(matrix), identity, left_side=True, lower=True)
+    # LAPACK stores by columns, so to transpose what goes in and what comes out spares two copies.
+    factor, identity = _cholesky(matrix.T), jnp.eye(len(matrix), dtype=matrix.dtype)
+    options = {"left_side": True, "lower": True, "transpose_a": True}
+    return jax.lax.linalg.triangular_solve(factor, identity, **options).T
 
 
 @jax.custom_jvp

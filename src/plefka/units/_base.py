@@ -237,8 +237,11 @@ class AbstractUnits(eqx.Module):
     def are_means(self, means: Any, beta: Array) -> Any:
         """Return for each unit whether it can have these means."""
         means = jnp.asarray(means, beta.dtype)
-        gap = self._gap(self._search(means, beta, NO_HINT), means, beta, NO_HINT)
-        return _inverse.lengths(gap) <= epsilon(means.dtype) ** 0.5 * (1 + _inverse.lengths(means))
+        if means.ndim == 1 and (table := self.state_table(means, beta)) is not None:
+            gap = table.distance_outside(means)
+        else:
+            gap = self._gap(self._search(means, beta, NO_HINT), means, beta, NO_HINT)
+        return _inverse.lengths(gap) < epsilon(means.dtype) ** 0.5 * (1 + _inverse.lengths(means))
 
     def saturated(self, means: Array, hint: Hint) -> Clamp:
         """Return a clamp of the entries of the means that no finite field gives."""

@@ -6,7 +6,6 @@ from jaxtyping import Array, Float
 
 from .._fixed_point.linear import Operator
 from .._support.arrays import aligned, epsilon, every, select
-from .._support.batching import repeat_while
 from .._support.linalg import small_inverses
 from ._covariance_root import blocks_of, times
 
@@ -46,7 +45,8 @@ def search(gap: Operator, start: Array, tol: Array, floor: Array) -> Array:
 
     # The first step does not move, and so evaluates the start: `gap` is compiled only once.
     ones = jnp.ones_like(lengths(start))
-    return repeat_while(unfinished, advance, (start, 0 * start, ones, ones, jnp.int32(0)))[0]
+    first: tuple[Array, ...] = (start, jnp.zeros_like(start), ones, ones, jnp.int32(0))
+    return jax.lax.while_loop(unfinished, advance, first)[0]
 
 
 def differentiable(gap: Operator, x: Array, floor: Array) -> Array:

@@ -56,6 +56,14 @@ class Table(NamedTuple):
         allowed = aligned(self.log_weights > NEVER / 2, distances)
         return jnp.argmin(jnp.where(allowed, distances, jnp.inf), axis=1)
 
+    def distance_outside(self, means: Float[Array, " n"]) -> Float[Array, " n"]:
+        """Return how far the mean of each scalar unit lies outside the range of its states."""
+        gaps, allowed = self.states - means[:, None], self.log_weights > NEVER / 2
+        above, below = (
+            _over_states(jnp.maximum, jnp.where(allowed, x, -jnp.inf)) for x in (gaps, -gaps)
+        )
+        return jnp.maximum(-jnp.minimum(above, below), 0)
+
     def indicators(self, numbers: Array) -> Float[Array, "n k *chains"]:
         """Return 1 at the states with these indices, and 0 at the others."""
         k, dtype = self.log_weights.shape[1], self.log_weights.dtype
