@@ -6,7 +6,9 @@ from parts import BlumeCapel, Ring, example, symmetric
 from scipy.optimize import root
 
 import plefka as pf
+from plefka._fixed_point.driver import Plan
 from plefka._free_energy.adaptive_tap.screening import screen_low_rank
+from plefka._models.clamp import as_clamp
 
 # log Z and the means from version 0.2.0, which found the reactions by a solve within each step.
 RELEASED = [
@@ -85,13 +87,30 @@ def test_each_solver_recovers_from_a_start_that_has_no_distribution(solver):
 
 
 @pytest.mark.slow
-def test_a_saddle_is_left_for_a_minimum():
-    # Units that are mostly zero are steadier than Gaussians, so this magnet does order.
-    units = pf.units.Discrete([-1, 0, 1], [-1.5, 0, -1.5])
-    model = pf.Model(units, pf.operators.Dense(0.5 * (1 - np.eye(8))), np.zeros(8))
-    found = pf.solve(model, pf.AdaptiveTAP())
-    assert found.converged
-    assert pf.stability(model, found).eigenvalue > 0
+def test_saddles_are_told_from_minima_and_left():
+    # Two columns are nearly the same, so either can explain the observations.
+    design = np.array([[1, 1.05], [1, 0.95]])
+    model = pf.linear_regression(pf.units.Discrete([0, 1, 3]), design, [1.0, 1.0], 0.05)
+    equations = pf.AdaptiveTAP()._equations(model, np.ones(()), as_clamp(None, model))
+    step = jax.jit(lambda x: equations.evaluate(x.reshape(2, 2)).step.ravel())
+
+    @jax.jit
+    def examine(x):
+        point, plan = equations.evaluate(x), Plan(np.array(1e-9), np.array(500))
+        lowest = jax.numpy.linalg.eigvalsh(jax.vmap(equations.hessian(x))(np.eye(2)))[0]
+        after = equations.run(pf.Automatic(), None, x, plan)
+        return equations.instability(point, True)[0], lowest, point.value, after
+
+    outcomes = set()
+    for share in np.linspace(0, 1, 11):
+        found = root(step, [share, 1 - share, 0.15, 0.15], tol=1e-13)
+        if np.abs(found.fun).max() < 1e-11:
+            unstable, lowest, value, after = examine(found.x.reshape(2, 2))
+            assert unstable == (lowest < 0) == (after.value < value - 1e-6)
+            assert after.residual <= 1e-9
+            assert not after.unstable
+            outcomes.add(bool(unstable))
+    assert outcomes == {True, False}
 
 
 @pytest.mark.slow

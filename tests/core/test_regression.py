@@ -105,6 +105,30 @@ def test_derivatives_at_a_temperature_and_with_a_clamp_are_those_of_differences(
     close(jax.jit(jax.jacrev(outputs))(x).T, np.array(expected), 1e-6)
 
 
+@pytest.mark.slow
+def test_in_float32_the_scale_of_the_data_is_no_matter_and_a_failed_member_does_no_harm():
+    design, y = (x.astype(np.float32) for x in problem(0, 12, 10, 0.1)[:2])
+
+    def solved(density, scale, y):
+        units = pf.units.SpikeAndSlab(density, scale**2)
+        found = pf.solve(pf.linear_regression(units, design, scale * y, 0.1 * scale**2), EP)
+        return found.log_z, found
+
+    def total(density):
+        log_z, found = jax.vmap(solved, (None, 0, 0))(
+            density, scales, np.stack([y, y, y, np.nan * y])
+        )
+        return jnp.where(found.converged, log_z, 0).sum(), found
+
+    scales = np.float32([1, 1e-4, 1e4, 1])
+    gradient, found = jax.jit(jax.grad(total, has_aux=True))(np.float32(0.2))
+    log_z, means, inclusions = textbook(np.float64(design), np.float64(y), 0.1)
+    assert found.converged.tolist() == [True, True, True, False]
+    close((found.log_z + 10 * np.log(scales))[:3], np.full(3, log_z), 1e-3)
+    close((found.means / scales[:, None])[:3], np.tile(means, (3, 1)), 1e-4)
+    close(gradient / 3, np.sum(inclusions / 0.2 - (1 - inclusions) / 0.8), 1e-3)
+
+
 def state_evolution(ratio, noise, density=0.2):
     """The least mean squared error for a large design with entries of variance 1/rows."""
     r, error = np.linspace(-8, 8, 8001), density

@@ -25,7 +25,8 @@ class Solution(eqx.Module):
         status: A `Status` code.
         steps: The number of solver steps taken.
         residual: The largest change of any mean under one undamped update, relative to the
-            largest mean if that is above 1.
+            largest mean if that is above 1. Under `AdaptiveTAP` it covers the standard deviations
+            too, and is relative for small units as well.
         history: A `History` if one was asked for, and otherwise None.
     """
 

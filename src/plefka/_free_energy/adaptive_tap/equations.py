@@ -77,8 +77,7 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
 
         mismatch = jnp.abs(widths - jnp.abs(deviations) * cavity.widening**0.5)
         gaps = jnp.maximum(jnp.abs(means - centres), mismatch)
-        scale = self.model.units.scale_of(jnp.maximum(jnp.abs(means), widths))
-        residual = peak(gaps, image[0] + value) / scale
+        residual = peak(gaps, image[0] + value) / self._scale(means, widths)
         return Point(x, image - x, jnp.ones_like(residual), means, value, residual, cavity.screened)
 
     def sweep(self, x: Array) -> Array:
@@ -135,6 +134,14 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         frozen, rhs, fixed = stop_gradient((self, push / scale, widths))
         move = conjugate_gradients(lambda y: y - fixed * frozen._induced(fixed * y), rhs, 1e-5)
         return self._state(means + widths * scale * move.solution, widths)
+
+    def _scale(self, means: Array, widths: Array) -> Float[Array, ""]:
+        """Return the size of the free units, however small, since a prior may have any scale."""
+        sizes = jnp.maximum(jnp.abs(self.free(means)), widths)
+        if (table := self.model.units.state_table(means, self.base_beta)) is not None:
+            # Units that have all but settled on a state of zero are not small for that.
+            sizes = jnp.maximum(sizes, jnp.minimum(jnp.abs(table.states).max(axis=1), 1))
+        return largest(sizes)
 
     def _state(self, centres: Array, deviations: Array) -> Array:
         return jnp.stack([self.clamp.impose(centres), self.free(deviations)])
