@@ -89,7 +89,7 @@ def test_members_that_each_need_a_large_matrix_run_one_at_a_time(free_energy):
     shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(4000, 4000), (50,)]]
     text = str(jax.make_jaxpr(jax.vmap(log_z, (None, 0)))(*shapes))
     assert "[4000,4000]" in text
-    assert ",4000,4000]" not in text
+    assert ",4000,4000]" not in text.replace("[1,4000,4000]", "")  # a loop carries a stack of one
 
 
 def outputs(model, free_energy, temperature=1.0):

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
@@ -9,21 +10,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from .._support.arrays import aligned, as_array, cast, float_dtype, matmul, without_diagonal
 from .._support.checks import check_finite
 from ..units._base import Update
-from ._base import AbstractOperator, as_operand, check_dense_size, check_size
+from ._base import AbstractOperator, as_operand, check_dense_size, check_size, probe_vector
 from ._dense import Dense
 
 _CELLS = 2**22  # of the rows of W that exist at once
 
 
-class LowRank(AbstractOperator):
-    """W = ξᵀξ without its diagonal, for patterns ξ of shape `(p, n)`, in O(pn) memory.
-
-    For a Hopfield network, divide ±1 patterns by √n. A product costs O(pn), one with W² O(p²n), and
-    one with a higher power O(pn²).
-    """
+class _Patterns(eqx.Module):
+    """A mixin for the operators whose W is ±ξᵀξ without its diagonal."""
 
     patterns: Float[Array, "p n"]
-    _sign: ClassVar[int] = 1
+    _sign: ClassVar[int]
 
     def __init__(self, patterns: ArrayLike) -> None:
         array = as_array(patterns, "patterns")
@@ -33,7 +30,7 @@ class LowRank(AbstractOperator):
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
         """Return `(W**power) @ x`, for x with any further axes."""
-        return LowRank.multiply(self, as_operand(self, x), power)
+        return _Patterns.multiply(self, as_operand(self, x), power)  # type: ignore[arg-type]
 
     def multiply(self, x: Array, power: int = 1) -> Array:
         xi, columns = self.patterns, x.reshape(len(x), -1)
@@ -79,16 +76,26 @@ class LowRank(AbstractOperator):
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         _check_shape(self.patterns)
-        check_size(self, self.patterns.shape[1], shape)
+        check_size(self, self.patterns.shape[1], shape)  # type: ignore[arg-type]
 
     def check_values(self) -> None:
         check_finite(self.patterns, "patterns")
 
     def are_valid(self, like: Array) -> Bool[Array, " n"]:
-        return jnp.isfinite(self.row_sums(like))
+        return jnp.isfinite(self.multiply(probe_vector(like)))
 
 
-class NegativeLowRank(LowRank):
+class LowRank(_Patterns, AbstractOperator):
+    """W = ξᵀξ without its diagonal, for patterns ξ of shape `(p, n)`, in O(pn) memory.
+
+    For a Hopfield network, divide ±1 patterns by √n. A product costs O(pn), one with W² O(p²n), and
+    one with a higher power O(pn²).
+    """
+
+    _sign: ClassVar[int] = 1
+
+
+class NegativeLowRank(_Patterns, AbstractOperator):
     """W = -ξᵀξ without its diagonal, at the same costs as `LowRank`.
 
     These are the couplings of p noisy linear measurements of the units, as in `linear_regression`.

@@ -49,7 +49,7 @@ def check_tilt(units: Any, like: Array) -> None:
 
 
 @eqx.filter_jit
-def _tilt_and_truth(units: Any, like: Array, beta: Array) -> tuple[Array, Array]:
+def _tilt_and_truth(units: Any, like: Array, beta: Any) -> tuple[Array, Array]:
     """Return the tilted log partitions and their slopes by the precision, and what both must be."""
     fields, zeros = fixed_noise(like) / 10, jnp.zeros_like(like)
 
