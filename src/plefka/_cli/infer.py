@@ -45,7 +45,8 @@ _REMEDIES = {
 _TOL = 1e-3
 _BRIEF = 10  # seconds of exact sums, up to which the best state is found beside them
 _STARTS, _WORK = 64, 2e6  # fewer starts, once a step of all would take more multiplications
-_DEARER = {"bethe": 20, "kikuchi": 1000}  # what their steps cost, in products with the couplings
+# What a step costs, in products with the couplings, or for adaptive TAP in matrix products.
+_COST = {"bethe": 20, "kikuchi": 1000, "adaptive-tap": 1 / 8}
 
 
 def command(
@@ -195,7 +196,7 @@ def _solutions(
         return jax.tree.map(lambda x: x[None], solve(model, free_energy, **options))
     dense = method == "adaptive-tap" or getattr(free_energy, "order", 0) > 2
     work = model.fields.size**3 if dense else model.product_cost + model.fields.size
-    work *= _DEARER.get(method, 1)
+    work = max(1, int(work * _COST.get(method, 1)))
     starts = 1 if method == "tree-reweighted" else starts  # it has one minimum
     starts = starts or int(np.clip(_WORK // work, 1, _STARTS))
     return solve_starts(model, free_energy, key, starts, **options)
