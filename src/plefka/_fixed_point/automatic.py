@@ -25,7 +25,7 @@ class Automatic(AbstractSolver):
     The cheap steps are those of `Lagged`. The safeguarded steps are nonlinear conjugate gradients
     on the free energy, or under `Bethe` those of `Anderson`. If a solve without `init` stops
     outside the validity of Plefka's expansion, it starts once more from the solution under `Weiss`.
-    Under `Unrolled` this solver is `Damped()`.
+    Under `AdaptiveTAP` this solver is `Anderson()`, and under `Unrolled` it is `Damped()`.
     """
 
     def _run(

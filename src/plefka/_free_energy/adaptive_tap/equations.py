@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from ..._fixed_point.anderson import Anderson
 from ..._fixed_point.driver import AbstractSolver, Outcome, Plan
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.linear import Operator, conjugate_gradients, largest
@@ -30,7 +31,7 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
 
     clamp: Clamp
     hessian_is_smooth: ClassVar[bool] = True
-    has_cheap_steps: ClassVar[bool] = False
+    own_rule: ClassVar[Any] = Anderson()  # a step is too dear to try plain ones first
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
         super().__init__(model, beta)
