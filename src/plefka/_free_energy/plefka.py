@@ -127,6 +127,8 @@ class Plefka(AbstractFreeEnergy):
             )
 
     def _list_loops(self, model: AbstractModel) -> GraphLoops | None:
+        if not 3 <= self.order <= MAX_SPARSE_ORDER:
+            return None
         matrix_fits = len(model.fields) ** 3 <= MAX_MULTIPLICATIONS
         return list_loops(model, self.order, matrix_fits=matrix_fits)
 

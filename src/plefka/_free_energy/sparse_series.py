@@ -70,12 +70,12 @@ def sparse_graph(model: AbstractModel) -> Sparse | None:
 
 
 def list_loops(model: AbstractModel, order: int, *, matrix_fits: bool) -> GraphLoops | None:
-    """List the loops that an order needs. Return None if it cannot use them, or a matrix is faster.
+    """List the loops for order 3 or 4. Return None if they are unknown, or a matrix is faster.
 
     Too many loops are an error only where no matrix can take their place.
     """
     n = len(model.fields)
-    if not 3 <= order <= MAX_SPARSE_ORDER or model.fields.ndim > 1 or n <= _FEW_UNITS:
+    if model.fields.ndim > 1 or n <= _FEW_UNITS:
         return None
     with jax.ensure_compile_time_eval():  # edges that follow from a shape are known under jit
         graph = sparse_graph(model)

@@ -191,7 +191,8 @@ def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
     steps = jnp.where(is_first, _FIRST_STEPS, _CORRECTIONS + 0 * walk.filled)
     point = rule.find(plane, guess, Plan(tol, steps)).point
     found = point.x.at[-1].set(jnp.where(is_first | is_last, guess[-1], point.x[-1]))
-    is_root = (point.residual <= tol) & (is_first | is_last | (low < found[-1]) & (found[-1] < high))
+    is_inside = is_first | is_last | ((low < found[-1]) & (found[-1] < high))
+    is_root = (point.residual <= tol) & is_inside
     jacobian = linearised(plane._replace(normal=tangent), found)
     onward = gmres(jacobian, jnp.where(is_root, last_axis, 0), 1e-3, 300)
     onward /= jnp.linalg.norm(onward)

@@ -76,8 +76,8 @@ def run_checks(
     codes: Any = np.int32(InvalidInput.NONE)
     for code, flags in passed.items():
         codes = codes if flags is True else jnp.where(flags, codes, np.int32(code))
-    failed, code = maxima(jnp.sign(codes), codes)
-    return failed == 0, code
+    failed, highest = maxima(jnp.sign(codes), codes)
+    return failed == 0, highest
 
 
 def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:

@@ -137,7 +137,8 @@ class RegionEquations(AbstractProblem, AbstractEquations):
         mean = jnp.sum(beliefs * self.tensors.tables_of(imbalance[at.terms]))
         value = mean - marginals.log_z - self.constant + self.flaw
         means = self._means(self._log_marginals(marginals))
-        residual = peak(step) + 0 * stop_gradient(marginals.log_z)  # NaN shows even if there is no state
+        # The second term lets a NaN show even if the state is empty.
+        residual = peak(step) + 0 * stop_gradient(marginals.log_z)
         return Point(x, step, jnp.ones_like(residual), means + self.flaw, value, residual)
 
     def finished(self, point: Point) -> Point:

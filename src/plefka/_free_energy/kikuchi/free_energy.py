@@ -136,5 +136,5 @@ def _scopes(model: AbstractModel) -> Scopes:
         raise ValueError("The graph has too many edges for Kikuchi's regions. Use Bethe or TAP.")
     if (known := None if matrix is None else concrete(matrix)) is None:
         return scopes
-    coupled = known.any(axis=(1, 3)) if known.ndim == 4 else known != 0
+    coupled = np.asarray(known.any(axis=(1, 3)) if known.ndim == 4 else known != 0)
     return tuple(x for x in scopes if len(x) != 2 or coupled[x])
