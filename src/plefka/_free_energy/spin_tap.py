@@ -68,7 +68,7 @@ class SpinTAPEquations(MeanField):
     def stride(self) -> int:  # type: ignore[override]
         """The more neighbours a spin has, the longer its reaction can be held."""
         if self.is_small:
-            return 21  # its lagged steps renew the reaction, and cost little beside a tested one
+            return 33  # its lagged steps renew the reaction, and cost little beside a tested one
         return 4 if self.model.product_cost >= 16 * self.fields.size else 3
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
