@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._free_energy.base import AbstractFreeEnergy
-from .._free_energy.equations import AbstractEquations
+from .._free_energy.equations import AbstractEquations, tolerance_for
 from .._models.clamp import with_infinite_fields
 from .._models.model import AbstractModel
-from .._support.arrays import default_tolerance, epsilon, maxima, peak, with_members
+from .._support.arrays import maxima, with_members
 from ..units._clamp import Clamp
 from .status import InvalidInput
 
@@ -81,11 +81,9 @@ def run_checks(
 
 
 def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
-    """Return the dtype's default tolerance, or more where large local fields round coarsely."""
+    """Return the default tolerance of a solve."""
     model, setting = parameters
-    eps = epsilon(model.fields.dtype)
-    rounding = 4 * eps * peak(model.operator.row_sums(model.fields)) / setting.temperature
-    return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
+    return tolerance_for(model, setting.temperature)
 
 
 def bind(parameters: Parameters) -> AbstractEquations:

@@ -17,9 +17,11 @@ from ..._support.arrays import inner, matmul, peak
 from ...units._base import Hint, are_spins
 from ...units._clamp import Clamp
 from ...units._self_coupled import self_couplings_of
-from ..equations import AbstractEquations, Beliefs
+from ..equations import AbstractEquations, Beliefs, tolerance_for
 from .curvature import Curvature
 from .stand_ins import Cavity, StandIns
+
+_LARGEST_ERROR = 0.01  # that the default tolerance allows a small unit, in its resolutions
 
 
 class Propagation(StandIns, AbstractProblem, AbstractEquations):
@@ -30,12 +32,19 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
     """
 
     clamp: Clamp
+    resolutions: Float[Array, " n"]  # about how far each unit can move while the others are fixed
+    tolerance: Float[Array, ""]  # the default one
     hessian_is_smooth: ClassVar[bool] = True
     own_rule: ClassVar[Any] = Anderson()  # a step is too dear to try plain ones first
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
         super().__init__(model, beta)
         self.clamp = clamp
+        model, beta, base_beta = stop_gradient((model, beta, self.base_beta))
+        variances = 1 / (1 + jnp.maximum(-base_beta * model.self_couplings, 0))
+        if (tails := model.units.tail_variances(model.fields, base_beta)) is not None:
+            variances = jnp.where(tails > 0, tails, variances)
+        self.resolutions, self.tolerance = jnp.sqrt(variances), tolerance_for(model, 1 / beta)
 
     def start(self, means: Array | None) -> Array:
         units, beta, local = self.model.units, self.base_beta, self.beta * self.model.fields
@@ -78,8 +87,9 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
 
         mismatch = jnp.abs(widths - jnp.abs(deviations) * cavity.widening**0.5)
         gaps = jnp.maximum(jnp.abs(means - centres), mismatch)
-        residual = peak(gaps, image[0] + value) / self._scale(means, widths)
-        return Point(x, image - x, jnp.ones_like(residual), means, value, residual, cavity.screened)
+        residual = peak(gaps / self._scales(means, widths), image[0] + value)
+        weight = jnp.broadcast_to(1 / self.resolutions[None], x.shape)
+        return Point(x, image - x, weight, means, value, residual, cavity.screened)
 
     def sweep(self, x: Array) -> Array:
         def update(unit: Array, x: Array) -> Array:
@@ -136,13 +146,18 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         move = conjugate_gradients(lambda y: y - fixed * frozen._induced(fixed * y), rhs, 1e-5)
         return self._state(means + widths * scale * move.solution, widths)
 
-    def _scale(self, means: Array, widths: Array) -> Float[Array, ""]:
-        """Return the size of the free units, however small, since a prior may have any scale."""
+    def _scales(self, means: Array, widths: Array) -> Float[Array, " n"]:
+        """Return the size by which each unit's error is divided to give the residual.
+
+        Each unit may have its own scale, so sizes are compared in resolutions. The largest unit
+        sets the rounding of all, but it may not excuse an error that would matter in another.
+        """
         sizes = jnp.maximum(jnp.abs(self.free(means)), widths)
         if (table := self.model.units.state_table(means, self.base_beta)) is not None:
             # Units that have all but settled on a state of zero are not small for that.
             sizes = jnp.maximum(sizes, jnp.minimum(jnp.abs(table.states).max(axis=1), 1))
-        return largest(sizes)
+        common = jnp.minimum(largest(sizes / self.resolutions), _LARGEST_ERROR / self.tolerance)
+        return jnp.maximum(sizes, common * self.resolutions)
 
     def _state(self, centres: Array, deviations: Array) -> Array:
         return jnp.stack([self.clamp.impose(centres), self.free(deviations)])

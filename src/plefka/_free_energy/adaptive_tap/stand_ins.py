@@ -97,7 +97,8 @@ class StandIns(eqx.Module):
         return cavity.guarded(self.point(x, cavity))
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
-        is_near = (new.residual < _IMPROPER) & stays_near(old, new)
+        weighted = (point._replace(step=new.weight * point.step) for point in (old, new))
+        is_near = (new.residual < _IMPROPER) & stays_near(*weighted)
         is_rounding = new.residual < 100 * epsilon(new.x.dtype)  # and then so is the step's size
         return is_near | is_rounding | (old.residual >= _IMPROPER)
 
