@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import close, slope
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp, softmax
 from scipy.stats import multivariate_normal
@@ -127,6 +128,29 @@ def test_in_float32_the_scale_of_the_data_is_no_matter_and_a_failed_member_does_
     close((found.log_z + 10 * np.log(scales))[:3], np.full(3, log_z), 1e-3)
     close((found.means / scales[:, None])[:3], np.tile(means, (3, 1)), 1e-4)
     close(gradient / 3, np.sum(inclusions / 0.2 - (1 - inclusions) / 0.8), 1e-3)
+
+
+@pytest.mark.slow
+def test_a_huge_coefficient_does_not_excuse_errors_in_the_others():
+    design, y, _ = problem(0, 12, 10, 0.1)
+    log_z, means, _ = textbook(design, y, 0.1)
+    # One more coefficient has an observation to itself, so the others keep their posterior.
+    whole, ys = np.float32(block_diag(design, 1e-5)), np.float32([*y, 3])
+    units = pf.units.SpikeAndSlab(0.2, np.float32([1] * 12 + [1e10]))
+    found = pf.solve(pf.linear_regression(units, whole, ys, 0.1), EP)
+    assert found.converged
+    close(found.means[:12], means, 1e-3)
+    close(found.log_z, log_z + summed(np.ones((1, 1)), np.array([3.0]), 0.1)[0], 1e-3)
+
+
+@pytest.mark.slow
+def test_stacked_priors_have_inclusion_probabilities():
+    # With orthogonal columns the coefficients are independent, and the method is exact.
+    design, y = np.linalg.qr(problem(0, 4, 6, 1)[0])[0], problem(1, 4, 6, 0.5)[1]
+    runs = (pf.units.Gaussian(), 1), (SPARSE, 2), (pf.units.SpikeAndSlab(0.6), 1)
+    model = pf.linear_regression(pf.units.Stacked(*runs), design, y, 0.1)
+    expected = summed(design[:, 1:], y, 0.1, np.array([0.2, 0.2, 0.6]))[2]
+    close(pf.inclusion_probabilities(model, pf.solve(model, EP)), np.r_[1, expected], 1e-9)
 
 
 def state_evolution(ratio, noise, density=0.2):

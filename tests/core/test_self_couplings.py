@@ -28,6 +28,7 @@ def example(name, couplings=W, temperature=0.8):
         ("Spin", pf.Exact()),
         ("Stacked lists", pf.Exact()),
         ("Discrete", pf.Bethe()),
+        ("Discrete", pf.Kikuchi()),
         ("Gaussian", pf.AdaptiveTAP()),
     ],
     ids=names,
@@ -82,6 +83,15 @@ def test_a_saved_model_keeps_them(tmp_path):
     model, _ = example("Stacked")
     pf.io.save(tmp_path / "model", model)
     assert eqx.tree_equal(pf.io.load(tmp_path / "model"), model)
+
+
+def test_exports_keep_them_or_refuse(tmp_path):
+    model, _ = example("Discrete")
+    assert "4 Discrete units with self-couplings on Dense" in repr(model)
+    close([d for _, d in pf.io.to_networkx(model).nodes(data="self_coupling")], list(D), 0)
+    for write in pf.io.write_edges, pf.io.write_matrix:
+        with pytest.raises(ValueError, match="has self_couplings"):
+            write(tmp_path / "model.csv", model)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,8 @@ from .model import AbstractModel, Model
 
 NO_DISTRIBUTION = (
     "The model has no distribution: over its free Gaussian units, diag(1/variance - "
-    "self_couplings) - W is not positive definite. Lower the variances or the couplings."
+    "self_couplings) - W is not positive definite. Lower the variances or the couplings. A "
+    "regression with very little noise only seems so in float32: use float64."
 )
 IMPOSSIBLE = (
     "No state is possible: the zeros of the factors forbid all that the clamp or the evidence "

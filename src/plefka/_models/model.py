@@ -29,7 +29,7 @@ from ..operators._couplings import AbstractCouplings, Normalised
 from ..units import AbstractUnits
 from ..units._base import NO_HINT, Hint
 from ..units._clamp import NEVER
-from ..units._self_coupled import self_coupled, self_couplings_of
+from ..units._self_coupled import SelfCoupled, self_coupled, self_couplings_of
 from ..units._table import Table
 from .kinetic_ising import KineticIsing
 
@@ -231,8 +231,10 @@ class AbstractModel(eqx.Module):
         return f"{text}fields {span(self.fields)}"
 
     def _size(self, batch_axes: int) -> str:
-        units, operator = (type(part).__name__ for part in (self.units, self.operator))
-        return f"{self.fields.shape[batch_axes]:,} {units} units on {operator}"
+        units = f"{type(self.units).__name__} units"
+        if isinstance(self.units, SelfCoupled):
+            units = f"{type(self.units.units).__name__} units with self-couplings"
+        return f"{self.fields.shape[batch_axes]:,} {units} on {type(self.operator).__name__}"
 
     def _linear_terms(self, columns: Array) -> Float[Array, " count"]:
         terms = self.finite_fields[..., None] * columns

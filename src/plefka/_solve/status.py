@@ -51,7 +51,8 @@ _MESSAGES = {
     Status.DUPLICATE: "Another start of minima found the same solution. Use the first found.count.",
     Status.NO_DISTRIBUTION: (
         "The model has no distribution: its Gaussian units run away, or its zeros forbid every "
-        "state. Lower the variances or the couplings, or check the clamp."
+        "state. Lower the variances or the couplings, or check the clamp. A regression with very "
+        "little noise only seems so in float32: use float64."
     ),
     Status.NOT_FOUND: (
         "The search did not reach a point of the kind that was asked for, and there may be none. "

@@ -35,6 +35,7 @@ def write_edges(
     kinetic model the source acts on the target, and may be the same spin.
     """
     names, model = named_pairwise(model)
+    _refuse_self_couplings(model, "write_edges")
     pairs, weights = strongest_first(model)
     columns = [weights]
     if intervals is not None:
@@ -59,6 +60,7 @@ def write_matrix(
     kinetic model's has a row for each source, so it is its couplings transposed, with a diagonal.
     """
     names, model = named_pairwise(model)
+    _refuse_self_couplings(model, "write_matrix")
     if coding not in ("spin", "binary") or (coding == "binary" and not is_of_spins(model)):
         raise ValueError(f"coding is {coding!r}. Choose 'spin', or for ±1 spins 'binary'.")
     matrix = (4 if coding == "binary" else 1) * as_matrix(model, "Writing")
@@ -81,7 +83,8 @@ def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:
     """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling.
 
     For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives. A
-    kinetic model gives a `DiGraph`.
+    kinetic model gives a `DiGraph`. If the model has self-couplings, each node also has its
+    `self_coupling`.
     """
     import networkx
 
@@ -90,10 +93,26 @@ def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:
     pairs, weights = strongest_first(model)
     fields = np.asarray(model.fields.T if is_directed(model) else model.fields).tolist()
     graph.add_nodes_from((name, {"field": h}) for name, h in zip(names, fields, strict=True))
+    if _has_self_couplings(model):
+        values = dict(zip(names, model.self_couplings.tolist(), strict=True))
+        networkx.set_node_attributes(graph, values, "self_coupling")
     graph.add_weighted_edges_from(
         (names[i], names[j], float(w)) for (i, j), w in zip(pairs, weights, strict=True)
     )
     return graph
+
+
+def _has_self_couplings(model: Any) -> bool:
+    return not is_directed(model) and bool(np.any(model.self_couplings))
+
+
+def _refuse_self_couplings(model: Any, writer: str) -> None:
+    """Refuse self-couplings, since a reader would take a loop or a diagonal for a field."""
+    if _has_self_couplings(model):
+        raise ValueError(
+            f"This model has self_couplings, which {writer} has no place for. Keep it with "
+            "plefka.io.save, or use plefka.io.to_networkx."
+        )
 
 
 def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
