@@ -13,7 +13,7 @@ from .._fixed_point.driver import AbstractSolver, Outcome, Plan
 from .._fixed_point.linear import Operator
 from .._fixed_point.problem import Point
 from .._models.model import AbstractModel
-from .._support.arrays import default_tolerance, epsilon, matmul, peak
+from .._support.arrays import epsilon, matmul
 from .._support.linalg import inverse
 from ..units._base import Hint, are_spins, fields_give_marginals
 from ..units._clamp import NEVER, Clamp
@@ -65,13 +65,6 @@ class AbstractEquations(eqx.Module):
     @abc.abstractmethod
     def hessian(self, x: Array) -> Operator:
         """Return the product with SᵀHS, for G's Hessian H and the units' `CovarianceRoot` S."""
-
-
-def tolerance_for(model: AbstractModel, temperature: Array) -> Float[Array, ""]:
-    """Return the dtype's default tolerance, or more where large local fields round coarsely."""
-    eps = epsilon(model.fields.dtype)
-    rounding = 4 * eps * peak(model.operator.row_sums(model.fields)) / temperature
-    return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
 
 
 def beliefs_of(model: AbstractModel, clamp: Clamp, means: Array, logits: Array) -> Beliefs:

@@ -14,10 +14,13 @@ from .._support.arrays import (
     by_unit,
     cast,
     concrete,
+    default_tolerance,
+    epsilon,
     first_index,
     float_dtype,
     is_concrete,
     is_eager,
+    peak,
     unchecked,
     with_members,
 )
@@ -324,6 +327,13 @@ AnyModel = TypeVar("AnyModel", bound=AbstractModel)
 def with_couplings(model: AnyModel, couplings: Array) -> AnyModel:
     """Return the model with another array in the place of its operator's `stored_couplings`."""
     return eqx.tree_at(lambda model: model.operator.stored_couplings, model, couplings)
+
+
+def tolerance_for(model: AbstractModel, temperature: Array) -> Float[Array, ""]:
+    """Return the dtype's default tolerance, or more where large local fields round coarsely."""
+    eps = epsilon(model.fields.dtype)
+    rounding = 4 * eps * peak(model.operator.row_sums(model.fields)) / temperature
+    return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
 
 
 def as_fields(fields: Any, shape: tuple[int, ...], dtype: Any, name: str = "fields") -> Any:

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._free_energy.base import AbstractFreeEnergy
-from .._free_energy.equations import AbstractEquations, tolerance_for
+from .._free_energy.equations import AbstractEquations
 from .._models.clamp import with_infinite_fields
-from .._models.model import AbstractModel
+from .._models.model import AbstractModel, tolerance_for
 from .._support.arrays import maxima, with_members
 from ..units._clamp import Clamp
 from .status import InvalidInput

@@ -12,12 +12,12 @@ from ..._fixed_point.driver import AbstractSolver, Outcome, Plan
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.linear import Operator, conjugate_gradients, largest
 from ..._fixed_point.problem import AbstractProblem, Point
-from ..._models.model import AbstractModel
+from ..._models.model import AbstractModel, tolerance_for
 from ..._support.arrays import inner, matmul, peak
 from ...units._base import Hint, are_spins
 from ...units._clamp import Clamp
 from ...units._self_coupled import self_couplings_of
-from ..equations import AbstractEquations, Beliefs, tolerance_for
+from ..equations import AbstractEquations, Beliefs
 from .curvature import Curvature
 from .stand_ins import Cavity, StandIns
 
