@@ -248,3 +248,24 @@ def test_a_step_with_few_rows_factorises_nothing_larger():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_noiseless_data_are_recovered():
+    designs, ys, truths = problems(8, 60, 40, 0.0)
+    found = jax.jit(
+        jax.vmap(lambda *x: pf.solve(pf.linear_regression(SPARSE, *x, 1e-10), EP, tol=1e-6))
+    )(designs, ys)
+    assert found.converged.all()
+    close(found.means, truths, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "noise", "fault"), [(8, 1e-6, "prior would be lost"), (4000, 1e-4, "log evidence")]
+)
+def test_data_too_exact_for_float32_are_refused(rows, noise, fault):
+    design, y, _ = problem(0, 12, rows, noise, density=1)
+    y *= 30 if rows > 12 else 1
+    pf.linear_regression(SPARSE, design, y, noise)
+    with pytest.raises(ValueError, match=f"{fault}.*jax_enable_x64"):
+        pf.linear_regression(SPARSE, design.astype(np.float32), y.astype(np.float32), noise)

@@ -84,6 +84,7 @@ CALLS = {
     "Plefka": solved(pf.Plefka(3)),
     "AdaptiveTAP": solved(pf.AdaptiveTAP()),
     "Bethe": solved(pf.Bethe()),
+    "Kikuchi": solved(pf.Kikuchi()),
     "Exact": solved(pf.Exact()),
     "covariance": lambda x, *_: pf.covariance(x, weiss(x)),
     "response": lambda x, *_: pf.response(x, weiss(x), x.fields),

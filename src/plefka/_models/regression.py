@@ -7,7 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked, without_diagonal
+from .._support.arrays import (
+    as_array,
+    cast,
+    epsilon,
+    float_dtype,
+    is_concrete,
+    is_eager,
+    matmul,
+    unchecked,
+    without_diagonal,
+)
 from .._support.checks import check_finite, check_instance, check_scalar
 from ..operators import AbstractOperator, Dense, NegativeLowRank
 from ..units import AbstractUnits
@@ -44,8 +54,27 @@ def linear_regression(
     arrays = (cast(x, dtype) for x in (matrix, targets, noise_variance))
     operator, fields, offset, self_couplings = _likelihood(*arrays)
     prior = Model(units, operator, fields)  # which checks the units, and gives them the dtype
+    _check_precision(prior, self_couplings, offset)
     offset -= _log_normaliser(prior.units, fields)
     return Model(prior.units, operator, fields, offset, self_couplings=self_couplings)
+
+
+def _check_precision(prior: Model, self_couplings: Array, offset: Array) -> None:
+    """Refuse concrete data with so little noise that rounding would spoil the posterior."""
+    if not is_concrete((prior, self_couplings, offset)) or not is_eager():
+        return
+    eps, tails = epsilon(offset.dtype), prior.units.tail_variances(prior.fields, prior.beta)
+    if tails is not None and 100 * eps * np.max(-np.asarray(self_couplings) * tails) > 1:
+        fault = "the prior would be lost in rounding"
+    elif 16 * eps * abs(float(offset)) > 1:
+        fault = "rounding could change the log evidence by more than 1"
+    else:
+        return
+    remedy = "Call jax.config.update('jax_enable_x64', True) and pass float64 data, or raise it."
+    raise ValueError(
+        f"noise_variance is too small for these data in {offset.dtype}: {fault}. "
+        + (remedy if offset.dtype == np.float32 else "Raise it.")
+    )
 
 
 @eqx.filter_jit

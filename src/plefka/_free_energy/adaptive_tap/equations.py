@@ -13,7 +13,7 @@ from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.linear import Operator, conjugate_gradients, largest
 from ..._fixed_point.problem import AbstractProblem, Point
 from ..._models.model import AbstractModel, tolerance_for
-from ..._support.arrays import inner, matmul, peak
+from ..._support.arrays import epsilon, inner, matmul, peak
 from ...units._base import Hint, are_spins
 from ...units._clamp import Clamp
 from ...units._self_coupled import self_couplings_of
@@ -21,6 +21,7 @@ from ..equations import AbstractEquations, Beliefs
 from .curvature import Curvature
 from .stand_ins import Cavity, StandIns
 
+_NARROWING = 0.6  # the least fraction of a unit's standard deviation that a step leaves
 _LARGEST_ERROR = 0.01  # that the default tolerance allows a small unit, in its resolutions
 
 
@@ -78,15 +79,18 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         spread = cavity.screened.times(own)
         later = fields + self.free(spread - cavity.screened.diagonal * own) / cavity.widening
         widths = self.free(units.deviations_at(later, beta))
-        image = self._state(centres + own + deviations**2 * spread, cavity.deviations_for(widths))
+        # A unit that narrowed faster than the means settle could freeze at a wrong value.
+        present = jnp.abs(deviations) * cavity.widening**0.5
+        narrowest = _NARROWING * jnp.minimum(present, peak(widths))
+        wanted = cavity.deviations_for(jnp.maximum(widths, narrowest))
+        image = self._state(centres + own + deviations**2 * spread, wanted)
 
         own = units.clamped_log_partitions(fields, beta, self.clamp) + cavity.left_out
         direct = self.beta * self.model.fields + self._induced(centres) / 2
         coupled = centres * (direct - fields - cavity.reactions * centres / 2)
         value = jnp.sum(cavity.log_dets() / 2 - own - coupled) - self.beta * self.model.offset
 
-        mismatch = jnp.abs(widths - jnp.abs(deviations) * cavity.widening**0.5)
-        gaps = jnp.maximum(jnp.abs(means - centres), mismatch)
+        gaps = jnp.maximum(jnp.abs(means - centres), jnp.abs(widths - present))
         residual = peak(gaps / self._scales(means, widths), image[0] + value)
         weight = jnp.broadcast_to(1 / self.resolutions[None], x.shape)
         return Point(x, image - x, weight, means, value, residual, cavity.screened)
@@ -143,7 +147,8 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         push = widths * (self.beta * self.model.fields + self._induced(means) - reactions * means)
         scale = largest(stop_gradient(push))
         frozen, rhs, fixed = stop_gradient((self, push / scale, widths))
-        move = conjugate_gradients(lambda y: y - fixed * frozen._induced(fixed * y), rhs, 1e-5)
+        tol = epsilon(rhs.dtype)  # with little noise, the cavity's fields magnify this error
+        move = conjugate_gradients(lambda y: y - fixed * frozen._induced(fixed * y), rhs, tol)
         return self._state(means + widths * scale * move.solution, widths)
 
     def _scales(self, means: Array, widths: Array) -> Float[Array, " n"]:
