@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Int
 
+from .._support.device import is_accelerator
+
 
 class Blocks(NamedTuple):
     """Groups of units of one colour, padded to one size, with the arcs that end in each."""
@@ -26,10 +28,18 @@ def plan_blocks(pairs: np.ndarray, n: int, ends: np.ndarray | None = None) -> Bl
     order = np.argsort(colours, kind="stable")
     work = np.cumsum(degrees[order] + 1) - degrees[order] - 1
     work -= work[np.searchsorted(colours[order], colours[order])]
-    share = 1.1 * (len(targets) + n) / (colours.max() + 1)
-    block = np.empty(n, int)
-    pieces = colours[order] * n + (work // share).astype(int)
-    block[order] = np.unique(pieces, return_inverse=True)[1]
+    mean = (len(targets) + n) / (colours.max() + 1)
+
+    def cut_up(share: float) -> tuple[np.ndarray, float]:
+        """Return each unit's block, and the work of a sweep once the blocks are padded."""
+        block = np.empty(n, int)
+        pieces = colours[order] * n + (work // share).astype(int)
+        block[order] = np.unique(pieces, return_inverse=True)[1]
+        return block, (block.max() + 1) * np.bincount(block, degrees + 1).max()
+
+    # Colours of very different sizes need less padding in smaller blocks, which a CPU repays.
+    (block, padded), (smaller, less) = cut_up(1.1 * mean), cut_up(0.4 * mean)
+    block = smaller if less < 0.85 * padded and not is_accelerator() else block
     units, slot = ragged_table(block, np.arange(n), n, block.max() + 1)
     columns = (
         (sources, 0),

@@ -31,7 +31,7 @@ from ._groups import Groups
 EDGES = Groups(2, "edges", "couplings")
 # A sweep is quicker by a matrix from this many neighbours, if gathering along an arc costs as much
 # as this many entries of the matrix.
-_CROWDED, _GATHER = 16, 25
+_CROWDED, _GATHER = 16, 12
 
 
 class Sparse(AbstractGraph, AbstractOperator):
