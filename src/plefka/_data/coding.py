@@ -80,18 +80,22 @@ def categorise_together(grid: Grid) -> CategoricalTable:
     return _finished(CategoricalTable, states, grid.labels, coding)
 
 
-def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.ndarray:
-    """New rows as spins, by the coding of an earlier table rather than by their own values."""
+def places_of(grid: Grid, names: Sequence[str]) -> list[int]:
+    """Return where the columns of an earlier table are in new rows: by name, or else in order."""
     labels = [*distinct(grid.labels)]
     if grid.names is not None and set(names) <= set(labels):
-        places = [labels.index(name) for name in names]
-    elif len(labels) == len(names) and (grid.names is None or all(map(str.isdecimal, names))):
-        places = list(range(len(names)))
-    else:
-        raise ValueError(
-            f"The data has the columns {listed(labels)}. Pass the {len(names)} that were fitted: "
-            f"{listed(list(names))}."
-        )
+        return [labels.index(name) for name in names]
+    if len(labels) == len(names) and (grid.names is None or all(map(str.isdecimal, names))):
+        return list(range(len(names)))
+    raise ValueError(
+        f"The data has the columns {listed(labels)}. Pass the {len(names)} that were fitted: "
+        f"{listed(list(names))}."
+    )
+
+
+def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.ndarray:
+    """New rows as spins, by the coding of an earlier table rather than by their own values."""
+    places = places_of(grid, names)
     spins = np.empty((grid.cells.shape[0], len(names)), np.int8)
     for j, (place, pair) in enumerate(zip(places, coding, strict=True)):
         cells, which = grid.column(place)

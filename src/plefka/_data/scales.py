@@ -1,7 +1,7 @@
 """Ordered answers, on one scale for all columns."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,9 +16,7 @@ def on_one_scale(table: CategoricalTable) -> tuple[CategoricalTable, np.ndarray]
 
     Numbers stand for themselves. Words have the scores that their file or DataFrame gives them.
     """
-    stated = scores_of(table)
-    steps = {x for own in stated if not all(map(is_datum, own)) for x in own.items()}
-    scales = [_scale(*x, steps) for x in zip(table.names, table.coding, stated, strict=True)]
+    scales = scales_of(table.names, table.coding, scores_of(table))
     values = np.unique(np.concatenate(scales))
     if len(values) > MAX_LEVELS:
         raise ValueError(
@@ -50,6 +48,14 @@ def stacked(first: CategoricalTable, second: CategoricalTable) -> CategoricalTab
     states = np.vstack([first.states, np.where(later < 0, -1, later + len(first.coding[0]))])
     coding = (first.coding[0] + second.coding[0],) * len(first.names)
     return on_one_scale(CategoricalTable(states, first.names, coding, ()))[0]
+
+
+def scales_of(
+    names: Sequence[str], coding: Sequence[Coding], scores: Sequence[Mapping[str, float]]
+) -> list[np.ndarray]:
+    """Return for each column the value of each of its labels."""
+    steps = {x for own in scores if not all(map(is_datum, own)) for x in own.items()}
+    return [_scale(*x, steps) for x in zip(names, coding, scores, strict=True)]
 
 
 def _scale(name: str, labels: Coding, scores: Mapping[str, float], steps: set) -> np.ndarray:
