@@ -1,4 +1,4 @@
-"""Cases: exact sums, on the public models in ../shared, or on a grid if those are absent."""
+"""Cases: exact sums and cuts, on the public models in ../shared, or else on generated ones."""
 
 import json
 import sys
@@ -55,4 +55,33 @@ def _as_commands(path, log_z, repeats):
     return Row("As a command, with the best state", ours, "pyGMs", peer, ratio, "× as fast", "≥ 1")
 
 
-CASES = [elimination]
+def max_cut(tiny):
+    if tiny or not FOLDER.exists():
+        n = 60 if tiny else 800
+        name, edges = (
+            f"a random graph of {n} nodes",
+            problems.random_graph(n, 0.2 if tiny else 0.06),
+        )
+    else:
+        name, edges = "G1", np.loadtxt(FOLDER / "G1.txt", int, skiprows=1)[:, :2] - 1
+
+    def mean_cut(side):
+        return np.not_equal(*side.result["spins"].T[edges.T]).sum(axis=0).mean()
+
+    job = {"edges": edges, "runs": 2 if tiny else 8}
+    for sweeps in [100] if tiny else [200, 1000]:
+        (ours,) = race(Entry("ours:max_cut", job | {"sweeps": sweeps}), repeats=1)
+        seconds = ours.result["cpu_seconds"] / job["runs"]
+        # The peer gets that much time, at its default length of a restart and at a longer one.
+        settings = [job | {"seconds": seconds, "sweeps": x} for x in (1000, 10 * sweeps + 1000)]
+        peers = race(
+            *(Entry("with_dwave:max_cut", x, "dwave-samplers") for x in settings), repeats=0
+        )
+        peer = max(peers, key=mean_cut) if all(peers) else None
+        lead = peer and mean_cut(ours) - mean_cut(peer)
+        assert mean_cut(ours) > (0.99 * mean_cut(peer) if peer else 0.55 * len(edges))
+        task = f"Max-cut of {name} in {seconds:.2f} CPU seconds (mean cut {mean_cut(ours):,.1f})"
+        yield Row(task, ours, "dwave-samplers", peer, lead, " more edges", "≥ 0")
+
+
+CASES = [elimination, max_cut]

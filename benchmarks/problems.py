@@ -54,6 +54,11 @@ def signed_grid(side):
     return model | {"couplings": np.float32(0.2) * np.sign(model["couplings"])}
 
 
+def random_graph(n, density):
+    """The edges of a graph in which each pair is joined with this probability, as in Gset's G1."""
+    return np.argwhere(np.triu(np.random.default_rng(0).random((n, n)) < density, 1))
+
+
 def beliefs(edges, couplings, fields):
     """The means of belief propagation, in float64."""
     targets, sources = np.r_[edges[:, 0], edges[:, 1]], np.r_[edges[:, 1], edges[:, 0]]

@@ -1,5 +1,7 @@
 """plefka. Rows that time a part of an algorithm against its floor reach into private modules."""
 
+import time
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -217,6 +219,17 @@ def exact(path):
     def run():
         found = pf.infer(model)
         return {"log_z": found.log_z, "marginals": found.marginals}
+
+    return run
+
+
+def max_cut(edges, runs, sweeps):
+    model = pf.SparseIsing(edges, -1.0)
+
+    def run():
+        start, keys = time.process_time(), map(jax.random.key, range(runs))
+        spins = np.array([pf.ground_state(model, key=key, n_sweeps=sweeps) for key in keys])
+        return {"spins": spins, "cpu_seconds": time.process_time() - start}
 
     return run
 

@@ -1,4 +1,6 @@
-"""dwave-samplers, annealing at a constant temperature. Its energy is minus the log-weight."""
+"""dwave-samplers' simulated annealing. Its energy is minus the log-weight."""
+
+import time
 
 import dimod
 import numpy as np
@@ -16,3 +18,23 @@ def heat_bath(edges, couplings, fields, chains, sweeps):
         return {"spins": found.record.sample[:, np.argsort(list(found.variables))]}
 
     return run
+
+
+def max_cut(edges, runs, sweeps, seconds):
+    """Each run starts new reads until its CPU seconds are spent, and finishes the last one."""
+    n = edges.max() + 1
+    model = dimod.BQM.from_numpy_vectors(np.zeros(n), (*edges.T, np.ones(len(edges))), 0.0, "SPIN")
+
+    def best(seed):
+        end = time.process_time() + seconds
+        found = SimulatedAnnealingSampler().sample(
+            model,
+            num_reads=200,
+            num_sweeps=sweeps,
+            seed=seed,
+            interrupt_function=lambda: time.process_time() > end,
+        )
+        assert len(found) < 200, "The peer ran out of reads before its time was spent."
+        return [found.first.sample[node] for node in range(n)]
+
+    return lambda: {"spins": np.array([best(seed) for seed in range(runs)])}

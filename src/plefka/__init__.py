@@ -11,6 +11,7 @@ from ._fit.diagnostics.assess import Report, assess
 from ._fit.diagnostics.bootstrap import Intervals, bootstrap
 from ._fit.diagnostics.networks import Comparison, Strength, compare, node_strength
 from ._fit.fit import fit
+from ._fit.reconstruct import reconstruct
 from ._fit.result import Fit
 from ._fixed_point.adjoints import Implicit, Unrolled
 from ._fixed_point.anderson import Anderson
@@ -72,7 +73,6 @@ from ._train.annealed import HeatBath, PairEquations, ProductOfMeans
 from ._train.contrastive_divergence import ContrastiveDivergence
 from ._train.inference import log_likelihood, predict
 from ._train.persistent_means import PersistentMeans
-from ._train.reconstruct import reconstruct
 from ._train.solved import Enumeration, FreeEnergyGradient, LinearResponse
 from ._train.train import train
 from ._train.training import Training

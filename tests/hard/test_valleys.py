@@ -187,6 +187,26 @@ def test_infer_states_its_error_with_exact_sums_switched_off():
     covers(pf.infer(pf.FactorGraph(sides, factors), **options), truth.means, truth.log_z)
 
 
+@pytest.mark.slow
+def test_spins_without_fields_have_marginals_of_one_half_unless_one_is_clamped():
+    model = pf.Ising(random_model(0, 12, 3.0).couplings)
+    options = {"exact": False, "budget": np.inf, "tol": 0.01}
+    for found, method in (pf.infer(model), "exact"), (pf.infer(model, **options), "symmetry"):
+        assert (found.method, found.error, found.means.shape) == (method, 0, (12,))
+        assert np.all(found.marginals == 0.5)
+        assert not found.means.any()
+        assert abs(found.log_z - Enumerated(model).log_z) <= 5 * found.log_z_error + 1e-10 < 0.5
+    clamp = np.arange(12) == 1, 1.0
+    close(pf.infer(model, clamp=clamp).means, Enumerated(model, 1, clamp).means, 1e-11)
+
+
+def test_a_triplet_breaks_the_symmetry_of_spins_without_fields():
+    pairs = np.zeros((3, 3))
+    pairs[0, 1] = pairs[1, 0] = 1.0
+    found = pf.infer(pf.TripletIsing([(0, 1, 2)], [0.5], pairs))
+    close(found.means, np.array([0, 0, np.tanh(1) * np.tanh(0.5)]), 1e-12)
+
+
 def test_infer_is_exact_where_it_can_be():
     model, clamp = random_model(0, 12, 3.0), (np.arange(12) == 1, 1.0)
     truth, found = Enumerated(model, 0.5, clamp), pf.infer(model, temperature=0.5, clamp=clamp)

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 import pytest
 from oracles import close
-from scipy.special import comb, logsumexp
+from scipy.special import comb, logsumexp, softmax
 
 import plefka as pf
 
@@ -148,7 +148,8 @@ def test_auto_is_right_with_its_error_where_bethe_is_invalid(command, file):
     log_z = logsumexp(18 - (2 * up - 36) ** 2 / 2, b=comb(36, up))
     assert found["log_z_bounds"][0] <= log_z <= found["log_z_bounds"][1]
     assert abs(found["log_z"] - log_z) < 5 * found["log_z_error"] < 1
-    assert np.abs(np.array(found["marginals"]) - 0.5).mean() < 3 * found["error"]
+    assert (found["marginals"], found["error"]) == ([[0.5, 0.5]] * 36, 0)
+    assert found["method"] == "symmetry"
     assert done.code == 1 - found["converged"]
 
 
@@ -202,10 +203,132 @@ def test_a_model_that_was_read_keeps_its_names_in_exports(file, tmp_path):
 def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):
     ring = file("".join(f"{i} {(i + 1) % 5} 2\n" for i in range(5)))
     done = command("infer", ring, "--max-cut", "--method", "weiss", "--ais")
-    assert "Its cut: 8\n" in done.out
+    assert done.out.startswith("Cut: 8, proven optimal\n")
     assert "distinct solutions" in done.err
     sampled = float(re.search(r"by sampling: (\S+)", done.out)[1])
     close(sampled, np.log(32 * (np.cosh(2) ** 5 - np.sinh(2) ** 5)), 0.1)
+
+
+def test_a_cut_estimates_no_marginals_unless_a_method_is_named(command):
+    asked = "infer", CASES / "cut18.txt", "--max-cut", "--json"
+    done = command(*asked, "--max-steps", 0)
+    found = json.loads(done.out)
+    assert (done.code, next(iter(found)), found["cut"]) == (0, "cut", 205)
+    assert not found.keys() & {"marginals", "log_z"}
+    assert json.loads(command(*asked, "--method", "auto").out).keys() > {"cut", "marginals"}
+
+
+@pytest.mark.slow
+def test_a_search_for_a_cut_ends_once_all_restarts_agree_and_can_be_repeated(command, file):
+    # The best cut of a complete graph halves it, and no elimination can prove that.
+    path = file("".join(f"{i} {j} 1.5\n" for i in range(50) for j in range(i)))
+    done = command("infer", path, "--max-cut", "--budget", 1e6, "--json")
+    found = json.loads(done.out)
+    assert (done.code, found["cut"], found["state_is_exact"]) == (0, 1.5 * 25**2, False)
+    assert (found["n_hits"], sum(found["state"])) == (found["n_restarts"], 0)
+    effort = "--sweeps", found["n_sweeps"], "--restarts", found["n_restarts"]
+    assert json.loads(command("infer", path, "--max-cut", *effort, "--json").out) == found
+    hurried = command("infer", path, "--max-cut", "--budget", 1e-9)
+    assert hurried.code == 0
+    assert re.match(r"Cut: 937.5, found by \d+ of \d+ restarts of 4 sweeps, not", hurried.out)
+
+
+def test_a_cut_leaves_out_fields_and_keeps_nodes_on_their_given_sides(command, file):
+    path = file("source,target,weight\na,b,1\nb,c,2\na,a,9\nb,b,9\n")
+    done = command("infer", path, "--max-cut")
+    assert (done.out[:7], "fields are left out" in done.err) == ("Cut: 3,", True)
+    done = command("infer", path, "--max-cut", "--given", "a=+1", "--given", "c=-1")
+    assert " ".join(done.out.split()) == "Cut: 2, proven optimal Node Side ---- ---- a 1 b 1 c -1"
+
+
+@pytest.mark.slow
+def test_the_best_known_cut_of_g1(command, shared):
+    path = shared("data/models/G1.txt")
+    done = command("infer", path, "--max-cut", "--sweeps", 400, "--json")
+    found, ends = json.loads(done.out), np.loadtxt(path, int, skiprows=1)[:, :2] - 1
+    assert (done.code, found["cut"]) == (0, 11624)
+    assert np.count_nonzero(np.diff(np.array(found["state"])[ends])) == 11624
+
+
+@pytest.mark.slow
+def test_a_named_method_gives_halves_without_fields_but_not_with_a_clamp(command, file):
+    asked = "infer", file("a b 2\nb c 2\n"), "--json", "--method"
+    done = command(*asked, "weiss")
+    assert json.loads(done.out)["marginals"] == [[0.5, 0.5]] * 3
+    assert "exactly one half" in done.err
+    done = command(*asked, "bethe", "--given", "a=1")
+    close(
+        np.array(json.loads(done.out)["marginals"])[:, 1], (1 + np.tanh(2) ** np.r_[:3]) / 2, 1e-6
+    )
+    assert "one half" not in done.err
+
+
+@pytest.fixture(scope="module")
+def survey(tmp_path_factory):
+    """The path of a saved exact fit of two columns, which reproduces their counts."""
+    folder = tmp_path_factory.mktemp("survey")
+    rows = ["Yes,2"] * 6 + ["Yes,1"] * 2 + ["No,2"] + ["No,1"] * 3
+    (folder / "rows.csv").write_text("\n".join(["cough,a=b", *rows]))
+    pf.io.save(folder / "fit", pf.fit(pf.io.read_table(folder / "rows.csv"), "bethe"))
+    return folder / "fit"
+
+
+@pytest.mark.parametrize(
+    ("given", "marginals", "share"),
+    [
+        (["cough=Yes"], [[0, 1], [1 / 4, 3 / 4]], 8 / 12),
+        ([" cough = no"], [[1, 0], [3 / 4, 1 / 4]], 4 / 12),
+        (["a=b=1.0"], [[3 / 5, 2 / 5], [1, 0]], 5 / 12),
+        (["a=b=2", "cough=No"], [[1, 0], [0, 1]], 1 / 12),
+    ],
+)
+def test_evidence_goes_by_the_names_and_labels_of_a_fit(command, survey, given, marginals, share):
+    found = json.loads(command("infer", survey, "--json", *(f"--given={x}" for x in given)).out)
+    close(np.array(found["marginals"]), np.array(marginals, float), 1e-9)
+    prior = json.loads(command("infer", survey, "--json").out)
+    close(np.exp(found["log_z"] - prior["log_z"]), share, 1e-9)
+    assert found["coding"] == [["No", "Yes"], ["1", "2"]]
+
+
+def test_the_table_shows_the_labels_of_a_fit(command, survey):
+    out = command("infer", survey, "--given", "a=b=1").out
+    assert out.splitlines()[-2].split() == ["cough", "No", "No:", "0.600000", "Yes:", "0.400000"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--given", "cough"], "Write NAME=STATE"),
+        (["--given", "fever=Yes"], "No unit is named 'fever'. The names are 'cough', 'a=b'"),
+        (["--given", "cough=1"], "no state '1'. Give one of 'No', 'Yes'"),
+        (["--given", "a=b=yes"], "no state 'yes'"),
+        (["--given", "cough="], "no state ''"),
+        (["--given", "cough=Yes", "--given", "cough=No"], "two states for 'cough'"),
+        (["--evidence", "cough=Yes"], "use --given"),
+    ],
+)
+def test_bad_evidence_is_named(command, survey, flags, message):
+    done = command("infer", survey, *flags)
+    assert (done.code, message in done.err) == (2, True), done.err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["categories", "ratings"])
+def test_evidence_on_units_of_several_states(command, tmp_path, kind):
+    own = np.array([[0.3, -0.2, -np.inf], [0, 0.5, 0.1]])
+    if kind == "categories":
+        block, label = np.arange(9.0).reshape(3, 3) ** 0.5, "1"
+        operator = pf.operators.Sparse([(0, 1)], block[None], 2)
+        model = pf.Model(pf.units.Categorical(3), operator, own)
+    else:
+        block, label = 0.2 * np.outer([1, 2, 4], [1, 2, 4]), "2"
+        operator = pf.operators.Sparse([(0, 1)], 0.2, 2)
+        model = pf.Model(pf.units.Discrete([1, 2, 4], own), operator, np.zeros(2))
+    pf.io.save(path := tmp_path / "model", model)
+    found = json.loads(command("infer", path, "--given", f"1={label}", "--json").out)
+    close(np.array(found["marginals"]), np.stack([np.eye(3)[1], softmax(block[1] + own[1])]), 1e-9)
+    done = command("infer", path, "--given", f"1={2 * int(label)}")
+    assert (done.code, "a probability of zero" in done.err) == (2, True)
 
 
 def test_only_a_named_method_reports_starts(command, file):
@@ -223,6 +346,7 @@ def test_only_a_named_method_reports_starts(command, file):
         (["--max-steps", 1000], "--max-steps are for a named --method"),
         (["--method", "exact", "--max-steps", 1000], None),
         (["--method", "exact", "--budget", 30], "--budget is for auto"),
+        (["--max-cut", "--temperature", 1], "--temperature does not change"),
     ],
 )
 def test_a_flag_at_its_default_value_counts_as_given(command, file, flags, note):

@@ -21,6 +21,7 @@ from .._sample.replica_statistics import MAX_R_HAT
 from .._support.arrays import cast, is_concrete, is_eager
 from .._support.checks import check_key, check_scalar, check_temperature, warn
 from .._support.progress import listening, tell
+from ..units._base import are_spins
 from ..units._clamp import NEVER, Clamp
 from .bounds import rounding, upper_bound
 from .estimates import Question, approximations, valleys
@@ -37,11 +38,13 @@ class Answer:
         means: In the shape of the fields.
         marginals: `(n, states)`, with -1 before +1.
         log_z: In nats.
-        method: What gave the marginals: "exact", "sampling", or the name of an approximation.
+        method: What gave the marginals: "exact", "symmetry", "sampling", or the name of an
+            approximation.
         error: The estimated mean absolute error of the marginals; 0 if they are exact.
         log_z_error: The same for `log_z`.
         log_z_bounds: `(lower, upper)`. Each is a true bound, or infinite.
         doubt: None; or in words, why neither the estimates nor their errors can be trusted.
+            Marginals that follow from symmetry hold even then.
     """
 
     means: Float[Array, " n *q"]
@@ -80,6 +83,9 @@ def infer(
     returns that approximation, or else the samples' own estimate, and warns if nothing can be
     trusted. It chooses as it goes, so it cannot be traced. The units need a list of states.
 
+    Spins in pairs, with no field and no clamp, are as likely to be -1 as +1. Their marginals are
+    exactly one half, and only log Z is estimated. Clamp one spin to see how the others follow it.
+
     Args:
         model: The model.
         key: For starts and samples; fixed by default.
@@ -93,7 +99,8 @@ def infer(
     with listening():
         found = answer(model, key, temperature, clamp, budget, tol, exact, tell)
     if found.doubt:
-        warn(f"No estimate can be trusted, nor its error. {found.doubt}")
+        subject = "log Z cannot" if found.method == "symmetry" else "No estimate can"
+        warn(f"{subject} be trusted, nor its error. {found.doubt}")
     return found
 
 
@@ -122,18 +129,31 @@ def answer(
     model.units.require("states", "infer")
     question = Question(model, cast(temperature, model.fields.dtype), as_clamp(clamp, model))
     program, seconds = cheapest(model, question.clamp) if exact else (None, math.inf)
+
+    def left() -> float:
+        return 1 - (time.monotonic() - start) / budget
+
     if seconds < budget:
         announce("exact sums")
         log_z, means, marginals = _exact(program, model, question.temperature, question.clamp)
         if not np.asarray(log_z) > NEVER / 2:
             explain_failure(model, question.clamp)
             raise ValueError(IMPOSSIBLE)
-        return Answer(means, marginals, float(log_z), "exact", 0.0, 0.0, (float(log_z),) * 2, None)
+        found = Answer(means, marginals, float(log_z), "exact", 0.0, 0.0, (float(log_z),) * 2, None)
+    else:
+        found = _approximate(question, key, left, tol, announce)
+    if not is_symmetric(model, question.clamp):
+        return found
+    halves = np.full(found.marginals.shape, 0.5, found.marginals.dtype)
+    means, marginals = jax.device_put((np.zeros_like(halves[:, 0]), halves))
+    method = "exact" if found.method == "exact" else "symmetry"
+    return dataclasses.replace(found, means=means, marginals=marginals, method=method, error=0.0)
 
-    def left() -> float:
-        return 1 - (time.monotonic() - start) / budget
 
-    return _approximate(question, key, left, tol, announce)
+def is_symmetric(model: AbstractModel, clamp: Clamp) -> bool:
+    """Return whether the model is of spins, and flipping them all changes no probability."""
+    is_biased = np.asarray(model.fields).any() or np.asarray(clamp.mask).any()
+    return not is_biased and model.is_pairwise and are_spins(model.units)
 
 
 @eqx.filter_jit
@@ -158,7 +178,9 @@ def _approximate(
     announce("bounding log Z")
     upper, reweighted = upper_bound(question, quick=left() < 0.5)
     estimates += reweighted
-    untried = [*approximations(question, sampler.estimate)]
+    # Approximations are judged by their marginals, which under symmetry tell nothing.
+    is_known = is_symmetric(question.model, question.clamp)
+    untried = [] if is_known else [*approximations(question, sampler.estimate)]
     while left() > 0:
         is_noisy = sampler.error > tol or sampler.r_hat > MAX_R_HAT
         # A method is run, and so compiled, only if the samples reject all those before it, or if

@@ -1,39 +1,124 @@
 """The likeliest state: exact where elimination fits, and otherwise by simulated annealing."""
 
+import functools
+import math
+import time
+from typing import Any, NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._exact import elimination
 from .._exact.program import Program
 from .._fixed_point.implicit import stop_gradient
 from .._models.model import AbstractModel
-from .._support.noise import draw_seeds
+from .._support.arrays import epsilon, is_eager
+from .._support.memory import check_device_memory
+from .._support.noise import Seed, draw_seeds, seeds_at
+from .._support.progress import tell
+from .._support.threads import map_in_threads, thread_count
+from ..units._base import are_spins
 from ..units._clamp import NEVER, Clamp
 from .chains import Chains, clamped_chains, for_chains, sweep_seconds
 from .hopfield import relaxed
 
+MAX_SWEEPS = 2**30  # the most that have a seed each
 _SECONDS = 30  # the most that an exact answer may take
-_CHAINS = 64
-_SWEEPS = 100, 3000  # the fewest and the most
+_BATCH = 64  # restarts that run as one array
+_SWEEPS = 100, 3000  # the fewest and the most by default
+_PIECE_SECONDS = 2  # about the time between two chances to show progress, or to be interrupted
+_GROWTH = 4  # of the number of sweeps, from one round of a timed search to the next
+_THOROUGH = 1000  # sweeps, from which a timed search ends if all of its restarts agree
+# A unit freezes at about this fraction of the size of its local field. The second number is the
+# standard deviation of the logarithm of that fraction.
+_FREEZING, _SPREAD = 0.37, 0.6
+
+
+class Best(NamedTuple):
+    """The likeliest state that was found.
+
+    Attributes:
+        state: The state, as users get it.
+        is_allowed: False if the zeros of the model forbid every state that was found.
+        is_exact: Whether elimination proved it the best. If so, the other members are None.
+        log_weights: The log-weight of the state in which each restart ended.
+        n_sweeps: The length of each restart.
+    """
+
+    state: Array
+    is_allowed: Bool[Array, ""]
+    is_exact: bool
+    log_weights: Any = None
+    n_sweeps: int | None = None
+
+    @property
+    def n_hits(self) -> int:
+        """The number of restarts that reached the highest log-weight, up to rounding."""
+        weights = np.asarray(self.log_weights)
+        top = weights.max()
+        return int(np.sum(weights >= top - 10 * epsilon(weights.dtype) * abs(top)))
 
 
 def best_state(
-    model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None = None
-) -> tuple[Array, Array, bool]:
-    """Return the likeliest state found, whether it is allowed, and whether it is proven the best.
+    model: AbstractModel,
+    clamp: Clamp,
+    key: PRNGKeyArray,
+    guesses: Array | None = None,
+    *,
+    n_sweeps: int | None = None,
+    n_restarts: int | None = None,
+) -> Best:
+    """Return the likeliest state found. If either count is given, it is found by annealing.
 
-    `guesses` are columns of states. The result of annealing is at least as likely as each.
+    `guesses` are columns of states. The result is at least as likely as each.
     """
     model.units.require("states", "ground_state")
-    program = elimination.plan(model, clamp)
-    if program and program.work * elimination.SECONDS_AN_ENTRY <= _SECONDS:
-        return *_eliminated(program, model, clamp), True
+    if n_sweeps is None and n_restarts is None and (exact := _exact(model, clamp, _SECONDS)):
+        return exact
     model = for_chains(model)
-    sweeps = int(np.clip(_SECONDS / 2 / _CHAINS / sweep_seconds(model), *_SWEEPS))
-    return *_annealed(model, clamp, key, guesses, sweeps), False
+    if n_sweeps is None:
+        n_sweeps = int(np.clip(_SECONDS / 2 / _BATCH / sweep_seconds(model), *_SWEEPS))
+    return _annealed(model, clamp, key, guesses, n_sweeps, n_restarts or _BATCH)
+
+
+def best_state_within(
+    seconds: float, model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, n_restarts: int | None
+) -> Best:
+    """Return the likeliest state that can be found in about this time.
+
+    Unless elimination fits, it anneals in ever longer rounds, and the last one takes the time that
+    is left. By default each thread has a batch of restarts.
+    """
+    deadline = time.monotonic() + seconds
+    if n_restarts is None and (exact := _exact(model, clamp, seconds)):
+        return exact
+    n_restarts = n_restarts or _BATCH * thread_count()
+    anneal = functools.partial(_annealed, for_chains(model), clamp, key, None)
+    # The first round is mostly compilation, so its time predicts nothing.
+    best, n_sweeps = jax.device_get(anneal(_GROWTH, n_restarts)), _GROWTH**2
+    while (start := time.monotonic()) < deadline:
+        found = jax.device_get(anneal(n_sweeps, n_restarts))
+        best = max(found, best, key=lambda x: x.log_weights.max())
+        now = time.monotonic()
+        affordable = int(min(n_sweeps * (deadline - now) / (now - start), MAX_SWEEPS))
+        all_agree = n_sweeps >= _THOROUGH and found.n_hits == len(found.log_weights)
+        if all_agree or affordable <= n_sweeps:
+            break
+        has_time_for_two = affordable > (_GROWTH + _GROWTH**2) * n_sweeps
+        n_sweeps = _GROWTH * n_sweeps if has_time_for_two else affordable
+    return best
+
+
+def _exact(model: AbstractModel, clamp: Clamp, seconds: float) -> Best | None:
+    """Return the best state by elimination, or None if that would take longer than this."""
+    program = elimination.plan(model, clamp)
+    if program is None or program.work * elimination.SECONDS_AN_ENTRY > seconds:
+        return None
+    return Best(*_eliminated(program, model, clamp), is_exact=True)
 
 
 @eqx.filter_jit
@@ -44,34 +129,114 @@ def _eliminated(program: Program, model: AbstractModel, clamp: Clamp) -> tuple[A
     return jnp.where(valid, model.units.as_states(columns)[0], model.units.failed_state), valid
 
 
-@eqx.filter_jit
+class _Cooling(NamedTuple):
+    """The chains that are annealed, and the distribution of their temperatures."""
+
+    chains: Chains
+    temperatures: Float[Array, " levels"]  # falling
+    elapsed: Float[Array, " levels"]  # the fraction of the sweeps that are hotter than each
+
+
 def _annealed(
-    model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, guesses: Array | None, sweeps: int
+    model: AbstractModel,
+    clamp: Clamp,
+    key: PRNGKeyArray,
+    guesses: Array | None,
+    n_sweeps: int,
+    n_restarts: int,
+) -> Best:
+    """Anneal whole batches of restarts, side by side. The model must come from `for_chains`."""
+    width, n_batches = min(n_restarts, _BATCH), math.ceil(n_restarts / _BATCH)
+    size = 2.0 * model.fields.size * model.fields.dtype.itemsize
+    check_device_memory(n_restarts * size, f"Annealing {n_restarts:,} restarts", "Use fewer.")
+    cooling, threads = _cooling(model, clamp), thread_count(width * size)
+    batches = [_start(cooling.chains, key, np.uint32(k), width) for k in range(n_batches)]
+    piece = math.ceil(_PIECE_SECONDS / width / sweep_seconds(model)) if is_eager() else n_sweeps
+    for first in range(0, n_sweeps, piece):
+        tell(f"annealing, sweep {first + 1:,} of {n_sweeps:,}")
+        counts = np.array([first, min(first + piece, n_sweeps), n_sweeps], np.int32)
+        cool = functools.partial(_cool, cooling, counts)
+        batches = jax.block_until_ready([*map_in_threads(cool, batches, threads=threads)])
+    finish = functools.partial(_finish, model, clamp, guesses)
+    ends = [*map_in_threads(finish, batches, threads=threads)]
+    state, is_allowed, log_weights = _best_of(ends)
+    return Best(state, is_allowed, False, log_weights, n_sweeps)
+
+
+@eqx.filter_jit
+def _cooling(model: AbstractModel, clamp: Clamp) -> _Cooling:
+    """Plan to spend the sweeps at the temperatures where the units freeze.
+
+    Each unit adds a log-normal distribution of temperatures, so the schedule follows the scale of
+    the couplings, even where that differs between units.
+    """
+    chains, _ = clamped_chains(stop_gradient(model), clamp)
+    model, clamp = chains.model, chains.clamp
+    model = model.replace(operator=model.operator.softened(model.fields, 1e-6))
+    sizes = _field_sizes(Chains(model, clamp))
+    largest = jnp.where(sizes.max() > 0, sizes.max(), 1)
+    is_coupled = sizes > 1e-5 * largest  # the sizes of the others may be only rounding
+    centres = jnp.log(_FREEZING * jnp.where(is_coupled, sizes / largest, 1))
+    logs = jnp.linspace(centres.max() + 4 * _SPREAD, centres.min() - 4 * _SPREAD, 512)
+    hotter = ndtr((centres[None] - logs[:, None]) / _SPREAD)
+    elapsed = jnp.sum(hotter, axis=1, where=is_coupled[None]) / jnp.maximum(is_coupled.sum(), 1)
+    cooling = _Cooling(Chains(model.scaled(1 / largest), clamp), jnp.exp(logs), elapsed)
+    if are_spins(model.units) and model.operator.stored_couplings is not None:
+        # Single precision is several times as fast, and `_finish` works in the model's own.
+        floats, rest = eqx.partition(cooling, eqx.is_inexact_array)
+        return eqx.combine(jax.tree.map(lambda x: x.astype(np.float32), floats), rest)
+    return cooling
+
+
+def _field_sizes(chains: Chains) -> Float[Array, " n"]:
+    """Return for each unit how much the field on it varies, when the others are random."""
+    model, states = chains.model, chains.start(draw_seeds(jax.random.key(0)), _BATCH)
+    fields = model.operator.induced_fields(states, states.ndim - 1)
+    logits = model.state_table("ground_state").logits(fields)
+    sizes = jnp.ptp(logits - logits.mean(axis=2, keepdims=True), axis=1) / 2
+    return jnp.sqrt(jnp.mean(sizes**2, axis=1))
+
+
+@eqx.filter_jit
+def _start(chains: Chains, key: PRNGKeyArray, number: Any, width: int) -> tuple[Array, Seed]:
+    """Return the random states of the batch with this number, and the seed of its sweeps."""
+    first, second = draw_seeds(jax.random.fold_in(key, number), 2)
+    return chains.start((first[0], second[0]), width), (first[1], second[1])
+
+
+@eqx.filter_jit
+def _cool(cooling: _Cooling, counts: Any, batch: tuple[Array, Seed]) -> tuple[Array, Seed]:
+    """Run the sweeps from `counts[0]` up to `counts[1]`, of `counts[2]` in all."""
+    (first, last, n_sweeps), (states, seed) = counts, batch
+
+    def sweep(number: Array, states: Array) -> Array:
+        elapsed = (number.astype(states.dtype) + 0.5) / n_sweeps.astype(states.dtype)
+        reached = jnp.where(cooling.elapsed <= elapsed, cooling.temperatures, jnp.inf)
+        temperature = reached.min(initial=cooling.temperatures[0])
+        return cooling.chains.anneal(states, temperature[None], seeds_at(seed, number[None]))
+
+    return jax.lax.fori_loop(first, last, sweep, states), seed
+
+
+@eqx.filter_jit
+def _finish(
+    model: AbstractModel, clamp: Clamp, guesses: Array | None, batch: tuple[Array, Seed]
 ) -> tuple[Array, Array]:
-    (chains, valid), keys = clamped_chains(stop_gradient(model), clamp), jax.random.split(key)
-    model, units = chains.model, chains.model.units
-    states = chains.start(draw_seeds(keys[0]), _CHAINS)
-    soft = Chains(model.replace(operator=model.operator.softened(model.fields, 1e-6)), chains.clamp)
-    temperatures = jnp.geomspace(*_temperature_range(soft.model, states), sweeps)
-    states = soft.anneal(states, temperatures, draw_seeds(keys[1], sweeps))
+    """Relax a batch and the guesses. Return the best state, and the log-weights of all."""
+    chains, valid = clamped_chains(stop_gradient(model), clamp)
+    model, (states, seed) = chains.model, batch
+    states = states.astype(model.fields.dtype)
     if guesses is not None:
-        guesses = chains.start(draw_seeds(keys[0]), guesses.shape[-1], guesses)
+        guesses = chains.start(seed, guesses.shape[-1], guesses)
         states = jnp.concatenate([states, guesses], axis=-1)
     states = relaxed(chains, states, valid)
-    weights = jnp.nan_to_num(model.column_log_weights(states), nan=-jnp.inf)
-    valid &= weights.max() > NEVER / 2
-    return jnp.where(valid, units.as_states(states)[jnp.argmax(weights)], units.failed_state), valid
+    weights = model.column_log_weights(states)
+    weights = jnp.where(valid & (weights > NEVER / 2), weights, -jnp.inf)
+    best = model.units.as_states(states)[jnp.argmax(weights)]
+    return jnp.where(weights.max() > -jnp.inf, best, model.units.failed_state), weights
 
 
-def _temperature_range(model: AbstractModel, states: Array) -> tuple[Array, Array]:
-    """Return the first and the last temperature of the annealing.
-
-    They follow from the fields that random `states` induce, and so scale with the couplings.
-    """
-    inputs = model.state_table("ground_state").logits(
-        model.operator.induced_fields(states, states.ndim - 1)
-    )
-    sizes = jnp.ptp(inputs - inputs.mean(axis=2, keepdims=True), axis=1) / 2
-    sizes = jnp.sqrt(jnp.mean(sizes**2, axis=1))
-    hot = jnp.where(sizes.max() > 0, sizes.max(), 1)
-    return hot, jnp.maximum(jnp.min(jnp.where(sizes > 0, sizes, hot)) / 12, hot / 1e4)
+@jax.jit
+def _best_of(ends: list[tuple[Array, Array]]) -> tuple[Array, Array, Array]:
+    states, weights = map(jnp.stack, zip(*ends, strict=True))
+    return states[weights.max(axis=1).argmax()], weights.max() > -jnp.inf, weights.ravel()

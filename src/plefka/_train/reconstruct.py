@@ -23,22 +23,10 @@ from .clamping import pattern_clamps, patterns_at_once
 from .patterns import as_patterns, in_coding_of
 
 
-def reconstruct(
-    model: AbstractModel,
-    data: ArrayLike | Table,
-    free_energy: AbstractFreeEnergy | None = None,
-    *,
-    noise: ArrayLike = 0.0,
+def solve_rows(
+    model: AbstractModel, data: Any, free_energy: AbstractFreeEnergy | None, noise: ArrayLike
 ) -> Float[Array, "rows visible"]:
-    """Return the means of the visible units given damaged rows, to inpaint or denoise them.
-
-    Args:
-        model: A machine whose first units are the columns of `data`.
-        data: Rows of states, of shape `(rows, visible)`, with NaN for a missing cell; or a table.
-        free_energy: `Weiss()` by default, which holds at any coupling. A row whose solve does not
-            converge is NaN.
-        noise: The probability, below ½, that a spin was flipped. With 0, cells are clamped.
-    """
+    """Return the means of the visible units given each damaged row, by one solve for each."""
     free_energy = Weiss() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
     check_scalar(noise, "noise", "a probability from 0 to below 0.5", lambda p: 0 <= p < 0.5)

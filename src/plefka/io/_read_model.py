@@ -100,7 +100,10 @@ def read_model(
         is_uai = re.match(r"(\s*(#|c\b).*\n)*\s*(MARKOV|BAYES)\b", text, re.IGNORECASE)
         is_libdai = len(first) == len(second) == 1 and (first[0] + second[0]).isdecimal()
         if evidence is not None and not (is_uai or is_libdai):
-            raise ValueError("Evidence goes with UAI and libDAI files. Leave it out.")
+            raise ValueError(
+                "An evidence file goes with UAI and libDAI files. For any other model, use --given "
+                "NAME=STATE, or in Python a clamp."
+            )
         if not (is_uai or is_libdai or is_safetensors(content)):
             found = _of_graph(text, layout, vartype, Path(os.fspath(path).lower()).suffixes)
             return replace(found, reading=" ".join([found.reading, *decoded.notes_on(found.names)]))

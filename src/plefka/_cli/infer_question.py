@@ -1,0 +1,88 @@
+"""What `plefka infer` is asked about a model: the units that are given, or its best cut."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from .._data.labels import find_label
+from .._data.table import listed
+from .._models.clamp import as_clamp
+from .._models.model import AbstractModel, with_couplings
+from .._support.arrays import aligned
+from ..io._read_model import NamedModel
+from ..units._base import are_spins
+from ..units._clamp import NEVER, Clamp
+from .console import say
+
+
+def clamp_of(given: Sequence[str], source: NamedModel) -> Clamp:
+    """Return the clamp that these `NAME=STATE` ask for."""
+    if not given:
+        return as_clamp(None, source.model)
+    numbers = np.full(len(source.names), -1, np.int32)
+    for text in given:
+        unit, number = _unit_and_state(text, source)
+        if numbers[unit] not in (-1, number):
+            raise ValueError(f"--given has two states for {source.names[unit]!r}. Give one.")
+        numbers[unit] = number
+    clamp, is_possible = _clamp(source.model, numbers)
+    for unit in np.flatnonzero(~np.asarray(is_possible)):
+        name, label = source.names[unit], source.coding[unit][numbers[unit]]
+        raise ValueError(
+            f"The model gives {name}={label} a probability of zero. Give another state, or if the "
+            "fitted rows never showed this one, fit them with a --pseudocount."
+        )
+    return clamp
+
+
+def _unit_and_state(text: str, source: NamedModel) -> tuple[int, int]:
+    """Return the indices of the unit and of its state. A name or a label may itself hold a =."""
+    splits = [(text[:k].strip(), text[k + 1 :]) for k, char in enumerate(text) if char == "="]
+    if not splits:
+        raise ValueError(f"--given {text!r} names no state. Write NAME=STATE.")
+    if not (named := [split for split in splits if split[0] in source.names]):
+        raise ValueError(
+            f"No unit is named {splits[0][0]!r}. The names are "
+            f"{listed([*map(repr, source.names)], 20)}."
+        )
+    name, label = named[-1]
+    labels = source.coding[unit := source.names.index(name)]
+    if (number := find_label(label, labels)) is None:
+        raise ValueError(
+            f"{name!r} has no state {label!r}. Give one of "
+            f"{listed([repr(x) for x in labels if x], 25)}, with a --given for each unit."
+        )
+    return unit, number
+
+
+@eqx.filter_jit
+def _clamp(model: AbstractModel, numbers: Any) -> tuple[Clamp, Array]:
+    """Clamp each unit whose number is not -1. Also return whether the model allows each state."""
+    table = model.state_table("plefka infer").within(model.units.clamp_from_fields(model.fields))
+    states = table.pick(numbers)
+    is_possible = jnp.sum(table.indicators(numbers) * table.log_weights, axis=1) > NEVER / 2
+    return Clamp(jnp.broadcast_to(aligned(numbers >= 0, states), states.shape), states), is_possible
+
+
+def as_max_cut(model: AbstractModel) -> AbstractModel:
+    """Return the model whose best state is the best cut of the graph that has these couplings."""
+    couplings, fields = model.operator.stored_couplings, np.asarray(model.fields)
+    if couplings is None or not (are_spins(model.units) and model.is_pairwise):
+        raise ValueError("--max-cut is for pairs of spins. Leave it out.")
+    if fields[np.isfinite(fields)].any():
+        say("Note: the fields are left out, since a cut counts only edges between two nodes.")
+    clamping_fields = np.where(np.isinf(fields), fields, 0)
+    parts = jax.device_put((-np.asarray(couplings), clamping_fields))
+    return with_couplings(model, parts[0]).with_fields(parts[1])
+
+
+@eqx.filter_jit
+def weigh(model: AbstractModel, state: Array, with_cut: bool) -> tuple[Array, Array | None]:
+    """Return the log-weight of a state, and for a model from `as_max_cut` its cut."""
+    cut = (state @ model.apply(state) - model.apply(state**2).sum()) / 4 if with_cut else None
+    return model.log_weight(state), cut
