@@ -71,7 +71,9 @@ def models(data):
         row(f"`{method}`", *cells)
     sampled = [(infer(x[0], "--method", "weiss", "--ais")["ais"], x[1]) for x in files]
     row("`--ais`", *(f"{x['log_z'] - z:+.2g} ± {x['standard_error']:.1g}" for x, z in sampled))
-    print("G1: cut", infer(data / "models/G1.txt", "--max-cut", "--sweeps", 1000)["cut"], flush=True)
+    print(
+        "G1: cut", infer(data / "models/G1.txt", "--max-cut", "--sweeps", 1000)["cut"], flush=True
+    )
 
 
 if __name__ == "__main__":

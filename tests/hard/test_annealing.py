@@ -56,6 +56,14 @@ def test_annealing_works_under_vmap_with_a_clamp_and_at_scales_beyond_single_pre
 
 
 @pytest.mark.slow
+def test_the_shortest_annealing_is_no_worse_than_the_solutions_that_it_is_given():
+    truth = Enumerated(GLASS)
+    best = truth.states[truth.p.argmax()]
+    solution = pf.solve(GLASS, pf.Weiss(), temperature=0.1, init=0.99 * best)
+    close(pf.ground_state(GLASS, solution, n_sweeps=1, n_restarts=1), best, 0)
+
+
+@pytest.mark.slow
 def test_annealing_obeys_the_zeros_of_factors():
     sides, factors = random_factors(1, 8, 10, zeros=0.2)
     model, truth = pf.FactorGraph(sides, factors), Joint(sides, factors)

@@ -84,7 +84,7 @@ def command(
         source.model.units.require("states", "plefka infer")
         clamp = clamp_of(given or [], source)
         model = as_max_cut(source.model) if max_cut else source.model
-        effort = {"n_sweeps": sweeps, "n_restarts": restarts}
+        effort: Any = {"n_sweeps": sweeps, "n_restarts": restarts}
         search: Any = functools.partial(best_state, model, clamp, key, **effort)
         if only_cut and sweeps is None:
             search = functools.partial(best_state_within, budget, model, clamp, key, restarts)
@@ -134,7 +134,7 @@ def _note_unused_flags(context: typer.Context, method: str, only_cut: bool) -> N
 def _of_best(model: Any, best: Best, with_cut: bool) -> dict[str, Any]:
     """Return what the report says of the best state."""
     log_weight, cut = weigh(model, best.state, with_cut) if best.is_allowed else (-np.inf, None)
-    record = {"cut": cut} if with_cut else {}
+    record: dict[str, Any] = {"cut": cut} if with_cut else {}
     record |= {"state": best.state if best.is_allowed else None, "state_is_exact": best.is_exact}
     record["log_weight"] = log_weight
     if not best.is_exact:

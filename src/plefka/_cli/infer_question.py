@@ -30,14 +30,15 @@ def clamp_of(given: Sequence[str], source: NamedModel) -> Clamp:
         if numbers[unit] not in (-1, number):
             raise ValueError(f"--given has two states for {source.names[unit]!r}. Give one.")
         numbers[unit] = number
-    clamp, is_possible = _clamp(source.model, numbers)
-    for unit in np.flatnonzero(~np.asarray(is_possible)):
+    clamp, is_possible = jax.device_get(_clamp(source.model, numbers))
+    if not is_possible.all():
+        unit = int(is_possible.argmin())
         name, label = source.names[unit], source.coding[unit][numbers[unit]]
         raise ValueError(
             f"The model gives {name}={label} a probability of zero. Give another state, or if the "
             "fitted rows never showed this one, fit them with a --pseudocount."
         )
-    return clamp
+    return jax.device_put(clamp)
 
 
 def _unit_and_state(text: str, source: NamedModel) -> tuple[int, int]:

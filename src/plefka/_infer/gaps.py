@@ -24,10 +24,10 @@ from .._support.threads import map_in_threads
 from ..operators import Dense
 from ..units._clamp import NEVER, Clamp
 
-_MAX_COMPLETIONS = 2**16  # of a row that is enumerated; tempering takes about as long as these
+_MAX_COMPLETIONS = 2**16  # of a row that is enumerated
 _BLOCK = 64  # completions that are weighed at once
 _CHUNK = 256  # rows that are enumerated in one call
-_SAMPLES, _SETS = 4096, 8
+_SAMPLES, _SETS = 16384, 8
 
 
 def conditional_means(

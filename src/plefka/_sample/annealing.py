@@ -33,9 +33,10 @@ _SWEEPS = 100, 3000  # the fewest and the most by default
 _PIECE_SECONDS = 2  # about the time between two chances to show progress, or to be interrupted
 _GROWTH = 4  # of the number of sweeps, from one round of a timed search to the next
 _THOROUGH = 1000  # sweeps, from which a timed search ends if all of its restarts agree
-# A unit freezes at about this fraction of the size of its local field. The second number is the
-# standard deviation of the logarithm of that fraction.
-_FREEZING, _SPREAD = 0.37, 0.6
+_FREEZING = 0.37  # a unit freezes at about this fraction of the size of its local field
+# How far the logarithm of the temperature spreads above and below that. Models with penalties, such
+# as a QUBO of a constrained problem, freeze much lower than spin glasses do.
+_HOT_SPREAD, _COLD_SPREAD = 0.5, 1.0
 
 
 class Best(NamedTuple):
@@ -167,8 +168,8 @@ def _annealed(
 def _cooling(model: AbstractModel, clamp: Clamp) -> _Cooling:
     """Plan to spend the sweeps at the temperatures where the units freeze.
 
-    Each unit adds a log-normal distribution of temperatures, so the schedule follows the scale of
-    the couplings, even where that differs between units.
+    Each unit adds a distribution of temperatures around its own, so the schedule follows the scale
+    of the couplings, even where that differs between units.
     """
     chains, _ = clamped_chains(stop_gradient(model), clamp)
     model, clamp = chains.model, chains.clamp
@@ -177,8 +178,9 @@ def _cooling(model: AbstractModel, clamp: Clamp) -> _Cooling:
     largest = jnp.where(sizes.max() > 0, sizes.max(), 1)
     is_coupled = sizes > 1e-5 * largest  # the sizes of the others may be only rounding
     centres = jnp.log(_FREEZING * jnp.where(is_coupled, sizes / largest, 1))
-    logs = jnp.linspace(centres.max() + 4 * _SPREAD, centres.min() - 4 * _SPREAD, 512)
-    hotter = ndtr((centres[None] - logs[:, None]) / _SPREAD)
+    logs = jnp.linspace(centres.max() + 4 * _HOT_SPREAD, centres.min() - 3 * _COLD_SPREAD, 512)
+    below = centres[None] - logs[:, None]
+    hotter = ndtr(jnp.where(below > 0, below / _COLD_SPREAD, below / _HOT_SPREAD))
     elapsed = jnp.sum(hotter, axis=1, where=is_coupled[None]) / jnp.maximum(is_coupled.sum(), 1)
     cooling = _Cooling(Chains(model.scaled(1 / largest), clamp), jnp.exp(logs), elapsed)
     if are_spins(model.units) and model.operator.stored_couplings is not None:
