@@ -24,17 +24,18 @@ def max_cut(edges, runs, sweeps, seconds):
     """Each run starts new reads until its CPU seconds are spent, and finishes the last one."""
     n = edges.max() + 1
     model = dimod.BQM.from_numpy_vectors(np.zeros(n), (*edges.T, np.ones(len(edges))), 0.0, "SPIN")
+    most = 10 + int(4e8 * seconds / (n * sweeps))  # far more reads than it can finish
 
     def best(seed):
         end = time.process_time() + seconds
         found = SimulatedAnnealingSampler().sample(
             model,
-            num_reads=200,
+            num_reads=most,
             num_sweeps=sweeps,
             seed=seed,
             interrupt_function=lambda: time.process_time() > end,
         )
-        assert len(found) < 200, "The peer ran out of reads before its time was spent."
+        assert len(found) < most, "The peer ran out of reads before its time was spent."
         return [found.first.sample[node] for node in range(n)]
 
     return lambda: {"spins": np.array([best(seed) for seed in range(runs)])}
