@@ -34,6 +34,8 @@ class AbstractEquations(eqx.Module):
     """
 
     hessian_is_smooth: ClassVar[bool] = False  # whether the derivatives of `hessian` are right
+    # With a softness δ, `hessian` gives H/(1 + δH), which has the same eigenvectors as H.
+    hessian_softness: ClassVar[float] = 0.0
     is_possible: ClassVar[Any] = True  # false if the equations show that no state is possible
 
     @abc.abstractmethod

@@ -14,7 +14,7 @@ from .._fixed_point.linear import Operator, solve_spd
 from .._fixed_point.minimise import differentiable_minimum
 from .._free_energy.mean_field import MeanField
 from .._models.model import AbstractModel, check_model
-from .._support.arrays import concrete, fixed_noise, inner
+from .._support.arrays import concrete, epsilon, fixed_noise, inner
 from .._support.batching import in_chunks
 from .._support.checks import check_count
 from .._support.device import on_any_mesh
@@ -99,7 +99,7 @@ State = tuple[Parameters, Array]  # a state x, with the parameters of its equati
 
 
 class Modes(NamedTuple):
-    """The lowest eigenvalues of the scaled Hessian, and their eigenvectors."""
+    """The lowest eigenvalues of the equations' `hessian`, and their eigenvectors."""
 
     values: Float[Array, " k"]
     vectors: Float[Array, "k n *q"]
@@ -122,7 +122,7 @@ def smoothed(at: State, modes: Modes) -> Modes:
 
 
 def with_derivatives(at: State, modes: Modes) -> Modes:
-    """Give modes that were found at this state their derivatives by it."""
+    """Give modes that were found at this state their derivatives by it, and undo any softness."""
     at, solve = (
         jax.tree.map(finite_part, at),
         solve_spd if len(modes.values) == 1 else solve_general,
@@ -142,7 +142,10 @@ def with_derivatives(at: State, modes: Modes) -> Modes:
         return _eigenvalue(at, vector, value), vector
 
     found = jax.vmap(attach)(*map(finite_part, modes))
-    values = jnp.where(jnp.isfinite(modes.values), found[0], modes.values)
+    values = found[0]
+    if softness := bind(at[0]).hessian_softness:
+        values /= jnp.maximum(1 - softness * values, epsilon(values.dtype))
+    values = jnp.where(jnp.isfinite(modes.values), values, modes.values)
     return Modes(values, jnp.where(jnp.isnan(modes.vectors), jnp.nan, found[1]))
 
 

@@ -44,7 +44,7 @@ from ..bethe.messages import has_entropy
 from ..equations import AbstractEquations, Beliefs, beliefs_of
 from .bethe_start import bethe_cavities
 from .layout import Indices, Layout, Links
-from .response import hessian_by_means, linear_response
+from .response import SOFTNESS, linear_response, softened_hessian
 from .tensors import Tensors, contrasts
 
 _FITTING_STEPS = 60  # that `start` takes toward given means
@@ -73,6 +73,7 @@ class RegionEquations(AbstractProblem, AbstractEquations):
     constant: Float[Array, ""]  # what was taken out of the log-weight to normalise `fields`
     flaw: Any  # zero, or NaN if the layout is another graph's
     hessian_is_smooth: ClassVar[bool] = True
+    hessian_softness: ClassVar[float] = SOFTNESS
     own_rule: ClassVar[Any] = Strided()
 
     @classmethod
@@ -184,7 +185,7 @@ class RegionEquations(AbstractProblem, AbstractEquations):
             pushed = self._pushed(push)
             return pushed.evaluate(x).step, pushed.beliefs(x).local_fields
 
-        return hessian_by_means(local_at, x, self.model, self.clamp)
+        return softened_hessian(local_at, x, self.model, self.clamp)
 
     def covariance(self, x: Array) -> Array:
         def means_at(push: Array, x: Array) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from ..._models.model import AbstractModel
 from ..._support.arrays import epsilon
 from ...units._clamp import Clamp
 
-_SOFTNESS, _TERMS = 0.25, 8  # δ, and the length of the Hessian's series
+SOFTNESS = 0.25  # δ
 _RATE = 0.25  # of the fields' plain updates, which would otherwise overshoot
 
 # It takes a change of the fields and a state, and returns the step and a result for each unit.
@@ -37,29 +37,13 @@ def linear_response(means_at: Pushed, x: Array, clamp: Clamp) -> Array:
     return ((matrix + matrix.T) / 2).reshape(2 * zero.shape)
 
 
-def hessian_by_means(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
-    """Return the product with the scaled Hessian H, whose high eigenvalues are lowered.
-
-    Strong couplings give H eigenvalues of a million, and no system that holds them can be solved
-    by iteration. So this sums H = S + δS² + δ²S³ + …, where S = H/(1 + δH). The sum has the same
-    eigenvectors, and an eigenvalue λ is too low by the fraction (δλ/(1 + δλ))⁸: 3e-6 at λ = 1.
-    """
-    softened = _softened_hessian(local_at, x, model, clamp)
-
-    def hessian(y: Array) -> Array:
-        def add_term(total: Array, _: None) -> tuple[Array, None]:
-            return softened(y + _SOFTNESS * total), None
-
-        return jax.lax.scan(add_term, jnp.zeros_like(y), length=_TERMS)[0]
-
-    return hessian
-
-
-def _softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
+def softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
     """Return the product with H/(1 + δH), which is the inverse of the scaled covariance plus δ.
 
-    A product solves for the change of the fields together with that of the state. That system stays
-    regular at a transition, where the covariance diverges. A saturated entry counts as uncoupled.
+    Strong couplings give the scaled Hessian H eigenvalues of a million, and no system that holds
+    them can be solved by iteration. Here they are all below 1/δ. A product solves for the change of
+    the fields together with that of the state. That system stays regular at a transition, where the
+    covariance diverges. A saturated entry counts as uncoupled.
     """
     units, zero = model.units, jnp.zeros_like(clamp.values)
     (_, local), linear = jax.linearize(local_at, zero, x)
@@ -79,14 +63,14 @@ def _softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: C
         push = jnp.where(moves, movable(fields) / scale, 0)
         step, d_local = linear(push, unknowns[: x.size])
         total = fields + jnp.where(moves, movable(root.deviation * (d_local - push)), 0)
-        moved = root.mix(root.mix_transposed(total + _SOFTNESS * fields))
+        moved = root.mix(root.mix_transposed(total + SOFTNESS * fields))
         return jnp.concatenate(
             [-step, _RATE * ((moved + fields - movable(fields)) / scale).ravel()]
         )
 
     def product(y: Array) -> Array:
         goal = jnp.concatenate([jnp.zeros_like(x), _RATE * (root.mix(y) / scale).ravel()])
-        idle = (y - movable(y)) / (1 + _SOFTNESS)
+        idle = (y - movable(y)) / (1 + SOFTNESS)
         return root.mix_transposed(fields_of(_solve(system, goal))) + idle
 
     return product
