@@ -105,6 +105,17 @@ def sparse_series(tiny):
     yield cost(f"{steps} of its steps", fourth, "as many of TAP", second, "≤ 10")
 
 
+def kikuchi(tiny):
+    side = 8 if tiny else 256
+    model = problems.signed_grid(side)
+    (ours,) = race(Entry("ours:kikuchi", model), repeats=1)
+    # With such weak couplings, the squares correct Bethe's means only slightly.
+    assert 1e-4 < np.abs(ours.result["means"] - problems.beliefs(**model)).max() < 0.03
+    assert np.isfinite(ours.result["by_couplings"]).all()
+    task = f"Kikuchi with its gradient, {side}² lattice"
+    yield Row(task, ours, "", None, ours.megabytes / 1e3, " GB", "≤ 2")
+
+
 def message_steps(tiny):
     side = 10 if tiny else 1000
     model = problems.signed_grid(side) | {"steps": 20}
@@ -180,6 +191,7 @@ CASES = [
     bethe,
     lattices,
     sparse_series,
+    kikuchi,
     message_steps,
     low_rank,
     image,

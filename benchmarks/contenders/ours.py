@@ -141,6 +141,12 @@ def series(order, **parts):
     return lambda: run(model, planned)
 
 
+def kikuchi(**parts):
+    model = _model(**parts)
+    run, planned = jax.jit(_with_gradient), pf.Kikuchi.for_graph(model)
+    return lambda: run(model, planned)
+
+
 def series_steps(order, steps, **parts):
     model = _model(**parts)
 

@@ -68,7 +68,7 @@ def test_exact_on_a_ladder_with_clamps_a_temperature_and_a_start():
         found, exact = agrees_with_exact(ladder(seed), pf.Kikuchi(), clamp=(mask, values))
     model = ladder(seed)
     close(pf.covariance(model, found), pf.covariance(model, exact))
-    close(*(pf.stability(model, x).eigenvalue for x in (found, exact)), 3e-6)
+    close(*(pf.stability(model, x).eigenvalue for x in (found, exact)))
 
 
 @pytest.mark.slow
@@ -157,6 +157,41 @@ def test_the_square_lattice_has_the_known_free_energy_and_transition():
         found = solved(temperature, init=init)
         assert found.converged
         close(found.log_z / 25, 2 / temperature + np.exp(-8 / temperature), 2e-5)
+
+
+@pytest.mark.slow
+def test_critical_point_finds_the_square_lattices_transition():
+    model = pf.lattice((5, 5))
+    found = pf.critical_point(lambda t: (model, t), 2.6, pf.Kikuchi())
+    assert found.converged
+    close(found.parameter, 2 / np.log((5 + 17**0.5) / 4))
+
+
+@pytest.mark.slow
+def test_eigenvalues_far_from_zero_match_their_closed_form():
+    """Under Bethe they are (1 - λt + (z - 1)t²)/(1 - t²), for the adjacency's eigenvalues λ."""
+    model, t = pf.Ising(1 - np.eye(14)), np.tanh(1 / 2.5)
+    found = pf.solve(model, pf.Kikuchi([]), temperature=2.5, init=np.zeros(14), stable=False)
+    expected = (1 - np.array([13, -1]) * t + 12 * t**2) / (1 - t**2)  # -2.6 and 3.6
+    close(pf.stability(model, found, k=2).eigenvalues, expected)
+
+
+def test_planning_keeps_the_regions_however_they_are_given():
+    regions = ((0, 1, 2, 4, 5, 6),)
+    planned = pf.Kikuchi(regions).for_graph(ladder())
+    assert planned.regions == regions
+    assert planned == pf.Kikuchi.for_graph(ladder(), regions) != pf.Kikuchi.for_graph(ladder())
+
+
+@pytest.mark.slow
+def test_exact_for_clamped_categories_on_a_ladder():
+    rng, edges = np.random.default_rng(3), pf.lattice((2, 3), periodic=False).edges
+    operator = pf.operators.Sparse(edges, rng.normal(size=(7, 3, 3)), 6)
+    model = pf.Model(pf.units.Categorical(3), operator, rng.normal(size=(6, 3)))
+    clamp = np.arange(6) == 2, np.eye(3)[np.ones(6, int)]
+    both = agrees_with_exact(model, pf.Kikuchi(), temperature=0.7, clamp=clamp)
+    close(*(pf.pair_marginals(model, x) for x in both))
+    close(*(pf.stability(model, x, k=2).eigenvalues for x in both))
 
 
 @pytest.mark.slow

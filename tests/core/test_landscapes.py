@@ -1,5 +1,7 @@
 """Saddles, branches and transitions, against the closed forms of uniform magnets."""
 
+import itertools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -148,6 +150,40 @@ def test_the_spinodal_and_its_derivatives_match_the_closed_form():
     close(jax.jacrev(field)(at), jax.jacrev(exact)(at), 1e-9)
 
 
+def test_a_fold_is_found_on_its_own_branch_from_far_and_from_saturated_means():
+    @jax.jit
+    def fold(temperature, near, mean):
+        family = lambda h: (magnet(1.0, h), temperature)  # noqa: E731
+        return pf.critical_point(family, near, WEISS, init=mean * ONES).parameter
+
+    guesses, means = (-1.0, -0.3, 0.0, 0.3, 1.0), (0.5, 0.9, 0.99, 0.9999, 1.0)
+    for temperature, *start in itertools.product((0.02, 0.3, 0.5, 0.8, 0.95), guesses, means):
+        close(fold(temperature, *start), spinodal(1.0, temperature)[0], 1e-9)
+
+
+class Landau(pf.AbstractFreeEnergy):
+    """A uniform magnet's interaction at J/T = 2, whatever the model and its temperature are."""
+
+    def interaction(self, model, m):
+        return -N * m.mean() ** 2
+
+    def is_valid(self, model, m):
+        return True
+
+
+def test_a_fold_is_found_where_the_interaction_ignores_the_temperature():
+    found = pf.critical_point(lambda h: magnet(0.0, h), 0.0, Landau(), init=0.9 * ONES)
+    close(found.parameter, spinodal(2.0, 1.0)[0], 1e-9)
+
+
+def test_a_ring_has_no_critical_point_under_bethe():
+    """Its lowest eigenvalue only tends to zero as it cools."""
+    ring = pf.lattice((N,), 1.0)
+    found = pf.critical_point(lambda t: (ring, t), 1.0, pf.Bethe())
+    assert found.status == pf.Status.NOT_FOUND
+    assert np.isnan(found.parameter)
+
+
 def test_a_spinodal_has_second_derivatives():
     def field(coupling):
         family = lambda h: (magnet(coupling, h), 0.5)  # noqa: E731
@@ -282,6 +318,17 @@ def test_one_call_traces_the_s_shaped_curve_at_each_temperature(dtype):
         assert len(turns) == (2 if temperature < 1 else 0)
         for turn, side in zip(turns, (-1, 1), strict=False):
             assert m[turn, 0] < side * spinodal(1.0, temperature)[1] < m[turn + 1, 0]
+
+
+def test_a_wide_range_keeps_its_folds_in_float32():
+    family = lambda h: (magnet(1.0, h, np.float32), 0.5)  # noqa: E731
+    for end in 1e2, 1e4:
+        branch = pf.continuation(family, -end, end, WEISS)
+        h, m = branch.parameters[: branch.count], branch.means[: branch.count]
+        assert branch.converged
+        assert (h[0], h[-1]) == (-end, end)
+        assert np.count_nonzero(np.diff(np.sign(branch.eigenvalues[: branch.count]))) == 2
+        close(m, np.tanh(2 * (m + h[:, None])), 1e-4)
 
 
 def test_a_branch_has_the_derivatives_of_its_solutions_at_fixed_parameters():

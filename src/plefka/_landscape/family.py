@@ -86,20 +86,22 @@ class Family(eqx.Module):
         return self.equations(parameter).run(Examiner(), self._heated(parameter), x, plan)
 
     def turns_unstable(self, x: Array, parameter: Array, mode: Array) -> Bool[Array, ""]:
-        """Return whether a small change of T makes the curvature along a unit vector negative.
+        """Return whether a small change of T or x makes the curvature along a unit vector negative.
 
         That tells a zero eigenvalue from one that only tends to zero, as a ring's does when cooled.
         """
         heated, temperature = self._heated(parameter), self.at(parameter)[1].temperature
         noise = fixed_noise(mode)
 
-        def is_negative(factor: Array) -> Bool[Array, ""]:
-            hessian = heated(factor * temperature).hessian(x)
+        def is_negative(factors: Array) -> Bool[Array, ""]:
+            hessian = heated(factors[0] * temperature).hessian(factors[1] * x)
             along, across = jax.vmap(hessian)(jnp.stack([mode, noise]))
             size = 1 + jnp.linalg.norm(across) / jnp.linalg.norm(noise)
             return inner(mode, along) < -8 * epsilon(mode.dtype) * size
 
-        return jax.lax.map(is_negative, np.array([0.9, 0.99, 1.01, 1.1], mode.dtype)).any()
+        # A user's interaction need not depend on T, and a fold then shows only in a change of x.
+        trials = [(0.9, 1), (0.99, 1), (1.01, 1), (1.1, 1), (1, 0.99), (1, 1.01)]
+        return jax.lax.map(is_negative, np.array(trials, mode.dtype)).any()
 
     def _heated(self, parameter: Array) -> Callable[[Array], AbstractEquations]:
         model, setting = self.at(parameter)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from .._fixed_point.driver import Plan
+from .._fixed_point.driver import Plan, Run, begin
 from .._fixed_point.gmres import linearised, solve_general
 from .._fixed_point.implicit import Root, differentiable, finite_part, nan_unless, stop_gradient
 from .._fixed_point.problem import Point
@@ -26,6 +26,7 @@ from .._support.summary import batch_of, span, summary
 from .family import Family, as_family, as_start
 
 _WINDOW = 4
+_UNSATURATED = 2.0  # the largest entry of the state from which a second attempt starts
 
 
 class Transition(eqx.Module):
@@ -272,9 +273,22 @@ def _search(
     system, start = kind(family, unit, x.shape), jnp.append(x, near / unit)
     enough, reach = family.tolerance(near, plan.tol), start.size**0.5 / 5
     rule = RootFinder(enough, last_reach=reach, window=_WINDOW)
-    point, steps, _ = rule.find(
-        system, jnp.where(is_valid, start, jnp.nan), Plan(0 * unit, plan.max_steps)
-    )
+    # Where the means are saturated, the last equation is flat and Newton's method may be stuck. A
+    # second attempt then starts from weaker local fields.
+    softened = jnp.append(x * jnp.minimum(1, _UNSATURATED / peak(x)), near / unit)
+    starts = jnp.where(is_valid, jnp.stack([start, softened]), jnp.nan)
+
+    def attempt(carry: tuple[Run, Array]) -> tuple[Run, Array]:
+        before, number = carry
+        run = rule.find(system, starts[number], Plan(0 * unit, plan.max_steps - before.steps))
+        run = run._replace(steps=before.steps + run.steps)
+        is_stuck = ~(run.point.residual <= enough) & (run.steps < plan.max_steps)
+        return run, jnp.where(is_stuck & (peak(x) > _UNSATURATED), number + 1, 2)
+
+    blank = begin(system, start, plan)
+    point, steps, _ = repeat_while(
+        lambda carry: carry[1] < 2, attempt, (blank, blank.steps), is_long=True
+    )[0]
     root, parameter = system.split(point.x)
     is_root = point.residual <= family.tolerance(parameter, plan.tol)
     is_wanted, holds = kind(family, unit, x.shape, point.saved).judge(root, parameter, is_root)

@@ -26,6 +26,16 @@ _OF_ALL_BELIEFS = (
 )
 
 
+class _KeepsRegions(staticmethod):
+    """A static method with an argument `regions`. Called on an instance, it gets that one's."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        function = super().__get__(instance, owner)
+        if instance is None:
+            return function
+        return lambda model, regions=instance.regions: function(model, regions)
+
+
 class Kikuchi(AbstractFreeEnergy):
     """Overlapping regions of units are each treated exactly: the cluster variation method.
 
@@ -47,16 +57,16 @@ class Kikuchi(AbstractFreeEnergy):
     def __init__(self, regions: Iterable[Sequence[int]] | None = None) -> None:
         self.regions, self._layout = None if regions is None else _checked(regions), None
 
-    @staticmethod
-    def for_graph(
+    @_KeepsRegions
+    def for_graph(  # type: ignore[misc]
         model: AbstractModel, regions: Iterable[Sequence[int]] | None = None
     ) -> "Kikuchi":
         """Return `Kikuchi(regions)` planned for a graph, for models that will pass through `jit`.
 
         There the edges are traced, and cannot be looked at. The result serves any model with these
         edges, and gives `Status.NOT_FINITE` for others. The edges of a dense model are its non-zero
-        couplings, and derivatives by its zeros are NaN. This is a static method, so pass your own
-        `regions` to it, and not to the constructor.
+        couplings, and derivatives by its zeros are NaN. `Kikuchi(regions).for_graph(model)` gives
+        the same result.
         """
         check_model(model)
         return Kikuchi(regions)._prepared(model)
