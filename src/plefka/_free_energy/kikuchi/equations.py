@@ -10,7 +10,7 @@ several regions share, so no two states give the same beliefs. A solution has tw
 A step moves each region's log-marginals toward their mean over the regions, which leaves the sum of
 the multipliers alone. It also takes the imbalance from that sum. So it is zero only if both parts
 are. The parts are the inner and the outer step of the double loop of Heskes, Albers and Kappen
-(2003), taken at the same time.
+(2003), taken at the same time. Unlike that loop, they are not certain to converge.
 
 Log-marginals leave out the fields of their own units, like the cavity fields of belief propagation.
 They thus stay finite at a state that a clamp rules out, and a clamp is only an extreme field.
@@ -28,6 +28,7 @@ from jaxtyping import Array, Bool, Float
 from ..._fixed_point.arnoldi import growing_mode
 from ..._fixed_point.automatic import Automatic
 from ..._fixed_point.driver import AbstractSolver, Outcome, Plan
+from ..._fixed_point.gmres import linearised
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.linear import Operator
 from ..._fixed_point.nonsymmetric import solve_by_runs, stays_near
@@ -150,9 +151,7 @@ class RegionEquations(AbstractProblem, AbstractEquations):
         return stays_near(old, new)
 
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
-        forward = self._linearised(x)
-        backward = jax.linear_transpose(forward, x)
-        return solve_by_runs((lambda y: backward(y)[0]) if transpose else forward, rhs)
+        return solve_by_runs(linearised(self, x, transpose=transpose), rhs)
 
     def beliefs(self, x: Array) -> Beliefs:
         logits = self._log_marginals(self._marginals(x)) + self.flaw
@@ -162,7 +161,7 @@ class RegionEquations(AbstractProblem, AbstractEquations):
         # The step leads downhill, so a mode grows under it where G has negative curvature.
         if not point.x.size:
             return needed & False, point.x
-        shrink = self._linearised(point.x)
+        shrink = linearised(self, point.x)
 
         def ahead(v: Array) -> Array:
             return jax.lax.fori_loop(0, STRIDE, lambda _, v: v - shrink(v), v)
@@ -193,10 +192,6 @@ class RegionEquations(AbstractProblem, AbstractEquations):
             return point.step, point.output
 
         return linear_response(means_at, x, self.clamp)
-
-    def _linearised(self, x: Array) -> Operator:
-        """Return the product with I - J."""
-        return jax.linearize(lambda x: -self.evaluate(x).step, x)[1]
 
     def _pushed(self, push: Array) -> Self:
         """Return the equations with this added to the model's fields, but for their value."""
@@ -239,9 +234,8 @@ class RegionEquations(AbstractProblem, AbstractEquations):
         inner = _coefficients(tensors, links, (counts / shares * mean)[links.pools])
         total = (inner + self.excess).at[at.shared].add(x)
         imbalance = jax.ops.segment_sum(total, at.terms, len(at.holders))
-        return _coefficients(tensors, links, pulls)[at.shared], imbalance / at.holders.astype(
-            x.dtype
-        )
+        imbalance /= at.holders.astype(x.dtype)
+        return _coefficients(tensors, links, pulls)[at.shared], imbalance
 
     def _polarised(self, cavities: Float[Array, "n q"]) -> Array:
         """Return a rough state in which each region gets half of these cavity fields."""
