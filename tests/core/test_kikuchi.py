@@ -250,3 +250,12 @@ def test_the_command_matches_libdai(command, shared):
 def test_bad_input_is_refused_with_a_remedy(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_the_softest_mode_is_found_on_the_way_to_a_solution():
+    """There the linearised equations are not symmetric, which must not stall the search."""
+    model = pf.lattice((4, 4), 0.3, np.linspace(-0.5, 0.8, 16))
+    early, last = (pf.solve(model, pf.Kikuchi(), max_steps=k) for k in (0, 100))
+    assert early.residual > 1e-3
+    close(pf.stability(model, early).eigenvalue, pf.stability(model, last).eigenvalue, 0.2)

@@ -155,8 +155,15 @@ def _softest(at: State, k: int, needed: Any, guess: Any) -> Modes:
     start += uniform_field(fields)[None] / 2
     if guess is not None:  # the noise stays, since another mode may have become the lowest
         start += 100 * fields.size**0.5 * guess[None]
-    hessian = bind(at[0]).hessian(at[1])
+    equations = bind(at[0])
+    hessian = equations.hessian(at[1])
+    if equations.hessian_softness:  # it comes from the equations, and is symmetric only at a root
+        hessian = _symmetric_part(hessian)
     return Modes(*lowest_eigenpairs(hessian, start, _operators(at)[1], k, needed))
+
+
+def _symmetric_part(operator: Operator) -> Operator:
+    return lambda y: (operator(y) + jax.linear_transpose(operator, y)(y)[0]) / 2
 
 
 def _operators(at: State) -> tuple[Operator, Operator]:
