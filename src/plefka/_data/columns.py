@@ -114,8 +114,8 @@ def read_columns(
         remedy = (
             "Give each variable a column of a few values that recur."
             if categorical
-            else "Give each spin a column of two values, such as 0 and 1, or use --categorical "
-            "(categorical=True) for more."
+            else "Give each spin a column of two values, such as 0 and 1, or for more use "
+            "--ordinal (ordinal=True) with ratings, or --categorical (categorical=True)."
         )
         raise ValueError(f"No column holds {kind} data. {' '.join(notes[:3])} {remedy}")
     _check_marks(columns, threshold)
@@ -312,7 +312,8 @@ def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
         raise ValueError(
             f"Column {column.name!r} is not binary: it has {len(levels)} values "
             f"({listed([spelled(level) for level in levels])}), with {spelled(rarest)} on "
-            f"{grid.place(column.rows_of(rarest)[0])}. Use --threshold T to make values above T "
+            f"{grid.place(column.rows_of(rarest)[0])}. Use --ordinal if they are ratings, as on a "
+            "Likert scale (ordinal=True), --threshold T to make values above T "
             "+1 (in Python, data > T), --categorical to keep every value as a state "
             "(categorical=True), --missing for a code that means no answer, or --exclude."
         )
