@@ -122,6 +122,16 @@ def read_columns(
     return columns, [*notes, *_notes_on_gaps(columns)]
 
 
+def read_aside(grid: Grid, missing: Sequence[str]) -> np.ndarray:
+    """Read a lone column as numbers, with NaN if missing; or else as labels, with None."""
+    column = _read(grid, 0, grid.labels[0], named_by(missing, grid.vocabulary or ()), True, None)
+    if column.is_numeric:
+        check_marks(column.cells, column.name)
+        return np.array(column.values, float)[column.which]
+    labels = {level: column.label(level) for level in column.levels}
+    return np.array([labels.get(value) for value in column.values], object)[column.which]
+
+
 def _check_marks(columns: list[Column], threshold: float | None) -> None:
     """Refuse numbers such as 1.310, where their size decides a spin or the order of the levels."""
     numeric = [column for column in columns if column.is_numeric]

@@ -23,6 +23,7 @@ class Table:
         notes: What was left out or missing.
         reading: How its file was read, if it came from one.
         trials: For each row, the number of its stretch of time, if the file has several.
+        aside: The columns that `read_table` was asked to set aside, such as weights or groups.
     """
 
     spins: np.ndarray
@@ -31,6 +32,7 @@ class Table:
     notes: tuple[str, ...] = ()
     reading: str = field(default="", kw_only=True)
     trials: np.ndarray | None = field(default=None, kw_only=True)
+    aside: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
 
     @property
     def n_missing(self) -> int:
@@ -55,6 +57,7 @@ class CategoricalTable:
         coding: For each column, the labels of its states in order.
         notes: What was left out, missing or changed.
         reading: How its file was read, if it came from one.
+        aside: The columns that `read_table` was asked to set aside, such as weights or groups.
     """
 
     states: np.ndarray
@@ -62,6 +65,7 @@ class CategoricalTable:
     coding: tuple[Coding, ...]
     notes: tuple[str, ...]
     reading: str = field(default="", kw_only=True)
+    aside: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
     _scores: tuple[dict[str, float], ...] = field(default=(), kw_only=True)
 
     @property

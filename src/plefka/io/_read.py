@@ -9,6 +9,7 @@ import numpy as np
 
 from .._data.cells import as_name, meaning
 from .._data.coding import categorise, encode
+from .._data.columns import read_aside
 from .._data.grid import Grid, as_grid
 from .._data.numbers import check_decimal, with_mark
 from .._data.table import CategoricalTable, Table, listed
@@ -52,6 +53,7 @@ def read_table(  # type: ignore[misc]
     times: Sequence[str] = (),
     clusters: str | os.PathLike | None = None,
     trials: str | None = None,
+    aside: Sequence[str] = (),
 ) -> Table | CategoricalTable:
     """Read a table, a row a sample: text, xlsx, NumPy, MATLAB, SPSS, Stata, R or Parquet.
 
@@ -76,10 +78,12 @@ def read_table(  # type: ignore[misc]
         times: For spikes, the column of times; or several, each with one unit's times.
         clusters: For an array of spike times, the file or the variable with each spike's unit.
         trials: The column that tells each row's trial, for a kinetic fit. Blank lines end one too.
+        aside: Columns that are no variables, such as weights or groups. The table's `aside` has
+            each as numbers, with NaN for a missing cell, or else as labels, with None.
     """
     columns = [columns] if isinstance(columns, str) else columns
-    exclude, missing, positive, times = (
-        [x] if isinstance(x, str) else x for x in (exclude, missing, positive, times)
+    exclude, missing, positive, times, aside = (
+        [x] if isinstance(x, str) else x for x in (exclude, missing, positive, times, aside)
     )
     codes = threshold is not None or bin_width is not None
     options = Options(variable, header, transpose, encoding, decimal, missing, codes, categorical)
@@ -119,12 +123,12 @@ def read_table(  # type: ignore[misc]
             raise ValueError("--trials names a column of a table of binary rows. Leave it out.")
         stretches = _stretches(grid, trials)
         dropped = grid.find(exclude) + grid.find([] if trials is None else [trials])
+        apart = {name: _aside(grid, name, missing, decimal) for name in aside}
+        dropped += [k for name in aside for k in grid.find([name])]
         grid = grid.select(None if columns is None else grid.find(columns), dropped)
         if transpose and columns is None:
             check_total_spins(grid)
-        if decimal is not None and grid.vocabulary is not None:  # for text in any other format
-            marked = [with_mark(cell, decimal) for cell in grid.vocabulary]
-            grid = dataclasses.replace(grid, vocabulary=marked)
+        grid = _with_decimal(grid, decimal)
         table: Table | CategoricalTable = (
             categorise(grid, missing=missing)
             if categorical
@@ -139,7 +143,21 @@ def read_table(  # type: ignore[misc]
             f"are the spins, {remedy}."
         )
     reading = f"{how}: {found}. Kept {len(table.names):,}: {listed([*map(repr, table.names)])}."
-    return dataclasses.replace(table, notes=(*notes, *table.notes), reading=reading)
+    return dataclasses.replace(table, notes=(*notes, *table.notes), reading=reading, aside=apart)
+
+
+def _with_decimal(grid: Grid, decimal: str | None) -> Grid:
+    """Read text by this decimal mark, which only the reader of text files has done already."""
+    if decimal is None or grid.vocabulary is None:
+        return grid
+    return dataclasses.replace(grid, vocabulary=[with_mark(x, decimal) for x in grid.vocabulary])
+
+
+def _aside(grid: Grid, name: str, missing: Sequence[str], decimal: str | None) -> np.ndarray:
+    column = grid.choose([name], ())
+    if (count := column.cells.shape[1]) != 1:
+        raise ValueError(f"{name!r} means {count} columns. Name one, or give its position.")
+    return read_aside(_with_decimal(column, decimal), missing)
 
 
 def _stretches(grid: Grid, trials: str | None) -> np.ndarray | None:
