@@ -18,6 +18,7 @@ from ..methods.table import kind_of, make_options
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
+from .activity import activity_error
 from .cautions import data_warnings, score_warnings
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
@@ -55,6 +56,7 @@ class Report:
             data's missing cells are drawn from the model for them.
         data_activity, model_activity: P(K), the chance that K spins are +1, for K from 0 to n. The
             data's is over its complete rows.
+        data_activity_error: The standard error of `data_activity`, which allows for rows' memory.
         triplets: Of shape `(count, 3)`: all, or 2,000 at random.
         data_triplets, model_triplets: Their third central moments.
     """
@@ -81,6 +83,7 @@ class Report:
     data_covariance: np.ndarray = field(repr=False)
     model_covariance: np.ndarray = field(repr=False)
     data_activity: np.ndarray = field(repr=False)
+    data_activity_error: np.ndarray = field(repr=False)
     model_activity: np.ndarray = field(repr=False)
     triplets: np.ndarray = field(repr=False)
     data_triplets: np.ndarray = field(repr=False)
@@ -184,6 +187,7 @@ def assess(
         data_covariance=c,
         model_covariance=model.covariance,
         data_activity=activity,
+        data_activity_error=activity_error(inputs, rows, activity),
         model_activity=model.activity,
         triplets=triplets,
         data_triplets=third,
