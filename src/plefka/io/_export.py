@@ -29,25 +29,47 @@ def write_edges(
 ) -> None:
     """Write the non-zero couplings as CSV, strongest first: source, target, coupling.
 
-    `intervals` adds the columns low and high. Spins have their names, or in a bare model their
-    indices from 0. A name that a spreadsheet would run as a formula gets a leading quote.
+    `intervals` adds the columns low and high, and the pairs whose coupling is zero. Spins have
+    their names, or in a bare model their indices from 0. A name that a spreadsheet would run as a
+    formula gets a leading quote.
     A Potts pair has a strength in place of a coupling: the norm of its zero-sum block. In a
     kinetic model the source acts on the target, and may be the same spin.
     """
     names, model = named_pairwise(model)
     _refuse_self_couplings(model, "write_edges")
     pairs, weights = strongest_first(model)
-    columns = [weights]
+    ends = {}
     if intervals is not None:
-        if intervals.couplings.shape[1:] != 2 * (len(names),):
-            raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
-        columns += [ends.T[tuple(pairs.T)] for ends in intervals.couplings]  # as in `as_matrix`
+        check_intervals(intervals, len(names))
+        every = all_pairs(len(names), is_directed(model))
+        zeros = every[as_matrix(model, "Listing")[tuple(every.T)] == 0]
+        pairs, weights = np.r_[pairs, zeros], np.pad(weights, (0, len(zeros)))
+        low, high = (end.T[tuple(pairs.T)] for end in intervals.couplings)  # as in `as_matrix`
+        ends = {"low": low, "high": high}
     kind = "strength" if isinstance(model, Potts) else "coupling"
-    header = ["source", "target", kind, "low", "high"][: 2 + len(columns)]
-    rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *columns, strict=True))
+    write_pairs(path, names, pairs, {kind: weights} | ends)
+
+
+def check_intervals(intervals: Intervals, n: int) -> None:
+    """Refuse intervals that are not those of n units."""
+    if intervals.couplings.shape[1:] != (n, n):
+        raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
+
+
+def all_pairs(n: int, directed: bool) -> np.ndarray:
+    """Return every pair that can have a coupling, as a row of two indices."""
+    return np.argwhere(np.ones((n, n)) if directed else np.triu(np.ones((n, n)), 1))
+
+
+def write_pairs(
+    path: str | os.PathLike, names: Sequence[Any], pairs: np.ndarray, columns: dict[str, Any]
+) -> None:
+    """Write a CSV file with the two names of each pair, and its entry in each of these columns."""
+    header, values = ["source", "target", *columns], columns.values()
+    rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *values, strict=True))
     marked = any(re.search(r"^[#%]|\s# ", str(x)) for x in names)  # bare, they start comments
     text = as_csv([header, *rows], csv.QUOTE_NONNUMERIC if marked else csv.QUOTE_MINIMAL)
-    write_atomically(path, text.encode(encoding_for(names)))
+    write_atomically(path, text.encode(encoding_for([*names, *header])))
 
 
 def write_matrix(
