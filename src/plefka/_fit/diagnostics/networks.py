@@ -22,7 +22,7 @@ from .refit import inputs_and_options, refits, with_one_imaginary_row
 
 _DROPPED = np.linspace(0.05, 0.75, 8)
 _OPTIONS = ("pseudocount", "l2", "l1", "mask", "tol", "gamma", "rule")
-_CORRELATION, _CERTAINTY = 0.7, 0.95
+CORRELATION, _CERTAINTY, _LEAST_STABILITY = 0.7, 0.95, 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +37,9 @@ class Strength:
         stability: The most that can be dropped while 95% of those stay above 0.7 (Epskamp, Borsboom
             and Fried 2018). Under 0.25, do not rank the nodes.
         block_length: How many consecutive rows were dropped together.
+        influences: For each node, its expected influence: the signed sum of its couplings.
+        influence_correlations: As `correlations`, for the expected influences.
+        influence_stability: As `stability`, for the expected influences.
     """
 
     strengths: np.ndarray
@@ -44,6 +47,9 @@ class Strength:
     correlations: np.ndarray
     stability: float
     block_length: int
+    influences: np.ndarray
+    influence_correlations: np.ndarray
+    influence_stability: float
 
     def __repr__(self) -> str:
         return (
@@ -63,7 +69,7 @@ def node_strength(
     block_length: int | None = None,
     trials: ArrayLike | None = None,
 ) -> Strength:
-    """Each node's strength, and how well their order stands when rows are dropped.
+    """Each node's strength and expected influence, and how well they stand when rows are dropped.
 
     For each of eight shares up to 75%, it refits `n_subsets` random subsets of the fit's own rows,
     with its method and settings, in batches on every core. Weights that are whole numbers count as
@@ -79,15 +85,40 @@ def node_strength(
         return subset(inputs, shares[k], generator)
 
     options = with_one_imaginary_row(options, rows.counts.sum())
-    found = np.abs(refits(fit.method, rows, options, kept, len(shares))[0]).sum(axis=2)
-    strengths = np.abs(np.asarray(kind_of(rows).parts(fit.model)[0])).sum(axis=1)
-    a, b = found - found.mean(axis=1, keepdims=True), strengths - strengths.mean()
+    found = centralities(refits(fit.method, rows, options, kept, len(shares))[0])
+    whole = centralities(np.asarray(kind_of(rows).parts(fit.model)[0]))
+    a, b = (x - x.mean(axis=2, keepdims=True) for x in (found, whole[:, None]))
     with np.errstate(invalid="ignore"):
-        correlations = np.nan_to_num(a @ b / np.sqrt(np.sum(a**2, axis=1) * (b @ b)))
-    correlations = correlations.reshape(len(_DROPPED), count)
-    holds = np.cumprod(np.mean(correlations > _CORRELATION, axis=1) >= _CERTAINTY)
-    stability = float(np.max(_DROPPED * holds))
-    return Strength(strengths, _DROPPED.copy(), correlations, stability, inputs.memory.block_length)
+        correlations = np.sum(a * b, axis=2) / np.sqrt(np.sum(a**2, axis=2) * np.sum(b**2, axis=2))
+    correlations = np.nan_to_num(correlations).reshape(2, len(_DROPPED), count)
+    holds = np.cumprod(np.mean(correlations > CORRELATION, axis=2) >= _CERTAINTY, axis=1)
+    stabilities = np.max(_DROPPED * holds, axis=1).tolist()
+    return Strength(
+        strengths=whole[0],
+        dropped=_DROPPED.copy(),
+        correlations=correlations[0],
+        stability=stabilities[0],
+        block_length=inputs.memory.block_length,
+        influences=whole[1],
+        influence_correlations=correlations[1],
+        influence_stability=stabilities[1],
+    )
+
+
+def stability_warnings(found: Strength) -> list[str]:
+    """Say which centralities are too unstable to rank the nodes by."""
+    measures = {"strength": found.stability, "expected influence": found.influence_stability}
+    if not (weak := [name for name, value in measures.items() if value < _LEAST_STABILITY]):
+        return []
+    return [
+        f"The stability of {' and of '.join(weak)} is below {_LEAST_STABILITY}, so do not rank the "
+        "nodes by it."
+    ]
+
+
+def centralities(couplings: np.ndarray) -> np.ndarray:
+    """Return the nodes' strengths and expected influences, stacked on a new first axis."""
+    return np.stack([np.abs(couplings).sum(axis=-1), couplings.sum(axis=-1)])
 
 
 @dataclass(frozen=True, eq=False)
