@@ -247,7 +247,7 @@ def test_the_plot_shows_every_edge_with_neighbours_together():
     ends = np.array(ax.collections[0].get_segments())
     assert len(ends) == 264
     assert np.linalg.norm(ends[:, 0] - ends[:, 1], axis=1).mean() < 0.3
-    assert [x.get_text() for x in ax.get_legend().get_texts()][2:] == ["$a", "b"]
+    assert [x.get_text() for x in ax.get_legend().get_texts()][1:] == ["$a", "b"]
     plt.close("all")
 
 

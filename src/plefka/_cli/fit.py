@@ -8,9 +8,10 @@ import typer
 from .. import io
 from .._fit.kinds.binary import BINARY
 from .._fit.methods.table import METHODS
-from . import fit_rbm, fit_run
+from . import fit_groups, fit_rbm, fit_run
 from .console import AsJson, Seed, check_outputs, say
 from .fit_run import Request
+from .fit_weights import weights_of
 from .picture import check_picture
 
 
@@ -52,7 +53,7 @@ def command(
     encoding: Annotated[str | None, _option("Input", "Of a text file, such as cp1251.")] = None,
     out: Annotated[Path | None, _option("Output", "Save the model here.")] = None,
     edges: Annotated[Path | None, _option("Output", "Write the couplings as CSV.")] = None,
-    plot: Annotated[Path | None, _option("Output", "Draw the fit: png, pdf or svg.")] = None,
+    plot: Annotated[Path | None, _option("Output", "All figures, as pdf, png or svg.")] = None,
     resamples: Annotated[
         int | None, _option("Output", "Resamples, for 95% intervals.", "--bootstrap", min=2)
     ] = None,
@@ -83,17 +84,29 @@ def command(
         int | None,
         _option("Fit", "Rows to hold out or resample together; else by their memory.", min=1),
     ] = None,
+    weights: Annotated[
+        str | None, _option("Input", "The column of each row's count or survey weight.")
+    ] = None,
+    group: Annotated[
+        str | None, _option("Groups", "The column that tells two groups apart, to compare them.")
+    ] = None,
+    permutations: Annotated[int | None, _option("Groups", "For the tests; 1,000.", min=1)] = None,
+    stability: Annotated[
+        bool, _option("Output", "Test how centrality stands when rows are dropped.", "--stability")
+    ] = False,
 ) -> None:
     """Fit an Ising, Potts, ordinal, kinetic or layered model, and say how far to trust it."""
-    check_outputs(file, out, edges, plot, checkpoint, matrix)
-    if clusters is not None:
-        check_outputs(Path(clusters), out, edges, plot, checkpoint, matrix)
+    models = [out, matrix]
+    if group is not None:
+        models = [fit_groups.numbered(path, number) for path in models for number in (1, 2)]
+    for source in [file] if clusters is None else [file, Path(clusters)]:
+        check_outputs(source, *models, edges, plot, checkpoint)
     check_picture(plot)
     settings = {"pseudocount": pseudocount, "l2": l2, "l1": _number_or_word(l1)}
     extras = {"gamma": gamma, "rule": rule, "ordinal": ordinal or None, "refit": refit or None}
     extras["block_length"] = block_length
     settings |= {name: value for name, value in extras.items() if value is not None}
-    outputs = (out, edges, plot, resamples, check, as_json, matrix, coding)
+    outputs = (out, edges, plot, resamples, check, as_json, matrix, coding, stability)
     request = Request(file, method, settings, seed, *outputs)
     layer = fit_rbm.Layer(fit_rbm.sizes_of(hidden), epochs, batch_size, learning_rate, checkpoint)
     if hidden and (categorical or ordinal):
@@ -112,6 +125,15 @@ def command(
         raise ValueError("--hidden does not go with --kinetic. Leave one of them out.")
     if kinetic and not method.startswith("kinetic"):
         request = request._replace(method="kinetic" if method == "auto" else f"kinetic-{method}")
+    aside = {flag: x for flag, x in (("--group", group), ("--weights", weights)) if x is not None}
+    if hidden and (flags := [*aside, *["--stability"] * stability]):
+        raise ValueError(f"{flags[0]} is for fits with no hidden units. Leave it out.")
+    if aside and bin_width is not None:
+        raise ValueError(f"{min(aside)} names a column of a table of rows, not of spike times.")
+    if group is not None:
+        request = fit_groups.checked_request(request, categorical or kinetic, weights is not None)
+    elif permutations is not None:
+        raise ValueError("--permutations is for comparing two groups. Add --group.")
     if hidden:
         fit_rbm.check_request(request, layer)
     else:
@@ -133,6 +155,7 @@ def command(
         times=times or (),
         clusters=clusters,
         trials=trials,
+        aside=[*aside.values()],
     )
     say(f"Read {file} as {table.reading}")
     for note in table.notes:
@@ -140,8 +163,10 @@ def command(
     if hidden:
         assert isinstance(table, io.Table)
         fit_rbm.run(table, request, layer)
+    elif group is not None:
+        fit_groups.run(table, group, request, permutations or 1000)
     else:
-        fit_run.run(table, request)
+        fit_run.run(table, request, None if weights is None else weights_of(table, weights))
 
 
 def _number_or_word(text: str | None) -> Any:

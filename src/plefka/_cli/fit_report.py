@@ -8,7 +8,9 @@ import numpy as np
 import typer
 
 from .._data.table import listed
+from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.bootstrap import Intervals
+from .._fit.diagnostics.networks import Strength
 from .._fit.kinds.kind import Kind
 from .._fit.methods.table import kind_for
 from .._fit.result import Fit
@@ -45,8 +47,19 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
     }
 
 
-def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Intervals | None) -> None:
-    """The method, the figures of its check, the columns and the strongest pairs."""
+def analysis_record(done: Analysis) -> dict[str, Any]:
+    """A fit with its diagnostics, for --json."""
+    record = fit_record(done.fit, done.rows, done.n_missing) | done.figures
+    if done.intervals:
+        record["intervals"] = {k: x for k, x in vars(done.intervals).items() if "draws" not in k}
+    if done.strength:
+        record["centrality"] = vars(done.strength)
+    return record | {"warnings": done.warnings}
+
+
+def show_fit(done: Analysis) -> None:
+    """Print the method, the figures of its check, the columns and the strongest pairs."""
+    found, rows, figures, intervals = done.fit, done.rows, done.figures, done.intervals
     n, kind = len(found.names), kind_of_model(found).name
     size = f"{rows:,} {'transitions' if is_directed(found.model) else 'rows'}"
     show_method(found, f"{size}, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
@@ -73,13 +86,29 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
             line += " (with no penalty, at least {multi_information_bound:.4g})"
         print(line.format(whose, **figures))
     columns, pairs = _state_tables(found) if kind == "categorical" else _tables(found, intervals)
+    if done.strength:
+        columns = _with_centrality(columns, done.strength)
     print()
     show_table(columns[0], columns[1:])
     if n > _MAX_COLUMNS:
         print(f"and {n - _MAX_COLUMNS:,} more; --json lists them all")
+    if done.strength:
+        print(
+            f"\nStability (the CS coefficient): {done.strength.stability:.2f} for strength, "
+            f"{done.strength.influence_stability:.2f} for expected influence."
+        )
     if pairs[1:]:
         print()
         show_table(pairs[0], pairs[1:])
+
+
+def _with_centrality(columns: Cells, found: Strength) -> Cells:
+    """Add each centrality that the table of columns lacks."""
+    for title, values in ("Strength", found.strengths), ("Expected influence", found.influences):
+        if title not in columns[0]:
+            cells = [title, *(f"{value:.4f}" for value in values)]
+            columns = [[*row, cell] for row, cell in zip(columns, cells, strict=False)]
+    return columns
 
 
 def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:

@@ -1,20 +1,25 @@
 """plefka fit with no hidden units: fit, check, report and write the files."""
 
+import contextlib
 import dataclasses
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from .. import io
 from .._fit.data.inputs import as_inputs
 from .._fit.data.trials import as_transitions
+from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.assess import Report, assess
-from .._fit.diagnostics.bootstrap import Intervals, bootstrap
+from .._fit.diagnostics.bootstrap import bootstrap
 from .._fit.diagnostics.cautions import fit_warnings, score_warnings
 from .._fit.diagnostics.generated import UNLIKE, is_unlike
-from .._fit.diagnostics.refit import options_of, with_memory_of
+from .._fit.diagnostics.networks import node_strength, stability_warnings
+from .._fit.diagnostics.refit import in_default_precision, options_of, with_memory_of
 from .._fit.fit import check_refit, fit
 from .._fit.kinds.binary import needed_l2
 from .._fit.methods.table import check_method, kind_for
@@ -23,10 +28,11 @@ from .._fit.selection.held_out import held_out_scores
 from ..io._export import is_directed
 from ..io._files import naming
 from .console import progress, say, to_json
-from .fit_report import conclude, fit_record, show_fit
-from .picture import write_picture
+from .fit_report import analysis_record, conclude, show_fit
+from .picture import write_pages
 
 FLOAT64_CELLS = 2_000_000  # or indicators; more are fitted in float32, at twice the speed
+AnyTable = io.Table | io.CategoricalTable
 
 
 class Request(NamedTuple):
@@ -44,6 +50,7 @@ class Request(NamedTuple):
     as_json: bool
     matrix: Path | None
     coding: str
+    stability: bool
 
 
 def check_request(request: Request, categorical: bool) -> None:
@@ -60,14 +67,37 @@ def check_request(request: Request, categorical: bool) -> None:
             "--plot and --bootstrap are for binary or ordinal data. With --categorical, "
             "--edges writes each pair's strength; or make the data binary with --threshold."
         )
+    if categorical and request.stability:
+        raise ValueError("--stability is for binary or ordinal data. Use --ordinal or --threshold.")
 
 
-def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
+def run(table: AnyTable, request: Request, weights: np.ndarray | None) -> None:
     """Fit a model with no hidden units, report on it, and write the files that were asked for."""
-    if isinstance(table, io.Table):
-        rows, cells = len(table.spins), table.spins.size
+    with working_on(table, request) as announce:
+        done = analyse(table, request, weights, announce)
+    if done.fit.converged:
+        if request.edges is not None:
+            io.write_edges(request.edges, done.fit, intervals=done.intervals)
+        if request.matrix is not None:
+            io.write_matrix(request.matrix, done.fit, coding=request.coding)
+    if request.as_json:
+        print(to_json(analysis_record(done)))
     else:
-        rows, cells = len(table.states), table.states.size * max(map(len, table.coding))
+        show_fit(done)
+    if done.fit.converged and request.plot is not None:
+        from ..plot._report import pages_of
+
+        write_pages(request.plot, lambda: pages_of(done))
+    conclude(done.fit, [x for x in done.warnings if not is_unlike(x)])
+
+
+@contextlib.contextmanager
+def working_on(table: AnyTable, request: Request) -> Iterator[Callable[[str], None]]:
+    """Set the precision for this table, and give a function that announces each stage."""
+    if isinstance(table, io.Table):
+        cells = table.spins.size
+    else:
+        cells = table.states.size * max(map(len, table.coding))
     precise = cells <= FLOAT64_CELLS and request.method != "monte-carlo"
     with (
         jax.enable_x64(precise),
@@ -81,58 +111,64 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
             "Two values (are )?never|elasso uses|The .* did not converge|"
             f"The equations of|{UNLIKE}",
         )
-        key, intervals = jax.random.key(request.seed), None
-        announce("fitting")
-        found = fit(table, request.method, key=key, **_settings(table, request))
-        if is_directed(found.model):
-            rows = int(found.n_samples)  # type: ignore[arg-type]
-            for note in found.notes[len(table.notes) :]:
-                say(f"Note: {note}")
+        yield announce
+
+
+def analyse(
+    table: AnyTable,
+    request: Request,
+    weights: np.ndarray | None,
+    announce: Callable[[str], None],
+    where: str = "",
+) -> Analysis:
+    """Fit the table, save the model, and make the checks and refits that were asked for.
+
+    `where` names the group in a warning that cannot wait for the report.
+    """
+    rows = len(table.spins if isinstance(table, io.Table) else table.states)
+    key, intervals, strength = jax.random.key(request.seed), None, None
+    announce("fitting")
+    found = fit(
+        table, request.method, key=key, weights=weights, **_settings(table, request, weights)
+    )
+    if is_directed(found.model):
+        rows = int(found.n_samples)  # type: ignore[arg-type]
+        for note in found.notes[len(table.notes) :]:
+            say(f"Note: {note}")
+    if request.out is not None and found.converged:
+        io.save(request.out, found)
+    announce("checking the fit")
+    report, figures, cautions = _check(found, table, request, key, weights)
+    for caution in filter(is_unlike, cautions):
+        say(f"Warning: {where}{caution}")
+    if request.check:
+        found = with_warnings(found, cautions)
         if request.out is not None and found.converged:
             io.save(request.out, found)
-        announce("checking the fit")
-        report, figures, cautions = _check(found, table, request, key)
-        for caution in filter(is_unlike, cautions):
-            say(f"Warning: {caution}")
-        if request.check:
-            found = with_warnings(found, cautions)
-            if request.out is not None and found.converged:
-                io.save(request.out, found)
-        if request.resamples:
+    with precision_of_refits(found.method):
+        start = in_default_precision(found)
+        if count := request.resamples:
             announce("resampling")
-            intervals = bootstrap(found, table, key=key, n_resamples=request.resamples)
-    if intervals and intervals.n_failed:
-        cautions.append(f"{intervals.n_failed} resamples did not converge. Add --l2.")
-    if found.converged:
-        write_files(found, request, intervals, report)
-    if request.as_json:
-        record = fit_record(found, rows, table.n_missing) | figures
-        if intervals:
-            record["intervals"] = {k: x for k, x in vars(intervals).items() if "draws" not in k}
-        print(to_json(record | {"warnings": cautions}))
-    else:
-        show_fit(found, rows, figures, intervals)
-    conclude(found, [x for x in cautions if not is_unlike(x)])
+            intervals = bootstrap(start, table, key=key, n_resamples=count, weights=weights)
+            if intervals.n_failed:
+                cautions.append(f"{intervals.n_failed} resamples did not converge. Add --l2.")
+        if request.stability:
+            announce("dropping rows")
+            strength = node_strength(start, table, key=key, weights=weights)
+            cautions += stability_warnings(strength)
+    return Analysis(found, rows, table.n_missing, figures, cautions, report, intervals, strength)
 
 
-def write_files(
-    found: Fit, request: Request, intervals: Intervals | None, report: Report | None
-) -> None:
-    """Those that were asked for, but the model."""
-    if request.edges is not None:
-        io.write_edges(request.edges, found, intervals=intervals)
-    if request.matrix is not None:
-        io.write_matrix(request.matrix, found, coding=request.coding)
-    if request.plot is not None:
-        from ..plot._fit import overview
-
-        write_picture(request.plot, overview(found, report))
+def precision_of_refits(method: str) -> contextlib.AbstractContextManager:
+    """Refit regressions in float32: that is far faster, and rounds far less than the rows vary."""
+    regresses = method in ("elasso", "pseudolikelihood")
+    return jax.enable_x64(False) if regresses else contextlib.nullcontext()
 
 
-def _settings(table: Any, request: Request) -> dict[str, Any]:
+def _settings(table: Any, request: Request, weights: np.ndarray | None) -> dict[str, Any]:
     given = any(x is not None for k, x in request.settings.items() if k != "block_length")
     bare = request.method == "pseudolikelihood" and isinstance(table, io.Table) and not given
-    if bare and (l2 := needed_l2(as_inputs(table))):
+    if bare and (l2 := needed_l2(as_inputs(table, weights))):
         say(
             "Note: Some values are never seen together, so no finite fit is best, and on a "
             f"table this large the search is very long. Using --l2 {l2:.2g}; --l2 0 insists."
@@ -142,19 +178,19 @@ def _settings(table: Any, request: Request) -> dict[str, Any]:
 
 
 def _check(
-    found: Fit, table: Any, request: Request, key: Any
+    found: Fit, table: Any, request: Request, key: Any, weights: np.ndarray | None
 ) -> tuple[Report | None, dict[str, Any], list[str]]:
     """The full report, which only spins have; the figures to print; and the warnings."""
     ordinal = "ordinal" in request.settings
     categorical = isinstance(table, io.CategoricalTable) and not ordinal
     if isinstance(table, io.Table) and (request.check or request.plot):
-        report = assess(found, table, key=key)
+        report = assess(found, table, key=key, weights=weights)
         figures = {f.name: getattr(report, f.name) for f in dataclasses.fields(report) if f.repr}
         return report, figures, list(report.warnings)
     if is_directed(found.model):
-        inputs = as_transitions(table)
+        inputs = as_transitions(table, weights)
     else:
-        inputs = as_inputs(table, categorical=categorical, ordinal=ordinal)
+        inputs = as_inputs(table, weights, categorical=categorical, ordinal=ordinal)
     inputs = with_memory_of(found, inputs, None)
     effective = inputs.weights.sum() / inputs.memory.time_of_means
     memory = {"block_length": inputs.memory.block_length, "effective_rows": effective}

@@ -1,9 +1,12 @@
 """Figures as files."""
 
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..io._files import write_atomically
+from .console import say
 
 
 def check_picture(path: Path | None) -> None:
@@ -17,6 +20,18 @@ def write_picture(path: Path, figure: Any) -> None:
     from ..plot._canvas import render
 
     write_atomically(path, render(figure, _kind(path)))
+
+
+def write_pages(path: Path, make_pages: Callable[[], Any]) -> None:
+    """Write several figures in one file, and warn once of any names that no font can draw."""
+    from ..plot._canvas import render_pages
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        content = render_pages(make_pages(), _kind(path))
+    write_atomically(path, content)
+    for message in dict.fromkeys(str(x.message) for x in caught):
+        say(f"Warning: {message}")
 
 
 def _kind(path: Path) -> str:

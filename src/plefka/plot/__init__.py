@@ -3,6 +3,21 @@
 from ._branch import branch
 from ._contacts import contacts
 from ._fit import activity, moments
-from ._models import couplings, features, network
+from ._models import couplings, features
+from ._network import layout, network
+from ._reliability import centrality, differences, intervals, stability
 
-__all__ = ["activity", "branch", "contacts", "couplings", "features", "moments", "network"]
+__all__ = [
+    "activity",
+    "branch",
+    "centrality",
+    "contacts",
+    "couplings",
+    "differences",
+    "features",
+    "intervals",
+    "layout",
+    "moments",
+    "network",
+    "stability",
+]

@@ -4,13 +4,11 @@ import functools
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from .._fit.diagnostics.assess import Report
-from .._fit.result import Fit
 from .._support.checks import check_instance
-from ._canvas import canvas, finish, or_current
-from ._models import couplings, network
+from ._canvas import finish, or_current
 
 _MAX_POINTS = 20_000
 
@@ -27,7 +25,8 @@ def moments(report: Report, *, kind: str = "covariances", ax: Axes | None = None
     if kind == "triplets":
         data, model, points = report.data_triplets, report.model_triplets, kind
     ax, every = or_current(ax), 1 + len(data) // _MAX_POINTS
-    ax.scatter(data[::every], model[::every], s=14, alpha=0.6, label=points, rasterized=True)
+    label = points if np.isfinite(data).any() else None
+    ax.scatter(data[::every], model[::every], s=14, alpha=0.6, label=label, rasterized=True)
     ax.axline(
         (np.nan_to_num(data).mean() if data.size else 0,) * 2,
         slope=1,
@@ -40,35 +39,23 @@ def moments(report: Report, *, kind: str = "covariances", ax: Axes | None = None
 
 
 def activity(report: Report, *, ax: Axes | None = None) -> Axes:
-    """P(K), the chance that K spins are +1: in the data, the model, and independent spins."""
+    """Draw P(K), the chance that K spins are +1: in the data, the model, and independent spins.
+
+    The data's is over its complete rows, if it has any, with bars of one standard error.
+    """
     check_instance(report, Report, "report", "plefka.assess(fit, data)")
     ax, rates = or_current(ax), (1 + report.data_means) / 2
     alone = functools.reduce(np.convolve, np.c_[1 - rates, rates])
     seen = np.nan_to_num(report.data_activity)
-    curves = {
-        "data": (seen, "ko"),
-        "model": (report.model_activity, "-"),
-        "independent": (alone, ":"),
-    }
-    for label, (chances, style) in curves.items():
-        ax.semilogy(np.where(chances > 0, chances, np.nan), style, label=label, markersize=4)
-    floor = np.min(seen, where=seen > 0, initial=0.1) / 10
+    curves = (("model", report.model_activity, "-"), ("independent", alone, ":"))
+    for label, chances, style in curves:
+        ax.semilogy(np.where(chances > 0, chances, np.nan), style, label=label)
+    if len(counts := np.flatnonzero(seen)):
+        errors = report.data_activity_error[counts]
+        ax.errorbar(counts, seen[counts], errors, fmt="ko", ms=3, elinewidth=0.8, label="data")
+    floor = np.min(seen, where=seen > 0, initial=0.1 if len(counts) else 1e-3) / 10
     last = np.flatnonzero(np.maximum(seen, report.model_activity) > floor).max(initial=1)
     ax.set(xlim=(-0.5, last + 0.5), ylim=(floor, 1.5))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     finish(ax, "K, the spins at +1", "P(K)", "Activity")
     return ax
-
-
-def overview(fit: Fit, report: Report | None) -> Figure:
-    """The coupling matrix and the network; with a report, the model against the data too."""
-    kind = "Ising model" if report else "Network"
-    title = f"{kind} of {len(fit.names)} columns, fitted by {fit.method}"
-    figure, panels = canvas(title, 2, 3 if report else 1)
-    figure.set_figheight(15 if report else 6)
-    couplings(fit, ax=panels[0])
-    network(fit, ax=panels[1])
-    if report:
-        for panel, kind in zip(panels[2:], ("means", "covariances", "triplets"), strict=False):
-            moments(report, kind=kind, ax=panel)
-        activity(report, ax=panels[5])
-    return figure

@@ -1,6 +1,7 @@
 """Recovering the rows and the settings of a finished fit, and fitting them again in batches."""
 
 import contextlib
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -59,6 +60,14 @@ def inputs_and_options(
         raise ValueError("This saved fit does not say how its edges were selected. Fit it again.")
     inputs = with_memory_of(fit, inputs, block_length)
     return inputs, rows, options_of(fit, inputs, key).starting_from(fit.model)
+
+
+def in_default_precision(fit: Fit) -> Fit:
+    """Round a float64 fit to float32 if 64-bit mode is off, and leave its tolerance open."""
+    if fit._tol.dtype == jax.dtypes.canonicalize_dtype(fit._tol.dtype):
+        return fit
+    rounded = jax.tree.map(lambda x: jax.device_put(np.asarray(x)), fit)
+    return dataclasses.replace(rounded, _tol=None)  # type: ignore[arg-type]
 
 
 def with_memory_of(fit: Fit, inputs: Inputs, block_length: int | None) -> Inputs:
@@ -153,7 +162,7 @@ def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
     )
     if fit._spread is not None and (spread := inputs.spread) is not None:
         ours, theirs = np.append(ours, spread), np.append(theirs, fit._spread)
-    return np.allclose(ours, theirs, rtol=0, atol=1e-5)
+    return np.allclose(ours, theirs, rtol=1e-6, atol=1e-5)  # ratings can be large, and rounded
 
 
 def with_one_imaginary_row(options: Options, size: float) -> Options:

@@ -1,0 +1,176 @@
+"""plefka fit --group: a network for each of two groups, and tests of their differences."""
+
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import io
+from .._data.cells import spelled
+from .._data.scales import on_one_scale
+from .._data.table import listed
+from .._fit.diagnostics.analysis import Analysis
+from .._fit.diagnostics.generated import is_unlike
+from .._fit.diagnostics.networks import Comparison, compare
+from .._fit.fit import fit
+from ..io._export import all_pairs, write_pairs
+from ..io._files import naming
+from .console import say, show_table, to_json
+from .fit_report import analysis_record, conclude, show_fit
+from .fit_run import AnyTable, Request, analyse, precision_of_refits, working_on
+from .picture import write_pages
+
+_FEWEST_ROWS, _MAX_PAIRS = 5, 10
+
+
+def numbered(path: Path | None, number: int) -> Path | None:
+    """Return the name of one group's file: model-1.safetensors for model.safetensors."""
+    return path and path.parent / f"{path.stem}-{number}{path.suffix}"
+
+
+def checked_request(request: Request, is_other_kind: bool, is_weighted: bool) -> Request:
+    """Refuse what a comparison does not offer, and name the method that both groups get."""
+    settings = request.settings
+    if is_other_kind:
+        raise ValueError(
+            "--group compares binary or ordinal networks. Leave out --categorical or --kinetic."
+        )
+    if is_weighted or "refit" in settings:
+        flag = "--weights" if is_weighted else "--refit"
+        raise ValueError(f"The permutation tests of --group take no {flag}. Leave one of them out.")
+    if request.method != "auto":
+        return request
+    is_penalised = settings["l1"] is not None or settings["l2"] is not None
+    regresses = is_penalised or "ordinal" in settings
+    return request._replace(method="pseudolikelihood" if regresses else "elasso")
+
+
+def run(table: AnyTable, column: str, request: Request, permutations: int) -> None:
+    """Fit and compare the two groups, report on them, and write the files that were asked for."""
+    with naming(request.file):
+        if isinstance(table, io.CategoricalTable):
+            table = on_one_scale(table)[0]  # so that both groups have all the levels
+        members = _members(table.aside[column], column)
+    tables = {f"{column} = {label}": _rows(table, own) for label, own in members.items()}
+    groups: dict[str, Analysis] = {}
+    with working_on(table, request) as announce:
+        request = _with_shared_settings(table, np.any([*members.values()], axis=0), request)
+        for number, (title, own) in enumerate(tables.items(), 1):
+            with naming(f"Where {title}"):
+                asked = request._replace(out=numbered(request.out, number))
+                groups[title] = analyse(own, asked, None, announce, f"Where {title}: ")
+        for title, done in groups.items():
+            if not done.fit.converged:
+                conclude(done.fit, [f"Where {title}: {x}" for x in done.warnings])
+        announce("permuting the groups")
+        options = {name: x for name, x in request.settings.items() if x is not None}
+        options |= {"key": jax.random.key(request.seed), "n_permutations": permutations}
+        warnings.filterwarnings("ignore", "(Both|The .* group's) network")  # the report repeats it
+        first, second = tables.values()
+        with precision_of_refits(request.method):
+            found = compare(first, second, request.method, **options)
+    _write_tables(groups, found, request)
+    if request.as_json:
+        each = zip(members, map(analysis_record, groups.values()), strict=True)
+        records = [{"group": label} | record for label, record in each]
+        print(to_json({"groups": records, "comparison": vars(found)}))
+    else:
+        _show(groups, found, permutations)
+    if request.plot is not None:
+        from ..plot._report import pages_of_groups
+
+        write_pages(request.plot, lambda: pages_of_groups(groups, found))
+    for title, done in groups.items():
+        conclude(done.fit, [f"Where {title}: {x}" for x in done.warnings if not is_unlike(x)])
+    for warning in found.warnings:
+        say(f"Warning: {warning}")
+
+
+def _members(cells: np.ndarray, column: str) -> dict[str, np.ndarray]:
+    """Return each group's label, and which rows it has."""
+    known = np.array([x is not None and x == x for x in cells])
+    members = {spelled(x): cells == x for x in sorted({*cells[known].tolist()})}
+    if len(members) != 2:
+        raise ValueError(
+            f"--group compares two groups, but column {column!r} has {len(members):,}: "
+            f"{listed([*map(repr, members)]) or 'it is empty'}. Name a column of two values. Rows "
+            "in which it is empty, or holds a value that --missing names, are left out."
+        )
+    for label, own in members.items():
+        if own.sum() < _FEWEST_ROWS:
+            raise ValueError(
+                f"Column {column!r} is {label!r} in only {own.sum()} of the rows. A group needs at "
+                f"least {_FEWEST_ROWS}, and far more for its network to mean much."
+            )
+    if lost := np.count_nonzero(~known):
+        say(f"Note: Left out {lost:,} of the rows, in which {column!r} is missing.")
+    return members
+
+
+def _rows(table: AnyTable, chosen: np.ndarray) -> AnyTable:
+    if isinstance(table, io.Table):
+        return io.Table(table.spins[chosen], table.names, table.coding)
+    return dataclasses.replace(table, states=table.states[chosen], notes=(), aside={})
+
+
+def _with_shared_settings(table: AnyTable, kept: np.ndarray, request: Request) -> Request:
+    """Give each group's fit the settings of the permutations, so that it is the one tested.
+
+    They depend only on the rows of both groups together, which no permutation changes.
+    """
+    settings = dict(request.settings)
+    if isinstance(settings["l1"], str):
+        key = jax.random.key(request.seed)
+        settings["l1"] = float(fit(_rows(table, kept), request.method, key=key, **settings).l1)
+        say(f"Note: Both groups get --l1 {settings['l1']:.3g}, which EBIC chose on all the rows.")
+    least = 1 / (int(kept.sum()) + 1)  # one imaginary row, which elasso adds by itself if need be
+    if request.method != "elasso" and 0 <= (settings["pseudocount"] or 0) < least:
+        settings["pseudocount"] = least
+    return request._replace(settings=settings)
+
+
+def _by_difference(found: Comparison) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return all pairs, the largest difference first, with their couplings and p-values."""
+    pairs, (first, second) = all_pairs(len(found.names), False), found.couplings
+    pairs = pairs[np.argsort(-np.abs(second - first)[tuple(pairs.T)], kind="stable")]
+    columns = {"coupling_1": first, "coupling_2": second, "difference": second - first}
+    return pairs, {k: x[tuple(pairs.T)] for k, x in (columns | {"p": found.p_edges}).items()}
+
+
+def _write_tables(groups: dict[str, Analysis], found: Comparison, request: Request) -> None:
+    pairs, columns = _by_difference(found)
+    for number, (title, done) in enumerate(groups.items(), 1):
+        if done.intervals:
+            low, high = done.intervals.couplings[:, *pairs.T]
+            columns |= {f"low_{number}": low, f"high_{number}": high}
+        if matrix := numbered(request.matrix, number):
+            io.write_matrix(matrix, done.fit, coding=request.coding)
+        if files := [*map(str, filter(None, (numbered(request.out, number), matrix)))]:
+            say(f"Note: Wrote {' and '.join(files)} for {title}.")
+    if request.edges is not None:
+        titles: Any = {f"group_{k}": [x] * len(pairs) for k, x in enumerate(groups, 1)}
+        write_pairs(request.edges, found.names, pairs, columns | titles)
+
+
+def _show(groups: dict[str, Analysis], found: Comparison, permutations: int) -> None:
+    for number, (title, done) in enumerate(groups.items(), 1):
+        print(f"Group {number}: {title}")
+        show_fit(done)
+        print()
+    first, second = found.strengths
+    print(f"Comparison, by {permutations:,} permutations")
+    print(f"Structure (the largest difference of a coupling): p = {found.p_structure:.3g}")
+    print(f"Total strength ({first:.4g} against {second:.4g}): p = {found.p_strength:.3g}")
+    pairs, columns = _by_difference(found)
+    rows = [
+        [found.names[i], found.names[j], *(f"{x:+.4f}" for x in values), f"{p:.3g}"]
+        for (i, j), *values, p in zip(pairs[:_MAX_PAIRS], *columns.values(), strict=False)
+        if values[-1]
+    ]
+    if rows:
+        print()
+        header = ["Largest differences", "", "Group 1", "Group 2", "Difference", "Corrected p"]
+        show_table(header, rows)
