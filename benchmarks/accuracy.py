@@ -46,9 +46,10 @@ def fits(data):
 
 
 def infer(*arguments):
+    """Return the command's result, or None if it refuses the model."""
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
         main(["infer", *map(str, arguments), "--json"])
-    return json.loads(out.getvalue())
+    return json.loads(out.getvalue() or "null")
 
 
 def truths(folder):
@@ -64,7 +65,9 @@ def models(data):
     for method in METHODS:
         cells = []
         for path, log_z, marginals in files:
-            found = infer(path, "--method", method)
+            if (found := infer(path, "--method", method)) is None:
+                cells.append("refused")
+                continue
             error = np.abs(np.array(found["marginals"], float)[:, 0] - marginals).mean()
             flag = "" if found["converged"] else f" ({found['status'].replace('_', ' ')})"
             cells.append(f"{(found['log_z'] or np.nan) - log_z:+.3g}; {error:.2g}{flag}")
