@@ -1,6 +1,7 @@
 """`ground_state` with a number of sweeps and of restarts, against enumeration."""
 
 import itertools
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -76,6 +77,19 @@ def test_each_of_two_scales_of_couplings_gets_its_own_temperatures():
     states = np.array([*itertools.product([-1.0, 1.0], repeat=16)])
     best = pf.Ising(GLASS.couplings).log_weight(states).max()
     close(model.log_weight(pf.ground_state(model, n_sweeps=500)), 1001 * best, 1e-9)
+
+
+def test_compilation_does_not_use_up_the_time_of_a_search(monkeypatch):
+    spent = []
+
+    def annealed(model, clamp, key, guesses, n_sweeps, n_restarts):
+        spent.append(n_sweeps / 1000 if spent else 60)
+        return annealing.Best(None, True, False, np.array([0.0, n_sweeps]), n_sweeps)
+
+    monkeypatch.setattr(annealing, "_annealed", annealed)
+    monkeypatch.setattr(annealing, "time", SimpleNamespace(monotonic=lambda: sum(spent)))
+    assert annealing.best_state_within(2, GLASS, None, KEY, 2).n_sweeps > 1000
+    assert sum(spent[1:]) <= 2 + 1e-9
 
 
 @pytest.mark.parametrize(

@@ -241,6 +241,12 @@ def test_a_cut_leaves_out_fields_and_keeps_nodes_on_their_given_sides(command, f
     assert " ".join(done.out.split()) == "Cut: 2, proven optimal Node Side ---- ---- a 1 b 1 c -1"
 
 
+@pytest.mark.parametrize("vartype", ["spin", "couplings"])
+def test_a_cut_has_the_weights_that_the_file_states(command, file, vartype):
+    path = file("0 1 1\n1 2 2\n0 2 -4\n")
+    assert command("infer", path, "--max-cut", "--vartype", vartype).out.startswith("Cut: 3,")
+
+
 @pytest.mark.slow
 def test_the_best_known_cut_of_g1(command, shared):
     path = shared("data/models/G1.txt")

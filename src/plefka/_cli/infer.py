@@ -36,7 +36,7 @@ def command(
     ] = None,
     max_steps: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="For each start.")] = 1000,
     max_cut: Annotated[
-        bool, typer.Option("--max-cut", help="Find the best cut, with the couplings as weights.")
+        bool, typer.Option("--max-cut", help="Find the best cut, by the weights of the edges.")
     ] = False,
     ais: Annotated[bool, typer.Option("--ais", help="Check log Z by sampling.")] = False,
     seed: Seed = 0,
@@ -83,7 +83,7 @@ def command(
     with naming(file), progress() as announce, ThreadPoolExecutor(1) as beside:
         source.model.units.require("states", "plefka infer")
         clamp = clamp_of(given or [], source)
-        model = as_max_cut(source.model) if max_cut else source.model
+        model = as_max_cut(source) if max_cut else source.model
         effort: Any = {"n_sweeps": sweeps, "n_restarts": restarts}
         search: Any = functools.partial(best_state, model, clamp, key, **effort)
         if only_cut and sweeps is None:

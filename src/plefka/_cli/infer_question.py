@@ -70,15 +70,19 @@ def _clamp(model: AbstractModel, numbers: Any) -> tuple[Clamp, Array]:
     return Clamp(jnp.broadcast_to(aligned(numbers >= 0, states), states.shape), states), is_possible
 
 
-def as_max_cut(model: AbstractModel) -> AbstractModel:
-    """Return the model whose best state is the best cut of the graph that has these couplings."""
+def as_max_cut(source: NamedModel) -> AbstractModel:
+    """Return the model whose best state is the best cut, with the file's own numbers as weights."""
+    model, sign = source.model, 1 if source._of_energies else -1
     couplings, fields = model.operator.stored_couplings, np.asarray(model.fields)
     if couplings is None or not (are_spins(model.units) and model.is_pairwise):
-        raise ValueError("--max-cut is for pairs of spins. Leave it out.")
+        raise ValueError(
+            "--max-cut is for pairs of spins. Leave it out: the best state, such as the minimum of "
+            "a QUBO, is reported without it."
+        )
     if fields[np.isfinite(fields)].any():
         say("Note: the fields are left out, since a cut counts only edges between two nodes.")
     clamping_fields = np.where(np.isinf(fields), fields, 0)
-    parts = jax.device_put((-np.asarray(couplings), clamping_fields))
+    parts = jax.device_put((sign * np.asarray(couplings), clamping_fields))
     return with_couplings(model, parts[0]).with_fields(parts[1])
 
 

@@ -83,8 +83,8 @@ def infer(
     returns that approximation, or else the samples' own estimate, and warns if nothing can be
     trusted. It chooses as it goes, so it cannot be traced. The units need a list of states.
 
-    Spins in pairs, with no field and no clamp, are as likely to be -1 as +1. Their marginals are
-    exactly one half, and only log Z is estimated. Clamp one spin to see how the others follow it.
+    If spins are coupled only in pairs, and have no field and no clamp, their marginals are exactly
+    one half, and only log Z is estimated. Clamp one spin to see how the others follow it.
 
     Args:
         model: The model.

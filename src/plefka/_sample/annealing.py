@@ -92,15 +92,15 @@ def best_state_within(
     """Return the likeliest state that can be found in about this time.
 
     Unless elimination fits, it anneals in ever longer rounds, and the last one takes the time that
-    is left. By default each thread has a batch of restarts.
+    is left. Compilation does not count. By default each thread has a batch of restarts.
     """
-    deadline = time.monotonic() + seconds
     if n_restarts is None and (exact := _exact(model, clamp, seconds)):
         return exact
     n_restarts = n_restarts or _BATCH * thread_count()
     anneal = functools.partial(_annealed, for_chains(model), clamp, key, None)
     # The first round is mostly compilation, so its time predicts nothing.
     best, n_sweeps = jax.device_get(anneal(_GROWTH, n_restarts)), _GROWTH**2
+    deadline = time.monotonic() + seconds
     while (start := time.monotonic()) < deadline:
         found = jax.device_get(anneal(n_sweeps, n_restarts))
         best = max(found, best, key=lambda x: x.log_weights.max())

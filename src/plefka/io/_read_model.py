@@ -47,6 +47,7 @@ class NamedModel:
     names: tuple[str, ...] = field(repr=False)
     coding: tuple[Coding, ...] = field(repr=False)
     reading: str = field(default="", repr=False)
+    _of_energies: bool = field(default=False, repr=False, kw_only=True)  # so its signs were flipped
 
 
 @without_collection()
@@ -173,7 +174,8 @@ def _of_graph(text: str, layout: Layout, option: str | None, suffixes: list[str]
     found = f"{len(names):,} nodes, {edges:,} edges and {len(pairs) - edges:,} fields"
     kind = {"binary": "energies of 0/1 variables", "spin": "energies of ±1 spins"}
     weights = kind.get(vartype or "", "couplings of ±1 spins")
-    return _labelled(f"{graph.how}: {found}, as {weights}.", model, names)
+    named = _labelled(f"{graph.how}: {found}, as {weights}.", model, names)
+    return replace(named, _of_energies=vartype is not None)
 
 
 def _refuse_unread_formats(text: str) -> None:
