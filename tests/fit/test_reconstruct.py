@@ -121,3 +121,11 @@ def test_couplings_beyond_pairs_are_clamped_in_place():
 def test_what_cannot_be_reconstructed_is_refused(name, call, message):
     with pytest.raises(ValueError, match=message):
         call(pf.io.load_fit(SAVED / f"{name}-fit.safetensors"))
+
+
+def test_gaps_in_a_short_file_are_not_taken_for_a_tick_box(case, tmp_path):
+    kind, fit = case[:2]
+    rows = frame(kind, np.array([[1, 1, 1, 1, 1], [1, 1, -1, 1, 1], [0, 0, -1, 0, 0]]))
+    rows.to_csv(tmp_path / "new.csv", index=False)
+    table = pf.io.read_table(tmp_path / "new.csv", categorical=kind != "spins")
+    close(pf.reconstruct(fit, table), pf.reconstruct(fit, rows), 0)

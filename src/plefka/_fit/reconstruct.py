@@ -1,5 +1,6 @@
 """Filling in rows with a fit, or with a trained machine."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from .._data.grid import as_grid
 from .._data.labels import as_labelled, recode_states
-from .._data.table import CategoricalTable, Table
+from .._data.table import BLANK, CategoricalTable, Table
 from .._free_energy.base import AbstractFreeEnergy
 from .._infer.gaps import conditional_means
 from .._models.model import AbstractModel, check_model
@@ -80,11 +81,17 @@ def _check_fit(fit: Fit, data: Any, noise: ArrayLike) -> None:
         raise ValueError("noise is for a model. Pass the fit's .model, and rows of ±1.")
 
 
+def _with_empty_cells(table: Any) -> Table | CategoricalTable:
+    """Let the fit say what a blank means: among a few new rows, gaps can look like a tick box."""
+    coding = tuple(tuple("" if x == BLANK else x for x in labels) for labels in table.coding)
+    return dataclasses.replace(table, coding=coding)
+
+
 def _state_numbers(fit: Fit, data: Any) -> np.ndarray:
     """Return each cell as an index into the fit's coding, with -1 for a missing one."""
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
-    rows = data if isinstance(data, Table | CategoricalTable) else as_grid(data)
+    rows = _with_empty_cells(data) if isinstance(data, Table | CategoricalTable) else as_grid(data)
     if are_spins(fit.model.units) and not isinstance(rows, CategoricalTable):
         return as_categories(coded_like(rows, fit.names, fit.coding, trusted=True)).states
     table = as_categories(rows) if isinstance(rows, Table | CategoricalTable) else as_labelled(rows)
