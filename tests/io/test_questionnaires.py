@@ -6,9 +6,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from oracles import Enumerated, close
 
 import plefka as pf
+from plefka._cli import fit_groups, fit_run
 
 
 def chain(*couplings):
@@ -169,3 +171,47 @@ def test_bad_input_is_named_and_nothing_is_written(fit, tmp_path, column, option
     done = fit(FRAME.assign(x=column), *options.split())
     assert (done.code, done.out, len([*tmp_path.iterdir()])) == (2, "", 1)
     assert words in done.err
+
+
+@pytest.mark.parametrize("options", [(), ("--ordinal",)])
+def test_a_column_that_one_group_never_answered_is_not_compared(fit, options):
+    frame = FRAME.assign(arm=ARM, d=FRAME.d[:300])
+    done = fit(frame, "--group", "arm", *options)
+    assert (done.code, "Where arm = zählt, every cell of 'd' is missing" in done.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("method", "origin"),
+    [
+        pytest.param("elasso", "the regularisation.", marks=pytest.mark.slow),
+        ("nmf", "the method; add --pseudocount."),
+    ],
+)
+def test_a_warning_advises_no_option_that_the_method_refuses(fit, method, origin):
+    done = fit(FRAME.assign(d=FRAME.d * FRAME.b), "--method", method, "--no-check")
+    assert f"comes from {origin}" in done.err
+
+
+@pytest.mark.parametrize("options", [(), ("--group", "arm", "--permutations", 99)])
+def test_a_closed_pipe_does_not_cost_the_figures(fit, monkeypatch, tmp_path, options):
+    def closed(_):
+        raise OSError("nobody is reading")
+
+    for module in fit_run, fit_groups:
+        monkeypatch.setattr(module, "show_fit", closed)
+        monkeypatch.setattr(module, "write_pages", lambda path, _: path.touch())
+    done = fit(FRAME.assign(arm=ARM), *QUICK, *options, "--plot", "r.pdf")
+    assert ("nobody is reading" in done.err, (tmp_path / "r.pdf").exists()) == (True, True)
+
+
+@pytest.mark.slow
+def test_the_matrices_of_two_groups_share_their_order_and_scale(fit, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(fit_groups, "write_pages", lambda _, make: drawn.extend(make()))
+    fit(FRAME.assign(arm=ARM), *QUICK, "--group", "arm", "--permutations", 99, "--plot", "r.pdf")
+    figures = [Figure(), Figure(), Figure()]
+    for page, figure in zip(drawn[1:4], figures, strict=True):
+        page.draw(figure)
+    difference, first, second = (figure.axes[0].images[0] for figure in figures)
+    assert first.get_clim() == second.get_clim()
+    close(np.asarray(second.get_array() - first.get_array()), difference.get_array().data, 1e-9)

@@ -92,7 +92,7 @@ def command(
     ] = None,
     permutations: Annotated[int | None, _option("Groups", "For the tests; 1,000.", min=1)] = None,
     stability: Annotated[
-        bool, _option("Output", "Test how centrality stands when rows are dropped.", "--stability")
+        bool, _option("Output", "Test whether centrality survives dropping rows.", "--stability")
     ] = False,
 ) -> None:
     """Fit an Ising, Potts, ordinal, kinetic or layered model, and say how far to trust it."""

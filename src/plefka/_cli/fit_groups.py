@@ -54,7 +54,9 @@ def run(table: AnyTable, column: str, request: Request, permutations: int) -> No
         if isinstance(table, io.CategoricalTable):
             table = on_one_scale(table)[0]  # so that both groups have all the levels
         members = _members(table.aside[column], column)
-    tables = {f"{column} = {label}": _rows(table, own) for label, own in members.items()}
+        tables = {f"{column} = {label}": _rows(table, own) for label, own in members.items()}
+        for title, own in tables.items():
+            _check_answered(own, title)
     groups: dict[str, Analysis] = {}
     with working_on(table, request) as announce:
         request = _with_shared_settings(table, np.any([*members.values()], axis=0), request)
@@ -73,16 +75,18 @@ def run(table: AnyTable, column: str, request: Request, permutations: int) -> No
         with precision_of_refits(request.method):
             found = compare(first, second, request.method, **options)
     _write_tables(groups, found, request)
-    if request.as_json:
-        each = zip(members, map(analysis_record, groups.values()), strict=True)
-        records = [{"group": label} | record for label, record in each]
-        print(to_json({"groups": records, "comparison": vars(found)}))
-    else:
-        _show(groups, found, permutations)
-    if request.plot is not None:
-        from ..plot._report import pages_of_groups
+    try:
+        if request.as_json:
+            each = zip(members, map(analysis_record, groups.values()), strict=True)
+            records = [{"group": label} | record for label, record in each]
+            print(to_json({"groups": records, "comparison": vars(found)}))
+        else:
+            _show(groups, found, permutations)
+    finally:  # a closed pipe, as after `| head`, must not cost the figures
+        if request.plot is not None:
+            from ..plot._report import pages_of_groups
 
-        write_pages(request.plot, lambda: pages_of_groups(groups, found))
+            write_pages(request.plot, lambda: pages_of_groups(groups, found))
     for title, done in groups.items():
         conclude(done.fit, [f"Where {title}: {x}" for x in done.warnings if not is_unlike(x)])
     for warning in found.warnings:
@@ -114,6 +118,16 @@ def _rows(table: AnyTable, chosen: np.ndarray) -> AnyTable:
     if isinstance(table, io.Table):
         return io.Table(table.spins[chosen], table.names, table.coding)
     return dataclasses.replace(table, states=table.states[chosen], notes=(), aside={})
+
+
+def _check_answered(table: AnyTable, title: str) -> None:
+    """Refuse a column that one group never answered: its edges would count as differences."""
+    is_answered = table.spins != 0 if isinstance(table, io.Table) else table.states >= 0
+    if empty := [repr(table.names[k]) for k in np.flatnonzero(~is_answered.any(axis=0))]:
+        raise ValueError(
+            f"Where {title}, every cell of {listed(empty)} is missing, so the groups cannot be "
+            "compared there. Leave such a column out with --exclude."
+        )
 
 
 def _with_shared_settings(table: AnyTable, kept: np.ndarray, request: Request) -> Request:

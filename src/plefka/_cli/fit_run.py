@@ -16,7 +16,7 @@ from .._fit.data.trials import as_transitions
 from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import bootstrap
-from .._fit.diagnostics.cautions import fit_warnings, score_warnings
+from .._fit.diagnostics.cautions import fit_warnings, regularising_flags, score_warnings
 from .._fit.diagnostics.generated import UNLIKE, is_unlike
 from .._fit.diagnostics.networks import node_strength, stability_warnings
 from .._fit.diagnostics.refit import in_default_precision, options_of, with_memory_of
@@ -80,14 +80,16 @@ def run(table: AnyTable, request: Request, weights: np.ndarray | None) -> None:
             io.write_edges(request.edges, done.fit, intervals=done.intervals)
         if request.matrix is not None:
             io.write_matrix(request.matrix, done.fit, coding=request.coding)
-    if request.as_json:
-        print(to_json(analysis_record(done)))
-    else:
-        show_fit(done)
-    if done.fit.converged and request.plot is not None:
-        from ..plot._report import pages_of
+    try:
+        if request.as_json:
+            print(to_json(analysis_record(done)))
+        else:
+            show_fit(done)
+    finally:  # a closed pipe, as after `| head`, must not cost the figures
+        if done.fit.converged and request.plot is not None:
+            from ..plot._report import pages_of
 
-        write_pages(request.plot, lambda: pages_of(done))
+            write_pages(request.plot, lambda: pages_of(done))
     conclude(done.fit, [x for x in done.warnings if not is_unlike(x)])
 
 
@@ -151,7 +153,9 @@ def analyse(
             announce("resampling")
             intervals = bootstrap(start, table, key=key, n_resamples=count, weights=weights)
             if intervals.n_failed:
-                cautions.append(f"{intervals.n_failed} resamples did not converge. Add --l2.")
+                kind = kind_for(False, "ordinal" in request.settings, found.method)
+                flags = regularising_flags(kind, found.method)
+                cautions.append(f"{intervals.n_failed} resamples did not converge. Add {flags}.")
         if request.stability:
             announce("dropping rows")
             strength = node_strength(start, table, key=key, weights=weights)

@@ -19,10 +19,12 @@ def weights_of(table: AnyTable, column: str) -> np.ndarray:
         numbers = np.array([x if type(x) is float else np.nan for x in map(meaning, cells)])
     if len(wrong := np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))):
         cell = cells.tolist()[wrong[0]]
-        fault = "is missing" if cell is None or cell != cell else f"is {cell!r}"
+        is_missing = cell is None or cell != cell
+        fault = "is missing" if is_missing else f"is {cell!r}"
+        hint = " A value that --missing names is missing in this column too." * is_missing
         raise ValueError(
             f"The weight in column {column!r} {fault} in row {wrong[0] + 1:,} of the data. Give "
-            "each row a number of 0 or more; 0 leaves it out."
+            f"each row a number of 0 or more; 0 leaves it out.{hint}"
         )
     if not (total := numbers.sum()):
         raise ValueError(f"Every weight in column {column!r} is 0. Give some rows a larger one.")

@@ -64,9 +64,13 @@ def heat_map(
     names: Sequence[str],
     style: dict[str, Any],
     quantity: str,
+    limit: float | None = None,
 ) -> None:
-    """Draw a signed matrix with its units in the order of `blocks`, and a frame around each."""
-    order, limit = np.concatenate(blocks), np.abs(matrix).max() or 1
+    """Draw a signed matrix with its units in the order of `blocks`, and a frame around each.
+
+    The colours reach from `-limit` to `limit`, which by default is the largest entry.
+    """
+    order, limit = np.concatenate(blocks), limit or np.abs(matrix).max() or 1
     scale: Any = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
     image = axes.imshow(matrix[np.ix_(order, order)], **scale)
     axes.figure.colorbar(image, ax=axes, label=quantity, shrink=0.7, aspect=30, pad=0.02)

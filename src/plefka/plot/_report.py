@@ -13,9 +13,10 @@ from .._fit.diagnostics.networks import Comparison
 from .._fit.result import Fit
 from ..io._export import all_pairs, is_directed
 from . import _reliability
+from ._arrange import communities_of
 from ._canvas import Page
 from ._fit import activity, moments
-from ._models import couplings, named_matrix
+from ._models import couplings, heat_map, named_matrix
 from ._names import drawable, wrapped
 from ._network import layout, network
 
@@ -27,16 +28,17 @@ def pages_of(found: Analysis) -> list[Page]:
     """Return the figures of one fit, the network first."""
     side = _network_side(found.fit.names)
     first = _single(side, 0.9 * side, network, found.fit, groups="community")
-    return [first, *_details(found)]
+    return [first, _single(*_matrix_size(found.fit.names), couplings, found.fit), *_details(found)]
 
 
 def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list[Page]:
     """Return the two networks in one layout and scale, their differences, and their details."""
     fits, (titles, style) = [x.fit for x in groups.values()], drawable([*groups])
     titles = [wrapped(title, 50) for title in titles]
+    largest = max(np.abs(named_matrix(x)[0]).max() for x in fits)
 
     def networks(figure: Any) -> None:
-        places, largest = layout(*fits), max(np.abs(named_matrix(x)[0]).max() for x in fits)
+        places = layout(*fits)
         for axes, fit, title in zip(figure.subplots(1, 2), fits, titles, strict=True):
             network(fit, positions=places, maximum=largest or None, ax=axes).set_aspect("auto")
             count = axes.get_title().removeprefix("Network: ")
@@ -46,6 +48,12 @@ def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list
         bar = _reliability.differences(comparison, ax=figure.subplots()).images[0].colorbar
         bar.set_label(f"coupling: ({titles[1]}) − ({titles[0]})", **style)  # type: ignore[union-attr]
 
+    def matrix(fit: Fit, ax: Any) -> None:
+        values, names, quantity = named_matrix(fit)
+        blocks = communities_of(comparison.couplings.sum(axis=0))  # as for the differences
+        heat_map(ax, values, blocks, *drawable(names), quantity, largest)
+        ax.set_title("Couplings, by both groups' communities")
+
     def titled(draw: Any, title: str, figure: Any) -> None:
         draw(figure)
         figure.suptitle(title, **style)
@@ -53,7 +61,8 @@ def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list
     side = 0.85 * _network_side(comparison.names)
     pages = [Page(2 * side, side, networks), Page(*_matrix_size(comparison.names), differences)]
     # The same figure of the two groups is on neighbouring pages.
-    for pair in zip(*map(_details, groups.values()), strict=True):
+    matrices = [_single(*_matrix_size(fit.names), matrix, fit) for fit in fits]
+    for pair in matrices, *zip(*map(_details, groups.values()), strict=True):
         for page, title in zip(pair, titles, strict=True):
             pages.append(page._replace(draw=functools.partial(titled, page.draw, title)))
     return pages
@@ -63,10 +72,7 @@ def _details(found: Analysis) -> list[Page]:
     fit, report, intervals, strength = found.fit, found.report, found.intervals, found.strength
     width, lines = _extent(fit.names, 56)
     height = float(np.clip(1.5 + 0.15 * lines * len(fit.names), 4, 14))
-    pages = [
-        _single(*_matrix_size(fit.names), couplings, fit),
-        _single(4.4 + width, height, _reliability.centrality, fit),
-    ]
+    pages = [_single(4.4 + width, height, _reliability.centrality, fit)]
     if strength is not None:
         pages.append(_single(5.5, 4, _reliability.stability, strength))
     if intervals is not None and len(fit.names) > 1:

@@ -10,7 +10,7 @@ from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
 from ..kinds.kind import Degeneracies, Kind
 from ..methods.elasso import is_regressed
-from ..methods.table import kind_of
+from ..methods.table import METHODS, kind_of
 from ..result import Fit
 from .generated import as_warning, how_unlike, is_unlike
 from .observed import observe
@@ -31,10 +31,11 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     assert isinstance(rows, Rows)
     kind, size = kind_of(rows), rows.counts.sum()
     found = kind.degeneracies(inputs) if found is None else found
+    flags = regularising_flags(kind, fit.method)
     if not fit.converged:
         warnings.append(
-            f"The fit did not converge (residual {float(fit.residual):.2g}). Add --pseudocount "
-            "or --l2, or use another method."
+            f"The fit did not converge (residual {float(fit.residual):.2g}). Add {flags}, or use "
+            "another method."
         )
     if constant := [repr(names[i]) for i in found.constant]:
         warnings.append(f"Constant columns say nothing of couplings: {listed(constant)}.")
@@ -46,7 +47,8 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     if len(found.unseen) and fit.method != kind.independent:
         pairs = n * n if kind.is_directed else n * (n - 1) // 2
         regularised = any(float(x) > 0 for x in (fit.pseudocount, fit.l2, fit.l1))
-        origin = "the regularisation" if regularised else "the method; add --pseudocount or --l2"
+        regularised |= METHODS[kind][fit.method].selects  # by a lasso of its own
+        origin = "the regularisation" if regularised else f"the method; add {flags}"
         warnings.append(
             f"In {len(found.unseen):,} of {pairs:,} pairs, two values {kind.never_together}, "
             f"as in {listed_pairs(names, found.unseen[:1])}. The size of such a coupling "
@@ -67,6 +69,11 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     if fit.rootless:
         warnings.append(no_root(kind, fit.method, fit.rootless))
     return warnings
+
+
+def regularising_flags(kind: Kind, method: str) -> str:
+    """Name the options that keep a fit by this method finite."""
+    return "--pseudocount" + " or --l2" * ("l2" in METHODS[kind][method].penalties)
 
 
 def complete_rows_only(table: Table) -> str:

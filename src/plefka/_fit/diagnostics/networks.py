@@ -210,7 +210,7 @@ def compare(
         """A permutation that could not be fitted counts against a difference."""
         # Dealing blocks loses the variance that crosses their ends, which the real groups have.
         threshold = observed * inputs.memory.captured**0.5 * (1 - 1e-6)
-        return 1 - np.searchsorted(np.sort(all_found), threshold) / len(all_found)
+        return (len(all_found) - np.searchsorted(np.sort(all_found), threshold)) / len(all_found)
 
     spread = np.abs(np.diff(strengths)[:, 0])
     totals = (float(strengths[0, 0]), float(strengths[0, 1]))
