@@ -67,12 +67,13 @@ def test_choices_follow_the_default_device(chosen):
 def test_compiled_code_reports_progress_only_if_there_is_a_cpu_device(request):
     def stages():
         heard = []
+        progress.begin_steps()
         with progress.listening(heard.append):
-            jax.jit(lambda x: progress.tell_traced("step {:.0f}", x))(3.0)
+            jax.jit(lambda x: progress.tell_step("step {step}: {residual:g}", x, 1))(3.0)
             jax.effects_barrier()
         return heard
 
-    assert stages() == ["step 3"]
+    assert stages() == ["step 1: 3 (target: 1)"]
     request.getfixturevalue("no_cpu_device")
     assert stages() == []
 

@@ -47,6 +47,7 @@ from ._models.belief_network import BeliefNetwork
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.factor_graph import FactorGraph
 from ._models.ising import Ising
+from ._models.k_pairwise import KPairwise
 from ._models.kinetic_ising import KineticIsing
 from ._models.lattice import lattice
 from ._models.model import AbstractModel, Model
@@ -111,6 +112,7 @@ __all__ = [
     "Intervals",
     "InvalidInput",
     "Ising",
+    "KPairwise",
     "Kikuchi",
     "KineticIsing",
     "Lagged",

@@ -24,6 +24,7 @@ MODELS = {
         np.einsum("ij,ab->iajb", PAIRS, [[1, 2], [2, 3]]), np.c_[-FIELDS, np.ones(3)], 1.5
     ),
     "triplet-ising": lambda: pf.TripletIsing([[2, 0, 1]], [0.75], PAIRS, FIELDS, 1.5),
+    "k-pairwise": lambda: pf.KPairwise(PAIRS, FIELDS, [0.5, -1, 0, 2], 1.5),
     "factor-graph": lambda: pf.FactorGraph(
         [3, 2, 1], [((0, 2, 1), np.where(PAIRS == 0.5, -np.inf, PAIRS)[:, None, :2]), ((), 1.5)]
     ),

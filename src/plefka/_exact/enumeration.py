@@ -1,4 +1,4 @@
-"""Exact sums over all states of an Ising model, in chunks.
+"""Exact sums over all states of an Ising or a K-pairwise model, in chunks.
 
 The spins are split in two halves. The log-weights of all states then form a table, with one
 half's states as rows and the other's as columns, that is one matrix product; so are the moments.
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from .._models.k_pairwise import potential_of, without_potential
 from .._models.model import AbstractModel
 from .._support.arrays import inner, matmul, without_diagonal
 from .._support.device import sized
@@ -22,8 +23,9 @@ WIDE = (
     "traced. Exact.for_graph helps with a traced graph, but not with a wide one. Use"
 )
 _CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
-# Some rows of the table: the fields that each induces on the low half, and its own log-weight.
-_Block = tuple[Array, Array]
+# Some rows of the table: the fields that each induces on the low half, its own log-weight, and if
+# the model has a potential, its number of spins at +1.
+_Block = tuple[Array, Array, Array | None]
 
 
 def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "Use plefka.TAP()") -> None:
@@ -165,16 +167,21 @@ def _table(model: AbstractModel) -> tuple[Callable[[_Block], Array], _Block]:
     # Each row is a state of one half, with zeros for the other, so one product serves both halves.
     low, high = all_states(half).astype(dtype), all_states(n - half).astype(dtype)
     states = np.vstack([np.pad(low, [(0, 0), (0, n - half)]), np.pad(high, [(0, 0), (half, 0)])])
-    induced = matmul(jnp.asarray(states), model.as_matrix())
+    induced = matmul(jnp.asarray(states), without_potential(model).as_matrix())
     own = states * model.fields[None] - jnp.abs(states) * _heights(model)[None]
     weights = jnp.sum(states * induced / 2 + own, axis=1)
+    potential, counts = potential_of(model), np.sum(states > 0, axis=1, dtype=np.int32)
 
     def table(block: _Block) -> Array:
-        return matmul(block[0], jnp.asarray(low.T)) + block[1][:, None] + weights[None, : len(low)]
+        pairs = matmul(block[0], jnp.asarray(low.T)) + block[1][:, None] + weights[None, : len(low)]
+        if potential is None or block[2] is None:
+            return pairs
+        return pairs + potential[block[2][:, None] + counts[None, : len(low)]]
 
     rows = min(len(high), sized(_CHUNK, _LARGE_CHUNK) // len(low))
     shape = len(high) // rows, rows
     return table, (
         induced[len(low) :, :half].reshape(*shape, half),
         weights[len(low) :].reshape(shape),
+        None if potential is None else jnp.asarray(counts[len(low) :].reshape(shape)),
     )

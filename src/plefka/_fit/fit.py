@@ -70,15 +70,16 @@ def fit(
         method: "auto", which chooses on held-out rows and checks what the model generates; a closed
             form: "independent", "nmf", "tap", "bethe", "sessak-monasson"; Kappen and Rodríguez's
             "weiss-lsq" or "tap-lsq"; "pseudolikelihood"; IsingFit's "elasso";
-            or maximum likelihood: "exact" (to 24 spins), "monte-carlo".
+            or maximum likelihood: "exact" (to 24 spins), "monte-carlo"; or "k-pairwise", which
+            gives a `KPairwise` model that also matches the distribution of the number of +1.
             Rows in time order give a `KineticIsing` by "kinetic-likelihood", "kinetic-nmf",
             "kinetic-tap" or "kinetic-gaussian"; "kinetic" chooses on held-out blocks of time.
         categorical: Each column's values are its states, and the model is a `Potts` in the
             zero-sum gauge, by "auto", "independent", "nmf" or "pseudolikelihood". An alignment, or
             a table that was read as categorical, implies it.
-        key: For "auto", "monte-carlo" and missing cells; fixed by default.
+        key: For "auto", "monte-carlo", "k-pairwise" and missing cells; fixed by default.
         pseudocount: The share, below 1, of uniformly random samples mixed into the data.
-        l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood", "exact" or "monte-carlo".
+        l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood" or of maximum likelihood.
         l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects the edges by the
             extended BIC along a path of such penalties, and fits them without one. It runs eagerly.
         weights: How many times each row counts, of shape `(rows,)`; or its share. An alignment

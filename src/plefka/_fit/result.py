@@ -33,7 +33,7 @@ class Fit(eqx.Module):
     Attributes:
         model: An `Ising` in ±1 coding, or for categorical data a `Potts` in the zero-sum gauge.
             Ordinal data gives a `Model` of `Discrete` units on a `Dense` operator.
-            The kinetic methods give a `KineticIsing`.
+            The kinetic methods give a `KineticIsing`, and "k-pairwise" a `KPairwise`.
             `plefka fit --hidden` saves an `RBM`, or a `Model` on `Layered`.
             Under a trace, singular data makes it NaN.
         converged: Whether the model is finite and, for an iterative method, met its tolerance.

@@ -1,9 +1,10 @@
 """A progress bar, for a terminal or a notebook."""
 
 import contextlib
+import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -66,10 +67,51 @@ def tell(stage: str) -> None:
         _listeners[-1](stage)
 
 
-def tell_traced(template: str, *values: Any) -> None:
-    """Report progress from compiled code, which then cannot be kept in a cache on disk.
+# The time and the residual of each step of the fit that is running.
+_steps: list[tuple[float, float]] = []
 
-    Nothing is reported if JAX has no CPU device, without which compiled code cannot call Python.
+
+def begin_steps() -> None:
+    """Start the count of `tell_step` afresh, before a fit runs."""
+    _steps.clear()
+
+
+def tell_step(template: str, residual: Any, target: Any) -> None:
+    """Report a step of a compiled fit, with its target and an estimate of the time left.
+
+    `template` is formatted with `step` and `residual`. Code that reports cannot be kept in a cache
+    on disk. Nothing is reported if JAX has no CPU device, without which it cannot call Python.
     """
+
+    def report(residual: Any, target: Any) -> None:
+        _steps.append((time.monotonic(), float(residual)))
+        stage = template.format(step=len(_steps), residual=float(residual))
+        left = seconds_left(_steps[:], float(target))
+        tell(f"{stage} (target: {float(target):.3g}){_in_words(left)}")
+
     if can_call_back():
-        jax.debug.callback(lambda *known: tell(template.format(*map(float, known))), *values)
+        jax.debug.callback(report, residual, target)
+
+
+def seconds_left(steps: Sequence[tuple[float, float]], target: float) -> float:
+    """Estimate when a residual will reach its target, from the time and residual of each step.
+
+    The least residual so far is taken to keep falling by the same factor each second as in the
+    last three quarters of the steps. The result is infinite if it did not fall.
+    """
+    if len(steps) < 3:
+        return math.inf
+    skipped = max(len(steps) // 4, 1)
+    earlier, now = (min(x for _, x in part) for part in (steps[:skipped], steps))
+    if not 0 < target < now < earlier < math.inf:
+        return math.inf
+    elapsed = steps[-1][0] - steps[skipped - 1][0]
+    return elapsed * math.log(now / target) / math.log(earlier / now)
+
+
+def _in_words(seconds: float) -> str:
+    if not math.isfinite(seconds):
+        return ""
+    if seconds < 90:
+        return f"; about {5 * math.ceil(seconds / 5)} s left"
+    return f"; about {round(seconds / 60):,} min left"

@@ -12,6 +12,7 @@ import numpy as np
 from .._data.cells import FORMULA
 from .._fit.diagnostics.bootstrap import Intervals
 from .._fit.result import Fit
+from .._models.k_pairwise import without_potential
 from .._models.kinetic_ising import KineticIsing, check_chain
 from .._models.model import AbstractModel, check_model
 from .._models.potts import Potts, possible_states
@@ -109,7 +110,7 @@ def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
         pairs = np.argwhere(np.triu(norms) * np.outer(varies, varies))
         weights = norms[tuple(pairs.T)]
     else:
-        pairs, weights = model.as_graph().edge_list()
+        pairs, weights = without_potential(model).as_graph().edge_list()
     order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
     return pairs[order], weights[order]
 
@@ -149,6 +150,7 @@ def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
         check_chain(model)
         return source.names if is_named else range(len(model.couplings)), model
     check_model(model, values=True)
+    model = without_potential(model)
     if not model.is_pairwise or (model.operator.block_shape and not isinstance(model, Potts)):
         raise ValueError(
             f"This {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."

@@ -13,6 +13,7 @@ from .._fit.result import FIT_ARRAYS, FIT_TEXT, Fit
 from .._models.belief_network import BeliefNetwork
 from .._models.factor_graph import FactorGraph
 from .._models.ising import Ising
+from .._models.k_pairwise import KPairwise
 from .._models.kinetic_ising import KineticIsing, check_chain
 from .._models.model import AbstractModel, Model, check_model
 from .._models.potts import Potts
@@ -50,6 +51,7 @@ _FAMILIES = {
     "rbm": _Family(RBM, ("weights", "visible_fields", "hidden_fields", "offset")),
     "potts": _Family(Potts, _ARRAYS),
     "triplet-ising": _Family(TripletIsing, ("triplets", "strengths", *_ARRAYS)),
+    "k-pairwise": _Family(KPairwise, ("couplings", "fields", "potential", "offset")),
     "factor-graph": _Family(
         FactorGraph, ("cardinalities", "scopes", "tables", "fields", "offset"), _factor_graph
     ),

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, Int8
 
 from ..._support.arrays import matmul
 from ..._support.noise import Seed, unit_noise
+from ...operators._counts import count_fields
 
 
 class Conditionals(NamedTuple):
@@ -22,11 +23,13 @@ class Conditionals(NamedTuple):
     features: Float[Array, "q d"]
     codes: Int8[Array, " q"]  # how a cell stores each state
     centres: Float[Array, "n d"]  # the features at which a cell stands until it is drawn
+    potential: Float[Array, " n+1"] | None = None  # of a K-pairwise model of spins
 
     def log_probabilities(self, cells: Int8[Array, "rows n"]) -> Float[Array, "rows n"]:
         """Return log p(cell | the rest of its row) for each cell, and 0 for a missing one."""
         x = self._features_of(cells)
         local = matmul(self.couplings, x.reshape(-1, len(cells)))
+        local = self._with_potential(local, x, x)
         logs = jax.nn.log_softmax(self.log_weights[..., None] + self._by_state(local), axis=1)
         return jnp.sum(jnp.where(self._is_state(cells), logs, 0), axis=1).T
 
@@ -37,7 +40,7 @@ class Conditionals(NamedTuple):
 
         def visit(x: Array, column: tuple[Array, ...]) -> tuple[Array, Array]:
             i, couplings, log_weights, missing, old = column
-            local = matmul(couplings, x.reshape(-1, len(cells)))
+            local = self._with_potential(matmul(couplings, x.reshape(-1, len(cells))), x, x[i])
             logits = log_weights[:, None] + self._by_state(local[None])[0]
             below = matmul(cumulative, jnp.exp(logits - logits.max(axis=0, keepdims=True)))
             uniform = (1 + unit_noise(seed, i[None], len(cells), dtype)) / 2
@@ -48,6 +51,13 @@ class Conditionals(NamedTuple):
         indices = jnp.arange(len(is_missing), dtype=jnp.int32)
         columns = indices, self.couplings, self.log_weights, is_missing, cells.T
         return jax.lax.scan(visit, self._features_of(cells), columns)[1].T
+
+    def _with_potential(self, local: Array, x: Float[Array, "n 1 rows"], own: Array) -> Array:
+        """Add the field of the potential, if there is one, to the local fields of spins `own`."""
+        if self.potential is None:
+            return local
+        rest = jax.lax.broadcast_to_rank(x.sum(axis=0), own.ndim) - own
+        return local + count_fields(self.potential, jnp.round((rest + len(x) - 1) / 2))
 
     def _is_state(self, cells: Array) -> Array:
         return cells.T[:, None] == self.codes.astype(cells.dtype)[None, :, None]

@@ -5,6 +5,8 @@ those of the other half as its columns. The states that agree with a row of data
 and some columns of that table, so their sum takes one matrix product for a whole block of data.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,10 +29,13 @@ def is_quick(rows: Spins, times: int = 1) -> bool:
     return times * int(count) * 2 ** rows.shape[0] <= _QUICK
 
 
-def observed_log_likelihood(theta: Float[Array, "n n"], rows: Spins) -> tuple[Array, Array]:
+def observed_log_likelihood(
+    theta: Float[Array, "n n"], rows: Spins, potential: Array | None = None
+) -> tuple[Array, Array]:
     """Return the mean of log p(a row's observed cells), and log Z.
 
-    `theta` has the couplings, and on its diagonal the fields. A row with a missing cell costs 2ⁿ.
+    `theta` has the couplings, and on its diagonal the fields. A K-pairwise model also has a
+    `potential`. A row with a missing cell costs 2ⁿ.
     """
     n, dtype, rows = len(theta), theta.dtype, rows.normalised()
     couplings, fields, half = without_diagonal(theta), jnp.diagonal(theta), n // 2
@@ -39,9 +44,13 @@ def observed_log_likelihood(theta: Float[Array, "n n"], rows: Spins) -> tuple[Ar
         local = matmul(spins, couplings[part, part]) / 2 + fields[None, part]
         return jnp.sum(spins * local, axis=1)
 
+    def of_counts(*parts: Array) -> Any:
+        return 0 if potential is None else potential[sum(jnp.sum(x > 0, axis=-1) for x in parts)]
+
     low, high = (jnp.asarray(all_states(k), dtype) for k in (half, n - half))
     table = matmul(low, matmul(couplings[:half, half:], high.T))
     table += log_weights(low, slice(half))[:, None] + log_weights(high, slice(half, n))[None]
+    table += of_counts(low[:, None], high[None])
     log_z = jax.nn.logsumexp(table)
     probabilities = jnp.exp(table - log_z)
 
@@ -58,7 +67,7 @@ def observed_log_likelihood(theta: Float[Array, "n n"], rows: Spins) -> tuple[Ar
 
     spins, weights = rows.cells.reshape(-1, n).astype(dtype), rows.weights.ravel()
     has_gap = (spins == 0).any(axis=1)
-    whole = inner(jnp.where(has_gap, 0, weights), log_weights(spins) - log_z)
+    whole = inner(jnp.where(has_gap, 0, weights), log_weights(spins) + of_counts(spins) - log_z)
     # The rows with gaps go first, so that most blocks of a nearly complete table are skipped.
     wanted = has_gap & (weights > 0)
     order, padding = jnp.argsort(~wanted), (0, -len(spins) % _BLOCK)

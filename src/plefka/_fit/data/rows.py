@@ -102,6 +102,14 @@ class Spins(Rows):
 
     centres = means
 
+    def activity(self) -> Float[Array, " n+1"]:
+        """Return P(K), the share of the rows in which K cells are +1."""
+
+        def shares(spins: Array, weights: Array) -> Array:
+            return jax.ops.segment_sum(weights, jnp.sum(spins > 0, axis=1), spins.shape[1] + 1)
+
+        return self.normalised().total(shares)
+
     def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
         codes = jnp.array([-1, 1], np.int8)
         values = codes.astype(fields.dtype)

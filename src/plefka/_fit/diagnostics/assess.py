@@ -7,14 +7,15 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._models.ising import Ising
+from ..._models.k_pairwise import potential_of
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.device import on_automatic_axes
 from ..._support.summary import indented
 from ..data.inputs import Inputs
-from ..data.rows import Fold, moments_of, overlaps
+from ..data.rows import Fold, Rows, moments_of, overlaps
 from ..kinds.binary import mean_log_weight
 from ..methods.imputation import filled_in
-from ..methods.table import kind_of, make_options
+from ..methods.table import kind_of, make_options, method_for
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
@@ -123,7 +124,8 @@ def assess(
         inputs = inputs.with_memory(block_length)
         options = make_options(inputs, kind.independent, key=key)
     memory = inputs.memory
-    whole = samples_of(filled_in(rows, fit.model.couplings, fit.model.fields, options.key))
+    couplings, fields, potential = fit.model.couplings, fit.model.fields, potential_of(fit.model)
+    whole = samples_of(filled_in(rows, couplings, fields, options.key, potential))
     rows = samples_of(rows)
     n, size, moments = len(fit.names), rows.counts.sum(), moments_of(whole)
     m, c = np.asarray(moments.means, float), np.asarray(moments.covariance, float)
@@ -151,18 +153,22 @@ def assess(
         complaint = generated.complaint(model.summary, wanted)
         warnings += [generated.as_warning(complaint)] if complaint else []
     warnings += data_warnings(fit, inputs) if is_own else []
-    warnings += score_warnings(fit, scores) + _moment_warnings(fit, errors, is_own)
+    warnings += score_warnings(fit, scores) + _moment_warnings(fit, rows, errors, is_own)
+    activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
+    # Where cells are missing, the complete rows need not be typical of all.
+    is_pairwise = not kind.is_directed and potential is None and fit.method != kind.independent
+    if is_own and is_pairwise and rows.complete:
+        warnings += _activity_warnings(activity, model.activity, own_share.max())
     if not rows.complete:
         likelihood = None
     elif kind.is_directed:
         likelihood = kind.score(fit.model, Fold(inputs.data, inputs.data))
     else:
-        likelihood = mean_log_weight(fit.model, m, c) - model.log_z
+        likelihood = mean_log_weight(fit.model, m, c, activity) - model.log_z
     information = _entropy_alone(model.means) - model.entropy
     bound = None if likelihood is None else max(_entropy_alone(m) + likelihood, 0.0)
     is_lasso = fit.method == "elasso" or (float(fit.l1) > 0 and fit._sparse_mask is None)
     is_penalised = is_lasso or float(fit.l2) > 0
-    activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
     return Report(
         **scores,
         log_likelihood=likelihood,
@@ -214,7 +220,7 @@ class _Figures:
 
 def _enumerated(model: Ising) -> _Figures:
     log_z, m, c, activity, third = exact_statistics(model)
-    entropy = log_z - mean_log_weight(model, m, c)
+    entropy = log_z - mean_log_weight(model, m, c, activity)
     return _Figures(log_z, 0.0, entropy, m, c, activity, third, generated.Activity.of_moments(m, c))
 
 
@@ -228,7 +234,8 @@ def _sampled(model: Any, drawn: generated.Drawn, triplets: np.ndarray) -> _Figur
         entropies = np.logaddexp(local, -local) - local * np.tanh(local)
         totals = 0.0, 0.0, float(entropies.sum(axis=1, dtype=float).mean())
     else:
-        totals = drawn.log_z, drawn.log_z_error, drawn.log_z - mean_log_weight(model, m, c)
+        entropy = drawn.log_z - mean_log_weight(model, m, c, higher[0])
+        totals = drawn.log_z, drawn.log_z_error, entropy
     return _Figures(*totals, m, c, *higher, generated.Activity.of_draws(drawn), max(worth, 1))
 
 
@@ -265,7 +272,22 @@ def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
     }
 
 
-def _moment_warnings(fit: Fit, errors: tuple, is_own: bool) -> list[str]:
+def _activity_warnings(data: np.ndarray, model: np.ndarray, share: float) -> list[str]:
+    """Point to the K-pairwise model, if a pairwise one clearly misses the chance of some count.
+
+    `share` is one over the number of independent rows and samples behind the two distributions.
+    """
+    larger = np.maximum(data, model)
+    excess = np.abs(model - data) - 4 * np.sqrt(larger * share) - np.maximum(0.1 * larger, 0.01)
+    if not excess[k := excess.argmax()] > 0:
+        return []
+    return [
+        f"The model misses P(K), the chance that K columns are +1: for K = {k} it gives "
+        f"{model[k]:.3f}, and the data has {data[k]:.3f}. The method k-pairwise fits P(K) too."
+    ]
+
+
+def _moment_warnings(fit: Fit, rows: Rows, errors: tuple, is_own: bool) -> list[str]:
     excess = max(error / max(noise, 1e-12) for error, noise in (errors[:2], errors[2:]))
     if not excess > 3 or fit.method.endswith("independent"):
         return []
@@ -274,6 +296,8 @@ def _moment_warnings(fit: Fit, errors: tuple, is_own: bool) -> list[str]:
         return [f"{missed} These rows may differ from those that it was fitted to."]
     if isinstance(fit.model, KineticIsing):
         return [f"{missed} Its spins do not interact within a step, so shorter steps may help."]
+    if method_for(rows, fit.method).samples:
+        return [f"{missed} To match them, use less regularisation, or a smaller tol."]
     cause = (
         f"It is too strongly coupled for {fit.method}; use"
         if fit.method in _MEAN_FIELD

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from ..._models.k_pairwise import potential_of
 from ..._support.device import is_sharded
 from ..data.inputs import Inputs
 from ..data.rows import Rows, Spins, centres_of, moments_of
@@ -22,7 +23,8 @@ def samples_of(rows: Rows) -> Rows:
 def observe(model: Any, inputs: Inputs, key: PRNGKeyArray) -> Observed:
     """Return the statistics that this model should reproduce. Missing cells are drawn from it."""
     size = inputs.rows.counts.sum() / inputs.memory.time_of_means
-    rows = samples_of(filled_in(inputs.rows, *kind_of(inputs.data).parts(model), key))
+    couplings, fields = kind_of(inputs.data).parts(model)
+    rows = samples_of(filled_in(inputs.rows, couplings, fields, key, potential_of(model)))
     if not isinstance(rows, Spins):
         return Observed(np.asarray(centres_of(rows)), 0.0, size)
     if is_sharded(rows.cells):

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Array, Bool
 
 from ..._data.table import listed, listed_pairs
-from ..._exact.enumeration import log_partition
+from ..._exact.sums import exact_sums
 from ..._fixed_point.implicit import finite_part, stop_gradient
-from ..._models.clamp import conditioned
 from ..._models.ising import Ising
+from ..._models.k_pairwise import potential_of
 from ..._support.arrays import epsilon
 from ..._support.linalg import inverse_spd
 from ...units._clamp import Clamp
@@ -58,10 +58,11 @@ class Binary(Kind):
 
     def score(self, model: Ising, fold: Fold, *, pseudo: bool = False) -> float:
         if pseudo or not _is_scored_exactly(fold.test):
-            return pseudo_score(model.couplings, model.fields, fold)
+            return pseudo_score(model.couplings, model.fields, fold, potential_of(model))
         if not fold.test.complete:
             return float(_observed_score(model, fold.test))
-        return mean_log_weight(model, *fold.test_moments) - exact_log_z(model)
+        activity = None if potential_of(model) is None else fold.test.activity()
+        return mean_log_weight(model, *fold.test_moments, activity) - exact_log_z(model)
 
     def candidates(self, rows: Spins, given: dict[str, Any]) -> list[Candidate]:
         exact = rows.shape[0] <= _MAX_VALIDATED and is_quick(rows, 32) and "l1" not in given
@@ -142,7 +143,8 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
     dtype = model.fields.dtype
     rows = Spins(*in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all())))
     if spins.shape[1] > _MAX_SCORED_EXACTLY:
-        values = log_pseudolikelihoods(model.couplings, model.fields, means.astype(dtype), rows, 4)
+        parts = model.couplings, model.fields, means.astype(dtype)
+        values = log_pseudolikelihoods(*parts, rows, 4, potential_of(model))
         return np.asarray(values).ravel()[: len(spins)]
     weights, gaps = np.array(model.log_weight(np.where(spins, spins, 1))), ~spins.all(axis=1)
     sums = np.asarray(_log_sums(model, np.r_[0 * spins[:1], spins[gaps]].astype(dtype)))
@@ -153,7 +155,7 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
 @jax.jit
 def _log_sums(model: Ising, rows: Array) -> Array:
     """For each row, log Z over the states that agree with its observed cells."""
-    return jax.lax.map(lambda row: log_partition(conditioned(model, Clamp(row != 0, row))), rows)
+    return jax.lax.map(lambda row: exact_sums(model, Clamp(row != 0, row)).log_z, rows)
 
 
 def _is_scored_exactly(rows: Spins) -> bool:
@@ -162,12 +164,20 @@ def _is_scored_exactly(rows: Spins) -> bool:
 
 @eqx.filter_jit
 def _observed_score(model: Ising, rows: Spins) -> Array:
-    return observed_log_likelihood(model.couplings + jnp.diag(model.fields), rows)[0]
+    theta = model.couplings + jnp.diag(model.fields)
+    return observed_log_likelihood(theta, rows, potential_of(model))[0]
 
 
-def mean_log_weight(model: Ising, means: np.ndarray, covariance: np.ndarray) -> float:
-    """Return the model's unnormalised log-probability, averaged over rows with these moments."""
+def mean_log_weight(
+    model: Ising, means: np.ndarray, covariance: np.ndarray, activity: Any
+) -> float:
+    """Return the model's unnormalised log-probability, averaged over rows with these moments.
+
+    `activity` is the rows' P(K), which only a K-pairwise model needs.
+    """
     w, h, offset = (np.asarray(x, float) for x in (model.couplings, model.fields, model.offset))
+    if (potential := potential_of(model)) is not None:
+        offset = offset + np.asarray(activity, float) @ np.asarray(potential, float)
     return float(np.sum(w * (covariance + np.outer(means, means))) / 2 + h @ means + offset)
 
 

@@ -52,6 +52,7 @@ class Estimate(NamedTuple):
     converged: ArrayLike = True
     residual: ArrayLike = 0.0
     rootless: ArrayLike = 0
+    potential: Float[Array, " n+1"] | None = None  # of a K-pairwise model
 
     @property
     def is_finite(self) -> Array:
@@ -62,7 +63,8 @@ class Estimate(NamedTuple):
         couplings, fields = nan_unless(valid, finite_part(self.couplings)), self.fields
         residual = jnp.where(valid, jnp.asarray(self.residual, fields.dtype), jnp.nan)
         outcome = valid & self.converged, residual, jnp.asarray(self.rootless, jnp.int32)
-        return Estimate(couplings, nan_unless(valid, fields), *outcome)
+        potential = None if self.potential is None else nan_unless(valid, self.potential)
+        return Estimate(couplings, nan_unless(valid, fields), *outcome, potential)
 
     def warn_unless_converged(self, method: str) -> None:
         """For a concrete estimate."""
@@ -87,6 +89,8 @@ class Method(NamedTuple):
     draws_gaps: bool = False  # whether it draws the missing cells from its model
     selects: bool = False  # whether it takes gamma and rule
     masks: tuple[str, ...] = ()  # for a closed form, the shapes of mask that it can honour
+    samples: bool = False  # whether it learns from samples of its model, which takes long
+    has_potential: bool = False  # whether its model has a potential on the number of spins at +1
 
     def needs(self, rows: Rows) -> bool:
         """Whether the moments of these rows are not enough for it."""

@@ -69,18 +69,25 @@ def drawn(
     return jax.lax.fori_loop(0, sweeps, sweep, last)
 
 
-def filled_in(rows: Some, couplings: Array, fields: Array, key: PRNGKeyArray) -> Some:
+def filled_in(
+    rows: Some, couplings: Array, fields: Array, key: PRNGKeyArray, potential: Array | None = None
+) -> Some:
     """Return complete rows, with the gaps drawn from this model. Runs eagerly.
 
     A model that is right generates the statistics of these rows. It need not generate those of the
     observed cells, which depend on where the gaps are.
     """
-    return rows if rows.complete else _filled_in(rows, couplings, fields, key, copies_for(rows))
+    if rows.complete:
+        return rows
+    return _filled_in(rows, couplings, fields, potential, key, copies_for(rows))
 
 
 @eqx.filter_jit
-def _filled_in(rows: Some, couplings: Array, fields: Array, key: PRNGKeyArray, copies: int) -> Some:
-    model, rows = rows.conditionals(couplings, fields, rows.centres()), repeated(rows, copies)
+def _filled_in(
+    rows: Some, couplings: Array, fields: Array, potential: Any, key: PRNGKeyArray, copies: int
+) -> Some:
+    model = rows.conditionals(couplings, fields, rows.centres())._replace(potential=potential)
+    rows = repeated(rows, copies)
     cells = drawn(model, rows, rows.cells, key, 4 * _FIRST_SWEEPS)
     return dataclasses.replace(rows, cells=cells, complete=True)
 
@@ -104,12 +111,13 @@ def without_derivatives(found: Estimate, rows: Rows, *, ignores_empty_rows: bool
     has_gaps = (is_partial & ~is_empty).any()  # empty rows also pad the chunks
     if not ignores_empty_rows and not concrete(has_gaps):
         has_gaps = has_gaps | jnp.any(is_empty & (rows.weights > 0))
-    couplings, fields = _failing_if(has_gaps, (found.couplings, found.fields))
-    return found._replace(couplings=couplings, fields=fields)
+    parameters = found.couplings, found.fields, found.potential
+    couplings, fields, potential = _failing_if(has_gaps, parameters)
+    return found._replace(couplings=couplings, fields=fields, potential=potential)
 
 
 @jax.custom_jvp
-def _failing_if(has_gaps: Any, parameters: tuple[Array, Array]) -> tuple[Array, Array]:
+def _failing_if(has_gaps: Any, parameters: tuple) -> tuple:
     return parameters
 
 

@@ -15,12 +15,13 @@ from jaxtyping import Array, Float
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.minimise import differentiable_minimum
 from ..._fixed_point.quasi_newton import Minimum, Preconditioner, lbfgs
-from ..._support.progress import tell_traced
+from ..._support.progress import tell_step
 from ..data.rows import Rows
 from . import imputation
 from .estimate import Estimate, Options
 
 _MAX_STEPS = 2000
+_PROGRESS = "regression step {step}: the gradient is {residual:.2g}"
 
 
 class Regression(eqx.Module):
@@ -71,7 +72,8 @@ def regress(problem: Regression) -> Estimate:
         def evaluate(theta: Array) -> tuple[Array, Array]:
             found = frozen.on(rows).loss_and_gradient(theta)
             if options.tells:
-                tell_traced("mean loss {:.6f}", found[0])
+                slope = found[1] if l1 is None else _with_l1(theta, found[1], stop_gradient(l1))
+                tell_step(_PROGRESS, jnp.max(jnp.abs(slope)), frozen.options.tol)
             return found
 
         limits: Any = {"tol": frozen.options.tol, "reduction": reduction, "max_steps": _MAX_STEPS}
@@ -101,6 +103,12 @@ def regress(problem: Regression) -> Estimate:
     theta = differentiable_minimum(stationarity, found.x) if options.traced else found.x
     converged = has_settled & (found.residual <= options.tol)
     return Estimate(*problem.parts(problem.projected(theta)), converged, found.residual)
+
+
+def _with_l1(theta: Array, gradient: Array, l1: Array) -> Array:
+    """Return the size of each entry of the steepest slope, with the L1 penalty."""
+    at_zero = jnp.maximum(jnp.abs(gradient) - l1, 0)
+    return jnp.where(theta == 0, at_zero, jnp.abs(gradient + l1 * jnp.sign(theta)))
 
 
 def by_cell(weights: Array) -> Float[Array, "rows n_or_1"]:

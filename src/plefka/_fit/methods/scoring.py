@@ -24,7 +24,7 @@ from .imputation import copies_for
 _BURN_IN, _SWEEPS = 4, 12
 
 
-def pseudo_score(couplings: Array, fields: Array, fold: Fold) -> float:
+def pseudo_score(couplings: Array, fields: Array, fold: Fold, potential: Any = None) -> float:
     """Return the mean of Σᵢ log p(xᵢ | the other observed cells) over the held-out rows."""
     rows = fold.test
     if not rows.complete and (cells := concrete(rows.cells)) is not None:
@@ -34,24 +34,26 @@ def pseudo_score(couplings: Array, fields: Array, fold: Fold) -> float:
             cells.reshape(len(kept), -1)[kept], rows.counts[kept], dtype, complete=False
         )
         rows = dataclasses.replace(rows, cells=held[0], weights=held[1])
-    return float(_mean(couplings, fields, fold.centres, rows, copies_for(rows)))
+    return float(_mean(couplings, fields, fold.centres, rows, copies_for(rows), potential))
 
 
 @eqx.filter_jit
-def _mean(couplings: Array, fields: Array, centres: Array, rows: Rows, copies: int) -> Array:
-    scores = log_pseudolikelihoods(couplings, fields, centres, rows, copies)
+def _mean(
+    couplings: Array, fields: Array, centres: Array, rows: Rows, copies: int, potential: Any
+) -> Array:
+    scores = log_pseudolikelihoods(couplings, fields, centres, rows, copies, potential)
     return jnp.average(jnp.where(rows.weights > 0, scores, 0), weights=rows.weights)
 
 
 @eqx.filter_jit
 def log_pseudolikelihoods(
-    couplings: Array, fields: Array, centres: Any, rows: Rows, copies: int
+    couplings: Array, fields: Array, centres: Any, rows: Rows, copies: int, potential: Any = None
 ) -> Float[Array, "chunks rows"]:
     """Return that sum for each row, from an even number of chains for each if cells are missing.
 
     Every model is scored with the same random numbers, so most noise cancels between them.
     """
-    model = rows.conditionals(couplings, fields, centres)
+    model = rows.conditionals(couplings, fields, centres)._replace(potential=potential)
     if rows.complete:
         return jax.lax.map(lambda cells: model.log_probabilities(cells).sum(axis=1), rows.cells)
     seeds = draw_seeds(jax.random.key(0), len(rows.cells))

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from ..._models.k_pairwise import spin_model
 from ..._support.arrays import concrete, is_concrete
 from ..._support.checks import check_key, check_non_negative, check_scalar
 from ..._support.memory import check_device_memory
+from ..._support.progress import begin_steps
 from ..._support.threads import thread_count
 from ..data.inputs import Inputs
 from ..data.moments import Moments
@@ -33,7 +35,7 @@ from .imputation import copies_for, without_derivatives
 from .kinetic_likelihood import likelihood
 from .least_squares import tap_lsq, weiss_lsq
 from .masks import COMPLETE, FOREST, GENERAL, GROUPS, shape_of
-from .monte_carlo import monte_carlo
+from .monte_carlo.spins import k_pairwise, pairwise
 from .pseudolikelihood import pseudolikelihood
 
 EBIC_GAMMA = 0.25
@@ -42,6 +44,12 @@ EBIC_GAMMA = 0.25
 def _potts(run: Any, copies: int, **more: Any) -> Method:
     """A method that holds about so many arrays the size of the couplings."""
     return Method(run, reads=Rows, footprint=lambda n: (copies * n + 10_000) * n, **more)
+
+
+def _sampling(run: Any, **more: Any) -> Method:
+    """Return a method of Boltzmann learning, whose tolerance is in standard errors."""
+    method = Method(run, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n)
+    return method._replace(draws_gaps=True, samples=True, **more)
 
 
 _KINDS: dict[type, Kind] = {
@@ -77,14 +85,8 @@ METHODS: dict[Kind, dict[str, Method]] = {
             footprint=lambda n: min(n, MAX_SPINS) ** 4 + 2 ** min(n, MAX_SPINS),
             also_rows="with gaps",
         ),
-        "monte-carlo": Method(
-            monte_carlo,
-            ("l2",),
-            (1, 1),
-            lambda n: 30 * n**2 + 2e5 * n,
-            also_rows="always",
-            draws_gaps=True,
-        ),
+        "monte-carlo": _sampling(pairwise, also_rows="always"),
+        "k-pairwise": _sampling(k_pairwise, also_rows="always", has_potential=True),
     },
     ORDINAL: {
         "independent": Method(ordinal.independent, reads=Rows),
@@ -230,7 +232,7 @@ def make_options(
 ) -> Options:
     """The options as arrays, with the defaults of the method `name` filled in."""
     kind, method, shape = kind_of(inputs.data), method_for(inputs.data, name), inputs.shape
-    if method.reads is Rows and isinstance(inputs.data, Moments):
+    if (method.reads is Rows or method.has_potential) and isinstance(inputs.data, Moments):
         raise ValueError(f"Method {name!r} needs samples. Pass them, or fit Moments with 'tap'.")
     for label, value in ("l2", l2), ("l1", l1), ("tol", tol), ("gamma", gamma):
         if value is not None:
@@ -243,7 +245,7 @@ def make_options(
         EBIC_GAMMA if gamma is None else gamma,
         not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
     )
-    is_long = name == "monte-carlo" or (isinstance(inputs.data, Rows) and inputs.data.cost > LARGE)
+    is_long = method.samples or (isinstance(inputs.data, Rows) and inputs.data.cost > LARGE)
     key = jax.random.key(0) if key is None else key
     check_key(key)
     check_size(kind, name, shape, inputs.dtype)
@@ -252,6 +254,7 @@ def make_options(
         job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
         check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")
     zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
+    potential = inputs.scalar(np.zeros(shape[0] + 1)) if method.has_potential else None
     return Options(
         inputs.scalar(0 if pseudocount is None else pseudocount),
         inputs.scalar(0 if l2 is None else l2),
@@ -259,7 +262,7 @@ def make_options(
         jax.device_put(mask),
         inputs.scalar(method.tolerances[inputs.dtype.itemsize == 8] if tol is None else tol),
         key,
-        kind.build(inputs.data, *zeros) if method.penalties else None,
+        _build(inputs.data, potential, *zeros) if method.penalties else None,
         traced,
         jnp.array([gamma, rule == "or"], inputs.dtype) if method.selects else None,
         is_long and not traced,
@@ -285,10 +288,18 @@ def run(
         data = moments_of(data) if rows is None or rows.complete else filled_moments(rows)
     valid = np.asarray(valid) if isinstance(valid, bool) else valid
     options = options._replace(tells=options.tells and is_concrete((data, options)))
+    if options.tells:
+        begin_steps()
     offset, found = _run(name, data, options, valid, *extra)
     if options.traced and method.draws_gaps and rows is not None and not rows.complete:
         found = without_derivatives(found, rows, ignores_empty_rows=method.reads is Rows)
-    return kind_of(data).build(data, found.couplings, found.fields, offset), found
+    return _build(data, found.potential, found.couplings, found.fields, offset), found
+
+
+def _build(data: Any, potential: Any, couplings: Any, fields: Any, offset: Any) -> Any:
+    if potential is None:
+        return kind_of(data).build(data, couplings, fields, offset)
+    return spin_model(couplings, fields, potential, offset)
 
 
 @eqx.filter_jit

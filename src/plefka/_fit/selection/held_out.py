@@ -70,7 +70,7 @@ def held_out_scores(name: str, inputs: Inputs, options: Options) -> dict[str, An
     one_row, independent = 1 / (rows.counts.sum() + 1), kind_of(rows).independent
     plain = make_options(inputs, independent, key=options.key, pseudocount=one_row)
     baseline = cross_validate(independent, folds, plain)[0]
-    if name == "monte-carlo":
+    if method_for(rows, name).samples:
         # One fold is all that it can afford. Its gain over independent columns on that fold is
         # added to their score on all folds, which removes most of the luck of the fold.
         gain = cross_validate(name, folds[:1], options)[0]

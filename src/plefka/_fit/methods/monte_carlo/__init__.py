@@ -1,0 +1,1 @@
+"""Maximum likelihood by tempered chains and natural-gradient steps (Boltzmann learning)."""
