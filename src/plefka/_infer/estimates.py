@@ -21,6 +21,7 @@ from .._free_energy.bethe.free_energy import Bethe
 from .._free_energy.bethe.tree_reweighted import WeightedBethe
 from .._free_energy.conditioned import hubs
 from .._free_energy.plefka import TAP, Weiss
+from .._models.k_pairwise import potential_of
 from .._models.model import AbstractModel
 from .._sample.chains import explain_failure
 from .._solve.solve import solve
@@ -105,7 +106,7 @@ def approximations(question: Question, sampled: Estimate) -> Iterator[tuple[str,
         if (k := min(int(math.log(branches + 1e-9, max(states, 2))), n)) > 0:
             name = f"bethe, conditioned on {k} units"
             yield name, functools.partial(conditioned, question, name, k, sampled)
-    elif are_spins(model.units) or model.is_pairwise:
+    elif (are_spins(model.units) or model.is_pairwise) and potential_of(model) is None:
         yield "tap", functools.partial(solved, question, "tap", TAP())
 
 
