@@ -39,6 +39,7 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
         "coding": found.coding,
         "fields": fields,
         "couplings": couplings,
+        **({"potential": found.model.potential} if found.method == "k-pairwise" else {}),
         "n_samples": rows,
         "n_missing": n_missing,
         **{name: getattr(found, name) for name in settings},

@@ -68,7 +68,7 @@ def run(table: io.Table | io.CategoricalTable, request: Request) -> None:
         rows, cells = len(table.spins), table.spins.size
     else:
         rows, cells = len(table.states), table.states.size * max(map(len, table.coding))
-    precise = cells <= FLOAT64_CELLS and request.method != "monte-carlo"
+    precise = cells <= FLOAT64_CELLS and request.method not in ("monte-carlo", "k-pairwise")
     with (
         jax.enable_x64(precise),
         naming(request.file),
