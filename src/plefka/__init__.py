@@ -9,7 +9,9 @@ from ._fit.data.moments import Moments
 from ._fit.data.reweighting import sequence_weights
 from ._fit.diagnostics.assess import Report, assess
 from ._fit.diagnostics.bootstrap import Intervals, bootstrap
+from ._fit.diagnostics.correlations import Correlations
 from ._fit.diagnostics.networks import Comparison, Strength, compare, node_strength
+from ._fit.diagnostics.potts_report import PottsReport
 from ._fit.fit import fit
 from ._fit.result import Fit
 from ._fixed_point.adjoints import Implicit, Unrolled
@@ -97,6 +99,7 @@ __all__ = [
     "Comparison",
     "Conditioned",
     "ContrastiveDivergence",
+    "Correlations",
     "Damped",
     "Diagram",
     "Enumeration",
@@ -127,6 +130,7 @@ __all__ = [
     "Plefka",
     "Point",
     "Potts",
+    "PottsReport",
     "ProductOfMeans",
     "Report",
     "SampledLogZ",

@@ -135,9 +135,8 @@ def test_what_cannot_be_fitted_is_refused():
         pf.fit(STATES)
     with pytest.warns(UserWarning, match="never seen together in '3' and '4'"):
         fit(PL, (STATES[:, 2] + STATES[:, 3] > 0) * 1.0)
-    for function in pf.assess, pf.bootstrap:
-        with pytest.raises(ValueError, match="takes an Ising"):
-            function(fit("nmf", None), STATES)
+    with pytest.raises(ValueError, match="takes an Ising"):
+        pf.bootstrap(fit("nmf", None), STATES)
 
 
 def test_a_table_of_words_gets_its_header_and_levels(tmp_path):

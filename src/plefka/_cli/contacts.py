@@ -11,12 +11,22 @@ from .. import io
 from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
 from .._dca.scores import NEIGHBOURS, ranked_pairs
 from .._fit.data.reweighting import sequence_weights
-from .._fit.result import checked
+from .._fit.diagnostics.correlations import figures_of, in_words
 from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically
 from . import contacts_model as potts
-from .console import AsJson, Encoding, check_outputs, is_given, progress, say, show_table, to_json
+from .console import (
+    AsJson,
+    Encoding,
+    Seed,
+    check_outputs,
+    is_given,
+    progress,
+    say,
+    show_table,
+    to_json,
+)
 from .picture import check_picture, write_picture
 
 _TITLES = {"frobenius": "Frobenius norm", "di": "direct information"}
@@ -31,14 +41,16 @@ def command(
     file: Annotated[
         Path, typer.Argument(help="An alignment: FASTA, A2M, A3M, Stockholm or a sequence a line.")
     ],
-    method: Annotated[str, _option("nmf, which is mean field; or pseudolikelihood.")] = "nmf",
+    method: Annotated[
+        str, _option("nmf (mean field), pseudolikelihood, or monte-carlo for samples.")
+    ] = "nmf",
     score: Annotated[str, _option("frobenius, or di for direct information.")] = "frobenius",
     pseudocount: Annotated[
         float,
-        _option(f"Share of uniform sequences to mix in; {potts.PSEUDOCOUNT} for pseudolikelihood."),
+        _option(f"Share of uniform sequences to mix in; {potts.PSEUDOCOUNT} unless by nmf."),
     ] = PSEUDOCOUNT,
     l2: Annotated[
-        float | None, _option(f"Pseudolikelihood's penalty on couplings; {potts.L2} by default.")
+        float | None, _option(f"Penalty on couplings; {potts.L2} for pseudolikelihood, else 0.")
     ] = None,
     identity: Annotated[float, _option("Sequences this alike share one weight.")] = 0.8,
     apc: Annotated[bool, _option("Subtract the average product.")] = True,
@@ -61,6 +73,7 @@ def command(
     ] = None,
     as_json: AsJson = False,
     encoding: Encoding = None,
+    seed: Seed = 0,
 ) -> None:
     """Rank the pairs of an alignment's columns as contacts, and score mutations, by DCA."""
     mean_field = method == "nmf"
@@ -82,6 +95,7 @@ def command(
     for note in notes:
         say(f"Note: {note}")
     needs_model, found = not mean_field or any((model, mutations, sequence_scores)), None
+    samples, key = None, jax.random.key(seed)
     with jax.enable_x64(False), naming(file), progress() as announce:
         if needs_model:
             potts.check_fits_in_memory(alignment, method)
@@ -90,7 +104,7 @@ def command(
         weights = sequence_weights(alignment, identity=identity)
         if needs_model:
             announce("fitting")
-            found = potts.fitted(alignment, weights, method, pseudocount, l2)
+            found = potts.fitted(alignment, weights, method, pseudocount, l2, key)
         announce("scoring")
         if found is None or mean_field:
             scores = contact_scores(
@@ -103,32 +117,37 @@ def command(
         if found is not None and sequence_scores is not None:
             table = potts.sequence_table(found, alignment, names, states)
             write_atomically(sequence_scores, as_csv(table).encode(encoding_for(names)))
-        if found is not None and model is not None:
+        if found is not None and (model is not None or method == "monte-carlo"):
             announce("checking the model's samples")
-            found = checked(found)
+            found, samples = potts.with_samples(found, alignment, weights, key)
+        if found is not None and model is not None:
             io.save(model, found)
     (rows, n), effective = alignment.states.shape, float(weights.sum())
     pairs, distant = ranked_pairs(scores, np.array(alignment.positions))
     title, cautions = _TITLES[score] + (" with APC" if apc else ""), _cautions(alignment, effective)
-    cautions += found.warnings if found and model else ()
+    cautions += found.warnings if found and samples else ()
     if out is not None:
         write_atomically(out, as_csv(_table(alignment, scores, pairs)).encode())
     if plot is not None:
         from ..plot._contacts import contact_map
 
         axis = "column" if reference is None else "residue"
-        write_picture(plot, contact_map(scores, alignment.positions, title, axis))
+        write_picture(plot, contact_map(scores, alignment.positions, title, axis, samples))
     if as_json:
         record = {"effective_sequences": effective, "n_sequences": rows, "score": score}
         record |= {"method": method} | {
             x: getattr(alignment, x) for x in ("alphabet", "positions", "reference")
         }
+        if samples:
+            record["correlations"] = figures_of(samples)
         ranked = [row[:3] for row in _table(alignment, scores, pairs)[1:]]
         print(to_json(record | {"notes": notes, "warnings": cautions, "pairs": ranked}))
     else:
         print(
             f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns."
         )
+        if samples:
+            print(in_words(figures_of(samples)))
         print(f"The best pairs over {NEIGHBOURS} apart, by {title}; --out writes them all.\n")
         header, *best = _table(alignment, scores, distant[:20])
         show_table(header, [[str(i), str(j), f"{x:.4f}", *rest] for i, j, x, *rest in best])

@@ -3,34 +3,40 @@
 import warnings
 
 import numpy as np
+from jaxtyping import PRNGKeyArray
 
 from .._data.alignment import GAP, Alignment
 from .._dca.mutations import mutation_energies
+from .._fit.data.inputs import as_inputs
+from .._fit.diagnostics.correlations import Correlations, compare_correlations, correlation_warnings
 from .._fit.fit import fit
 from .._fit.kinds.categorical import CATEGORICAL
 from .._fit.methods.table import check_size
-from .._fit.result import Fit
+from .._fit.result import Fit, with_warnings
 from .._support.checks import check_scalar
 
-L2, PSEUDOCOUNT = 0.01, 0.001  # of pseudolikelihood; the second keeps unseen letters possible
+L2 = 0.01  # of pseudolikelihood
+PSEUDOCOUNT = 0.001  # of the methods other than nmf; it keeps unseen letters possible
 _CELLS = 2**22  # the indicators of the sequences that are scored at once
 
 
 def check_settings(method: str, score: str, pseudocount: float, l2: float | None) -> None:
     """Refuse what the method does not offer."""
-    if method not in ("nmf", "pseudolikelihood"):
-        raise ValueError(f"There is no method {method!r}. Choose nmf or pseudolikelihood.")
+    if method not in ("nmf", "pseudolikelihood", "monte-carlo"):
+        raise ValueError(
+            f"There is no method {method!r}. Choose nmf, pseudolikelihood or monte-carlo."
+        )
     if method == "nmf":
         if l2 is not None:
             raise ValueError("nmf takes no --l2. Add --method pseudolikelihood, or leave it out.")
         return
     if score != "frobenius":
         raise ValueError(
-            f"Pseudolikelihood has no score {score!r}. Use frobenius, or di with --method nmf."
+            f"{method.capitalize()} has no score {score!r}. Use frobenius, or di with --method nmf."
         )
     rule = f"above 0 and below 1, such as {PSEUDOCOUNT}"
     check_scalar(pseudocount, "--pseudocount", rule, lambda x: 0 < x < 1)
-    if l2 is not None:
+    if l2 is not None and not (method == "monte-carlo" and l2 == 0):
         check_scalar(l2, "--l2", f"finite and above 0, such as {L2}", lambda x: 0 < x < np.inf)
 
 
@@ -45,19 +51,34 @@ def check_fits_in_memory(alignment: Alignment, method: str) -> None:
 
 
 def fitted(
-    alignment: Alignment, weights: np.ndarray, method: str, pseudocount: float, l2: float | None
+    alignment: Alignment,
+    weights: np.ndarray,
+    method: str,
+    pseudocount: float,
+    l2: float | None,
+    key: PRNGKeyArray,
 ) -> Fit:
     """The model, which has converged."""
     l2 = L2 if l2 is None and method == "pseudolikelihood" else l2
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The .* did not converge")
-        found = fit(alignment, method, weights=weights, pseudocount=pseudocount, l2=l2)
+        found = fit(alignment, method, weights=weights, pseudocount=pseudocount, l2=l2, key=key)
     if not found.converged:
         raise ValueError(
             f"The fit did not converge (residual {float(found.residual):.2g}). Raise --l2 or "
             "--pseudocount."
         )
     return found
+
+
+def with_samples(
+    found: Fit, alignment: Alignment, weights: np.ndarray, key: PRNGKeyArray
+) -> tuple[Fit, Correlations]:
+    """Compare the model's samples with the alignment, and keep any warning in the fit."""
+    inputs = as_inputs(alignment, weights, found.model.fields.dtype, categorical=True)
+    samples = compare_correlations(found.model, inputs, key)
+    cautions = [*found.warnings, *correlation_warnings(samples, found.method)]
+    return with_warnings(found, cautions), samples
 
 
 def mutation_table(found: Fit, alignment: Alignment) -> list[tuple]:

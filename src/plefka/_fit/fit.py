@@ -75,8 +75,8 @@ def fit(
             Rows in time order give a `KineticIsing` by "kinetic-likelihood", "kinetic-nmf",
             "kinetic-tap" or "kinetic-gaussian"; "kinetic" chooses on held-out blocks of time.
         categorical: Each column's values are its states, and the model is a `Potts` in the
-            zero-sum gauge, by "auto", "independent", "nmf" or "pseudolikelihood". An alignment, or
-            a table that was read as categorical, implies it.
+            zero-sum gauge, by "auto", "independent", "nmf", "pseudolikelihood" or "monte-carlo". An
+            alignment, or a table that was read as categorical, implies it.
         key: For "auto", "monte-carlo", "k-pairwise" and missing cells; fixed by default.
         pseudocount: The share, below 1, of uniformly random samples mixed into the data.
         l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood" or of maximum likelihood.

@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._dca.scores import NEIGHBOURS, ranked_pairs
+from .._fit.diagnostics.correlations import Correlations
 from ._canvas import canvas, or_current
+from ._correlations import against_data
 
 
 def contacts(
@@ -47,9 +49,17 @@ def contacts(
     return ax
 
 
-def contact_map(scores: np.ndarray, positions: Sequence[int], score: str, axis: str) -> Figure:
-    """The command's picture."""
-    figure, (ax,) = canvas(f"Predicted contacts: {score}", width=6.8)
+def contact_map(
+    scores: np.ndarray,
+    positions: Sequence[int],
+    score: str,
+    axis: str,
+    samples: Correlations | None,
+) -> Figure:
+    """Return the command's picture: the map, and any comparison of the model's samples."""
+    figure, (ax, *rest) = canvas(f"Predicted contacts: {score}", 2 if samples else 1, width=6.8)
     figure.set_figheight(6.6)
     contacts(scores, positions=positions, ax=ax).set(xlabel=axis, ylabel=axis)
+    if samples:
+        against_data(samples, ax=rest[0]).set_box_aspect(1)
     return figure

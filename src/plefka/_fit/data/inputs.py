@@ -20,7 +20,7 @@ from ..._support.device import is_sharded
 from .memory import Memory, estimate_memory
 from .moments import Moments
 from .reweighting import sequence_weights
-from .rows import Rows, Spins, pack
+from .rows import Rows, Spins, centres_of, pack
 from .scores import Scores
 from .states import States
 
@@ -85,11 +85,13 @@ class Inputs(NamedTuple):
 
     @property
     def signature(self) -> Array | None:
-        """The weighted mean of each column, gaps as zero, by which concrete rows are recognised."""
+        """Each column's mean with gaps as zero, or its frequencies, to recognise concrete rows."""
         if not (is_concrete(self.data) and isinstance(self.weights, np.ndarray)):
             return None
         if isinstance(self.data, Scores):
             return matmul(self.data.frequencies(), self.data.values)
+        if isinstance(self.data, States):
+            return centres_of(self.data)
         if self.table is None:
             sharded = isinstance(self.data, Spins) and is_sharded(self.data.cells)
             return _column_means(self.data) if sharded else None

@@ -11,11 +11,13 @@ from ..._models.k_pairwise import potential_of
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.device import on_automatic_axes
 from ..._support.summary import indented
+from ...units._base import are_categories
 from ..data.inputs import Inputs
 from ..data.rows import Fold, Rows, moments_of, overlaps
 from ..kinds.binary import mean_log_weight
+from ..kinds.categorical import CATEGORICAL
 from ..methods.imputation import filled_in
-from ..methods.table import kind_of, make_options, method_for
+from ..methods.table import METHODS, kind_of, make_options, method_for
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
@@ -23,6 +25,7 @@ from .cautions import data_warnings, score_warnings
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
 from .observed import samples_of
+from .potts_report import assess_potts
 from .refit import any_rows, options_of, with_memory_of
 
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
@@ -105,8 +108,10 @@ def assess(
     weights: ArrayLike | None = None,
     block_length: int | None = None,
     trials: ArrayLike | None = None,
-) -> Report:
-    """Check a fit of binary data against its own rows, or any others with the same columns.
+) -> Any:
+    """Check a fit against its own rows, or any others with the same columns.
+
+    Binary data gives a `Report`. Categorical data and alignments give a `PottsReport`.
 
     On its own rows, the held-out score refits up to five times. Runs eagerly; `key` is fixed by
     default. Rows with memory are held out in blocks, as `bootstrap` draws them, and their sampling
@@ -115,6 +120,10 @@ def assess(
     A kinetic fit remembers the trials of its own rows, and takes `trials` for others. Its scores
     and its entropy are per transition, and its moments are those within one row of a simulation.
     """
+    if isinstance(fit, Fit) and _is_potts(fit):
+        if trials is not None:
+            raise ValueError("trials is for a kinetic fit. Leave it out.")
+        return assess_potts(fit, data, key, weights, block_length)
     inputs, rows, is_own = any_rows(fit, data, weights, trials)
     kind = kind_of(inputs.data)
     if is_own:
@@ -195,6 +204,10 @@ def assess(
         data_triplets=third,
         model_triplets=model.triplets,
     )
+
+
+def _is_potts(fit: Fit) -> bool:
+    return fit.method in METHODS[CATEGORICAL] and are_categories(fit.model.units)
 
 
 def _entropy_alone(means: np.ndarray) -> float:

@@ -70,7 +70,7 @@ def with_memory_of(fit: Fit, inputs: Inputs, block_length: int | None) -> Inputs
 
 def any_rows(fit: Fit, data: Any, weights: Any, trials: Any) -> tuple[Inputs, Rows, bool]:
     """Return binary rows or transitions in the fit's coding, and whether they are its own."""
-    kind = _check_fit(fit, "an Ising or a kinetic fit", BINARY, KINETIC)
+    kind = _check_fit(fit, "an Ising, Potts or kinetic fit", BINARY, KINETIC)
     with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
         inputs, rows = _with_rows(fit, kind, data, weights, trials)
         if _is_the_same(inputs, fit):

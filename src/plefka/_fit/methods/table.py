@@ -35,6 +35,7 @@ from .imputation import copies_for, without_derivatives
 from .kinetic_likelihood import likelihood
 from .least_squares import tap_lsq, weiss_lsq
 from .masks import COMPLETE, FOREST, GENERAL, GROUPS, shape_of
+from .monte_carlo.categories import potts
 from .monte_carlo.spins import k_pairwise, pairwise
 from .pseudolikelihood import pseudolikelihood
 
@@ -109,6 +110,7 @@ METHODS: dict[Kind, dict[str, Method]] = {
             tolerances=(1e-5, 1e-9),
             draws_gaps=True,
         ),
+        "monte-carlo": _sampling(potts, reads=Rows, footprint=lambda n: (30 * n + 20_000) * n),
     },
     KINETIC: {
         "kinetic-independent": Method(kinetic_closed_forms.independent, reads=Rows),
@@ -292,7 +294,7 @@ def run(
         begin_steps()
     offset, found = _run(name, data, options, valid, *extra)
     if options.traced and method.draws_gaps and rows is not None and not rows.complete:
-        found = without_derivatives(found, rows, ignores_empty_rows=method.reads is Rows)
+        found = without_derivatives(found, rows, ignores_empty_rows=not method.samples)
     return _build(data, found.potential, found.couplings, found.fields, offset), found
 
 

@@ -18,12 +18,15 @@ _LEAST_SHARE = 0.1  # of a feature's variance that is taken to be observed
 
 
 class Effort(NamedTuple):
-    """How much work goes into one step, and how far the step trusts its samples."""
+    """How much work goes into a fit, and how far each step trusts its samples."""
 
     draws: int  # the sweeps of each chain that are kept in a block of samples
     thin: int  # the sweeps between two draws
-    ridge: float  # added to the Fisher matrix, in units of each feature's variance
+    data_share: float  # the weight of the data's rows in the Fisher matrix, beside the samples
     solver_steps: int  # of conjugate gradients
+    reach: float  # the most that a step may change the log-probability of any state that it sees
+    max_steps: int
+    takes_back: bool  # whether a step is undone if the mismatch jumps
 
 
 class Features(eqx.Module):
@@ -80,6 +83,13 @@ class Features(eqx.Module):
     def jumped(self, chains: Chains, columns: Array, key: PRNGKeyArray) -> Array:
         """Return the states after a move between modes, if the family has one."""
         return columns
+
+    def ridge(self, slope: Vector, variances: Vector) -> Vector:
+        """Return what a step adds to the diagonal of the Fisher matrix.
+
+        It stands in for events too rare to be sampled, and keeps their steps below 0.5.
+        """
+        return 0.1 * variances + 2 * jnp.abs(slope)
 
     # The features of states.
 

@@ -34,8 +34,8 @@ def some_rows(features: Features, rows: Rows, key: PRNGKeyArray) -> Weighted:
     return Weighted(cells.astype(weights.dtype).T, weights)
 
 
-def fisher_states(samples: Block, data: Weighted | None) -> Weighted:
-    """Return the states whose Fisher matrix shapes a step: half the chains', and half the data's.
+def fisher_states(samples: Block, data: Weighted | None, data_share: float) -> Weighted:
+    """Return the states whose Fisher matrix shapes a step: the chains' and the data's.
 
     The data holds rare bursts that the chains may not reach yet. Without them, a step can make such
     states overwhelmingly likely. These states set a step's cost but not where the fit ends, so the
@@ -47,13 +47,13 @@ def fisher_states(samples: Block, data: Weighted | None) -> Weighted:
     weights = jnp.full(cells.shape[1], 1 / cells.shape[1], cells.dtype)
     if data is None:
         return Weighted(cells, weights)
-    return Weighted(jnp.hstack([cells, data.cells]), jnp.hstack([weights, data.weights]) / 2)
+    weights = jnp.hstack([(1 - data_share) * weights, data_share * data.weights])
+    return Weighted(jnp.hstack([cells, data.cells]), weights)
 
 
 def natural_step(features: Features, slope: Vector, states: Weighted, variances: Vector) -> Vector:
     """Return minus the slope over the states' Fisher matrix, cut to where they can be trusted."""
-    # The ridge stands in for events too rare to be sampled, and keeps their steps below 0.5.
-    ridge, free = features.effort.ridge * variances + 2 * jnp.abs(slope), features.free
+    ridge, free = features.ridge(slope, variances), features.free
     scale = jnp.where(free, jax.lax.rsqrt(variances + ridge + features.options.l2), 0)
     encoded, weights = features.encode(states.cells), states.weights
 
@@ -70,5 +70,7 @@ def natural_step(features: Features, slope: Vector, states: Weighted, variances:
     rhs, limit = -scale * slope, features.effort.solver_steps
     step = scale * conjugate_gradients(fisher, rhs, 0.05 * jnp.linalg.norm(rhs), limit).solution
     change = changes(step)
-    shift = jnp.maximum(jnp.sqrt(inner(weights, change**2)), largest(change) / 4)
+    shift = jnp.maximum(
+        jnp.sqrt(inner(weights, change**2)), largest(change) / features.effort.reach
+    )
     return step / jnp.maximum(1, shift)

@@ -27,7 +27,7 @@ from . import draws
 from .features import Features, Vector
 from .natural_gradient import Weighted, fisher_states, natural_step, some_rows
 
-_MIN_STEPS, _MAX_STEPS, _MAX_BLOCKS = 12, 150, 1024
+_MIN_STEPS, _MAX_BLOCKS = 12, 1024
 _MOST_SLOWING = 10  # by missing cells
 _PROGRESS = "Monte Carlo step {step}: the moments are {residual:.3g} standard errors from the data"
 
@@ -108,6 +108,7 @@ def _search(features: Features, rows: Rows | None) -> _Visit:
         # A jump in the mismatch means that chains have run off to a mode that the data lacks.
         # The step is then taken back, unless it was so short that the mode was there before.
         accept = (new.mismatch < 2 * (last.mismatch + last.noise) + options.tol) | (rate < 0.05)
+        accept |= not features.effort.takes_back
         accept = jnp.where(is_offer, new.mismatch < last.mismatch, accept)
         # Far from the answer a rough gradient will do, so samples are added as the noise shows.
         wanted = blocks * (2 * new.noise / jnp.maximum(new.mismatch, options.tol)) ** 2
@@ -119,7 +120,7 @@ def _search(features: Features, rows: Rows | None) -> _Visit:
 
     def unfinished(search: _Search) -> Array:
         far = search.last.residual > options.tol
-        return (search.steps < fewest) | (far & (search.steps < _MAX_STEPS))
+        return (search.steps < fewest) | (far & (search.steps < features.effort.max_steps))
 
     one, zeros = jnp.ones((), cautious.dtype), jnp.zeros_like(cautious)
     first = _Visit(
@@ -157,6 +158,7 @@ def _visit(
     deviations = jax.vmap(features.in_errors, (0, None))(groups - found[None], observed)
     noise = jnp.sqrt(jnp.mean(deviations**2) / (draws.GROUPS - 1))
     spread = jnp.maximum(variances, features.variances(found))
-    step = natural_step(features, slope, fisher_states(samples, data), spread)
+    states = fisher_states(samples, data, features.effort.data_share)
+    step = natural_step(features, slope, states, spread)
     mismatch = features.in_errors(slope, observed)
     return _Visit(theta, replicas, samples, mismatch, noise, step, target, cells)

@@ -66,7 +66,9 @@ def _vector(singles: Array, pairs: Array) -> Vector:
 
 
 class _Pairs(Features):
-    effort: ClassVar[Effort] = Effort(draws=32, thin=1, ridge=0.1, solver_steps=20)
+    effort: ClassVar[Effort] = Effort(
+        draws=32, thin=1, data_share=0.5, solver_steps=20, reach=4, max_steps=150, takes_back=True
+    )
 
     def split(self, vector: Vector) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
         """Return a vector's entries for the spins, and those for the pairs as a matrix."""

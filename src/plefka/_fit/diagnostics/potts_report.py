@@ -1,0 +1,111 @@
+"""How far to trust the fit of a Potts model."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from ..._data.table import CategoricalTable, listed
+from ..._support.summary import indented
+from ..data.inputs import Inputs, as_categories, as_inputs
+from ..data.rows import Fold, centres_of
+from ..data.states import log_where_possible
+from ..kinds.categorical import CATEGORICAL
+from ..methods.table import make_options
+from ..result import Fit
+from ..selection.held_out import held_out_scores
+from .cautions import fit_warnings, score_warnings
+from .correlations import Correlations, compare_correlations, correlation_warnings
+from .generated import is_unlike
+from .refit import options_of, with_memory_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class PottsReport:
+    """The result of `assess` for a Potts fit. Scores are in nats per row, and higher is better.
+
+    Attributes:
+        measure: "log-pseudolikelihood".
+        held_out: For the fit's own rows, the score of its method and settings on parts that were
+            left out. For other rows, the model's score.
+        held_out_independent: The score of independent columns, found in the same way.
+        correlations: The frequencies and connected correlations of the model's samples and of the
+            data, with their `pearson` coefficient and their `slope`.
+        warnings: Reasons for doubt, each with a remedy.
+    """
+
+    measure: str
+    held_out: float
+    held_out_independent: float
+    correlations: Correlations
+    warnings: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return (
+            f"<PottsReport: held-out {self.measure} {self.held_out:.6g} (independent columns "
+            f"{self.held_out_independent:.6g}); connected correlations have r = "
+            f"{self.correlations.pearson:.3f} and slope {self.correlations.slope:.2f}"
+            f"{indented(self.warnings)}>"
+        )
+
+
+def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any) -> PottsReport:
+    """Check a Potts fit against its own rows, or any others with the same columns and levels."""
+    table = _coded_like(as_categories(data), fit)
+    inputs = as_inputs(table, weights, fit.model.fields.dtype, categorical=True)
+    frequencies = np.asarray(centres_of(inputs.rows))
+    # A file from an earlier release may not hold the frequencies that were fitted.
+    fitted = next(x for x in (fit._signature, fit._centres, frequencies) if x is not None)
+    is_own = np.allclose(frequencies, fitted, rtol=0, atol=1e-5)
+    is_own = is_own and np.allclose(*np.array([inputs.n_samples, fit.n_samples]))
+    if is_own:
+        inputs = with_memory_of(fit, inputs, block_length)
+        options = options_of(fit, inputs, key).starting_from(fit.model)
+        scores = held_out_scores(fit.method, inputs, options)
+    else:
+        inputs = inputs.with_memory(block_length)
+        options = make_options(inputs, CATEGORICAL.independent, key=key)
+        scores = _scores(fit, inputs, fitted)
+    found = compare_correlations(fit.model, inputs, options.key)
+    warnings = correlation_warnings(found, fit.method, is_own=is_own)
+    if inputs.is_alignment or not is_own:  # an alignment always has too few rows for its letters
+        warnings += filter(is_unlike, fit._warnings)
+    else:
+        warnings += fit_warnings(fit, inputs, options.key)
+    warnings += score_warnings(fit, scores)
+    return PottsReport(**scores, correlations=found, warnings=tuple(warnings))
+
+
+def _scores(fit: Fit, inputs: Inputs, frequencies: Any) -> dict[str, Any]:
+    """Score new rows. Independent columns get the fitted frequencies, with one imaginary row."""
+    rows: Any = inputs.rows
+    p = rows.smoothed(frequencies, 1 / (np.asarray(fit.n_samples) + 1))
+    fields = np.where(rows.levels, log_where_possible(p), -np.inf)
+    alone = CATEGORICAL.model(0 * fit.model.couplings, inputs.scalar(fields))
+    held_out, independent = (CATEGORICAL.score(x, Fold(rows, rows)) for x in (fit.model, alone))
+    measure = CATEGORICAL.measure(rows)
+    return {"measure": measure, "held_out": held_out, "held_out_independent": independent}
+
+
+def _coded_like(table: CategoricalTable, fit: Fit) -> CategoricalTable:
+    """Return the fit's columns of the table, with their states numbered as the fit has them."""
+    if set(fit.names) <= set(table.names):
+        places = [table.names.index(name) for name in fit.names]
+    elif len(table.names) == len(fit.names) and all(map(str.isdecimal, table.names)):
+        places = list(range(len(fit.names)))
+    else:
+        raise ValueError(
+            f"The data has the columns {listed(list(table.names))}. Pass the {len(fit.names)} that "
+            f"were fitted: {listed(list(fit.names))}."
+        )
+    states = table.states[:, places]
+    for column, place, name, labels in zip(states.T, places, fit.names, fit.coding, strict=True):
+        numbers = np.array([labels.index(x) if x in labels else -1 for x in table.coding[place]])
+        seen = column >= 0
+        if len(unknown := column[seen][numbers[column[seen]] < 0]):
+            raise ValueError(
+                f"Column {name!r} holds {table.coding[place][unknown[0]]!r}, but was fitted with "
+                f"{listed(list(labels))}. Use the same labels, or leave out those rows."
+            )
+        column[seen] = numbers[column[seen]]
+    return dataclasses.replace(table, states=states, names=fit.names, coding=fit.coding)
