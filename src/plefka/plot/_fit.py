@@ -7,16 +7,22 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._fit.diagnostics.assess import Report
+from .._fit.diagnostics.potts_report import PottsReport
 from .._fit.result import Fit
 from .._support.checks import check_instance
 from ._canvas import canvas, finish, or_current
+from ._correlations import against_data
 from ._models import couplings, network
 
 _MAX_POINTS = 20_000
 
 
-def moments(report: Report, *, kind: str = "covariances", ax: Axes | None = None) -> Axes:
+def moments(
+    report: Report | PottsReport, *, kind: str = "covariances", ax: Axes | None = None
+) -> Axes:
     """The model's "means", "covariances" or "triplets" against the data's, from `assess`."""
+    if isinstance(report, PottsReport):
+        return against_data(report.correlations, kind, ax)
     check_instance(report, Report, "report", "plefka.assess(fit, data)")
     if kind not in ("means", "covariances", "triplets"):
         raise ValueError(f"kind is {kind!r}. Choose 'means', 'covariances' or 'triplets'.")
