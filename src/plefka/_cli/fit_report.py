@@ -9,6 +9,7 @@ import typer
 
 from .._data.table import listed
 from .._fit.diagnostics.bootstrap import Intervals
+from .._fit.diagnostics.correlations import in_words
 from .._fit.kinds.kind import Kind
 from .._fit.methods.table import kind_for
 from .._fit.result import Fit
@@ -62,6 +63,8 @@ def show_fit(found: Fit, rows: int, figures: dict[str, Any], intervals: Interval
             error = f" ± {x:.2g}" if (x := figures["log_likelihood_error"]) else ""
             print(f"Mean log-likelihood: {figures['log_likelihood']:.5f}{error} nats per row")
         show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"])
+    if "correlations" in figures:
+        print(in_words(figures["correlations"]))
     if "moments_by" in figures:
         print(
             "RMS error by {moments_by} (sampling error): means {means_error:.2g} "

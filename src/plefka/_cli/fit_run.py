@@ -13,6 +13,7 @@ from .._fit.data.trials import as_transitions
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import Intervals, bootstrap
 from .._fit.diagnostics.cautions import fit_warnings, score_warnings
+from .._fit.diagnostics.correlations import compare_correlations, correlation_warnings, figures_of
 from .._fit.diagnostics.generated import UNLIKE, is_unlike
 from .._fit.diagnostics.refit import options_of, with_memory_of
 from .._fit.fit import check_refit, fit
@@ -162,4 +163,8 @@ def _check(
     if not request.check:
         return None, memory, cautions
     scores = held_out_scores(found.method, inputs, options_of(found, inputs, key))
+    if categorical:
+        samples = compare_correlations(found.model, inputs, key)
+        scores["correlations"] = figures_of(samples)
+        cautions += correlation_warnings(samples, found.method)
     return None, scores | memory, cautions + score_warnings(found, scores)
