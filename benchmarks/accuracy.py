@@ -1,4 +1,4 @@
-"""The manual's tables of accuracy on public data. Usage: accuracy.py DATA_FOLDER [fits|models]"""
+"""The manual's tables on public data. Usage: accuracy.py DATA_FOLDER [fits|counts|models]"""
 
 import contextlib
 import io
@@ -45,6 +45,18 @@ def fits(data):
         row(f"`{method}`", *cells, *[""] * (4 - len(cells)))
 
 
+def counts(data):
+    warnings.simplefilter("ignore")  # of pairs that never fire together
+    retina = pf.io.read_table(data / "neural/retina50.mat").spins
+    train, test = np.split(retina, [int(0.8 * len(retina))])
+    for method in "k-pairwise", "monte-carlo":
+        found = pf.fit(train, method)
+        report = pf.assess(found, test)
+        active = np.sum(np.asarray(pf.sample(found.model, jax.random.key(1), 200_000)) > 0, axis=1)
+        score = f"{report.log_likelihood:.3f} ± {report.log_likelihood_error:.3f}"
+        row(f"`{method}`", score, f"{active.mean():.3g}", f"{np.mean(active == 0):.3f}")
+
+
 def infer(*arguments):
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(SystemExit):
         main(["infer", *map(str, arguments), "--json"])
@@ -75,5 +87,5 @@ def models(data):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or ("fits", "models"):
-        {"fits": fits, "models": models}[name](Path(sys.argv[1]))
+    for name in sys.argv[2:] or ("fits", "counts", "models"):
+        {"fits": fits, "counts": counts, "models": models}[name](Path(sys.argv[1]))

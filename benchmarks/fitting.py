@@ -102,6 +102,46 @@ def contacts(tiny):
     yield Row("5,000 × 500", wide, "", None, wide.megabytes / 1e3, " GB", "≤ 3")
 
 
+def _correlations(indicators, weights):
+    """The connected correlations of all pairs of columns."""
+    count, n, q = indicators.shape
+    covariance = np.cov(indicators.reshape(count, -1).T, aweights=weights, bias=True)
+    return covariance.reshape(n, q, n, q).swapaxes(1, 2)[np.triu_indices(n, 1)].ravel()
+
+
+def boltzmann(tiny):
+    source = Path(__file__).parents[2] / "shared/data/alignments/RF00167.faclean"
+    if is_real := source.exists() and not tiny:
+        sequences = [
+            x.replace("N", "-") for x in source.read_text().split("\n") if x[:1] not in ">"
+        ]
+    else:
+        sequences = problems.rna_family(*((300, 10) if tiny else (1000, 70)))
+    sequences = sorted(set(sequences))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "family.fasta")
+        path.write_text("".join(f">s{k}\n{x}\n" for k, x in enumerate(sequences)))
+        # The noise of the peer's 2,000 chains makes an r of 0.9 look like 0.86 to it.
+        ours, peer = race(
+            Entry("ours:boltzmann", {"path": str(path), "tol": 1 if tiny else 3}),
+            Entry("with_adabmdca:boltzmann", {"path": str(path), "pearson": 0.86}, "adabmDCA"),
+            repeats=0,
+        )
+    data = np.array([[*x] for x in sequences])[..., None] == np.array([*"-ACGU"])
+    flat = data.reshape(len(data), -1).astype(np.float32)
+    wanted = _correlations(data, 1 / np.sum(flat @ flat.T >= 0.8 * data.shape[1], axis=1))
+    reached = [
+        np.corrcoef(wanted, _correlations(problems.potts_samples(**side.result), None))[0, 1]
+        for side in filter(None, (ours, peer))
+    ]
+    assert reached[0] >= 0.9
+    assert reached[-1] >= 0.8
+    family = f"{'RF00167, ' * is_real}{len(data):,} × {data.shape[1]}"
+    task = f"Boltzmann learning to r = 0.9, {family}; reached {reached[0]:.3f}"
+    name = f"adabmDCA, which reached {reached[1]:.3f}" if peer else "adabmDCA"
+    yield Row(task, ours, name, peer, peer and peer.cold / ours.cold, "× as fast", "≥ 2")
+
+
 def elasso(tiny):
     path, count = Path(__file__).parents[2] / "shared/data/tables/adhd.csv", 20 if tiny else 1000
     if tiny or not path.exists():
@@ -118,4 +158,4 @@ def elasso(tiny):
     yield speed_up(task, ours, "glmnet", peer, "≥ 6")
 
 
-CASES = [pseudolikelihood, kinetic, elasso, command, contacts]
+CASES = [pseudolikelihood, kinetic, elasso, command, contacts, boltzmann]

@@ -103,6 +103,29 @@ def samples(couplings, fields, count):
     return np.concatenate(rounds[20::5])
 
 
+def rna_family(rows, columns):
+    """Sequences from a few founders, in which each base pairs with its mirror image or mutates."""
+    rng = np.random.default_rng(0)
+    half = rng.integers(4, size=(4, columns // 2))[rng.integers(4, size=rows)]
+    half = np.where(rng.random(half.shape) < 0.5, rng.integers(4, size=half.shape), half)
+    bases = np.hstack([half, 3 - half[:, ::-1]])
+    bases = np.where(rng.random(bases.shape) < 0.2, rng.integers(4, size=bases.shape), bases)
+    return ["".join(row) for row in np.array([*"ACGU"])[bases]]
+
+
+def potts_samples(couplings, fields, chains=1000):
+    """Indicators of shape (samples, n, q) from the heat bath, ten a chain after 200 sweeps."""
+    rng, (n, q), rounds = np.random.default_rng(1), fields.shape, []
+    identity, rows = np.eye(q, dtype=np.float32), couplings.reshape(n, q, -1)
+    x = identity[rng.integers(q, size=(chains, n))]
+    for sweep in range(300):
+        for i in range(n):
+            local = x.reshape(chains, -1) @ rows[i].T + fields[i]
+            x[:, i] = identity[np.argmax(local + rng.gumbel(size=local.shape), axis=1)]
+        rounds += [x.copy()] if sweep >= 200 and sweep % 10 == 9 else []
+    return np.concatenate(rounds)
+
+
 def write_family(path, rows, columns):
     """Clades of related sequences, in which some pairs of columns covary. Returns those pairs."""
     rng = np.random.default_rng(0)

@@ -262,6 +262,15 @@ def pseudolikelihood(data):
     return lambda: {"couplings": pf.fit(data, "pseudolikelihood", tol=1e-4).model.couplings}
 
 
+def boltzmann(path, tol):
+    def run():
+        found = pf.fit(pf.io.read_alignment(path), "monte-carlo", pseudocount=0.001, tol=tol)
+        assert found.converged
+        return {"couplings": found.model.couplings, "fields": found.model.fields}
+
+    return run
+
+
 def kinetic(data):
     return lambda: {"couplings": pf.fit(data, "kinetic-likelihood", tol=1e-4).model.couplings}
 
