@@ -116,15 +116,15 @@ def boltzmann(tiny):
             x.replace("N", "-") for x in source.read_text().split("\n") if x[:1] not in ">"
         ]
     else:
-        sequences = problems.rna_family(*((300, 10) if tiny else (1000, 70)))
-    sequences = sorted(set(sequences))
+        sequences = problems.rna_family(*((300, 10) if tiny else (1000, 48)))
+    sequences = sorted({x[:48] for x in sequences})  # the peer takes minutes for more columns
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "family.fasta")
         path.write_text("".join(f">s{k}\n{x}\n" for k, x in enumerate(sequences)))
-        # The noise of the peer's 2,000 chains makes an r of 0.9 look like 0.86 to it.
+        # The noise of the peer's 2,000 chains makes an r of 0.9 look like about 0.84 to it.
         ours, peer = race(
             Entry("ours:boltzmann", {"path": str(path), "tol": 1 if tiny else 3}),
-            Entry("with_adabmdca:boltzmann", {"path": str(path), "pearson": 0.86}, "adabmDCA"),
+            Entry("with_adabmdca:boltzmann", {"path": str(path), "pearson": 0.84}, "adabmDCA"),
             repeats=0,
         )
     data = np.array([[*x] for x in sequences])[..., None] == np.array([*"-ACGU"])
@@ -136,7 +136,7 @@ def boltzmann(tiny):
     ]
     assert reached[0] >= 0.9
     assert reached[-1] >= 0.8
-    family = f"{'RF00167, ' * is_real}{len(data):,} × {data.shape[1]}"
+    family = f"{'part of RF00167, ' * is_real}{len(data):,} × {data.shape[1]}"
     task = f"Boltzmann learning to r = 0.9, {family}; reached {reached[0]:.3f}"
     name = f"adabmDCA, which reached {reached[1]:.3f}" if peer else "adabmDCA"
     yield Row(task, ours, name, peer, peer and peer.cold / ours.cold, "× as fast", "≥ 2")

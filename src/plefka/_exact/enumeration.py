@@ -170,7 +170,7 @@ def _table(model: AbstractModel) -> tuple[Callable[[_Block], Array], _Block]:
     induced = matmul(jnp.asarray(states), without_potential(model).as_matrix())
     own = states * model.fields[None] - jnp.abs(states) * _heights(model)[None]
     weights = jnp.sum(states * induced / 2 + own, axis=1)
-    potential, counts = potential_of(model), np.sum(states > 0, axis=1, dtype=np.int32)
+    potential, counts = potential_of(model), np.asarray((states > 0).sum(axis=1), np.int32)
 
     def table(block: _Block) -> Array:
         pairs = matmul(block[0], jnp.asarray(low.T)) + block[1][:, None] + weights[None, : len(low)]

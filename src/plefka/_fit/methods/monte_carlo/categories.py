@@ -165,7 +165,7 @@ class _States(Features):
     def log_weights(self, theta: Vector, states: Any) -> Float[Array, " count"]:
         q = self.centre.shape[1]
 
-        def add_pair(total: Array, pair: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        def add_pair(total: Array, pair: tuple[Array, Any, Any]) -> tuple[Array, None]:
             block, i, j = pair
             return total + block.ravel().at[q * states[i] + states[j]].get(**_IN_BOUNDS), None
 
@@ -178,7 +178,7 @@ class _States(Features):
         def histogram(indices: Array, size: int) -> Array:
             return jnp.zeros_like(weights, shape=size).at[indices].add(weights, **_IN_BOUNDS)
 
-        def of_pair(pair: tuple[Array, Array]) -> Array:
+        def of_pair(pair: tuple[Any, Any]) -> Array:
             return histogram(q * states[pair[0]] + states[pair[1]], q * q).reshape(q, q)
 
         singles = jax.lax.map(lambda column: histogram(column, q), states)
