@@ -122,7 +122,7 @@ def test_other_sequences_may_have_all_columns_or_those_of_the_reference(command,
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--method", "plm"], "nmf or pseudolikelihood"),
+        (["--method", "plm"], "nmf, pseudolikelihood or monte-carlo"),
         (["--l2", 1], "nmf takes no --l2"),
         ([*PL, "--l2", 0], "above 0"),
         ([*PL, "--pseudocount", 0], "above 0"),

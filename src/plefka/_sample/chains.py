@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from .._exact.sums import listed_part, log_weights
 from .._models.clamp import IMPOSSIBLE, NO_DISTRIBUTION, has_distribution, with_infinite_fields
+from .._models.k_pairwise import without_potential
 from .._models.model import AbstractModel, check_model
 from .._support.arrays import epsilon
 from .._support.choice import choice_bounds, choose
@@ -148,7 +149,8 @@ def is_dense_ising(model: AbstractModel) -> bool:
 
 def sweep_seconds(model: AbstractModel) -> float:
     """Estimate, very roughly, how many seconds one sweep of one chain takes on a CPU."""
-    by_products = model.operator.stored_matrix is not None or bool(model.operator.stored_layers)
+    operator = without_potential(model).operator  # a potential adds little to the cost
+    by_products = operator.stored_matrix is not None or bool(operator.stored_layers)
     width = 1 if model.operator.block_shape else math.prod(model.fields.shape[1:])
     terms = (0.15 if by_products else 6) * width * model.product_cost
     return 1e-9 * (terms + 15 * model.fields.size)
