@@ -9,7 +9,9 @@ from ._fit.data.moments import Moments
 from ._fit.data.reweighting import sequence_weights
 from ._fit.diagnostics.assess import Report, assess
 from ._fit.diagnostics.bootstrap import Intervals, bootstrap
+from ._fit.diagnostics.correlations import Correlations
 from ._fit.diagnostics.networks import Comparison, Strength, compare, node_strength
+from ._fit.diagnostics.potts_report import PottsReport
 from ._fit.fit import fit
 from ._fit.reconstruct import reconstruct
 from ._fit.result import Fit
@@ -48,6 +50,7 @@ from ._models.belief_network import BeliefNetwork
 from ._models.ensembles import sherrington_kirkpatrick
 from ._models.factor_graph import FactorGraph
 from ._models.ising import Ising
+from ._models.k_pairwise import KPairwise
 from ._models.kinetic_ising import KineticIsing
 from ._models.lattice import lattice
 from ._models.model import AbstractModel, Model
@@ -96,6 +99,7 @@ __all__ = [
     "Comparison",
     "Conditioned",
     "ContrastiveDivergence",
+    "Correlations",
     "Damped",
     "Diagram",
     "Enumeration",
@@ -111,6 +115,7 @@ __all__ = [
     "Intervals",
     "InvalidInput",
     "Ising",
+    "KPairwise",
     "Kikuchi",
     "KineticIsing",
     "Lagged",
@@ -125,6 +130,7 @@ __all__ = [
     "Plefka",
     "Point",
     "Potts",
+    "PottsReport",
     "ProductOfMeans",
     "Report",
     "SampledLogZ",

@@ -10,6 +10,7 @@ import typer
 from .._data.table import listed
 from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.bootstrap import Intervals
+from .._fit.diagnostics.correlations import in_words
 from .._fit.diagnostics.networks import Strength
 from .._fit.kinds.kind import Kind
 from .._fit.methods.table import kind_for
@@ -41,6 +42,7 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
         "coding": found.coding,
         "fields": fields,
         "couplings": couplings,
+        **({"potential": found.model.potential} if found.method == "k-pairwise" else {}),
         "n_samples": rows,
         "n_missing": n_missing,
         **{name: getattr(found, name) for name in settings},
@@ -74,6 +76,8 @@ def show_fit(done: Analysis) -> None:
             error = f" ± {x:.2g}" if (x := figures["log_likelihood_error"]) else ""
             print(f"Mean log-likelihood: {figures['log_likelihood']:.5f}{error} nats per row")
         show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"])
+    if "correlations" in figures:
+        print(in_words(figures["correlations"]))
     if "moments_by" in figures:
         print(
             "RMS error by {moments_by} (sampling error): means {means_error:.2g} "
@@ -170,5 +174,5 @@ def conclude(found: Fit, cautions: Sequence[str]) -> None:
     for caution in cautions:
         say(f"Warning: {caution}")
     if not found.converged:
-        say("Error: the fit did not converge, so no file was written.")
+        say("Error: the fit did not converge, so no file was written for it.")
         raise typer.Exit(1)

@@ -17,6 +17,7 @@ from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import bootstrap
 from .._fit.diagnostics.cautions import fit_warnings, regularising_flags, score_warnings
+from .._fit.diagnostics.correlations import compare_correlations, correlation_warnings, figures_of
 from .._fit.diagnostics.generated import UNLIKE, is_unlike
 from .._fit.diagnostics.networks import node_strength, stability_warnings
 from .._fit.diagnostics.refit import in_default_precision, options_of, with_memory_of
@@ -100,7 +101,7 @@ def working_on(table: AnyTable, request: Request) -> Iterator[Callable[[str], No
         cells = table.spins.size
     else:
         cells = table.states.size * max(map(len, table.coding))
-    precise = cells <= FLOAT64_CELLS and request.method != "monte-carlo"
+    precise = cells <= FLOAT64_CELLS and request.method not in ("monte-carlo", "k-pairwise")
     with (
         jax.enable_x64(precise),
         naming(request.file),
@@ -202,4 +203,8 @@ def _check(
     if not request.check:
         return None, memory, cautions
     scores = held_out_scores(found.method, inputs, options_of(found, inputs, key))
+    if categorical:
+        samples = compare_correlations(found.model, inputs, key)
+        scores["correlations"] = figures_of(samples)
+        cautions += correlation_warnings(samples, found.method)
     return None, scores | memory, cautions + score_warnings(found, scores)
