@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.lax.linalg import triangular_solve
 from jaxtyping import Array, ArrayLike, Float
 
 from .arrays import epsilon, matmul
@@ -30,7 +31,7 @@ def _inverse_factor(matrix: Array) -> Array:
     # LAPACK stores by columns, so to transpose what goes in and what comes out spares two copies.
     factor, identity = _cholesky(matrix.T), jnp.eye(len(matrix), dtype=matrix.dtype)
     options = {"left_side": True, "lower": True, "transpose_a": True}
-    return jax.lax.linalg.triangular_solve(factor, identity, **options).T
+    return triangular_solve(factor, identity, **options).T
 
 
 @jax.custom_jvp
@@ -55,7 +56,9 @@ def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The inverse of a symmetric matrix; NaN unless it is positive definite."""
     size = matrix.shape[0]
     if size <= 256:
-        half = inverse_factor(matrix)
+        # Before a product, the transpositions of `inverse_factor` would cost three more kernels.
+        identity, options = jnp.eye(size, dtype=matrix.dtype), {"left_side": True, "lower": True}
+        half = lapack(lambda a: triangular_solve(_cholesky(a), identity, **options), matrix)
         return matmul(half.T, half)
     # By Schur complements nearly all the work is matrix products, and there is less of it
     # than in two triangular solves.
