@@ -1,5 +1,6 @@
 """Boltzmann learning of Potts models and their report, against a sum over all states."""
 
+import dataclasses
 import itertools
 import json
 
@@ -11,6 +12,8 @@ from oracles import close, random_family
 from scipy.special import log_softmax, softmax
 
 import plefka as pf
+from plefka._fit.data.inputs import as_inputs
+from plefka._fit.diagnostics.correlations import compare_correlations
 
 pytestmark = pytest.mark.slow
 
@@ -104,6 +107,22 @@ def test_the_report_finds_weak_correlations_and_names_the_remedy():
     )
 
 
+def test_the_correction_for_noise_gives_independent_columns_no_high_r():
+    model, inputs = fit(DATA, "independent").model, as_inputs(DATA, None, categorical=True)
+    found = [compare_correlations(model, inputs, jax.random.key(k)).pearson for k in range(20)]
+    assert np.all(np.abs(found) < 0.9)  # from which there is no warning
+
+
+def test_cells_that_the_model_filled_in_do_not_flatter_it():
+    true = random_family("potts", 0, 1.0)
+    weak = pf.Potts(0.4 * true.couplings, true.fields)
+    rows = np.where(np.random.default_rng(0).random(DATA.shape) < 0.5, np.nan, DATA)
+    inputs, data = as_inputs(rows, None, categorical=True), statistics(shares(DATA))[1]
+    right, wrong = (compare_correlations(x, inputs, jax.random.key(0)) for x in (true, weak))
+    close((right.slope, right.pearson), (1, 1), 0.1)
+    assert 0 < wrong.slope < statistics(chances(weak))[1] @ data / (data @ data) + 0.03
+
+
 def test_other_rows_are_scored_in_the_fits_own_columns_and_levels():
     def frame(rows):
         return pd.DataFrame(np.array(["blue", "green", "red"])[rows], columns=[*"abcde"])
@@ -116,6 +135,8 @@ def test_other_rows_are_scored_in_the_fits_own_columns_and_levels():
     close(pf.assess(found, frame(other)[[*"edcba"]]).held_out, wanted, 1e-9)
     with pytest.raises(ValueError, match="holds 'pink'"):
         pf.assess(found, frame(other).replace("red", "pink"))
+    unfinished = dataclasses.replace(found, converged=np.False_)
+    assert "did not converge" in pf.assess(unfinished, frame(other).to_numpy()).warnings[-1]
 
 
 def test_the_commands_report_the_correlations_of_their_samples(command, tmp_path):

@@ -155,7 +155,7 @@ def as_table(data: Any) -> Table:
         return data
     if isinstance(data, CategoricalTable):
         raise ValueError("This needs binary data. Read the table without categorical=True.")
-    return _coded(_grid_of(data), encode)
+    return _coded(grid_of(data), encode)
 
 
 def as_categories(data: Any) -> CategoricalTable:
@@ -172,7 +172,7 @@ def as_categories(data: Any) -> CategoricalTable:
             "Categorical rows cannot be traced, since their levels fix the model's shape. Close "
             "over the rows, and trace their weights or the options."
         )
-    grid = _grid_of(data)
+    grid = grid_of(data)
     if grid.names is None and grid.vocabulary is None:
         return categorise_together(grid)
     return _coded(grid, categorise)
@@ -191,7 +191,7 @@ def coded_like(data: Any, names: tuple[str, ...], coding: tuple[Coding, ...], tr
         if table.names != _numbered(len(labels))[0]:
             grid = dataclasses.replace(grid, names=list(table.names))
     else:
-        grid = _grid_of(data)
+        grid = grid_of(data)
     if grid.vocabulary is None and isinstance(cells := grid.cells, np.ndarray):
         drawn = np.all((np.abs(cells) == 1) | np.isnan(cells)) and np.any(cells == -1)
         if drawn and cells.shape[1] == len(names) and grid.names is None:  # as `sample` gives them
@@ -218,7 +218,8 @@ def as_one_table(tables: Sequence[Table]) -> Table:
     return Table(np.vstack(spins), names, coding)
 
 
-def _grid_of(data: Any) -> Grid:
+def grid_of(data: Any) -> Grid:
+    """Return the cells of rows that are not yet a table."""
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
     return data if isinstance(data, Grid) else as_grid(data)

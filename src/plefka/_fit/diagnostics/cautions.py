@@ -32,11 +32,7 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     kind, size = kind_of(rows), rows.counts.sum()
     found = kind.degeneracies(inputs) if found is None else found
     flags = regularising_flags(kind, fit.method)
-    if not fit.converged:
-        warnings.append(
-            f"The fit did not converge (residual {float(fit.residual):.2g}). Add {flags}, or use "
-            "another method."
-        )
+    warnings += convergence_warnings(fit, kind)
     if constant := [repr(names[i]) for i in found.constant]:
         warnings.append(f"Constant columns say nothing of couplings: {listed(constant)}.")
     if len(found.duplicates):
@@ -69,6 +65,16 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     if fit.rootless:
         warnings.append(no_root(kind, fit.method, fit.rootless))
     return warnings
+
+
+def convergence_warnings(fit: Fit, kind: Kind) -> list[str]:
+    """Return a warning if the fit did not converge."""
+    if fit.converged:
+        return []
+    return [
+        f"The fit did not converge (residual {float(fit.residual):.2g}). Add "
+        f"{regularising_flags(kind, fit.method)}, or use another method."
+    ]
 
 
 def regularising_flags(kind: Kind, method: str) -> str:

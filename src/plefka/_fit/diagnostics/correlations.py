@@ -11,13 +11,14 @@ from ..._models.potts import Potts
 from ..._sample.chains import sweep_seconds
 from ..._sample.sample import sample
 from ..data.inputs import Inputs
-from ..data.rows import in_chunks
+from ..data.rows import in_chunks, overlaps
 from ..data.states import States
 from ..methods.imputation import filled_in
 
 _CHAINS = 64, 1024  # the fewest and the most
 _DRAWS, _SWEEPS = 20, 400  # of each chain, with its burn-in
 _SECONDS = 80  # by `sweep_seconds`, which is several times too high for a Potts model
+_LEAST_OBSERVED = 0.05  # a pair that is observed in a smaller share of the rows counts as this
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,9 @@ class Correlations:
     """How the samples of a Potts model compare with the data.
 
     A connected correlation is f(i, a, j, b) - f(i, a) f(j, b), for two columns i < j and a state
-    of each. The figures are corrected for the noise of the samples, and the arrays are not.
+    of each. `pearson` and `error` are corrected for the noise of the samples, so they estimate
+    what infinitely many would give. The arrays are not corrected. Columns that are never observed
+    in the same row are not compared.
 
     Attributes:
         pearson: The correlation coefficient r between the model's and the data's correlations.
@@ -55,41 +58,59 @@ def compare_correlations(model: Potts, inputs: Inputs, key: PRNGKeyArray) -> Cor
     chains = 2 * int(np.clip(_SECONDS / _SWEEPS / sweep_seconds(model), *_CHAINS) / 2)
     with warnings.catch_warnings(action="ignore"):  # stuck chains show as a poor match
         drawn = np.asarray(sample(model, key, _DRAWS * chains, n_chains=chains))
-    levels = np.asarray(rows.levels)
-    is_pair = np.triu(np.ones(2 * levels.shape[:1], bool), 1)[:, None, :, None]
-    is_pair = is_pair & levels[:, :, None, None] & levels[None, None]
+    levels, seen = np.asarray(rows.levels), overlaps(inputs.rows) / inputs.rows.counts.sum()
+    is_compared, seen = np.triu(seen > 0, 1), np.maximum(seen, _LEAST_OBSERVED)
+    is_pair = is_compared[:, None, :, None] & levels[:, :, None, None] & levels[None, None]
+    pair_seen = np.broadcast_to(seen[:, None, :, None], is_pair.shape)[is_pair]
 
     def statistics(states: States) -> tuple[np.ndarray, np.ndarray]:
         frequencies, products = _moments(states)
         return np.asarray(frequencies, float), np.asarray(products)[is_pair].astype(float)
 
     # Alternate rows come from different chains. So the two halves have independent noise, which
-    # cancels in the mean of their product.
+    # cancels in the product of a vector from one half with a vector from the other.
     weights, dtype = np.ones(len(drawn) // 2), rows.weights.dtype
     (p_first, first), (p_second, second) = (
         statistics(States(*in_chunks(drawn[k::2] + 1, weights, dtype, complete=True), rows.levels))
         for k in (0, 1)
     )
-    (p, data), found = statistics(rows), (first + second) / 2
-    v, count = p * (1 - p), max(len(data), 1)
+    # The cells that the model filled in agree with it. So the difference between the filled rows
+    # and the model is divided by the share of the rows that were observed. It stays zero for a
+    # model that is right, even if the gaps depend on the observed cells.
+    (p, filled), p_model = statistics(rows), (p_first + p_second) / 2
+    p = np.clip(p_model + (p - p_model) / seen.diagonal()[:, None], 0, 1)
+    data_first, data_second = (x + (filled - x) / pair_seen for x in (first, second))
+    product = (data_first @ second + data_second @ first) / 2
+    data_square, model_square = _square(data_first, data_second), _square(first, second)
+    error_square = max((first - data_first) @ (second - data_second), 0)
     # The sum over all entries of their variances, if the columns were independent.
-    variance = (v.sum() ** 2 - np.sum(v.sum(axis=1) ** 2)) / 2
+    v, count = np.sum(p * (1 - p), axis=1), max(len(filled), 1)
+    variance = np.sum(np.outer(v, v) / seen, where=is_compared)
     size = inputs.rows.counts.sum() / inputs.memory.time_of_pairs
     with np.errstate(invalid="ignore", divide="ignore"):  # NaN if either has no correlations
         # The correlations of each pair sum to zero, so no mean needs to be taken away.
-        pearson = np.clip(data @ found / np.sqrt((data @ data) * (first @ second)), -1, 1)
-        slope = data @ found / (data @ data)
+        pearson = np.clip(product / np.sqrt(data_square * model_square), -1, 1)
+        slope = product / data_square
     return Correlations(
         pearson=float(pearson),
         slope=float(slope),
-        error=float(np.sqrt(max((first - data) @ (second - data), 0) / count)),
+        error=float(np.sqrt(error_square / count)),
         noise=float(np.sqrt(variance / size / count)),
         n_samples=len(drawn),
-        data=data,
-        model=found,
+        data=(data_first + data_second) / 2,
+        model=(first + second) / 2,
         data_frequencies=p[levels],
-        model_frequencies=((p_first + p_second) / 2)[levels],
+        model_frequencies=p_model[levels],
     )
+
+
+def _square(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the squared length of a vector, from two estimates with independent noise.
+
+    Their product is unbiased. But if they are mostly noise it can be near zero by chance, and r
+    would then be near ±1. So the result is at least three standard errors of the noises' product.
+    """
+    return max(first @ second, np.sqrt(0.75 * np.sum((first - second) ** 4)))
 
 
 @eqx.filter_jit
@@ -106,8 +127,8 @@ def figures_of(found: Correlations) -> dict[str, float]:
 def in_words(figures: dict[str, float]) -> str:
     """Return those figures as a line of a report."""
     return (
-        "Connected correlations of {n_samples:,} samples against the data's: r = {pearson:.3f}, "
-        "slope {slope:.2f}."
+        "Connected correlations of {n_samples:,} samples against the data's: r = {pearson:.3f} "
+        "(corrected for the samples' noise), slope {slope:.2f}."
     ).format(**figures)
 
 

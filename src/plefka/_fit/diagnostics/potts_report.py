@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..._data.table import CategoricalTable, listed
+from ..._data.labels import as_labelled, recode_states
+from ..._data.table import CategoricalTable, Table
 from ..._support.summary import indented
-from ..data.inputs import Inputs, as_categories, as_inputs
+from ..data.inputs import Inputs, as_categories, as_inputs, grid_of
+from ..data.moments import Moments
 from ..data.rows import Fold, centres_of
 from ..data.states import log_where_possible
 from ..kinds.categorical import CATEGORICAL
 from ..methods.table import make_options
 from ..result import Fit
 from ..selection.held_out import held_out_scores
-from .cautions import fit_warnings, score_warnings
+from .cautions import convergence_warnings, fit_warnings, score_warnings
 from .correlations import Correlations, compare_correlations, correlation_warnings
 from .generated import is_unlike
 from .refit import options_of, with_memory_of
@@ -51,7 +53,7 @@ class PottsReport:
 
 def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any) -> PottsReport:
     """Check a Potts fit against its own rows, or any others with the same columns and levels."""
-    table = _coded_like(as_categories(data), fit)
+    table = _coded_like(data, fit)
     inputs = as_inputs(table, weights, fit.model.fields.dtype, categorical=True)
     frequencies = np.asarray(centres_of(inputs.rows))
     # A file from an earlier release may not hold the frequencies that were fitted.
@@ -69,7 +71,7 @@ def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any)
     found = compare_correlations(fit.model, inputs, options.key)
     warnings = correlation_warnings(found, fit.method, is_own=is_own)
     if inputs.is_alignment or not is_own:  # an alignment always has too few rows for its letters
-        warnings += filter(is_unlike, fit._warnings)
+        warnings += [*filter(is_unlike, fit._warnings), *convergence_warnings(fit, CATEGORICAL)]
     else:
         warnings += fit_warnings(fit, inputs, options.key)
     warnings += score_warnings(fit, scores)
@@ -87,25 +89,9 @@ def _scores(fit: Fit, inputs: Inputs, frequencies: Any) -> dict[str, Any]:
     return {"measure": measure, "held_out": held_out, "held_out_independent": independent}
 
 
-def _coded_like(table: CategoricalTable, fit: Fit) -> CategoricalTable:
-    """Return the fit's columns of the table, with their states numbered as the fit has them."""
-    if set(fit.names) <= set(table.names):
-        places = [table.names.index(name) for name in fit.names]
-    elif len(table.names) == len(fit.names) and all(map(str.isdecimal, table.names)):
-        places = list(range(len(fit.names)))
-    else:
-        raise ValueError(
-            f"The data has the columns {listed(list(table.names))}. Pass the {len(fit.names)} that "
-            f"were fitted: {listed(list(fit.names))}."
-        )
-    states = table.states[:, places]
-    for column, place, name, labels in zip(states.T, places, fit.names, fit.coding, strict=True):
-        numbers = np.array([labels.index(x) if x in labels else -1 for x in table.coding[place]])
-        seen = column >= 0
-        if len(unknown := column[seen][numbers[column[seen]] < 0]):
-            raise ValueError(
-                f"Column {name!r} holds {table.coding[place][unknown[0]]!r}, but was fitted with "
-                f"{listed(list(labels))}. Use the same labels, or leave out those rows."
-            )
-        column[seen] = numbers[column[seen]]
-    return dataclasses.replace(table, states=states, names=fit.names, coding=fit.coding)
+def _coded_like(data: Any, fit: Fit) -> CategoricalTable:
+    """Return the fit's columns of the data, with their states numbered as the fit has them."""
+    is_table = isinstance(data, Table | CategoricalTable | Moments)
+    table = as_categories(data) if is_table else as_labelled(grid_of(data))
+    states = recode_states(table, fit.names, fit.coding, ordinal=False).astype(np.int8)
+    return dataclasses.replace(table, states=states, names=fit.names, coding=fit.coding, _scores=())
