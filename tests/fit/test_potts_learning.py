@@ -13,7 +13,7 @@ from scipy.special import log_softmax, softmax
 
 import plefka as pf
 from plefka._fit.data.inputs import as_inputs
-from plefka._fit.diagnostics.correlations import compare_correlations
+from plefka._fit.diagnostics.correlations import compare_correlations, correlation_warnings
 
 pytestmark = pytest.mark.slow
 
@@ -119,6 +119,7 @@ def test_cells_that_the_model_filled_in_do_not_flatter_it():
     rows = np.where(np.random.default_rng(0).random(DATA.shape) < 0.5, np.nan, DATA)
     inputs, data = as_inputs(rows, None, categorical=True), statistics(shares(DATA))[1]
     right, wrong = (compare_correlations(x, inputs, jax.random.key(0)) for x in (true, weak))
+    assert correlation_warnings(right, "nmf") == []
     close((right.slope, right.pearson), (1, 1), 0.1)
     assert 0 < wrong.slope < statistics(chances(weak))[1] @ data / (data @ data) + 0.03
 

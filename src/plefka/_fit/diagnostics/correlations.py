@@ -18,6 +18,7 @@ from ..methods.imputation import filled_in
 _CHAINS = 64, 1024  # the fewest and the most
 _DRAWS, _SWEEPS = 20, 400  # of each chain, with its burn-in
 _SECONDS = 80  # by `sweep_seconds`, which is several times too high for a Potts model
+_MOST_TIMES = 16  # as many draws, where cells are missing
 _LEAST_OBSERVED = 0.05  # a pair that is observed in a smaller share of the rows counts as this
 
 
@@ -55,13 +56,11 @@ def compare_correlations(model: Potts, inputs: Inputs, key: PRNGKeyArray) -> Cor
     """Draw samples as `sample` gives them to a user, and compare them with these rows."""
     rows = filled_in(inputs.rows, model.couplings, model.fields, key)
     assert isinstance(rows, States)
-    chains = 2 * int(np.clip(_SECONDS / _SWEEPS / sweep_seconds(model), *_CHAINS) / 2)
-    with warnings.catch_warnings(action="ignore"):  # stuck chains show as a poor match
-        drawn = np.asarray(sample(model, key, _DRAWS * chains, n_chains=chains))
     levels, seen = np.asarray(rows.levels), overlaps(inputs.rows) / inputs.rows.counts.sum()
     is_compared, seen = np.triu(seen > 0, 1), np.maximum(seen, _LEAST_OBSERVED)
     is_pair = is_compared[:, None, :, None] & levels[:, :, None, None] & levels[None, None]
     pair_seen = np.broadcast_to(seen[:, None, :, None], is_pair.shape)[is_pair]
+    drawn = _samples(model, key, seen.mean())
 
     def statistics(states: States) -> tuple[np.ndarray, np.ndarray]:
         frequencies, products = _moments(states)
@@ -102,6 +101,15 @@ def compare_correlations(model: Potts, inputs: Inputs, key: PRNGKeyArray) -> Cor
         data_frequencies=p[levels],
         model_frequencies=p_model[levels],
     )
+
+
+def _samples(model: Potts, key: PRNGKeyArray, seen: float) -> np.ndarray:
+    """Draw from an even number of chains. Missing cells magnify the noise, and so call for more."""
+    affordable = _SECONDS / _SWEEPS / sweep_seconds(model)
+    chains = 2 * int(np.clip(affordable, *_CHAINS) / 2)
+    times = round(np.clip(min(1 / seen**2, affordable / chains), 1, _MOST_TIMES))
+    with warnings.catch_warnings(action="ignore"):  # stuck chains show as a poor match
+        return np.asarray(sample(model, key, times * _DRAWS * chains, n_chains=chains))
 
 
 def _square(first: np.ndarray, second: np.ndarray) -> float:
