@@ -120,6 +120,9 @@ def test_the_report_is_exact_and_points_from_a_pairwise_fit_to_this_method(found
     close((report.entropy, report.model_activity), (entr(p).sum(), np.bincount(COUNTS, p)), 1e-9)
     own, pairwise = pf.assess(found, DATA), pf.assess(pf.fit(DATA, "exact"), DATA)
     assert own.warnings == ()
+    # Akaike's estimate, for 21 fields and couplings and 4 free entries of the potential.
+    scores = [pf.assess(found, DATA, key=jax.random.key(k)).held_out for k in range(3)]
+    close(np.array(scores), own.log_likelihood - 25 / len(DATA), 0.01)
     assert own.held_out > pairwise.held_out + 0.05
     assert any("k-pairwise" in warning for warning in pairwise.warnings)
 

@@ -202,7 +202,7 @@ def _check(
     cautions = fit_warnings(found, inputs, key if request.check else None)
     if not request.check:
         return None, memory, cautions
-    scores = held_out_scores(found.method, inputs, options_of(found, inputs, key))
+    scores = held_out_scores(found.method, inputs, options_of(found, inputs, key), found.model)
     if categorical:
         samples = compare_correlations(found.model, inputs, key)
         scores["correlations"] = figures_of(samples)

@@ -148,7 +148,11 @@ def assess(
         model = _enumerated(fit.model)
     else:
         model = _sampled(fit.model, generated.with_log_z(fit.model, options.key), triplets)
-    scores = held_out_scores(fit.method, inputs, options) if is_own else _scores(fit, inputs, model)
+    scores = (
+        held_out_scores(fit.method, inputs, options, fit.model)
+        if is_own
+        else _scores(fit, inputs, model)
+    )
     pairs, seen = np.triu_indices(n, 1), np.maximum(overlaps(rows), 1)
     own_share = memory.time_of_means / seen.diagonal() + 1 / model.draws
     share = memory.time_of_pairs / seen + 1 / model.draws

@@ -63,7 +63,7 @@ def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any)
     if is_own:
         inputs = with_memory_of(fit, inputs, block_length)
         options = options_of(fit, inputs, key).starting_from(fit.model)
-        scores = held_out_scores(fit.method, inputs, options)
+        scores = held_out_scores(fit.method, inputs, options, fit.model)
     else:
         inputs = inputs.with_memory(block_length)
         options = make_options(inputs, CATEGORICAL.independent, key=key)

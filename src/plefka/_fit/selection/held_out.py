@@ -64,17 +64,20 @@ def cross_validate(
     return float(np.average(scores, weights=sizes)), list(models)
 
 
-def held_out_scores(name: str, inputs: Inputs, options: Options) -> dict[str, Any]:
-    """The score of a method, and that of independent columns with one imaginary row."""
+def held_out_scores(name: str, inputs: Inputs, options: Options, model: Any) -> dict[str, Any]:
+    """The score of a method, and that of independent columns with one imaginary row.
+
+    `model` is the method's fit of all the rows.
+    """
     rows, folds = inputs.rows, make_folds(inputs, options.key)
     one_row, independent = 1 / (rows.counts.sum() + 1), kind_of(rows).independent
     plain = make_options(inputs, independent, key=options.key, pseudocount=one_row)
     baseline = cross_validate(independent, folds, plain)[0]
-    if method_for(rows, name).samples:
-        # One fold is all that it can afford. Its gain over independent columns on that fold is
-        # added to their score on all folds, which removes most of the luck of the fold.
-        gain = cross_validate(name, folds[:1], options)[0]
-        score = baseline + gain - cross_validate(independent, folds[:1], plain)[0]
+    if method_for(rows, name).samples and folds:
+        # One fold is all that it can afford. That fold shows how much a model gains on rows by
+        # being fitted to them, and the gain is taken off the score of all the rows.
+        on_fold, on_all = (kind_of(rows).score(model, x) for x in (folds[0], Fold(rows, rows)))
+        score = on_all - (on_fold - cross_validate(name, folds[:1], options)[0])
     else:
         score = cross_validate(name, folds, options)[0]
     return {
