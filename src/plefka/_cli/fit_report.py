@@ -34,9 +34,12 @@ def kind_of_model(found: Fit) -> Kind:
 def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
     """A fit, for --json."""
     settings = ("method", "reason", "pseudocount", "l2", "l1", "converged", "rootless", "notes")
-    is_deep = found.method.startswith("dbm")
-    parts = (found.model.operator.weights, found.model.fields) if is_deep else None
-    couplings, fields = parts or kind_of_model(found).parts(found.model)
+    if found.method.startswith("dbm"):
+        couplings, fields = found.model.operator.weights, found.model.fields
+    elif found.method.startswith("rbm"):
+        couplings, fields = found.model.weights, found.model.fields
+    else:
+        couplings, fields = kind_of_model(found).parts(found.model)
     return {
         "names": found.names,
         "coding": found.coding,
