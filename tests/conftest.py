@@ -17,6 +17,7 @@ os.environ["MPLBACKEND"] = "agg"
 
 import contextlib
 import gc
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,6 +37,14 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    """Plots draw on the current axes, so no test may leave its figure to the next."""
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

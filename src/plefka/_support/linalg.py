@@ -34,6 +34,12 @@ def _inverse_factor(matrix: Array) -> Array:
     return triangular_solve(factor, identity, **options).T
 
 
+def _inverse_lower(matrix: Array) -> Array:
+    """Return `_inverse_factor`, in the layout that needs the fewest kernels before a product."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return triangular_solve(_cholesky(matrix), identity, left_side=True, lower=True)
+
+
 @jax.custom_jvp
 def inverse_factor(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """Return the lower triangle F such that FᵀF is the inverse; NaN unless positive definite."""
@@ -56,9 +62,7 @@ def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
     """The inverse of a symmetric matrix; NaN unless it is positive definite."""
     size = matrix.shape[0]
     if size <= 256:
-        # Before a product, the transpositions of `inverse_factor` would cost three more kernels.
-        identity, options = jnp.eye(size, dtype=matrix.dtype), {"left_side": True, "lower": True}
-        half = lapack(lambda a: triangular_solve(_cholesky(a), identity, **options), matrix)
+        half = lapack(_inverse_lower, matrix)
         return matmul(half.T, half)
     # By Schur complements nearly all the work is matrix products, and there is less of it
     # than in two triangular solves.
