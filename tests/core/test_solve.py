@@ -151,7 +151,7 @@ def test_each_member_of_a_batch_has_its_own_status():
     w, h = np.asarray(good.couplings), np.asarray(good.fields)
     members = [
         (w, h, 1.0, 100),
-        (w, h, 1.0, 1),
+        (w, h, 1.0, 0),
         (w * np.nan, h, 1.0, 100),
         (np.triu(w), h, 1.0, 100),
         (w + np.eye(8), h, 1.0, 100),
