@@ -18,10 +18,10 @@ Result = TypeVar("Result")
 Carry = TypeVar("Carry")
 
 # How many entries the largest array of a chunk may have, over all the chunk's members.
-_IN_CACHE, _IN_SHARED_CACHE, _WITH_SHARED = 2**17, 2**20, 2**22
-_ON_CPU, _ON_ACCELERATOR = 2**24, 2**26
-_FEW = 4  # members
+_IN_CACHE, _WITH_SHARED, _ON_CPU, _ON_ACCELERATOR = 2**16, 2**22, 2**24, 2**26
 _WIDEST_ON_CPU = 128  # members; a slow one delays only those in its own chunk
+_FEW, _IN_SHARED_CACHE = 4, 2**20  # members, and their entries
+_ALONE = 2**13  # entries; so large a member gains little from company, and compiles faster alone
 _STEPS_A_TEST = 4  # on an accelerator, where each test of a loop is a round trip to the host
 
 
@@ -83,10 +83,13 @@ def _chunk_width(size: Any, axes: Any, program: Any, workspace: int) -> Any:
     elif any(x.size > 4 * max(sizes) for x in shared):
         # Members that share a large matrix gain more from one product with it than from the cache.
         widest = min(_WIDEST_ON_CPU, _WITH_SHARED // max(sizes), _ON_CPU // max(workspace, 1))
+    elif max(sizes) >= _IN_CACHE and workspace < max(sizes):
+        # XLA shares the products of a few large members among the cores, but not those of one.
+        widest = min(_FEW, _IN_SHARED_CACHE // max(sizes))
+    elif max(sizes) >= _ALONE:
+        widest = 1
     else:
-        # XLA shares the products of a few members among the cores, but not those of one alone.
-        in_cache = max(_IN_CACHE // max(sizes), min(_FEW, _IN_SHARED_CACHE // max(sizes)))
-        widest = min(_WIDEST_ON_CPU, in_cache, _ON_CPU // max(workspace, 1))
+        widest = min(_WIDEST_ON_CPU, _IN_CACHE // max(sizes), _ON_CPU // max(workspace, 1))
     chunks = -(-size // max(widest, 1))
     return -(-size // chunks)
 
