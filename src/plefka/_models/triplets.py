@@ -46,7 +46,7 @@ class TripletIsing(Model):
         TRIPLETS.check_values(members, values, len(pairs.fields))
         members = as_indices(members)
         values = TRIPLETS.unless_repeated(members, cast(values, dtype))
-        terms = Triplets(members, values, pairs.operator)
+        terms = Triplets(triplets=members, strengths=values, pairs=pairs.operator)
         super().__init__(pairs.units, terms, cast(pairs.fields, dtype), offset)
 
     @property

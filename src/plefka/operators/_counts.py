@@ -12,11 +12,11 @@ from .._support.arrays import concrete, matmul
 from .._support.checks import check_finite
 from ..units._base import Update
 from ..units._table import Table
-from ._couplings import AbstractCouplings
+from ._beside_pairs import AbstractBesidePairs
 from ._dense import Dense
 
 
-class Counts(AbstractCouplings):
+class Counts(AbstractBesidePairs):
     """The terms V[K] + ½ sᵀWs for spins, where K is the number of spins at +1."""
 
     pairs: Dense
@@ -24,26 +24,10 @@ class Counts(AbstractCouplings):
     beyond_pairs: ClassVar[str] = (
         "the model has a potential on the number of spins at +1. Use Weiss, Exact or plefka.infer."
     )
-    _unnamed_part: ClassVar[str] = "pairs"
-
-    @property
-    def pair_operator(self) -> Dense:
-        return self.pairs
-
-    @property
-    def stored_couplings(self) -> Array:
-        return self.pairs.couplings
-
-    @property
-    def couples_all_pairs(self) -> bool:
-        return True
 
     def scaled(self, factor: Array) -> Self:
         pairs, potential = self.pairs.scaled(factor), factor * self.potential
         return dataclasses.replace(self, pairs=pairs, potential=potential)
-
-    def with_valid_tangents(self) -> Self:
-        return dataclasses.replace(self, pairs=self.pairs.with_valid_tangents())
 
     def absolute(self) -> Self:
         # A local field holds a difference of two entries, whose rounding follows the larger one.

@@ -12,15 +12,16 @@ from .._support.arrays import concrete, inner, matmul
 from ..units._base import Update
 from ..units._table import Table
 from ._base import probe_vector
+from ._beside_pairs import AbstractBesidePairs
 from ._colouring import ragged_table
-from ._couplings import AbstractCouplings, Scopes, unit_by_unit
+from ._couplings import Scopes, unit_by_unit
 from ._dense import Dense
 from ._groups import Groups
 
 TRIPLETS = Groups(3, "triplets", "strengths")
 
 
-class Triplets(AbstractCouplings):
+class Triplets(AbstractBesidePairs):
     """The terms Σₜ Kₜ sᵢsⱼsₖ + ½ sᵀWs, for spins."""
 
     triplets: Int[Array, "T 3"]
@@ -28,19 +29,6 @@ class Triplets(AbstractCouplings):
     pairs: Dense
     places: Int[Array, "n most"] | None = None  # where each spin stands in the flattened triplets
     beyond_pairs: ClassVar[str] = "the model has triplets. Use Weiss, TAP or Exact."
-    _unnamed_part: ClassVar[str] = "pairs"
-
-    @property
-    def pair_operator(self) -> Dense:
-        return self.pairs
-
-    @property
-    def stored_couplings(self) -> Array:
-        return self.pairs.couplings
-
-    @property
-    def couples_all_pairs(self) -> bool:
-        return True
 
     def product_cost(self, n: int) -> int:
         return self.pairs.product_cost(n) + self.triplets.size
@@ -48,9 +36,6 @@ class Triplets(AbstractCouplings):
     def scaled(self, factor: Array) -> Self:
         strengths, pairs = factor * self.strengths, self.pairs.scaled(factor)
         return dataclasses.replace(self, strengths=strengths, pairs=pairs)
-
-    def with_valid_tangents(self) -> Self:
-        return dataclasses.replace(self, pairs=self.pairs.with_valid_tangents())
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         TRIPLETS.check_shapes(self.triplets, self.strengths)
