@@ -33,10 +33,6 @@ class Tensors(NamedTuple):
         """Return the tables that have these coefficients."""
         return self._times(contrasts(self.q), coefficients)
 
-    def coefficients_of(self, tables: Array) -> Array:
-        """Return the coefficients of these tables. Each table's first one is its mean."""
-        return self._times(contrasts(self.q).T / self.q, tables)
-
     def coefficients_of_sum(self, cells: Array) -> Array:
         """Return the coefficients of the sum of the tables of each region's subsets."""
         return self._times(np.c_[contrasts(self.q).T / self.q, np.eye(self.q, 1)], cells)
