@@ -70,10 +70,11 @@ def _check_precision(prior: Model, self_couplings: Array, offset: Array) -> None
         fault = "rounding could change the log evidence by more than 1"
     else:
         return
-    remedy = "Call jax.config.update('jax_enable_x64', True) and pass float64 data, or raise it."
+    remedy = "Use a larger noise_variance."
+    if offset.dtype == np.float32:
+        remedy = "Call jax.config.update('jax_enable_x64', True), and pass float64 data."
     raise ValueError(
-        f"noise_variance is too small for these data in {offset.dtype}: {fault}. "
-        + (remedy if offset.dtype == np.float32 else "Raise it.")
+        f"noise_variance is too small for these data in {offset.dtype}: {fault}. {remedy}"
     )
 
 
