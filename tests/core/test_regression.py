@@ -269,3 +269,15 @@ def test_data_too_exact_for_float32_are_refused(rows, noise, fault):
     pf.linear_regression(SPARSE, design, y, noise)
     with pytest.raises(ValueError, match=f"{fault}.*jax_enable_x64"):
         pf.linear_regression(SPARSE, design.astype(np.float32), y.astype(np.float32), noise)
+
+
+@pytest.mark.slow
+def test_under_a_trace_data_too_exact_for_float32_give_invalid_input():
+    design, y = (x.astype(np.float32) for x in problem(0, 12, 8, 1e-6, density=1)[:2])
+
+    def solve(noise):
+        return pf.solve(pf.linear_regression(SPARSE, design, y, noise), pf.AdaptiveTAP())
+
+    found = jax.vmap(solve)(np.float32([1e-6, 1.0]))
+    assert found.status.tolist() == [pf.Status.INVALID_INPUT, pf.Status.CONVERGED]
+    assert np.isnan(found.log_z).tolist() == [True, False]

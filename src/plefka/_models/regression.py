@@ -13,7 +13,6 @@ from .._support.arrays import (
     epsilon,
     float_dtype,
     is_concrete,
-    is_eager,
     matmul,
     unchecked,
     without_diagonal,
@@ -54,28 +53,40 @@ def linear_regression(
     arrays = (cast(x, dtype) for x in (matrix, targets, noise_variance))
     operator, fields, offset, self_couplings = _likelihood(*arrays)
     prior = Model(units, operator, fields)  # which checks the units, and gives them the dtype
-    _check_precision(prior, self_couplings, offset)
+    offset = _checked_offset(prior, self_couplings, offset)
     offset -= _log_normaliser(prior.units, fields)
     return Model(prior.units, operator, fields, offset, self_couplings=self_couplings)
 
 
-def _check_precision(prior: Model, self_couplings: Array, offset: Array) -> None:
-    """Refuse concrete data with so little noise that rounding would spoil the posterior."""
-    if not is_concrete((prior, self_couplings, offset)) or not is_eager():
-        return
-    eps, tails = epsilon(offset.dtype), prior.units.tail_variances(prior.fields, prior.beta)
-    if tails is not None and 100 * eps * np.max(-np.asarray(self_couplings) * tails) > 1:
+def _checked_offset(prior: Model, self_couplings: Array, offset: Array) -> Array:
+    """Return the offset, unless the data have so little noise that rounding spoils the posterior.
+
+    Such data raise an error. Under a trace, where nothing can raise, the offset becomes NaN, so
+    that `solve` reports `INVALID_INPUT`.
+    """
+    loses_prior, loses_evidence = _rounding_faults(prior, self_couplings, offset)
+    if not is_concrete((loses_prior, loses_evidence)):
+        return jnp.where(loses_prior | loses_evidence, jnp.nan, offset)
+    if loses_prior:
         fault = "the prior would be lost in rounding"
-    elif 16 * eps * abs(float(offset)) > 1:
+    elif loses_evidence:
         fault = "rounding could change the log evidence by more than 1"
     else:
-        return
+        return offset
     remedy = "Use a larger noise_variance."
     if offset.dtype == np.float32:
         remedy = "Call jax.config.update('jax_enable_x64', True), and pass float64 data."
     raise ValueError(
         f"noise_variance is too small for these data in {offset.dtype}: {fault}. {remedy}"
     )
+
+
+@eqx.filter_jit
+def _rounding_faults(prior: Model, self_couplings: Array, offset: Array) -> tuple[Array, Array]:
+    """Return whether rounding would lose the prior, and whether it would spoil the log evidence."""
+    eps, tails = epsilon(offset.dtype), prior.units.tail_variances(prior.fields, prior.beta)
+    precision_ratio = jnp.zeros(()) if tails is None else jnp.max(-self_couplings * tails)
+    return 100 * eps * precision_ratio > 1, 16 * eps * jnp.abs(offset) > 1
 
 
 @eqx.filter_jit
