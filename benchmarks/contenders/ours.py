@@ -115,7 +115,7 @@ def bethe_steps(steps, **parts):
             1,
             steps,
             lambda _, x: x + equations.evaluate(x).step,
-            jnp.zeros_like(equations.graph.arcs()),
+            jnp.zeros_like(equations.graph.edge_couplings()),
         )
         return {"residual": equations.evaluate(x).residual}
 

@@ -13,7 +13,7 @@ from oracles import Enumerated, close, random_model
 
 import plefka as pf
 from plefka._infer.bounds import upper_bound
-from plefka._infer.estimates import Estimate, Question, approximations, conditioned
+from plefka._infer.estimates import Inference, Question, approximations, conditioned
 from plefka._infer.infer import _approximate, answer
 from plefka._models.clamp import as_clamp
 
@@ -81,7 +81,7 @@ def test_branches_solved_one_by_one_are_exact_on_a_cutset():
     model = pf.SparseIsing(edges, rng.choice([-1.0, 1.0], 11), rng.normal(0, 0.5, 7))
     clamp = np.arange(7) == 6, -1.0
     truth = Enumerated(model.to_dense(), 1.3, clamp)
-    exact = Estimate("", truth.means, (1 + np.outer(truth.means, [-1, 1])) / 2, truth.log_z)
+    exact = Inference("", truth.means, (1 + np.outer(truth.means, [-1, 1])) / 2, truth.log_z)
     exact.marginals[6] = 1, 0
     for k in 2, 7:  # seven units include the clamped one
         (found,) = conditioned(ask(model, 1.3, clamp), "", k, exact)
@@ -93,7 +93,7 @@ def test_branches_that_cannot_occur_are_left_out():
     sides, factors = random_factors(5, 4, 5, zeros=0.3)
     truth = Joint(sides, factors)
     # Softened zeros give some weight to every state that a variable has.
-    sampled = Estimate("", truth.means, np.arange(max(sides))[None] < np.c_[sides], truth.log_z)
+    sampled = Inference("", truth.means, np.arange(max(sides))[None] < np.c_[sides], truth.log_z)
     (found,) = conditioned(ask(pf.FactorGraph(sides, factors)), "", 3, sampled)
     close((found.log_z, found.marginals), (truth.log_z, truth.means), 1e-9)
 

@@ -7,7 +7,7 @@ from matplotlib.image import imread
 
 import plefka as pf
 from plefka.papers import _claims, _learning, encoder, parity, symmetry
-from plefka.papers._reproduce import Run
+from plefka.papers._reproduce import Reproduction
 
 pytestmark = pytest.mark.slow
 
@@ -95,7 +95,7 @@ def test_peterson_and_anderson_give_figures_3_to_16(command, tmp_path):
 def test_the_open_questions_each_give_a_figure():
     from plefka.plot._kappen_rodriguez import open_questions
 
-    run = Run(0, 2, lambda stage: None)
+    run = Reproduction(0, 2, lambda stage: None)
     run.open_questions()
     answers = run.results["open_questions"]
     assert [name for name, _ in open_questions(answers)] == list(answers)

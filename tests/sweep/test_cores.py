@@ -31,9 +31,9 @@ def before_each_chunk(monkeypatch):
             hook(indices)
             return run(program, indices)
 
-        monkeypatch.setattr(devices.Program, "__call__", call)
+        monkeypatch.setattr(devices.BlockProgram, "__call__", call)
 
-    run = devices.Program.__call__
+    run = devices.BlockProgram.__call__
     return install
 
 

@@ -33,7 +33,7 @@ def programs(monkeypatch):
     """Each program that is traced."""
     made = []
 
-    class Noted(devices.Program):
+    class Noted(devices.BlockProgram):
         def __init__(self, *arguments):
             super().__init__(*arguments)
             made.append(self)

@@ -124,8 +124,8 @@ def command(
             io.save(model, found)
     (rows, n), effective = alignment.states.shape, float(weights.sum())
     pairs, distant = ranked_pairs(scores, np.array(alignment.positions))
-    title, cautions = _TITLES[score] + (" with APC" if apc else ""), _cautions(alignment, effective)
-    cautions += found.warnings if found and samples else ()
+    title, warnings = _TITLES[score] + (" with APC" if apc else ""), _warnings(alignment, effective)
+    warnings += found.warnings if found and samples else ()
     if out is not None:
         write_atomically(out, as_csv(_table(alignment, scores, pairs)).encode())
     if plot is not None:
@@ -141,7 +141,7 @@ def command(
         if samples:
             record["correlations"] = figures_of(samples)
         ranked = [row[:3] for row in _table(alignment, scores, pairs)[1:]]
-        print(to_json(record | {"notes": notes, "warnings": cautions, "pairs": ranked}))
+        print(to_json(record | {"notes": notes, "warnings": warnings, "pairs": ranked}))
     else:
         print(
             f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns."
@@ -151,8 +151,8 @@ def command(
         print(f"The best pairs over {NEIGHBOURS} apart, by {title}; --out writes them all.\n")
         header, *best = _table(alignment, scores, distant[:20])
         show_table(header, [[str(i), str(j), f"{x:.4f}", *rest] for i, j, x, *rest in best])
-    for caution in cautions:
-        say(f"Warning: {caution}")
+    for warning in warnings:
+        say(f"Warning: {warning}")
 
 
 def _table(alignment: io.Alignment, scores: np.ndarray, pairs: np.ndarray) -> list[tuple]:
@@ -165,16 +165,16 @@ def _table(alignment: io.Alignment, scores: np.ndarray, pairs: np.ndarray) -> li
     return [tuple(columns), *zip(*columns.values(), strict=True)]
 
 
-def _cautions(alignment: io.Alignment, effective: float) -> list[str]:
-    cautions, n = [], len(alignment.positions)
+def _warnings(alignment: io.Alignment, effective: float) -> list[str]:
+    warnings, n = [], len(alignment.positions)
     if effective < n:
-        cautions.append(
+        warnings.append(
             f"Too few sequences: {effective:,.1f} effective for {n:,} columns, where one for each "
             "column is a low bar. Expect many false contacts, or search for more of the family."
         )
     if gapped := np.count_nonzero((alignment.states == 0).mean(axis=0) > 0.5):
-        cautions.append(
+        warnings.append(
             f"Gaps fill most of {gapped:,} of the {n:,} columns, and their runs look like "
             "contacts. --reference keeps only the columns of one sequence."
         )
-    return cautions
+    return warnings

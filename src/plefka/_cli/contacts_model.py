@@ -77,8 +77,8 @@ def with_samples(
     """Compare the model's samples with the alignment, and keep any warning in the fit."""
     inputs = as_inputs(alignment, weights, found.model.fields.dtype, categorical=True)
     samples = compare_correlations(found.model, inputs, key)
-    cautions = [*found.warnings, *correlation_warnings(samples, found.method)]
-    return with_warnings(found, cautions), samples
+    messages = [*found.warnings, *correlation_warnings(samples, found.method)]
+    return with_warnings(found, messages), samples
 
 
 def mutation_table(found: Fit, alignment: Alignment) -> list[tuple]:

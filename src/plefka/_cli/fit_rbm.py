@@ -59,7 +59,7 @@ def run(table: Table, request: Request, layer: Layer) -> None:
         if request.check:
             scores |= final_scores(model, rows, held_out, jax.random.key(request.seed))
     worse = scores.get("held_out", 0) < scores.get("held_out_independent", 0)
-    cautions = [_WORSE] if worse else []
+    warnings = [_WORSE] if worse else []
     if request.as_json:
         record = fit_record(found, len(table.spins), table.n_missing)
         print(
@@ -67,7 +67,7 @@ def run(table: Table, request: Request, layer: Layer) -> None:
                 record
                 | {"n_hidden": sum(layer.hidden), "layers": layer.hidden}
                 | scores
-                | {"warnings": cautions}
+                | {"warnings": warnings}
             )
         )
     else:
@@ -75,7 +75,7 @@ def run(table: Table, request: Request, layer: Layer) -> None:
         size = f"{len(rows):,} rows, {rows.shape[1]:,} visible and {hidden} hidden units"
         show_method(found, size)
         _show(scores)
-    conclude(found, cautions)
+    conclude(found, warnings)
 
 
 def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:

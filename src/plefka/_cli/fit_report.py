@@ -172,10 +172,10 @@ def show_held_out(measure: str, held_out: float, held_out_independent: float) ->
     print(f"Held-out {measure}: {held} (no couplings: {held_out_independent:.5f})")
 
 
-def conclude(found: Fit, cautions: Sequence[str]) -> None:
+def conclude(found: Fit, warnings: Sequence[str]) -> None:
     """Give the warnings, and fail if the fit did."""
-    for caution in cautions:
-        say(f"Warning: {caution}")
+    for warning in warnings:
+        say(f"Warning: {warning}")
     if not found.converged:
         say("Error: the fit did not converge, so no file was written for it.")
         raise typer.Exit(1)

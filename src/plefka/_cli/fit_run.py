@@ -16,11 +16,11 @@ from .._fit.data.trials import as_transitions
 from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.assess import Report, assess
 from .._fit.diagnostics.bootstrap import bootstrap
-from .._fit.diagnostics.cautions import fit_warnings, regularising_flags, score_warnings
 from .._fit.diagnostics.correlations import compare_correlations, correlation_warnings, figures_of
 from .._fit.diagnostics.generated import UNLIKE, is_unlike
 from .._fit.diagnostics.networks import node_strength, stability_warnings
 from .._fit.diagnostics.refit import in_default_precision, options_of, with_memory_of
+from .._fit.diagnostics.warnings import fit_warnings, regularising_flags, score_warnings
 from .._fit.fit import check_refit, fit
 from .._fit.kinds.binary import needed_l2
 from .._fit.methods.table import check_method, kind_for
@@ -141,11 +141,11 @@ def analyse(
     if request.out is not None and found.converged:
         io.save(request.out, found)
     announce("checking the fit")
-    report, figures, cautions = _check(found, table, request, key, weights)
-    for caution in filter(is_unlike, cautions):
-        say(f"Warning: {where}{caution}")
+    report, figures, messages = _check(found, table, request, key, weights)
+    for warning in filter(is_unlike, messages):
+        say(f"Warning: {where}{warning}")
     if request.check:
-        found = with_warnings(found, cautions)
+        found = with_warnings(found, messages)
         if request.out is not None and found.converged:
             io.save(request.out, found)
     with precision_of_refits(found.method):
@@ -156,12 +156,12 @@ def analyse(
             if intervals.n_failed:
                 kind = kind_for(False, "ordinal" in request.settings, found.method)
                 flags = regularising_flags(kind, found.method)
-                cautions.append(f"{intervals.n_failed} resamples did not converge. Add {flags}.")
+                messages.append(f"{intervals.n_failed} resamples did not converge. Add {flags}.")
         if request.stability:
             announce("dropping rows")
             strength = node_strength(start, table, key=key, weights=weights)
-            cautions += stability_warnings(strength)
-    return Analysis(found, rows, table.n_missing, figures, cautions, report, intervals, strength)
+            messages += stability_warnings(strength)
+    return Analysis(found, rows, table.n_missing, figures, messages, report, intervals, strength)
 
 
 def precision_of_refits(method: str) -> contextlib.AbstractContextManager:
@@ -199,12 +199,12 @@ def _check(
     inputs = with_memory_of(found, inputs, None)
     effective = inputs.weights.sum() / inputs.memory.time_of_means
     memory = {"block_length": inputs.memory.block_length, "effective_rows": effective}
-    cautions = fit_warnings(found, inputs, key if request.check else None)
+    messages = fit_warnings(found, inputs, key if request.check else None)
     if not request.check:
-        return None, memory, cautions
+        return None, memory, messages
     scores = held_out_scores(found.method, inputs, options_of(found, inputs, key), found.model)
     if categorical:
         samples = compare_correlations(found.model, inputs, key)
         scores["correlations"] = figures_of(samples)
-        cautions += correlation_warnings(samples, found.method)
-    return None, scores | memory, cautions + score_warnings(found, scores)
+        messages += correlation_warnings(samples, found.method)
+    return None, scores | memory, messages + score_warnings(found, scores)

@@ -30,7 +30,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Run the two papers, draw their figures, and test their claims."""
-    from ..papers._reproduce import EXPERIMENT_BYTES, STAGES, Run
+    from ..papers._reproduce import EXPERIMENT_BYTES, STAGES, Reproduction
     from ..plot._canvas import render
 
     job = f"Running {experiments:,} experiments"
@@ -41,7 +41,7 @@ def command(
     parts = [item.name for item in Paper if paper in (None, item)]
     parts += ["open_questions"] * open_questions
     with progress(sum(STAGES[part] for part in parts) + 1) as announce:
-        run = Run(seed, experiments, announce)
+        run = Reproduction(seed, experiments, announce)
         for part in parts:
             getattr(run, part)()
         results = to_json(run.results | {"claims": run.claims})

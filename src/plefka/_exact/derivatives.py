@@ -15,24 +15,26 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, Float
 
 from .._support.device import sized
-from .program import Program
+from .program import EliminationProgram
 from .run import marginals
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def log_partition(program: Program, tables: Array) -> tuple[Float[Array, ""], Array]:
+def log_partition(program: EliminationProgram, tables: Array) -> tuple[Float[Array, ""], Array]:
     """log Z, and the probability of each entry of the tables."""
     return in_chunks(functools.partial(marginals, program), program)(tables)
 
 
 @log_partition.defjvp
-def _log_partition_jvp(program: Program, primals: tuple[Array], tangents: tuple[Array]) -> tuple:
+def _log_partition_jvp(
+    program: EliminationProgram, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple:
     value, shares = log_partition(program, *primals)
     change = _derivative.bind(*primals, *tangents, program=program)
     return (value, shares), (jnp.sum(shares * tangents[0]), change)
 
 
-def in_chunks(function: Callable, program: Program) -> Callable:
+def in_chunks(function: Callable, program: EliminationProgram) -> Callable:
     """Under `vmap`, it runs only as many members at once as the device gains from."""
     width = sized(1, 2**27) // program.size or None
     batchable = jax.custom_batching.custom_vmap(function)
@@ -48,7 +50,7 @@ def in_chunks(function: Callable, program: Program) -> Callable:
     return batchable
 
 
-def _evaluate(tables: Array, *directions: Array, program: Program) -> Array:
+def _evaluate(tables: Array, *directions: Array, program: EliminationProgram) -> Array:
     """The derivative of the probabilities along all of these directions."""
     if not directions:
         return marginals(program, tables)[1]
@@ -56,7 +58,9 @@ def _evaluate(tables: Array, *directions: Array, program: Program) -> Array:
     return jax.jvp(lambda x: lower(x, *directions[1:]), (tables,), directions[:1])[1]
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, program: Program) -> tuple:
+def _jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], *, program: EliminationProgram
+) -> tuple:
     bind, change = functools.partial(_derivative.bind, program=program), []
     for k, tangent in enumerate(tangents):
         if type(tangent) is not ad.Zero:
@@ -65,13 +69,15 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, program: Program)
     return bind(*primals), functools.reduce(jnp.add, change)
 
 
-def _transpose(cotangent: Any, *arguments: Any, program: Program) -> list[Any]:
+def _transpose(cotangent: Any, *arguments: Any, program: EliminationProgram) -> list[Any]:
     known = [x for x in arguments if not ad.is_undefined_primal(x)]
     back = _derivative.bind(*known, ad.instantiate_zeros(cotangent), program=program)
     return [back if ad.is_undefined_primal(x) else None for x in arguments]
 
 
-def _batch(arguments: Sequence[Array], axes: Sequence[Any], *, program: Program) -> tuple:
+def _batch(
+    arguments: Sequence[Array], axes: Sequence[Any], *, program: EliminationProgram
+) -> tuple:
     def member(rows: dict[int, Array]) -> Array:
         return _derivative.bind(
             *(rows.get(*item) for item in enumerate(arguments)), program=program

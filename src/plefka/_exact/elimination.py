@@ -17,7 +17,7 @@ from ..units import AbstractUnits
 from ..units._clamp import NEVER, Clamp
 from . import run
 from .derivatives import in_chunks, log_partition
-from .program import Program, Structure, compile_program
+from .program import EliminationProgram, Structure, compile_program
 
 MAX_ENTRIES = 2**32
 SECONDS_AN_ENTRY = 1.3e-8  # of a program's work, on a CPU
@@ -27,7 +27,9 @@ _TRACED = 2**17  # entries for a traced matrix, which counts as a complete graph
 _FEW = 2**20  # entries, up to which no clamp is worth a program of its own
 
 
-def plan(model: AbstractModel, clamp: Clamp | None, limit: float = MAX_ENTRIES) -> Program | None:
+def plan(
+    model: AbstractModel, clamp: Clamp | None, limit: float = MAX_ENTRIES
+) -> EliminationProgram | None:
     """Call this outside `jit`. None if the graph is traced, too wide, or would not fit in memory.
 
     With a clamp, even an empty one, the program may leave out the states that it and infinite
@@ -83,7 +85,7 @@ def _possible(units: AbstractUnits, clamp: Clamp, fields: Array | None) -> Array
 
 
 def marginals(
-    program: Program, model: AbstractModel, clamp: Clamp
+    program: EliminationProgram, model: AbstractModel, clamp: Clamp
 ) -> tuple[Float[Array, ""], Float[Array, "n k"]]:
     """log Z, which is at most NEVER/2 if no state is possible, and each state's probability."""
     tables, constant, shape = _tables(program, model, clamp)
@@ -92,7 +94,11 @@ def marginals(
 
 
 def states(
-    program: Program, model: AbstractModel, clamp: Clamp, key: PRNGKeyArray | None, count: int = 1
+    program: EliminationProgram,
+    model: AbstractModel,
+    clamp: Clamp,
+    key: PRNGKeyArray | None,
+    count: int = 1,
 ) -> tuple[Array, Array]:
     """Columns of independent samples, or without a key the best state; and whether there is any."""
     tables, constant, _ = _tables(program, model, clamp)
@@ -102,7 +108,7 @@ def states(
 
 
 def _tables(
-    program: Program, model: AbstractModel, clamp: Clamp
+    program: EliminationProgram, model: AbstractModel, clamp: Clamp
 ) -> tuple[Array, Array, tuple[int, ...]]:
     """They are flat, and less a constant. That is NaN if the program is for another clamp."""
     table, (sides, scopes, lows, highs) = model.state_table("Exact"), program.structure

@@ -52,7 +52,7 @@ class Instructions(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Program:
+class EliminationProgram:
     """What `compile_program` gives. Two that were compiled apart are not equal."""
 
     structure: Structure
@@ -75,7 +75,7 @@ class _Table:
 
 
 @functools.lru_cache(32)
-def compile_program(structure: Structure, limit: float) -> Program | None:
+def compile_program(structure: Structure, limit: float) -> EliminationProgram | None:
     """None if no order was found that visits fewer entries than `limit`."""
     counts = [high - low for low, high in zip(structure.lows, structure.highs, strict=True)]
     inputs, end = _inputs(structure, counts)
@@ -171,7 +171,7 @@ def _place(tables: list[_Table], start: int) -> tuple[list[list[int]], int]:
 
 def _assemble(
     structure: Structure, tables: list[_Table], counts: list[int], schedule: np.ndarray, size: int
-) -> Program:
+) -> EliminationProgram:
     n, width = len(counts) - 1, max(1, *(len(table.strides) for table in tables))
     listed = [[*table.strides, *[n] * (width - len(table.strides))] for table in tables]
     summed = [n if table.summed is None else table.summed for table in tables]
@@ -208,4 +208,4 @@ def _assemble(
     )
     instructions = Instructions(*(np.asarray(x).astype(np.int32) for x in columns))
     figures = (tile, tuple(heights), size + tile, work(tile, heights))
-    return Program(structure, instructions, schedule, *figures)
+    return EliminationProgram(structure, instructions, schedule, *figures)

@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from .program import Instructions, Program
+from .program import EliminationProgram, Instructions
 
 _UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-def marginals(program: Program, tables: Array) -> tuple[Float[Array, ""], Array]:
+def marginals(program: EliminationProgram, tables: Array) -> tuple[Float[Array, ""], Array]:
     """log Z, and its gradient: the probability of each entry. It has only forward derivatives."""
 
     def back(values: Array, step: _Step, height: int, wanted: Array, shares: Array) -> Array:
@@ -42,7 +42,7 @@ def marginals(program: Program, tables: Array) -> tuple[Float[Array, ""], Array]
 
 
 def states(
-    program: Program, tables: Array, key: PRNGKeyArray | None, count: int
+    program: EliminationProgram, tables: Array, key: PRNGKeyArray | None, count: int
 ) -> tuple[Float[Array, ""], Int[Array, "n count"]]:
     """log Z and independent samples; or without a key, the highest log-weight and its state."""
 
@@ -136,7 +136,7 @@ class _Step:
 
 
 def _run(
-    program: Program, tables: Array, reduce: Callable, back: Callable, result: Array
+    program: EliminationProgram, tables: Array, reduce: Callable, back: Callable, result: Array
 ) -> tuple[Array, Array]:
     """Each table is read less its largest entry, so that no digits are lost as log Z grows."""
     instructions = jax.tree.map(jnp.asarray, program.instructions)

@@ -13,10 +13,10 @@ from .._models.model import AbstractModel
 from .._support.device import sized
 from ..units._base import are_spins
 from ..units._clamp import NEVER, Clamp
-from ..units._table import Table
+from ..units._table import StateTable
 from . import elimination
 from .enumeration import MAX_SPINS, WIDE, check_enumerable, exact_moments, log_odds
-from .program import Program
+from .program import EliminationProgram
 
 MAX_STATES = 2**26
 _CELLS, _MORE_CELLS = 2**18, 2**22  # of a chunk
@@ -36,7 +36,7 @@ class Listed(NamedTuple):
     """The units whose states are visited. The others, if any, are a layer that is summed out."""
 
     part: slice
-    table: Table
+    table: StateTable
     rest: slice | None = None
 
     @property
@@ -74,7 +74,7 @@ def enumeration_seconds(model: AbstractModel) -> float:
     return 1e-9 * cells * 2 ** found[0] if found[0] <= math.log2(MAX_STATES) else math.inf
 
 
-def cheapest(model: AbstractModel, clamp: Clamp | None) -> tuple[Program | None, float]:
+def cheapest(model: AbstractModel, clamp: Clamp | None) -> tuple[EliminationProgram | None, float]:
     """A program if elimination beats enumeration, and the seconds that the better one takes."""
     seconds = enumeration_seconds(model)
     limit = min(seconds / elimination.SECONDS_AN_ENTRY, elimination.MAX_ENTRIES)
@@ -84,7 +84,9 @@ def cheapest(model: AbstractModel, clamp: Clamp | None) -> tuple[Program | None,
     return program, program.work * elimination.SECONDS_AN_ENTRY
 
 
-def exact_sums(model: AbstractModel, clamp: Clamp, program: Program | None = None) -> Sums:
+def exact_sums(
+    model: AbstractModel, clamp: Clamp, program: EliminationProgram | None = None
+) -> Sums:
     """By the program if there is one, and otherwise by enumeration."""
     if program is None and _is_one_table(model):
         check_enumerable(len(model.fields), instead=f"{WIDE} plefka.infer, or plefka.TAP()")

@@ -17,13 +17,13 @@ from .._support.progress import listening
 from .data.inputs import Inputs, as_inputs
 from .data.rows import Rows
 from .data.trials import as_transitions
-from .diagnostics.cautions import complete_rows_only, data_warnings, no_root
 from .diagnostics.generated import as_warning
 from .diagnostics.observed import observe
+from .diagnostics.warnings import complete_rows_only, data_warnings, no_root
 from .kinds.categorical import CATEGORICAL
 from .kinds.kind import Degeneracies, Kind
 from .kinds.kinetic import KINETIC
-from .methods.estimate import Estimate, Options
+from .methods.estimate import Estimate, FitOptions
 from .methods.table import (
     check_method,
     check_size,
@@ -179,7 +179,7 @@ def _with_warnings(found: Fit, inputs: Inputs, choice: Choice) -> Fit:
     )
 
 
-def _is_unbounded(inputs: Inputs, method: str, options: Options) -> bool:
+def _is_unbounded(inputs: Inputs, method: str, options: FitOptions) -> bool:
     is_likelihood = method_for(inputs.data, method).penalties and options.l1 is None
     return bool(is_likelihood) and float(options.pseudocount) == 0 == float(options.l2)
 
@@ -208,7 +208,7 @@ def _finished(inputs: Inputs, choice: Choice) -> Choice:
     return choice._replace(outcome=(model, estimate))
 
 
-def _check_outcome(inputs: Inputs, method: str, options: Options, estimate: Estimate) -> None:
+def _check_outcome(inputs: Inputs, method: str, options: FitOptions, estimate: Estimate) -> None:
     """Raise if concrete data was singular for the method, and warn if the fit is unreliable."""
     kind, singular = kind_of(inputs.data), np.isnan(estimate.residual)
     # A likelihood with no maximum flattens out, so its optimiser reports success.

@@ -18,7 +18,7 @@ from .data.moments import Moments
 from .data.rows import Spins, centres_of
 from .data.transitions import Transitions
 from .diagnostics.generated import Observed, as_warning, how_unlike, is_unlike
-from .methods.estimate import Estimate, Options
+from .methods.estimate import Estimate, FitOptions
 
 # What a file keeps of a fit, beside its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
@@ -116,7 +116,7 @@ def with_warnings(fit: Fit, warnings: Sequence[str]) -> Fit:
 
 
 def make_fit(
-    model: Any, estimate: Estimate, inputs: Inputs, method: str, options: Options, reason: str
+    model: Any, estimate: Estimate, inputs: Inputs, method: str, options: FitOptions, reason: str
 ) -> Fit:
     """The record of a finished run."""
     sparse = options if options.selector is None else options.selector[1]

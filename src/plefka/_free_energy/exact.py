@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._exact.elimination import tables_for
-from .._exact.program import Program
+from .._exact.program import EliminationProgram
 from .._exact.sums import Sums, cheapest, enumeration_seconds, exact_sums
 from .._fixed_point.driver import Outcome, Plan, begin
 from .._fixed_point.implicit import nan_unless, stop_gradient
@@ -33,7 +33,9 @@ class Exact(AbstractFreeEnergy):
     other means is the Legendre transform of log Z, which costs an enumeration for each Newton step.
     """
 
-    _program: Program | None = eqx.field(static=True, repr=False, init=False, default=None)
+    _program: EliminationProgram | None = eqx.field(
+        static=True, repr=False, init=False, default=None
+    )
 
     @staticmethod
     def for_graph(model: AbstractModel) -> "Exact":

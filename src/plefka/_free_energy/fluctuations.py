@@ -68,9 +68,11 @@ def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
     graph = model.as_graph()
     if are_categories(model.units):
         p = graph.at_sources(means)[:, :, None]
-        half = p * (graph.arcs() - jnp.sum(graph.arcs() * p, axis=3, keepdims=True))
+        half = p * (
+            graph.edge_couplings() - jnp.sum(graph.edge_couplings() * p, axis=3, keepdims=True)
+        )
     else:
-        half = matmul(graph.arcs(), graph.at_sources(model.variances(means)))
+        half = matmul(graph.edge_couplings(), graph.at_sources(model.variances(means)))
     return inner(half, graph.reversed(half).mT) / 2
 
 
@@ -119,7 +121,9 @@ def _feedback(
     if passed := covariance_map(pairs) if pairs.block_shape else pairs.raised(2).multiply:
         return lambda y: _around(roots.mT, passed(_around(roots, y))), ones
     graph = pairs.as_graph(means)
-    scaled = matmul(graph.at_targets(roots).mT, matmul(graph.arcs(), graph.at_sources(roots)))
+    scaled = matmul(
+        graph.at_targets(roots).mT, matmul(graph.edge_couplings(), graph.at_sources(roots))
+    )
     return lambda y: graph.into_targets(_around(scaled, graph.at_sources(y))), ones
 
 

@@ -49,7 +49,7 @@ class GraphLoops(eqx.Module):
     """
 
     edges: Int[Array, "E 2"]  # of the graph, to notice a model with other edges
-    arcs: dict[int, Int[Array, "length loops"]]  # by the loops' length, for those that occur
+    per_edge: dict[int, Int[Array, "length loops"]]  # by the loops' length, for those that occur
 
     def check_graph(self, graph: Sparse) -> None:
         """Refuse a graph that is known to have other edges."""
@@ -90,8 +90,8 @@ def list_loops(model: AbstractModel, order: int, *, matrix_fits: bool) -> GraphL
             return None
         raise
     by_length = zip(range(3, order + 1), found, strict=False)
-    arcs = {length: _arcs(edges, loops) for length, loops in by_length if len(loops.edges)}
-    return GraphLoops(graph.edges, arcs)
+    per_edge = {length: _arcs(edges, loops) for length, loops in by_length if len(loops.edges)}
+    return GraphLoops(graph.edges, per_edge)
 
 
 def _arcs(edges: np.ndarray, loops: Loops) -> Array:
@@ -109,10 +109,10 @@ def sparse_terms(
     With `loops`, the couplings are a `Sparse`. Without, they are any operator that has no loop of
     up to `order` units.
     """
-    arcs = {} if loops is None else loops.arcs
+    per_edge = {} if loops is None else loops.per_edge
     known: dict[Expression, Any] = {("couplings",): couplings, ("cumulants",): cumulants}
-    known |= {("arcs", size, k): row for size in arcs for k, row in enumerate(arcs[size])}
-    orders = [_expressions(k, frozenset(arcs)) for k in range(3, order + 1)]
+    known |= {("arcs", size, k): row for size in per_edge for k, row in enumerate(per_edge[size])}
+    orders = [_expressions(k, frozenset(per_edge)) for k in range(3, order + 1)]
     found = weighted_sums(orders, known, _OPERATIONS)
     if loops is None:
         return found
@@ -183,7 +183,7 @@ _OPERATIONS = OPERATIONS | {
     "apply": lambda couplings, x: couplings.multiply(x),
     "quadratic": _quadratic,
     # For each arc, its coupling times the factor of the unit that it leaves.
-    "leaving": lambda factor, graph: (graph.at_sources(factor) * graph.arcs()).ravel(),
+    "leaving": lambda factor, graph: (graph.at_sources(factor) * graph.edge_couplings()).ravel(),
     "at": lambda values, places: values.at[places].get(
         mode="fill", fill_value=0, wrap_negative_indices=False
     ),

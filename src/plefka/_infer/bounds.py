@@ -11,10 +11,10 @@ from .._free_energy.bethe.tree_reweighted import WeightedBethe
 from .._sample.chains import clamped_chains
 from .._solve.setting import Setting, prepare
 from .._support.arrays import epsilon
-from .estimates import Estimate, Question, solved
+from .estimates import Inference, Question, solved
 
 
-def upper_bound(question: Question, quick: bool) -> tuple[float, list[Estimate]]:
+def upper_bound(question: Question, quick: bool) -> tuple[float, list[Inference]]:
     """Return an upper bound on log Z, and the tree-reweighted estimate if one was found.
 
     The simple bound is the sum of each term's maximum. The tree-reweighted bound is tighter, but

@@ -57,7 +57,7 @@ class Question(NamedTuple):
         return (self.model.fields.size**2 if is_dense else self.work) <= _WORK
 
 
-class Estimate(NamedTuple):
+class Inference(NamedTuple):
     """One method's answer, on the host."""
 
     method: str
@@ -66,7 +66,7 @@ class Estimate(NamedTuple):
     log_z: float
 
 
-def valleys(question: Question, key: PRNGKeyArray) -> tuple[list[Estimate], float, Array]:
+def valleys(question: Question, key: PRNGKeyArray) -> tuple[list[Inference], float, Array]:
     """Return the mixture of Weiss's minima, a lower bound on log Z, and states in the best ones.
 
     If no start converged, there is no mixture and the bound is minus infinity.
@@ -76,7 +76,7 @@ def valleys(question: Question, key: PRNGKeyArray) -> tuple[list[Estimate], floa
     if not count:
         explain_failure(question.model, question.clamp)
         return [], -math.inf, starts
-    found = Estimate("mixture of weiss", means, marginals, float(log_z))
+    found = Inference("mixture of weiss", means, marginals, float(log_z))
     return [found], float(max(log_z, best_log_z)), starts
 
 
@@ -94,7 +94,7 @@ def _valleys(question: Question, key: PRNGKeyArray) -> tuple[tuple[Array, ...], 
     return (tried.count, mixed.means, marginals, mixed.log_z, tried.log_z[0]), starts
 
 
-def approximations(question: Question, sampled: Estimate) -> Iterator[tuple[str, Callable]]:
+def approximations(question: Question, sampled: Inference) -> Iterator[tuple[str, Callable]]:
     """Yield the further approximations that suit the model, with the cheapest first.
 
     Each comes as its name and a function, which returns its estimate in a list, or an empty list.
@@ -110,14 +110,14 @@ def approximations(question: Question, sampled: Estimate) -> Iterator[tuple[str,
         yield "tap", functools.partial(solved, question, "tap", TAP())
 
 
-def solved(question: Question, name: str, free_energy: AbstractFreeEnergy) -> list[Estimate]:
+def solved(question: Question, name: str, free_energy: AbstractFreeEnergy) -> list[Inference]:
     """Return the estimate of one solve, or none if it did not converge."""
     free = np.full(len(question.model.fields), -1, np.int32)
     converged, means, marginals, log_z = jax.device_get(_solve(question, free_energy, free))
-    return [Estimate(name, means, marginals, float(log_z))] if converged else []
+    return [Inference(name, means, marginals, float(log_z))] if converged else []
 
 
-def conditioned(question: Question, name: str, k: int, sampled: Estimate) -> list[Estimate]:
+def conditioned(question: Question, name: str, k: int, sampled: Inference) -> list[Inference]:
     """Return the estimate of `Conditioned(Bethe(), k)`, or none if it would not converge.
 
     The branches are solved one at a time, by the program that is already compiled for Bethe.
@@ -139,7 +139,7 @@ def conditioned(question: Question, name: str, k: int, sampled: Estimate) -> lis
     means, marginals, logs = (np.array(x, float) for x in zip(*branches, strict=True))
     log_z = float(np.logaddexp.reduce(logs))
     means, marginals = (np.tensordot(np.exp(logs - log_z), x, 1) for x in (means, marginals))
-    return [Estimate(name, means, marginals, log_z)]
+    return [Inference(name, means, marginals, log_z)]
 
 
 def _bethe(question: Question) -> AbstractFreeEnergy:

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from .._exact.program import Program
+from .._exact.program import EliminationProgram
 from .._exact.sums import cheapest, exact_sums
 from .._models.clamp import IMPOSSIBLE, as_clamp
 from .._models.model import AbstractModel, check_model
@@ -158,7 +158,7 @@ def is_symmetric(model: AbstractModel, clamp: Clamp) -> bool:
 
 @eqx.filter_jit
 def _exact(
-    program: Program | None, model: AbstractModel, temperature: Array, clamp: Clamp
+    program: EliminationProgram | None, model: AbstractModel, temperature: Array, clamp: Clamp
 ) -> tuple:
     chains, valid = clamped_chains(model, clamp)
     sums = exact_sums(chains.model.scaled(1 / temperature), chains.clamp, program)

@@ -24,7 +24,7 @@ from .._sample.replica_statistics import Replicas, Summary, Totals
 from .._support.arrays import epsilon
 from .._support.noise import Seed
 from .bounds import rounding
-from .estimates import STARTS, Estimate, Question
+from .estimates import STARTS, Inference, Question
 
 _SETS = 2 * STARTS
 _RUN_SECONDS = 0.1  # about the time between two looks at the clock
@@ -90,17 +90,17 @@ class ReferenceSampler:
         middle = len(kept) // 2
         halves = (functools.reduce(_add, half) for half in (kept[:middle], kept[middle:]))
         found = jax.device_get(_summarise(self._sampler, *halves))
-        self.estimate = Estimate("sampling", found.means, found.marginals, float(found.log_z))
+        self.estimate = Inference("sampling", found.means, found.marginals, float(found.log_z))
         self.error = float(np.nan_to_num(found.marginals_error.mean(), nan=np.inf))
         self.variance = float(np.mean(found.marginals_error**2))
         self.log_z_error = float(found.log_z_error)
         self.r_hat = float(np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf))
 
-    def distance(self, estimate: Estimate) -> float:
+    def distance(self, estimate: Inference) -> float:
         """Return the mean squared difference between an estimate's marginals and the sampled."""
         return float(np.mean((estimate.marginals - self.estimate.marginals) ** 2))
 
-    def accepts(self, estimate: Estimate) -> bool:
+    def accepts(self, estimate: Inference) -> bool:
         """Return whether an estimate's marginals lie within the noise of the sampled ones."""
         # Where the units are independent or frozen, there is no noise but rounding.
         least = (100 * epsilon(self.question.temperature.dtype)) ** 2

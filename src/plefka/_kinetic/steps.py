@@ -14,7 +14,7 @@ METHODS = ("weiss", "tap", "gaussian", "exact")
 MAX_EXACT = 14
 
 
-class Statistics(NamedTuple):
+class StepStatistics(NamedTuple):
     """Those of the spins after a step. The matrices are None where they are not wanted."""
 
     means: Float[Array, " n"]
@@ -28,7 +28,7 @@ class Dynamics(Protocol):
     def start(self, means: Array) -> Array:
         """The state of independent spins."""
 
-    def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, Statistics]:
+    def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, StepStatistics]:
         """The next state, and its statistics."""
 
 
@@ -53,7 +53,7 @@ class _MeanField(NamedTuple):
     def start(self, means: Array) -> Array:
         return jnp.append(means, jnp.diag(1 - means**2)) if self.covariances else means
 
-    def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, Statistics]:
+    def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, StepStatistics]:
         n = len(fields)
         field = fields + matmul(couplings, state[:n])
         variance = matmul(couplings**2, jnp.maximum(1 - state[:n] ** 2, 0))
@@ -64,13 +64,13 @@ class _MeanField(NamedTuple):
             means = jnp.tanh(reacted(field, reaction) if self.method == "tap" else field)
             gains = (1 - means**2) / (1 + reaction * (1 - means**2))
         if not self.covariances:
-            return means, Statistics(means, None, None)
+            return means, StepStatistics(means, None, None)
         response = gains[:, None] * couplings
         delayed = matmul(response, state[n:].reshape(n, n))
         # At strong coupling linear response runs away, which no covariance of spins can.
         pairs = jnp.clip(without_diagonal(matmul(delayed, response.T)), -1, 1)
         covariance = (pairs + pairs.T) / 2 + jnp.diag(1 - means**2)
-        return jnp.append(means, covariance), Statistics(means, covariance, delayed)
+        return jnp.append(means, covariance), StepStatistics(means, covariance, delayed)
 
 
 class _Exact(NamedTuple):
@@ -81,18 +81,18 @@ class _Exact(NamedTuple):
     def start(self, means: Array) -> Array:
         return _products(means[None])[0]
 
-    def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, Statistics]:
+    def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, StepStatistics]:
         states, half = jnp.asarray(all_states(len(fields)), state.dtype), len(fields) // 2
         p, expected = state / state.sum(), jnp.tanh(matmul(states, couplings.T) + fields[None])
         # Given the last state the halves are independent, so no matrix of transitions is formed.
         low, high = _products(expected[:, :half]), _products(expected[:, half:])
         following, means = matmul(high.T, p[:, None] * low).ravel(), matmul(p, expected)
         if not self.covariances:
-            return following, Statistics(means, None, None)
+            return following, StepStatistics(means, None, None)
         centred = expected - means[None]
         pairs = without_diagonal(matmul(centred.T, p[:, None] * centred))
         delayed = matmul(centred.T, p[:, None] * states)
-        return following, Statistics(means, pairs + jnp.diag(1 - means**2), delayed)
+        return following, StepStatistics(means, pairs + jnp.diag(1 - means**2), delayed)
 
 
 def _products(means: Array) -> Array:

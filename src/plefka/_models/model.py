@@ -33,7 +33,7 @@ from ..units import AbstractUnits
 from ..units._base import NO_HINT, Hint
 from ..units._clamp import NEVER
 from ..units._self_coupled import SelfCoupled, self_coupled, self_couplings_of
-from ..units._table import Table
+from ..units._table import StateTable
 from .kinetic_ising import KineticIsing
 
 
@@ -162,7 +162,7 @@ class AbstractModel(eqx.Module):
         """Return the couplings as a `Dense` or a `Sparse` operator."""
         return self.pairwise_operator().as_graph(self.fields)
 
-    def state_table(self, user: str) -> Table:
+    def state_table(self, user: str) -> StateTable:
         """Return the units' states and base measure, for the algorithm named `user`."""
         self.units.require("states", user)
         return self.units.state_table(self.fields, self.beta)  # type: ignore[return-value]

@@ -13,7 +13,7 @@ from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._exact import elimination
-from .._exact.program import Program
+from .._exact.program import EliminationProgram
 from .._fixed_point.implicit import stop_gradient
 from .._models.model import AbstractModel
 from .._support.arrays import epsilon, is_eager
@@ -123,7 +123,9 @@ def _exact(model: AbstractModel, clamp: Clamp, seconds: float) -> Best | None:
 
 
 @eqx.filter_jit
-def _eliminated(program: Program, model: AbstractModel, clamp: Clamp) -> tuple[Array, Array]:
+def _eliminated(
+    program: EliminationProgram, model: AbstractModel, clamp: Clamp
+) -> tuple[Array, Array]:
     chains, valid = clamped_chains(stop_gradient(model), clamp)
     columns, exists = elimination.states(program, chains.model, chains.clamp, None)
     valid &= exists

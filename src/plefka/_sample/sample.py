@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, Shaped
 
 from .._exact import elimination
-from .._exact.program import Program
+from .._exact.program import EliminationProgram
 from .._fixed_point.implicit import stop_gradient
 from .._models.clamp import IMPOSSIBLE, as_clamp
 from .._models.model import AbstractModel, check_model
@@ -141,7 +141,12 @@ def _ancestral(model: Any, key: Array, count: int) -> Array:
 @eqx.filter_jit
 @on_each_device
 def _exact(
-    program: Program, model: AbstractModel, key: Array, temperature: Array, clamp: Clamp, count: int
+    program: EliminationProgram,
+    model: AbstractModel,
+    key: Array,
+    temperature: Array,
+    clamp: Clamp,
+    count: int,
 ) -> tuple[Array, Array]:
     chains, valid = clamped_chains(stop_gradient(model), clamp)
     scaled = chains.model.scaled(1 / stop_gradient(temperature))

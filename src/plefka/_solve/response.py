@@ -87,7 +87,10 @@ def _pair_tables(slopes: AbstractModel, means: Array) -> Array:
         for x in (jnp.arange(len(means)), means)
         for end in (graph.at_targets, graph.at_sources)
     )
-    products, same = graph.entries_a_pair * graph.by_pair(graph.arcs()), (i == j)[..., None]
+    products, same = (
+        graph.entries_a_pair * graph.by_pair(graph.edge_couplings()),
+        (i == j)[..., None],
+    )
     if graph.block_shape:
         identity = jax.lax.broadcast_to_rank(jnp.eye(means.shape[1], dtype=bool), first.ndim)
         return jnp.where(same, jnp.where(identity, first, 0), products)

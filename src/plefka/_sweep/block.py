@@ -17,7 +17,7 @@ from .._models.model import AbstractModel
 from .._support.arrays import is_concrete
 from .._support.checks import is_key
 from .._support.trees import is_private, named_leaves, named_nodes
-from .grid import Grid
+from .grid import ExperimentGrid
 
 _LARGE = 2**16  # bytes from which a constant is an argument, which XLA neither copies nor folds
 
@@ -37,7 +37,7 @@ class Block:
     def __init__(
         self,
         function: Callable,
-        grid: Grid,
+        grid: ExperimentGrid,
         keys: Key[Array, " seeds"],
         static: dict[str, Any],
         indices: np.ndarray,
@@ -137,7 +137,7 @@ class Block:
         return arrays | {"diverged": _diverged(result)}
 
 
-def check_signature(function: Any, grid: Grid) -> None:
+def check_signature(function: Any, grid: ExperimentGrid) -> None:
     """Refuse a function that cannot take a key and the grid's parameters."""
     names = list(grid.axes)[:-1]
     try:

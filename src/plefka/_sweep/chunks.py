@@ -12,14 +12,14 @@ import numpy as np
 from .._support.threads import map_in_threads
 from . import hosts
 from .block import Block
-from .devices import Program
+from .devices import BlockProgram
 
 
 class Chunk(NamedTuple):
     """The experiments of one call of a program, and how many such calls may run at once."""
 
     block: Block
-    program: Program
+    program: BlockProgram
     indices: np.ndarray
     threads: int
 
@@ -32,7 +32,7 @@ class Finished(NamedTuple):
     seconds: float
 
 
-def chunks_of(block: Block, program: Program, memory_gb: float | None) -> Iterator[Chunk]:
+def chunks_of(block: Block, program: BlockProgram, memory_gb: float | None) -> Iterator[Chunk]:
     """Yield the experiments of a block that have no result yet, as chunks for its program."""
     pending, size = block.pending, program.size
     threads = program.threads(memory_gb)

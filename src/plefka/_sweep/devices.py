@@ -49,7 +49,7 @@ def default_budget() -> float:
     return device_memory() / device.sized(4 * len(device.local_devices()), 2)
 
 
-class Program:
+class BlockProgram:
     """A block's code for `width` experiments on each device, compiled when it is first needed.
 
     A whole chunk, on all the devices of all hosts, has `size` experiments.
@@ -128,7 +128,7 @@ class Program:
         return code
 
 
-def compile_within(block: Block, widest: int, memory_gb: float | None) -> Program:
+def compile_within(block: Block, widest: int, memory_gb: float | None) -> BlockProgram:
     """The widest program that fits, first by its estimate and then by the compiler's report.
 
     Every host chooses the same width.
@@ -136,8 +136,10 @@ def compile_within(block: Block, widest: int, memory_gb: float | None) -> Progra
     budget = -largest(-(default_budget() if memory_gb is None else 1e9 * memory_gb))
     each = -(-len(block.pending) // device_count())
 
-    def at_most(width: int) -> Program:
-        return Program(block, -(-each // -(-each // width)))  # as many chunks, the least padding
+    def at_most(width: int) -> BlockProgram:
+        return BlockProgram(
+            block, -(-each // -(-each // width))
+        )  # as many chunks, the least padding
 
     program = at_most(min(widest, each))
     for measure in attrgetter("estimate"), attrgetter("nbytes"):
@@ -154,8 +156,8 @@ def compile_within(block: Block, widest: int, memory_gb: float | None) -> Progra
 
 
 def _shrunk(
-    program: Program, measure: Callable, budget: float, at_most: Callable[[int], Program]
-) -> tuple[Program, float]:
+    program: BlockProgram, measure: Callable, budget: float, at_most: Callable[[int], BlockProgram]
+) -> tuple[BlockProgram, float]:
     """Memory is nearly linear in width, so few widths are tried."""
     fixed, last = 0.0, None
     while (needed := largest(measure(program))) > budget and (width := program.width) > 1:

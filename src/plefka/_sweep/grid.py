@@ -18,7 +18,7 @@ _MAX_EXPERIMENTS = 2**31 - 1  # indices are int32
 
 
 @dataclass(frozen=True)
-class Grid:
+class ExperimentGrid:
     """An experiment's index is its place, in C order, in an array with these axes.
 
     Attributes:
@@ -47,7 +47,7 @@ class Grid:
             yield {name: _from_numpy(self.axes[name][i]) for name, i in at.items()}, block.ravel()
 
 
-def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str]) -> Grid:
+def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str]) -> ExperimentGrid:
     """Check what the user passed, and stack the values that can share compiled code."""
     grid, static = {} if grid is None else grid, [static] if isinstance(static, str) else static
     if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
@@ -74,7 +74,7 @@ def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str])
         axes[name] = values
         if name not in static and (table := _stacked(values)) is not None:
             tables[name] = table
-    return Grid(axes | {"seed": range(seeds)}, tables)
+    return ExperimentGrid(axes | {"seed": range(seeds)}, tables)
 
 
 def plain(value: Any) -> Any:

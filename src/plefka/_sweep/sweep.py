@@ -22,7 +22,7 @@ from . import checkpoint, hosts
 from .block import Block, check_signature
 from .chunks import chunks_of, run_chunks
 from .devices import compile_within, default_width, device_count
-from .grid import Grid, as_grid
+from .grid import ExperimentGrid, as_grid
 from .result import Sweep, assemble
 
 _FEWEST_SAVES = 10
@@ -120,7 +120,7 @@ def compile_sweep(function: Callable, n_seeds: int, key: PRNGKeyArray) -> Callab
     return run
 
 
-def _trace(function: Callable, grid: Grid, key: PRNGKeyArray) -> list[Block]:
+def _trace(function: Callable, grid: ExperimentGrid, key: PRNGKeyArray) -> list[Block]:
     """Every block, so that a mistake in the last shows before the first has run."""
     check_key(key)
     check_signature(function, grid)

@@ -21,8 +21,8 @@ from .clamping import Measurement, free_network, pattern_clamps
 from .dense_spins import DenseAnnealing, pair_covariances
 from .step import AbstractEstimator, Batch, Step
 from .two_phases import (
-    Comparison,
     Phase,
+    Phases,
     boltzmann_step,
     check_takes_inputs,
     independent_potential,
@@ -67,7 +67,7 @@ class _AbstractAnnealed(AbstractEstimator):
     def _temperatures(self, like: Array) -> Float[Array, " sweeps"]:
         return each_sweep(self.schedule).astype(like.dtype)
 
-    def _dense_gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, Comparison]:
+    def _dense_gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, Phases]:
         """Return a gap with the same gradient as `potential_gap`, for spins on a stored matrix.
 
         Their statistics have a closed form, so a `vmap` batch keeps one layout from the sweeps to
@@ -87,7 +87,7 @@ class _AbstractAnnealed(AbstractEstimator):
         # The pairs are symmetric already, so this gradient does not need `with_valid_tangents`.
         gap = inner(model.as_matrix(), without_diagonal(pairs)) / 2
         gap += inner(model.finite_fields, singles)
-        return gap, Comparison(means.T, jnp.ones(len(batch.patterns), bool))
+        return gap, Phases(means.T, jnp.ones(len(batch.patterns), bool))
 
     def _states(self, model: AbstractModel, phase: Phase) -> Float[Array, "sweeps n *d patterns"]:
         """Run the schedule, and return the states after each sweep that is measured."""

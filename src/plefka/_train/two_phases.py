@@ -31,7 +31,7 @@ class Phase(NamedTuple):
     mask: np.ndarray | None = None  # which couplings can be non-zero, if that is known
 
 
-class Comparison(NamedTuple):
+class Phases(NamedTuple):
     """What is known about each pattern once both phases are measured."""
 
     free_means: Float[Array, "rows n *d"]
@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
 # whatever that gradient must treat as constant, such as sampled states. Unlike `stop_gradient`,
 # this leaves the training as a whole differentiable.
 Measure = Callable[[Any, Any, Phase], Measurement]
-Gap = Callable[[Any, Any, Batch], tuple[Array, Comparison]]
+Gap = Callable[[Any, Any, Batch], tuple[Array, Phases]]
 
 
 def boltzmann_step(model: AbstractModel, batch: Batch, measure: Measure, gap: Gap) -> Step:
@@ -63,7 +63,7 @@ def boltzmann_step(model: AbstractModel, batch: Batch, measure: Measure, gap: Ga
 
 def potential_gap(
     measure: Measure, model: Any, fixed: Any, batch: Batch, *, is_deterministic: bool = False
-) -> tuple[Array, Comparison]:
+) -> tuple[Array, Phases]:
     """Return the mean over the patterns of the free phase's potential minus the clamped one's."""
     # Without inputs every pattern has the same free phase, which a solver need find only once.
     n_free_runs = 1 if is_deterministic and batch.n_inputs == 0 else len(batch.patterns)
@@ -75,7 +75,7 @@ def potential_gap(
     )
     solved = clamped.solved & free.solved
     gaps = jnp.where(solved, free.potential - clamped.potential, 0)
-    return inner(batch.weights, gaps), Comparison(free.means, solved)
+    return inner(batch.weights, gaps), Phases(free.means, solved)
 
 
 def check_takes_inputs(model: AbstractModel, n_inputs: int) -> None:

@@ -33,7 +33,7 @@ _LINE_COST = 600  # bytes, up to the finished model
 _CHOOSE = "Name the two columns of nodes, and then the weight's if there is one, with --columns."
 
 
-class Layout(NamedTuple):
+class EdgeOptions(NamedTuple):
     """The options of `read_model` that say where the edges are."""
 
     columns: Sequence[str] | None
@@ -42,7 +42,7 @@ class Layout(NamedTuple):
     comments: bool | None
 
 
-def read_edges(text: str, layout: Layout) -> Graph:
+def read_edges(text: str, layout: EdgeOptions) -> Graph:
     """Rows of two nodes and a weight, which is 1 if absent."""
     count = text.count("\n") + 1
     check_memory(_LINE_COST * count + 8 * len(text), f"A list of {count:,} edges", "Use fewer.")

@@ -19,7 +19,7 @@ from . import _spikes
 from ._arrays import take
 from ._bins import Spikes, binned
 from ._files import naming
-from ._source import Options, Source, opened, read_cells
+from ._source import ReadOptions, Source, opened, read_cells
 from ._spike_files import is_spike_vector, read_spikes
 
 
@@ -86,7 +86,9 @@ def read_table(  # type: ignore[misc]
         [x] if isinstance(x, str) else x for x in (exclude, missing, positive, times, aside)
     )
     codes = threshold is not None or bin_width is not None
-    options = Options(variable, header, transpose, encoding, decimal, missing, codes, categorical)
+    options = ReadOptions(
+        variable, header, transpose, encoding, decimal, missing, codes, categorical
+    )
     with naming(path):
         check_decimal(decimal)
         if threshold is not None and not np.isfinite(threshold):
@@ -178,7 +180,7 @@ def _trial(cell: Any) -> str | None:
     return None if meaning(cell) is None else as_name(cell)
 
 
-def _read_grid(path: str | os.PathLike, options: Options) -> Source:
+def _read_grid(path: str | os.PathLike, options: ReadOptions) -> Source:
     with opened(path) as source:
         if isinstance(source, bytes):
             return read_cells(source, options)

@@ -14,7 +14,7 @@ from .._data.numbers import check_decimal
 from .._data.table import Coding
 from .._models.kinetic_ising import KineticIsing
 from . import _factors, _graph
-from ._edges import Layout, read_edges
+from ._edges import EdgeOptions, read_edges
 from ._files import naming, read_unzipped, without_collection
 from ._source import is_zip
 from ._store import read_saved
@@ -82,7 +82,9 @@ def read_model(
         decimal: "." or ",", for an edge list in which the other groups thousands.
         encoding: By default UTF-8, UTF-16 or Windows-1252 is detected.
     """
-    layout = Layout([columns] if isinstance(columns, str) else columns, header, decimal, comments)
+    layout = EdgeOptions(
+        [columns] if isinstance(columns, str) else columns, header, decimal, comments
+    )
     with naming(path):
         check_decimal(decimal)
         if case is not None and evidence is None:
@@ -138,7 +140,9 @@ def read_model(
     return _labelled(how, model, tuple(map(str, variables)), labels)
 
 
-def _of_graph(text: str, layout: Layout, option: str | None, suffixes: list[str]) -> NamedModel:
+def _of_graph(
+    text: str, layout: EdgeOptions, option: str | None, suffixes: list[str]
+) -> NamedModel:
     _refuse_unread_formats(text)
     text, declared, count = _graph.declared_vartype(text)
     is_qoblib = declared is None and _graph.is_qoblib(text, suffixes)

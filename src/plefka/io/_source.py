@@ -25,7 +25,7 @@ _ALIGNMENT = re.compile(r"\s*(# STOCKHOLM|(#.*+\s+)*>.*\s+[A-Za-z.*-]+[ \t]*(\n|
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20, 20_000
 
 
-class Options(NamedTuple):
+class ReadOptions(NamedTuple):
     """Those of `read_table` that decide what the cells are."""
 
     variable: str | None
@@ -84,7 +84,7 @@ def _is_npz(file: Any) -> bool:
     return True
 
 
-def read_cells(content: bytes, options: Options, each: Any = None) -> Source:
+def read_cells(content: bytes, options: ReadOptions, each: Any = None) -> Source:
     """A file that is not made of arrays. `each` may first change any cell of a text or a sheet."""
     variable, header, transpose, encoding, decimal, missing, codes, categorical = options
     rows: Iterable[Row]

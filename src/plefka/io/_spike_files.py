@@ -11,13 +11,13 @@ from . import _spikes
 from ._arrays import Arrays, take
 from ._bins import Spikes
 from ._files import naming
-from ._source import Options, opened, read_cells
+from ._source import ReadOptions, opened, read_cells
 
 _NWB_UNITS = ("units.spike_times", "units.spike_times_index", "units.id")
 
 
 def read_spikes(
-    path: str | os.PathLike, options: Options, clusters: str | os.PathLike | None
+    path: str | os.PathLike, options: ReadOptions, clusters: str | os.PathLike | None
 ) -> tuple[Grid | Spikes, str, list[str]]:
     """Return the spikes, or a grid whose columns are yet to be told apart; a reading; and notes."""
     with opened(path) as source:

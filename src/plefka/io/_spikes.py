@@ -19,7 +19,7 @@ from .._data.totals import SUMMARY, check_totals
 from ._arrays import Stored
 from ._bins import Spikes
 from ._graph import node_names
-from ._source import Options
+from ._source import ReadOptions
 
 _TIME = re.compile(r"(.*[^a-z])?(t|s|ms|secs?|seconds|onset|(spike)?time(stamp)?s?)([^a-z].*)?")
 _UNIT = re.compile(r"unit|cell|neuron|cluster|channel|template")
@@ -120,7 +120,7 @@ def without_blank_columns(events: Grid) -> Grid:
     return events.select(None, blank)
 
 
-def of_grid(events: Grid, times: Sequence[str], options: Options) -> tuple[Spikes, list[str]]:
+def of_grid(events: Grid, times: Sequence[str], options: ReadOptions) -> tuple[Spikes, list[str]]:
     """The spikes in a table, and notes. `times` names its columns of times, or is empty."""
     chosen = events.choose(times or None, ())
     _check_first_row(events, options.header)
@@ -202,7 +202,7 @@ def _is_by_unit(events: Grid) -> bool:
     return numbered and len({re.sub(r"\d+[a-z]?", "", name) for name in names}) == 1
 
 
-def _of_columns(events: Grid, options: Options) -> tuple[Spikes, list[str]]:
+def _of_columns(events: Grid, options: ReadOptions) -> tuple[Spikes, list[str]]:
     """From a column of times for each unit, where the shorter ones end in blanks or `missing`."""
     trains = []
     for j in range(len(events.labels)):

@@ -22,7 +22,7 @@ from .._support.arrays import (
 from .._support.memory import check_device_memory
 from .._support.overrides import drop_inherited, public_members
 from ..units._base import Update
-from ..units._table import Table
+from ..units._table import StateTable
 from ._couplings import MAX_TERMS, AbstractCouplings, Tables
 
 # These describe the stored arrays, and so still hold when a subclass replaces `apply`.
@@ -134,7 +134,7 @@ class AbstractOperator(AbstractCouplings):
     def influence(self, like: Array, x: Array) -> Array:
         return self.as_graph(like).influence(like, x)
 
-    def highest_log_weight(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: StateTable) -> Array:
         return self.as_graph(like).highest_log_weight(like, table)
 
     def row_sums(self, like: Array) -> Array:

@@ -14,7 +14,7 @@ class Blocks(NamedTuple):
     units: Int[Array, "blocks width"]  # padded with n
     sources: Int[Array, "blocks arcs"]
     slots: Int[Array, "blocks arcs"]  # each arc's target, as a place in `units`; padded with width
-    arcs: Int[Array, "blocks arcs"]  # as places in the flattened arcs
+    per_edge: Int[Array, "blocks arcs"]  # as places in the flattened arcs
 
 
 def plan_blocks(pairs: np.ndarray, n: int, ends: np.ndarray | None = None) -> Blocks:

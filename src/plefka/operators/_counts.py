@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 from .._support.arrays import concrete, matmul
 from .._support.checks import check_finite
 from ..units._base import Update
-from ..units._table import Table
+from ..units._table import StateTable
 from ._beside_pairs import AbstractBesidePairs
 from ._dense import Dense
 
@@ -55,7 +55,7 @@ class Counts(AbstractBesidePairs):
     def influence(self, like: Array, x: Array) -> Array:
         return self.pairs.influence(like, x)
 
-    def highest_log_weight(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: StateTable) -> Array:
         return self.pairs.highest_log_weight(like, table) + self.potential.max()
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, PRNGKeyArray
 
 from ..units._base import Update
 from ..units._clamp import Clamp
-from ..units._table import Table
+from ..units._table import StateTable
 
 Scopes = tuple[tuple[int, ...], ...]  # the units of each term of the log-weight
 MAX_TERMS = 40  # for each unit; a denser graph is too wide to eliminate
@@ -23,7 +23,7 @@ class Tables(Protocol):
     def term_scopes(self, like: Array) -> Scopes | None:
         """Return the units of each term, on the host; None if they are traced, or too many."""
 
-    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+    def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
         """Return the log-weights of the terms with these scopes, flattened one after another."""
 
     def left_out(self, like: Array, scopes: Scopes) -> Any:
@@ -78,7 +78,7 @@ class AbstractCouplings(eqx.Module):
         """Return about tanh²(W) @ x, for a number at each unit. `Conditioned` ranks units by it."""
 
     @abc.abstractmethod
-    def highest_log_weight(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: StateTable) -> Array:
         """Return the sum of each term's maximum over the states in `table`."""
 
     @abc.abstractmethod
@@ -151,7 +151,7 @@ class AbstractCouplings(eqx.Module):
         """Return the same couplings for variable elimination, or None if it cannot use them."""
         return None
 
-    def state_counts(self, table: Table) -> tuple[int, ...]:
+    def state_counts(self, table: StateTable) -> tuple[int, ...]:
         """Return how many states of each unit the tables of `as_tables` have."""
         n, k = table.log_weights.shape
         return (k,) * n

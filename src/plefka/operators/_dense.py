@@ -26,7 +26,7 @@ from .._support.arrays import (
 )
 from .._support.checks import check_finite
 from ..units._base import Update
-from ..units._table import Table
+from ..units._table import StateTable
 from ._base import AbstractOperator, as_operand, check_size, probe_vector
 from ._couplings import MAX_TERMS, Scopes, unit_by_unit
 from ._graph import AbstractGraph
@@ -124,26 +124,26 @@ class Dense(AbstractGraph, AbstractOperator):
 
     # As a graph, whose arcs have the axes (target, source).
 
-    def arcs(self) -> Array:
+    def edge_couplings(self) -> Array:
         return self.matrix_of(self.couplings)  # which is its own inverse
 
-    def with_arcs(self, arcs: Array) -> Self:
-        return self.with_couplings(self.matrix_of(arcs))
+    def with_edge_couplings(self, per_edge: Array) -> Self:
+        return self.with_couplings(self.matrix_of(per_edge))
 
     def at_sources(self, x: Array) -> Array:
         return jnp.broadcast_to(x, (len(x), *x.shape))
 
-    def into_targets(self, arcs: Array) -> Array:
-        return arcs.sum(axis=1)
+    def into_targets(self, per_edge: Array) -> Array:
+        return per_edge.sum(axis=1)
 
-    def reversed(self, arcs: Array) -> Array:
-        return arcs.swapaxes(0, 1)
+    def reversed(self, per_edge: Array) -> Array:
+        return per_edge.swapaxes(0, 1)
 
-    def by_pair(self, arcs: Array) -> Array:
-        return arcs
+    def by_pair(self, per_edge: Array) -> Array:
+        return per_edge
 
-    def matrix_of(self, arcs: Array) -> Array:
-        return arcs.swapaxes(1, 2) if arcs.ndim == 4 else arcs
+    def matrix_of(self, per_edge: Array) -> Array:
+        return per_edge.swapaxes(1, 2) if per_edge.ndim == 4 else per_edge
 
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         upper = np.triu(self.couplings, 1)
@@ -161,15 +161,15 @@ class Dense(AbstractGraph, AbstractOperator):
             return None
         return tuple(map(tuple, np.argwhere(np.triu(coupled, 1)).tolist()))
 
-    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+    def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
         """Return the log-weights of these pairs' states, flattened one after another."""
-        return self.arc_tables(table)[*np.array(scopes, int).reshape(-1, 2).T].ravel()
+        return self.edge_tables(table)[*np.array(scopes, int).reshape(-1, 2).T].ravel()
 
     def left_out(self, like: Array, scopes: Scopes) -> Array:
         """Return zero, or NaN if a pair that is not listed has a coupling or a derivative."""
-        listed, arcs = np.eye(len(like), dtype=bool), self.arcs()
+        listed, per_edge = np.eye(len(like), dtype=bool), self.edge_couplings()
         listed[*np.array(scopes, int).reshape(-1, 2).T] = True
-        return _must_be_zero(jnp.where(aligned(listed | listed.T, arcs), 0, arcs))
+        return _must_be_zero(jnp.where(aligned(listed | listed.T, per_edge), 0, per_edge))
 
 
 @jax.custom_jvp

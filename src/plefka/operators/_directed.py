@@ -16,7 +16,7 @@ from .._support.averages import smoothed
 from .._support.checks import check_finite
 from ..units._base import Update
 from ..units._clamp import Clamp
-from ..units._table import Table
+from ..units._table import StateTable
 from ._base import AbstractOperator, probe_vector
 from ._couplings import AbstractCouplings
 from ._layered import Layered, layer_slices
@@ -104,7 +104,7 @@ class Directed(AbstractCouplings):
     def influence(self, like: Array, x: Array) -> Array:
         return self.pair_operator.multiply(x, 2) / 16
 
-    def highest_log_weight(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: StateTable) -> Array:
         return jnp.zeros_like(self.factor)
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:

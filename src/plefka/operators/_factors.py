@@ -14,14 +14,14 @@ from jaxtyping import Array, Bool, Float
 from .._support.arrays import aligned, concrete
 from ..units._base import Update
 from ..units._clamp import NEVER, Clamp
-from ..units._table import Table
+from ..units._table import StateTable
 from ._colouring import plan_blocks
 from ._couplings import AbstractCouplings, Scopes
 
 _HARD, _SOFT = 1e6, 40  # what stands for -inf in a sweep; and where e⁻⁴⁰ is as good as zero
 
 
-class Layout(NamedTuple):
+class FactorLayout(NamedTuple):
     """A slot is a place in a factor's scope. Those past its end hold the unit n, with one state."""
 
     units: np.ndarray  # (slots, factors), as are the next two
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
 
 
 @functools.lru_cache(16)
-def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> Layout:
+def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> FactorLayout:
     """Return the layout of these factors, on the host."""
     n, arity = len(cardinalities), max([1, *map(len, scopes)])
     units = np.array([[*x, *[n] * (arity - len(x))] for x in scopes], int).reshape(-1, arity).T
@@ -42,7 +42,9 @@ def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> Layout:
     starts, factors = np.cumsum(ends[0]) - ends[0], np.repeat(np.arange(len(scopes)), ends[0])
     strides = ends // sides
     states = (np.arange(len(factors)) - starts[factors]) // strides[:, factors] % sides[:, factors]
-    return Layout(*(x.astype(np.int32) for x in (units, sides, strides, starts, factors, states)))
+    return FactorLayout(
+        *(x.astype(np.int32) for x in (units, sides, strides, starts, factors, states))
+    )
 
 
 class Factors(AbstractCouplings):
@@ -73,7 +75,7 @@ class Factors(AbstractCouplings):
         return jnp.where(self.zeros, 0, self._entries()) if self.penalised is None else self.tables
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> FactorLayout:
         return layout_of(self.cardinalities, self.factor_scopes)
 
     def product_cost(self, n: int) -> int:
@@ -129,10 +131,10 @@ class Factors(AbstractCouplings):
         strengths = jnp.where(is_rigid, 1, jnp.tanh(self._ranges() / 2) ** 2)
         return self.into_targets(strengths[None] * (ends.sum(axis=0, keepdims=True) - ends))
 
-    def highest_log_weight(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: StateTable) -> Array:
         return self.by_factor(jax.ops.segment_max, self._hardened(-NEVER)).sum()
 
-    def state_counts(self, table: Table) -> tuple[int, ...]:
+    def state_counts(self, table: StateTable) -> tuple[int, ...]:
         return self.cardinalities
 
     def as_tables(self, like: Array) -> Self:
@@ -141,7 +143,7 @@ class Factors(AbstractCouplings):
     def term_scopes(self, like: Array) -> Scopes:
         return self.factor_scopes
 
-    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+    def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
         return self._hardened(-NEVER)
 
     def left_out(self, like: Array, scopes: Scopes) -> Any:
@@ -149,7 +151,7 @@ class Factors(AbstractCouplings):
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
         def visit(numbers: Array, block: Any) -> tuple[Array, None]:
-            inputs = self._inputs(block.arcs, numbers)
+            inputs = self._inputs(block.per_edge, numbers)
             local = jax.ops.segment_sum(inputs, block.slots, len(block.units)) + biases[block.units]
             drawn = jnp.argmax(update(local, block.units), axis=1).astype(numbers.dtype)
             return numbers.at[block.units].set(drawn, mode="drop"), None
@@ -231,4 +233,4 @@ def _blocks(cardinalities: tuple[int, ...], scopes: Scopes) -> Any:
     pairs = np.array([pair for x in scopes for pair in itertools.combinations(x, 2)], int)
     units, n = layout_of(cardinalities, scopes).units.ravel(), len(cardinalities)
     blocks = plan_blocks(pairs.reshape(-1, 2), n, units[units < n])
-    return blocks._replace(arcs=np.flatnonzero(units < n)[blocks.arcs])
+    return blocks._replace(per_edge=np.flatnonzero(units < n)[blocks.per_edge])

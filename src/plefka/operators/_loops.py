@@ -78,10 +78,10 @@ def short_loops(
     check(float(closed.sum() + partners.sum()))
     one, other = ranges(places + 1, partners)
 
-    def loops(units: list[np.ndarray], arcs: list[np.ndarray]) -> Loops:
+    def loops(units: list[np.ndarray], per_edge: list[np.ndarray]) -> Loops:
         return Loops(
             by_rank[np.stack(units, axis=1)].astype(np.int32),
-            edge_of[np.stack(arcs, axis=1)].astype(np.int32),
+            edge_of[np.stack(per_edge, axis=1)].astype(np.int32),
         )
 
     a, b = first[closed], second[closed]

@@ -20,7 +20,7 @@ from .._support.arrays import (
 )
 from .._support.checks import check_count
 from ..units._base import Update
-from ..units._table import Table
+from ..units._table import StateTable
 from ._base import AbstractOperator, as_operand, check_dense_size, check_size
 from ._colouring import Blocks, plan_blocks
 from ._couplings import MAX_TERMS, Scopes
@@ -71,11 +71,11 @@ class Sparse(AbstractGraph, AbstractOperator):
         return Sparse.multiply(self, as_operand(self, x), power)
 
     def multiply(self, x: Array, power: int = 1) -> Array:
-        arcs = self.arcs() if power == 1 else self.arcs() ** power
-        return self.into_targets(self._inputs(arcs, self.at_sources(x)))
+        per_edge = self.edge_couplings() if power == 1 else self.edge_couplings() ** power
+        return self.into_targets(self._inputs(per_edge, self.at_sources(x)))
 
     def multiply_row(self, unit: Array, x: Array) -> Array:
-        terms = self._inputs(self.arcs(), self.at_sources(x))
+        terms = self._inputs(self.edge_couplings(), self.at_sources(x))
         own = aligned(self.reversed(self.edges.T) == unit, terms)
         return jnp.sum(jnp.where(own, terms, 0), axis=(0, 1))
 
@@ -111,7 +111,7 @@ class Sparse(AbstractGraph, AbstractOperator):
         return EDGES.are_valid(self.edges, self.couplings, self.n)
 
     def for_loops(self) -> Self:
-        return with_members(self, _targets=self._arc_targets())
+        return with_members(self, _targets=self._edge_targets())
 
     def for_sweeps(self, like: Array) -> AbstractOperator:
         edges = concrete(self.edges)
@@ -125,10 +125,10 @@ class Sparse(AbstractGraph, AbstractOperator):
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
         if self._blocks is None:
             return self._sweep_unplanned(biases, states, update)
-        weights = jax.lax.collapse(self.arcs(), 0, 2)
+        weights = jax.lax.collapse(self.edge_couplings(), 0, 2)
 
         def visit(states: Array, block: Blocks) -> tuple[Array, None]:
-            inputs = self._inputs(weights[block.arcs][None], states[block.sources][None])[0]
+            inputs = self._inputs(weights[block.per_edge][None], states[block.sources][None])[0]
             local = jax.ops.segment_sum(inputs, block.slots, len(block.units)) + biases[block.units]
             return states.at[block.units].set(update(local, block.units), mode="drop"), None
 
@@ -136,7 +136,7 @@ class Sparse(AbstractGraph, AbstractOperator):
 
     # As a graph, whose arcs have the shape (2, edges). The first row starts at the first units.
 
-    def arcs(self) -> Array:
+    def edge_couplings(self) -> Array:
         if self.block_shape:
             return jnp.stack([self.couplings.mT, self.couplings])
         return jnp.broadcast_to(self.couplings, (2, len(self.couplings)))
@@ -144,21 +144,21 @@ class Sparse(AbstractGraph, AbstractOperator):
     def at_sources(self, x: Array) -> Array:
         return x.at[self.edges.T].get(mode="clip", wrap_negative_indices=False)
 
-    def into_targets(self, arcs: Array) -> Array:
-        sums = jnp.zeros_like(arcs, shape=(self.n, *arcs.shape[2:]))
+    def into_targets(self, per_edge: Array) -> Array:
+        sums = jnp.zeros_like(per_edge, shape=(self.n, *per_edge.shape[2:]))
         # In one dimension, XLA need not transpose the arcs at each use.
-        targets, flat = self._arc_targets(), jax.lax.collapse(arcs, 0, 2)
+        targets, flat = self._edge_targets(), jax.lax.collapse(per_edge, 0, 2)
         return sums.at[targets].add(flat, wrap_negative_indices=False)
 
-    def reversed(self, arcs: Array) -> Array:
-        return arcs[::-1]
+    def reversed(self, per_edge: Array) -> Array:
+        return per_edge[::-1]
 
-    def by_pair(self, arcs: Array) -> Array:
-        return arcs[1]
+    def by_pair(self, per_edge: Array) -> Array:
+        return per_edge[1]
 
-    def matrix_of(self, arcs: Array) -> Array:
-        check_dense_size(shape := (self.n, self.n, *arcs.shape[2:]), arcs.dtype)
-        matrix = jnp.zeros(shape, arcs.dtype).at[self.edges.T[::-1], self.edges.T].add(arcs)
+    def matrix_of(self, per_edge: Array) -> Array:
+        check_dense_size(shape := (self.n, self.n, *per_edge.shape[2:]), per_edge.dtype)
+        matrix = jnp.zeros(shape, per_edge.dtype).at[self.edges.T[::-1], self.edges.T].add(per_edge)
         return matrix.swapaxes(1, 2) if matrix.ndim == 4 else matrix
 
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
@@ -173,24 +173,24 @@ class Sparse(AbstractGraph, AbstractOperator):
         EDGES.check_values(edges, self.couplings, self.n)
         return tuple(map(tuple, edges.tolist()))
 
-    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+    def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
         """Return the log-weights of each edge's states, flattened one after another."""
         if len(scopes) != len(self.edges):
             raise ValueError("This Exact was planned for other edges. Call Exact.for_graph again.")
-        return self.by_pair(self.arc_tables(table)).ravel()
+        return self.by_pair(self.edge_tables(table)).ravel()
 
     def left_out(self, like: Array, scopes: Scopes) -> Array:
         """Return zero if the scopes are these edges, and otherwise NaN."""
         same = jnp.array_equal(self.edges, np.array(scopes, np.int32).reshape(-1, 2))
         return jnp.where(same, jnp.zeros((), like.dtype), jnp.nan)
 
-    def _arc_targets(self) -> Array:
+    def _edge_targets(self) -> Array:
         return self.reversed(self.edges.T).ravel() if self._targets is None else self._targets
 
-    def _inputs(self, arcs: Array, sources: Array) -> Array:
+    def _inputs(self, per_edge: Array, sources: Array) -> Array:
         if not self.block_shape:
-            return aligned(arcs, sources) * sources
-        return jnp.sum(aligned(arcs, sources[:, :, None]) * sources[:, :, None], axis=3)
+            return aligned(per_edge, sources) * sources
+        return jnp.sum(aligned(per_edge, sources[:, :, None]) * sources[:, :, None], axis=3)
 
     def _sweep_unplanned(self, biases: Array, states: Array, update: Update) -> Array:
         """Sweep in rounds of O(edges). A unit moves once no neighbour of higher rank waits."""

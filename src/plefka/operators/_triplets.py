@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._support.arrays import concrete, inner, matmul
 from ..units._base import Update
-from ..units._table import Table
+from ..units._table import StateTable
 from ._base import probe_vector
 from ._beside_pairs import AbstractBesidePairs
 from ._colouring import ragged_table
@@ -79,7 +79,7 @@ class Triplets(AbstractBesidePairs):
             None if pairs is None or triplets is None else (*pairs, *map(tuple, triplets.tolist()))
         )
 
-    def log_tables(self, like: Array, table: Table, scopes: Scopes) -> Array:
+    def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
         pairs = self.pairs.log_tables(like, table, tuple(x for x in scopes if len(x) == 2))
         signs = jnp.array([-1, 1, 1, -1, 1, -1, -1, 1], like.dtype)
         return jnp.concatenate([pairs, jnp.outer(self.strengths, signs).ravel()])
@@ -89,7 +89,7 @@ class Triplets(AbstractBesidePairs):
         pairs = self.pairs.left_out(like, tuple(x for x in scopes if len(x) == 2))
         return jnp.where(jnp.array_equal(self.triplets, listed), pairs, jnp.nan)
 
-    def highest_log_weight(self, like: Array, table: Table) -> Array:
+    def highest_log_weight(self, like: Array, table: StateTable) -> Array:
         return self.pairs.highest_log_weight(like, table) + jnp.abs(self.strengths).sum()
 
     def for_sweeps(self, like: Array) -> Self:

@@ -28,7 +28,7 @@ _COMPILER_BYTES = 5e8  # the memory that compiling one stage can take
 
 
 @dataclass
-class Run:
+class Reproduction:
     """One reproduction. `results` and `claims` depend on the seed alone, unlike the timings."""
 
     seed: int

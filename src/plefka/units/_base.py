@@ -19,7 +19,7 @@ from .._support.overrides import drop_inherited, public_members
 from . import _checks, _inverse
 from ._clamp import NEVER, Clamp
 from ._covariance_root import CovarianceRoot, blocks_of
-from ._table import Table
+from ._table import StateTable
 
 # An update takes the local fields of some units, with a last axis of chains, and the indices of
 # those units. It returns their new states or means.
@@ -260,7 +260,7 @@ class AbstractUnits(eqx.Module):
         log_weight = self.log_weight  # type: ignore[attr-defined]
         return jax.vmap(lambda x: self._for_each_unit(log_weight, x, beta), -1, -1)(columns)
 
-    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> Table | None:
+    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> StateTable | None:
         """Return the states and their log-weights for a run of units; None if they have no list.
 
         `like` has the shape and the dtype of the fields.
@@ -270,7 +270,7 @@ class AbstractUnits(eqx.Module):
         listed = jnp.asarray(self.states, like.dtype)  # type: ignore[attr-defined]
         states = jnp.broadcast_to(listed, (like.shape[0], *listed.shape))
         weights = self.base_log_weights(jnp.moveaxis(states, 1, -1), beta)
-        return Table(states, jnp.where(weights <= NEVER / 2, NEVER, weights)).of(part)
+        return StateTable(states, jnp.where(weights <= NEVER / 2, NEVER, weights)).of(part)
 
     @_traced_once
     def are_states(self, columns: Array) -> Bool[Array, "n count"]:

@@ -14,7 +14,7 @@ from .._support.checks import check_count
 from ._base import AbstractUnits, Hint, Update, check_unit_shape
 from ._clamp import NEVER, Clamp
 from ._covariance_root import CovarianceRoot
-from ._table import Table
+from ._table import StateTable
 
 
 class Categorical(AbstractUnits):
@@ -99,9 +99,9 @@ class Categorical(AbstractUnits):
         """Return zeros."""
         return jnp.zeros_like(columns[:, 0])
 
-    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> Table:
+    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> StateTable:
         """Return a table that does not store the indicator vectors."""
-        return Table(None, jnp.zeros((like.shape[0], self.q), like.dtype)[part])
+        return StateTable(None, jnp.zeros((like.shape[0], self.q), like.dtype)[part])
 
     def state_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Return `(n,)`, since a state is one integer for each unit."""

@@ -11,7 +11,7 @@ from .._support.checks import check_finite
 from ._base import AbstractUnits
 from ._clamp import NEVER
 from ._stacked import Stacked
-from ._table import Table
+from ._table import StateTable
 
 
 class SelfCoupled(AbstractUnits):
@@ -38,11 +38,11 @@ class SelfCoupled(AbstractUnits):
         added = beta * self.self_couplings[:, None] * columns**2 / 2
         return self.units.base_log_weights(columns, beta) + added
 
-    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> Table | None:
+    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> StateTable | None:
         if (table := self.units.state_table(like, beta, part)) is None:
             return None
         weights = table.log_weights + beta * self.self_couplings[part, None] * table.states**2 / 2
-        return Table(table.states, jnp.where(table.log_weights <= NEVER / 2, NEVER, weights))
+        return StateTable(table.states, jnp.where(table.log_weights <= NEVER / 2, NEVER, weights))
 
     @property
     def from_noise(self) -> Any:

@@ -13,7 +13,7 @@ from .._support.checks import check_count, check_instance
 from .._support.noise import Seed
 from ._base import AbstractUnits, Hint, Update
 from ._clamp import NEVER
-from ._table import Table
+from ._table import StateTable
 
 
 class Stacked(AbstractUnits):
@@ -83,7 +83,7 @@ class Stacked(AbstractUnits):
     def are_states(self, columns: Array) -> Bool[Array, "n count"]:
         return self._joined(lambda part, run: part.are_states(columns[run]))
 
-    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> Table | None:
+    def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> StateTable | None:
         start, stop, _ = part.indices(like.shape[0])
         tables: list[Any] = [
             units.state_table(
@@ -97,7 +97,7 @@ class Stacked(AbstractUnits):
         most = max(table.states.shape[1] for table in tables)
         pads = [[(0, 0), (0, most - table.states.shape[1])] for table in tables]
         pairs = list(zip(tables, pads, strict=True))
-        return Table(
+        return StateTable(
             jnp.concatenate([jnp.pad(x.states, pad, "edge") for x, pad in pairs]),
             jnp.concatenate(
                 [jnp.pad(x.log_weights, pad, constant_values=NEVER) for x, pad in pairs]

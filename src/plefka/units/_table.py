@@ -16,7 +16,7 @@ from ._clamp import NEVER, Clamp
 _FEW = 8  # states, over which a reduction is written out, so that it needs no kernel of its own
 
 
-class Table(NamedTuple):
+class StateTable(NamedTuple):
     """Each unit's k states, and the log-weights of its base measure.
 
     The arrays that its methods take may have a last axis of chains.
@@ -25,11 +25,11 @@ class Table(NamedTuple):
     states: Any  # (n, k) or (n, k, d); None if they are the indicators of k categories
     log_weights: Float[Array, "n k"]
 
-    def of(self, units: Any) -> "Table":
+    def of(self, units: Any) -> "StateTable":
         """Return the rows of these units."""
         return jax.tree.map(lambda x: x[units], self)
 
-    def within(self, clamp: Clamp) -> "Table":
+    def within(self, clamp: Clamp) -> "StateTable":
         """Return the table with the states that break a clamp ruled out."""
         if self.states is None:
             broken = clamp.mask & (clamp.values == 0)

@@ -10,7 +10,7 @@ from .conditionals import Conditionals
 from .rows import Rows, Spins, centred, observed
 
 
-class Lagged(NamedTuple):
+class TransitionMoments(NamedTuple):
     """The moments of transitions."""
 
     before: Array  # the means
@@ -53,7 +53,7 @@ class Transitions(Rows):
         """Return the weights of a chunk's rows or, if some are missing, of its later cells."""
         return weights if self.complete else weights[:, None] * observed(spins[:, self.shape[0] :])
 
-    def moments(self, pseudocount: Array) -> Lagged:
+    def moments(self, pseudocount: Array) -> TransitionMoments:
         """Return the moments, with a share of uniform transitions. The weights must sum to 1."""
         n, kept = self.shape[0], 1 - pseudocount
         seen = jnp.ones(2 * n, self.weights.dtype)
@@ -68,4 +68,4 @@ class Transitions(Rows):
 
         extra = kept * jnp.outer(means, means[:n]) + jnp.eye(2 * n, n, dtype=means.dtype)
         both = kept * self.total(products) / divisors[:, None] + pseudocount * extra
-        return Lagged(kept * means[:n], kept * means[n:], both[:n], both[n:], seen[n:])
+        return TransitionMoments(kept * means[:n], kept * means[n:], both[:n], both[n:], seen[n:])

@@ -22,12 +22,12 @@ from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
 from .activity import activity_error
-from .cautions import data_warnings, score_warnings
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
 from .observed import samples_of
 from .potts_report import assess_potts
 from .refit import any_rows, options_of, with_memory_of
+from .warnings import data_warnings, score_warnings
 
 _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
 

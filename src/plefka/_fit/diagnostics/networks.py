@@ -17,8 +17,8 @@ from ..data.resampling import block_numbers, merged, subset
 from ..methods.table import check_method, kind_of, make_options
 from ..result import Fit
 from ..selection.held_out import host_generator
-from .cautions import complete_rows_only
 from .refit import inputs_and_options, refits, with_one_imaginary_row
+from .warnings import complete_rows_only
 
 _DROPPED = np.linspace(0.05, 0.75, 8)
 _OPTIONS = ("pseudocount", "l2", "l1", "mask", "tol", "gamma", "rule")

@@ -16,10 +16,10 @@ from ..kinds.categorical import CATEGORICAL
 from ..methods.table import make_options
 from ..result import Fit
 from ..selection.held_out import held_out_scores
-from .cautions import convergence_warnings, fit_warnings, score_warnings
 from .correlations import Correlations, compare_correlations, correlation_warnings
 from .generated import is_unlike
 from .refit import options_of, with_memory_of
+from .warnings import convergence_warnings, fit_warnings, score_warnings
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ from ..kinds.binary import BINARY
 from ..kinds.kind import Kind
 from ..kinds.kinetic import KINETIC
 from ..kinds.ordinal import ORDINAL
-from ..methods.estimate import Options
+from ..methods.estimate import FitOptions
 from ..methods.table import (
     METHODS,
     kind_for,
@@ -47,7 +47,7 @@ _WIDEST = 20, 50
 
 def inputs_and_options(
     fit: Fit, data: Any, weights: Any, key: Any, block_length: int | None, trials: Any = None
-) -> tuple[Inputs, Rows, Options]:
+) -> tuple[Inputs, Rows, FitOptions]:
     """The data, which must be the fit's own samples, and options that start from its model."""
     kind = _check_fit(fit, "an Ising, ordinal or kinetic fit", BINARY, ORDINAL, KINETIC)
     inputs, rows = _with_rows(fit, kind, data, weights, trials)
@@ -133,7 +133,7 @@ def _with_rows(
     return inputs, inputs.rows
 
 
-def options_of(fit: Fit, inputs: Inputs, key: Any) -> Options:
+def options_of(fit: Fit, inputs: Inputs, key: Any) -> FitOptions:
     """The fit's own settings, with a cold start."""
     settings = {"key": key, "l2": fit.l2, "l1": fit.l1}
     own = settings | {"pseudocount": fit.pseudocount, "mask": fit._mask, "tol": fit._tol}
@@ -165,14 +165,14 @@ def _is_the_same(inputs: Inputs, fit: Fit) -> bool:
     return np.allclose(ours, theirs, rtol=1e-6, atol=1e-5)  # ratings can be large, and rounded
 
 
-def with_one_imaginary_row(options: Options, size: float) -> Options:
+def with_one_imaginary_row(options: FitOptions, size: float) -> FitOptions:
     """With at least that pseudocount, so that a column which turns constant stays finite."""
     share = max(float(options.pseudocount), 1 / (size + 1))
     return options._replace(pseudocount=cast(share, options.pseudocount.dtype))
 
 
 def refits(
-    method: str, rows: Rows, options: Options, weights: Callable[[int], np.ndarray], count: int
+    method: str, rows: Rows, options: FitOptions, weights: Callable[[int], np.ndarray], count: int
 ) -> tuple[np.ndarray, ...]:
     """Fit `count` reweightings of the rows, and return their couplings, fields and convergence.
 
@@ -203,7 +203,7 @@ def refits(
 
 
 @eqx.filter_jit
-def _refit(method: str, rows: Rows, options: Options, weights: Any, keys: PRNGKeyArray) -> tuple:
+def _refit(method: str, rows: Rows, options: FitOptions, weights: Any, keys: PRNGKeyArray) -> tuple:
     def one(weights: Array, key: PRNGKeyArray) -> tuple:
         return run(method, rows.reweighted(weights), options._replace(key=key))[1][:3]
 

@@ -21,7 +21,7 @@ from ..data.marginals import is_quick, observed_log_likelihood
 from ..data.moments import Moments, smoothed
 from ..data.rows import LARGE, Fold, Spins, in_chunks, moments_of, overlaps
 from ..diagnostics.enumerated import exact_log_z
-from ..methods.estimate import Estimate, Method, Options
+from ..methods.estimate import Estimate, FitOptions, Method
 from ..methods.scoring import log_pseudolikelihoods, pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
@@ -30,7 +30,7 @@ _MAX_VALIDATED = 16  # spins up to which forty maximum-likelihood fits take a fr
 MAX_EXACT = 20  # and up to which one does
 
 
-class Binary(Kind):
+class BinaryKind(Kind):
     """Its data is `Spins` or `Moments`."""
 
     name, model, units, parameters = "binary", Ising, "{:,} spins", "spins"
@@ -40,7 +40,7 @@ class Binary(Kind):
     small_coupling = 1.0
 
     def estimate(
-        self, method: Method, data: Any, options: Options, valid: Any, *extra: Any
+        self, method: Method, data: Any, options: FitOptions, valid: Any, *extra: Any
     ) -> tuple[Estimate, Any]:
         if method.reads is Moments:
             moments = smoothed(data, options.pseudocount)
@@ -117,14 +117,14 @@ class Binary(Kind):
             cause = "its covariance has no inverse, as when a column follows linearly from others"
         return f"{cause}. {remedy} a pseudocount such as 0.01"
 
-    def has_maximum(self, inputs: Inputs, options: Options) -> Any:
+    def has_maximum(self, inputs: Inputs, options: FitOptions) -> Any:
         moments = stop_gradient(moments_of(inputs.data))
         second = jnp.abs(moments.covariance + jnp.outer(moments.means, moments.means))
         duplicates = jnp.any(options.mask & (second >= 1 - _slack(moments, jnp) / 2))
         return ~(duplicates | (_has_too_few_rows(inputs) & (options.mask.mean() > 0.5)))
 
 
-BINARY = Binary()
+BINARY = BinaryKind()
 
 
 def needed_l2(inputs: Inputs) -> float | None:

@@ -14,13 +14,13 @@ from ..._support.linalg import inverse_spd
 from ..data.inputs import Inputs
 from ..data.rows import Fold, soundest
 from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
-from ..methods.estimate import Estimate, Method, Options
+from ..methods.estimate import Estimate, FitOptions, Method
 from ..methods.masks import COMPLETE, constrained_precision
 from ..methods.scoring import pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
 
-class Categorical(Kind):
+class CategoricalKind(Kind):
     """Its data is `States`."""
 
     name, model, units = "categorical", Potts, "{:,} columns of up to {} states"
@@ -29,7 +29,7 @@ class Categorical(Kind):
     small_coupling = 0.0  # the gauge spreads a large one over its block
 
     def estimate(
-        self, method: Method, data: States, options: Options, valid: Any, *extra: Any
+        self, method: Method, data: States, options: FitOptions, valid: Any, *extra: Any
     ) -> tuple[Estimate, Any]:
         frequencies = data.frequencies()
         found = method.run(data, frequencies, options)
@@ -62,16 +62,16 @@ class Categorical(Kind):
         )
 
 
-CATEGORICAL = Categorical()
+CATEGORICAL = CategoricalKind()
 
 
-def independent(data: States, frequencies: Array, options: Options) -> Estimate:
+def independent(data: States, frequencies: Array, options: FitOptions) -> Estimate:
     """No couplings."""
     p = data.smoothed(frequencies, options.pseudocount)
     return Estimate(jnp.zeros(2 * p.shape, p.dtype), log_where_possible(p))
 
 
-def nmf(data: States, frequencies: Array, options: Options) -> Estimate:
+def nmf(data: States, frequencies: Array, options: FitOptions) -> Estimate:
     """W = -C⁻¹, without each column's commonest state, whose indicator follows from the others.
 
     p are the frequencies, and C the covariance. As for spins, the fields have diagonal weights:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 from ..._support.checks import as_mask
 from ..data.inputs import Inputs
 from ..data.rows import Fold
-from ..methods.estimate import Estimate, Method, Options
+from ..methods.estimate import Estimate, FitOptions, Method
 
 
 class Candidate(NamedTuple):
@@ -59,7 +59,7 @@ class Kind(Protocol):
         return model.couplings, model.fields
 
     def estimate(
-        self, method: Method, data: Any, options: Options, valid: Any, *extra: Any
+        self, method: Method, data: Any, options: FitOptions, valid: Any, *extra: Any
     ) -> tuple[Estimate, Any]:
         """Run a method, under a trace. Gives fields with no NaN, and whether they are valid."""
 
@@ -86,6 +86,6 @@ class Kind(Protocol):
     def why_singular(self, inputs: Inputs) -> str:
         """Why concrete data gave no finite model, and the start of a sentence with the remedy."""
 
-    def has_maximum(self, inputs: Inputs, options: Options) -> Any:
+    def has_maximum(self, inputs: Inputs, options: FitOptions) -> Any:
         """False, as a value that can be traced, where there are duplicates or too few rows."""
         return True

@@ -16,11 +16,11 @@ from ..data.inputs import Inputs
 from ..data.rows import Fold, Rows, observed
 from ..data.transitions import Transitions
 from ..methods import kinetic_closed_forms as closed_forms
-from ..methods.estimate import Estimate, Method, Options
+from ..methods.estimate import Estimate, FitOptions, Method
 from .kind import Candidate, Degeneracies, Kind
 
 
-class Kinetic(Kind):
+class KineticKind(Kind):
     """Its data is `Transitions`."""
 
     name, model, units, parameters = "kinetic", KineticIsing, "{:,} spins", "spins"
@@ -39,7 +39,7 @@ class Kinetic(Kind):
         return (array if (known := concrete(array)) is None else known) != 0
 
     def estimate(
-        self, method: Method, data: Transitions, options: Options, valid: Any, *extra: Any
+        self, method: Method, data: Transitions, options: FitOptions, valid: Any, *extra: Any
     ) -> tuple[Estimate, Any]:
         moments = (rows := data.normalised()).moments(options.pseudocount)
         found = method.run(rows, moments, options) if method.penalties else method.run(moments)
@@ -72,7 +72,7 @@ class Kinetic(Kind):
         return f"{cause}. Add a pseudocount such as 0.01"
 
 
-KINETIC = Kinetic()
+KINETIC = KineticKind()
 
 
 @eqx.filter_jit

@@ -19,12 +19,12 @@ from ...units._clamp import NEVER
 from ..data.inputs import Inputs
 from ..data.scores import Scores
 from ..data.states import States, log_where_possible, zero_sum
-from ..methods.estimate import Estimate, Method, Options
-from .categorical import Categorical
+from ..methods.estimate import Estimate, FitOptions, Method
+from .categorical import CategoricalKind
 from .kind import Candidate, Degeneracies
 
 
-class Ordinal(Categorical):
+class OrdinalKind(CategoricalKind):
     """Its data is `Scores`."""
 
     name, units, parameters = "ordinal", "{:,} columns of {} levels", "columns"
@@ -42,7 +42,7 @@ class Ordinal(Categorical):
         return model.operator.couplings, model.units.log_weights  # type: ignore[attr-defined]
 
     def estimate(
-        self, method: Method, data: Any, options: Options, valid: Any, *extra: Any
+        self, method: Method, data: Any, options: FitOptions, valid: Any, *extra: Any
     ) -> tuple[Estimate, Any]:
         frequencies = data.frequencies()
         found = method.run(data, frequencies, options)
@@ -70,10 +70,10 @@ class Ordinal(Categorical):
         )
 
 
-ORDINAL = Ordinal()
+ORDINAL = OrdinalKind()
 
 
-def independent(data: Scores, frequencies: Array, options: Options) -> Estimate:
+def independent(data: Scores, frequencies: Array, options: FitOptions) -> Estimate:
     """No couplings."""
     p = data.smoothed(frequencies, options.pseudocount)
     return Estimate(jnp.zeros(2 * p.shape[:1], p.dtype), log_where_possible(p))

@@ -8,16 +8,16 @@ from jaxtyping import Array
 
 from ..._support.arrays import matmul
 from ..data.moments import Moments
-from .estimate import Estimate, Options, allowed
+from .estimate import Estimate, FitOptions, allowed
 from .masks import FOREST, constrained_precision
 
 
-def independent(moments: Moments, options: Options) -> Estimate:
+def independent(moments: Moments, options: FitOptions) -> Estimate:
     """No couplings."""
     return Estimate(jnp.zeros_like(moments.covariance), jnp.arctanh(moments.means))
 
 
-def nmf(moments: Moments, options: Options) -> Estimate:
+def nmf(moments: Moments, options: FitOptions) -> Estimate:
     """Weiss with diagonal weights, which shift the fields (Kappen and Rodríguez, section 4)."""
     m, k = moments.means, precision(moments, options)
     couplings = allowed(-k, options)
@@ -25,7 +25,7 @@ def nmf(moments: Moments, options: Options) -> Estimate:
     return Estimate(couplings, weiss_fields(couplings, m) - diagonal * m)
 
 
-def tap(moments: Moments, options: Options) -> Estimate:
+def tap(moments: Moments, options: FitOptions) -> Estimate:
     """The root of 2mᵢmⱼW² + W + Kᵢⱼ = 0 that vanishes with K, or the vertex if none is real."""
     m, k = moments.means, allowed(precision(moments, options), options)
     products = jnp.outer(m, m)
@@ -36,7 +36,7 @@ def tap(moments: Moments, options: Options) -> Estimate:
     return Estimate(couplings, tap_fields(couplings, m), rootless=jnp.sum(rootless) // 2)
 
 
-def precision(moments: Moments, options: Options) -> Array:
+def precision(moments: Moments, options: FitOptions) -> Array:
     """K; NaN if the covariance is singular."""
     return constrained_precision(moments.covariance, options.mask, options.mask_shape)
 
@@ -51,7 +51,7 @@ def tap_fields(couplings: Array, m: Array) -> Array:
     return weiss_fields(couplings, m) + m * matmul(couplings**2, 1 - m**2)
 
 
-def bethe(moments: Moments, options: Options) -> Estimate:
+def bethe(moments: Moments, options: FitOptions) -> Estimate:
     """Match K to the Hessian of the Bethe free energy, which is exact on a tree.
 
     Off its diagonal, that Hessian is the inverse of each pair's own 2 × 2 covariance. So Kᵢⱼ
@@ -71,7 +71,7 @@ def bethe(moments: Moments, options: Options) -> Estimate:
     return Estimate(allowed(couplings, options), fields, rootless=jnp.sum(rootless) // 2)
 
 
-def sessak_monasson(moments: Moments, options: Options) -> Estimate:
+def sessak_monasson(moments: Moments, options: FitOptions) -> Estimate:
     """The small-correlation expansion: `nmf`, with each pair's own part replaced by the exact one.
 
     The fields are those of the isolated pairs, corrected by TAP for the rest of each coupling.

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..._support.arrays import epsilon, matmul
 from ..data.rows import Spins
-from .estimate import Estimate, Options
+from .estimate import Estimate, FitOptions
 
 _PENALTIES = 100
 # The last penalty over the first: in general, and with fewer rows than predictors.
@@ -63,7 +63,7 @@ class _Paths(NamedTuple):
     least_ebic: Float[Array, " n"]
 
 
-def elasso(rows: Spins, options: Options) -> Estimate:
+def elasso(rows: Spins, options: FitOptions) -> Estimate:
     """Select and fit a sparse network. Rows with a missing cell are left out.
 
     As in IsingFit, a column whose rarer value occurs at most once gets no edges, and is not counted

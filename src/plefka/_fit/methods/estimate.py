@@ -15,7 +15,7 @@ from ..data.rows import Rows
 from .masks import COMPLETE
 
 
-class Options(NamedTuple):
+class FitOptions(NamedTuple):
     """The settings of one fit, as arrays."""
 
     pseudocount: Float[Array, ""]
@@ -39,7 +39,7 @@ class Options(NamedTuple):
         in_range = (self.pseudocount >= 0) & (self.pseudocount < 1) & (self.l2 >= 0)
         return in_range & (self.l1 is None or self.l1 >= 0)
 
-    def starting_from(self, model: Any) -> "Options":
+    def starting_from(self, model: Any) -> "FitOptions":
         """With a warm start, if the method takes one."""
         return self if self.start is None else self._replace(start=model)
 
@@ -98,6 +98,6 @@ class Method(NamedTuple):
         return self.reads is Rows or self.also_rows == "always" or gaps
 
 
-def allowed(couplings: Array, options: Options) -> Array:
+def allowed(couplings: Array, options: FitOptions) -> Array:
     """The symmetric part of a matrix, with zeros on the diagonal and outside the mask."""
     return jnp.where(options.mask, without_diagonal((couplings + couplings.T) / 2), 0)

@@ -22,13 +22,13 @@ from ..._support.linalg import inverse_factor, solve_dense
 from ..data.marginals import observed_log_likelihood
 from ..data.moments import Moments
 from ..data.rows import Spins
-from .estimate import Estimate, Options
+from .estimate import Estimate, FitOptions
 
 MAX_SPINS = 24
 _MAX_STEPS = 500
 
 
-def exact(moments: Moments, options: Options, rows: Spins | None) -> Estimate:
+def exact(moments: Moments, options: FitOptions, rows: Spins | None) -> Estimate:
     """The parameters are the upper triangle of one matrix, with the fields on its diagonal."""
     n = moments.means.size
     check_enumerable(n, MAX_SPINS, instead='Use method="pseudolikelihood"')
@@ -98,7 +98,7 @@ def _with_gaps(
     expand: Callable[[Array], Quadratic],
     start: Array,
     fisher: Array,
-    options: Options,
+    options: FitOptions,
 ) -> tuple[Array, Array]:
     """Return the minimum of `loss(theta, *problem)`, with its derivatives, and its residual."""
     frozen, identity = stop_gradient(problem), jnp.eye(len(start), dtype=start.dtype)

@@ -7,24 +7,24 @@ from jaxtyping import Array
 from ..._support.arrays import epsilon, matmul
 from ..._support.averages import smoothed
 from ..._support.linalg import inverse_spd
-from ..data.transitions import Lagged
+from ..data.transitions import TransitionMoments
 from .estimate import Estimate
 
 _WIDEST = 16.0  # the variance of a field, up to which its averages hold
 
 
-def independent(moments: Lagged) -> Estimate:
+def independent(moments: TransitionMoments) -> Estimate:
     """No couplings."""
     return Estimate(jnp.zeros_like(moments.delayed), jnp.arctanh(moments.after))
 
 
-def nmf(moments: Lagged) -> Estimate:
+def nmf(moments: TransitionMoments) -> Estimate:
     """The gain is the spin's variance."""
     couplings = _slopes(moments) / (1 - moments.after**2)[:, None]
     return Estimate(couplings, jnp.arctanh(moments.after) - matmul(couplings, moments.before))
 
 
-def tap(moments: Lagged) -> Estimate:
+def tap(moments: TransitionMoments) -> Estimate:
     """It is that times 1 - F, where F(1 - F)² is known (Roudi and Hertz 2011).
 
     Past 4/27 that has no root, and F is 1/3, which comes nearest.
@@ -39,7 +39,7 @@ def tap(moments: Lagged) -> Estimate:
     return Estimate(couplings, local - matmul(couplings, moments.before), rootless=rootless)
 
 
-def gaussian(moments: Lagged) -> Estimate:
+def gaussian(moments: TransitionMoments) -> Estimate:
     """It is ⟨1 - tanh²⟩ over a Gaussian field (Mézard and Sakellariou 2011).
 
     The field's variance times the gain² is known. That product rises to a limit, past which there
@@ -80,7 +80,7 @@ def gaussian(moments: Lagged) -> Estimate:
     return Estimate(couplings, biases, rootless=rootless.sum())
 
 
-def _slopes(moments: Lagged) -> Array:
+def _slopes(moments: TransitionMoments) -> Array:
     inverse = inverse_spd(moments.covariance)
     sound = jnp.max(jnp.diagonal(inverse)) * epsilon(inverse.dtype) < 0.01
     return jnp.where(sound, matmul(moments.delayed, inverse), jnp.nan)

@@ -13,20 +13,20 @@ from jaxtyping import Array
 from ..._fixed_point.quasi_newton import Preconditioner
 from ..._support.arrays import epsilon, inner, matmul, select
 from ..._support.linalg import inverse_spd
-from ..data.transitions import Lagged, Transitions
-from .estimate import Estimate, Options
+from ..data.transitions import TransitionMoments, Transitions
+from .estimate import Estimate, FitOptions
 from .kinetic_closed_forms import gaussian
 from .pseudolikelihood import logistic_errors
 from .regression import Regression, by_cell, regress
 
 
-def likelihood(rows: Transitions, moments: Lagged, options: Options) -> Estimate:
+def likelihood(rows: Transitions, moments: TransitionMoments, options: FitOptions) -> Estimate:
     """Minimise -mean log P(row | the row before) + Σ (l2 Jᵢⱼ²/2 + l1 |Jᵢⱼ|)."""
     return regress(_OnTransitions(rows, moments.before, options, moments))
 
 
 class _OnTransitions(Regression):
-    moments: Lagged
+    moments: TransitionMoments
 
     def loss_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         couplings, biases, options = theta[:-1], theta[-1:], self.options
@@ -85,7 +85,7 @@ class _Curvature(NamedTuple):
 
 
 def _preconditioner(
-    rows: Transitions, moments: Lagged, options: Options, start: Array
+    rows: Transitions, moments: TransitionMoments, options: FitOptions, start: Array
 ) -> Preconditioner:
     """Each regression's Hessian is about the inputs' correlation matrix, centred and scaled."""
     means, floor = moments.before, 100 * epsilon(moments.before.dtype)

@@ -11,10 +11,10 @@ from ..._support.arrays import epsilon, matmul
 from ..._support.linalg import inverse_spd
 from ..data.moments import Moments
 from .closed_forms import tap_fields, weiss_fields
-from .estimate import Estimate, Options, allowed
+from .estimate import Estimate, FitOptions, allowed
 
 
-def weiss_lsq(moments: Moments, options: Options) -> Estimate:
+def weiss_lsq(moments: Moments, options: FitOptions) -> Estimate:
     """Only the predicted variances are unknown: they must give the inverse a diagonal of 1/v.
 
     In units of √v, that is the minimum of the convex function tr A - log det A over A's diagonal.
@@ -33,7 +33,7 @@ def weiss_lsq(moments: Moments, options: Options) -> Estimate:
     return Estimate(couplings, weiss_fields(couplings, m), residual <= options.tol, residual)
 
 
-def tap_lsq(moments: Moments, options: Options) -> Estimate:
+def tap_lsq(moments: Moments, options: FitOptions) -> Estimate:
     """At strong coupling eq. 7 has no root, so its squared residual is minimised from W = 0."""
     deviations = jnp.sqrt(1 - moments.means**2)
     scale = jnp.outer(deviations, deviations)

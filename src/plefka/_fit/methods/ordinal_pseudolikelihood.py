@@ -14,11 +14,11 @@ from ..._support.arrays import epsilon, inner, matmul
 from ...units._clamp import NEVER
 from ..data.scores import Scores
 from ..data.states import log_where_possible, zero_sum
-from .estimate import Estimate, Options, allowed
+from .estimate import Estimate, FitOptions, allowed
 from .regression import Regression, by_cell, regress
 
 
-def pseudolikelihood(data: Scores, frequencies: Array, options: Options) -> Estimate:
+def pseudolikelihood(data: Scores, frequencies: Array, options: FitOptions) -> Estimate:
     """Minimise -mean Σᵢ log p(xᵢ | rest) + Σ_{i<j} (l2 Wᵢⱼ²/2 + l1 |Wᵢⱼ|)."""
     return regress(_OnRatings(data.normalised(), frequencies, options))
 

@@ -17,7 +17,7 @@ from ..._support.arrays import epsilon, inner, matmul
 from ..._support.device import is_accelerator
 from ...units._clamp import NEVER
 from ..data.states import States, apply, centred, log_where_possible, zero_sum
-from .estimate import Estimate, Options
+from .estimate import Estimate, FitOptions
 from .regression import Regression, by_cell, regress
 
 _STIFFENING = 2  # of the couplings, over that of independent columns; it saves steps on proteins
@@ -27,7 +27,7 @@ _BLOCK = 32  # rows whose local fields stay in a core's cache
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-def pseudolikelihood(data: States, frequencies: Array, options: Options) -> Estimate:
+def pseudolikelihood(data: States, frequencies: Array, options: FitOptions) -> Estimate:
     """Minimise -mean Σᵢ log p(sᵢ | rest) + l2/2 Σ_{i<j} Σ_ab W[i, a, j, b]²."""
     return regress(_OnStates(data.normalised(), frequencies, options))
 

@@ -14,11 +14,11 @@ from ..._fixed_point.quasi_newton import Preconditioner
 from ..._support.arrays import epsilon, inner, matmul, without_diagonal
 from ..._support.linalg import lapack
 from ..data.rows import Spins, centred, observed
-from .estimate import Estimate, Options, allowed
+from .estimate import Estimate, FitOptions, allowed
 from .regression import Regression, by_cell, regress
 
 
-def pseudolikelihood(rows: Spins, options: Options) -> Estimate:
+def pseudolikelihood(rows: Spins, options: FitOptions) -> Estimate:
     """Minimise -mean Σᵢ log p(sᵢ | rest) + Σ_{i<j} (l2 Wᵢⱼ²/2 + l1 |Wᵢⱼ|)."""
     rows = rows.normalised()
     return regress(OnSpins(rows, rows.means(), options))
@@ -76,7 +76,7 @@ class _Curvature(NamedTuple):
     scale: Float[Array, "n n"]  # one over the root of the curvature along each coupling
 
 
-def _preconditioner(rows: Spins, means: Array, options: Options) -> Preconditioner:
+def _preconditioner(rows: Spins, means: Array, options: FitOptions) -> Preconditioner:
     """At zero couplings the Hessian maps Δ to (VΔC + CΔV)/2 with V = diag(v).
 
     The eigenvectors of the correlation matrix diagonalise that map, at O(n³) a use. In sparse data

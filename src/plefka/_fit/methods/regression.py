@@ -18,7 +18,7 @@ from ..._fixed_point.quasi_newton import Minimum, Preconditioner, lbfgs
 from ..._support.progress import tell_step
 from ..data.rows import Rows
 from . import imputation
-from .estimate import Estimate, Options
+from .estimate import Estimate, FitOptions
 
 _MAX_STEPS = 2000
 _PROGRESS = "regression step {step}: the gradient is {residual:.2g}"
@@ -32,7 +32,7 @@ class Regression(eqx.Module):
 
     rows: Any
     centres: Array  # the columns' means or frequencies, which the predictors are taken from
-    options: Options
+    options: FitOptions
 
     @abc.abstractmethod
     def loss_and_gradient(self, theta: Array) -> tuple[Float[Array, ""], Array]:

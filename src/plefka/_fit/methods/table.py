@@ -29,7 +29,7 @@ from ..kinds.kinetic import KINETIC
 from ..kinds.ordinal import ORDINAL
 from . import closed_forms, kinetic_closed_forms, ordinal_pseudolikelihood, potts_pseudolikelihood
 from .elasso import elasso
-from .estimate import Estimate, Method, Options
+from .estimate import Estimate, FitOptions, Method
 from .exact import MAX_SPINS, exact
 from .imputation import copies_for, without_derivatives
 from .kinetic_likelihood import likelihood
@@ -231,7 +231,7 @@ def make_options(
     tol: Any = None,
     gamma: Any = None,
     rule: Any = None,
-) -> Options:
+) -> FitOptions:
     """The options as arrays, with the defaults of the method `name` filled in."""
     kind, method, shape = kind_of(inputs.data), method_for(inputs.data, name), inputs.shape
     if (method.reads is Rows or method.has_potential) and isinstance(inputs.data, Moments):
@@ -257,7 +257,7 @@ def make_options(
         check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")
     zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
     potential = inputs.scalar(np.zeros(shape[0] + 1)) if method.has_potential else None
-    return Options(
+    return FitOptions(
         inputs.scalar(0 if pseudocount is None else pseudocount),
         inputs.scalar(0 if l2 is None else l2),
         None if l1 is None or concrete(l1) == 0 else inputs.scalar(l1),
@@ -275,7 +275,7 @@ def make_options(
 
 
 def run(
-    name: str, data: Rows | Moments, options: Options, valid: Any = True
+    name: str, data: Rows | Moments, options: FitOptions, valid: Any = True
 ) -> tuple[Any, Estimate]:
     """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
     if options.selector is not None:
@@ -305,7 +305,9 @@ def _build(data: Any, potential: Any, couplings: Any, fields: Any, offset: Any) 
 
 
 @eqx.filter_jit
-def _run(name: str, data: Any, options: Options, valid: Any, *extra: Any) -> tuple[Array, Estimate]:
+def _run(
+    name: str, data: Any, options: FitOptions, valid: Any, *extra: Any
+) -> tuple[Array, Estimate]:
     valid &= options.are_valid
     found, valid = kind_of(data).estimate(method_for(data, name), data, options, valid, *extra)
     return jnp.zeros((), found.fields.dtype), found.nan_unless(valid)

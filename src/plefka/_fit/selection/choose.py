@@ -17,7 +17,7 @@ from ..diagnostics.generated import how_unlike
 from ..diagnostics.observed import observe
 from ..kinds.binary import MAX_EXACT
 from ..kinds.kind import Candidate
-from ..methods.estimate import Options
+from ..methods.estimate import FitOptions
 from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run, takes_mask
 from .held_out import cross_validate, make_folds
 
@@ -32,7 +32,7 @@ class Choice(NamedTuple):
     """A method, its settings, and why; with its run, if that has been made."""
 
     method: str
-    options: Options
+    options: FitOptions
     reason: str
     outcome: Any = None
     warning: str | None = None
@@ -77,7 +77,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     return next((x for x in others if x.warning is None and x.outcome[1].converged), first)
 
 
-def _checked(inputs: Inputs, method: str, options: Options, reason: str) -> Choice:
+def _checked(inputs: Inputs, method: str, options: FitOptions, reason: str) -> Choice:
     """With its run on all the rows, and how its samples differ from those."""
     model, estimate = run(method, inputs.data, options, inputs.valid)
     tell(f"checking what {method} generates")
@@ -89,8 +89,11 @@ def _checked(inputs: Inputs, method: str, options: Options, reason: str) -> Choi
 
 
 def _fallbacks(
-    inputs: Inputs, given: dict[str, Any], trials: list[tuple[float, str, Options]], first: Choice
-) -> Iterator[tuple[str, Options]]:
+    inputs: Inputs,
+    given: dict[str, Any],
+    trials: list[tuple[float, str, FitOptions]],
+    first: Choice,
+) -> Iterator[tuple[str, FitOptions]]:
     """Maximum likelihood where that can be had; and then the runners-up that beat no couplings."""
     rows: Any = inputs.data
     likeliest = kind_of(rows).most_likely(rows)
@@ -107,12 +110,12 @@ def _fallbacks(
 
 def _best_along(
     inputs: Inputs, candidate: Candidate, folds: list[Fold], given: dict[str, Any]
-) -> tuple[float, str, Options]:
+) -> tuple[float, str, FitOptions]:
     """Follow the option's path, each fit starting from the best, until the score stops rising."""
     method, option, values = candidate
     options = make_options(inputs, method, **given)
     rough, rows = inputs.scalar(max(_ROUGH, float(options.tol))), folds[0].train
-    best: tuple[float, Options, Any] = (-np.inf, options, None)
+    best: tuple[float, FitOptions, Any] = (-np.inf, options, None)
 
     def improves(value: float) -> bool:
         nonlocal best

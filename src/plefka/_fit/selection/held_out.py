@@ -10,7 +10,7 @@ from ..._support.threads import map_in_threads
 from ..data.inputs import Inputs
 from ..data.resampling import partition
 from ..data.rows import Fold, Rows
-from ..methods.estimate import Options
+from ..methods.estimate import FitOptions
 from ..methods.table import kind_of, make_options, method_for, run, threads_for, working_bytes
 
 FOLDS = 5
@@ -37,7 +37,7 @@ def make_folds(inputs: Inputs, key: PRNGKeyArray) -> list[Fold]:
 
 
 def cross_validate(
-    name: str, folds: list[Fold], options: Options, starts: list[Any] | None = None
+    name: str, folds: list[Fold], options: FitOptions, starts: list[Any] | None = None
 ) -> tuple[float, list[Any]]:
     """Fit each fold's training rows, and return the mean held-out score and the models.
 
@@ -64,7 +64,7 @@ def cross_validate(
     return float(np.average(scores, weights=sizes)), list(models)
 
 
-def held_out_scores(name: str, inputs: Inputs, options: Options, model: Any) -> dict[str, Any]:
+def held_out_scores(name: str, inputs: Inputs, options: FitOptions, model: Any) -> dict[str, Any]:
     """The score of a method, and that of independent columns with one imaginary row.
 
     `model` is the method's fit of all the rows.

@@ -99,7 +99,7 @@ class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
         return self.model.units.restrict(local, self.clamp)
 
     def _tables(self) -> Float[Array, "*arcs q q"]:
-        return self.graph.arc_tables(self.model.state_table("Bethe"))
+        return self.graph.edge_tables(self.model.state_table("Bethe"))
 
     def _sent(self, local: Array, x: Array) -> Array:
         cavity = log_softmax(self.graph.at_sources(local) - self.graph.reversed(x))

@@ -25,7 +25,7 @@ from .messages import MessagePassing
 
 def spin_interaction(graph: Any, m: Array) -> Float[Array, ""]:
     """Return Bethe's interaction for spins, where each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
-    w, a = graph.arcs(), graph.at_sources(m)
+    w, a = graph.edge_couplings(), graph.at_sources(m)
     t, b = jnp.tanh(w), graph.reversed(a)
     root = jnp.sqrt(jnp.maximum((1 - t**2) ** 2 - 4 * t * (a - t * b) * (b - t * a), 0))
     pair = 2 * (t * (1 - a**2 - b**2) + (1 + t**2) * a * b) / (1 + t**2 + root)
@@ -53,7 +53,7 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
 
     def evaluate(self, x: Array) -> Point:
         graph, (local, cavity) = self.graph, self._fields(x)
-        image, w, at_source = self._sent(cavity), graph.arcs(), graph.at_sources(local)
+        image, w, at_source = self._sent(cavity), graph.edge_couplings(), graph.at_sources(local)
         step = image - x
         # Each bracket is exactly zero for a pair that is not coupled, so none adds rounding.
         pairs = (log_2cosh(cavity + w) + log_2cosh(cavity - w)) / 2 - log_2cosh(at_source)
@@ -92,7 +92,7 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
         bit = jnp.log(2 * jnp.ones_like(point.residual))
         held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
         single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
-        certain = single >= jnp.sum(jnp.tanh(self.graph.arcs()) ** 2) / 2
+        certain = single >= jnp.sum(jnp.tanh(self.graph.edge_couplings()) ** 2) / 2
         return only_if(
             needed & ~certain, lambda: self._has_entropy(point.x, held), otherwise=needed | True
         )
@@ -129,7 +129,7 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
         return local, self._cavity(local, x)
 
     def _sent(self, cavity: Array) -> Array:
-        return _message(self.graph.arcs(), cavity)
+        return _message(self.graph.edge_couplings(), cavity)
 
     def _image(self, x: Array) -> Array:
         return self._sent(self._fields(x)[1])

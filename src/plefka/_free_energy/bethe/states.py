@@ -12,7 +12,7 @@ from ..._models.model import AbstractModel
 from ...units._base import Hint
 from ...units._categorical import Categorical
 from ...units._clamp import NEVER, Clamp
-from ...units._table import Table
+from ...units._table import StateTable
 from ..equations import Beliefs, hessian_from_covariance
 from .categories import CategoryMessages
 
@@ -21,7 +21,7 @@ class StateMessages(CategoryMessages):
     """Each state is a category, and the means are averages over their probabilities."""
 
     original: AbstractModel  # whose states are the categories of `model`
-    table: Table
+    table: StateTable
     original_clamp: Clamp
     hessian_is_smooth: ClassVar[bool] = True
 
@@ -31,7 +31,7 @@ class StateMessages(CategoryMessages):
         never, logits = table.log_weights <= NEVER / 2, table.logits(model.fields)
         categories = model.replace(
             units=Categorical(logits.shape[1]),
-            operator=graph.with_arcs(graph.arc_tables(table)),
+            operator=graph.with_edge_couplings(graph.edge_tables(table)),
             fields=jnp.where(never, 0, logits),
         )
         return cls(categories, Clamp(never, jnp.zeros_like(logits)), model, table, clamp)

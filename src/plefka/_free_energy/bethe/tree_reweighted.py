@@ -45,9 +45,9 @@ class TreeReweighted(AbstractFreeEnergy):
         return with_members(plain, model=plain.model.replace(operator=graph))
 
     def _weights(self, graph: Any, n: int) -> Array:
-        arcs = graph.arcs()
-        coupled = jnp.any(arcs != 0, axis=range(2, arcs.ndim))
-        return _edge_probabilities(graph, coupled, n).astype(arcs.dtype)
+        per_edge = graph.edge_couplings()
+        coupled = jnp.any(per_edge != 0, axis=range(2, per_edge.ndim))
+        return _edge_probabilities(graph, coupled, n).astype(per_edge.dtype)
 
 
 class WeightedBethe(TreeReweighted):
@@ -61,8 +61,8 @@ class WeightedBethe(TreeReweighted):
     @classmethod
     def plain(cls, model: AbstractModel) -> Self:
         """Return the weights of `Bethe`, which are all 1."""
-        arcs = jax.eval_shape(lambda: model.as_graph().arcs())
-        return cls(np.ones(arcs.shape[:2], arcs.dtype))
+        per_edge = jax.eval_shape(lambda: model.as_graph().edge_couplings())
+        return cls(np.ones(per_edge.shape[:2], per_edge.dtype))
 
     @classmethod
     def of_trees(cls, model: AbstractModel, clamp: Clamp) -> Self:
@@ -89,45 +89,47 @@ class _Reweighted(AbstractGraph, AbstractOperator):
 
     @classmethod
     def of(cls, graph: Any, shares: Array) -> Self:
-        arcs = graph.arcs()
-        return cls(graph.with_arcs(arcs / aligned(shares, arcs)), shares)  # type: ignore[call-arg]
+        per_edge = graph.edge_couplings()
+        return cls(graph.with_edge_couplings(per_edge / aligned(shares, per_edge)), shares)  # type: ignore[call-arg]
 
     @property  # type: ignore[misc]
     def couplings(self) -> Array:  # type: ignore[override]
         return self.plain.couplings
 
     def apply(self, x: Array, power: int = 1) -> Array:
-        return self.plain.with_arcs(self._weighed(self.arcs())).multiply(x, power)
+        return self.plain.with_edge_couplings(self._weighed(self.edge_couplings())).multiply(
+            x, power
+        )
 
     def scaled(self, factor: Array) -> Self:
         return with_members(self, plain=self.plain.scaled(factor))
 
-    def arcs(self) -> Array:
-        return self.plain.arcs()
+    def edge_couplings(self) -> Array:
+        return self.plain.edge_couplings()
 
     def at_sources(self, x: Array) -> Array:
         return self.plain.at_sources(x)
 
-    def into_targets(self, arcs: Array) -> Array:
-        return self.plain.into_targets(self._weighed(arcs))
+    def into_targets(self, per_edge: Array) -> Array:
+        return self.plain.into_targets(self._weighed(per_edge))
 
-    def total(self, arcs: Array) -> Array:
-        return self._weighed(arcs).sum()
+    def total(self, per_edge: Array) -> Array:
+        return self._weighed(per_edge).sum()
 
-    def reversed(self, arcs: Array) -> Array:
-        return self.plain.reversed(arcs)
+    def reversed(self, per_edge: Array) -> Array:
+        return self.plain.reversed(per_edge)
 
-    def by_pair(self, arcs: Array) -> Array:
-        return self.plain.by_pair(arcs)
+    def by_pair(self, per_edge: Array) -> Array:
+        return self.plain.by_pair(per_edge)
 
-    def matrix_of(self, arcs: Array) -> Array:
-        return self.plain.matrix_of(self._weighed(arcs))
+    def matrix_of(self, per_edge: Array) -> Array:
+        return self.plain.matrix_of(self._weighed(per_edge))
 
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return self.plain.edge_list()
 
-    def _weighed(self, arcs: Array) -> Array:
-        return aligned(self.shares, arcs) * arcs
+    def _weighed(self, per_edge: Array) -> Array:
+        return aligned(self.shares, per_edge) * per_edge
 
 
 def _edge_probabilities(graph: Any, coupled: Array, n: int) -> Array:

@@ -40,11 +40,11 @@ from ..._support.batching import only_if
 from ...operators._factors import Factors
 from ...units._base import Hint
 from ...units._clamp import NEVER, Clamp
-from ...units._table import Table
+from ...units._table import StateTable
 from ..bethe.messages import has_entropy
 from ..equations import AbstractEquations, Beliefs, beliefs_of
 from .bethe_start import bethe_cavities
-from .layout import Indices, Layout, Links
+from .layout import Indices, Links, RegionLayout
 from .response import SOFTNESS, linear_response, softened_hessian
 from .tensors import Tensors, contrasts
 
@@ -66,7 +66,7 @@ class RegionEquations(AbstractProblem, AbstractEquations):
 
     model: AbstractModel  # divided by T
     clamp: Clamp
-    table: Table
+    table: StateTable
     at: Indices
     fields: Float[Array, "n q"]  # each unit's log-probabilities if it stood alone
     coefficients: Array  # of the factors within each region
@@ -78,7 +78,7 @@ class RegionEquations(AbstractProblem, AbstractEquations):
     own_rule: ClassVar[Any] = Strided()
 
     @classmethod
-    def of(cls, layout: Layout, model: AbstractModel, clamp: Clamp, flaw: Any) -> Self:
+    def of(cls, layout: RegionLayout, model: AbstractModel, clamp: Clamp, flaw: Any) -> Self:
         """Return the equations of a model that is divided by T."""
         table = model.state_table("Kikuchi").within(clamp)
         logits = jnp.where(table.log_weights <= NEVER / 2, NEVER, table.logits(model.fields))

@@ -18,7 +18,7 @@ from ...units._clamp import Clamp
 from ..base import AbstractFreeEnergy
 from ..equations import AbstractEquations
 from .equations import RegionEquations
-from .layout import Layout, plan
+from .layout import RegionLayout, plan
 
 _OF_ALL_BELIEFS = (
     "Kikuchi's G is a function of the beliefs of all its regions, and not of the means alone. Use "
@@ -52,7 +52,7 @@ class Kikuchi(AbstractFreeEnergy):
     """
 
     regions: Scopes | None = eqx.field(static=True)
-    _layout: Layout | None = eqx.field(static=True, repr=False)
+    _layout: RegionLayout | None = eqx.field(static=True, repr=False)
 
     def __init__(self, regions: Iterable[Sequence[int]] | None = None) -> None:
         self.regions, self._layout = None if regions is None else _checked(regions), None

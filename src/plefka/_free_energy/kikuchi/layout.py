@@ -37,7 +37,7 @@ class Links(NamedTuple):
 
 
 class Indices(NamedTuple):
-    """The arrays of a `Layout`."""
+    """The arrays of a `RegionLayout`."""
 
     units: tuple[Any, ...]  # for each size, of shape (size, regions)
     inner: Links  # of the inner regions
@@ -52,7 +52,7 @@ class Indices(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Layout:
+class RegionLayout:
     """The plan for one graph. It is static under `jit`, and equal plans share compiled code."""
 
     scopes: Scopes
@@ -70,11 +70,13 @@ class Layout:
         return self._key[0]
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self._key == other._key
+        return isinstance(other, RegionLayout) and self._key == other._key
 
 
 @functools.lru_cache(4)
-def plan(scopes: Scopes, cardinalities: tuple[int, ...], chosen: Scopes | None, q: int) -> Layout:
+def plan(
+    scopes: Scopes, cardinalities: tuple[int, ...], chosen: Scopes | None, q: int
+) -> RegionLayout:
     """Return the layout of these factors, for the `chosen` regions or else the short loops."""
     n = len(cardinalities)
     _check_size([len(x) for x in (*scopes, *(chosen or ()))], q, at_least=True)
@@ -112,7 +114,7 @@ def plan(scopes: Scopes, cardinalities: tuple[int, ...], chosen: Scopes | None, 
         shared=np.flatnonzero((regions.holders[subsets] > 1) & (subsets > 0)),
     )
     narrow = jax.tree.map(lambda x: x.astype(f"{x.dtype.kind}4"), indices)
-    return Layout(scopes, cardinalities, chosen, narrow, cells)
+    return RegionLayout(scopes, cardinalities, chosen, narrow, cells)
 
 
 def _check_size(sizes: list[int], q: int, *, at_least: bool = False) -> int:

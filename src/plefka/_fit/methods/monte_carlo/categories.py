@@ -21,7 +21,7 @@ from ....units._clamp import NEVER, Clamp
 from ...data.conditionals import Conditionals
 from ...data.rows import Rows
 from ...data.states import States, apply, log_where_possible
-from ..estimate import Estimate, Options
+from ..estimate import Estimate, FitOptions
 from .features import Cells, Effort, Features, Vector
 from .search import learn
 
@@ -35,7 +35,7 @@ _DAMPING_ROWS = 25  # so that one row moves a coupling by at most one over this 
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
-def potts(rows: States, frequencies: Array, options: Options) -> Estimate:
+def potts(rows: States, frequencies: Array, options: FitOptions) -> Estimate:
     """Fit a Potts model, until its frequencies and correlations are within `tol` errors."""
     share, (i, j) = options.pseudocount, np.triu_indices(len(frequencies), 1)
     centre = stop_gradient(rows.smoothed(frequencies, share))

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from ...._sample.chains import Chains
 from ...data.conditionals import Conditionals
 from ...data.rows import Rows
-from ..estimate import Estimate, Options
+from ..estimate import Estimate, FitOptions
 
 Vector = Float[Array, " features"]
 Cells = Float[Array, "n count"]  # states in the coding of `Rows`, with one in each column
@@ -45,7 +45,7 @@ class Features(eqx.Module):
     centre: Array
     target: Vector
     size: Float[Array, ""]
-    options: Options
+    options: FitOptions
     effort: ClassVar[Effort]
 
     # The parameters.

@@ -23,19 +23,19 @@ from ...data.conditionals import Conditionals
 from ...data.moments import Moments, smoothed
 from ...data.rows import Rows, Spins, centred
 from .. import closed_forms
-from ..estimate import Estimate, Options, allowed
+from ..estimate import Estimate, FitOptions, allowed
 from .features import Cells, Effort, Features, Vector
 from .search import learn
 
 _ASSUMED_SAMPLES = 10_000
 
 
-def pairwise(moments: Moments, options: Options, rows: Spins | None) -> Estimate:
+def pairwise(moments: Moments, options: FitOptions, rows: Spins | None) -> Estimate:
     """Fit an Ising model, until its means and pairs are within `tol` standard errors."""
     return learn(_Pairs(*_of_moments(moments, options)), rows)
 
 
-def k_pairwise(moments: Moments, options: Options, rows: Spins) -> Estimate:
+def k_pairwise(moments: Moments, options: FitOptions, rows: Spins) -> Estimate:
     """Fit a K-pairwise model, until its P(K) is within `tol` standard errors too."""
     centre, target, size, options = _of_moments(moments, options)
     share, uniform = options.pseudocount, count_distribution(jnp.zeros_like(centre))
@@ -51,7 +51,7 @@ def k_pairwise(moments: Moments, options: Options, rows: Spins) -> Estimate:
     return learn(_PairsAndCounts(centre, target, size, options, fewest, most), rows)
 
 
-def _of_moments(moments: Moments, options: Options) -> tuple[Array, Array, Array, Options]:
+def _of_moments(moments: Moments, options: FitOptions) -> tuple[Array, Array, Array, FitOptions]:
     """Return the members of `_Pairs`. Only the target has derivatives by the moments."""
     centre = stop_gradient(moments.means)
     shift = moments.means - centre
