@@ -2,13 +2,25 @@
 
 import sys
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from .._support.options import naming_flags
 from . import contacts, fit, infer, reproduce, sample
 from .console import say
 from .setup import configure_jax
+
+# The library's arguments whose flags have other names.
+_ARGUMENTS = {
+    "--bootstrap": "n_resamples",
+    "--hidden": "n_hidden",
+    "--permutations": "n_permutations",
+    "--restarts": "n_restarts",
+    "--samples": "n_samples",
+    "--starts": "n_starts",
+    "--sweeps": "n_sweeps",
+}
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command("fit")(fit.command)
@@ -26,12 +38,19 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     _: Annotated[
         bool,
         typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
     ] = False,
 ) -> None:
     """Mean-field inference and learning in Boltzmann machines."""
+    group: Any = context.command
+    command = group.commands[context.invoked_subcommand]
+    flags = [flag for parameter in command.params for flag in parameter.opts if flag[:2] == "--"]
+    names = {flag[2:].replace("-", "_"): flag for flag in flags}
+    names |= {_ARGUMENTS[flag]: flag for flag in flags if flag in _ARGUMENTS}
+    context.with_resource(naming_flags(names))
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .arrays import as_array, concrete, first_index
+from .options import option
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -35,7 +36,7 @@ def check_scalar(value: Any, name: str, rule: str, holds: Callable[[Any], Any]) 
         )
     known = concrete(array)
     if known is not None and not holds(known):
-        raise ValueError(f"{name} is {known}, but must be {rule}.")
+        raise ValueError(f"{option(name)} is {known}, but must be {rule}.")
 
 
 def check_non_negative(value: Any, name: str) -> None:
@@ -87,7 +88,7 @@ def check_count(value: Any, name: str, minimum: int = 1) -> int:
             "a float or be traced."
         ) from None
     if count < minimum:
-        raise ValueError(f"{name} is {count}, but must be at least {minimum}.")
+        raise ValueError(f"{option(name)} is {count}, but must be at least {minimum}.")
     return count
 
 
