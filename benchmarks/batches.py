@@ -1,4 +1,4 @@
-"""Cases: many solves at once, and the first call. Each takes whether to be tiny."""
+"""Cases that time batches of solves, and first calls."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ import problems
 from harness import Entry, race, race_commands
 from report import Row, cost, speed_up
 
-TOLERANCE, LOOP = 1e-5, "the ten-line loop"
+TOLERANCE, LOOP = 1e-5, "a hand-written loop"
 
 
 def _check(job, *sides):
@@ -29,18 +29,20 @@ def batches(tiny):
         )
         _check(job, ours, loop, gradient)
         assert np.isfinite(gradient.result["gradient"]).all()
-        yield speed_up(f"TAP under `vmap`, {count} dense models, n = {n}", ours, LOOP, loop, goal)
+        task = f"TAP under `vmap`, {count} dense models, n = {n}"
+        yield speed_up(task, ours, LOOP, loop, goal)
         if n == 100:
             yield Row(
-                "Its first call", ours, LOOP, loop, ours.cold / loop.cold, "× the time", "≤ 6"
+                f"{task}, first call", ours, LOOP, loop, ours.cold / loop.cold, "× the time", "≤ 6"
             )
-        yield cost("With their gradients", gradient, "the solves", ours)
+        yield cost(f"{task}, with gradients", gradient, "the solves alone", ours)
     if not tiny:
         fields = np.random.default_rng(0).normal(0, 0.3, (count, 1000)).astype(np.float32)
         job = problems.dense(1000) | {"fields": fields, "tol": TOLERANCE}
         ours, loop = race(Entry("ours:batch", job), Entry("by_hand:batch", job), repeats=9)
         _check(job, ours, loop)
-        yield speed_up(f"{count} field vectors on one model, n = 1,000", ours, LOOP, loop, "≥ 0.9")
+        task = f"TAP under `vmap`, {count} field vectors on one model, n = 1,000"
+        yield speed_up(task, ours, LOOP, loop, "≥ 0.9")
 
 
 def straggler(tiny):
@@ -51,19 +53,25 @@ def straggler(tiny):
     names = ("ours:batch", "ours:batch", "ours:tap")
     both, *parts = race(*map(Entry, names, jobs), repeats=1 if tiny else 9)
     _check(mixed, both)
-    task = f"The batch at n = {n}, one member near its transition"
+    task = f"TAP under `vmap`, n = {n}, with one model near its phase transition"
     ratio = both.warm / sum(part.warm for part in parts)
     yield Row(
-        task, both, "the easy batch, plus that member", parts[0], ratio, "× the time", "≤ 1.5"
+        task,
+        both,
+        "an easy batch and that model, solved apart",
+        parts[0],
+        ratio,
+        "× the time",
+        "≤ 1.5",
     )
 
 
 def start_up(tiny):
     model, runs = problems.dense(100), range(1 if tiny else 7)
     pairs = [
-        ("A first eager solve", "eager", "scan", "means", "≤ 5"),
+        ("First solve without `jit`", "eager", "scan", "means", "≤ 5"),
         (
-            "A first jitted solve with its gradient",
+            "First solve and gradient under `jit`",
             "tap_gradient",
             "scan_gradient",
             "gradient",
@@ -81,9 +89,9 @@ def start_up(tiny):
         yield Row(f"{task}, n = 100", ours, against, scan, ratio, "× the time", goal)
     (sweep,) = race(Entry("ours:sweep", {"n": 10 if tiny else 100}), repeats=1 if tiny else 3)
     yield Row(
-        "A `sweep` of 100 solves, again",
+        "Repeating a `sweep` of 100 solves",
         sweep,
-        "its first call",
+        "the first call",
         None,
         sweep.warm / sweep.cold,
         "× the time",
@@ -94,16 +102,24 @@ def start_up(tiny):
     )
     runs = [race_commands([sys.executable, "-c", script], repeats=0)[0] for _ in runs]
     added = float(np.median([float(run.result["out"]) for run in runs]))
-    yield Row("`import plefka`", runs[0], "jax, equinox and optax", None, added, " s more", "≤ 0.3")
+    yield Row(
+        "`import plefka`",
+        runs[0],
+        "importing jax, equinox and optax",
+        None,
+        added,
+        " s more",
+        "≤ 0.3",
+    )
 
 
 def iterations(tiny):
     command = [sys.executable, Path(__file__).with_name("iterations.py"), *["--tiny"] * tiny]
     (found,) = race_commands(command, repeats=0)
     for task, (cpu, gpu) in json.loads(found.result["out"]).items():
-        against = f"{cpu[0]:,} and {cpu[1]:,} sized for a CPU"
-        unit = f" iterations in sequence, {gpu[1]:,} of them tested"
-        yield Row(f"{task}, sized for a GPU", None, against, None, gpu[0], unit)
+        against = f"CPU block sizes: {cpu[0]:,} iterations, {cpu[1]:,} round trips"
+        unit = f" iterations, {gpu[1]:,} round trips"
+        yield Row(f"{task}, with GPU block sizes", None, against, None, gpu[0], unit)
 
 
 CASES = [batches, straggler, start_up, iterations]

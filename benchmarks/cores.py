@@ -1,4 +1,4 @@
-"""Cases: work that is shared among the cores of a CPU."""
+"""Cases that time work spread over the cores of a CPU."""
 
 import numpy as np
 from harness import Entry, race

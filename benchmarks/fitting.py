@@ -1,4 +1,4 @@
-"""Cases: fitting tables and alignments. Each takes whether to be tiny."""
+"""Cases that time fits of tables and alignments."""
 
 import json
 import sys
@@ -34,12 +34,11 @@ def pseudolikelihood(tiny):
 
     assert all(error(ours) < 1.02 * error(peer) for peer in filter(None, (sklearn, coniii)))
     assert error(large) < error(ours) / 2
-    yield speed_up(
-        f"Pseudolikelihood, n = {n}, {rows:,} rows", ours, "scikit-learn", sklearn, "≥ 15"
-    )
-    yield speed_up("The same", ours, "ConIII", coniii)
-    yield cost("Ten times the rows", large, f"{rows:,} rows", ours, "≤ 12")
-    yield cost("One pass over those", passes, "its products", floor)
+    task, larger = (f"Pseudolikelihood, n = {n}, {x:,} rows" for x in (rows, 10 * rows))
+    yield speed_up(task, ours, "scikit-learn", sklearn, "≥ 15")
+    yield speed_up(task, ours, "ConIII", coniii)
+    yield cost(larger, large, f"{rows:,} rows", ours, "≤ 12")
+    yield cost(f"{larger}, one pass over the data", passes, "the matrix products alone", floor)
 
 
 def kinetic(tiny):
@@ -68,7 +67,9 @@ def command(tiny):
         settings = {"PLEFKA_CACHE_DIR": str(Path(folder, "cache"))}
         (found,) = race_commands(arguments, repeats=1 if tiny else 5, settings=settings)
     assert json.loads(found.result["out"])["converged"]
-    yield Row("A second `plefka fit`, 1,000 × 9", found, "", None, found.warm, " s", "≤ 3")
+    yield Row(
+        "`plefka fit`, 1,000 × 9, with its cache filled", found, "", None, found.warm, " s", "≤ 3"
+    )
 
 
 def _found(side, planted):
@@ -81,6 +82,7 @@ def _found(side, planted):
 def contacts(tiny):
     rows, columns = (2000, 8) if tiny else (2030, 195)
     script = Path(__file__).parent / "contenders" / "with_dca_peers.py"
+    task = f"`plefka contacts`, {rows:,} × {columns}"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "family.fasta")
         planted = problems.write_family(path, rows, columns)
@@ -90,20 +92,20 @@ def contacts(tiny):
             ours, theirs = race_commands(command, other, repeats=1 if tiny else repeats)
             assert _found(ours, planted) >= (_found(theirs, planted) - 1 if theirs else 1)
             if peer != "adabmDCA":
-                yield speed_up("The same", ours, peer, theirs)
+                yield speed_up(task, ours, peer, theirs)
                 continue
-            yield speed_up(f"`plefka contacts`, {rows:,} × {columns}", ours, peer, theirs, "≥ 2")
+            yield speed_up(task, ours, peer, theirs, "≥ 2")
             memory = theirs and ours.megabytes / theirs.megabytes
-            yield Row("Its memory", ours, peer, theirs, memory, "× the memory", "≤ 1")
+            yield Row(f"{task}, memory", ours, peer, theirs, memory, "× the memory", "≤ 1")
             if tiny:
                 return
         problems.write_family(path, 5000, 500)
         (wide,) = race_commands(command, repeats=0)
-    yield Row("5,000 × 500", wide, "", None, wide.megabytes / 1e3, " GB", "≤ 3")
+    yield Row("`plefka contacts`, 5,000 × 500", wide, "", None, wide.megabytes / 1e3, " GB", "≤ 3")
 
 
 def _correlations(indicators, weights):
-    """The connected correlations of all pairs of columns."""
+    """Return the connected correlations of all pairs of columns."""
     count, n, q = indicators.shape
     covariance = np.cov(indicators.reshape(count, -1).T, aweights=weights, bias=True)
     return covariance.reshape(n, q, n, q).swapaxes(1, 2)[np.triu_indices(n, 1)].ravel()

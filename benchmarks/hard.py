@@ -1,4 +1,4 @@
-"""Cases: exact sums and cuts, on the public models in ../shared, or else on generated ones."""
+"""Cases that time exact sums and cuts, on the models in ../shared or else on generated ones."""
 
 import json
 import sys
@@ -52,7 +52,8 @@ def _as_commands(path, log_z, repeats):
     )
     assert abs(json.loads(ours.result["out"])["log_z"] - log_z) < 1e-9
     ratio = peer and (peer.cold + (peer.warm or 0)) / (ours.cold + (ours.warm or 0))
-    return Row("As a command, with the best state", ours, "pyGMs", peer, ratio, "× as fast", "≥ 1")
+    task = f"`plefka infer` as a whole process, {path.stem}, with the most probable state"
+    return Row(task, ours, "pyGMs", peer, ratio, "× as fast", "≥ 1")
 
 
 def max_cut(tiny):

@@ -1,4 +1,4 @@
-"""Cases: solving, derivatives and linear response. Each takes whether to be tiny."""
+"""Cases that time solving, derivatives and linear response."""
 
 import numpy as np
 import problems
@@ -25,13 +25,14 @@ def tap(tiny):
     # The gradient of half the squared means by the fields is the covariance times the means.
     response = covariance.result["covariance"] @ ours.result["means"]
     assert np.abs(gradient.result["gradient"] - response).max() < 1e-4
-    yield speed_up(f"TAP, dense, n = {n:,}", ours, "optimistix", peer, "≥ 3")
-    yield cost("Its value and gradient", gradient, "a solve", ours, "≤ 3")
-    yield cost("Its covariance", covariance, "a Cholesky inverse", inverse, "≤ 1.5")
+    task = f"TAP, dense, n = {n:,}"
+    yield speed_up(task, ours, "optimistix", peer, "≥ 3")
+    yield cost(f"{task}, with a gradient", gradient, "the solve alone", ours, "≤ 3")
+    yield cost(f"{task}, covariance", covariance, "a Cholesky inverse", inverse, "≤ 1.5")
     if not tiny:
         larger = problems.dense(round(n * 10**0.5)) | {"tol": TAP_TOLERANCE}
         large, small = race(Entry("ours:tap", larger), Entry("ours:tap", model), repeats=7)
-        yield cost("Ten times the couplings", large, f"n = {n:,}", small)
+        yield cost("TAP, dense, with ten times as many couplings", large, f"n = {n:,}", small)
 
 
 def tap_steps(tiny):
@@ -45,7 +46,7 @@ def tap_steps(tiny):
             problems.tap_residual(model["couplings"], model["fields"], ours.result["means"]) < 1e-3
         )
         task = f"{steps} TAP steps, n = {n:,}, {count} field vector{'s' * (count > 1)}"
-        yield cost(task, ours, "their products", floor, "≤ 1.5")
+        yield cost(task, ours, "the matrix products alone", floor, "≤ 1.5")
 
 
 def bethe(tiny):
@@ -68,7 +69,7 @@ def bethe(tiny):
             for each in filter(None, (ours, peer)):
                 assert np.abs(each.result["means"] - target["truth"]).max() <= BETHE_TOLERANCE
                 assert np.abs(each.result["gradient"] - ours.result["gradient"]).max() < 1e-3
-            task = "With its gradient" if gradient else f"Bethe, {name}"
+            task = f"Bethe, {name}" + ", with a gradient" * gradient
             yield speed_up(task, ours, "PGMax", peer, "≥ 3")
 
 
@@ -85,9 +86,11 @@ def lattices(tiny):
         assert np.isfinite(gradient.result["gradient"]).all()
         for k in range(1, len(sides)):
             small, large = (each.warm / each.result["steps"] for each in found[k - 1 : k + 1])
-            task, against = f"{name}, {sides[k]:,}² lattice", f"{sides[k - 1]}²"
-            yield Row(task, found[k], against, found[k - 1], large / small, "× the time a step")
-        yield Row("With its gradient", gradient, "", None, gradient.megabytes / 1e3, " GB", "≤ 2")
+            task, against = f"{name}, {sides[k]:,}² lattice", f"a {sides[k - 1]}² lattice"
+            yield Row(task, found[k], against, found[k - 1], large / small, "× the time per step")
+        yield Row(
+            f"{task}, with a gradient", gradient, "", None, gradient.megabytes / 1e3, " GB", "≤ 2"
+        )
 
 
 def sparse_series(tiny):
@@ -100,9 +103,11 @@ def sparse_series(tiny):
     )
     assert np.abs(whole.result["means"] - fourth.result["means"]).max() < 1e-4
     assert np.isfinite(whole.result["by_couplings"]).all()
-    task = f"Plefka(4) with its gradient, {side}² lattice"
+    task = f"Plefka(4), {side}² lattice, with a gradient"
     yield Row(task, whole, "", None, whole.megabytes / 1e3, " GB", "≤ 2")
-    yield cost(f"{steps} of its steps", fourth, "as many of TAP", second, "≤ 10")
+    yield cost(
+        f"{steps} Plefka(4) steps, {side}² lattice", fourth, "as many TAP steps", second, "≤ 10"
+    )
 
 
 def kikuchi(tiny):
@@ -112,7 +117,7 @@ def kikuchi(tiny):
     # With such weak couplings, the squares correct Bethe's means only slightly.
     assert 1e-4 < np.abs(ours.result["means"] - problems.beliefs(**model)).max() < 0.03
     assert np.isfinite(ours.result["by_couplings"]).all()
-    task = f"Kikuchi with its gradient, {side}² lattice"
+    task = f"Kikuchi, {side}² lattice, with a gradient"
     yield Row(task, ours, "", None, ours.megabytes / 1e3, " GB", "≤ 2")
 
 
@@ -122,7 +127,7 @@ def message_steps(tiny):
     entries = Entry("ours:bethe_steps", model), Entry("floors:message_traffic", model)
     ours, floor = race(*entries, repeats=1 if tiny else 5)
     assert ours.result["residual"] < 1e-4
-    yield cost(f"20 Bethe steps, {side:,}² lattice", ours, "their gathers and sums", floor)
+    yield cost(f"20 Bethe steps, {side:,}² lattice", ours, "the gathers and sums alone", floor)
 
 
 def low_rank(tiny):
@@ -133,7 +138,7 @@ def low_rank(tiny):
     overlap = signs[0] @ ours.result["means"] / n
     assert abs(overlap - np.tanh(1.5 * overlap + 0.05)) < 0.02 < 0.8 < overlap
     assert np.isfinite(ours.result["gradient"]).all()
-    task = f"TAP with its gradient, Hopfield, n = {n:,}, {p} patterns"
+    task = f"TAP, Hopfield network, n = {n:,}, {p} patterns, with a gradient"
     yield Row(task, ours, "", None, ours.megabytes / 1e3, " GB", "≤ 1")
 
 
@@ -143,18 +148,18 @@ def image(tiny):
     fields = np.random.default_rng(0).normal(0, 1, (side**2, 8)).astype(np.float32)
     model, task = {"kernel": kernel, "fields": fields}, f"{side}² pixels of 8 labels, 5 × 5 kernel"
     for name in ("Weiss", "TAP")[: 1 if tiny else 2]:
-        own = model | {"name": name, "steps": steps}
+        fixed = model | {"name": name, "steps": steps}
         whole, ours, floor = race(
             Entry("ours:image", model | {"name": name}),
-            Entry("ours:image_steps", own),
-            Entry("floors:convolutions", own),
+            Entry("ours:image_steps", fixed),
+            Entry("floors:convolutions", fixed),
             repeats=1 if tiny else 3,
         )
         assert np.abs(whole.result["means"] - ours.result["means"]).max() < 1e-4
         assert np.isfinite(whole.result["gradient"]).all()
         size = whole.megabytes / 1e3
-        yield Row(f"{name} with its gradient, {task}", whole, "", None, size, " GB", "≤ 2")
-        yield cost(f"{steps} of its steps", ours, "their convolutions", floor, "≤ 2")
+        yield Row(f"{name}, {task}, with a gradient", whole, "", None, size, " GB", "≤ 2")
+        yield cost(f"{steps} {name} steps, {task}", ours, "the convolutions alone", floor, "≤ 2")
 
 
 def crf(tiny):
@@ -181,7 +186,7 @@ def large_crf(tiny):
     for name in ("TAP",) if tiny else ("Weiss", "TAP"):
         (ours,) = race(Entry("ours:crf", problems.dense_crf(side, 30) | {"name": name}), repeats=0)
         assert all(np.isfinite(x).all() for x in ours.result.values())
-        task = f"{name} with its gradient, a dense CRF, {side}² pixels of 8 labels"
+        task = f"{name}, dense CRF, {side}² pixels of 8 labels, with a gradient"
         yield Row(task, ours, "", None, ours.megabytes / 1e3, " GB", "≤ 1.5")
 
 

@@ -1,7 +1,8 @@
-"""Loop iterations in sequence, counted on any device, with the sizes of a CPU and of a GPU.
+"""Count sequential loop iterations, with the block sizes of a CPU and with those of a GPU.
 
-On a GPU each costs kernel launches, and each one whose end is tested a round trip to the host.
-It prints JSON: for each task and device, all iterations and the tested ones.
+On a GPU each iteration costs kernel launches. An iteration whose stopping test depends on computed
+values also costs a round trip to the host. The script runs on any device, and prints JSON with both
+counts for each task and each set of sizes.
 """
 
 import json

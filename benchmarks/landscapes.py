@@ -1,4 +1,4 @@
-"""Cases: following a solution through its folds."""
+"""Cases that time continuation of a solution through its folds."""
 
 import numpy as np
 import problems
@@ -22,7 +22,7 @@ def branches(tiny):
     for side in filter(None, (ours, peer)):
         _check(side.result, lambda m: m @ couplings + model["fields"], TEMPERATURE, 10 * TOLERANCE)
     assert not peer or len(peer.result["fields"]) <= len(ours.result["fields"])
-    yield speed_up(f"An S-shaped branch, dense, n = {n}", ours, "JaxCont", peer, "≥ 1")
+    yield speed_up(f"Continuation through two folds, dense, n = {n}", ours, "JaxCont", peer, "≥ 1")
 
     n = 20 if tiny else 10_000
     edges = _random_graph(n)
@@ -37,7 +37,8 @@ def branches(tiny):
         return total
 
     _check(large.result, local_fields, 0.9, 1e-5)
-    yield Row(f"Sparse, n = {n:,}", large, "", None, large.megabytes / 1000, " GB", "≤ 1")
+    task = f"Continuation through two folds, sparse, n = {n:,}"
+    yield Row(task, large, "", None, large.megabytes / 1000, " GB", "≤ 1")
 
 
 def _check(result, local_fields, temperature, tol):
@@ -50,7 +51,7 @@ def _check(result, local_fields, temperature, tol):
 
 
 def _random_graph(n):
-    """Three random cycles through all the spins, so that nearly each has six neighbours."""
+    """Return three random cycles through all spins, so that nearly all have six neighbours."""
     orders = [np.random.default_rng(seed).permutation(n) for seed in range(3)]
     edges = np.concatenate([np.c_[order, np.roll(order, 1)] for order in orders])
     return np.unique(np.sort(edges, axis=1), axis=0)

@@ -1,4 +1,4 @@
-"""Cases: sparse regression by expectation propagation. Each takes whether to be tiny."""
+"""Cases that time sparse regression by expectation propagation."""
 
 import numpy as np
 from harness import Entry, race

@@ -12,7 +12,7 @@ _TABLE = re.compile(r"(?<=<!-- make bench -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 @dataclass
 class Row:
-    """One figure. `value` is None where the peer is missing; `goal` is such as "≥ 2"."""
+    """One result. `value` is None if the peer is not installed, and `goal` is a text such as "≥ 2"."""
 
     task: str
     ours: Measure | None
@@ -50,10 +50,11 @@ def cost(task, ours, against, other, goal=""):
     return Row(task, ours, against, other, ours.warm / other.warm, "× the time", goal)
 
 
-def into_manual(page, machine, lines):
-    """Replace what stands between the page's two markers."""
-    head = ["| Task | plefka | Against | Its figures | Result | Goal |", "|---" * 6 + "|"]
-    text = "\n".join(["", f"Measured on: {machine}.", "", *head, *lines, "", ""])
+def into_manual(page, machine, sections):
+    """Replace the tables between the page's two markers. `sections` maps each title to its rows."""
+    head = ["| Task | plefka | Baseline | Baseline's cost | Result | Goal |", "|---" * 6 + "|"]
+    tables = ["\n".join([f"### {title}\n", *head, *lines]) for title, lines in sections.items()]
+    text = "\n" + "\n\n".join([f"Measured on: {machine}.", *tables, ""])
     page.write_text(_TABLE.sub(lambda _: text, page.read_text("utf-8")), "utf-8")
 
 

@@ -1,4 +1,8 @@
-"""The benchmark suite: see docs/benchmarks.md. A contender with a wrong answer fails the run."""
+"""Run the benchmark suite, which docs/benchmarks.md describes.
+
+Each case is a function that yields rows of results, and whose argument `tiny` selects small sizes.
+A contender that gives a wrong answer fails the run.
+"""
 
 import argparse
 import json
@@ -20,8 +24,14 @@ import regression
 import report
 import sampling
 
-_MODULES = (batches, cores, inference, landscapes, regression, hard, sampling, fitting)
-CASES = {case.__name__: case for module in _MODULES for case in module.CASES}
+_SECTIONS = {
+    "Batches and first calls": batches.CASES + cores.CASES,
+    "Single models": inference.CASES + landscapes.CASES + regression.CASES,
+    "Exact sums and cuts": hard.CASES,
+    "Sampling and learning": sampling.CASES,
+    "Fitting": fitting.CASES,
+}
+CASES = {case.__name__: case for cases in _SECTIONS.values() for case in cases}
 _DEVICE = "import jax; print(f'{jax.devices()[0].device_kind}, jax {jax.__version__}')"
 
 
@@ -29,19 +39,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"from {', '.join(CASES)}; all by default")
     parser.add_argument("--tiny", action="store_true", help="check the answers at small sizes")
-    parser.add_argument("--manual", action="store_true", help="put the table in the manual")
+    parser.add_argument("--manual", action="store_true", help="write the tables into the manual")
     parser.add_argument("--out", type=Path, default=Path("results/benchmarks.json"))
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
-    if options.manual and options.tiny:
-        parser.error("the manual takes only full sizes")
+    if options.manual and (options.tiny or options.cases):
+        parser.error("the manual's tables come from one run of all cases at full size")
 
     # This process stays off the accelerator, which its children need.
     device = subprocess.check_output([sys.executable, "-c", _DEVICE], text=True).strip()
     machine = f"{device}, Python {platform.python_version()}, {os.cpu_count()} cores"
     record, failed = {"machine": machine, "tiny": options.tiny, "cases": {}}, []
-    if options.cases and options.out.exists():  # the other cases are kept, if they are alike
+    if options.cases and options.out.exists():  # keep the other cases from a run of this setup
         earlier = json.loads(options.out.read_text())
         record = earlier if earlier | {"cases": {}} == record else record
     options.out.parent.mkdir(parents=True, exist_ok=True)
@@ -57,10 +67,16 @@ def main():
     if failed:
         sys.exit(f"These cases failed: {', '.join(failed)}")
     if options.manual:
-        if absent := [name for name in CASES if name not in record["cases"]]:
-            sys.exit(f"The manual needs every case. Run these too: {' '.join(absent)}")
-        lines = [row["line"] for name in CASES for row in record["cases"][name]["rows"]]
-        report.into_manual(Path(__file__).parents[1] / "docs" / "benchmarks.md", machine, lines)
+        write_manual(record)
+
+
+def write_manual(record):
+    sections = {
+        title: [row["line"] for case in cases for row in record["cases"][case.__name__]["rows"]]
+        for title, cases in _SECTIONS.items()
+    }
+    page = Path(__file__).parents[1] / "docs" / "benchmarks.md"
+    report.into_manual(page, record["machine"], sections)
 
 
 def _shown(row, tiny):

@@ -1,4 +1,4 @@
-"""Cases: the heat bath, and learning with hidden units. Each takes whether to be tiny."""
+"""Cases that time the heat bath, and learning with hidden units."""
 
 import sys
 import tempfile
@@ -40,13 +40,13 @@ def heat_bath(tiny):
         )
         _check_samples(graph, ours, theirs)
         rate = chains * sweeps * len(model["fields"]) / ours.warm / 1e6
-        task = f"Heat bath, {name}, {chains} chains ({rate:.0f} million updates a second)"
-        yield speed_up(task, ours, peer, theirs, goal)
-        yield cost("The same", ours, "its local fields alone", floor)
+        task = f"Heat bath, {name}, {chains} chains"
+        yield speed_up(f"{task} ({rate:.0f} million updates per second)", ours, peer, theirs, goal)
+        yield cost(task, ours, "the local fields alone", floor)
     if not tiny:
         larger = problems.grid(round(side * 10**0.5)) | size
         large, small = race(*(Entry("ours:heat_bath", x) for x in (larger, grid | size)), repeats=3)
-        yield cost("Ten times the spins", large, f"{side} × {side}", small)
+        yield cost("Heat bath, grid with ten times as many spins", large, f"{side} × {side}", small)
 
 
 def many_heat_baths(tiny):
@@ -63,9 +63,9 @@ def symmetry(tiny):
     size = {"experiments": 4, "cycles": 5} if tiny else {"experiments": 100, "cycles": 500}
     entries = (Entry(f"symmetry:{name}", size) for name in ("ours", "plain"))
     ours, plain = race(*entries, repeats=1 if tiny else 7)
-    shares = [side.result["completed"][:, -100:].mean() for side in (ours, plain)]
-    assert abs(shares[0] - shares[1]) < 0.1
-    task = f"{size['experiments']} experiments on line symmetry"
+    fractions = [side.result["completed"][:, -100:].mean() for side in (ours, plain)]
+    assert abs(fractions[0] - fractions[1]) < 0.1
+    task = f"{size['experiments']} learning experiments on the line symmetry task"
     yield speed_up(task, ours, "a plain `vmap`", plain, "≥ 6")
 
 
@@ -83,10 +83,10 @@ def restricted(tiny):
         repeats=1 if tiny else 5,
     )
     assert all(np.isfinite(side.result["weights"]).all() for side in (tap, pcd, peer))
-    task = f"An epoch of an RBM by TAP, {visible} × {hidden}, {rows:,} rows"
-    yield speed_up(task, tap, "scikit-learn's PCD", peer)
-    yield cost("The same", tap, "its products", floor)
-    yield speed_up("By PCD", pcd, "scikit-learn's PCD", peer)
+    task = f"One epoch of an RBM, {visible} × {hidden}, {rows:,} rows"
+    yield speed_up(f"{task}, by TAP", tap, "scikit-learn's PCD", peer)
+    yield cost(f"{task}, by TAP", tap, "the matrix products alone", floor)
+    yield speed_up(f"{task}, by PCD", pcd, "scikit-learn's PCD", peer)
 
 
 def papers(tiny):
