@@ -12,7 +12,7 @@ _TABLE = re.compile(r"(?<=<!-- make bench -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 @dataclass
 class Row:
-    """One result. `value` is None if the peer is not installed, and `goal` is a text such as "≥ 2"."""
+    """One result. `value` is None if the peer is missing, and `goal` is a text such as "≥ 2"."""
 
     task: str
     ours: Measure | None
