@@ -6,6 +6,7 @@ a flag may appear; it refuses if anything has gone, moved or changed.
 
 import ast
 import dataclasses
+import doctest
 import enum
 import functools
 import importlib
@@ -14,6 +15,8 @@ import re
 import sys
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 import typer
 
@@ -164,14 +167,62 @@ def test_nothing_else_is_exported():
     assert plefka.plot is importlib.import_module("plefka.plot")
 
 
-def test_every_public_name_has_a_docstring():
-    objects = dict(public())
-    for name, kind in dict(objects).items():
-        if inspect.isclass(kind) and not issubclass(kind, enum.Enum):
-            methods = [x for x, found in members(kind).items() if hasattr(found, "__get__")]
-            objects |= {f"{name}.{method}": getattr(kind, method) for method in methods}
-    assert len(objects) > 100
-    assert [name for name, value in objects.items() if not inspect.getdoc(value)] == []
+def documented():
+    """Each public function, class, method and property, with the docstring written in it."""
+    for name, value in public():
+        yield name, value, vars(value).get("__doc__") if inspect.isclass(value) else value.__doc__
+        if inspect.isclass(value) and not issubclass(value, enum.Enum):
+            for member, found in members(value).items():
+                if hasattr(found, "__get__"):
+                    yield f"{name}.{member}", found, found.__doc__
+
+
+def test_every_public_name_has_a_docstring_that_is_not_inherited():
+    found = [*documented()]
+    assert len(found) > 300
+    # A dataclass with no docstring is given its signature as one.
+    assert [name for name, _, text in found if not text or re.match(r"\w+\(", text)] == []
+
+
+def test_public_functions_and_classes_describe_their_arguments_and_results():
+    missing = []
+    for name, value in public():
+        if not inspect.isclass(value):
+            parts = [*inspect.signature(value).parameters]
+            parts += ["Returns"] * (value.__annotations__["return"] is not None)
+        elif issubclass(value, enum.Enum):
+            parts = [*value.__members__]
+        elif value.__name__ in RESULTS:
+            parts = [x for x, found in members(value).items() if found is None]
+        elif issubclass(value, tuple):
+            parts = value._fields
+        else:
+            parts = [*inspect.signature(value.__init__).parameters][1:]
+        entries = re.findall(r"^ +\**(\w+):", value.__doc__, re.M)
+        missing += [f"{name}: {part}" for part in parts if part not in entries]
+    assert missing == []
+
+
+def examples():
+    for name, value in public():
+        if ">>>" in value.__doc__:
+            yield pytest.param(value.__doc__, id=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("docstring", [*examples()])
+def test_the_examples_in_docstrings_give_their_results(docstring, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"jax": jax, "jnp": jax.numpy, "np": np, "pf": plefka, "__name__": "__main__"}
+    test, report = doctest.DocTestParser().get_doctest(docstring, names, "", None, 0), []
+    with jax.enable_x64(False):
+        result = doctest.DocTestRunner(verbose=False).run(test, out=report.append)
+    assert result.failed == 0 < result.attempted, "".join(report)
+
+
+def test_the_main_functions_have_examples():
+    main = {"solve", "covariance", "infer", "sample", "fit", "train", "sweep", "Ising", "io.save"}
+    assert main <= {case.id.removeprefix("plefka.") for case in examples()}
 
 
 if __name__ == "__main__":

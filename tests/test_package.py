@@ -2,8 +2,10 @@ import ast
 import importlib
 import inspect
 import pkgutil
+import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import jax
@@ -95,6 +97,27 @@ def test_nothing_chooses_by_family_but_the_models_and_their_files():
 
 def test_table_and_plotting_libraries_stay_in_their_rooms():
     assert {file[0] for file, module in imports() if module[0] in CONFINED} == {"io", "plot"}
+
+
+def test_modules_ask_for_the_kind_of_device_where_a_test_can_replace_the_answer():
+    """A module that imported `is_accelerator` by name would not see a patch of `device`."""
+    assert [file for file, module in imports() if module[-1] == "is_accelerator"] == []
+
+
+def test_no_docstring_opens_by_pointing_at_other_text():
+    kinds = (ast.Module, ast.ClassDef, ast.FunctionDef)
+    nodes = [node for _, tree in trees() for node in ast.walk(tree) if isinstance(node, kinds)]
+    texts = [*filter(None, map(ast.get_docstring, nodes))]
+    assert len(texts) > 1000
+    assert [text for text in texts if re.match(r"(The same|Those|That)\b", text)] == []
+
+
+def test_the_version_is_the_same_everywhere():
+    root = Path(__file__).parents[1]
+    project = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["project"]
+    assert project["version"] == plefka.__version__
+    assert f"\nversion: {plefka.__version__}\n" in (root / "CITATION.cff").read_text("utf-8")
+    assert f"\n## {plefka.__version__}\n" in (root / "CHANGELOG.md").read_text("utf-8")
 
 
 def test_importing_changes_no_setting_and_loads_nothing_heavy():

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from plefka._support import threads
+from plefka._support import device, threads
 from plefka._support.threads import map_in_threads, thread_count
 
 PATIENCE = 60  # seconds after which a test fails instead of hanging
@@ -63,7 +63,7 @@ def test_under_a_transformation_the_calling_thread_does_the_work(transform):
 
 
 def test_on_an_accelerator_the_calling_thread_does_the_work(monkeypatch):
-    monkeypatch.setattr(threads, "is_accelerator", lambda: True)
+    monkeypatch.setattr(device, "is_accelerator", lambda: True)
     assert set(map_in_threads(thread_of, range(4))) == {threading.get_ident()}
 
 
