@@ -52,12 +52,14 @@ nav:
       - landscapes.md
       - families.md
       - fitting.md
+      - checking.md
       - networks.md
       - contacts.md
       - learning.md
       - directed.md
       - batching.md
       - files.md
+      - saving.md
   - Coming from:
       - from/isingfit.md
       - from/coniii.md
