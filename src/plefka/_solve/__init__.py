@@ -1,1 +1,1 @@
-"""Solving a free energy for one model, and linear response around the solution."""
+"""The `solve` function, its `Solution`, and linear response and stability at a solution."""

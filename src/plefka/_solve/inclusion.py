@@ -1,4 +1,4 @@
-"""Which units of a sparse prior are not zero."""
+"""The posterior probability that each unit with a sparse prior is non-zero."""
 
 from typing import Any
 
@@ -18,19 +18,29 @@ from .solution import Solution, conditions_of
 
 
 def inclusion_probabilities(model: AbstractModel, solution: Solution) -> Float[Array, " n"]:
-    """Return the probability that each `SpikeAndSlab` unit is not zero.
+    """Return the probability that each `SpikeAndSlab` unit is non-zero.
 
-    The units may be `Stacked` with others of their kind, and with `Gaussian` ones, for which it is
-    1. It follows from the derivative of log Z by that unit's density, at the cost of a few solver
-    steps. If `solution` is not a stable solution of `model`, the call raises `ValueError`, or gives
-    NaN under a trace.
+    The probability comes from the derivative of log Z with respect to the unit's `density`, and
+    costs about as much as a few solver steps.
+
+    Args:
+        model: The model that was solved. Its units must be `SpikeAndSlab`, or a `Stacked`
+            combination of `SpikeAndSlab` and `Gaussian` units.
+        solution: The result of `solve` on this model.
+
+    Returns:
+        An array of `n` probabilities. The entries of `Gaussian` units are 1.
+
+    Raises:
+        ValueError: If `solution` is not a stable solution of `model`. Under `jit` or `vmap`, the
+            result is NaN instead.
     """
     check_arguments(model, solution)
     return explain_failure(model, solution, *_inclusion_probabilities(model, solution))
 
 
 def _densities(units: Any, like: Array) -> Float[Array, " n"]:
-    """Return each unit's prior probability of not being zero, in the shape of the fields `like`."""
+    """Return the prior probability that each unit is non-zero, in the shape of `like`."""
     if isinstance(units, Stacked):
         return units._joined(lambda part, run: _densities(part, like[run]))
     if isinstance(units, SelfCoupled):
@@ -44,7 +54,7 @@ def _densities(units: Any, like: Array) -> Float[Array, " n"]:
 
 
 def _with_densities(units: Any, densities: Float[Array, " n"]) -> Any:
-    """Return the units with these densities. Gaussian ones stay as they are."""
+    """Return the units with their densities replaced. Gaussian units are left unchanged."""
     if isinstance(units, Stacked):
         parts = tuple(_with_densities(part, densities[run]) for part, run in units._runs())
         return with_members(units, parts=parts)

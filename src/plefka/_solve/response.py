@@ -21,24 +21,55 @@ from .status import Status
 
 
 def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
-    """⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ as the inverse Hessian of G (Kappen and Rodríguez, eq. 5), in O(n³).
+    """Compute the covariance ⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ of the units by linear response.
 
-    It has the shape of the means twice: `(n, n)`, or for vectors, `(n, d, n, d)`. `solution` must
-    come from `solve` on this `model`, and brings its free energy, temperature and clamp along.
-    Clamped spins have zero rows. The Hessian of `log_z` by the fields is this matrix over T².
-    If `solution` is not a stable solution of `model`, the call raises
-    `ValueError`, or gives NaN under a trace.
+    The covariance is the inverse Hessian of the free energy (Kappen and Rodríguez, eq. 5), and
+    costs O(n³). Divided by T², it is the Hessian of `log_z` with respect to the fields.
+
+    Args:
+        model: The model that was solved.
+        solution: The result of `solve` on this model. Its free energy, temperature and clamp are
+            used here too.
+
+    Returns:
+        An array of shape `(n, n)`, or `(n, d, n, d)` for vector units. The rows and columns of
+            clamped units are zero.
+
+    Raises:
+        ValueError: If `solution` is not a stable solution of `model`. Under `jit` or `vmap`, the
+            result is NaN instead.
+
+    Examples:
+        Two spins with coupling 0.2 have the exact covariance tanh(0.2) = 0.197.
+
+        >>> model = pf.Ising([[0.0, 0.2], [0.2, 0.0]])
+        >>> matrix = pf.covariance(model, pf.solve(model))
+        >>> print(f"{matrix[0, 1]:.2f}")
+        0.19
     """
     check_arguments(model, solution)
-    n, remedy = model.fields.size, "Use response, which forms no matrix."
+    n, remedy = model.fields.size, "Use response, which does not form the matrix."
     check_device_memory(4 * n * model.fields.nbytes, f"The covariance of {n:,} spins", remedy)
     return explain_failure(model, solution, *_covariance(model, solution))
 
 
 def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Float[Array, " n *q"]:
-    """`covariance(model, solution) @ vector` for a vector shaped like the means, with no matrix.
+    """Multiply the linear-response covariance by a vector, without forming the matrix.
 
-    It costs about one solve. Divided by T, it is the means' response to a change of the fields.
+    This costs about as much as one solve. Divided by T, the result is the derivative of the means
+    when the fields change in the direction of `vector`.
+
+    Args:
+        model: The model that was solved.
+        solution: The result of `solve` on this model.
+        vector: An array in the shape of the means.
+
+    Returns:
+        The product `covariance(model, solution) @ vector`, in the shape of the means.
+
+    Raises:
+        ValueError: If `solution` is not a stable solution of `model`. Under `jit` or `vmap`, the
+            result is NaN instead.
     """
     check_arguments(model, solution)
     array = as_array(vector, "vector")
@@ -52,18 +83,33 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
 
 
 def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*pairs q q"]:
-    """p(sᵢ, sⱼ) for each stored coupling of the model, with -1 before +1 on the last two axes.
+    """Compute the joint distribution p(sᵢ, sⱼ) of each pair for which the model stores a coupling.
 
-    For `Potts` the shape is `(n, n, q, q)`. They follow from the derivative of log Z by the
-    couplings, at O(couplings). Under `Bethe` they are the pairs' beliefs, and under `Weiss`
-    products. Higher orders can give negative entries.
+    The distributions come from the derivative of log Z with respect to the couplings, so the cost
+    is proportional to the number of couplings. Under `Bethe` they are the pair beliefs, and under
+    `Weiss` they are products of the marginals. Under `TAP` and higher orders of Plefka's expansion,
+    entries can be negative.
+
+    Args:
+        model: The model that was solved. It must have spins, or categorical units with a block of
+            couplings for each pair, on a `Dense` or `Sparse` operator.
+        solution: The result of `solve` on this model.
+
+    Returns:
+        A table of probabilities for each pair. For spins the shape is that of the couplings
+            followed by `(2, 2)`, with -1 before +1. For `Potts` it is `(n, n, q, q)`.
+
+    Raises:
+        ValueError: If `solution` is not a stable solution of `model`. Under `jit` or `vmap`, the
+            result is NaN instead.
     """
     check_arguments(model, solution)
     has_blocks = are_categories(model.units) and model.operator.block_shape
     if model.operator.stored_couplings is None or not (are_spins(model.units) or has_blocks):
         raise ValueError(
-            "pair_marginals needs spins, or categories with blocks, on a Dense or Sparse operator. "
-            "Use covariance, or the gradient of log_z by the operator."
+            "pair_marginals needs spins, or categories with a block of couplings for each pair, "
+            "on a Dense or Sparse operator. Use covariance, or the gradient of log_z with respect "
+            "to the operator."
         )
     return explain_failure(model, solution, *_pair_marginals(model, solution))
 
@@ -80,7 +126,7 @@ def _pair_marginals(model: AbstractModel, solution: Solution) -> tuple[Array, Ar
 
 
 def _pair_tables(slopes: AbstractModel, means: Array) -> Array:
-    """Return the pairs' marginals, from a model whose couplings are the derivatives of log Z."""
+    """Return the pair marginals, given a model whose couplings hold the derivatives of log Z."""
     graph = slopes.operator.pair_operator.as_graph(means)
     i, j, first, second = (
         graph.by_pair(end(x))[..., None]
@@ -126,9 +172,12 @@ def _response(model: AbstractModel, solution: Solution, vector: Array) -> tuple[
 
 
 def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root, Array, Array]:
-    """The solution as a function of this model; whether it solves it; and whether it came from it.
+    """Check a solution against a model, and make it a differentiable function of that model.
 
-    Derivatives thus follow the solution as it moves, even if it was found outside `grad`.
+    Return the parameters of the equations, the fixed point, and two flags. The first flag says
+    whether the point is a converged solution of this model. The second says only whether it came
+    from this model. Derivatives account for the movement of the solution, even if it was found
+    outside `grad`.
     """
     parameters, valid = prepare(model, solution._setting)
     frozen = stop_gradient(parameters)
@@ -142,20 +191,22 @@ def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root,
 
 
 def check_arguments(model: AbstractModel, solution: Solution) -> None:
-    """Refuse what is not one model and one solution of its shape."""
+    """Raise an error unless the arguments are one model and one solution of matching shape."""
     check_model(model)
     check_instance(solution, Solution, "solution", "plefka.solve(model)")
     have, want = solution.means, model.fields
     if have.shape != want.shape or have.dtype != want.dtype:
         raise ValueError(
             f"The solution has {have.dtype} means of shape {have.shape}, but the model needs "
-            f"{want.dtype} of shape {want.shape}. Solve this model, and use jax.vmap for a batch."
+            f"{want.dtype} of shape {want.shape}. Pass a solution of this model. For a batch of "
+            "solutions, use jax.vmap."
         )
 
 
 def explain_failure(
     model: AbstractModel, solution: Solution, result: Array, trusted: Array
 ) -> Array:
+    """Return `result`, or raise an error that gives the cause if `trusted` is known to be false."""
     known = concrete(trusted)
     if known is None or known:
         return result
@@ -166,5 +217,5 @@ def explain_failure(
     raise ValueError(
         "The solution is not a stable solution of this model: it belongs to another model, or "
         "lies at a critical point, where the response is infinite. Call solve on this model, "
-        "or move the temperature."
+        "or change the temperature."
     )

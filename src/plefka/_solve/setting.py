@@ -1,4 +1,4 @@
-"""Everything but the model that decides which equations are solved."""
+"""The free energy, temperature and clamp, which together with a model define the equations."""
 
 from typing import Any
 
@@ -20,8 +20,9 @@ from .status import InvalidInput
 class Setting(eqx.Module):
     """A free energy, a temperature and a clamp.
 
-    Its leaves are all numbers, so that a result which holds it can leave `jit` and `vmap`. A free
-    energy's other leaves, such as a network's activation, are kept apart.
+    All its pytree leaves are numbers, so a result that contains it can be returned from `jit` and
+    `vmap`. Any other leaves of the free energy, such as a network's activation function, are stored
+    in the static field `others`.
     """
 
     free_energy: AbstractFreeEnergy
@@ -40,7 +41,7 @@ class Setting(eqx.Module):
 
     @property
     def whole(self) -> AbstractFreeEnergy:
-        """The free energy as it was given."""
+        """The original free energy, with its non-numeric leaves restored."""
         if not self.others:
             return self.free_energy
         return eqx.combine(self.free_energy, jax.tree.unflatten(self.others[0], self.others[1:]))
@@ -50,7 +51,10 @@ Parameters = tuple[AbstractModel, Setting]
 
 
 def prepare(model: AbstractModel, setting: Setting) -> tuple[Parameters, Bool[Array, " n"]]:
-    """Turn infinite fields into clamps. Return what `bind` takes, and where the clamp is valid."""
+    """Turn infinite fields into clamps.
+
+    Return the argument for `bind`, and for each unit whether its clamp is valid.
+    """
     model = model.with_valid_tangents()
     clamp, valid = with_infinite_fields(model, setting.clamp)
     finite = model.with_fields(model.finite_fields)
@@ -62,7 +66,8 @@ def run_checks(
 ) -> tuple[Bool[Array, ""], Int[Array, ""]]:
     """Return whether the input is valid, and the highest `InvalidInput` code that applies.
 
-    `clamp` and `init` say where those two are valid.
+    `clamp` and `init` are flags that say which entries of the clamp and of the starting means are
+    valid.
     """
     model, setting = parameters
     units, couplings = model.validity()
@@ -87,7 +92,10 @@ def reachable_tolerance(parameters: Parameters) -> Float[Array, ""]:
 
 
 def bind(parameters: Parameters) -> AbstractEquations:
-    """Return the equations. A bad temperature, which `run_checks` reports, is made harmless."""
+    """Return the equations for a model and a setting.
+
+    A temperature that is not positive is replaced by infinity. `run_checks` reports it as invalid.
+    """
     model, setting = parameters
     temperature = setting.temperature + jnp.where(setting.temperature > 0, 0, jnp.inf)
     return setting.whole._equations(model, 1 / temperature, setting.clamp)

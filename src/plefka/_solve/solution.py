@@ -16,18 +16,27 @@ from .status import Status, describe_statuses
 
 
 class Solution(eqx.Module):
-    """What `solve` found. It holds no copy of the model.
+    """The result of `solve`: the means, an estimate of log Z, and how the solver ended.
+
+    A solution does not contain a copy of the model.
 
     Attributes:
-        means: ⟨s⟩, in the shape of the fields; for categories, their probabilities. NaN if the
-            input was invalid, the model has no distribution, or the run was not finite.
-        log_z: -G at the solution, in nats, offset included; NaN in the same cases.
+        means: The means ⟨s⟩, in the shape of the fields. For categorical units these are the
+            probabilities of the categories. They are NaN if the input was invalid, the model has no
+            distribution, the iteration was not finite, or the status is `NOT_FOUND`.
+        log_z: The estimate of log Z in nats, including the model's offset. It is -G for the free
+            energy G at the solution, and is NaN in the same cases as `means`.
+        converged: Whether the status is `Status.CONVERGED`.
         status: A `Status` code.
+        invalid_input: An `InvalidInput` code, which says which input was invalid, if any.
         steps: The number of solver steps taken.
-        residual: The largest change of any mean under one undamped update, relative to the
-            largest mean if that is above 1. Under `AdaptiveTAP` it covers the standard deviations
-            too, and is relative for small units as well.
-        history: A `History` if one was asked for, and otherwise None.
+        residual: The largest change of any mean under one undamped update. If the largest mean is
+            above 1, the change is relative to that mean. Under `AdaptiveTAP` the residual also
+            covers the standard deviations, and is relative at any scale. Under `Bethe` and
+            `Kikuchi` it is the largest change of a message or a multiplier.
+        local_fields: The fields, divided by T, in which independent units would have these means.
+        log_marginals: The log-probability of each state of each unit.
+        history: A `History` if `solve` was called with `history=True`, and otherwise None.
     """
 
     means: Float[Array, " n *q"]
@@ -38,27 +47,34 @@ class Solution(eqx.Module):
     _state: Array = eqx.field(repr=False)
     _setting: Setting = eqx.field(repr=False)
     _local_fields: Array = eqx.field(repr=False)
-    _logits: Any = eqx.field(repr=False)  # None if the local fields tell the marginals
+    # This is None if the marginals follow from the local fields.
+    _logits: Any = eqx.field(repr=False)
     _failed_check: Array = eqx.field(repr=False)
     history: History | None
 
     @property
     def local_fields(self) -> Float[Array, " n *q"]:
-        """In units of T: those in which independent units have the means. For spins, their tanh.
+        """The fields, divided by T, in which independent units would have these means.
 
-        They keep their digits where the means saturate. A clamp makes those of spins and categories
-        infinite, and any others NaN.
+        For spins, the means are the tanh of the local fields. The local fields stay accurate where
+        the means round to ±1. They are infinite for clamped spins and categories, and NaN for other
+        clamped units.
         """
         return self._local_fields
 
     @property
     def log_marginals(self) -> Float[Array, "n states"]:
-        """log p of each unit's states in order, -1 before +1. Use them for a cross-entropy."""
+        """The log-probability of each state of each unit, with shape `(n, states)`.
+
+        The states are in the order in which the units list them, so for spins -1 comes before +1.
+        Use these values to compute a cross-entropy. Units without a list of states raise
+        `ValueError`.
+        """
         local, logits = self._local_fields, self._logits
         if logits is not None and not logits.shape[-1]:
             raise ValueError(
-                "log_marginals needs units with a list of states: the extras `states` and "
-                "`log_weight`. Use means, or local_fields."
+                "log_marginals needs units with a list of states, that is, units that define "
+                "`states` and `log_weight`. Use means or local_fields instead."
             )
         if logits is not None:
             return jnp.where(logits <= NEVER / 2, -jnp.inf, jax.nn.log_softmax(logits, axis=-1))
@@ -68,12 +84,16 @@ class Solution(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, ""]:
-        """Whether it met the tolerance, is within validity, and unless `stable=False` is stable."""
+        """A flag that is true if the status is `Status.CONVERGED`.
+
+        The residual then meets the tolerance, and the approximation is valid at the solution. The
+        solution is also stable, unless `solve` was called with `stable=False`.
+        """
         return self.status == Status.CONVERGED.value
 
     @property
     def invalid_input(self) -> Int[Array, ""]:
-        """An `InvalidInput` code, which says what failed where the status is `INVALID_INPUT`."""
+        """An `InvalidInput` code that names the bad input, if the status is `INVALID_INPUT`."""
         return self._failed_check
 
     @summary
@@ -86,5 +106,5 @@ class Solution(eqx.Module):
 
 
 def conditions_of(solution: Solution) -> tuple[Array, Clamp]:
-    """The temperature and the clamp that it was found under."""
+    """Return the temperature and the clamp under which the solution was found."""
     return solution._setting.temperature, solution._setting.clamp

@@ -1,8 +1,8 @@
-"""The front door: from a model and a free energy to means and log Z.
+"""The `solve` function, which turns a model and a free energy into means and log Z.
 
-`bind` asks the free energy for its equations. By default they are a `MeanField`, whose `means_at`
-asks the units for their means, such as tanh, and imposes the clamp. A solver iterates them, and
-`differentiable` gives the result its derivatives.
+`bind` gets the equations from the free energy. By default they are a `MeanField`, whose `means_at`
+computes the means of the units (tanh for spins) and imposes the clamp. A solver iterates the
+equations, and `differentiable` attaches derivatives to the result.
 """
 
 import functools
@@ -30,6 +30,7 @@ from .._support.batching import in_chunks
 from .._support.checks import check_instance, check_non_negative, check_scalar, check_temperature
 from .._support.device import on_any_mesh
 from .._support.memory import check_device_memory
+from .._support.options import option
 from .setting import Setting, bind, prepare, reachable_tolerance, run_checks
 from .solution import Solution
 from .status import WITHOUT_MEANS, Status, first_failure
@@ -49,35 +50,55 @@ def solve(
     adjoint: Implicit | Unrolled | None = None,
     stable: bool = True,
 ) -> Solution:
-    """Find a stable stationary point of a free energy: the means, and an estimate of log Z.
+    """Find a local minimum of a free energy, which gives the means and an estimate of log Z.
 
-    Works under `jit`, `vmap` and derivatives of any order, which by default are implicit and so
-    need no memory for the steps. Concrete bad input raises `ValueError`; traced bad input shows in
-    `status`. Check `converged` before you use the result. At strong coupling it is one local
-    minimum of many, and `infer` gives a better answer.
+    Check `converged` before you use the result. At strong coupling the free energy has many local
+    minima and `solve` finds only one, so `infer` gives a better answer.
+
+    The function works under `jit`, `vmap` and derivatives of any order. By default derivatives are
+    implicit, so their memory does not grow with the number of steps.
 
     Args:
         model: The model, such as an `Ising`.
-        free_energy: The approximation; `TAP()` by default.
-        temperature: T > 0. The whole log-weight is divided by it.
-        clamp: `(mask, values)`, each of shape `(n,)`. Units where `mask` is true are held at
-            their value, and keep their energy in `log_z`. A value is a state, such as ±1.
-        init: Means in the shape of the fields, or an earlier solution, to start from.
-        solver: `Automatic()` by default, or a named solver, or your own `AbstractUpdateRule`.
-        tol: The residual to reach; by default 2e-6 in float32 and 1e-12 in float64, or more
-            where couplings far above T make the local fields round coarsely.
-        max_steps: The most steps to take.
-        history: Whether to keep each step's residual and free energy.
-        adjoint: How derivatives are found: `Implicit()` by default, or `Unrolled()`.
-        stable: If false, find the stationary point near `init` by Newton's method, whether it is
-            a minimum or a saddle. `stability` then tells which.
+        free_energy: The approximation. The default is `TAP()`.
+        temperature: The temperature T > 0. The model's whole log-weight is divided by T.
+        clamp: A pair `(mask, values)` of arrays of shape `(n,)`. Units where `mask` is true are
+            clamped to their entry of `values`, which must be a state, such as ±1. The energy of the
+            clamped units still counts in `log_z`.
+        init: The starting point, given as means in the shape of the fields, or as an earlier
+            `Solution`.
+        solver: The method of iteration: a built-in solver such as `Anderson()`, or a custom
+            `AbstractUpdateRule`. The default is `Automatic()`.
+        tol: The residual to reach. The default is 2e-6 in float32 and 1e-12 in float64. It is
+            raised when the couplings are much larger than T, because large local fields have larger
+            rounding errors.
+        max_steps: The maximum number of solver steps.
+        history: Whether to record the residual and the free energy at each step.
+        adjoint: The method of differentiation: `Implicit()`, which is the default, or `Unrolled()`.
+        stable: If false, use Newton's method to find the stationary point near `init`, whether it
+            is a minimum or a saddle point. Call `stability` to tell which it is.
+
+    Returns:
+        A `Solution` with the means, log Z and a status.
+
+    Raises:
+        ValueError: If the input is invalid. Invalid values that are traced, as under `jit` or
+            `vmap`, are reported in the solution's `status` instead.
+
+    Examples:
+        >>> model = pf.sherrington_kirkpatrick(jax.random.key(0), 12, scale=0.5, field_scale=0.3)
+        >>> solution = pf.solve(model)
+        >>> print(solution.converged, solution.means.shape)
+        True (12,)
+        >>> print(f"log Z = {solution.log_z:.2f}")
+        log Z = 0.00
     """
     free_energy = TAP() if free_energy is None else free_energy
     check_instance(stable, bool | np.bool_, "stable", "False")
     if not stable and (solver is not None or isinstance(adjoint, Unrolled)):
         raise ValueError(
-            "stable=False has its own solver and implicit derivatives, since the other solvers "
-            "find only minima. Leave out solver and adjoint."
+            "stable=False always uses Newton's method with implicit derivatives, because the other "
+            "solvers find only minima. Leave out solver and adjoint."
         )
     solver = solver if solver is not None else Automatic() if stable else RootFinder()
     check_model(model)
@@ -89,14 +110,17 @@ def solve(
     conditions = cast(temperature, dtype), as_clamp(clamp, model)
     setting = Setting(free_energy._prepared(model, conditions), *conditions, bool(stable))
     start = None if init is None else as_means(init, model, "init")
-    if not is_concrete((model, setting, start, solver, plan)):  # under jit, `plan` is traced
+    # Under `jit` the plan is traced, even if the other arguments are concrete.
+    if not is_concrete((model, setting, start, solver, plan)):
         return solve_traced(model, setting, start, solver, replace(plan, is_cold=init is None))
 
-    # In an eager call one program serves with and without `init`, so the fields stand in for none.
+    # An eager call uses one compiled program with and without `init`. Without it, the fields are
+    # passed as a placeholder, and `is_cold` says to ignore them.
     start, is_cold = model.fields if start is None else start, np.asarray(init is None)
     solution = solve_traced(model, setting, start, solver, replace(plan, is_cold=is_cold))
     status = concrete(solution.status)
-    if status == Status.INVALID_INPUT:  # a model edited as a pytree has passed no constructor
+    # A model that was edited as a pytree has skipped the checks in its constructor.
+    if status == Status.INVALID_INPUT:
         check_model(model, values=True)
     elif status == Status.NO_DISTRIBUTION and model.units.offers("states"):
         raise ValueError(IMPOSSIBLE)
@@ -106,7 +130,7 @@ def solve(
 def make_plan(
     tol: Any, max_steps: Any, dtype: np.dtype, history: bool = False, adjoint: Any = None
 ) -> Plan:
-    """Check a user's limits on a solver. The plan's `tol` is NaN if the default is wanted."""
+    """Check the solver options and return them as a `Plan`. A `tol` of None becomes NaN."""
     if tol is not None:
         check_non_negative(tol, "tol")
     check_max_steps(max_steps)
@@ -116,19 +140,21 @@ def make_plan(
     if history or unrolled:
         if not is_concrete(max_steps):
             raise ValueError(
-                "max_steps is being traced, but with history or Unrolled it fixes the size of "
-                "arrays. Pass a Python number."
+                "max_steps is being traced, but with history=True or Unrolled it sets the size of "
+                "arrays, and so must be static. Pass it as a Python number."
             )
         count = int(max_steps)
         check_device_memory(
-            4.0 * count * dtype.itemsize, f"Keeping {count:,} steps", "Lower max_steps."
+            4.0 * count * dtype.itemsize,
+            f"Keeping {count:,} steps",
+            f"Lower {option('max_steps')}.",
         )
     limits = cast(np.nan if tol is None else tol, dtype), cast(max_steps, np.int32)
     return Plan(*limits, recorded=count if history else None, unrolled=count if unrolled else None)
 
 
 def check_max_steps(value: Any) -> None:
-    """Refuse what is no count of steps."""
+    """Raise an error if the value is not a valid number of steps."""
     rule = "a whole number from 0 to 2³¹ - 1"
     check_scalar(value, "max_steps", rule, lambda x: 0 <= x < 2**31 and x == np.floor(x))
 
@@ -138,7 +164,7 @@ def check_max_steps(value: Any) -> None:
 def solve_traced(
     model: AbstractModel, setting: Setting, init: Array | None, solver: AbstractSolver, plan: Plan
 ) -> Solution:
-    """Find the solution, and then give it its derivatives."""
+    """Find the solution and attach its derivatives. This is the compiled part of `solve`."""
     parameters, _ = prepare(model, setting)
     plan = stop_gradient(plan)
     if plan.unrolled is None:
@@ -165,19 +191,19 @@ def solve_traced(
 def _find(
     model: AbstractModel, setting: Setting, init: Array | None, solver: AbstractSolver, plan: Plan
 ) -> tuple[Root, Bool[Array, ""], dict[str, Any]]:
-    """Solve, and judge the result.
+    """Run the solver and determine the status of its result.
 
-    Return the fixed point, whether it is fit to differentiate, and the fields of the `Solution`
-    that have no derivatives.
+    Return the fixed point, a flag that says whether it can be differentiated, and the fields of the
+    `Solution` that have no derivatives.
     """
     parameters, clamp_is_valid = prepare(model, setting)
-    frozen = finite, held = stop_gradient(parameters)
+    frozen = finite, conditions = stop_gradient(parameters)
     init_is_valid = init is None or finite.units.are_means(init, finite.beta) | plan.is_cold
     valid, failed = run_checks(frozen, clamp_is_valid, init_is_valid)
-    exists = has_distribution(finite, held.clamp)
+    exists = has_distribution(finite, conditions.clamp)
     reachable = reachable_tolerance(frozen)
     plan = replace(plan, tol=jnp.where(jnp.isnan(plan.tol), reachable, plan.tol))
-    if plan.unrolled is not None:  # bad input must leave finite numbers for the way back
+    if plan.unrolled is not None:  # The backward pass needs finite numbers, even for invalid input.
         parameters, init = jax.tree.map(finite_part, (parameters, init))
 
     def at_temperature(temperature: Array) -> AbstractEquations:
@@ -190,7 +216,7 @@ def _find(
     else:
         x = jax.lax.cond(plan.is_cold, lambda: equations.start(None), lambda: equations.start(init))
     if plan.unrolled is None:
-        x = jnp.where(valid & exists, x, jnp.nan)  # which ends the loop at once
+        x = jnp.where(valid & exists, x, jnp.nan)  # NaN ends the loop at once.
     found = equations.run(solver, at_temperature, x, plan)
     is_close = found.residual <= jnp.maximum(plan.tol, reachable)
     is_stuck = (
@@ -207,7 +233,8 @@ def _find(
             Status.OUTSIDE_VALIDITY: ~found.valid,
         }
     )
-    # A tolerance too tight to reach still leaves a point that is fit to differentiate.
+    # If `tol` is too tight to reach, a point within the default tolerance can still be
+    # differentiated.
     trusted = is_close & ~found.unstable
     root = Root(found.x, found.output, found.value, equations.beliefs(found.x))
     report = {"status": status, "steps": found.steps, "residual": stop_gradient(found.residual)}

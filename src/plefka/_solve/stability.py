@@ -1,4 +1,4 @@
-"""How far a solution is from losing its stability."""
+"""The stability of a solution, measured by the lowest eigenvalues of the free energy's Hessian."""
 
 from typing import Any, NamedTuple
 
@@ -28,32 +28,42 @@ from .status import WITHOUT_MEANS, Status
 
 
 class Stability(eqx.Module):
-    """The result of `stability`.
+    """The result of `stability`: the lowest eigenpairs of the free energy's scaled Hessian.
+
+    The scaled Hessian is D^½ ∇²G D^½, where G is the free energy and D is the covariance of
+    independent units with the same means. For vector units other than categories, D^½ is the
+    Cholesky factor of each unit's covariance.
 
     Attributes:
-        eigenvalue: The lowest of D^½ ∇²G D^½, where D is the covariance of independent units. It
-            is 1 without couplings, 0 at a transition, and negative at a saddle.
-        direction: Its eigenvector, of length 1 and in the shape of the means. For spins, the
-            means give way along √(1 - m²) times it. For vectors other than categories, D^½ is
-            each unit's Cholesky factor.
+        eigenvalue: The lowest eigenvalue. It is 1 without couplings, 0 at a transition, and
+            negative at a saddle point.
+        direction: The eigenvector of `eigenvalue`, with length 1 and in the shape of the means. For
+            spins, the corresponding change of the means is √(1 - m²) times this vector.
+        eigenvalues: The `k` lowest eigenvalues, in ascending order.
+        directions: The orthonormal eigenvectors of `eigenvalues`.
     """
 
     eigenvalue: Float[Array, ""]
     direction: Float[Array, " n *q"]
-    _higher: tuple[Array, Array] | None = eqx.field(default=None, repr=False)  # the other k - 1
+    # These are the other k - 1 eigenvalues and their eigenvectors.
+    _higher: tuple[Array, Array] | None = eqx.field(default=None, repr=False)
 
     @property
     def eigenvalues(self) -> Float[Array, " k"]:
-        """The k lowest eigenvalues in rising order. Any beyond the free dimensions are infinite."""
+        """The `k` lowest eigenvalues, in ascending order.
+
+        If `k` exceeds the number of directions in which the means can move, the extra eigenvalues
+        are infinite.
+        """
         return self._with_higher(self.eigenvalue, 0)
 
     @property
     def directions(self) -> Float[Array, "k n *q"]:
-        """The eigenvectors of `eigenvalues`, which are orthonormal."""
+        """The orthonormal eigenvectors of `eigenvalues`."""
         return self._with_higher(self.direction, 1)
 
     def _with_higher(self, lowest: Array, part: int) -> Array:
-        axis = self.eigenvalue.ndim  # after those of a batch
+        axis = self.eigenvalue.ndim  # The new axis comes after any batch axes.
         higher = [] if self._higher is None else [self._higher[part]]
         return jnp.concatenate([jnp.expand_dims(lowest, axis), *higher], axis)
 
@@ -67,22 +77,43 @@ class Stability(eqx.Module):
 
 
 def stability(model: AbstractModel, solution: Solution, *, k: int = 1) -> Stability:
-    """Find the k softest modes of the free energy at a solution of this model, with no matrix.
+    """Find the lowest eigenvalues and eigenvectors of the free energy's Hessian at a solution.
 
-    The number of negative eigenvalues is the index of a saddle. Clamped units are left out. The
-    solution need not have converged, but derivatives are NaN if it has not. If it has no means or
-    is another model's, the call raises `ValueError`, or gives NaN under a trace.
+    The solution is stable if the lowest eigenvalue is positive. The number of negative eigenvalues
+    is the index of a saddle point. The Hessian is scaled as described in `Stability`, and is used
+    through its products with vectors. Clamped units are left out.
+
+    Args:
+        model: The model that was solved.
+        solution: The result of `solve` on this model. It need not have converged, but if it has
+            not, derivatives are NaN.
+        k: The number of eigenvalues to find.
+
+    Returns:
+        A `Stability` with the `k` lowest eigenvalues and their eigenvectors.
+
+    Raises:
+        ValueError: If the solution's means are NaN, or the solution belongs to another model. Under
+            `jit` or `vmap`, the result is NaN instead.
+
+    Examples:
+        For two spins with coupling W and no field, naive mean field has the eigenvalue 1 - W/T.
+
+        >>> model = pf.Ising([[0.0, 0.8], [0.8, 0.0]])
+        >>> solution = pf.solve(model, pf.Weiss())
+        >>> print(f"{pf.stability(model, solution).eigenvalue:.2f}")
+        0.20
     """
     check_arguments(model, solution)
     if check_count(k, "k") > model.fields.size:
         raise ValueError(f"k is {k}, but the means have only {model.fields.size} entries. Lower k.")
-    check_device_memory(4.0 * k * model.fields.nbytes, f"Finding {k:,} modes", "Lower k.")
+    check_device_memory(4.0 * k * model.fields.nbytes, f"Finding {k:,} eigenvectors", "Lower k.")
     result, belongs = _stability(model, solution, int(k))
     if concrete(belongs) is not None and not belongs:
         check_model(model, values=True)
         if (status := Status(int(solution.status))) in WITHOUT_MEANS:
             raise ValueError(f"The solution has no means. {status.message}")
-        raise ValueError("The solution belongs to another model. Call solve on this one.")
+        raise ValueError("The solution belongs to another model. Call solve on this model.")
     return result
 
 
@@ -106,15 +137,16 @@ class Modes(NamedTuple):
 
 
 def find_modes(at: State, k: int, *, needed: Any = True, guess: Array | None = None) -> Modes:
-    """Return the k lowest modes, without derivatives. `guess` is a vector near the lowest.
+    """Return the k lowest eigenpairs of the scaled Hessian, without derivatives.
 
-    Unless `needed`, they are NaN and cost little.
+    `guess` is a vector close to the lowest eigenvector. If `needed` is false, most of the work is
+    skipped and the result is NaN.
     """
     return in_chunks(_softest, jax.tree.map(finite_part, stop_gradient(at)), k, needed, guess)
 
 
 def smoothed(at: State, modes: Modes) -> Modes:
-    """Return modes whose values agree with their derivatives, even where x is no solution."""
+    """Recompute the eigenvalues so that they match their derivatives, even away from a solution."""
     if bind(frozen := stop_gradient(at[0])).hessian_is_smooth:
         return modes
     hessian = _operators((frozen, stop_gradient(at[1])))[0]
@@ -122,7 +154,11 @@ def smoothed(at: State, modes: Modes) -> Modes:
 
 
 def with_derivatives(at: State, modes: Modes) -> Modes:
-    """Give modes that were found at this state their derivatives by it, and undo any softness."""
+    """Attach derivatives with respect to the state to the eigenpairs that were found there.
+
+    If the equations have a `hessian_softness`, also convert the eigenvalues back to those of the
+    true Hessian.
+    """
     at, solve = (
         jax.tree.map(finite_part, at),
         solve_spd if len(modes.values) == 1 else solve_general,
@@ -130,8 +166,8 @@ def with_derivatives(at: State, modes: Modes) -> Modes:
 
     def attach(value: Array, vector: Array) -> tuple[Array, Array]:
         def gradient(y: Array) -> Array:
-            # This is the gradient of a quartic that is stationary along each eigenvector, and least
-            # along the lowest.
+            # This is the gradient of a quartic function that has a stationary point along each
+            # eigenvector, and its minimum along the lowest eigenvector.
             hessian, project = _operators(at)
             inside = project(y)
             return project(hessian(inside)) + (inner(inside, inside) - value - 2) * inside + y
@@ -153,11 +189,12 @@ def _softest(at: State, k: int, needed: Any, guess: Any) -> Modes:
     fields = at[0][0].fields
     start = fixed_noise(jnp.broadcast_to(fields, (k, *fields.shape)))
     start += uniform_field(fields)[None] / 2
-    if guess is not None:  # the noise stays, since another mode may have become the lowest
+    if guess is not None:  # Keep the noise, because another eigenvector may have become the lowest.
         start += 100 * fields.size**0.5 * guess[None]
     equations = bind(at[0])
     hessian = equations.hessian(at[1])
-    if equations.hessian_softness:  # it comes from the equations, and is symmetric only at a root
+    # A softened Hessian comes from the linearised equations, so it is symmetric only at a solution.
+    if equations.hessian_softness:
         hessian = _symmetric_part(hessian)
     return Modes(*lowest_eigenpairs(hessian, start, _operators(at)[1], k, needed))
 
@@ -167,7 +204,10 @@ def _symmetric_part(operator: Operator) -> Operator:
 
 
 def _operators(at: State) -> tuple[Operator, Operator]:
-    """The scaled Hessian in a form that has derivatives, and the projection on what can move."""
+    """Return a differentiable product with the scaled Hessian, and a projection.
+
+    The projection is onto the directions in which the means can move.
+    """
     (model, setting), equations = at[0], bind(at[0])
     units, clamp, x, beta = model.units, setting.clamp, at[1], 1 / setting.temperature
     local = clamp.free(equations.beliefs(x).local_fields)
@@ -184,7 +224,7 @@ def _eigenvalue(at: Any, vector: Array, value: Array) -> Array:
 
 @_eigenvalue.def_jvp
 def _eigenvalue_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # By Hellmann and Feynman's theorem, the vector's own change adds nothing.
+    # By the Hellmann-Feynman theorem, the change of the eigenvector does not contribute.
     at, vector, value = primals
     _, slope = eqx.filter_jvp(
         lambda x: inner(vector, _operators(x)[0](vector)), (at,), tangents[:1]

@@ -1,4 +1,4 @@
-"""How an iteration ended."""
+"""Status codes, which say how an iteration ended and which input was invalid."""
 
 import enum
 from collections import Counter
@@ -10,7 +10,21 @@ from jaxtyping import Array, Int
 
 
 class Status(enum.IntEnum):
-    """The codes in `Solution.status`. Compare with `==`, or read `Status(int(code)).message`."""
+    """The codes in `Solution.status`, which say how a solver ended.
+
+    Compare a code with `==`, or read its explanation in `Status(int(code)).message`.
+
+    Attributes:
+        CONVERGED: The solver found a solution.
+        OUT_OF_STEPS: The residual was still above the tolerance after `max_steps` steps.
+        NOT_FINITE: The free energy or its gradient is NaN or infinite.
+        INVALID_INPUT: The model, temperature, clamp or starting point is invalid.
+        UNSTABLE: The solver stopped on a saddle point.
+        OUTSIDE_VALIDITY: The solver found a solution, but the approximation does not hold there.
+        DUPLICATE: `minima` found the same solution from another starting point.
+        NO_DISTRIBUTION: The model cannot be normalised, or forbids every state.
+        NOT_FOUND: A search, such as for a saddle point, did not find a point of the requested type.
+    """
 
     CONVERGED = 0
     OUT_OF_STEPS = 1
@@ -24,39 +38,43 @@ class Status(enum.IntEnum):
 
     @property
     def message(self) -> str:
-        """What happened, and what to try."""
+        """A description of what happened, with advice on what to try."""
         return _MESSAGES[self]
 
 
 _MESSAGES = {
-    Status.CONVERGED: "The solver converged to the solution that was asked for.",
+    Status.CONVERGED: "The solver converged.",
     Status.OUT_OF_STEPS: "The solver ran out of steps. Raise max_steps or tol, or use float64.",
     Status.NOT_FINITE: (
-        "The free energy or its gradient is not finite. Check a free energy of your own at "
-        "m = 0 and m = ±1, or rescale couplings that overflow. A zero in a factor makes Weiss "
-        "infinite: use Bethe."
+        "The free energy or its gradient is not finite. If the free energy is a custom one, check "
+        "it at m = 0 and m = ±1. If the couplings overflow, rescale them. If a factor contains a "
+        "zero, the Weiss free energy is infinite, so use Bethe."
     ),
     Status.INVALID_INPUT: (
-        "The model, temperature, clamp or start is invalid. The solution's invalid_input says "
-        "which. Outside jit and vmap, the same call raises an error with the details."
+        "The model, temperature, clamp or starting point is invalid. The solution's invalid_input "
+        "says which. Outside jit and vmap, the same call raises an error with the details."
     ),
     Status.UNSTABLE: (
-        "The solver stopped on a saddle of the free energy. Raise max_steps, or start elsewhere "
-        "with init."
+        "The solver stopped on a saddle point of the free energy. Raise max_steps, or pass init to "
+        "start from another point."
     ),
     Status.OUTSIDE_VALIDITY: (
-        "The approximation does not hold here: the solution breaks Plefka's condition, or has a "
-        "negative Bethe entropy. Raise the temperature, try minima, or use Weiss or Exact."
+        "The approximation does not hold here: the solution violates Plefka's condition, or has a "
+        "negative Bethe entropy. Raise the temperature, look for other solutions with "
+        "plefka.minima, or use Weiss or Exact."
     ),
-    Status.DUPLICATE: "Another start of minima found the same solution. Use the first found.count.",
+    Status.DUPLICATE: (
+        "plefka.minima found the same solution from another starting point. The distinct solutions "
+        "come first in its result, and its count says how many there are."
+    ),
     Status.NO_DISTRIBUTION: (
-        "The model has no distribution: its Gaussian units run away, or its zeros forbid every "
-        "state. Lower the variances or the couplings, or check the clamp. A regression with very "
-        "little noise only seems so in float32: use float64."
+        "The model has no distribution: either its Gaussian units cannot be normalised, or its "
+        "zeros forbid every state. Lower the variances or the couplings, or check the clamp. For a "
+        "regression with very little noise, the cause may be rounding in float32, so use float64."
     ),
     Status.NOT_FOUND: (
-        "The search did not reach a point of the kind that was asked for, and there may be none. "
-        "Start it nearer to one, or use float64."
+        "The search did not reach a point of the requested type, and there may be no such point. "
+        "Start closer to the point that you expect, or use float64."
     ),
 }
 WITHOUT_MEANS = (Status.INVALID_INPUT, Status.NO_DISTRIBUTION, Status.NOT_FINITE, Status.NOT_FOUND)
@@ -71,7 +89,7 @@ def first_failure(failures: dict[Status, Any]) -> Int[Array, ""]:
 
 
 def describe_statuses(codes: Any) -> str:
-    """Return one status in words, or for an array of codes how many there are of each."""
+    """Return the name of one status, or for an array of codes, the count of each status."""
     counts = Counter(Status(code).name.lower() for code in np.ravel(codes).tolist())
     parts = [f"{count:,} {name}" if np.ndim(codes) else name for name, count in counts.items()]
     return ", ".join(parts).replace("_", " ") or "empty"
@@ -80,7 +98,16 @@ def describe_statuses(codes: Any) -> str:
 class InvalidInput(enum.IntEnum):
     """The codes in `Solution.invalid_input`, which say which input failed its check.
 
-    If several failed, the highest code is given. `InvalidInput(int(code)).message` explains it.
+    If several inputs failed, the highest code is reported. Read its explanation in
+    `InvalidInput(int(code)).message`.
+
+    Attributes:
+        NONE: All inputs are valid.
+        INIT: The starting means are invalid.
+        CLAMP: The clamp is invalid, or an infinite field cannot clamp its unit.
+        UNITS_OR_FIELDS: A field, the offset or a parameter of the units is invalid.
+        COUPLINGS: The couplings or their edges are invalid.
+        TEMPERATURE: The temperature is not positive.
     """
 
     NONE = 0
@@ -92,23 +119,24 @@ class InvalidInput(enum.IntEnum):
 
     @property
     def message(self) -> str:
-        """What is wrong with the input."""
+        """A description of what is wrong with the input."""
         return _INPUT_MESSAGES[self]
 
 
 _INPUT_MESSAGES = {
     InvalidInput.NONE: "The input is valid.",
-    InvalidInput.INIT: "init holds means that the units cannot have.",
+    InvalidInput.INIT: "init contains means that the units cannot have.",
     InvalidInput.CLAMP: (
-        "The clamp holds a unit at a value that is no state of it, or that an infinite field rules "
-        "out; or a field is infinite, and these units cannot be clamped that way."
+        "A unit is clamped to a value that is not one of its states, or that an infinite field "
+        "rules out. Or a field is infinite, and these units cannot be clamped by an infinite "
+        "field."
     ),
     InvalidInput.UNITS_OR_FIELDS: (
         "A field is NaN, or the offset or a parameter of the units is not finite or out of range."
     ),
     InvalidInput.COUPLINGS: (
-        "The couplings are not finite, are not symmetric, or couple a unit to itself; or an edge "
-        "or a triplet is listed twice, or names a unit that does not exist."
+        "The couplings are not finite, are not symmetric, or couple a unit to itself. Or an edge "
+        "or a triplet is listed twice, or refers to a unit that does not exist."
     ),
     InvalidInput.TEMPERATURE: "The temperature is not positive.",
 }
