@@ -1,1 +1,1 @@
-"""Fixed points x = F(x): the one loop, its update rules and the implicit derivative."""
+"""Solvers for fixed points x = F(x): the loop, its update rules and implicit differentiation."""

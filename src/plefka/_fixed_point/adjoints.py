@@ -4,16 +4,19 @@ import equinox as eqx
 
 
 class Implicit(eqx.Module):
-    """The default: differentiate the fixed point itself, at the cost of one linear solve.
+    """Implicit differentiation of the fixed point, which is the default `adjoint` of `solve`.
 
-    It stores no steps. Where the solve has not converged, derivatives are NaN.
+    A derivative costs one linear solve, and the solver's steps are not stored. If the solve has not
+    converged, derivatives are NaN.
     """
 
 
 class Unrolled(eqx.Module):
-    """Take exactly `max_steps` steps, and differentiate them as if they were a network's layers.
+    """Differentiation through the solver's steps, as if they were the layers of a network.
 
-    The derivatives are those of what was computed, converged or not, and reach `init` and the
-    rule's own arrays. `tol` decides only the status, and a saddle is reported but not left. Memory
-    grows with the steps.
+    With `adjoint=Unrolled()`, `solve` takes exactly `max_steps` steps, and memory grows with their
+    number. The derivatives are those of the computed result, whether or not it has converged. You
+    can also differentiate with respect to `init` and the arrays of the update rule. `tol` affects
+    only the status. If the solver stops at a saddle point, it reports that and does not try to
+    escape.
     """

@@ -16,15 +16,20 @@ from .problem import AbstractProblem, Point
 class _History(NamedTuple):
     moves: Float[Array, "history size"]  # differences of x, newest first; zero where unused
     changes: Float[Array, "history size"]  # the matching differences of F(x) - x
-    mixing: Float[Array, ""]  # the length of the plain step
+    mixing: Float[Array, ""]  # the fraction of the plain step to take
     is_empty: Bool[Array, ""]
 
 
 class Anderson(AbstractUpdateRule):
-    """Extrapolate from the last `history` steps, and keep only moves that lower the free energy.
+    """Anderson acceleration, which extrapolates from the last few steps, with a safeguard.
 
-    A step costs one evaluation. A rejected move clears the history, and a rejected plain step is
-    halved, so it converges wherever some damping would.
+    A step costs one evaluation. A move is kept only if it lowers the free energy. Under `Bethe`,
+    `Kikuchi` and `AdaptiveTAP`, it is kept unless it makes the update much larger. A rejected move
+    clears the history, and a rejected plain step is halved. The method therefore converges whenever
+    some amount of damping would.
+
+    Args:
+        history: The number of past steps to extrapolate from.
     """
 
     history: int = eqx.field(static=True)
@@ -35,14 +40,23 @@ class Anderson(AbstractUpdateRule):
         self.history = check_count(history, "history")
 
     def init(self, point: Point) -> _History:
+        """Return the initial memory, which is an empty history for states like that of `point`."""
         empty = jnp.zeros_like(point.x, shape=(self.history, point.x.size))
         return _History(
-            empty, empty, jnp.full_like(point.residual, 0.8), jnp.ones_like(point.residual, bool)
+            moves=empty,
+            changes=empty,
+            mixing=jnp.full_like(point.residual, 0.8),
+            is_empty=jnp.ones_like(point.residual, bool),
         )
 
     def step(
         self, problem: AbstractProblem, point: Point, memory: _History
     ) -> tuple[Point, _History]:
+        """Try one step of `problem` from `point`, and return the next point and the new memory.
+
+        `memory` holds the history of past steps. If the move is rejected, the next point is
+        `point`.
+        """
         move = _extrapolate(point, memory)
         trial = problem.evaluate(point.x + move)
         first = point.residual == jnp.inf
@@ -62,28 +76,34 @@ def _push(rows: Array, newest: Array) -> Array:
 
 
 def _extrapolate(point: Point, memory: _History) -> Array:
-    """The plain step from the mixture of past points that has the least weighted residual."""
+    """Return the Anderson move from the current point.
+
+    The move goes to the combination of past points with the smallest weighted residual, and takes a
+    plain step from there.
+    """
     weight, step = point.weight.ravel(), point.step.ravel()
     basis = jnp.concatenate([memory.changes, step[None]]) * weight[None]
     mixture = _regression(matmul(basis, basis.T))
     past = mixture[:, None] * (memory.mixing * memory.changes + memory.moves)
     move = once(memory.mixing * step - sum(past[k] for k in range(len(past))))
-    # Extrapolation heads for saddles as readily as for minima; then the way on is backwards.
+    # Extrapolation is attracted to saddle points as well as to minima. If the move points uphill,
+    # it is reversed.
     last = memory.moves[0]
     slope, overlap, size, last_size = sums(weight**2 * step * move, move * last, move**2, last**2)
     sign = jnp.where(slope < 0, -1, jnp.ones_like(slope))
-    # A move that turns straight back has a solution between its last two points. Beyond them it
-    # could land in another minimum's basin, so it is cut to half of the way back.
+    # If the move reverses the previous move, a solution lies between the last two points. Going
+    # back further could reach the basin of another minimum, so such a move is cut to half of the
+    # previous move.
     is_too_far = (sign * overlap < -last_size) & (overlap**2 > 0.9 * size * last_size)
     factor = jnp.where(is_too_far, -last_size / (2 * overlap), sign)
     return (factor * move).reshape(point.x.shape)
 
 
 def _regression(gram: Array) -> Array:
-    """The coefficients of the last vector on the others, from all their inner products.
+    """Return the least-squares coefficients of the last vector on the others, from a Gram matrix.
 
-    By Gauss-Jordan elimination with a ridge. Unlike a call to LAPACK, it is one small kernel
-    for a whole batch.
+    This uses Gauss-Jordan elimination with a ridge. Unlike a call to LAPACK, that is one small
+    kernel for a whole batch.
     """
     ridge, rows = 100 * epsilon(gram.dtype), jnp.arange(len(gram))[:, None]
 

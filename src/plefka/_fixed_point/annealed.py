@@ -1,4 +1,4 @@
-"""Annealing around any other solver."""
+"""A solver that anneals, by running another solver at a sequence of temperatures."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -14,10 +14,16 @@ from .problem import AbstractProblem
 
 
 class Annealed(AbstractSolver):
-    """Run `solver` at each of `temperatures` in turn, then at the temperature given to `solve`.
+    """A solver that runs another solver at a sequence of temperatures.
 
-    Each stage starts where the last one ended and has `max_steps` steps of its own. The
-    solution's `steps` is their sum, and its status and history are those of the last stage.
+    It runs `solver` at each of `temperatures` in turn, and finally at the temperature given to
+    `solve`. Each stage starts where the previous stage ended, and may take up to `max_steps` steps.
+    The solution's `steps` is the total over all stages. Its status and history are those of the
+    last stage.
+
+    Args:
+        solver: The solver to run at each stage, such as `Anderson()`.
+        temperatures: The positive temperatures of the stages before the last, usually decreasing.
     """
 
     solver: AbstractSolver
@@ -35,7 +41,8 @@ class Annealed(AbstractSolver):
         x: Array,
         plan: Plan,
     ) -> Outcome:
-        plan = dataclasses.replace(plan, is_cold=False)  # no stage may start anywhere else
+        # Each stage must continue from the previous stage, so restarts are not allowed.
+        plan = dataclasses.replace(plan, is_cold=False)
 
         def stage(x: Array, temperature: Array) -> tuple[Array, Array]:
             warm = self.solver._run(at_temperature(temperature), at_temperature, x, plan)

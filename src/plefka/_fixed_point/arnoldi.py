@@ -12,10 +12,11 @@ _BASIS, _MAX_RESTARTS, _SQUARINGS = 16, 10, 30
 
 
 def growing_mode(operator: Operator, start: Array, needed: Array) -> tuple[Bool[Array, ""], Array]:
-    """Return whether the operator has a real eigenvalue above 1, and its vector; if `needed`.
+    """Return whether the operator has a real eigenvalue above 1, and the eigenvector.
 
-    By Arnoldi's method, restarted until the eigenvalue's distance from 1 is well above its error.
-    The vector is on the side of `start`.
+    This uses Arnoldi's method, and restarts it until the eigenvalue's distance from 1 is well above
+    its error. The sign of the eigenvector gives it a positive overlap with `start`. If `needed` is
+    false, no step is taken.
     """
     noise = 1000 * epsilon(start.dtype)
 
@@ -24,7 +25,7 @@ def growing_mode(operator: Operator, start: Array, needed: Array) -> tuple[Bool[
         image = operator(basis[k])
         first = matmul(basis, image)
         rest = image - matmul(first, basis)
-        second = matmul(basis, rest)  # this pass removes the rounding of the first
+        second = matmul(basis, rest)  # A second pass removes the rounding error of the first.
         rest -= matmul(second, basis)
         size = jnp.linalg.norm(rest)
         size = jnp.where(size > noise * jnp.linalg.norm(image), size, 0)

@@ -1,4 +1,4 @@
-"""The default solver, and its update rule for equations whose solutions minimise G."""
+"""The default solver, and its update rule for equations whose solutions minimise an objective."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -13,19 +13,23 @@ from .driver import AbstractSolver, AbstractUpdateRule, Outcome, Plan, settle, w
 from .plain import PlainThenAnderson
 from .problem import GAIN, AbstractProblem, Point
 
-_FIRST_LENGTH, _LONGEST, _SHORTEST = 0.7, 1.5, 1e-6  # of a trial, in units of the direction
-# The sizes of a state whose sums are never skipped, since the branch would take long to compile
-# and save little. Smaller states come in wide batches, where the sums take longer.
-_MIDDLING = range(17, 2**12)
+# These are the lengths of trial steps, as multiples of the search direction.
+_FIRST_LENGTH, _LONGEST, _SHORTEST = 0.7, 1.5, 1e-6
+# For states of these sizes, `_measure` always computes its sums, because a branch that skips them
+# would take long to compile and save little. Smaller states usually come in large batches, where
+# the sums take longer.
+_MEDIUM_SIZES = range(17, 2**12)
 
 
 class Automatic(AbstractSolver):
-    """The default solver: cheap steps while they gain quickly, and then safeguarded ones.
+    """The default solver, which takes cheap steps while they converge fast, and then safer steps.
 
-    The cheap steps are those of `Lagged`. The safeguarded steps are nonlinear conjugate gradients
-    on the free energy, or under `Bethe` those of `Anderson`. If a solve without `init` stops
-    outside the validity of Plefka's expansion, it starts once more from the solution under `Weiss`.
-    Under `AdaptiveTAP` this solver is `Anderson()`, and under `Unrolled` it is `Damped()`.
+    The cheap steps are those of `Lagged`. The safer steps use nonlinear conjugate gradients on the
+    free energy, or `Anderson` under `Bethe`. If a solve without `init` ends where Plefka's
+    expansion is not valid, the solver starts once more from the solution of `Weiss`.
+
+    Under `AdaptiveTAP` this solver is `Anderson()`. Under `Kikuchi` it applies Anderson
+    acceleration to runs of several undamped updates. With `adjoint=Unrolled()` it is `Damped()`.
     """
 
     def _run(
@@ -38,7 +42,7 @@ class Automatic(AbstractSolver):
         if plan.unrolled is not None:
             return Damped()._run(problem, at_temperature, x, plan)
         rule = Conjugate() if problem.has_objective else PlainThenAnderson()
-        return settle(problem.own_rule or rule, problem, x, plan, may_restart=plan.is_cold)
+        return settle(problem.default_rule or rule, problem, x, plan, may_restart=plan.is_cold)
 
 
 class _Line(NamedTuple):
@@ -50,26 +54,29 @@ class _Line(NamedTuple):
     length: Float[Array, ""]
     slope: Float[Array, ""]  # the inner product of `direction` and `base_step`
     norm: Float[Array, ""]  # the inner product of `base_step` with itself
-    best_norm: Float[Array, ""]  # the same for the last accepted step; zero if that was lagged
-    is_lagged: Bool[Array, ""]  # whether lagged steps carry on from the trial
+    # This is the squared norm of the last accepted step, or zero if that was a lagged step.
+    best_norm: Float[Array, ""]
+    is_lagged: Bool[Array, ""]  # whether lagged steps continue from the trial point
 
 
 class Conjugate(AbstractUpdateRule):
-    """Take lagged steps while they gain quickly, and conjugate-gradient steps from then on.
+    """An update rule that takes lagged steps while they converge fast, then conjugate gradients.
 
-    A step costs one evaluation, as it needs no line search: the secant between the base of a line
-    and the trial on it predicts the minimum along the line, and that prediction is the base of the
-    next line. A trial that raises G is rejected, and the next one is shorter.
+    A step costs one evaluation, because there is no line search. Instead, the secant between the
+    base of a line and the trial point on it predicts the minimum along the line, and that
+    prediction is the base of the next line. A trial that raises the free energy G is rejected, and
+    the next trial is shorter.
 
-    The direction of steepest descent is `Point.step`, in the inner product that the units'
-    variances define. `Point.change` is close to the step times those variances, so it gives all
-    the inner products. The problem also provides `rises`, `stride` and `lagged_steps`.
+    `Point.step` is the direction of steepest descent in the inner product weighted by the variances
+    of the units. `Point.change` is approximately the step times those variances, so all the inner
+    products can be computed from it. The problem must also provide `rises`, `n_lagged` and
+    `lagged_steps`.
     """
 
     _starts_blank: ClassVar[bool] = True
 
     def init(self, point: Point) -> _Line:
-        """Start with a line of no length, so that the first trial is the starting point."""
+        """Start with a line of zero length, so that the first trial is the starting point."""
         nowhere, zero = jnp.zeros_like(point.x), jnp.zeros_like(point.residual)
         return _Line(point.x, nowhere, nowhere, zero, zero, zero, zero, is_lagged=zero > 0)
 
@@ -77,21 +84,22 @@ class Conjugate(AbstractUpdateRule):
         """Evaluate one trial, and choose the next line."""
         line, is_first = memory, point.residual == jnp.inf
         x, before = line.base + line.length * line.direction, point.output
-        if problem.stride:
-            count = times_to_run(line.is_lagged) * (problem.stride - 1)
+        if problem.n_lagged:
+            count = times_to_run(line.is_lagged) * (problem.n_lagged - 1)
             ahead, before = problem.lagged_steps(point, x, count)
             x = jnp.where(line.is_lagged, ahead, x)
         trial = problem.evaluate(x := once(x))
         was_lagged = is_first | line.is_lagged
-        gains = trial.residual < GAIN**problem.stride * point.residual
-        is_lagged = was_lagged & gains & (problem.stride > 0)
+        gains = trial.residual < GAIN**problem.n_lagged * point.residual
+        is_lagged = was_lagged & gains & (problem.n_lagged > 0)
         slope, overlap, norm, *rises = _measure(problem, point, trial, line, needed=~is_lagged)
         descends = (jnp.maximum(*rises) <= 0) & (trial.residual < jnp.inf)
-        # Lagged steps that fail may be chaotic, and then rounding would choose the minimum.
+        # Lagged steps that do not converge may be chaotic, and rounding errors would then decide
+        # which minimum is found. So they are kept only if they clearly shrank the residual.
         has_shrunk = is_lagged | (trial.residual < point.residual / 2)
         is_accepted = is_first | jnp.where(line.is_lagged, has_shrunk, descends)
 
-        # The minimum along the line is predicted at this multiple of the way to the trial.
+        # `reach` locates the predicted minimum along the line: 0 is the base, and 1 is the trial.
         has_slope, is_convex = ~was_lagged & (line.norm > 0), line.slope > slope
         reach = jnp.where(is_convex, jnp.clip(line.slope / (line.slope - slope), 0.05, 3), 2)
         reach = jnp.where(has_slope, reach, 1)
@@ -102,7 +110,7 @@ class Conjugate(AbstractUpdateRule):
         )
         length = jnp.where(was_lagged, jnp.where(is_lagged, 1, _FIRST_LENGTH), length)
 
-        # Polak and Ribière's momentum, with the new base's inner products found by interpolation.
+        # This is the Polak-Ribière momentum. The inner products at the new base are interpolated.
         with_base = line.norm + reach * (overlap - line.norm)
         new_norm = with_base + reach * (overlap + reach * (norm - overlap) - with_base)
         has_momentum = is_accepted & has_slope & is_convex
@@ -127,16 +135,18 @@ class Conjugate(AbstractUpdateRule):
 
 
 def _measure(problem: Any, point: Point, trial: Point, line: _Line, *, needed: Array) -> list:
-    """Return the trial's inner products with the direction, the base and itself, then `rises`.
+    """Return three inner products of the trial's step, followed by the two sums of `rises`.
 
-    Unless they are `needed`, zeros may stand in for them.
+    The inner products are with the search direction, with the step at the base, and with itself. If
+    `needed` is false, the results may be zeros.
     """
 
     def compute() -> list[Array]:
         products = (y * trial.change for y in (line.direction, line.base_step, trial.step))
-        # Computed inside the sums, the entropy's logarithms would not be vectorised.
+        # `together` computes the logarithms in the entropy first. Inside the sums, they would not
+        # be vectorised.
         return list(sums(*products, *together(*problem.rises(point, trial))))
 
-    if trial.x.size in _MIDDLING:
+    if trial.x.size in _MEDIUM_SIZES:
         return compute()
     return only_if(needed, compute, otherwise=5 * [jnp.zeros_like(trial.residual)])

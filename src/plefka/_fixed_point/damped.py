@@ -9,10 +9,14 @@ from .problem import AbstractProblem, Point
 
 
 class Damped(AbstractUpdateRule):
-    """Update all local fields at once, keeping the fraction `damping` of the old ones.
+    """An update rule that updates all units at once, with damping.
 
-    A step costs one evaluation. `damping=0` is eq. 3.11 of Peterson and Anderson, updated
-    synchronously. There is no safeguard: too little damping oscillates until the steps run out.
+    The update is x ← damping·x + (1 - damping)·F(x), and costs one evaluation. With `damping=0` it
+    is eq. 3.11 of Peterson and Anderson, with synchronous updates. There is no safeguard, so with
+    too little damping the iteration oscillates until it runs out of steps.
+
+    Args:
+        damping: The fraction of the old state to keep. It must be at least 0 and below 1.
     """
 
     damping: Float[Array, ""]
@@ -22,5 +26,9 @@ class Damped(AbstractUpdateRule):
         self.damping = jnp.asarray(damping, float)
 
     def step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
+        """Take one damped step of `problem` from `point`, and return the next point and None.
+
+        The rule does not use `memory`.
+        """
         rate = 1 - self.damping.astype(point.x.dtype)
         return problem.evaluate(point.x + rate * point.step), None

@@ -1,4 +1,4 @@
-"""The loop that every update rule runs in, and the tests of where it stops."""
+"""The loop that runs every update rule, and tests the final point for stability and validity."""
 
 import abc
 from collections.abc import Callable
@@ -22,11 +22,13 @@ _KICK = 0.25
 
 
 class History(eqx.Module):
-    """The course of a solve. Entry k holds what step k + 1 reached, and is NaN after the last.
+    """The residual and the free energy at each step of a solve.
+
+    Entry k holds the value after step k + 1. Entries after the last step are NaN.
 
     Attributes:
-        residuals: Of shape `(max_steps,)`.
-        free_energies: G, in the same shape.
+        residuals: The residuals, with shape `(max_steps,)`.
+        free_energies: The values of the free energy G, with shape `(max_steps,)`.
     """
 
     residuals: Float[Array, " max_steps"]
@@ -44,17 +46,19 @@ class History(eqx.Module):
 
 
 class Plan(eqx.Module):
-    """When a loop ends, and what it keeps."""
+    """The options of a solver loop: when it stops, and what it records."""
 
     tol: Float[Array, ""]
     max_steps: Int[Array, ""]
-    is_cold: Any = False  # whether the user gave no start, so that the solver may try another
+    # This is true if the user gave no starting point, in which case the solver may restart.
+    is_cold: Any = False
     recorded: int | None = eqx.field(static=True, default=None)  # the length of the history
-    unrolled: int | None = eqx.field(static=True, default=None)  # steps to take whatever `tol` is
+    # If this is set, the loop takes exactly this many steps, regardless of `tol`.
+    unrolled: int | None = eqx.field(static=True, default=None)
 
 
 class Run(NamedTuple):
-    """How far a loop has come."""
+    """The state of a solver loop: its current point, step count and history."""
 
     point: Point
     steps: Int[Array, ""]
@@ -62,7 +66,7 @@ class Run(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Where a solver ended, and what the tests of that point found."""
+    """The final point of a solver, with the results of the stability and validity tests."""
 
     x: Array
     output: Array
@@ -75,7 +79,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, run: Run, *, unstable: Array, valid: Array) -> "Outcome":
-        """Keep what callers need of a finished run."""
+        """Build an outcome from a finished run and the results of its tests."""
         point, steps, history = run
         return cls(
             point.x, point.output, point.value, point.residual, steps, history, unstable, valid
@@ -83,7 +87,7 @@ class Outcome(NamedTuple):
 
 
 class AbstractSolver(eqx.Module):
-    """A way to find a fixed point."""
+    """The base class of all methods that find a fixed point."""
 
     @abc.abstractmethod
     def _run(
@@ -93,30 +97,63 @@ class AbstractSolver(eqx.Module):
         x: Array,
         plan: Plan,
     ) -> Outcome:
-        """Solve `problem` from x. Differentiated only if the plan is unrolled."""
+        """Solve `problem` starting from x. This is differentiated only if the plan is unrolled."""
 
 
 class AbstractUpdateRule(AbstractSolver):
-    """A solver that repeats one step until the residual is small. Subclass it and write `step`.
+    """The base class of solvers that repeat one step until the residual is small.
 
-    The loop, the test of stability, the statuses, batching and derivatives come with it. Array
-    fields of the subclass can be batched, and under `Unrolled` differentiated.
+    To define a custom solver, subclass it and implement `step`. Also implement `init` if the rule
+    keeps a memory between steps. The base class provides the loop, the stability test, status
+    codes, batching and derivatives. Array fields of the subclass can be batched with `vmap`, and
+    differentiated under `Unrolled`.
+
+    Examples:
+        This rule adds momentum to a damped update. Its memory is the previous move.
+
+        >>> class Momentum(pf.AbstractUpdateRule):
+        ...     def init(self, point):
+        ...         return jnp.zeros_like(point.x)
+        ...
+        ...     def step(self, problem, point, memory):
+        ...         move = 0.5 * point.step + 0.3 * memory
+        ...         return problem.evaluate(point.x + move), move
+        >>> model = pf.Ising([[0.0, 0.2], [0.2, 0.0]], [0.5, 0.0])
+        >>> solution = pf.solve(model, solver=Momentum())
+        >>> print(solution.converged, f"{solution.means[1]:.2f}")
+        True 0.09
     """
 
-    # Whether `step` can evaluate the start, from a point with a zero step and an infinite
-    # residual. The problem is then compiled once rather than twice.
+    # This is true if `step` can evaluate the starting point itself, when it is given a placeholder
+    # point with a zero step and an infinite residual. The problem's `evaluate` is then compiled
+    # once instead of twice.
     _starts_blank: ClassVar[bool] = False
     _can_unroll: ClassVar[bool] = True
 
     def init(self, point: Point) -> Any:
-        """The rule's memory at the first point: any pytree of arrays, and None by default."""
+        """Return the rule's initial memory.
+
+        Args:
+            point: The `Point` at which the iteration starts.
+
+        Returns:
+            Any pytree of arrays, which is passed to the first call of `step`. The default is None.
+        """
         return None
 
     @abc.abstractmethod
     def step(self, problem: Any, point: Point, memory: Any) -> tuple[Point, Any]:
-        """The next point, and the memory with its shapes and dtypes unchanged.
+        """Take one step of the iteration.
 
-        `problem.evaluate(x)` gives the `Point` at any state x. To reject a trial, return `point`.
+        Args:
+            problem: The equations to solve. `problem.evaluate(x)` returns the `Point` at any state
+                `x`.
+            point: The current `Point`.
+            memory: The memory returned by the previous step, or by `init` for the first step.
+
+        Returns:
+            A pair of the next point and the new memory. The memory must keep its structure, shapes
+                and dtypes. To reject a trial step, return `point` as the next point.
         """
 
     def _carried(self, point: Point) -> Point:
@@ -124,7 +161,7 @@ class AbstractUpdateRule(AbstractSolver):
         return point
 
     def _iterate(self, problem: AbstractProblem, blank: Run, plan: Plan) -> Run:
-        """Take steps from a start that has not been evaluated, until the plan is met."""
+        """Take steps from an unevaluated starting point until the plan says to stop."""
         return iterate(self, problem, blank, plan)
 
     def _run(
@@ -145,15 +182,17 @@ class AbstractUpdateRule(AbstractSolver):
 class _Attempts(NamedTuple):
     """The state of `settle` between two runs of the rule."""
 
-    result: Outcome  # what to return if no later run does better
+    result: Outcome  # the best outcome so far
     start: Array  # the state from which the next run starts
     steps: Int[Array, ""]
     history: History | None
-    escapes: Int[Array, ""]  # how many saddles this stage has left
+    escapes: Int[Array, ""]  # the number of saddle points escaped in this stage
     stage: Int[Array, ""]
 
 
-# A stage ends at a stable point, or when it gives up. Most solves go from the first to the last.
+# `settle` solves the problem, then if necessary the relaxed problem, and then the problem a second
+# time. A stage ends at a stable point, or when it runs out of steps or escapes. Most solves go
+# straight from _FIRST to _DONE.
 _FIRST, _RELAXED, _SECOND, _DONE = np.arange(4, dtype=np.int32)
 
 
@@ -165,11 +204,11 @@ def settle(
     *,
     may_restart: Any = False,
 ) -> Outcome:
-    """Run the rule from x, test where it stops, and push it off any saddle to run again.
+    """Run the rule from x and test the final point. At a saddle point, perturb it and run again.
 
-    If it `may_restart` and stops outside validity, it solves the relaxed problem and starts once
-    more from that solution. The second result replaces the first only if it is stable and valid.
-    Every run goes through the same loop, so the rule and the tests are compiled once.
+    If `may_restart` is true and the approximation is not valid at the final point, solve the
+    relaxed problem and start once more from its solution. The second result replaces the first only
+    if it is stable and valid. All runs share one loop, so the rule and the tests are compiled once.
     """
     blank = begin(problem, x, plan)
 
@@ -177,7 +216,8 @@ def settle(
         stage = state.stage
         relaxed = None if may_restart is False else problem.relaxed(stage == _RELAXED)
         current = problem if relaxed is None else relaxed
-        # In a batch, a member that is done waits for the others. NaN ends its run at once.
+        # In a batch, finished members go through the loop until all have finished. Starting them at
+        # NaN ends their runs at once.
         start = jnp.where(stage == _DONE, jnp.nan, state.start)
         run = Run(blank.point._replace(x=start), state.steps, state.history)
         run = rule._iterate(current, run, plan)
@@ -206,7 +246,7 @@ def settle(
 
 
 def begin(problem: Any, x: Array, plan: Plan) -> Run:
-    """Return a run that stands at x, and has yet to evaluate it. It needs only `evaluate`."""
+    """Return a run that starts at x, which is not yet evaluated. Only `evaluate` is required."""
     shapes = jax.eval_shape(lambda: problem.evaluate(x))
     point = jax.tree.map(lambda like: jnp.zeros_like(x, like.dtype, like.shape), shapes)
     blank = jnp.full_like(x, jnp.nan, shape=(plan.recorded or 0,))
@@ -222,20 +262,24 @@ def iterate(
     plan: Plan,
     goes_on: Callable[[Point, Any], Any] = lambda point, memory: True,
 ) -> Run:
-    """Take a run on from `begin` until it meets the plan, or `goes_on` is false."""
+    """Continue a run from `begin` until the plan says to stop, or until `goes_on` is false."""
     first = run.steps
 
     def unfinished(carry: tuple[Run, Any]) -> Array:
         (point, steps, _), memory = carry
         # NaN ends the loop too, so callers must test `residual <= tol` for success.
-        falls_short = (point.residual > plan.tol) | (point.residual == jnp.inf)  # whatever `tol` is
+        # An infinite residual marks an unevaluated point, which needs a step even if `tol` is
+        # infinite.
+        falls_short = (point.residual > plan.tol) | (point.residual == jnp.inf)
         return falls_short & (steps < plan.max_steps) & goes_on(point, memory)
 
     def advance(carry: tuple[Run, Any]) -> tuple[Run, Any]:
         (point, steps, history), memory = carry
         point, memory = _step(rule, problem, point, memory)
         if plan.recorded:
-            place = jnp.where(steps < first, plan.recorded, steps)  # the start is not recorded
+            # The evaluation of the starting point gets an index out of range, and so is not
+            # recorded.
+            place = jnp.where(steps < first, plan.recorded, steps)
             entry = _entry(problem.finished(point))
             history = jax.tree.map(lambda a, b: a.at[place].set(b, mode="drop"), history, entry)
         return Run(point, steps + 1, history), memory
@@ -251,8 +295,9 @@ def iterate(
 def _unroll(rule: AbstractUpdateRule, problem: AbstractProblem, x: Array, plan: Plan) -> Run:
     if not rule._can_unroll:
         raise ValueError(
-            f"The safeguards of {type(rule).__name__} make choices that have no derivative. Under "
-            "Unrolled, use Damped, Lagged, Sequential, Flow or a rule of your own."
+            f"The safeguards of {type(rule).__name__} accept or reject each step, and that choice "
+            "has no derivative. With Unrolled, use Damped, Lagged, Sequential, Flow or a custom "
+            "update rule."
         )
 
     def advance(carry: tuple[Point, Any], _: None) -> tuple[tuple[Point, Any], History | None]:
@@ -265,20 +310,21 @@ def _unroll(rule: AbstractUpdateRule, problem: AbstractProblem, x: Array, plan: 
 
 
 def _step(rule: AbstractUpdateRule, problem: AbstractProblem, *before: Any) -> tuple[Point, Any]:
-    """The rule's step, in the dtypes that it was given."""
+    """Call the rule's `step`, check the shapes of its result, and restore the original dtypes."""
     after = rule.step(problem, *before)
     old, new = (jax.tree.map(jnp.shape, x) for x in (before, after))
     if jax.tree.flatten(old) != jax.tree.flatten(new):
         raise ValueError(
-            f"{type(rule).__name__}.step must return (point, memory): a Point from "
-            "problem.evaluate, and a memory like the one from init, which is None by default. "
+            f"{type(rule).__name__}.step must return (point, memory). The point must come from "
+            "problem.evaluate, and the memory must have the same structure and shapes as the "
+            "result of init, which is None by default. "
             f"It was given the shapes {old}, and returned {new}."
         )
     return jax.tree.map(lambda a, b: jnp.asarray(b, jnp.result_type(a)), before, after)
 
 
 def without(point: Point, *names: str) -> Point:
-    """Return the point with None for these parts, so that a loop need not carry them."""
+    """Return the point with the named parts set to None, so that a loop need not carry them."""
     return point._replace(**dict.fromkeys(names))  # type: ignore[arg-type]
 
 

@@ -1,4 +1,4 @@
-"""The lowest eigenvalues of a symmetric operator, from products with it alone."""
+"""A matrix-free solver for the lowest eigenvalues of a symmetric operator."""
 
 from typing import Any
 
@@ -16,9 +16,10 @@ _BASIS, _MAX_RESTARTS = 24, 500
 def lowest_eigenpairs(
     operator: Operator, start: Array, project: Operator, k: int, needed: Any = True
 ) -> tuple[Float[Array, " k"], Array]:
-    """Return the k lowest eigenvalues, each as often as it is repeated, and orthonormal vectors.
+    """Return the k lowest eigenvalues, with their multiplicities, and orthonormal eigenvectors.
 
-    Each is the lowest in the space orthogonal to those before it. `start` has a row for each.
+    Each eigenvalue is found as the lowest in the space orthogonal to the previous eigenvectors.
+    `start` has one starting vector per eigenvalue.
     """
 
     def find(found: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -37,11 +38,12 @@ def lowest_eigenpairs(
 def _lowest_eigenpair(
     operator: Operator, start: Array, project: Operator, needed: Any = True
 ) -> tuple[Float[Array, ""], Array]:
-    """Return the eigenvalue and a unit eigenvector in the range of `project`, or else NaN.
+    """Return the lowest eigenvalue and its unit eigenvector within the range of `project`.
 
-    By Lanczos's method. Each restart keeps the last two best vectors, and so most of its speed.
-    In an empty range the eigenvalue is infinite. It has no derivatives. Unless `needed`, it takes
-    no step, and fails.
+    This uses the Lanczos method. Each restart keeps the best vectors of the last two rounds, which
+    preserves most of the rate of convergence. The result has no derivatives. The eigenvalue is
+    infinite if the range is empty. The result is NaN if the method fails, or if `needed` is false,
+    in which case no step is taken.
     """
     shape, eps, count = start.shape, epsilon(start.dtype), min(_BASIS, start.size + 1)
 
@@ -51,7 +53,7 @@ def _lowest_eigenpair(
         def extend(k: Array, rows: tuple[Array, Array]) -> tuple[Array, Array]:
             basis, images = rows
             v = jnp.select([k == 0, k == count - 1], [best, before], images[k - 1])
-            for _ in range(2):  # the second pass removes the rounding of the first
+            for _ in range(2):  # A second pass removes the rounding error of the first.
                 size = jnp.linalg.norm(v)
                 v = project((v - matmul(matmul(basis, v), basis)).reshape(shape)).ravel()
             left = jnp.linalg.norm(v)
@@ -61,7 +63,7 @@ def _lowest_eigenpair(
         empty = jnp.zeros_like(start, shape=(count, start.size))
         basis, images = jax.lax.fori_loop(0, count, extend, (empty, empty))
         small, unused = matmul(basis, images.T), jnp.all(basis == 0, axis=1)
-        scale = 1 + jnp.max(jnp.sum(jnp.abs(small), axis=1))  # above every eigenvalue
+        scale = 1 + jnp.max(jnp.sum(jnp.abs(small), axis=1))  # This exceeds every eigenvalue.
         values, vectors = lapack(
             lambda a: tuple(jnp.linalg.eigh(a)), small + jnp.diag(unused * scale)
         )

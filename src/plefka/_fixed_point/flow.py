@@ -1,4 +1,4 @@
-"""The continuous dynamics dx/dt = F(x) - x."""
+"""An update rule that integrates the continuous dynamics dx/dt = F(x) - x."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +13,14 @@ _MAX_BEND = 0.5
 
 
 class Flow(AbstractUpdateRule):
-    """Follow the circuit dynamics of the local fields: eq. 3.13 of Peterson and Anderson.
+    """An update rule that integrates the continuous dynamics dx/dt = F(x) - x of the local fields.
 
-    Integrates by Heun's method, at two evaluations a step. The time step is at most
-    `step_size`, and shrinks wherever the velocity changes by more than half within a step.
+    These are the circuit dynamics of Peterson and Anderson, eq. 3.13. The integrator is Heun's
+    method, which costs two evaluations per step. The time step is halved whenever the velocity
+    changes by more than half of its size within one step.
+
+    Args:
+        step_size: The largest time step, which is also the first.
     """
 
     step_size: Float[Array, ""]
@@ -26,9 +30,14 @@ class Flow(AbstractUpdateRule):
         self.step_size = jnp.asarray(step_size, float)
 
     def init(self, point: Point) -> Array:
+        """Return the initial memory, which is the time step `step_size` in the dtype of `point`."""
         return self.step_size.astype(point.x.dtype)
 
     def step(self, problem: AbstractProblem, point: Point, memory: Array) -> tuple[Point, Array]:
+        """Take one Heun step of `problem` from `point`, and return the next point and time step.
+
+        `memory` is the current time step. A rejected step returns `point` and half the time step.
+        """
         bend = problem.evaluate(point.x + memory * point.step).step - point.step
         trial = problem.evaluate(point.x + memory * (point.step + bend / 2))
         smooth = jnp.linalg.norm(bend) <= _MAX_BEND * jnp.linalg.norm(point.step)

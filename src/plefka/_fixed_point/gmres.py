@@ -1,4 +1,4 @@
-"""Linear systems that need be neither symmetric nor definite, solved from products alone."""
+"""A matrix-free solver for linear systems that need not be symmetric or definite."""
 
 from typing import Any, NamedTuple
 
@@ -18,17 +18,18 @@ class _Search(NamedTuple):
     solution: Array
     residual: Array
     directions: Float[Array, "kept size"]
-    images: Float[Array, "kept size"]  # the operator's products with them, which are orthonormal
+    # These are the operator's products with the directions. They are orthonormal.
+    images: Float[Array, "kept size"]
     trial: Array  # the next direction, before it is made orthogonal to the others
     steps: Array
 
 
 def gmres(operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_STEPS) -> Array:
-    """Lower the residual's 2-norm until it is at most `tol`, and return the best solution found.
+    """Iterate until the residual's 2-norm is at most `tol`, and return the best solution found.
 
-    This is the adaptive "simpler GMRES" of Jiránek and Rozložník (2010). It forgets its oldest
-    direction instead of restarting, which loses little where the operator is similar to a symmetric
-    one, as the Jacobians of mean-field equations are.
+    This is the adaptive "simpler GMRES" of Jiránek and Rozložník (2010). It drops its oldest
+    direction instead of restarting. That loses little if the operator is similar to a symmetric
+    matrix, as the Jacobians of mean-field equations are.
     """
     size, eps = rhs.size, epsilon(rhs.dtype)
     kept = max(1, min(size, _KEPT, max(_FEWEST_KEPT, _MOST_ENTRIES // max(size, 1))))
@@ -45,7 +46,7 @@ def gmres(operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_
         whole = jnp.linalg.norm(image)
         first = matmul(images, image)
         image -= matmul(first, images)
-        second = matmul(images, image)  # this pass removes the rounding of the first
+        second = matmul(images, image)  # A second pass removes the rounding error of the first.
         image -= matmul(second, images)
         length = jnp.linalg.norm(image)
         is_new = length > 4 * eps * whole
@@ -59,7 +60,7 @@ def gmres(operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_
             residual,
             directions.at[row].set(direction),
             images.at[row].set(image),
-            # A residual that has hardly changed would repeat the last direction.
+            # If the residual has hardly changed, it would repeat the last direction.
             jnp.where(after < 0.9 * before, residual, image),
             jnp.where(is_new, steps + 1, max_steps),
         )
@@ -70,7 +71,7 @@ def gmres(operator: Operator, rhs: Array, tol: ArrayLike, max_steps: int = _MAX_
 
 
 def solve_general(operator: Operator, rhs: Array, accuracy: Any = None) -> Array:
-    """Return operator⁻¹ rhs to this relative accuracy, or NaN if the true residual is not small."""
+    """Return operator⁻¹ rhs to a relative `accuracy`, or NaN if the true residual is not small."""
     eps, scale = epsilon(rhs.dtype), largest(rhs)
     rhs = rhs / scale
     tol = (eps**0.75 if accuracy is None else accuracy) * jnp.linalg.norm(rhs)
@@ -93,6 +94,6 @@ def solve_general(operator: Operator, rhs: Array, accuracy: Any = None) -> Array
 
 
 def linearised(problem: Any, x: Array, *, transpose: bool = False) -> Operator:
-    """Return the product with I - J, or with its transpose, for the Jacobian J of a problem's F."""
+    """Return the product with I - J or its transpose, where J is the Jacobian of the map F."""
     forward = jax.linearize(lambda x: -problem.evaluate(x).step, x)[1]
     return (lambda y: jax.linear_transpose(forward, x)(y)[0]) if transpose else forward

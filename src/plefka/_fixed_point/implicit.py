@@ -1,8 +1,8 @@
 """Derivatives of a fixed point by the implicit function theorem, in either mode and to any order.
 
-From x = F(θ, x) follows (I - J) dx = ∂F/∂θ dθ. The objective is stationary in x, so its
-derivative is ∂value/∂θ dθ and needs no linear solve. Both rules are written in terms of the
-differentiable point itself, which is what makes their own derivatives right.
+From x = F(θ, x) follows (I - J) dx = ∂F/∂θ dθ, where J = ∂F/∂x. The objective is stationary in x,
+so its derivative is ∂value/∂θ dθ and needs no linear solve. Both rules are written in terms of the
+differentiable point itself, which makes the higher derivatives correct too.
 """
 
 from collections.abc import Callable
@@ -24,11 +24,11 @@ class Root(NamedTuple):
     x: Array
     output: Array
     value: Any
-    beliefs: Any = None  # if they are wanted
+    beliefs: Any = None  # None if the caller does not need them
 
 
 def stop_gradient(tree: PyTree) -> PyTree:
-    """`lax.stop_gradient` on the arrays of a pytree."""
+    """Apply `lax.stop_gradient` to the arrays of a pytree."""
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
@@ -41,12 +41,15 @@ def differentiable(
     *,
     any_index: bool = False,
 ) -> Root:
-    """Give `root`, a fixed point of `bind(parameters)` found elsewhere, its derivatives.
+    """Attach implicit derivatives to `root`, an already computed fixed point of `bind(parameters)`.
 
-    If it is not `trusted`, every derivative that uses it is NaN. A loss that masks it out gets
-    exactly zero from it, so one bad member of a batch leaves shared parameters unharmed.
-    `workspace` limits how many members are differentiated at once, as in `in_chunks`. A problem's
-    own `solve_linear` may rely on a stable point, so with `any_index` GMRES takes its place.
+    If `trusted` is false, every derivative that uses the root is NaN. However, a loss that masks
+    the root out gets a contribution of exactly zero, so one failed member of a batch does not spoil
+    the gradient of shared parameters.
+
+    `workspace` limits how many members are differentiated at once, as in `in_chunks`. Set
+    `any_index` if the root may be a saddle point. GMRES then replaces the problem's `solve_linear`,
+    which may assume a stable point.
     """
     options = {"bind": bind, "workspace": workspace, "any_index": any_index}
     return _attach(parameters, stop_gradient(root), trusted, **options)
@@ -68,7 +71,7 @@ def _attach_jvp(
     d_parameters = tangents[0]
 
     def moved(parameters: PyTree, x: Array) -> Root:
-        """With the step in the place of x."""
+        """Evaluate the problem, and return a `Root` whose field `x` holds the step F(x) - x."""
         point = (problem := bind(parameters)).evaluate(x)
         beliefs = None if root.beliefs is None else problem.beliefs(x)
         return Root(point.step, point.output, point.value, beliefs)
@@ -98,7 +101,7 @@ def _attach_jvp(
 
 
 def finite_part(leaf: Any) -> Any:
-    """Zero in place of NaN and infinity, so that a zero cotangent stays zero on its way back."""
+    """Replace NaN and infinity by zero, so that a zero cotangent stays zero in reverse mode."""
     return _finite_part(leaf) if eqx.is_inexact_array(leaf) else leaf
 
 
@@ -111,10 +114,11 @@ _finite_part.defjvp(lambda primals, tangents: (_finite_part(*primals), tangents[
 
 
 def spoil_unless(trusted: Array, tangents: PyTree, *, of_nan: bool = False) -> PyTree:
-    """The identity, except that non-zero tangents and cotangents turn NaN if not `trusted`.
+    """Return the tangents, but turn non-zero tangents and cotangents into NaN if not `trusted`.
 
-    If they are those `of_nan`, a loss such as a square sends back 0 × NaN even once it is masked
-    out. So within a batch, where the others would suffer, such a cotangent counts as zero.
+    Set `of_nan` if the untrusted primal values are NaN. A loss such as a square then sends back the
+    cotangent 0 × NaN, even if that value is masked out. Within a batch this would spoil the
+    gradient for the other members, so there a NaN cotangent is treated as zero.
     """
 
     def spoil(_: Any, t: Array) -> Array:
@@ -124,7 +128,8 @@ def spoil_unless(trusted: Array, tangents: PyTree, *, of_nan: bool = False) -> P
         masked = ~trusted & is_in_batch(trusted) & jnp.isnan(t) if of_nan else False
         return spoil(_, jnp.where(masked, 0, t))
 
-    # JAX transposes only what it takes to be linear, and it takes a solver on trust.
+    # JAX can transpose only linear operations, and `spoil` is not linear. Passing it as the solver
+    # of `custom_linear_solve` works, because JAX does not check that a solver is linear.
     return jax.tree.map(
         lambda t: jax.lax.custom_linear_solve(lambda v: v, t, spoil, spoil_back), tangents
     )
@@ -132,7 +137,7 @@ def spoil_unless(trusted: Array, tangents: PyTree, *, of_nan: bool = False) -> P
 
 @jax.custom_jvp
 def nan_unless(trusted: Bool[Array, ""], x: Array) -> Array:
-    """x if `trusted`; otherwise NaN, with derivatives that are NaN unless they are masked out."""
+    """Return x if `trusted`, and otherwise NaN, whose derivatives are NaN unless masked out."""
     return jnp.where(trusted, x, jnp.nan)
 
 

@@ -7,16 +7,20 @@ from .problem import AbstractProblem, Point
 
 
 class Lagged(AbstractUpdateRule):
-    """Update all units at once, with TAP's Onsager term on the means of the step before.
+    """The update rule of approximate message passing (Bolthausen 2014).
 
-    This is approximate message passing (Bolthausen 2014). Under any other free energy it is the
-    plain, undamped update. There is no safeguard: at strong coupling it may never settle.
+    All units are updated at once, and the Onsager term of `TAP` for spins uses the means of the
+    previous step. For any other free energy or units, this is the plain, undamped update. There is
+    no safeguard, so at strong coupling it may never converge.
     """
 
     def init(self, point: Point) -> Array:
-        """Start with the point's own means in place of those of the step before."""
+        """Return the initial memory, in which the means at `point` act as the previous means."""
         return point.output
 
     def step(self, problem: AbstractProblem, point: Point, memory: Array) -> tuple[Point, Array]:
-        """Take one lagged step, at the cost of one evaluation."""
+        """Take one step of `problem` from `point`, and return the next point and the new memory.
+
+        `memory` holds the means of the previous step. A step costs one evaluation.
+        """
         return problem.evaluate(point.x + point.step + problem.lag(point, memory)), point.output

@@ -12,7 +12,8 @@ from .._support.batching import repeat_while
 Operator = Callable[[Array], Array]
 
 _MAX_STEPS = 10_000
-# The probe misses an unstable direction only if its overlap with unit noise is below this.
+# `probe` starts from a noise vector. It can miss an unstable direction only if the overlap of that
+# direction with the noise is below this tolerance.
 PROBE_TOLERANCE = 1e-3
 PROBE_STEPS = 300
 
@@ -20,15 +21,15 @@ PROBE_STEPS = 300
 class Descent(NamedTuple):
     """The state of conjugate gradients."""
 
-    solution: Any  # None in a test of curvature
+    solution: Any  # None if `solves` is false
     residual: Array
-    direction: Array  # once `indefinite`, the direction whose curvature is not positive
-    image: Any  # the operator's product with that direction; only in a test of curvature
+    direction: Array  # if `indefinite`, the direction whose curvature is not positive
+    image: Any  # the operator's product with that direction; None if `solves` is true
     steps: Array
     last_size: Float[Array, ""]
     shrinkage: Float[Array, ""]
-    curvature: Float[Array, ""]  # along the last direction taken,
-    length: Float[Array, ""]  # which had this squared length
+    curvature: Float[Array, ""]  # the curvature along the last direction
+    length: Float[Array, ""]  # the squared length of that direction
 
     @property
     def squared_norm(self) -> Float[Array, ""]:
@@ -52,9 +53,9 @@ def conjugate_gradients(
     """Iterate until the residual's 2-norm is at most `tol`, or the curvature is not positive.
 
     While all curvatures are positive, no component of `rhs` along an eigenvector with a negative
-    eigenvalue shrinks. Reaching `tol` thus rules out any such eigenvector whose overlap with
-    `rhs` exceeds `tol`, which makes this a test of positive definiteness too. Unless `needed`, it
-    takes no step. A caller that wants only this test passes `solves=False`.
+    eigenvalue shrinks. Reaching `tol` thus rules out any such eigenvector whose overlap with `rhs`
+    exceeds `tol`, which makes this a test of positive definiteness too. A caller that needs only
+    this test passes `solves=False`. If `needed` is false, no step is taken.
     """
     max_steps, floor = min(max_steps, 20 + 10 * rhs.size), 2.0 ** -(jnp.finfo(rhs.dtype).nmant // 2)
 
@@ -62,8 +63,9 @@ def conjugate_gradients(
         return (state.squared_norm > tol**2) & ~state.indefinite & (state.steps < max_steps)
 
     def advance(state: Descent) -> Descent:
-        # All sums are taken at once, which makes one kernel of them. So the next residual's size
-        # is predicted. Where that prediction may be rounding, the directions start afresh.
+        # All inner products are computed together, so that they compile to one kernel. The norm of
+        # the next residual must therefore be predicted. If the prediction is so small that it may
+        # be rounding error, the search directions are reset.
         residual, direction, image = state.residual, state.direction, operator(state.direction)
         pairs = [(residual, residual), (residual, image), (image, image), (direction, image)]
         size, overlap, change, curvature, length = sums(*(a * b for a, b in pairs), direction**2)
@@ -103,7 +105,7 @@ def conjugate_gradients(
 
 
 def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, ""], Descent]:
-    """Test a scaled Hessian for negative curvature. Zero to within rounding does not count."""
+    """Test a scaled Hessian for negative curvature that is larger than rounding error."""
     descent = conjugate_gradients(
         hessian, start, PROBE_TOLERANCE, PROBE_STEPS, needed, solves=False
     )
@@ -111,14 +113,15 @@ def probe(hessian: Operator, start: Array, needed: Array) -> tuple[Bool[Array, "
 
 
 def largest(x: Array) -> Float[Array, ""]:
-    """The largest magnitude in x, or 1 if x is zero: a safe divisor."""
+    """Return the largest magnitude in x, or 1 if x is zero, so that it is safe to divide by."""
     scale = peak(x)
     return jnp.where(scale == 0, 1, scale)
 
 
 def solve_spd(operator: Operator, rhs: Array) -> Array:
-    """operator⁻¹ rhs to rounding error, or NaN if the true residual is not small."""
-    scale = largest(rhs)  # squares of a cotangent of 1e-13 would underflow in float32
+    """Solve a positive definite system, and return NaN if the true residual is not small."""
+    # Without rescaling, the squares of a cotangent of 1e-13 would underflow in float32.
+    scale = largest(rhs)
     rhs = rhs / scale
     eps = epsilon(rhs.dtype)
     solution = conjugate_gradients(operator, rhs, 4 * eps * jnp.linalg.norm(rhs)).solution

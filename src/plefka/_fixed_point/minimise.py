@@ -15,7 +15,7 @@ _MAX_STEPS = 200
 
 
 class Quadratic(NamedTuple):
-    """An objective to second order around a point."""
+    """The second-order expansion of an objective around a point."""
 
     value: Float[Array, ""]
     gradient: Float[Array, " size"]
@@ -25,9 +25,9 @@ class Quadratic(NamedTuple):
 def trust_region(
     expand: Callable[[Array], Quadratic], x: Array, tol: ArrayLike, *, ridge: ArrayLike = 0.1
 ) -> tuple[Array, Quadratic]:
-    """Levenberg-Marquardt steps until no entry of the gradient exceeds `tol`.
+    """Minimise by Levenberg-Marquardt steps until no entry of the gradient exceeds `tol`.
 
-    The ridge carries it through Hessians that are singular to rounding, as at strong coupling.
+    The ridge lets the method handle Hessians that are numerically singular, as at strong coupling.
     """
     eps = epsilon(x.dtype)
 
@@ -47,7 +47,7 @@ def trust_region(
         ridge = jnp.where(first, ridge, jnp.maximum(factor.astype(x.dtype) * ridge, eps))
         return *select(first | (change < 0), (x + move, there), (x, here)), ridge, steps + 1
 
-    # The first step does not move, and so evaluates the start: `expand` is compiled only once.
+    # The first step has zero length and evaluates the start, so `expand` is compiled only once.
     zero = jnp.zeros_like(x, shape=())
     unknown = Quadratic(zero, jnp.zeros_like(x), jnp.zeros_like(x, shape=2 * x.shape))
     start = (x, unknown, zero + jnp.asarray(ridge, x.dtype), jnp.zeros_like(zero, int))
@@ -55,14 +55,21 @@ def trust_region(
 
 
 def unit_diagonal(matrix: Array, diagonal: Array) -> Quadratic:
-    """tr A - log det A for A = matrix + diag(diagonal): least where A⁻¹ has a unit diagonal."""
+    """Expand tr A - log det A, for A = matrix + diag(diagonal), as a function of `diagonal`.
+
+    The constant tr(matrix) is omitted. At the minimum, A⁻¹ has a unit diagonal.
+    """
     whole = matrix + jnp.diag(diagonal)
     inverse = inverse_spd(whole)
     return Quadratic(diagonal.sum() - log_det_spd(whole), 1 - jnp.diagonal(inverse), inverse**2)
 
 
 def change_or_estimate(old: Array, new: Array, estimate: Array, size: float) -> Array:
-    """`new - old`, or an estimate from slopes once that is lost in the rounding of `size` terms."""
+    """Return `new - old`, or `estimate` if that difference is within rounding error.
+
+    `size` is the number of terms that were summed to give each value, which sets the rounding
+    error.
+    """
     noise = 16 * epsilon(old.dtype) * (jnp.abs(old) + size)
     return jnp.where(jnp.abs(new - old) <= noise, estimate, new - old)
 
@@ -72,7 +79,10 @@ def differentiable_minimum(
     x: Array,
     solve: Callable[[Operator, Array], Array] = solve_spd,
 ) -> Array:
-    """Give x, a minimum found elsewhere, its derivatives by all that `gradient` closes over."""
+    """Attach implicit derivatives to x, an already computed minimum.
+
+    The derivatives are with respect to all arrays that the function `gradient` closes over.
+    """
 
     def masked_solve(hessian: Operator, rhs: Array) -> Array:
         return jnp.where(jnp.all(rhs == 0), 0, solve(hessian, rhs))

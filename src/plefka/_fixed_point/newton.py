@@ -14,15 +14,20 @@ _SHORTEST = 1e-9
 
 
 class Newton(AbstractUpdateRule):
-    """Newton's method, with steps halved until they lower the free energy.
+    """Newton's method, with each step halved until it lowers the free energy.
 
-    Each step solves the linearised equations by conjugate gradients, so no matrix is formed.
-    It takes few steps, each worth many evaluations, and suits points close to a transition.
+    Each step solves the linearised equations iteratively, by conjugate gradients under `Weiss`,
+    `TAP` and `Plefka`, so the Hessian is not formed. The method takes few steps, but each costs
+    many evaluations. It is a good choice close to a transition.
     """
 
     _can_unroll: ClassVar[bool] = False
 
     def step(self, problem: AbstractProblem, point: Point, memory: None) -> tuple[Point, None]:
+        """Take one Newton step of `problem` from `point`, and return the next point and None.
+
+        The rule does not use `memory`. If no step length is accepted, the next point is `point`.
+        """
         direction = problem.newton_step(point)
 
         def shorten(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:

@@ -1,4 +1,4 @@
-"""Linear systems x = Jx + b whose J is not symmetric."""
+"""Solvers for linear systems x = Jx + b in which J is not symmetric."""
 
 from typing import Any, NamedTuple
 
@@ -18,7 +18,11 @@ _MAX_STEPS, _ROUNDS, _MAX_RUNS = 10_000, 8, 1000
 
 
 def stays_near(old: Point, new: Point) -> Bool[Array, ""]:
-    """A safeguard where there is no objective. A residual must be let grow to leave a saddle."""
+    """Return whether to accept a move in a problem that has no objective.
+
+    The step may grow by up to half, because it has to grow when the iteration leaves a saddle
+    point.
+    """
     return (jnp.linalg.norm(new.step) <= 1.5 * jnp.linalg.norm(old.step)) & (new.residual >= 0)
 
 
@@ -36,10 +40,11 @@ class _Affine(NamedTuple):
 
 
 def approach(jacobian: Operator, rhs: Array, rough_inverse: Operator, tol: float) -> Point:
-    """Plain steps while they converge, then refinement by `rough_inverse`, then extrapolation.
+    """Solve x = Jx + rhs by plain steps, then by iterative refinement, then by Anderson steps.
 
-    Plain steps diverge where J has a large eigenvalue, and a rough inverse of I - J is lost in
-    rounding where that is ill-conditioned. Each way runs only if those before it fall short.
+    Each method runs only if the previous methods did not reach `tol`. Plain steps diverge if J has
+    a large eigenvalue. Refinement uses `rough_inverse`, an approximate inverse of I - J, and fails
+    through rounding if that matrix is ill-conditioned.
     """
     problem: Any = _Affine(jacobian, rhs)
     zero, goal = jnp.zeros_like(rhs, jnp.int32, shape=()), jnp.full_like(rhs, tol, shape=())
@@ -65,7 +70,7 @@ def approach(jacobian: Operator, rhs: Array, rough_inverse: Operator, tol: float
 
 
 def _plain_steps(problem: _Affine, x: Array, tol: Array) -> Array:
-    """Undamped steps, for as long as they cut the residual by a quarter each on average."""
+    """Take undamped steps for as long as each cuts the residual by a quarter on average."""
 
     def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         x, bound, _ = carry
@@ -79,7 +84,7 @@ def _plain_steps(problem: _Affine, x: Array, tol: Array) -> Array:
 
 
 def solve_affine(jacobian: Operator, rhs: Array, rough_inverse: Operator) -> Array:
-    """(I - J)⁻¹ rhs to rounding error, or NaN if that is not reached."""
+    """Return (I - J)⁻¹ rhs to within rounding error, or NaN if the iteration fails."""
     eps, scale = epsilon(rhs.dtype), largest(rhs)
     point = approach(jacobian, rhs / scale, rough_inverse, 16 * eps)
     solved = jnp.max(jnp.abs(point.step), initial=0) <= 10 * eps**0.5
@@ -87,7 +92,10 @@ def solve_affine(jacobian: Operator, rhs: Array, rough_inverse: Operator) -> Arr
 
 
 def solve_by_runs(operator: Operator, rhs: Array) -> Array:
-    """Return operator⁻¹ rhs or NaN, where the plain updates x += rhs - operator(x) gain slowly."""
+    """Return operator⁻¹ rhs by the `Strided` rule, or NaN if the iteration fails.
+
+    Use this when the plain updates x += rhs - operator(x) converge slowly.
+    """
     eps, scale = epsilon(rhs.dtype), largest(rhs)
     problem: Any = _Affine(lambda x: x - operator(x), rhs / scale)
     plan = Plan(jnp.full_like(scale, eps**0.8), jnp.full_like(scale, _MAX_RUNS, jnp.int32))

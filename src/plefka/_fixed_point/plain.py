@@ -1,4 +1,4 @@
-"""Plain steps and then Anderson's, for equations that have no objective, such as Bethe's."""
+"""The default update rule for equations without an objective, such as belief propagation."""
 
 from typing import ClassVar
 
@@ -10,14 +10,15 @@ from .anderson import Anderson
 from .driver import AbstractUpdateRule, Plan, Run, iterate, without
 from .problem import GAIN, AbstractProblem, Point
 
-_SLACK = 4  # how far the residual may rise above its lowest value
+_SLACK = 4  # the factor by which the residual may exceed its lowest value
 
 
 class PlainThenAnderson(AbstractUpdateRule):
-    """Take undamped steps while they gain quickly, and Anderson's steps from where they end.
+    """An update rule that takes undamped steps while they converge fast, and then Anderson steps.
 
-    The memory is the residual below which plain steps go on. Anderson's history is twelve times
-    the size of the state, so it is allocated only if it is needed, in a loop of its own.
+    The memory is a bound on the residual, and undamped steps continue while the residual is below
+    it. The history of `Anderson` is twelve times the size of the state, so the Anderson steps have
+    a separate loop, which allocates the history only if it runs.
     """
 
     _starts_blank: ClassVar[bool] = True

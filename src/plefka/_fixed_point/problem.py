@@ -1,4 +1,4 @@
-"""What the loop needs to know about a fixed-point problem."""
+"""The interface between a fixed-point problem and the loop that solves it."""
 
 import abc
 from typing import Any, ClassVar, NamedTuple
@@ -9,21 +9,25 @@ from jaxtyping import Array, Bool, Float
 
 from .gmres import gmres, linearised
 
-GAIN = 0.85  # cheap steps go on while each leaves at most this fraction of the residual
+# Cheap steps continue as long as each shrinks the residual to at most this fraction of its size.
+GAIN = 0.85
 
 
 class Point(NamedTuple):
-    """One evaluation of the map F whose fixed point is sought, as an update rule sees it.
+    """One evaluation of the map F in the equation x = F(x), as passed to an update rule.
 
     Attributes:
-        x: The state: local fields in units of T, or under `Bethe` the messages.
-        step: F(x) - x, which is the plain, undamped update.
-        weight: How much each entry of x matters to the means, or one number for all.
+        x: The solver's state. For most free energies this is the local fields divided by T. Under
+            `Bethe` it is the messages.
+        step: The plain, undamped update F(x) - x.
+        weight: How strongly each entry of `x` affects the means, or one number for all entries.
         output: The means.
         value: The free energy G, which is stationary at every fixed point.
-        residual: What `solve` compares with `tol`. NaN ends the solve.
-        saved: Whatever the problem would rather not compute again. Its content may change.
-        change: How far the plain update would move the means, or None under `Bethe`.
+        residual: The number that `solve` compares with `tol`. A NaN residual ends the solve.
+        saved: Intermediate results that the problem caches. Their content may change between
+            versions.
+        change: The change of the means under the plain update. It is None under `Bethe`, `Kikuchi`
+            and `AdaptiveTAP`.
     """
 
     x: Array
@@ -37,7 +41,7 @@ class Point(NamedTuple):
 
 
 class Verdict(NamedTuple):
-    """What the tests of a fixed point found."""
+    """The results of testing a fixed point for stability and validity."""
 
     unstable: Bool[Array, ""]
     valid: Bool[Array, ""]
@@ -45,13 +49,16 @@ class Verdict(NamedTuple):
 
 
 class AbstractProblem(eqx.Module):
-    """A map F whose stable fixed points are wanted. J stands for its Jacobian."""
+    """A map F whose stable fixed points are to be found. J denotes the Jacobian of F.
 
-    # Whether the stable fixed points are the minima of `Point.value` over all states x. A problem
-    # for which this is true also provides the members that `Conjugate` lists.
+    Methods that take a flag `needed` may skip their work when the flag is false.
+    """
+
+    # This is true if the stable fixed points are the minima of `Point.value` over all states x.
+    # Such a problem must also provide the members that are listed in the docstring of `Conjugate`.
     has_objective: ClassVar[bool] = False
-    # The update rule that `Automatic` should use, if neither of its own suits the problem.
-    own_rule: ClassVar[Any] = None
+    # If this is set, `Automatic` uses it as the update rule instead of choosing one.
+    default_rule: ClassVar[Any] = None
 
     @abc.abstractmethod
     def evaluate(self, x: Array) -> Point:
@@ -59,43 +66,47 @@ class AbstractProblem(eqx.Module):
 
     @abc.abstractmethod
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
-        """Whether a safeguarded rule may move from `old` to `new`."""
+        """Return whether a safeguarded update rule should accept the move from `old` to `new`."""
 
     @abc.abstractmethod
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
-        """Whether a fixed point is unstable, and a direction that leads away; if `needed`."""
+        """Return whether a fixed point is unstable, and a direction that leads away from it."""
 
     def sweep(self, x: Array) -> Array:
-        """Apply F to one unit after another, each seeing the updates before it.
+        """Apply F to one unit after another, so that each update uses the results of earlier ones.
 
-        By default, for a state that has no such parts, F is applied to all of it at once.
+        The default is for a state that is not divided into units, and applies F to the whole state.
         """
         return x + self.evaluate(x).step
 
     def newton_step(self, point: Point) -> Array:
-        """Return roughly (I - J)⁻¹ step. A problem with an objective bends it downhill."""
+        """Return approximately (I - J)⁻¹ `point.step`, which is the step of Newton's method.
+
+        A problem with an objective modifies the step so that it points downhill.
+        """
         return gmres(linearised(self, point.x), point.step, jnp.linalg.norm(point.step) / 1000)
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
-        """Whether a fixed point can be believed, as far as the problem can tell; if `needed`."""
+        """Return whether the approximation holds at a fixed point. By default it always does."""
         return needed | True
 
     def examine(self, point: Point, needed: Array) -> Verdict:
-        """Run both tests of a fixed point, if `needed`. Override this to share work among them."""
+        """Test a fixed point for stability and validity. Override this to share their work."""
         unstable, direction = self.instability(point, needed)
         return Verdict(unstable & needed, self.within_validity(point, needed), direction)
 
     def relaxed(self, flag: Array) -> "AbstractProblem | None":
-        """Return an easier problem, whose solution is a good start for this one, if there is any.
+        """Return an easier problem whose solution is a good start, or None if there is none.
 
-        Where `flag` is false the result equals this problem, so one loop can solve either.
+        If `flag` is false, the returned problem is equivalent to this one, so that one compiled
+        loop can solve either.
         """
         return None
 
     def finished(self, point: Point) -> Point:
-        """Return the point with its value, and whatever else a loop has left out to save time."""
+        """Return the point with its value and other parts that the loop skipped to save time."""
         return point
 
     def lag(self, point: Point, before: Array) -> Any:
-        """Return what a lagged step adds to the plain one, given the output of the step before."""
+        """Return the correction that `Lagged` adds to the plain step, given the previous means."""
         return 0

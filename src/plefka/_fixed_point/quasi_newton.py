@@ -1,6 +1,6 @@
 """Preconditioned L-BFGS with an optional L1 penalty, for problems too large for a Hessian.
 
-optax's version takes neither a preconditioner nor a penalty with a kink.
+The L-BFGS in optax supports neither a preconditioner nor a non-smooth penalty.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ _UPDATE_GAP = 3  # the fewest steps between updates of the preconditioner
 
 
 class Minimum(NamedTuple):
-    """Where a minimiser stopped."""
+    """The point at which a minimiser stopped."""
 
     x: Array
     value: Float[Array, ""]
@@ -29,7 +29,11 @@ class Minimum(NamedTuple):
 
 
 class Preconditioner(NamedTuple):
-    """A stand-in for the inverse Hessian. `update` fits its `state` to a point and its gradient."""
+    """An approximation of the inverse Hessian.
+
+    `apply` multiplies a gradient by it. `update` computes a new `state` from a point and its
+    gradient.
+    """
 
     apply: Callable[[Any, Array], Array] = lambda state, gradient: gradient
     state: Any = None
@@ -38,20 +42,20 @@ class Preconditioner(NamedTuple):
 
 class _History(NamedTuple):
     moves: Array
-    changes: Array  # of the gradient
+    changes: Array  # the changes of the gradient
     curvatures: Array  # move·change; infinite where unused
     kept: Array
 
 
 class _State(NamedTuple):
     best: Minimum
-    gradient: Array  # of the smooth part
+    gradient: Array  # the gradient without the L1 penalty
     direction: Array
     length: Array
     history: _History
     scaling: Any  # the preconditioner's state
     scaling_age: Array
-    goal: Any  # the residual that is small enough, if a reduction was asked for
+    goal: Any  # the residual at which to stop, if `reduction` is given
 
 
 def lbfgs(
@@ -65,12 +69,13 @@ def lbfgs(
     longest: float = 2.0,
     reduction: Array | None = None,
 ) -> Minimum:
-    """Minimise f(x) + Σ l1·|x|, at one evaluation a step. A NaN value rejects a trial.
+    """Minimise f(x) + Σ l1·|x|, with one evaluation per step. A trial with a NaN value is rejected.
 
-    Under `l1`, a step stays in one orthant, and entries at zero move only if their gradient
-    outweighs the penalty. No entry moves by more than `longest` in a step, which keeps a problem
-    with several minima in the nearest valley. Only slow progress updates the preconditioner.
-    With a `reduction`, it also stops once the residual has fallen by that factor.
+    With `l1`, each step stays in one orthant, and an entry at zero moves only if its gradient
+    exceeds the penalty. No entry moves by more than `longest` in one step, which keeps the
+    iteration in the basin of the nearest local minimum. The preconditioner is updated only when
+    progress is slow. If `reduction` is given, the iteration also stops once the residual is below
+    that fraction of its initial value.
     """
 
     def slope(x: Array, gradient: Array) -> Array:
@@ -118,7 +123,7 @@ def lbfgs(
         best, goal = state.best, tol if reduction is None else jnp.maximum(tol, state.goal)
         return (best.residual > goal) & (best.steps < max_steps) & (state.length > _SHORTEST)
 
-    # The first step has no direction, and so evaluates the start: f is compiled once.
+    # The first step has zero length and evaluates the start, so f is compiled only once.
     zero, infinity = jnp.zeros_like(x), jnp.full_like(x, jnp.inf, shape=())
     none, empty = jnp.zeros_like(infinity, int), jnp.zeros_like(x, shape=(_HISTORY, *x.shape))
     history = _History(empty, empty, jnp.full_like(x, jnp.inf, shape=(_HISTORY,)), none)
@@ -130,7 +135,10 @@ def lbfgs(
 def _remember(
     history: _History, move: Array, change: Array, curvature: Array, keep: Array
 ) -> _History:
-    """Write a pair into the next slot. One that is not kept is blanked, and overwritten later."""
+    """Store a move and its change of gradient in the next slot of the history.
+
+    If `keep` is false, the slot is cleared instead, and the next call overwrites it.
+    """
     slot = history.kept % _HISTORY
     return _History(
         history.moves.at[slot].set(jnp.where(keep, move, 0)),
@@ -141,23 +149,23 @@ def _remember(
 
 
 def _two_loops(history: _History, slope: Array, free: ArrayLike, precondition: Operator) -> Array:
-    """The estimate of the inverse Hessian times `slope`, within the `free` entries."""
+    """Multiply `slope` by the L-BFGS inverse Hessian, restricted to the `free` entries."""
 
     def base(vector: Array) -> Array:
         return jnp.where(free, precondition(jnp.where(free, vector, 0)), 0)
 
     def remove(vector: Array, slot: Array) -> tuple[Array, Array]:
-        share = inner(history.moves[slot], vector) / history.curvatures[slot]
-        return vector - share * jnp.where(free, history.changes[slot], 0), share
+        weight = inner(history.moves[slot], vector) / history.curvatures[slot]
+        return vector - weight * jnp.where(free, history.changes[slot], 0), weight
 
     def restore(vector: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
-        slot, share = item
-        share -= inner(history.changes[slot], vector) / history.curvatures[slot]
-        return vector + share * jnp.where(free, history.moves[slot], 0), None
+        slot, weight = item
+        weight -= inner(history.changes[slot], vector) / history.curvatures[slot]
+        return vector + weight * jnp.where(free, history.moves[slot], 0), None
 
     slots = (history.kept - 1 - jnp.arange(_HISTORY)) % _HISTORY  # newest first
-    vector, shares = jax.lax.scan(remove, slope, slots)
+    vector, weights = jax.lax.scan(remove, slope, slots)
     change = history.changes[slots[0]]
     scale = history.curvatures[slots[0]] / inner(change, base(change))
     scale = jnp.where(jnp.isfinite(scale), scale, 1)
-    return jax.lax.scan(restore, scale * base(vector), (slots, shares), reverse=True)[0]
+    return jax.lax.scan(restore, scale * base(vector), (slots, weights), reverse=True)[0]

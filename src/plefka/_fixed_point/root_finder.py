@@ -1,4 +1,4 @@
-"""Newton's method for fixed points of any index, which a minimiser cannot reach."""
+"""Newton's method for fixed points that may be saddle points, which a minimiser cannot reach."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
@@ -17,25 +17,25 @@ _SHORTEST, _LINEAR_STEPS = 2.0**-10, 300
 
 
 class _Memory(NamedTuple):
-    sizes: Float[Array, " window"]  # the lengths of the last plain steps
+    sizes: Float[Array, " window"]  # the norms of F(x) - x at the most recent points
     moved: Bool[Array, ""]  # whether the last Newton step was accepted
 
 
 class RootFinder(AbstractUpdateRule):
-    """Newton steps, found by GMRES and halved until they shorten the plain step F(x) - x.
+    """Newton-GMRES, with each step halved until it reduces the norm of F(x) - x.
 
-    A problem needs only `evaluate`. The run ends early, with a residual above `tol`, where no step
-    helps. The point that it finds is not tested for stability.
+    The problem needs only an `evaluate` method. If no step helps, the run ends early with a
+    residual above `tol`. The final point is never reported as unstable.
 
     Attributes:
-        enough: Below this residual only whole steps are tried, and must gain much. A caller that
-            sets it, with a `tol` of zero, so gets all the digits that rounding allows.
+        enough: Below this residual, only full steps are tried, and they must reduce the norm by
+            30%. Set it together with a `tol` of zero to get all the accuracy that rounding allows.
         shortest: The smallest fraction of a step to try.
-        last_reach: The most that a step may change the state's last entry, or a fifth of that entry
-            if this is more. If it is set, the other entries take short steps too. Short steps are
-            less likely to pass the nearest root.
-        window: A step must improve on the worst of so many points before it. Near a singular root,
-            whole steps converge although some make the plain step longer.
+        last_reach: If set, a step may change the last entry of the state by at most this much, or
+            by a fifth of that entry if this is more. The other entries then take shorter steps too.
+            Short steps are less likely to overshoot the nearest root.
+        window: A step must improve on the worst of this many previous points. This helps near a
+            singular root, where full steps converge even though some of them increase the norm.
     """
 
     enough: Any = 0.0
@@ -46,14 +46,14 @@ class RootFinder(AbstractUpdateRule):
     _can_unroll: ClassVar[bool] = False
 
     def init(self, point: Point) -> _Memory:
-        return _Memory(jnp.zeros_like(point.residual, shape=self.window), point.residual >= 0)
+        return _Memory(jnp.zeros_like(point.residual, shape=self.window), moved=point.residual >= 0)
 
     def step(self, problem: Any, point: Point, memory: _Memory) -> tuple[Point, _Memory]:
         eps, size = epsilon(point.x.dtype), jnp.linalg.norm(point.step)
         forcing = jnp.clip(point.residual, eps**0.5, 0.01)
         tol = jnp.minimum(jnp.maximum(forcing * size, eps * jnp.linalg.norm(point.x)), size / 2)
         direction = gmres(linearised(problem, point.x), point.step, tol, _LINEAR_STEPS)
-        # Near a fold the step is huge, and would leave for a solution far from the start.
+        # Near a fold the Newton step is huge. Limit it, or it would jump to a distant solution.
         reach = 1 + jnp.abs(point.x) / 2 + jnp.abs(point.step)
         if self.last_reach is not None:
             reach = (1 + jnp.abs(point.x)) / 4
@@ -81,7 +81,7 @@ class RootFinder(AbstractUpdateRule):
         return select(accepted, trial, point), _Memory(sizes, accepted)
 
     def find(self, problem: Any, x: Array, plan: Plan) -> Run:
-        """Run from x until the plan is met, or no step helps."""
+        """Run from x until the plan says to stop, or until no step helps."""
         return iterate(self, problem, begin(problem, x, plan), plan, lambda _, last: last.moved)
 
     def _run(self, problem: Any, at_temperature: Callable, x: Array, plan: Plan) -> Outcome:

@@ -1,4 +1,4 @@
-"""Anderson's steps on several plain updates at a time, for a map that contracts slowly."""
+"""Anderson acceleration of several plain updates at a time, for a map that contracts slowly."""
 
 from typing import Any, ClassVar, NamedTuple
 
@@ -10,11 +10,11 @@ from .anderson import Anderson
 from .driver import AbstractUpdateRule, without
 from .problem import AbstractProblem, Point
 
-STRIDE = 8  # plain updates in a run
+STRIDE = 8  # the number of plain updates between two extrapolations
 
 
 class _Repeated(NamedTuple):
-    """A problem whose map is F applied several times. Its residual is still that of F."""
+    """A problem whose map is F applied `STRIDE` times. Its residual is still that of one update."""
 
     problem: AbstractProblem
 
@@ -33,10 +33,11 @@ class _Repeated(NamedTuple):
 
 
 class Strided(AbstractUpdateRule):
-    """Extrapolate from runs of plain updates. Only the problem's `finished` gives a value.
+    """An update rule that applies Anderson acceleration to runs of `STRIDE` plain updates.
 
-    This needs about as many evaluations as extrapolating from single updates, and reads Anderson's
-    history only once for each run.
+    This needs about as many evaluations as accelerating single updates, but reads the Anderson
+    history only once per run. Its points have no value until they are passed to the problem's
+    `finished`.
     """
 
     _starts_blank: ClassVar[bool] = True
@@ -47,7 +48,7 @@ class Strided(AbstractUpdateRule):
         return Anderson().init(point)
 
     def step(self, problem: AbstractProblem, point: Point, memory: Any) -> tuple[Point, Any]:
-        """Take one of Anderson's steps."""
+        """Take one Anderson step on the repeated map."""
         repeated: Any = _Repeated(problem)
         return Anderson().step(repeated, point, memory)
 

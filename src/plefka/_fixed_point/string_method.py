@@ -1,4 +1,4 @@
-"""The climbing string method (Ren and Vanden-Eijnden 2013), which finds a pass between minima."""
+"""The climbing string method (Ren and Vanden-Eijnden 2013), for a saddle point between minima."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,27 +14,31 @@ from .driver import AbstractSolver, Outcome, Plan
 from .root_finder import RootFinder
 
 _IMAGES = 17
-_BEND = 0.5  # of the first path, in units of the state, which breaks any symmetry
-_RELAXED, _CLOSE = 1e-2, 1e-4  # when the highest image starts to climb, and when it stops
+# The initial path is bent by this much, in the units of the state, to break any symmetry.
+_BEND = 0.5
+# The highest image starts to climb when the string moves less than _RELAXED, and stops when its
+# residual is below _CLOSE.
+_RELAXED, _CLOSE = 1e-2, 1e-4
 _MOST_RELAXING, _NEWTON_STEPS = 300, 50
 
 
 class _String(NamedTuple):
     images: Float[Array, " images *state"]
-    moves: Float[Array, " images *state"]  # the last step of each, before its rate was applied
+    moves: Float[Array, " images *state"]  # each image's last step, before scaling by its rate
     rates: Float[Array, " images"]
     top: Int[Array, ""]
     is_climbing: Array
-    residual: Float[Array, ""]  # of the highest image, once it climbs
+    residual: Float[Array, ""]  # the residual of the highest image, once it climbs
     steps: Int[Array, ""]
 
 
 class ClimbingString(AbstractSolver):
-    """A solver for the highest point on a path of steepest descent from its start to `end`.
+    """A solver for the highest point on the minimum-energy path from `begin` to `end`.
 
-    A string of states between the two slides downhill by damped steps, and is respaced evenly after
-    each. Then its highest image reverses the part of its step that lies along the string, and so
-    climbs to the saddle. Newton's method gives the last digits.
+    The string is a sequence of states, called images, between the two ends. It moves downhill by
+    damped steps, and the images are respaced evenly after each step. Then the highest image
+    reverses the component of its step along the string, and so climbs to the saddle point. Newton's
+    method refines the result.
     """
 
     begin: Array
@@ -46,7 +50,15 @@ class ClimbingString(AbstractSolver):
         images = (1 - along) * self.begin[None] + along * self.end[None] + bend + 0 * x[None]
         zero = jnp.zeros_like(x, jnp.int32, shape=())
         rates = jnp.full_like(x, 0.5, shape=(_IMAGES,))
-        string = _String(images, 0 * images, rates, zero, zero > 0, rates[0] + jnp.inf, zero)
+        string = _String(
+            images,
+            0 * images,
+            rates,
+            top=zero,
+            is_climbing=zero > 0,
+            residual=rates[0] + jnp.inf,
+            steps=zero,
+        )
         string = repeat_while(
             lambda s: (s.residual > _CLOSE) & (s.steps < plan.max_steps),
             lambda s: _advance(problem, s),
@@ -63,12 +75,12 @@ def _advance(problem: Any, string: _String) -> _String:
     points = jax.vmap(problem.evaluate)(images)
     top = (1 + jnp.argmax(points.value[1:-1])).astype(jnp.int32)
     tangent, step = images[top + 1] - images[top - 1], points.step[top]
-    # Saturated entries change much and matter little, so the projection leaves them out.
+    # Saturated entries change a lot but hardly affect the means, so they get little weight here.
     dual = tangent * points.weight[top] ** 2
     uphill = step - 2 * tangent * jnp.sum(dual * step) / jnp.sum(dual * tangent)
     moves = points.step.at[top].set(jnp.where(string.is_climbing, uphill, step))
     moves = jnp.where(aligned((places > 0) & (places < _IMAGES - 1), moves), moves, 0)
-    # An image whose step turns back has overshot.
+    # If an image's step reverses direction, the image has overshot, so its rate is halved.
     overshot = _by_image(moves * string.moves) < 0
     rates = jnp.where(overshot, string.rates / 2, jnp.minimum(1.1 * string.rates, 1))
     moved = images + aligned(rates, moves) * moves
