@@ -1,1 +1,1 @@
-"""Gibbs free energies, one file an approximation."""
+"""Gibbs free energies, with one module or package for each approximation."""

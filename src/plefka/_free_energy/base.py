@@ -20,11 +20,30 @@ from .mean_field import MeanField
 
 
 class AbstractFreeEnergy(eqx.Module):
-    """A Gibbs free energy G(m) = -entropy(m) - h·m - offset + interaction(m).
+    """The base class of Gibbs free energies, G(m) = -entropy(m) - h·m - offset + interaction(m).
 
-    Subclass it and write `interaction`; `solve`, `covariance` and all derivatives follow. Override
-    `is_valid` too, if Plefka's condition is not the limit of your approximation. Array fields of
-    the subclass are parameters that can be differentiated and batched.
+    Here m is the means of the units, h is the fields, and the entropy is that of independent units.
+
+    To define a custom approximation, subclass it and implement `interaction`. Then `solve`,
+    `covariance` and all derivatives work with it. Also override `is_valid`, unless your
+    approximation is limited by Plefka's condition. Array fields of the subclass are parameters that
+    can be differentiated and batched.
+
+    Examples:
+        This free energy scales the Onsager term, so strength 0 is `Weiss` and 1 is `TAP`.
+
+        >>> class ScaledTAP(pf.AbstractFreeEnergy):
+        ...     strength: jax.Array
+        ...
+        ...     def interaction(self, model, m):
+        ...         v = model.variances(m)
+        ...         onsager = v @ model.apply(v, power=2) / 4
+        ...         return -m @ model.apply(m) / 2 - self.strength * onsager
+        >>> model = pf.Ising([[0.0, 0.4], [0.4, 0.0]])
+        >>> for strength in (0.0, 1.0):
+        ...     print(f"{pf.solve(model, ScaledTAP(jnp.array(strength))).log_z:.2f}")
+        1.39
+        1.47
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -35,18 +54,34 @@ class AbstractFreeEnergy(eqx.Module):
 
     @abc.abstractmethod
     def interaction(self, model: Any, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """Return the part of G that the couplings add. The model arrives already divided by T.
+        """Return the part of the free energy G that comes from the couplings.
 
-        For any units on any operator, write it with `model.apply` and `model.variances`. The
-        parameters of `model.units` are not divided; their methods take 1/T, which is `model.beta`.
+        To support any units and any operator, write it with `model.apply` and `model.variances`.
+
+        Args:
+            model: The model, already divided by the temperature T. The parameters of `model.units`
+                are not divided. Their methods take 1/T as an argument, which is available as
+                `model.beta`.
+            m: The means, in the shape of the fields.
+
+        Returns:
+            A scalar, in units of the temperature.
         """
 
     def is_valid(self, model: Any, m: Float[Array, " n *q"]) -> Bool[ArrayLike, ""]:
-        """Return whether the approximation can be trusted at the means `m` of a solution.
+        """Return whether the approximation can be trusted at the means of a solution.
 
-        If not, `solve` gives `Status.OUTSIDE_VALIDITY`. The model arrives already divided by T. The
-        default is Plefka's condition: for scalar units with variances v, the spectral radius of
-        diag(v) W² diag(v) must be below 1. Return True if your approximation always holds.
+        If it cannot, `solve` reports `Status.OUTSIDE_VALIDITY`. The default test is Plefka's
+        condition. For scalar units with variances v, it requires the spectral radius of
+        diag(v) W² diag(v) to be below 1, where W² holds the squared couplings. Override this method
+        to return True if your approximation always holds.
+
+        Args:
+            model: The model, already divided by the temperature.
+            m: The means, in the shape of the fields.
+
+        Returns:
+            A boolean scalar.
         """
         units, hint, m = model.units, model.hint_for(m), jnp.asarray(m, model.fields.dtype)
         clamp = units.saturated(m, hint)
@@ -56,7 +91,16 @@ class AbstractFreeEnergy(eqx.Module):
     def __call__(
         self, model: AbstractModel, m: ArrayLike, *, temperature: ArrayLike = 1.0
     ) -> Float[Array, ""]:
-        """Return G at the means `m`, in units of the temperature. At a solution, log Z ≈ -G."""
+        """Evaluate the free energy G at the given means.
+
+        Args:
+            model: The model.
+            m: The means, in the shape of the fields, or a `Solution`.
+            temperature: The temperature T > 0.
+
+        Returns:
+            The value of G in units of the temperature. At a solution, log Z ≈ -G.
+        """
         check_model(model)
         check_temperature(temperature)
         means, given = as_means(m, model, "m"), jnp.asarray(temperature, model.fields.dtype)
@@ -75,16 +119,17 @@ class AbstractFreeEnergy(eqx.Module):
         return MeanField(model, beta, clamp, self, has_limits=True)
 
     def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
-        """Precompute what must be static under `jit`, such as an order of elimination.
+        """Precompute the structure that must be static under `jit`, such as an elimination order.
 
-        `conditions` are the temperature and the clamp of a solve, if they are known.
+        `conditions` holds the temperature and the clamp of a solve, if they are known.
         """
         return self
 
     def _workspace(self, model: AbstractModel) -> int:
-        """Return the size of the largest array that a solve may make besides its state.
+        """Return the size of the largest array that a solve may allocate, apart from its state.
 
-        By default that is a copy of the model, which `interaction` gets divided by T.
+        By default this is the largest array of the model, because `interaction` receives a copy of
+        the model that is divided by T.
         """
         return max(np.size(leaf) for leaf in jax.tree.leaves(model))
 
@@ -95,7 +140,7 @@ class AbstractFreeEnergy(eqx.Module):
 
 
 def as_means(value: Any, model: AbstractModel, name: str) -> Array:
-    """Check a user's means, which may be given as a solution, and return them as an array."""
+    """Check means given by the user, as an array or a solution, and return them as an array."""
     means = as_array(getattr(value, "means", value), name)
     if means.shape != model.fields.shape:
         raise ValueError(
@@ -105,5 +150,7 @@ def as_means(value: Any, model: AbstractModel, name: str) -> Array:
     known, units = concrete(means), model.units
     valid = None if known is None else concrete(units.are_means(known, model.beta))
     if valid is not None and not valid.all():
-        raise ValueError(f"{name} holds {np.asarray(means)[~valid][0]}. Pass {units.means_rule}.")
+        raise ValueError(
+            f"{name} contains {np.asarray(means)[~valid][0]}. Pass {units.means_rule}."
+        )
     return cast(means, model.fields.dtype)

@@ -17,9 +17,9 @@ from .mean_field import MeanField, Terms
 
 
 class WeissEquations(MeanField):
-    """Naive mean field, with f = Wm/T: eq. 3.10 of Peterson and Anderson."""
+    """The naive mean-field equations, with f = Wm/T (Peterson and Anderson, eq. 3.10)."""
 
-    stride: ClassVar[int] = 4
+    n_lagged: ClassVar[int] = 4
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
         super().__init__(model, beta, clamp, None, has_limits=False)
@@ -41,7 +41,11 @@ class WeissEquations(MeanField):
 
 
 class TAPEquations(MeanField):
-    """TAP with one product by W and one by W², or for blocks, one call of `field_covariances`."""
+    """The TAP equations for any units that are coupled in pairs.
+
+    An evaluation takes one product with W and one with its elementwise square. If the couplings are
+    blocks, a call of the operator's `field_covariances` replaces the second product.
+    """
 
     squared: AbstractOperator | None  # built once, outside the loop; None for blocks
 

@@ -1,4 +1,4 @@
-"""A sum over the states of a few units, with an approximation for the rest in each."""
+"""An exact sum over the states of a few units, with an approximation for the other units."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
@@ -34,27 +34,41 @@ _MAX_BRANCHES = 2**16
 
 
 class Conditioned(AbstractFreeEnergy):
-    """Clamp the `k` most influential units in each of their states, solve, and mix the results.
+    """A free energy that sums exactly over `k` influential units, and approximates the others.
 
-    That finds the modes that one solution misses, at the cost of a `vmap` over up to 65,536
-    branches. Under `Weiss` the bound on log Z can only tighten. A solve has converged once all its
-    branches have, but for those whose weight is below the default tolerance.
+    `solve` picks the `k` units with the most influence through the couplings, and clamps them to
+    each of their joint states in turn. It solves each of these branches with `free_energy`, and
+    mixes the results, weighted by each branch's Z. This finds modes of the distribution that a
+    single solution misses. Under `Weiss`, the lower bound on log Z can only get tighter.
+
+    The branches run in a `vmap`. A solve has converged when all its branches have, ignoring those
+    whose weight is below the default tolerance.
+
+    Args:
+        free_energy: The approximation to use in each branch, such as `Bethe()`.
+        k: The number of units to clamp. They may have at most 65,536 joint states.
     """
 
     free_energy: AbstractFreeEnergy
     k: int = eqx.field(static=True)
-    _units: Any = eqx.field(repr=False)  # once they are chosen
+    _units: Any = eqx.field(repr=False)  # the units to clamp, or None until they are chosen
 
     def __init__(self, free_energy: AbstractFreeEnergy, k: int) -> None:
         check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Bethe()")
         self.free_energy, self.k, self._units = free_energy, check_count(k, "k"), None
 
     def interaction(self, model: AbstractModel, m: Array) -> NoReturn:
-        """Raise `ValueError`: this G is a function of each branch's means, not of their mixture."""
-        raise ValueError("Conditioned is no function of the means alone. Use solve for its log_z.")
+        """Raise `ValueError` for any `model` and means `m`.
+
+        This free energy is a function of the means in each branch, and not of their mixture.
+        """
+        raise ValueError(
+            "The free energy of Conditioned is not a function of the means alone. Use solve, whose "
+            "log_z is -G at the solution."
+        )
 
     def is_valid(self, model: AbstractModel, m: Array) -> Any:
-        """Return whether the approximation within each branch holds at these means."""
+        """Return whether the inner `free_energy` is valid for `model` at the means `m`."""
         return self.free_energy.is_valid(model, m)
 
     def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
@@ -79,25 +93,29 @@ class Conditioned(AbstractFreeEnergy):
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         table = model.state_table("Conditioned").within(clamp)
         digits = np.indices(self.k * table.log_weights.shape[1:]).reshape(self.k, -1)
-        own, units = table.of(self._units), self._units
+        chosen, units = table.of(self._units), self._units
 
         def branch(states: Array) -> tuple[Clamp, Any]:
-            held = Clamp(clamp.mask.at[units].set(True), clamp.values.at[units].set(states))
-            return held, has_distribution(model, held)
+            extended = Clamp(clamp.mask.at[units].set(True), clamp.values.at[units].set(states))
+            return extended, has_distribution(model, extended)
 
-        clamps, exist = jax.vmap(branch, -1)(stop_gradient(own.pick(jnp.asarray(digits))))
-        exist &= jnp.all(jnp.take_along_axis(own.log_weights, digits, 1) > NEVER / 2, axis=0)
-        stand_ins = jnp.where(exist, np.arange(len(exist)), jnp.argmax(exist))
-        clamps = Clamp(*(x[stand_ins] for x in clamps))
+        clamps, exist = jax.vmap(branch, -1)(stop_gradient(chosen.pick(jnp.asarray(digits))))
+        exist &= jnp.all(jnp.take_along_axis(chosen.log_weights, digits, 1) > NEVER / 2, axis=0)
+        substitutes = jnp.where(exist, np.arange(len(exist)), jnp.argmax(exist))
+        clamps = Clamp(*(x[substitutes] for x in clamps))
         return _Branches(self.free_energy, model, beta, clamps, exist, clamp)
 
 
 @eqx.filter_jit
 def hubs(model: AbstractModel, temperature: Array, clamp: Clamp, k: int) -> Int[Array, " k"]:
-    """Choose k free units in turn, each the largest entry of the top eigenvector of tanh² W."""
+    """Choose the k unclamped units with the most influence, one at a time.
+
+    Each is the unit with the largest entry in the leading eigenvector of tanh²(W), restricted to
+    the units that remain.
+    """
     free = ~by_unit(with_infinite_fields(model, clamp)[0].mask)
     couplings = model.operator.scaled(1 / temperature)
-    noise = 1 + fixed_noise(free.astype(model.fields.dtype)) / 1000  # it breaks ties
+    noise = 1 + fixed_noise(free.astype(model.fields.dtype)) / 1000  # The noise breaks ties.
 
     def choose(unused: Array, _: None) -> tuple[Array, Array]:
         def step(_: int, x: Array) -> Array:
@@ -113,7 +131,7 @@ def hubs(model: AbstractModel, temperature: Array, clamp: Clamp, k: int) -> Int[
 
 
 class _Branches(AbstractEquations):
-    """The equations of all branches. The state stacks theirs, and each is solved alone."""
+    """The equations of all branches, which are solved independently. Their states are stacked."""
 
     free_energy: AbstractFreeEnergy
     model: AbstractModel
@@ -149,28 +167,28 @@ class _Branches(AbstractEquations):
         return jnp.any(self.exist)
 
     def start(self, means: Array | None) -> Array:
-        return self._each(lambda own: own.start(means))
+        return self._each(lambda branch: branch.start(means))
 
     def evaluate(self, x: Array) -> Point:
-        return self._mixed(self._each(lambda own, x: own.evaluate(x), x))
+        return self._mixed(self._each(lambda branch, x: branch.evaluate(x), x))
 
     def solve_linear(self, x: Array, rhs: Array, *, transpose: bool) -> Array:
-        found = self._each(lambda own, *x: own.solve_linear(*x, transpose=transpose), x, rhs)
+        found = self._each(lambda branch, *x: branch.solve_linear(*x, transpose=transpose), x, rhs)
         return jnp.where(self._matters(x, found), found, rhs)
 
     def beliefs(self, x: Array) -> Beliefs:
         def logs(clamp: Clamp, x: Array) -> Array:
             return log_marginals_of(self._scaled_model, clamp, self._branch(clamp).beliefs(x))
 
-        points = self._each(lambda own, x: own.evaluate(x), x)
+        points = self._each(lambda branch, x: branch.evaluate(x), x)
         terms = self._logits(points)[:, None, None] + jax.vmap(logs)(self.clamps, x)
         logits = jax.nn.logsumexp(terms - stop_gradient(self._logits(points)).max(), axis=0)
         return beliefs_of(self._scaled_model, self.clamp, self._mixed(points).output, logits)
 
     def covariance(self, x: Array) -> Array:
-        points = self._each(lambda own, x: own.evaluate(x), x)
+        points = self._each(lambda branch, x: branch.evaluate(x), x)
         mixed = self._mixed(points)
-        within = self._each(lambda own, x: own.covariance(x), x)
+        within = self._each(lambda branch, x: branch.covariance(x), x)
         gaps = points.output - mixed.output[None]
         terms = jnp.where(self._matters(x, within), within, 0)
         terms += jax.vmap(lambda gap: jnp.tensordot(gap, gap, 0, precision="highest"))(gaps)
@@ -197,12 +215,12 @@ class _Branches(AbstractEquations):
         return aligned(self.evaluate(x).saved > default_tolerance(x), like)
 
     def _mixed(self, points: Point) -> Point:
-        """Combine the branches' points into one, which saves their weights."""
+        """Combine the points of the branches into one point, with the branch weights in `saved`."""
         weights, means, value, residual = self._mixture(points)
         return Point(points.x, points.step, jnp.ones_like(value), means, value, residual, weights)
 
     def _mixture(self, points: Point | Outcome) -> tuple[Array, Array, Array, Array]:
-        """Return the branches' weights, and their mixture's means, free energy and residual."""
+        """Return the branch weights, and the means, free energy and residual of the mixture."""
         logits = self._logits(points)
         weights = jax.nn.softmax(logits)
         means = self.clamp.impose(jnp.sum(aligned(weights, points.output) * points.output, axis=0))

@@ -1,8 +1,9 @@
-"""Summing a diagram over all units, one vertex at a time.
+"""The sum of a diagram over all units, computed by eliminating one vertex at a time.
 
-A vertex with one neighbour costs a product with a vector, and one with two a matrix product. If
-every vertex has three, as in the tetrahedron of order 6, one is looped over. Each diagram is first
-written as a nested tuple, so that parts which diagrams share are computed once.
+Eliminating a vertex with one neighbour costs a matrix-vector product, and with two neighbours a
+matrix product. If every vertex has at least three neighbours, as in the tetrahedron at order 6, one
+vertex is summed by an explicit loop. Each diagram is first written as an expression of nested
+tuples, so that the parts that diagrams share are computed once.
 """
 
 import functools
@@ -22,11 +23,14 @@ Expression = tuple  # the name of an operation, then its arguments
 Weighted = list[tuple[float, Expression]]  # the sums that make up one order, with their weights
 
 
-@eqx.filter_jit  # so that a solve traces it once
+@eqx.filter_jit  # With `jit`, a solve traces this only once.
 def dense_terms(
     order: int, w: Float[Array, "n n"], cumulants: list[Array]
 ) -> list[Float[Array, ""]]:
-    """Return G₃ to G_order, from the variances and the ratios of the higher cumulants to them."""
+    """Return G₃ to G_order for a dense matrix of couplings.
+
+    `cumulants` holds the variances, followed by each higher cumulant divided by the variances.
+    """
     known: dict[Expression, Any] = {("couplings",): w, ("cumulants",): cumulants}
     return weighted_sums([_expressions(k) for k in range(3, order + 1)], known, OPERATIONS)
 
@@ -34,7 +38,7 @@ def dense_terms(
 def weighted_sums(
     orders: list[Weighted], known: dict[Expression, Any], operations: dict[str, Any]
 ) -> list[Float[Array, ""]]:
-    """Evaluate each order. `known` holds the inputs, and gains every part that is computed."""
+    """Evaluate each order. `known` holds the inputs, and every computed part is cached in it."""
     parts = ((weight * _value(x, known, operations) for weight, x in sums) for sums in orders)
     return [functools.reduce(operator.add, each) for each in parts]
 
@@ -48,8 +52,8 @@ def multiplications(order: int, n: int) -> float:
             return 0
         seen.add(expression)
         repeats *= n if expression[0] == "loop" else 1
-        own = repeats * n**3 if expression[0] == "join" else 0
-        return own + sum(count(part, repeats) for part in expression[1:])
+        cost = repeats * n**3 if expression[0] == "join" else 0
+        return cost + sum(count(part, repeats) for part in expression[1:])
 
     return sum(count(x, 1.0) for k in range(3, order + 1) for _, x in _expressions(k))
 
@@ -57,7 +61,7 @@ def multiplications(order: int, n: int) -> float:
 @functools.cache
 def _expressions(order: int) -> Weighted:
     return [
-        (float(term.weight), eliminate(vertices_of(term), links_of(term.edges)))
+        (float(term.weight), eliminate(vertices_of(term), matrices_of(term.edges)))
         for term in terms(order)
     ]
 
@@ -67,41 +71,45 @@ def vertices_of(term: Term) -> dict[int, Expression]:
     return {i: ("polynomial", ("cumulants",), frozenset(c)) for i, c in enumerate(term.vertices)}
 
 
-def links_of(edges: Edges) -> dict[tuple[int, int], Expression]:
+def matrices_of(edges: Edges) -> dict[tuple[int, int], Expression]:
     """Return the matrix on each edge of a diagram, in both orientations."""
     return {
         pair: ("power", ("couplings",), power) for a, b, power in edges for pair in ((a, b), (b, a))
     }
 
 
-def eliminate(vertices: dict[int, Expression], links: dict[tuple[int, int], Expression]) -> Any:
-    """Return the sum over `vertices`. `links` holds each matrix in both orientations."""
-    around = {a: [b for b in vertices if (a, b) in links] for a in vertices}
+def eliminate(vertices: dict[int, Expression], matrices: dict[tuple[int, int], Expression]) -> Any:
+    """Return an expression for the sum over `vertices`, given `matrices` in both orientations."""
+    around = {a: [b for b in vertices if (a, b) in matrices] for a in vertices}
 
     def effort(a: int) -> tuple[int, ...]:
         # The simplest parts come first, since other diagrams are the most likely to share them.
-        return len(around[a]), len(repr(vertices[a])), len(repr([links[a, b] for b in around[a]]))
+        return (
+            len(around[a]),
+            len(repr(vertices[a])),
+            len(repr([matrices[a, b] for b in around[a]])),
+        )
 
     vertex = min(vertices, key=effort)
     if len(around[vertex]) > 2:
         vertex = max(vertices, key=lambda a: len(around[a]))
     factor, neighbours = vertices[vertex], around[vertex]
     rest = {a: value for a, value in vertices.items() if a != vertex}
-    kept = {pair: value for pair, value in links.items() if vertex not in pair}
+    kept = {pair: value for pair, value in matrices.items() if vertex not in pair}
     if not neighbours:
         return times(("sum", factor), eliminate(rest, kept) if rest else None)
     if len(neighbours) == 1:
         (a,) = neighbours
         if rest == {a: factor}:
-            return ("quadratic", links[a, vertex], factor)
-        rest[a] = times(rest[a], ("apply", links[a, vertex], factor))
+            return ("quadratic", matrices[a, vertex], factor)
+        rest[a] = times(rest[a], ("apply", matrices[a, vertex], factor))
     elif len(neighbours) == 2:
         for a, b in neighbours, neighbours[::-1]:
-            path = ("join", links[a, vertex], factor, links[vertex, b])
+            path = ("join", matrices[a, vertex], factor, matrices[vertex, b])
             kept[a, b] = times(path, kept.get((a, b)))
     else:
         for a in neighbours:
-            rest[a] = times(rest[a], ("row", links[vertex, a], len(vertices)))
+            rest[a] = times(rest[a], ("row", matrices[vertex, a], len(vertices)))
         return ("loop", factor, eliminate(rest, kept), len(vertices))
     return eliminate(rest, kept)
 

@@ -1,10 +1,11 @@
 """The diagrams of Plefka's expansion at any order, with exact weights.
 
-log Z is a sum over connected multigraphs, with a unit's cumulant κ at each vertex and sums that
-run freely over all units. The Legendre transform to fixed means joins such graphs in trees, at
-single sites, and so changes only the factors of vertices that separate a graph. There it replaces
-the cumulant by the Legendre transform of that one site, which is zero beside a bridge. What is
-left is a sum over the multigraphs with no bridge, each a product of vertex polynomials.
+log Z is a sum over connected multigraphs. Each vertex carries a cumulant κ of a unit, and is summed
+over all units without restriction. The Legendre transform to fixed means joins such graphs into
+trees at single sites, so it changes only the factors of cut vertices (those whose removal
+disconnects a graph). At a cut vertex, the cumulant is replaced by the Legendre transform for that
+one site, which is zero at the end of a bridge. The result is a sum over the multigraphs with no
+bridge, with a polynomial at each vertex.
 """
 
 import functools
@@ -22,19 +23,23 @@ from numpy.polynomial import polynomial
 from ..units._spin import VARIANCE, cumulant_ratio
 
 Edges = tuple[tuple[int, int, int], ...]
-# In the ratios κₖ/v: for each product of them, its k and its integer coefficient.
+# A polynomial in the ratios κₖ/v of the cumulants to the variance. Each monomial is stored as the
+# orders k of its factors, and an integer coefficient.
 Polynomial = tuple[tuple[tuple[int, ...], int], ...]
 _LETTERS = "ijklpqrstuwxyz"
 
 
 @dataclass(frozen=True)
 class Diagram:
-    """One term of G: `weight` × Σ Π W^power × Π polynomial(m), each vertex over all spins.
+    """One term of Plefka's expansion for spins, as returned by `Plefka.diagrams`.
+
+    Its value is `weight` × Σ Π W^power × Π polynomial(m). The products run over the edges and the
+    vertices of the diagram, and in the sum each vertex runs over all spins.
 
     Attributes:
-        weight: An exact fraction.
-        edges: `(vertex, vertex, power)` for each factor of the couplings.
-        vertices: For each vertex, the integer coefficients of 1, m, m², … in its factor.
+        weight: The coefficient, as an exact fraction.
+        edges: A tuple `(vertex, vertex, power)` for each factor of the couplings.
+        vertices: For each vertex, the integer coefficients of 1, m, m², … in its polynomial.
     """
 
     weight: Fraction
@@ -42,7 +47,7 @@ class Diagram:
     vertices: tuple[tuple[int, ...], ...]
 
     def latex(self) -> str:
-        """The term with its sign, where v stands for 1 - m²."""
+        """Return the term with its sign as LaTeX source, in which v stands for 1 - m²."""
         letters, size = _LETTERS[: len(self.vertices)], abs(self.weight)
         couplings = [_power(f"W_{{{letters[a]}{letters[b]}}}", p) for a, b, p in self.edges]
         number = rf"\frac{{{size.numerator}}}{{{size.denominator}}}"
@@ -61,7 +66,7 @@ class Term(NamedTuple):
 
 @functools.cache
 def terms(order: int) -> tuple[Term, ...]:
-    """The terms of G with exactly `order` factors of the couplings, from order 2."""
+    """Return the terms of G with exactly `order` factors of the couplings, for `order` ≥ 2."""
     import networkx
 
     found = []
@@ -79,7 +84,7 @@ def terms(order: int) -> tuple[Term, ...]:
 
 @functools.cache
 def diagrams(order: int) -> tuple[Diagram, ...]:
-    """The same for spins, whose cumulants are polynomials in their means."""
+    """Return the terms of G at this order for spins, whose cumulants are polynomials in m."""
     if order == 1:
         return (Diagram(Fraction(-1, 2), ((0, 1, 1),), ((0, 1), (0, 1))),)
     return tuple(map(_for_spins, terms(order)))
@@ -101,7 +106,10 @@ def _for_spins(term: Term) -> Diagram:
 
 @functools.cache
 def _bridgeless(size: int) -> list[Any]:
-    """Connected multigraphs with `size` edges and no bridge: smaller ones, with an ear added."""
+    """Return the connected multigraphs that have `size` edges and no bridge.
+
+    Each is built from a smaller such graph by adding an ear: a path between two existing vertices.
+    """
     import networkx
 
     if size == 0:
@@ -134,22 +142,24 @@ def _matcher(first: Any, second: Any) -> Any:
 
 @functools.cache
 def _site_sum(legs: int, blocks: tuple[int, ...]) -> Polynomial:
-    """κ/v for `legs` legs at a site that other blocks, of these degrees, also touch.
+    """Return κ/v for a vertex with `legs` legs, where `blocks` lists the degrees of other blocks.
 
-    Each block either adds its own legs, or is in a group that adds one leg: the shift of the field
-    which keeps the mean fixed. That shift is minus this same sum for one leg, less its own term.
+    A block is a biconnected component that contains the vertex. Each other block either adds its
+    legs to the cumulant directly, or belongs to a group that adds a single leg. That leg is the
+    shift of the field that keeps the mean fixed. The shift is minus this same sum for one leg,
+    without the term that contains the shift itself.
     """
     total: Counter[tuple[int, ...]] = Counter()
-    for own, *groups in _partitions((legs, *blocks)):
-        if sum(own) > 1 or len(groups) > 1:
+    for direct, *groups in _partitions((legs, *blocks)):
+        if sum(direct) > 1 or len(groups) > 1:
             for shifts in itertools.product(*(_site_sum(1, tuple(sorted(x))) for x in groups)):
-                orders = [sum(own) + len(groups), *(k for orders, _ in shifts for k in orders)]
+                orders = [sum(direct) + len(groups), *(k for orders, _ in shifts for k in orders)]
                 total[tuple(sorted(k for k in orders if k > 2))] += math.prod(-c for _, c in shifts)
     return tuple(sorted(item for item in total.items() if item[1]))
 
 
 def _partitions(items: tuple[int, ...]) -> Iterator[list[tuple[int, ...]]]:
-    """Each way to split the items into groups, with the first item's group first."""
+    """Yield each partition of the items into groups, with the first item's group first."""
     if len(items) == 1:
         yield [items]
         return

@@ -1,4 +1,4 @@
-"""What `solve` needs from a free energy that is bound to a model, a temperature and a clamp."""
+"""The interface that `solve` uses for a free energy at a given model, temperature and clamp."""
 
 import abc
 from collections.abc import Callable
@@ -20,27 +20,30 @@ from ..units._clamp import NEVER, Clamp
 
 
 class Beliefs(NamedTuple):
-    """What a solution says about single units, in the form that a `Solution` keeps."""
+    """The single-unit marginals of a solution, in the form that `Solution` stores."""
 
-    local_fields: Array  # in which independent units have its means, except where clamped
-    logits: Any = None  # of the marginals, if the units list states and the fields do not give them
+    # In these fields, independent units would have the solution's means, except where clamped.
+    local_fields: Array
+    # These are the unnormalised log marginals. They are None if the units have no list of states,
+    # or if the marginals follow from the local fields.
+    logits: Any = None
 
 
 class AbstractEquations(eqx.Module):
     """The stationarity conditions of a free energy, written as x = F(x) for some state x.
 
-    A point's output is the means, and its value is G. Equations that a solver iterates are also an
-    `AbstractProblem`.
+    In each `Point`, `output` is the means and `value` is the free energy G. Equations that a solver
+    iterates must also subclass `AbstractProblem`.
     """
 
-    hessian_is_smooth: ClassVar[bool] = False  # whether the derivatives of `hessian` are right
-    # With a softness δ, `hessian` gives H/(1 + δH), which has the same eigenvectors as H.
+    hessian_is_smooth: ClassVar[bool] = False  # whether `hessian` has correct derivatives
+    # If this is δ, `hessian` multiplies by H/(1 + δH), which has the same eigenvectors as H.
     hessian_softness: ClassVar[float] = 0.0
     is_possible: ClassVar[Any] = True  # false if the equations show that no state is possible
 
     @abc.abstractmethod
     def start(self, means: Array | None) -> Array:
-        """Return a state with about these means, or the default start."""
+        """Return a state with approximately these means, or the default start if they are None."""
 
     @abc.abstractmethod
     def run(
@@ -58,19 +61,19 @@ class AbstractEquations(eqx.Module):
 
     @abc.abstractmethod
     def beliefs(self, x: Array) -> Beliefs:
-        """Return the single units' local fields and marginals at the state x."""
+        """Return the local fields and marginals of the units at the solver state x."""
 
     @abc.abstractmethod
     def covariance(self, x: Array) -> Array:
-        """Return the linear-response covariance at a stable solution, in the means' shape twice."""
+        """Return the linear-response covariance at a stable solution, of shape `2 * m.shape`."""
 
     @abc.abstractmethod
     def hessian(self, x: Array) -> Operator:
-        """Return the product with SᵀHS, for G's Hessian H and the units' `CovarianceRoot` S."""
+        """Return the product with SᵀHS, where H is the Hessian of G and S the `CovarianceRoot`."""
 
 
 def beliefs_of(model: AbstractModel, clamp: Clamp, means: Array, logits: Array) -> Beliefs:
-    """Return the beliefs that have these means, and these log marginals up to a constant."""
+    """Return the `Beliefs` for the given means and unnormalised log marginals."""
     never = model.state_table("log_marginals").within(clamp).log_weights <= NEVER / 2
     if not fields_give_marginals(model.units):
         fields = model.units.fields_for(means, model.beta, Hint(clamp.mask))
@@ -80,7 +83,7 @@ def beliefs_of(model: AbstractModel, clamp: Clamp, means: Array, logits: Array) 
 
 
 def log_marginals_of(model: AbstractModel, clamp: Clamp, beliefs: Beliefs) -> Float[Array, "n k"]:
-    """Return the log marginals of these beliefs, with NEVER at what the clamp rules out."""
+    """Return the log marginals of the beliefs, with NEVER for states that the clamp rules out."""
     table = model.state_table("log_marginals").within(clamp)
     logits = table.logits(beliefs.local_fields) if beliefs.logits is None else beliefs.logits
     return jax.nn.log_softmax(logits, axis=1)
@@ -89,9 +92,10 @@ def log_marginals_of(model: AbstractModel, clamp: Clamp, beliefs: Beliefs) -> Fl
 def hessian_from_covariance(
     model: AbstractModel, clamp: Clamp, local: Array, covariance: Array
 ) -> Operator:
-    """Return `hessian` as the inverse of the scaled covariance, for equations with no better form.
+    """Return the product with the scaled Hessian, computed by inverting the scaled covariance.
 
-    A saturated unit is left uncoupled, since its entries of the covariance are only rounding.
+    This is the fallback for equations with no better form of `hessian`. A saturated unit is treated
+    as uncoupled, because its entries of the covariance are only rounding error.
     """
     units, size = model.units, local.size
     root = units.covariance_root(units.restrict(local, clamp), model.beta, clamp)

@@ -25,12 +25,22 @@ from .equations import AbstractEquations, Beliefs, beliefs_of, hessian_from_cova
 
 
 class Exact(AbstractFreeEnergy):
-    """The true free energy, by variable elimination or by enumeration, whichever is cheaper.
+    """The exact free energy, computed by variable elimination or enumeration, whichever is cheaper.
 
-    Elimination costs the number of states to the power of the graph's width, and visits up to 2³²
-    entries. Enumeration goes to 30 spins in pairs, and otherwise to 2²⁶ states; of two layers, only
-    the smaller needs a list of states, and only its states count. `solve` takes no steps. G at
-    other means is the Legendre transform of log Z, which costs an enumeration for each Newton step.
+    The cost of elimination is the number of states per unit to the power of the graph's treewidth,
+    and is limited to 2³² table entries. Enumeration is limited to 30 spins with pairwise couplings,
+    and otherwise to 2²⁶ states. In a model with two layers, such as an RBM, only the smaller layer
+    is enumerated, so only that layer needs a list of states and counts towards the limit.
+
+    `solve` takes no steps with this free energy. Evaluating G at other means needs the Legendre
+    transform of log Z, which is found by Newton's method at the cost of one enumeration per step.
+
+    Examples:
+        Two spins with coupling 0.5 have Z = 4 cosh(0.5).
+
+        >>> model = pf.Ising([[0.0, 0.5], [0.5, 0.0]])
+        >>> print(f"{pf.solve(model, pf.Exact()).log_z:.3f}, {np.log(4 * np.cosh(0.5)):.3f}")
+        1.506, 1.506
     """
 
     _program: EliminationProgram | None = eqx.field(
@@ -39,24 +49,36 @@ class Exact(AbstractFreeEnergy):
 
     @staticmethod
     def for_graph(model: AbstractModel) -> "Exact":
-        """Return `Exact()` with its elimination planned, for models that will pass through `jit`.
+        """Return `Exact()` with its elimination order chosen in advance, for use under `jit`.
 
-        There the edges are traced, and cannot be looked at. The result serves any model with these
-        edges, and gives `Status.NOT_FINITE` for others. The edges of a dense model are its non-zero
-        couplings; if it is too large to enumerate, derivatives by its zeros are NaN.
+        Under `jit` the edges are traced, so an elimination order cannot be chosen there. Call this
+        method outside `jit`.
+
+        Args:
+            model: A model with the graph's edges. The edges of a dense model are its non-zero
+                couplings. If a dense model is too large to enumerate, derivatives with respect to
+                its zero couplings are NaN.
+
+        Returns:
+            A free energy for any model with the same edges. For a model with other edges, `solve`
+                reports `Status.NOT_FINITE`.
         """
         check_model(model)
         return Exact()._planned(model, None)
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """Return the maximum over θ of θ·m - log Z(W, θ), plus the entropy of independent units."""
+        """Return the exact interaction at the means `m`, for a `model` already divided by T.
+
+        This is the maximum over the fields θ of θ·m - log Z(W, θ), plus the entropy of independent
+        units. The result is NaN if the maximisation does not converge.
+        """
         units, hint = model.units, model.hint_for(m)
         clamp = units.saturated(m, hint)
         free = clamp.free(jnp.ones_like(m))
         level = free / jnp.sqrt(jnp.maximum(jnp.sum(free, axis=-1, keepdims=True), 1))
 
         def idle(theta: Array) -> Array:
-            """Return the part of θ that moves no mean, which is kept at zero."""
+            """Return the part of θ that does not affect any mean, and is therefore kept at zero."""
             theta = theta.reshape(m.shape)
             return (theta - units.project(level, clamp.free(theta))).ravel()
 
@@ -77,20 +99,21 @@ class Exact(AbstractFreeEnergy):
         return nan_unless(jnp.max(jnp.abs(found.gradient)) <= 100 * tol, value)
 
     def is_valid(self, model: AbstractModel, m: Float[Array, " n *q"]) -> bool:
-        """Return True, since nothing is approximated."""
+        """Return True for any `model` and means `m`, because nothing is approximated."""
         return True
 
     def _prepared(self, model: AbstractModel, conditions: tuple[Array, Clamp] | None = None) -> Any:
         if conditions is not None:
             return self._planned(model, conditions[1])
-        # Training moves a matrix's zeros, and clamps enough units that the rest may be enumerated.
+        # Do not fix an elimination order for a dense matrix. Training changes which couplings are
+        # zero, and may clamp enough units for the rest to be enumerated.
         return self if model.operator.couples_all_pairs else self._planned(model, None)
 
     def _planned(self, model: AbstractModel, clamp: Clamp | None) -> "Exact":
-        """Return this free energy with a program of elimination, if that is the better way."""
+        """Return this free energy with an elimination program, if that beats enumeration."""
         if self._program is not None:
             return self
-        # A matrix's zeros have derivatives too, which elimination would leave out.
+        # Elimination would omit the derivatives with respect to a dense matrix's zero couplings.
         if model.operator.couples_all_pairs and enumeration_seconds(model) < inf:
             return self
         return with_members(self, _program=cheapest(model, clamp)[0])
@@ -98,19 +121,19 @@ class Exact(AbstractFreeEnergy):
     def _workspace(self, model: AbstractModel) -> int:
         if self._program is not None:
             return self._program.size
-        return 2 ** min(model.fields.size, 24)  # about the states that are enumerated at once
+        return 2 ** min(model.fields.size, 24)  # roughly the number of states enumerated at once
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> AbstractEquations:
         sums = exact_sums(scaled := model.scaled(beta), clamp, self._program)
         if self._program is not None:
             tables = tables_for(model)
-            flaw = tables.left_out(model.fields, self._program.structure.scopes)
-            sums = sums._replace(log_z=sums.log_z + flaw, means=sums.means + flaw)
+            mismatch = tables.left_out(model.fields, self._program.structure.scopes)
+            sums = sums._replace(log_z=sums.log_z + mismatch, means=sums.means + mismatch)
         return _Solved(scaled, clamp, sums)
 
 
 class _Solved(AbstractEquations):
-    """Equations whose map is constant: the state is the means, and they are known."""
+    """Equations that are already solved: the state is the means, and F returns the exact means."""
 
     model: AbstractModel  # divided by T
     clamp: Clamp

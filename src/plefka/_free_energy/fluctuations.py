@@ -1,4 +1,4 @@
-"""The second order of Plefka's expansion and its limit, for any units on any couplings."""
+"""The second-order term of Plefka's expansion and Plefka's condition, for any units."""
 
 from typing import Any
 
@@ -15,21 +15,22 @@ from ..operators import AbstractOperator
 from ..units._base import AbstractUnits, Hint, are_categories
 from ..units._covariance_root import CovarianceRoot
 
-# Plefka's condition is tested by conjugate gradients from unit variances. The feedback maps
-# variances to variances, so its leading eigenvector overlaps them by at least 1. A tolerance below
-# 1 thus makes the test exact.
+# Plefka's condition is tested by conjugate gradients, starting from variances of 1. The operator of
+# `_feedback` maps variances to variances, so its leading eigenvector has an overlap of at least 1
+# with that start. Any tolerance below 1 therefore makes the test exact.
 VALIDITY_TOLERANCE = 0.9
 
 
 def variance_entries(units: AbstractUnits, means: Array, beta: Array, hint: Hint) -> Array:
-    """Return a vector for each unit's covariance C, such that their inner products are tr(CᵢCⱼ)."""
+    """Return each unit's covariance Cᵢ as a vector, such that the inner products are tr(CᵢCⱼ)."""
     if means.ndim == 1:
         return units.variances_of(means, beta, hint)
     (i, j), identity = np.triu_indices(means.shape[1]), np.eye(means.shape[1], dtype=means.dtype)
-    weights = np.where(i == j, 1, 2**0.5).astype(means.dtype)[None]  # one triangle of two
+    # Only the upper triangle is kept, so its off-diagonal entries count twice.
+    weights = np.where(i == j, 1, 2**0.5).astype(means.dtype)[None]
     if not are_categories(units):
         return units.variances_of(means, beta, hint)[:, i, j] * weights
-    # A product picks columns four times faster than a gather or slices do.
+    # Selecting columns by a matrix product is four times faster than by a gather or by slices.
     first, second = (
         matmul(means, jnp.asarray(x)) for x in (identity[:, i] * weights, identity[:, j])
     )
@@ -37,16 +38,16 @@ def variance_entries(units: AbstractUnits, means: Array, beta: Array, hint: Hint
 
 
 def covariance_map(operator: Any) -> Operator | None:
-    """Return the extra `field_covariances` of an operator with blocks, or None if it has none."""
-    if not operator.block_shape or not (own := getattr(operator, "field_covariances", None)):
+    """Return the optional `field_covariances` method of an operator with blocks, or None."""
+    if not operator.block_shape or not (method := getattr(operator, "field_covariances", None)):
         return None
 
     def passed(covariances: Array) -> Array:
         with full_precision():
-            result = jnp.asarray(own(covariances), covariances.dtype)
+            result = jnp.asarray(method(covariances), covariances.dtype)
         if result.shape != covariances.shape:
             raise ValueError(
-                f"field_covariances gave shape {result.shape} for covariances of shape "
+                f"field_covariances returned shape {result.shape} for covariances of shape "
                 f"{covariances.shape}. Return a matrix for each unit."
             )
         return result
@@ -55,7 +56,7 @@ def covariance_map(operator: Any) -> Operator | None:
 
 
 def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
-    """Return the variance of the log-weight for independent units, less its linear part."""
+    """Return the variance of the log-weight under independent units, without its linear part."""
     pairs = model.operator.pairs_at(means) or model.pairwise_operator()
     if not pairs.block_shape:
         entries = variance_entries(model.units, means, model.beta, model.hint_for(means))
@@ -64,7 +65,8 @@ def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
     if passed := covariance_map(pairs):
         covariances = model.variances(means)
         return inner(covariances, passed(covariances)) / 2
-    # Σ tr(Wᵢⱼ Cⱼ Wᵢⱼᵀ Cᵢ) over the pairs. For categories, C = diag(p) - ppᵀ saves a factor q.
+    # This is Σ tr(Wᵢⱼ Cⱼ Wᵢⱼᵀ Cᵢ) over the pairs. For q categories, using C = diag(p) - ppᵀ makes
+    # it q times cheaper.
     graph = model.as_graph()
     if are_categories(model.units):
         p = graph.at_sources(means)[:, :, None]
@@ -79,16 +81,18 @@ def fluctuation(model: AbstractModel, means: Array) -> Float[Array, ""]:
 def meets_plefka_condition(
     model: AbstractModel, means: Array, root: CovarianceRoot, beta: Any = 1, needed: Any = True
 ) -> Bool[Array, ""]:
-    """Return whether the expansion converges at these means, for the model's couplings times beta.
+    """Return whether Plefka's expansion converges at these means, with the couplings times `beta`.
 
-    It does if the couplings pass less variance between the units than they take in. Unless it is
-    `needed`, the test is skipped and passes.
+    It converges if the linear map by which the couplings pass variance between units has a spectral
+    radius below 1. If `needed` is false, the test is skipped and the result is true.
     """
     if (pairs := model.operator.pairs_at(means)) is None:
         return jnp.asarray(needed) | True
-    if not pairs.block_shape:  # the row sums bound the spectral radius, which often settles it
+    # The row sums bound the spectral radius, which often makes the full test unnecessary.
+    if not pairs.block_shape:
         v = root.deviation**2
-        if v.ndim > 1:  # the largest eigenvalue of a unit's covariance is at most this
+        # For vector units, use an upper bound on the largest eigenvalue of each covariance.
+        if v.ndim > 1:
             v = jnp.minimum(v.max(axis=1), 0.5) if are_categories(model.units) else v.sum(axis=1)
         needed &= ~(peak(beta**2 * v * pairs.multiply(v, 2)) < 1)
     needed = mark_varying(jnp.asarray(needed), varying_axes(means))
@@ -105,14 +109,18 @@ def meets_plefka_condition(
         )
         return ~descent.indefinite
 
-    # For vector units, even the start of the test takes several matrices a unit.
+    # For vector units, even setting up the test takes several matrices per unit, so skip it if
+    # possible.
     return test() if means.ndim == 1 else only_if(needed, test, otherwise=needed | True)
 
 
 def _feedback(
     pairs: AbstractOperator, means: Array, root: CovarianceRoot
 ) -> tuple[Operator, Array]:
-    """Return the symmetric map by which couplings pass on variance, and unit variances."""
+    """Return the symmetric map by which the couplings pass on variance, and a start for its test.
+
+    The start has variances of 1, or identity matrices for vector units.
+    """
     if means.ndim == 1:
         v, squared = root.deviation**2, pairs.raised(2)
         return lambda y: v * squared.multiply(v * y), jnp.ones_like(v)

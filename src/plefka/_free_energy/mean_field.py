@@ -23,10 +23,10 @@ from .equations import AbstractEquations, Beliefs
 
 
 class Terms(NamedTuple):
-    """What a point of `MeanField` saves from its evaluation."""
+    """The intermediate results that `MeanField.evaluate` caches in `Point.saved`."""
 
     interaction: Array
-    reaction: Any = None  # W²v/T², under TAP on spins
+    reaction: Any = None  # the Onsager coefficient W²v/T², under TAP for spins
 
 
 class MeanField(AbstractProblem, AbstractEquations):
@@ -45,17 +45,19 @@ class MeanField(AbstractProblem, AbstractEquations):
     beta: Float[Array, ""]
     clamp: Clamp
     free_energy: Any
-    operator: Any  # the model's, made ready for a loop
-    fields: Array  # the model's, which an RBM would otherwise join anew at each step
-    strength: Any  # of the terms beyond Weiss's: 1, or 0 while a second start is being sought
-    has_limits: bool = eqx.field(static=True)  # whether a solution can be outside validity
+    operator: Any  # the model's operator, prepared for use in a loop
+    fields: Array  # the model's fields, cached because an RBM would concatenate them at each step
+    # This factor multiplies the terms beyond first order. It is 1, except while the solver looks
+    # for a second starting point with the Weiss equations, when it is 0.
+    strength: Any
+    has_limits: bool = eqx.field(static=True)  # whether the approximation can be invalid
     hessian_is_smooth: ClassVar[bool] = True
     has_objective: ClassVar[bool] = True
     # A lagged step is a cheap update that computes neither G nor the residual. Under TAP, its
-    # reaction term uses the means of the step before. `stride` is how many of them to take between
-    # two evaluations. It is 0 where an evaluation costs so much that conjugate gradients pay from
-    # the start.
-    stride: ClassVar[int] = 0
+    # Onsager term uses the means of the previous step. `n_lagged` is the number of such updates per
+    # solver step, of which the last is a full evaluation. It is 0 if an evaluation is so expensive
+    # that conjugate gradients are faster from the start.
+    n_lagged: ClassVar[int] = 0
 
     def __init__(
         self, model: AbstractModel, beta: Array, clamp: Clamp, free_energy: Any, *, has_limits: bool
@@ -66,28 +68,29 @@ class MeanField(AbstractProblem, AbstractEquations):
 
     @property
     def base_beta(self) -> Array:
-        """The factor on the log-weight of the units' base measure."""
+        """The inverse temperature that multiplies the log of the units' base measure."""
         return self.beta * self.model.beta
 
     def means_at(self, x: Array) -> Array:
-        """Return the means in the local fields x, with clamped units at their values.
+        """Return the means for the local fields x, with clamped units set to their values.
 
-        The units turn fields into means. For spins that is `Spin.means_at`, which is tanh.
+        The units convert fields to means. For spins this is `Spin.means_at`, which is tanh.
         """
         fields = self.model.units.restrict(x, self.clamp)
         return self.clamp.impose(self.model.units.means_at(fields, self.base_beta))
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
-        """Return the interaction, as a number or as a term for each unit, and the field f.
+        """Return the interaction, as a scalar or as one term per unit, and the field f.
 
-        x holds the local fields of these means, which only spares a search. Closed forms override
-        this method and the next two.
+        x holds the local fields of these means, so that they need not be found by inversion.
+        Subclasses with closed forms override this method, `unit_field` and `stiffness_matrix`.
         """
 
         def interaction(means: Array) -> Float[Array, ""]:
             model = self._scaled_model(means, x)
             with full_precision():
-                if isinstance(self.strength, int):  # then no second start is possible
+                # A Python integer means that the problem is never relaxed to the Weiss equations.
+                if isinstance(self.strength, int):
                     return self.free_energy.interaction(model, means)
                 return self.free_energy._toward_weiss(model, means, self.strength)
 
@@ -99,7 +102,10 @@ class MeanField(AbstractProblem, AbstractEquations):
         return self.interaction_and_field(means, x)[1][unit]
 
     def stiffness_matrix(self, means: Array, x: Array) -> Float[Array, "n n"]:
-        """Return K in full, a few rows at a time, since from order 3 a row needs n² memory."""
+        """Return K as a dense matrix.
+
+        It is computed a few rows at a time, because from order 3 each row needs O(n²) memory.
+        """
         n = means.size
         basis = jnp.eye(n, dtype=means.dtype).reshape(n, *means.shape)
         rows = jax.lax.map(self._stiffness(means, x), basis, batch_size=max(1, 2**22 // n**2))
@@ -125,8 +131,10 @@ class MeanField(AbstractProblem, AbstractEquations):
         fixed_x, fixed_step = jax.lax.stop_gradient((x, step))
         moved = once(jax.lax.stop_gradient(self.means_at(image) - means))
         change = jnp.abs(moved) / self.model.units.scale_of(means)
-        residual = peak(change, step if self.stride else step + value)  # cheap steps need no value
-        # The second term notices a unit that is saturated on the wrong side.
+        # A non-finite step or value makes the residual non-finite. With lagged steps the value is
+        # left out, so that it need not be computed.
+        residual = peak(change, step if self.n_lagged else step + value)
+        # The second term gives weight to a unit that is saturated at the wrong value.
         weight = self._deviation(fixed_x) + jnp.sqrt(change / (1 + jnp.abs(fixed_step)))
         saved = self._terms(means, interaction)
         return Point(x, step, weight, means, value, residual, saved, change=moved)
@@ -144,30 +152,33 @@ class MeanField(AbstractProblem, AbstractEquations):
         return self._linearised(x)[2]
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
-        # G's gradient by x is -SSᵀ·step, so the trapezoid rule estimates G's change.
+        # The gradient of G with respect to x is -SSᵀ·step. The trapezoid rule then gives an
+        # estimate of the change of G.
         roots = ((self._root(point.x), point.step) for point in (old, new))
         slopes = sum(root(root.transposed(step)) for root, step in roots)
         estimate = -jnp.sum(slopes * (new.x - old.x)) / 2
         size: Any = old.x.size
         if type(self.model.units).entropies_at is AbstractUnits.entropies_at:
-            # The default entropy is a difference of larger terms, and so has more rounding.
+            # The default entropy is a difference of larger terms, so its rounding error is larger.
             size += jnp.sum(jnp.abs(old.x * old.output))
         change = change_or_estimate(old.value, new.value, estimate, size)
         return (change <= 0) & jnp.isfinite(new.residual + new.value)
 
     def lagged_steps(self, point: Point, x: Array, count: Array) -> tuple[Array, Array]:
-        """Take `count` untested steps from x, which follows `point`.
+        """Take `count` lagged steps from x, the state after `point`, with no convergence test.
 
-        Return the state that they reach, and the means of the step before it, which `lag` needs.
+        Return the final state, and the means of the step before it, which `lag` needs.
         """
         x = jax.lax.fori_loop(0, count, lambda _, x: x + self.evaluate(x).step, x)
         return x, point.output
 
     def rises(self, old: Point, new: Point) -> tuple[Array, Array]:
-        """Return two measures of each unit's part in the rise of G, each less its rounding.
+        """Return two per-unit estimates of the increase of G from `old` to `new`.
 
-        The difference of the two values of G is lost in rounding for a short move. The trapezoid
-        rule, with minus the step as the slope by the means, fails for a long one.
+        The first is the difference of the two values of G, which is lost in rounding for a short
+        move. The second is the trapezoid rule, using that the gradient of G with respect to the
+        means is minus the step. It is inaccurate for a long move. An allowance for rounding error
+        is subtracted from each estimate.
         """
         eps = epsilon(new.x.dtype)
         slope, move = old.step + new.step, new.output - old.output
@@ -176,7 +187,9 @@ class MeanField(AbstractProblem, AbstractEquations):
         def interaction(point: Point) -> Array:
             return point.saved.interaction / (1 if point.saved.interaction.ndim else new.x.size)
 
-        before, after = (interaction(p) - self._own(p.x, p.output) for p in (old, new))
+        before, after = (
+            interaction(p) - self._single_unit_terms(p.x, p.output) for p in (old, new)
+        )
         size = 1 + jnp.abs(after) + jnp.abs(new.x * new.output)
         return after - before - eps**0.5 * size, -slope * move - eps * rounding
 
@@ -208,7 +221,8 @@ class MeanField(AbstractProblem, AbstractEquations):
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
         root, _, hessian = self._linearised(point.x, point.saved)
         saddle, descent = probe(hessian, self._noise(point.x), needed)
-        # For the direction d this is KSd, but for saturated units, which follow the others.
+        # For the direction d, `away` is SᵀKSd. Dividing by the deviation gives the change of the
+        # fields, KSd. Saturated units barely move at first, and follow the other units later.
         away = descent.direction - descent.image
         return saddle, away / (root.deviation + epsilon(away.dtype) ** 0.5)
 
@@ -229,28 +243,28 @@ class MeanField(AbstractProblem, AbstractEquations):
         return only_if(needed & (self.strength == 1), test, otherwise=needed | True)
 
     def relaxed(self, flag: Array) -> Self | None:
-        """Return Weiss's equations where the flag is true. They have no limit of validity."""
+        """Return equations that reduce to Weiss's if `flag` is true. Those are always valid."""
         if not self.has_limits or self.operator.pair_operator is None:
             return None
         return with_members(self, strength=1 - flag.astype(self.beta.dtype))
 
     def hint(self, x: Array) -> Hint:
-        """Return the hint for the means of the state x."""
+        """Return a `Hint` that gives x as the exact local fields of its means."""
         return Hint(self.clamp.mask, jax.lax.stop_gradient(x), is_exact=True)
 
     def _scaled_model(self, means: Array, x: Array) -> AbstractModel:
-        """Return the model divided by T, as a free energy's own methods get it."""
+        """Return the model divided by T, in the form that a free energy's methods expect."""
         return self.model.scaled(self.beta, (means, self.hint(x)))
 
-    def _own(self, x: Array, means: Array) -> Array:
-        """Return what each entry adds to -G apart from the interaction: entropy, and its field."""
+    def _single_unit_terms(self, x: Array, means: Array) -> Array:
+        """Return each entry's contribution to -G from its entropy and its field."""
         units = self.model.units
         entropy = units.entropies_at(units.restrict(x, self.clamp), self.base_beta, self.clamp)
         return entropy + self.beta * self.fields * means
 
     def _value(self, x: Array, means: Array, interaction: Array) -> Float[Array, ""]:
-        own = self._own(x, means)
-        total = jnp.sum(interaction - own) if interaction.ndim else interaction - jnp.sum(own)
+        single = self._single_unit_terms(x, means)
+        total = jnp.sum(interaction - single) if interaction.ndim else interaction - jnp.sum(single)
         return total - self.beta * self.model.offset
 
     def _terms(self, means: Array, interaction: Array) -> Terms:
@@ -265,11 +279,11 @@ class MeanField(AbstractProblem, AbstractEquations):
         return units.covariance_root(units.restrict(x, self.clamp), self.base_beta, self.clamp)
 
     def _noise(self, x: Array) -> Array:
-        # The uniform part makes a ferromagnet leave its saddle as one domain.
+        # The uniform part makes a ferromagnet leave its saddle point as a single domain.
         return self.clamp.free(fixed_noise(x) + uniform_field(x) / 2)
 
     def _stiffness(self, means: Array, x: Array, saved: Terms | None = None) -> Operator:
-        """Return the product with K, on the free entries."""
+        """Return the product with K, restricted to the entries that are not clamped."""
 
         def field(means: Array) -> Array:
             return self.clamp.free(self.interaction_and_field(means, x)[1])

@@ -26,17 +26,25 @@ from .mean_field import MeanField
 from .sparse_series import MAX_SPARSE_ORDER, GraphLoops, list_loops, sparse_graph, sparse_terms
 from .spin_tap import SpinTAPEquations
 
-MAX_ORDER = 9  # each order has three times the diagrams of the last, and compiles accordingly
+# Each order has about three times as many diagrams as the previous order, and compile time grows
+# with their number.
+MAX_ORDER = 9
 MAX_MULTIPLICATIONS = 1e12
 
 
 class Plefka(AbstractFreeEnergy):
-    """The expansion through `order` in the couplings: 1 is `Weiss`, 2 is `TAP`, and 9 the limit.
+    """Plefka's expansion of the free energy in powers of the couplings, up to a given order.
 
-    G and its gradient cost O(n²) through order 2, O(n³) through order 5, and O(n⁴) beyond. On a
-    sparse graph, orders 3 and 4 cost only as much as its edges, triangles and squares. A G of over
-    10¹² multiplications is refused. From order 2, `solve` flags a solution that breaks Plefka's
-    condition for the series to converge. Vector units and triplets go to order 2.
+    The free energy G and its gradient cost O(n²) up to order 2, O(n³) up to order 5, and O(n⁴)
+    beyond. On a sparse graph, the cost of orders 3 and 4 is proportional to the number of edges,
+    triangles and squares. If G would take more than 10¹² multiplications, a `ValueError` is raised.
+
+    From order 2, `solve` reports `Status.OUTSIDE_VALIDITY` if the solution violates Plefka's
+    condition for the series to converge.
+
+    Args:
+        order: The highest power of the couplings to include, from 1 to 9. Order 1 is `Weiss`, and
+            order 2 is `TAP`. Vector units and triplet couplings are supported up to order 2.
     """
 
     order: int = eqx.field(static=True)
@@ -46,16 +54,25 @@ class Plefka(AbstractFreeEnergy):
         self.order, self._loops = check_count(order, "order"), None
         if self.order > MAX_ORDER:
             raise ValueError(
-                f"order is {order}, with over {len(diagrams(6)) * 3 ** min(order - 6, 30):,} "
-                f"diagrams to compile. Choose an order from 1 to {MAX_ORDER}."
+                f"The order is {order}, which has over "
+                f"{len(diagrams(6)) * 3 ** min(order - 6, 30):,} diagrams to compile. "
+                f"Choose an order from 1 to {MAX_ORDER}."
             )
 
     def for_graph(self, model: AbstractModel) -> Self:
-        """Return this series with a sparse graph's loops listed, for models that go through `jit`.
+        """Return this expansion prepared for a sparse graph, for use under `jit`.
 
-        There the edges are traced and cannot be looked at, so orders 3 and 4 would need the matrix
-        of all pairs. The result serves any model with these edges, in this order. Other edges raise
-        `ValueError`, or give `Status.NOT_FINITE` if they are traced and equal in number.
+        On a sparse graph, orders 3 and 4 sum over a list of its short loops. Under `jit` the edges
+        are traced, so the loops cannot be listed and a dense matrix would be needed. Call this
+        method outside `jit` to list them in advance.
+
+        Args:
+            model: A model with the graph's edges.
+
+        Returns:
+            A free energy for any model that has the same edges in the same order. Using it with
+                other edges raises `ValueError`, or gives `Status.NOT_FINITE` if the edges are
+                traced and equal in number.
         """
         check_model(model)
         if isinstance(model.operator, Sparse) and not is_concrete(model.operator.edges):
@@ -63,28 +80,53 @@ class Plefka(AbstractFreeEnergy):
         return with_members(self, _loops=self._list_loops(model))
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
-        """Return G₁ + … + G_order."""
+        """Return the sum G₁ + … + G_order at the means `m`, for a `model` already divided by T."""
         return functools.reduce(operator.add, self._terms(model, m))
 
     def is_valid(self, model: AbstractModel, m: Float[Array, " n"]) -> Bool[ArrayLike, ""]:
-        """Return whether Plefka's condition holds. Order 1 is a bound, and so is always valid."""
+        """Return whether Plefka's condition holds at the means `m`, for a `model` divided by T.
+
+        Order 1 is always valid, because it gives a lower bound on log Z.
+        """
         return self.order == 1 or super().is_valid(model, m)
 
     def terms(self, model: AbstractModel, m: ArrayLike) -> Float[Array, " order"]:
-        """Return G₁ to G_order at the `(n,)` means `m`, at T = 1."""
+        """Return the separate terms of the expansion, at temperature 1.
+
+        Args:
+            model: The model.
+            m: The means, in the shape of the fields, or a `Solution`.
+
+        Returns:
+            An array of shape `(order,)` with the terms G₁ to G_order.
+        """
         check_model(model)
         return jnp.stack(self._terms(model.with_valid_tangents(), as_means(m, model, "m")))
 
     def error_estimate(self, model: AbstractModel, m: ArrayLike) -> Float[Array, ""]:
-        """Return the size of the last two terms, as one can vanish by symmetry. It is no bound."""
+        """Estimate the error from truncating the expansion, at temperature 1.
+
+        The estimate uses the last two terms, because one of them can vanish by symmetry. It is not
+        a bound on the error.
+
+        Args:
+            model: The model.
+            m: The means, in the shape of the fields, or a `Solution`.
+
+        Returns:
+            The sum of the absolute values of the last two terms.
+        """
         return jnp.sum(jnp.abs(self.terms(model, m)[-2:]))
 
     def diagrams(self) -> tuple[Diagram, ...]:
-        """Return the last term's diagrams for spins, each with `weight`, `edges` and `vertices`."""
+        """Return the highest-order term of the expansion for spins, as a tuple of `Diagram`."""
         return diagrams(self.order)
 
     def latex(self) -> str:
-        """Return the last term for spins, where v = 1 - m² and each index runs over all spins."""
+        """Return the highest-order term of the expansion for spins, as LaTeX source.
+
+        In the formula, v stands for 1 - m², and each index runs over all spins.
+        """
         lines = " \\\\\n  &".join(diagram.latex() for diagram in self.diagrams())
         return f"\\begin{{aligned}}\nG_{{{self.order}}} = &{lines}\n\\end{{aligned}}"
 
@@ -100,7 +142,7 @@ class Plefka(AbstractFreeEnergy):
             return terms
         check_scalar_pairs(model, "An order above 2")
         cumulants = model.units.cumulants_of(m, model.beta, model.hint_for(m), self.order)
-        if self.order == 3 and model.operator.stored_layers:  # which have no triangles
+        if self.order == 3 and model.operator.stored_layers:  # A layered graph has no triangles.
             return terms + sparse_terms(3, model.pairwise_operator(), None, cumulants)
         graph = sparse_graph(model)
         if graph is not None and (loops := self._loops or self._list_loops(model)) is not None:
@@ -110,19 +152,19 @@ class Plefka(AbstractFreeEnergy):
         return terms + dense_terms(self.order, model.as_matrix(), cumulants)
 
     def _check_dense_cost(self, n: int, *, is_sparse: bool) -> None:
-        """Refuse a matrix that is too large to multiply."""
+        """Raise an error if the expansion would take too many multiplications on a dense matrix."""
         remedy = "Lower the order."
         if is_sparse and self.order > MAX_SPARSE_ORDER:
-            remedy = f"Lower the order to {MAX_SPARSE_ORDER}, which needs no matrix on a graph."
+            remedy = f"Lower the order to {MAX_SPARSE_ORDER}, which needs no dense matrix."
         elif is_sparse:
             remedy = (
-                "The graph's edges are being traced, so its loops cannot be listed. Solve with "
-                f"Plefka({self.order}).for_graph(model), made outside jit."
+                "The graph's edges are being traced, so its loops cannot be listed. Call "
+                f"Plefka({self.order}).for_graph(model) outside jit, and pass its result to solve."
             )
         job = f"Order {self.order} on {n:,} units"
         if (cost := multiplications(self.order, n)) > MAX_MULTIPLICATIONS:
             raise ValueError(
-                f"{job} takes about {cost:.1e} multiplications a step, and the limit is "
+                f"{job} takes about {cost:.1e} multiplications per step, and the limit is "
                 f"{MAX_MULTIPLICATIONS:.0e}. {remedy}"
             )
 
@@ -160,34 +202,53 @@ class Plefka(AbstractFreeEnergy):
 
 
 class Weiss(Plefka):
-    """Naive mean field, G₁ = -½ mᵀWm. Its log Z is never above the true one."""
+    """The naive mean-field approximation, which is Plefka's expansion to first order.
+
+    Its interaction is G₁ = -½ mᵀWm, for means m and couplings W. Its estimate of log Z is a lower
+    bound on the true value.
+    """
 
     def __init__(self) -> None:
         self.order, self._loops = 1, None
 
 
 class TAP(Plefka):
-    """Weiss plus Onsager's term, -¼ Σ W²ᵢⱼvᵢvⱼ for variances v: Kappen-Rodríguez, eq. 3."""
+    """The Thouless-Anderson-Palmer approximation, which is Plefka's expansion to second order.
+
+    It adds the Onsager term -¼ Σ W²ᵢⱼvᵢvⱼ to the naive mean-field free energy `Weiss`, where W is
+    the couplings and v the variances of the units (Kappen and Rodríguez, eq. 3). It is the default
+    free energy of `solve`, which reports `Status.OUTSIDE_VALIDITY` if the couplings are so strong
+    that the solution violates Plefka's condition.
+
+    Examples:
+        With weak couplings, TAP is close to the exact log Z.
+
+        >>> model = pf.sherrington_kirkpatrick(jax.random.key(0), 12, scale=0.5, field_scale=0.3)
+        >>> tap, exact = pf.solve(model, pf.TAP()), pf.solve(model, pf.Exact())
+        >>> print(f"TAP {tap.log_z:.2f}, exact {exact.log_z:.2f}")
+        TAP 0.00, exact 0.00
+    """
 
     def __init__(self) -> None:
         self.order, self._loops = 2, None
 
 
 def pair_term(order: int, first: Array, rest: Array) -> Array:
-    """Return what one pair of scalar units adds to -G at order k: Wᵢⱼᵏ κₖ(i) κₖ(j) / k!.
+    """Return the contribution of one pair of scalar units to -G at order k: Wᵢⱼᵏ κₖ(i) κₖ(j) / k!.
 
-    Here κₖ is a unit's cumulant, and κ₁ its mean. `first` is one of the three factors, and `rest`
-    is the product of the other two, or a sum of such products. Both may be arrays. A sum over both
-    i and j counts each pair twice. Without triangles, these are all of the terms through order 3.
+    Here κₖ is a unit's k-th cumulant, so κ₁ is its mean. `first` is one of the three factors, and
+    `rest` is the product of the other two, or a sum of such products. Both may be arrays. A sum
+    over both i and j counts each pair twice. On a graph without triangles, these are the only terms
+    up to order 3.
     """
     return first * rest / math.factorial(order)
 
 
 def check_scalar_pairs(model: AbstractModel, user: str) -> None:
-    """Refuse vector units, and terms of more than two."""
+    """Raise an error if the model has vector units, or couples more than two units in one term."""
     if model.fields.ndim > 1 or not model.is_pairwise:
         others = "Weiss, TAP, Bethe or Exact" if model.is_pairwise else "Weiss, TAP or Exact"
         raise ValueError(
-            f"{user} is defined for scalar units that are coupled in pairs. Use "
+            f"{user} is defined only for scalar units that are coupled in pairs. Use "
             f"{others if model.units.offers('states') else 'Weiss or TAP'}."
         )

@@ -1,9 +1,9 @@
-"""Summing the diagrams of orders 3 and 4 over a sparse graph, with no matrix of all pairs.
+"""The sums of the diagrams of orders 3 and 4 on a sparse graph, without a dense matrix.
 
 Up to repeated edges, each of these diagrams is a tree, a triangle or a square. A tree is summed by
-products with the couplings. A cycle whose vertices fall on distinct units lies along one of the
-graph's listed loops. Opposite corners of a square can also fall on the same unit, which folds the
-square into a tree.
+products with the couplings. A cycle whose vertices are distinct units is summed over a list of the
+graph's loops. Opposite corners of a square can also be the same unit, which folds the square into a
+tree.
 """
 
 import functools
@@ -28,41 +28,44 @@ from .contraction import (
     Expression,
     Weighted,
     eliminate,
-    links_of,
+    matrices_of,
     times,
     vertices_of,
     weighted_sums,
 )
 from .diagrams import Edges, terms
 
-MAX_SPARSE_ORDER = 4  # order 5 has pentagons, which are not listed
-# A matrix of up to this many units is as quick, and one compiled solve then serves every graph.
+MAX_SPARSE_ORDER = 4  # Order 5 would need a list of the pentagons.
+# Up to this many units, a dense matrix is as fast, and one compiled solve works for every graph.
 _FEW_UNITS = 32
-_MULTIPLICATIONS_A_LOOP = 150  # within a matrix product, this many take as long as one loop does
-_PADDING = 256  # loops come in multiples of this, so that similar graphs share a compiled solve
+# Summing one loop takes as long as this many multiplications in a matrix product.
+_MULTIPLICATIONS_PER_LOOP = 150
+# The list of loops is padded to a multiple of this, so that similar graphs share a compiled solve.
+_PADDING = 256
 
 
 class GraphLoops(eqx.Module):
-    """The short loops of a graph, each as the arcs that lead around it.
+    """The triangles and squares of a graph, each given by the directed edges that lead around it.
 
-    An arc is given by its place in the flattened `Sparse.arcs()`. Places past the end are padding.
+    A directed edge is an index into the flattened `Sparse.edge_couplings()`. Indices past the end
+    are padding.
     """
 
-    edges: Int[Array, "E 2"]  # of the graph, to notice a model with other edges
-    per_edge: dict[int, Int[Array, "length loops"]]  # by the loops' length, for those that occur
+    edges: Int[Array, "E 2"]  # the graph's edges, kept to detect a model with other edges
+    per_edge: dict[int, Int[Array, "length loops"]]  # keyed by the loop lengths that occur
 
     def check_graph(self, graph: Sparse) -> None:
-        """Refuse a graph that is known to have other edges."""
-        own, given = concrete(self.edges), concrete(graph.edges)
-        are_known = own is not None and given is not None
-        if self.edges.shape != graph.edges.shape or (are_known and np.any(own != given)):
+        """Raise an error if the graph is known to have other edges than those of these loops."""
+        listed, given = concrete(self.edges), concrete(graph.edges)
+        are_known = listed is not None and given is not None
+        if self.edges.shape != graph.edges.shape or (are_known and np.any(listed != given)):
             raise ValueError(
-                "This Plefka was planned for other edges. Call for_graph again, on this model."
+                "This Plefka was prepared for other edges. Call for_graph again with this model."
             )
 
 
 def sparse_graph(model: AbstractModel) -> Sparse | None:
-    """Return the couplings as a list of edges, or None unless they are a sparse graph."""
+    """Return the couplings as a `Sparse` operator, or None if they are not a sparse graph."""
     operator = model.operator
     if not model.is_pairwise or operator.couples_all_pairs or operator.stored_layers:
         return None
@@ -70,19 +73,20 @@ def sparse_graph(model: AbstractModel) -> Sparse | None:
 
 
 def list_loops(model: AbstractModel, order: int, *, matrix_fits: bool) -> GraphLoops | None:
-    """List the loops for order 3 or 4. Return None if they are unknown, or a matrix is faster.
+    """List the loops for order 3 or 4. Return None if the edges are traced or a matrix is faster.
 
-    Too many loops are an error only where no matrix can take their place.
+    A graph with too many loops raises an error only if a dense matrix is too expensive as well.
     """
     n = len(model.fields)
     if model.fields.ndim > 1 or n <= _FEW_UNITS:
         return None
-    with jax.ensure_compile_time_eval():  # edges that follow from a shape are known under jit
+    # This keeps edges that depend only on a shape, such as a lattice's, concrete under `jit`.
+    with jax.ensure_compile_time_eval():
         graph = sparse_graph(model)
     if graph is None or (edges := concrete(graph.edges)) is None:
         return None
     graph.check_values()
-    limit = n**3 / _MULTIPLICATIONS_A_LOOP
+    limit = n**3 / _MULTIPLICATIONS_PER_LOOP
     try:
         found = short_loops(edges, f"Order {order} on this graph", "Use TAP or Bethe.", limit=limit)
     except ValueError:
@@ -90,28 +94,30 @@ def list_loops(model: AbstractModel, order: int, *, matrix_fits: bool) -> GraphL
             return None
         raise
     by_length = zip(range(3, order + 1), found, strict=False)
-    per_edge = {length: _arcs(edges, loops) for length, loops in by_length if len(loops.edges)}
+    per_edge = {
+        length: _directed_edges(edges, loops) for length, loops in by_length if len(loops.edges)
+    }
     return GraphLoops(graph.edges, per_edge)
 
 
-def _arcs(edges: np.ndarray, loops: Loops) -> Array:
+def _directed_edges(edges: np.ndarray, loops: Loops) -> Array:
     places = loops.edges + len(edges) * (edges[loops.edges, 0] != loops.units)
     padding = [(0, 0), (0, -len(places) % _PADDING)]
     return as_indices(np.pad(places.T, padding, constant_values=edges.size))
 
 
-@eqx.filter_jit  # so that a solve traces it once
+@eqx.filter_jit  # With `jit`, a solve traces this only once.
 def sparse_terms(
     order: int, couplings: AbstractOperator, loops: GraphLoops | None, cumulants: list[Array]
 ) -> list[Float[Array, ""]]:
-    """Return G₃ to G_order, or NaN if the loops are those of another graph.
+    """Return G₃ to G_order, or NaN if the loops belong to another graph.
 
-    With `loops`, the couplings are a `Sparse`. Without, they are any operator that has no loop of
-    up to `order` units.
+    If `loops` is given, the couplings must be a `Sparse` operator. Otherwise they may be any
+    operator whose graph has no loop of `order` or fewer units.
     """
     per_edge = {} if loops is None else loops.per_edge
     known: dict[Expression, Any] = {("couplings",): couplings, ("cumulants",): cumulants}
-    known |= {("arcs", size, k): row for size in per_edge for k, row in enumerate(per_edge[size])}
+    known |= {("edges", size, k): row for size in per_edge for k, row in enumerate(per_edge[size])}
     orders = [_expressions(k, frozenset(per_edge)) for k in range(3, order + 1)]
     found = weighted_sums(orders, known, _OPERATIONS)
     if loops is None:
@@ -127,7 +133,7 @@ def _expressions(order: int, lengths: frozenset[int]) -> Weighted:
     for term in terms(order):
         vertices, edges = vertices_of(term), term.edges
         if len(edges) < len(vertices):
-            parts = [(1, eliminate(vertices, links_of(edges)))]
+            parts = [(1, eliminate(vertices, matrices_of(edges)))]
         else:
             parts = [*_folded(vertices, edges)]
             if len(edges) in lengths:
@@ -138,25 +144,26 @@ def _expressions(order: int, lengths: frozenset[int]) -> Weighted:
 
 
 def _along_loops(vertices: dict[int, Expression], edges: Edges) -> Iterator[tuple[int, Expression]]:
-    """Yield the sum over the listed loops, for each way to lay a cycle along a loop."""
-    links, length = links_of(edges), len(edges)
+    """Yield the sum over the listed loops, once for each way to map the cycle onto a loop."""
+    matrices, length = matrices_of(edges), len(edges)
     for ring in itertools.permutations(vertices):
         steps = [*itertools.pairwise((*ring, ring[0]))]
-        if all(step in links for step in steps):
+        if all(step in matrices for step in steps):
             factors = (
-                ("at", ("leaving", vertices[a], links[a, b]), ("arcs", length, k))
+                ("at", ("leaving", vertices[a], matrices[a, b]), ("edges", length, k))
                 for k, (a, b) in enumerate(steps)
             )
             yield 1, ("sum", functools.reduce(times, factors))
 
 
 def _folded(vertices: dict[int, Expression], edges: Edges) -> Iterator[tuple[int, Expression]]:
-    """Yield the part of a cycle's sum in which vertices share a unit, by inclusion and exclusion.
+    """Yield the terms of a cycle's sum in which two vertices coincide, by inclusion-exclusion.
 
-    Neighbours never share one, since W has a zero diagonal. That leaves a square's diagonals.
+    Neighbouring vertices never coincide, because W has a zero diagonal. So only the opposite
+    corners of a square can.
     """
-    links = links_of(edges)
-    diagonals = [pair for pair in itertools.combinations(vertices, 2) if pair not in links]
+    matrices = matrices_of(edges)
+    diagonals = [pair for pair in itertools.combinations(vertices, 2) if pair not in matrices]
     for count in range(1, len(diagonals) + 1):
         for chosen in itertools.combinations(diagonals, count):
             onto, kept = {b: a for a, b in chosen}, dict(vertices)
@@ -167,11 +174,11 @@ def _folded(vertices: dict[int, Expression], edges: Edges) -> Iterator[tuple[int
                 a, b = onto.get(a, a), onto.get(b, b)
                 powers[min(a, b), max(a, b)] += power
             tree = tuple((a, b, power) for (a, b), power in powers.items())
-            yield -((-1) ** count), eliminate(kept, links_of(tree))
+            yield -((-1) ** count), eliminate(kept, matrices_of(tree))
 
 
 def _quadratic(couplings: AbstractOperator, x: Array) -> Float[Array, ""]:
-    """Return xᵀWx. Summed over edges, it and its gradient together cost only one product."""
+    """Return xᵀWx. As a sum over edges, the value and its gradient together cost one product."""
     if not isinstance(couplings, Sparse):
         return inner(x, couplings.multiply(x))
     first, second = couplings.at_sources(x)
@@ -182,7 +189,7 @@ _OPERATIONS = OPERATIONS | {
     "power": lambda couplings, power: couplings.raised(power),
     "apply": lambda couplings, x: couplings.multiply(x),
     "quadratic": _quadratic,
-    # For each arc, its coupling times the factor of the unit that it leaves.
+    # For each directed edge, this is its coupling times the factor of its source unit.
     "leaving": lambda factor, graph: (graph.at_sources(factor) * graph.edge_couplings()).ravel(),
     "at": lambda values, places: values.at[places].get(
         mode="fill", fill_value=0, wrap_negative_indices=False

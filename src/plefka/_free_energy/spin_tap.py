@@ -1,10 +1,11 @@
-"""TAP for spins that are coupled in pairs: the default solve, and so the most tuned one.
+"""TAP for spins that are coupled in pairs. This is the default solve, so it is the most optimised.
 
-The means come from `MeanField.means_at`, as for any units. Only `_small_lagged_steps`, which
-serves models of a few spins, applies tanh and the clamp itself.
+The means come from `MeanField.means_at`, as for any units. The exception is `_small_lagged_steps`,
+for models of a few spins, which applies tanh and the clamp itself. In this module, `reaction` is
+the coefficient W²v of the Onsager reaction term, where v = 1 - m².
 
-The tests of stability and validity share one loop. With v = 1 - m², each test asks whether an
-operator of this form is positive definite:
+The tests of stability and validity share one loop. Each test checks whether an operator of this
+form is positive definite:
 
     y ↦ c y - a W (a y) - b W² (b y), with W divided by T and W² squared elementwise.
 
@@ -14,11 +15,14 @@ operator of this form is positive definite:
 | Bound     | √v | 0        | 1 + v W²v - 2 W²(v m²)    |
 | Validity  | 0  | v        | 1                         |
 
-The first is the scaled Hessian of G. By Gershgorin's theorem the bound lies below it, so a point
-that passes the bound is stable. The bound reads one matrix rather than two, so large models try it
-first. The last test is Plefka's condition. To write all three in one form is to compile one loop of
-conjugate gradients rather than three. A point skips the tests of stability if a quicker proof has
-been found: for a few spins by factorising the Hessian, or once for a batch that shares its W.
+The first operator is the scaled Hessian of G. By Gershgorin's theorem the second is a lower bound
+on it, so a point that passes the second test is stable. The bound reads one matrix instead of two,
+so it is tried first on large models. The last test is Plefka's condition. Because all three have
+one form, only one loop of conjugate gradients is compiled.
+
+The stability tests are skipped if stability has been proved in a quicker way. For a few spins, that
+is a Cholesky factorisation of the Hessian. For a batch that shares its W, it is a single test for
+the whole batch.
 """
 
 from typing import Any, NamedTuple
@@ -40,13 +44,16 @@ from ..units._clamp import Clamp
 from .fluctuations import VALIDITY_TOLERANCE
 from .mean_field import MeanField, Terms
 
-_BOUND_FROM = 64  # spins; from this size, the products take most of a test's time
-_SHARED_FROM = 256  # spins; from this size, one test for a whole batch repays its compilation
+_BOUND_FROM = 64  # From this many spins, the matrix products take most of a test's time.
+_SHARED_FROM = 256  # From this many spins, one test for a whole batch is worth its compile time.
 _BOUND, _HESSIAN, _VALIDITY, _DONE = np.arange(4, dtype=np.int32)
 
 
 class SpinTAPEquations(MeanField):
-    """The field f = Wm - m W²(1 - m²), with W over T: eqs. 4 and 5 of Kappen and Rodríguez."""
+    """The TAP equations for spins (Kappen and Rodríguez, eqs. 4 and 5).
+
+    The field is f = Wm - m W²(1 - m²), with W divided by T.
+    """
 
     squared: AbstractOperator  # built once, outside the loop
 
@@ -56,19 +63,25 @@ class SpinTAPEquations(MeanField):
 
     @property
     def is_small(self) -> bool:
-        """Whether the model suits the two functions for a few spins, at the end of this file."""
+        """A flag that says whether to use `_small_lagged_steps` and `_small_is_stable`."""
         has_matrix = self.operator.stored_matrix is not None
         return has_matrix and self.fields.size <= SMALL and not device.is_accelerator()
 
     def small_parameters(self) -> tuple[Array, Array, Array]:
-        """Return the first three arguments of those two functions."""
+        """Return the first three arguments of `_small_lagged_steps` and `_small_is_stable`."""
         return self.operator.stored_matrix, self.beta, jnp.asarray(self.strength, self.beta.dtype)
 
     @property
-    def stride(self) -> int:  # type: ignore[override]
-        """The more neighbours a spin has, the longer its reaction can be held."""
+    def n_lagged(self) -> int:  # type: ignore[override]
+        """The number of lagged steps per solver step.
+
+        The Onsager coefficient is kept fixed during these steps. It changes more slowly when spins
+        have more neighbours, so denser models take more steps.
+        """
         if self.is_small:
-            return 33  # its lagged steps renew the reaction, and cost little beside a tested one
+            # For small models, lagged steps update the Onsager coefficient, and cost much less than
+            # a full evaluation.
+            return 33
         return 4 if self.model.product_cost >= 16 * self.fields.size else 3
 
     def interaction_and_field(self, means: Array, x: Array) -> tuple[Array, Array]:
@@ -91,7 +104,7 @@ class SpinTAPEquations(MeanField):
         if self.is_small:
             model = *self.small_parameters(), self.fields, self.clamp
             return batch_last(_small_lagged_steps, *model, x, point.output, count)
-        reaction = point.saved.reaction  # it changes so little that it is held
+        reaction = point.saved.reaction  # This changes so slowly that it can be kept fixed.
 
         def step(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             means = self.means_at(carry[0])
@@ -107,7 +120,7 @@ class SpinTAPEquations(MeanField):
         return self.strength * self.beta**2 * self.squared.multiply(x)
 
     def _terms(self, means: Array, interaction: Array) -> Terms:
-        # This product is in the field too, and the compiler computes it once.
+        # The field needs the same product, and the compiler computes it only once.
         return Terms(interaction, self._reaction(1 - means**2))
 
     def _stiffness(self, means: Array, x: Array, saved: Terms | None = None) -> Operator:
@@ -121,17 +134,17 @@ class SpinTAPEquations(MeanField):
 
 
 class _Progress(NamedTuple):
-    test: Array  # the next one to run
+    test: Array  # the next test to run
     verdict: Verdict
 
 
 def _examine(equations: SpinTAPEquations, point: Point, needed: Array) -> Verdict:
-    """Test a solution for stability and validity, if `needed`."""
+    """Test a solution for stability and validity. The tests are skipped if `needed` is false."""
     beta, squared, means = equations.beta, equations.squared, point.output
     variances = 1 - means**2
     tries_bound = means.size >= _BOUND_FROM
     margin = squared.multiply(2 * variances * (beta * means) ** 2) if tries_bound else 0
-    # The row sums of diag(v) W² diag(v) bound its spectral radius, which often settles validity.
+    # The row sums of diag(v) W² diag(v) bound its spectral radius, which often proves validity.
     after_stability = jnp.where(peak(variances * point.saved.reaction) < 1, _DONE, _VALIDITY)
 
     def run(progress: _Progress) -> _Progress:
@@ -143,16 +156,17 @@ def _examine(equations: SpinTAPEquations, point: Point, needed: Array) -> Verdic
         coefficients = once(
             jnp.stack([a, b * beta * equations.strength, 1 + jnp.where(is_validity, 0, c)])
         )
-        needs_echo = times_to_run(is_hessian | is_validity) > 0
+        needs_squared = times_to_run(is_hessian | is_validity) > 0
 
         def operator(y: Array) -> Array:
             a, b, c = coefficients
             # b is zero where the product is skipped, so any finite vector may take its place.
-            echo = jax.lax.cond(needs_echo, lambda z: squared.multiply(z), lambda z: z, b * y)
+            second = jax.lax.cond(needs_squared, lambda z: squared.multiply(z), lambda z: z, b * y)
             direct = a * equations.operator.multiply(a * y)
-            return c * y - beta * direct - b * echo
+            return c * y - beta * direct - b * second
 
-        uniform = PROBE_TOLERANCE / VALIDITY_TOLERANCE  # ones, scaled to the probe's tolerance
+        # The validity test starts from a vector of ones, rescaled for the tolerance of `probe`.
+        uniform = PROBE_TOLERANCE / VALIDITY_TOLERANCE
         start = jnp.where(is_validity, uniform, equations._noise(point.x))
         is_saddle, descent = probe(operator, start, test != _DONE)
         following = jnp.where(is_bound & ~_is_proven(descent), _HESSIAN, after_stability)
@@ -172,7 +186,9 @@ def _examine(equations: SpinTAPEquations, point: Point, needed: Array) -> Verdic
         is_below = _is_below(equations.operator, jnp.where(needed, limit, jnp.inf), means)
         first = jnp.where(is_below, after_stability, first)
     first = jnp.where(needed, first, _DONE)
-    passed = Verdict(needed & False, needed | True, escape=means)  # only a saddle's escape is read
+    # The flags are made from `needed` so that they are arrays of its type, as the loop requires.
+    # `escape` is a placeholder, because it is read only at a saddle.
+    passed = Verdict(unstable=needed & False, valid=needed | True, escape=means)
     verdict = repeat_while(
         lambda x: x.test != _DONE, run, _Progress(first, passed), is_long=True
     ).verdict
@@ -180,10 +196,11 @@ def _examine(equations: SpinTAPEquations, point: Point, needed: Array) -> Verdic
 
 
 def _is_below(operator: AbstractOperator, limit: Array, like: Array) -> Array:
-    """Return whether a batch that shares its couplings has proved them to be below every limit.
+    """Return whether one test proves stability for a whole batch that shares its couplings.
 
-    If the largest eigenvalue of W is below the least c/v of every member, they all pass the bound.
-    That takes products with a single vector. Outside such a batch, the answer is false.
+    Each member's `limit` is its smallest c/v, with c from the bound in the module docstring. If the
+    largest eigenvalue of W is below every limit, all members pass the bound. This test needs
+    products with only a single vector. Outside a batch with shared couplings, the result is false.
     """
 
     def for_batch(
@@ -202,7 +219,7 @@ def _is_below(operator: AbstractOperator, limit: Array, like: Array) -> Array:
 
 
 def _is_proven(descent: Descent) -> Array:
-    """Return whether a probe has ruled out negative curvature, and not merely failed to find it."""
+    """Return whether `probe` ruled out negative curvature, instead of only failing to find it."""
     return (descent.squared_norm <= PROBE_TOLERANCE**2) & ~descent.indefinite
 
 
@@ -221,18 +238,19 @@ def _small_lagged_steps(
     before: Array,
     count: Array,
 ) -> tuple[Array, Array]:
-    """Take an even `count` of steps from x. Return the state, and the means of the step before."""
-    beta, echo, n = beta[None], (beta * strength)[None], len(x)
+    """Take an even `count` of lagged steps from x. Return the state and the previous means."""
+    beta, onsager_scale, n = beta[None], (beta * strength)[None], len(x)
 
     def step(x: Array, before: Array) -> tuple[Array, Array]:
         means = once(clamp.impose(jnp.tanh(x)))
         rows = ((couplings[k], means[None, k]) for k in range(n))
-        induced = sum(w * (m - echo * before * w * (1 - m**2)) for w, m in rows)
+        induced = sum(w * (m - onsager_scale * before * w * (1 - m**2)) for w, m in rows)
         return once(clamp.free(beta * (fields + induced))), means
 
-    # Two steps at a time end in the arrays that they began in, which spares XLA a copy of each.
+    # With two steps per iteration, the results end up in their original buffers, so XLA need not
+    # copy them.
     pairs = count.max() // 2
-    carry = tuple(jnp.broadcast_arrays(x, before, couplings[0], echo, fields, *clamp)[:2])
+    carry = tuple(jnp.broadcast_arrays(x, before, couplings[0], onsager_scale, fields, *clamp)[:2])
     return jax.lax.fori_loop(0, pairs, lambda _, carry: step(*step(*carry)), carry)
 
 
@@ -253,12 +271,13 @@ def _small_is_stable(
             return jax.lax.dynamic_slice_in_dim(x, k, 1, axis, allow_negative_indices=False)
 
         w = beta * entry(couplings)[0]
-        links = (
+        off_diagonal = (
             entry(deviations) * w * (1 + 2 * strength[None] * w * entry(means) * means) * deviations
         )
-        row = jnp.where(units == k, diagonal, -links) - sum(factor * entry(factor, 1))
+        row = jnp.where(units == k, diagonal, -off_diagonal) - sum(factor * entry(factor, 1))
         row = once(row)
-        row = row * jax.lax.rsqrt(entry(row))  # NaN from the first pivot that is not positive
+        # The rows are NaN from the first pivot that is not positive.
+        row = row * jax.lax.rsqrt(entry(row))
         return jax.lax.dynamic_update_slice_in_dim(factor, row[None], k, 0)
 
     shapes = (x.shape for x in (couplings[0], beta, strength[None], diagonal))

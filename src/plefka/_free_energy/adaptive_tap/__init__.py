@@ -1,1 +1,1 @@
-"""Adaptive TAP, which is expectation propagation with a Gaussian stand-in for each unit."""
+"""Adaptive TAP, which is expectation propagation with a Gaussian site for each unit."""

@@ -1,4 +1,4 @@
-"""Expectation propagation: the equations that `solve` iterates under adaptive TAP."""
+"""The expectation propagation equations, which `solve` iterates under adaptive TAP."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -19,24 +19,29 @@ from ...units._clamp import Clamp
 from ...units._self_coupled import self_couplings_of
 from ..equations import AbstractEquations, Beliefs
 from .curvature import Curvature
-from .stand_ins import Cavity, StandIns
+from .sites import Cavity, GaussianSites
 
-_NARROWING = 0.6  # the least fraction of a unit's standard deviation that a step leaves
-_LARGEST_ERROR = 0.01  # that the default tolerance allows a small unit, in its resolutions
+_NARROWING = 0.6  # One step shrinks a unit's standard deviation to no less than this fraction.
+# At the default tolerance, the error of a small unit is at most this fraction of its resolution.
+_LARGEST_ERROR = 0.01
 
 
-class Propagation(StandIns, AbstractProblem, AbstractEquations):
-    """The state has two rows: the means μ of the Gaussian model, and the stand-ins' σ.
+class Propagation(GaussianSites, AbstractProblem, AbstractEquations):
+    """The equations of expectation propagation.
 
-    A tilted unit is in the field h + Wμ - Vμ, and at a fixed point its mean is μ. The usual state,
-    which is the stand-ins' precisions and fields, is infinite at a clamped or saturated unit.
+    The state has two rows: the means μ of the Gaussian model, and the standard deviations σ of the
+    sites. A tilted unit has the field h + Wμ - Vμ, and at a fixed point its mean is μ. The usual
+    choice of state, the precisions and fields of the sites, would be infinite for a clamped or
+    saturated unit.
     """
 
     clamp: Clamp
-    resolutions: Float[Array, " n"]  # about how far each unit can move while the others are fixed
-    tolerance: Float[Array, ""]  # the default one
+    # A unit's resolution is roughly how far it can move while the other units are fixed.
+    resolutions: Float[Array, " n"]
+    tolerance: Float[Array, ""]  # the default tolerance
     hessian_is_smooth: ClassVar[bool] = True
-    own_rule: ClassVar[Any] = Anderson()  # a step is too dear to try plain ones first
+    # A step is so expensive that it is not worth trying plain steps first.
+    default_rule: ClassVar[Any] = Anderson()
 
     def __init__(self, model: AbstractModel, beta: Array, clamp: Clamp) -> None:
         super().__init__(model, beta)
@@ -73,22 +78,26 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         fields = self._cavity_fields(x, cavity)
         means = self.clamp.impose(units.means_at(fields, beta))
 
-        # The means move first, and the variances are those in the fields that result. If both
-        # move at once, the steps spiral away from many solutions of a sparse regression.
-        own = (means - centres) / cavity.widening
-        spread = cavity.screened.times(own)
-        later = fields + self.free(spread - cavity.screened.diagonal * own) / cavity.widening
+        # Update the means first, and compute the variances in the resulting fields. If both are
+        # updated at once, the iteration spirals away from many solutions of a sparse regression.
+        shift = (means - centres) / cavity.widening
+        spread = cavity.screened.times(shift)
+        later = fields + self.free(spread - cavity.screened.diagonal * shift) / cavity.widening
         widths = self.free(units.deviations_at(later, beta))
-        # A unit that narrowed faster than the means settle could freeze at a wrong value.
+        # If a unit's variance shrank faster than the means converge, it could freeze at a wrong
+        # value.
         present = jnp.abs(deviations) * cavity.widening**0.5
         narrowest = _NARROWING * jnp.minimum(present, peak(widths))
         wanted = cavity.deviations_for(jnp.maximum(widths, narrowest))
-        image = self._state(centres + own + deviations**2 * spread, wanted)
+        image = self._state(centres + shift + deviations**2 * spread, wanted)
 
-        own = units.clamped_log_partitions(fields, beta, self.clamp) + cavity.left_out
+        log_partitions = units.clamped_log_partitions(fields, beta, self.clamp) + cavity.left_out
         direct = self.beta * self.model.fields + self._induced(centres) / 2
         coupled = centres * (direct - fields - cavity.reactions * centres / 2)
-        value = jnp.sum(cavity.log_dets() / 2 - own - coupled) - self.beta * self.model.offset
+        value = (
+            jnp.sum(cavity.log_dets() / 2 - log_partitions - coupled)
+            - self.beta * self.model.offset
+        )
 
         gaps = jnp.maximum(jnp.abs(means - centres), jnp.abs(widths - present))
         residual = peak(gaps / self._scales(means, widths), image[0] + value)
@@ -133,10 +142,11 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         return lambda y: matmul(matrix, y)
 
     def _start_from_prior(self) -> Array:
-        """Start with stand-ins that have the moments of the units without their self-couplings.
+        """Return a start whose sites have the moments of the units without their self-couplings.
 
-        Negative self-couplings usually belong to a likelihood, as the couplings do. With them but
-        without the reactions that offset them, the units would start far too sure of themselves.
+        Negative self-couplings usually come from a likelihood, as the couplings do, and the Onsager
+        coefficients later offset them. Including the self-couplings alone would make the initial
+        variances far too small.
         """
         reactions = jnp.maximum(-self.base_beta * self.model.self_couplings, 0)
         prior, zeros = self.tilted(reactions), jnp.zeros_like(reactions)
@@ -147,19 +157,22 @@ class Propagation(StandIns, AbstractProblem, AbstractEquations):
         push = widths * (self.beta * self.model.fields + self._induced(means) - reactions * means)
         scale = largest(stop_gradient(push))
         frozen, rhs, fixed = stop_gradient((self, push / scale, widths))
-        tol = epsilon(rhs.dtype)  # with little noise, the cavity's fields magnify this error
+        # The tolerance is tight because the cavity fields magnify this error when noise is low.
+        tol = epsilon(rhs.dtype)
         move = conjugate_gradients(lambda y: y - fixed * frozen._induced(fixed * y), rhs, tol)
         return self._state(means + widths * scale * move.solution, widths)
 
     def _scales(self, means: Array, widths: Array) -> Float[Array, " n"]:
-        """Return the size by which each unit's error is divided to give the residual.
+        """Return the scale by which each unit's error is divided to give the residual.
 
-        Each unit may have its own scale, so sizes are compared in resolutions. The largest unit
-        sets the rounding of all, but it may not excuse an error that would matter in another.
+        Units may have different scales, so each unit's size is measured relative to its resolution.
+        The largest unit determines the rounding error of all units, so it sets a common scale. That
+        scale is capped, so that a large unit cannot hide an error that matters in a small unit.
         """
         sizes = jnp.maximum(jnp.abs(self.free(means)), widths)
         if (table := self.model.units.state_table(means, self.base_beta)) is not None:
-            # Units that have all but settled on a state of zero are not small for that.
+            # A discrete unit that is almost always in the state 0 has tiny moments, so take its
+            # scale from its states.
             sizes = jnp.maximum(sizes, jnp.minimum(jnp.abs(table.states).max(axis=1), 1))
         common = jnp.minimum(largest(sizes / self.resolutions), _LARGEST_ERROR / self.tolerance)
         return jnp.maximum(sizes, common * self.resolutions)

@@ -18,28 +18,29 @@ from ..base import AbstractFreeEnergy
 from ..equations import AbstractEquations
 from ..plefka import check_scalar_pairs
 from .equations import Propagation
-from .stand_ins import Cavity, StandIns
+from .sites import Cavity, GaussianSites
 
 _MAX_STEPS = 500
 
 
 class AdaptiveTAP(AbstractFreeEnergy):
-    """Expectation propagation: TAP with reactions that suit the couplings at hand.
+    """Adaptive TAP, or expectation propagation, which fits the Onsager terms to the couplings.
 
-    Each unit's reaction is chosen so that a Gaussian model with the same couplings has the unit's
-    own variance. That suits dense couplings that are not independent, such as Hopfield's or those
-    of a `linear_regression`, and is exact for Gaussian units. The units must be scalars, with a
-    list of `states` or a `tilted_log_partition`.
+    Each unit's Onsager term is chosen so that the unit has the same variance as in a Gaussian model
+    with the same couplings. This works well for dense couplings that are not independent of each
+    other, such as those of a Hopfield network or a `linear_regression`. It is exact for Gaussian
+    units. The units must be scalars, and must define `states` or `tilted_log_partition`.
 
-    A step costs O(n³), or O(p²n) if the couplings are stored as p < n patterns. The final test of
-    stability, and each derivative of the means, cost O(n³) once.
+    A step costs O(n³), or O(p²n) if the couplings are stored as p < n patterns. The final stability
+    test costs O(n³), and so does each derivative of the means.
     """
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
-        """Return the couplings' part of G, at the reactions that suit the means `m`.
+        """Return the adaptive TAP interaction at the means `m`, for a `model` divided by T.
 
-        For spins it is -½ mᵀWm + ½ max over V of log det(I + D(V - W)) - tr DV, with D = 1 - m².
-        The reactions are found by iteration, and the result is NaN if that fails.
+        For spins it is -½ mᵀWm + ½ max over V of (log det(I + D(V - W)) - tr DV), where V and
+        D = 1 - m² are diagonal matrices. The Onsager coefficients V are found by iteration, and the
+        result is NaN if that fails.
         """
         _check(model)
         m = jnp.asarray(m, model.fields.dtype)
@@ -48,7 +49,11 @@ class AdaptiveTAP(AbstractFreeEnergy):
         return _matched(at) + model.entropy(m) - coupled
 
     def is_valid(self, model: AbstractModel, m: Float[Array, " n"]) -> bool:
-        """Return True, since Plefka's condition assumes independent couplings and this does not."""
+        """Return True for any `model` and means `m`.
+
+        Plefka's condition does not apply, because it assumes independent couplings and adaptive TAP
+        does not.
+        """
         return True
 
     def _workspace(self, model: AbstractModel) -> int:
@@ -64,10 +69,10 @@ def _check(model: AbstractModel) -> None:
     model.units.require("tilted_log_partition", "AdaptiveTAP")
 
 
-class _AtMeans(StandIns):
-    """The equations for the stand-ins' σ alone, with the units' means fixed.
+class _AtMeans(GaussianSites):
+    """The equations for the standard deviations σ of the sites, with the units' means fixed.
 
-    The value is G without its terms in h and in mᵀWm.
+    The value of a point is G without its terms in h and in mᵀWm.
     """
 
     means: Float[Array, " n"]
@@ -76,10 +81,11 @@ class _AtMeans(StandIns):
     def __init__(self, at: tuple[AbstractModel, Array, Hint]) -> None:
         model, self.means, hint = at
         super().__init__(model, jnp.ones((), self.means.dtype))
-        self.hint = Hint(hint.clamped, hint.fields)  # its fields are not those of tilted units
+        # Drop `is_exact`, because the hint's fields are not exact for the tilted units.
+        self.hint = Hint(hint.clamped, hint.fields)
 
     def start(self) -> Array:
-        """Return a guess of the state."""
+        """Return an initial guess for the state."""
         variances = self.model.units.variances_of(self.means, self.base_beta, self.hint)
         return self.first_deviations(variances)[None]
 

@@ -1,7 +1,8 @@
-"""The linear algebra of Gaussian units with standard deviations σ, under couplings W.
+"""The linear algebra of Gaussian units with standard deviations σ and couplings W.
 
-With S = diag(σ), their covariance is S² + S²RS², where R = W + WS (I - SWS)⁻¹ SW holds the
-couplings summed over all paths. Nothing here divides by σ, which is zero at a clamped unit.
+With S = diag(σ), their covariance is S² + S²RS², where R = W + WS (I - SWS)⁻¹ SW. R is the sum of
+the couplings over all paths, and is called the screened couplings here. Nothing in this module
+divides by σ, which is zero for a clamped unit.
 """
 
 from collections.abc import Iterable
@@ -16,14 +17,16 @@ from ..._support.linalg import inverse_factor
 
 
 class Screened(eqx.Module):
-    """The matrix R, stored as `bare` + Σ sign·factorᵀfactor."""
+    """The screened couplings R, stored as `bare` + Σ sign·factorᵀfactor."""
 
     bare: Float[Array, "n n"] | Float[Array, " n"]  # a matrix, or only its diagonal
     factors: tuple[Float[Array, "rank n"], ...]
     signs: tuple[int, ...] = eqx.field(static=True)
-    diagonal: Float[Array, " n"]  # of R
-    pivots: Float[Array, " n"]  # whose product is the determinant of I - SWS
-    is_proper: Bool[Array, " n"]  # all true if that is positive definite; the rest is always finite
+    diagonal: Float[Array, " n"]  # the diagonal of R
+    pivots: Float[Array, " n"]  # Their product is the determinant of I - SWS.
+    # These flags are all true if I - SWS is positive definite. The other fields are finite even if
+    # it is not.
+    is_proper: Bool[Array, " n"]
 
     def times(self, y: Float[Array, " n"]) -> Float[Array, " n"]:
         """Return R @ y."""
@@ -52,12 +55,13 @@ def screen_low_rank(
 ) -> Screened:
     """Return R for W = sign·ξᵀξ without its diagonal, in O(p²n) for p < n patterns ξ.
 
-    Woodbury's identity needs each unit to have a positive precision once the diagonal of ξᵀξ is
-    taken from it. That often fails under a sparse prior, but for at most p units if the Gaussian
-    is proper. So the p units of least precision are set aside, and factorised as a dense block.
+    The Woodbury identity needs each unit's precision to stay positive after it absorbs the diagonal
+    of ξᵀξ. This often fails under a sparse prior, but if the Gaussian model can be normalised, it
+    fails for at most p units. So the p units with the lowest precision are set aside, and
+    factorised as a dense block.
     """
     (p, n), variances = patterns.shape, deviations**2
-    missing = -sign * jnp.sum(patterns**2, axis=0)  # what makes the diagonal of W zero
+    missing = -sign * jnp.sum(patterns**2, axis=0)  # Adding this makes the diagonal of W zero.
     precisions = 1 - variances * missing  # in units of 1/σ²
     block = jax.lax.top_k(jax.lax.stop_gradient(-precisions), p)[1].astype(jnp.uint32)
     places = block[:, None] == jnp.arange(n, dtype=block.dtype)[None]
@@ -87,9 +91,10 @@ def screen_low_rank(
 def _factorise(matrix: Array) -> tuple[Array, Array, Array]:
     """Return F with FᵀF = (I - matrix)⁻¹, the pivots of I - matrix, and whether each is positive.
 
-    If one is not, none counts as positive, F is zero, and the pivots are 1.
+    If any pivot is not positive, all flags are false, F is zero, and the pivots are 1.
     """
     root = inverse_factor(jnp.eye(len(matrix), dtype=matrix.dtype) - matrix)
-    diagonal = jax.lax.slice(root.ravel(), (0,), (root.size,), (len(root) + 1,))  # needs no kernel
+    # A strided slice reads the diagonal without compiling a separate kernel.
+    diagonal = jax.lax.slice(root.ravel(), (0,), (root.size,), (len(root) + 1,))
     exists = diagonal > 0
     return jnp.where(exists[:, None], root, 0), jnp.where(exists, diagonal, 1) ** -2, exists

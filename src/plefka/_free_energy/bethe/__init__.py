@@ -1,1 +1,1 @@
-"""The Bethe free energy and its tree-reweighted relative, solved by belief propagation."""
+"""The Bethe and tree-reweighted free energies, which are solved by belief propagation."""

@@ -1,4 +1,4 @@
-"""Belief propagation between categorical units. Messages are (arcs, the target's state)."""
+"""Belief propagation between categorical units."""
 
 from typing import Any
 
@@ -20,7 +20,10 @@ from .messages import MessagePassing
 
 
 class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
-    """Each message sums to zero over its target's states."""
+    """The equations of belief propagation for categorical units.
+
+    The message on each directed edge has one entry per state of its target, and these sum to zero.
+    """
 
     def start(self, means: Array | None) -> Array:
         x, units = jnp.zeros_like(self.graph.at_sources(self.model.fields)), self.model.units
@@ -54,18 +57,21 @@ class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
         return self._hessian(x)
 
     def _hessian(self, x: Array) -> Operator:
-        # With M a pair's correlations, G's scaled Hessian has I + Σ ((I - MMᵀ)⁻¹ - I) on its
-        # diagonal, and -(I - MMᵀ)⁻¹M off it.
+        # Let M be the matrix of correlations of a pair. The scaled Hessian of G has the diagonal
+        # blocks I + Σ ((I - MMᵀ)⁻¹ - I), and the off-diagonal blocks -(I - MMᵀ)⁻¹M.
         local, eps = self._local(x), epsilon(x.dtype)
         joint = log_softmax(self._pair_weights(log_softmax(local), x), axis=(2, 3))
         roots = (logsumexp(joint, 3, keepdims=True) + logsumexp(joint, 2, keepdims=True)) / 2
         correlations = (1 - eps**0.5) * (jnp.exp(joint - roots) - jnp.exp(roots))
-        echoes = _geometric_series(matmul(correlations, correlations.swapaxes(2, 3)))
-        own, links = self.graph.into_targets(echoes), correlations + matmul(echoes, correlations)
+        series = _geometric_series(matmul(correlations, correlations.swapaxes(2, 3)))
+        diagonal, off_diagonal = (
+            self.graph.into_targets(series),
+            correlations + matmul(series, correlations),
+        )
 
         def hessian(y: Array) -> Array:
-            inputs = jnp.sum(links * self.graph.at_sources(y)[:, :, None], axis=3)
-            return y + jnp.sum(own * y[:, None], axis=2) - self.graph.into_targets(inputs)
+            inputs = jnp.sum(off_diagonal * self.graph.at_sources(y)[:, :, None], axis=3)
+            return y + jnp.sum(diagonal * y[:, None], axis=2) - self.graph.into_targets(inputs)
 
         return hessian
 
@@ -84,7 +90,7 @@ class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
 
         def column(push: Array) -> Array:
             push = self.clamp.free(push.reshape(local.shape))
-            change = self._answer(x, jax.jvp(lambda u: self._sent(u, x), (local,), (push,))[1])
+            change = self._propagate(x, jax.jvp(lambda u: self._sent(u, x), (local,), (push,))[1])
             moved = push + self.graph.into_targets(change)
             return jax.jvp(jax.nn.softmax, (local,), (moved,))[1].ravel()
 
@@ -98,7 +104,7 @@ class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
         local = self.model.fields + self.graph.into_targets(x)
         return self.model.units.restrict(local, self.clamp)
 
-    def _tables(self) -> Float[Array, "*arcs q q"]:
+    def _tables(self) -> Float[Array, "*edges q q"]:
         return self.graph.edge_tables(self.model.state_table("Bethe"))
 
     def _sent(self, local: Array, x: Array) -> Array:
@@ -106,27 +112,33 @@ class CategoryMessages(MessagePassing, AbstractProblem, AbstractEquations):
         messages = logsumexp(self._tables() + cavity[:, :, None], axis=3)
         return messages - messages.mean(axis=2, keepdims=True)
 
-    def _pair_weights(self, beliefs: Array, x: Array) -> Float[Array, "*arcs q q"]:
+    def _pair_weights(self, beliefs: Array, x: Array) -> Float[Array, "*edges q q"]:
         cavity = self.graph.at_targets(beliefs) - x
         return self._tables() + cavity[..., None] + self.graph.reversed(cavity)[:, :, None]
 
     def _pair_sums(self, beliefs: Array, x: Array) -> Array:
-        # The second sum is zero, but rounds as the first does for a pair that is not coupled.
+        # `apart` is zero in exact arithmetic. For an uncoupled pair it has the same rounding error
+        # as the pair's sum, so subtracting it cancels that error.
         targets, sources = self.graph.at_targets(beliefs), self.graph.at_sources(beliefs)
         apart = logsumexp(targets[..., None] + sources[:, :, None], axis=(2, 3))
         return self.graph.total(logsumexp(self._pair_weights(beliefs, x), (2, 3)) - apart) / 2
 
 
-def category_interaction(kind: type[CategoryMessages], model: Any, m: Array) -> Float[Array, ""]:
-    """Return Bethe's interaction. Each pair's best distribution is found from the dual problem."""
+def category_interaction(
+    messages_class: type[CategoryMessages], model: Any, m: Array
+) -> Float[Array, ""]:
+    """Return the Bethe interaction, finding each pair's distribution from the dual problem."""
 
     def dual(x: Array, model: Any, m: Array) -> Array:
-        own = kind(model, clamp := model.units.saturated(m, NO_HINT))
+        messages = messages_class(model, clamp := model.units.saturated(m, NO_HINT))
         beliefs = model.units.restrict(model.units.fields_for(m, model.beta, NO_HINT), clamp)
-        # The dual is flat along a constant message, and at a state that cannot occur.
-        level = jnp.sum(x * own.graph.at_targets(m), axis=2)
-        idle = inner(level, level) + jnp.sum(jnp.where(own.graph.at_targets(clamp.mask), x, 0) ** 2)
-        return own._pair_sums(beliefs, x) + own.graph.total(level) + idle / 2
+        # The dual does not change if a constant is added to a message, and does not depend on the
+        # entries of impossible states. A quadratic penalty removes these flat directions.
+        level = jnp.sum(x * messages.graph.at_targets(m), axis=2)
+        idle = inner(level, level) + jnp.sum(
+            jnp.where(messages.graph.at_targets(clamp.mask), x, 0) ** 2
+        )
+        return messages._pair_sums(beliefs, x) + messages.graph.total(level) + idle / 2
 
     frozen, tol = stop_gradient((model, m)), default_tolerance(m)
     start = jnp.zeros_like(model.operator.at_sources(frozen[1]))
@@ -136,7 +148,10 @@ def category_interaction(kind: type[CategoryMessages], model: Any, m: Array) -> 
 
 
 def _geometric_series(matrices: Array) -> Array:
-    """Return B + B² + … for each small matrix B, by squaring. LAPACK would take one at a time."""
+    """Return B + B² + … for each small matrix B.
+
+    This uses repeated squaring, because LAPACK would invert the matrices one at a time.
+    """
 
     def double(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         total, power = carry

@@ -1,4 +1,7 @@
-"""Belief propagation on a factor graph. Messages are (slots, factors, the slot's state)."""
+"""Belief propagation on a factor graph.
+
+A slot is a position in a factor's list of units. The messages have shape (slots, factors, states).
+"""
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +19,10 @@ from .categories import CategoryMessages
 
 
 class FactorMessages(CategoryMessages):
-    """A zero is a large penalty, which keeps every message finite."""
+    """Belief propagation for factor tables.
+
+    A zero in a table is replaced by a large finite penalty, which keeps every message finite.
+    """
 
     @classmethod
     def of(cls, model: AbstractModel, clamp: Clamp) -> "FactorMessages":
@@ -28,7 +34,8 @@ class FactorMessages(CategoryMessages):
 
     def _sent(self, local: Array, x: Array) -> Array:
         terms = self._at_entries(log_softmax(self.graph.at_targets(local) - x))
-        # The others' sum is not the whole less one's own, which may be NEVER.
+        # Sum over the other slots directly. Subtracting a slot's term from the total would lose all
+        # precision when that term is NEVER.
         before = jnp.cumsum(jnp.pad(terms[:-1], [(1, 0), (0, 0)]), axis=0)
         after = jax.lax.cumsum(jnp.pad(terms[1:], [(0, 1), (0, 0)]), reverse=True)
         weights = self.graph.values[None] + before + after
@@ -42,28 +49,29 @@ class FactorMessages(CategoryMessages):
         return _log_sums(self._weights(beliefs, x), self.graph.layout.factors, x.shape[1]).sum()
 
     def _hessian(self, x: Array) -> Operator:
-        # With I + R a factor's correlations, G's scaled Hessian is I + Σ ((I + R)⁻¹ - I).
+        # If I + R is the matrix of correlations within a factor, the scaled Hessian of G is
+        # I + Σ ((I + R)⁻¹ - I).
         (slots, count, q), layout, p = x.shape, self.graph.layout, self._joint(x)
         cells = np.arange(slots)[:, None] * q + layout.states
         places = (layout.factors[None, None], cells[:, None], cells[None])
         joint = jnp.zeros_like(x, shape=(count, slots * q, slots * q)).at[places].add(p[None, None])
         roots = jnp.sqrt(jnp.diagonal(joint, 0, 1, 2))
-        scale, own = roots[:, :, None] * roots[:, None], np.arange(slots * q) // q
-        apart = (own[:, None] != own[None])[None] & (scale > 0)
+        scale, slot_of = roots[:, :, None] * roots[:, None], np.arange(slots * q) // q
+        apart = (slot_of[:, None] != slot_of[None])[None] & (scale > 0)
         correlations = jnp.where(apart, joint / jnp.where(apart, scale, 1) - scale, 0)
         identity = jnp.eye(slots * q, dtype=x.dtype)[None]
         shrunk = identity + (1 - 4 * epsilon(x.dtype) ** 0.5) * correlations
-        echoes = jax.vmap(inverse_spd)(shrunk) - identity
+        blocks = jax.vmap(inverse_spd)(shrunk) - identity
 
         def hessian(y: Array) -> Array:
             rows = self.graph.at_targets(y).swapaxes(0, 1).reshape(count, 1, -1)
-            inputs = jnp.sum(echoes * rows, axis=2).reshape(count, slots, q)
+            inputs = jnp.sum(blocks * rows, axis=2).reshape(count, slots, q)
             return y + self.graph.into_targets(inputs.swapaxes(0, 1))
 
         return hessian
 
     def _cells(self) -> np.ndarray:
-        """Return for each slot and entry its place among the flattened messages."""
+        """Return the index into the flattened messages for each slot and each table entry."""
         layout, q = self.graph.layout, self.model.fields.shape[1]
         slots = np.arange(layout.units.size, dtype=np.int32).reshape(layout.units.shape)
         return slots[:, layout.factors] * q + layout.states
@@ -76,7 +84,7 @@ class FactorMessages(CategoryMessages):
         return self.graph.values + self._at_entries(self.graph.at_targets(beliefs) - x).sum(axis=0)
 
     def _joint(self, x: Array) -> Array:
-        """Return the belief in each entry."""
+        """Return the probability of each table entry under its factor's belief."""
         weights, factors = self._weights(log_softmax(self._local(x)), x), self.graph.layout.factors
         return jnp.exp(weights - _log_sums(weights, factors, x.shape[1])[factors])
 

@@ -1,4 +1,4 @@
-"""What belief propagation has in common for spins and for categories."""
+"""The parts of belief propagation that are common to spins and categorical units."""
 
 import abc
 import dataclasses
@@ -20,15 +20,20 @@ from ...units._clamp import Clamp
 
 
 def has_entropy(log_z: Array, energy_slope: Array, least: Any = 0) -> Bool[Array, ""]:
-    """Return whether log Z, less its derivative by 1/T, reaches `least` to within rounding.
+    """Return whether the entropy is at least `least`, to within rounding error.
 
-    Frustration can leave a stable fixed point with a negative entropy, and a Z far too high.
+    The entropy is `log_z - energy_slope`, where `energy_slope` is β times the derivative of log Z
+    with respect to β = 1/T. Frustration can produce a stable fixed point with a negative entropy,
+    whose estimate of Z is far too high.
     """
     return ~(log_z - energy_slope - least < -1e-3 - 100 * epsilon(log_z.dtype) * jnp.abs(log_z))
 
 
 class MessagePassing(eqx.Module):
-    """A mixin for equations whose state is the field that each arc exerts on its target."""
+    """A mixin for equations whose state is one message per directed edge.
+
+    A message is the field that the edge's source exerts on its target.
+    """
 
     model: AbstractModel  # divided by T, with a graph or factors as its operator
     clamp: Clamp
@@ -39,7 +44,7 @@ class MessagePassing(eqx.Module):
 
     @abc.abstractmethod
     def _image(self, x: Array) -> Array:
-        """Return the messages that the messages x lead to."""
+        """Return F(x), the messages after one update of the messages x."""
 
     @property
     def graph(self) -> Any:
@@ -51,7 +56,8 @@ class MessagePassing(eqx.Module):
         return solver._run(self, at_temperature, x, plan)  # type: ignore[arg-type]
 
     def finished(self, point: Point) -> Point:
-        # The loop then has no use for the value, and the compiler drops it from every step.
+        # Because the value is recomputed here, the loop does not need it, and the compiler removes
+        # it from every step.
         return self.evaluate(point.x)._replace(residual=point.residual)
 
     def improves(self, old: Point, new: Point) -> Bool[Array, ""]:
@@ -73,8 +79,8 @@ class MessagePassing(eqx.Module):
         value, slope = jax.jvp(log_z, (one,), (one,))
         return has_entropy(value, slope, least)
 
-    def _answer(self, x: Array, push: Array) -> Array:
-        """Return how the messages change once a change `push` has spread. It has derivatives."""
+    def _propagate(self, x: Array, push: Array) -> Array:
+        """Return (I - J)⁻¹ push, the linear response of the messages. It can be differentiated."""
         frozen, point = stop_gradient((self, x))
         return jax.lax.custom_linear_solve(
             lambda change: change - jax.jvp(self._image, (x,), (change,))[1],

@@ -24,7 +24,7 @@ from .messages import MessagePassing
 
 
 def spin_interaction(graph: Any, m: Array) -> Float[Array, ""]:
-    """Return Bethe's interaction for spins, where each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
+    """Return the Bethe interaction for spins. Each pair's ⟨sᵢsⱼ⟩ is the root of a quadratic."""
     w, a = graph.edge_couplings(), graph.at_sources(m)
     t, b = jnp.tanh(w), graph.reversed(a)
     root = jnp.sqrt(jnp.maximum((1 - t**2) ** 2 - 4 * t * (a - t * b) * (b - t * a), 0))
@@ -36,7 +36,10 @@ def spin_interaction(graph: Any, m: Array) -> Float[Array, ""]:
 
 
 class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
-    """Messages have the layout of the arcs. The model's clamped spins are cut off."""
+    """Belief propagation for spins, with one number per directed edge.
+
+    In `model`, the couplings to clamped spins have been removed and turned into fields.
+    """
 
     @classmethod
     def of(cls, model: AbstractModel, clamp: Clamp) -> "SpinMessages":
@@ -47,7 +50,8 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
             return self._sent(self.graph.at_sources(self.model.fields))
         local = self.graph.at_sources(self.model.units.fields_for(means, self.model.beta, NO_HINT))
         x = jnp.zeros_like(local)
-        for _ in range(2):  # each pair's cavity fields, as if it alone had to give these means
+        # Approximate the messages with which each pair, taken alone, would have these means.
+        for _ in range(2):
             x = self._sent(local - self.graph.reversed(x))
         return x
 
@@ -55,11 +59,13 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
         graph, (local, cavity) = self.graph, self._fields(x)
         image, w, at_source = self._sent(cavity), graph.edge_couplings(), graph.at_sources(local)
         step = image - x
-        # Each bracket is exactly zero for a pair that is not coupled, so none adds rounding.
+        # The terms are grouped so that each line is exactly zero for an uncoupled pair, which
+        # therefore adds no rounding error.
         pairs = (log_2cosh(cavity + w) + log_2cosh(cavity - w)) / 2 - log_2cosh(at_source)
         pairs += log_2cosh(at_source + graph.reversed(step)) - log_2cosh(at_source)
         log_z = jnp.sum(log_2cosh(local)) + graph.total(pairs) / 2 + self.model.offset
-        residual = jnp.max(jnp.abs(step), initial=0) + 0 * jnp.sum(local)  # NaN shows
+        # The second term propagates NaN from the local fields, even if there are no edges.
+        residual = jnp.max(jnp.abs(step), initial=0) + 0 * jnp.sum(local)
         means = self.clamp.impose(tanh(local))
         return Point(x, step, jnp.ones_like(residual), means, -log_z, residual)
 
@@ -88,31 +94,38 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
         return self._reduced(point.x).instability(needed)
 
     def within_validity(self, point: Point, needed: Array) -> Bool[Array, ""]:
-        # A pair's mutual information is at most tanh² W, which often settles it.
+        # A pair's mutual information is at most tanh² W, which often proves the entropy positive.
         bit = jnp.log(2 * jnp.ones_like(point.residual))
-        held = bit * self.clamp.mask.sum(dtype=bit.dtype)  # counted as if free
-        single = bit * jnp.sum(1 - point.output**2)  # at most the spins' entropy
+        # `_has_entropy` counts an entropy of log 2 for each clamped spin, as if it were free.
+        clamped_entropy = bit * self.clamp.mask.sum(dtype=bit.dtype)
+        # a lower bound on the entropy of independent spins
+        single = bit * jnp.sum(1 - point.output**2)
         certain = single >= jnp.sum(jnp.tanh(self.graph.edge_couplings()) ** 2) / 2
         return only_if(
-            needed & ~certain, lambda: self._has_entropy(point.x, held), otherwise=needed | True
+            needed & ~certain,
+            lambda: self._has_entropy(point.x, clamped_entropy),
+            otherwise=needed | True,
         )
 
     def covariance(self, x: Array) -> Float[Array, "n n"]:
-        # Eliminating the messages pair by pair leaves an n × n system. A pair that is nearly
-        # locked makes it ill-conditioned, and then each column is solved among the messages.
+        # Eliminating the messages pair by pair leaves an n × n system. That system is
+        # ill-conditioned if a pair is almost perfectly correlated. In that case, each column is
+        # found by solving the linearised message equations instead.
         graph, gains = self.graph, self._gains(x)
         slack = 1 - gains * graph.reversed(gains)
         benign = jnp.all(slack > epsilon(x.dtype) ** 0.25)
 
         def by_inverse() -> Array:
-            links = jnp.where(benign, gains, 0) / jnp.where(benign, slack, 1)
-            diagonal = 1 + graph.into_targets(links * graph.reversed(gains))
-            return inverse(jnp.diag(diagonal) - graph.matrix_of(links))
+            off_diagonal = jnp.where(benign, gains, 0) / jnp.where(benign, slack, 1)
+            diagonal = 1 + graph.into_targets(off_diagonal * graph.reversed(gains))
+            return inverse(jnp.diag(diagonal) - graph.matrix_of(off_diagonal))
 
         def by_messages() -> Array:
             def column(push: Array) -> Array:
-                sent = jnp.where(benign, 0, gains * graph.at_sources(push))  # vmap runs both
-                return push + graph.into_targets(self._answer(x, sent))
+                # `vmap` runs both branches of the `cond`, so make this one trivial when it is
+                # unused.
+                sent = jnp.where(benign, 0, gains * graph.at_sources(push))
+                return push + graph.into_targets(self._propagate(x, sent))
 
             return jax.lax.map(column, jnp.eye(self.model.fields.size, dtype=x.dtype)).T
 
@@ -124,7 +137,7 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
         return self.graph.at_sources(local) - self.graph.reversed(x)
 
     def _fields(self, x: Array) -> tuple[Array, Array]:
-        """Return each spin's local field, and each arc's cavity field at its source."""
+        """Return each spin's local field, and the cavity field at each directed edge's source."""
         local = self.model.fields + self.graph.into_targets(x)
         return local, self._cavity(local, x)
 
@@ -142,14 +155,14 @@ class SpinMessages(MessagePassing, AbstractProblem, AbstractEquations):
         return reduced_system(self.graph, self._gains(x), deviation)
 
     def _gains(self, x: Array) -> Array:
-        """Return the derivative of each message by its cavity field."""
+        """Return the derivative of each message with respect to its cavity field."""
         cavity = self._fields(x)[1]
         return jax.jvp(self._sent, (cavity,), (jnp.ones_like(cavity),))[1]
 
 
 @jax.custom_jvp
 def _message(w: Array, cavity: Array) -> Array:
-    """Return arctanh(tanh w · tanh cavity), finite however large they are."""
+    """Return arctanh(tanh w · tanh cavity), in a form that stays finite for large arguments."""
     a, b = jnp.abs(w), jnp.abs(cavity)
     ratio = (1 + jnp.exp(-2 * (a + b))) / (1 + jnp.exp(-2 * jnp.abs(a - b)))
     size = jnp.minimum(a, b) + jnp.log(ratio) / 2

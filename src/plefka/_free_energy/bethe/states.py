@@ -1,4 +1,4 @@
-"""Belief propagation between units with any list of states, as categories."""
+"""Belief propagation for any units with a list of states, which are treated as categories."""
 
 from typing import ClassVar
 
@@ -18,9 +18,9 @@ from .categories import CategoryMessages
 
 
 class StateMessages(CategoryMessages):
-    """Each state is a category, and the means are averages over their probabilities."""
+    """Belief propagation with one category per state. The means are averages over the states."""
 
-    original: AbstractModel  # whose states are the categories of `model`
+    original: AbstractModel  # the model whose states are the categories of `model`
     table: StateTable
     original_clamp: Clamp
     hessian_is_smooth: ClassVar[bool] = True

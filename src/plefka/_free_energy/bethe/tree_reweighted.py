@@ -1,4 +1,4 @@
-"""The convex relative of the Bethe free energy (Wainwright, Jaakkola and Willsky 2005)."""
+"""The tree-reweighted free energy (Wainwright, Jaakkola and Willsky 2005)."""
 
 import functools
 from typing import Any, Self
@@ -18,25 +18,34 @@ from ...units._clamp import Clamp
 from ..base import AbstractFreeEnergy
 from .free_energy import bethe_interaction, messages_for, on_graph
 
-_MAX_INVERSE = 3000  # units
+# Up to this many units, the edge weights come from inverting the graph's Laplacian.
+_MAX_INVERSE = 3000
 
 
 class TreeReweighted(AbstractFreeEnergy):
-    """Bethe, with each pair's mutual information weighed by its chance to be in a spanning tree.
+    """The tree-reweighted free energy, a convex variant of `Bethe` that bounds log Z from above.
 
-    G is convex, so it has one minimum, and there `log_z` is never below the true one. That holds
-    only once `solve` has converged. It is exact on a tree of up to 3,000 units; elsewhere its means
-    are usually worse than Bethe's. The units need a list of states, and must be coupled in pairs.
+    Each pair's mutual information is weighted by the probability that its edge is in a random
+    spanning tree. The free energy is convex, so it has a single minimum. Once `solve` has
+    converged, `log_z` is an upper bound on the true value.
+
+    The result is exact on a tree of up to 3,000 units. On other graphs, the means are usually less
+    accurate than those of `Bethe`. The units must have a list of states, and must be coupled in
+    pairs.
     """
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """Return the pairs' weighted mutual information, minus their mean couplings."""
+        """Return the reweighted interaction at the means `m`, for a `model` already divided by T.
+
+        This is the sum over coupled pairs of their weighted mutual information plus their mean
+        coupling energy.
+        """
         model = _on_edges(model)
         graph = _Reweighted.of(model.operator, self._weights(model.operator, len(m)))
         return bethe_interaction(model.replace(operator=graph), m)
 
     def is_valid(self, model: AbstractModel, m: Float[Array, " n *q"]) -> bool:
-        """Return True, since the bound holds at any coupling."""
+        """Return True for any `model` and means `m`, because the bound holds at any coupling."""
         return True
 
     def _equations(self, model: AbstractModel, beta: Array, clamp: Clamp) -> Any:
@@ -51,22 +60,22 @@ class TreeReweighted(AbstractFreeEnergy):
 
 
 class WeightedBethe(TreeReweighted):
-    """Bethe with a given weight for each pair's mutual information.
+    """The Bethe free energy with a given weight on each pair's mutual information.
 
-    The weights are data, so one compiled solve serves both `Bethe` and `TreeReweighted`.
+    The weights are an array field, so `Bethe` and `TreeReweighted` can share one compiled solve.
     """
 
     weights: Array | np.ndarray
 
     @classmethod
     def plain(cls, model: AbstractModel) -> Self:
-        """Return the weights of `Bethe`, which are all 1."""
+        """Return the free energy with all weights 1, which is equivalent to `Bethe`."""
         per_edge = jax.eval_shape(lambda: model.as_graph().edge_couplings())
         return cls(np.ones(per_edge.shape[:2], per_edge.dtype))
 
     @classmethod
     def of_trees(cls, model: AbstractModel, clamp: Clamp) -> Self:
-        """Return the weights of `TreeReweighted`, for a model with finite fields."""
+        """Return the equivalent of `TreeReweighted`, for a model with finite fields."""
         graph = messages_for(_on_edges(model), clamp).graph
         return cls(TreeReweighted()._weights(graph, len(model.fields)))
 
@@ -79,25 +88,25 @@ def _on_edges(model: AbstractModel) -> AbstractModel:
 
 
 class _Reweighted(AbstractGraph, AbstractOperator):
-    """A graph whose couplings are divided by their weights, and whose sums over arcs are weighted.
+    """A graph with couplings divided by the edge weights, and with weighted sums over edges.
 
-    On it, plain belief propagation is the tree-reweighted one.
+    Ordinary belief propagation on this graph is tree-reweighted belief propagation on the original.
     """
 
     plain: Any
-    shares: Array
+    weights: Array
 
     @classmethod
-    def of(cls, graph: Any, shares: Array) -> Self:
+    def of(cls, graph: Any, weights: Array) -> Self:
         per_edge = graph.edge_couplings()
-        return cls(graph.with_edge_couplings(per_edge / aligned(shares, per_edge)), shares)  # type: ignore[call-arg]
+        return cls(graph.with_edge_couplings(per_edge / aligned(weights, per_edge)), weights)  # type: ignore[call-arg]
 
     @property  # type: ignore[misc]
     def couplings(self) -> Array:  # type: ignore[override]
         return self.plain.couplings
 
     def apply(self, x: Array, power: int = 1) -> Array:
-        return self.plain.with_edge_couplings(self._weighed(self.edge_couplings())).multiply(
+        return self.plain.with_edge_couplings(self._weighted(self.edge_couplings())).multiply(
             x, power
         )
 
@@ -111,10 +120,10 @@ class _Reweighted(AbstractGraph, AbstractOperator):
         return self.plain.at_sources(x)
 
     def into_targets(self, per_edge: Array) -> Array:
-        return self.plain.into_targets(self._weighed(per_edge))
+        return self.plain.into_targets(self._weighted(per_edge))
 
     def total(self, per_edge: Array) -> Array:
-        return self._weighed(per_edge).sum()
+        return self._weighted(per_edge).sum()
 
     def reversed(self, per_edge: Array) -> Array:
         return self.plain.reversed(per_edge)
@@ -123,17 +132,20 @@ class _Reweighted(AbstractGraph, AbstractOperator):
         return self.plain.by_pair(per_edge)
 
     def matrix_of(self, per_edge: Array) -> Array:
-        return self.plain.matrix_of(self._weighed(per_edge))
+        return self.plain.matrix_of(self._weighted(per_edge))
 
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return self.plain.edge_list()
 
-    def _weighed(self, per_edge: Array) -> Array:
-        return aligned(self.shares, per_edge) * per_edge
+    def _weighted(self, per_edge: Array) -> Array:
+        return aligned(self.weights, per_edge) * per_edge
 
 
 def _edge_probabilities(graph: Any, coupled: Array, n: int) -> Array:
-    """Return each arc's chance to be in a random forest of the coupled pairs; 1 for the others."""
+    """Return the probability that each directed edge is in a random forest of the coupled pairs.
+
+    Uncoupled pairs get the value 1.
+    """
     if n > _MAX_INVERSE:
         return _in_random_order(graph, coupled)
     if not can_call_back():
@@ -154,9 +166,10 @@ def _edge_probabilities(graph: Any, coupled: Array, n: int) -> Array:
 
 
 def _in_random_order(graph: Any, coupled: Array) -> Array:
-    """Return the edge probabilities of a random forest that needs only the units' degrees.
+    """Return the edge probabilities of a random forest, computed from the degrees alone.
 
-    Put the units in a random order, and join each to its first neighbour, if that is earlier.
+    The forest is made by putting the units in a random order, and joining each unit to its earliest
+    neighbour, if that neighbour comes before it.
     """
     chance = 1 / (graph.into_targets(coupled.astype(np.float32)) + 1)
     return jnp.where(coupled, graph.at_targets(chance) + graph.at_sources(chance), 1)
@@ -164,18 +177,19 @@ def _in_random_order(graph: Any, coupled: Array) -> Array:
 
 @functools.lru_cache(4)
 def _in_uniform_tree(n: int, *arrays: bytes) -> np.ndarray:
-    """Return the edge probabilities of a uniform spanning tree: the resistance across each edge.
+    """Return the edge probabilities of a uniform spanning tree, which are effective resistances.
 
-    The arrays are each arc's target, its source, and whether it is coupled. This needs float64.
+    For each directed edge, the three arrays give its target, its source, and whether it is coupled.
+    The computation needs float64, so it uses NumPy.
     """
     from scipy.sparse import csgraph, csr_array
 
     coupled = np.frombuffer(arrays[2], bool)
     i, j = (np.frombuffer(x, np.int32)[coupled].clip(0, n - 1) for x in arrays[:2])
-    shares, graph = np.ones(len(coupled)), csr_array((np.ones(len(i)), (i, j)), (n, n))
+    weights, graph = np.ones(len(coupled)), csr_array((np.ones(len(i)), (i, j)), (n, n))
     laplacian = csgraph.laplacian(graph).toarray()
     grounds = np.unique(csgraph.connected_components(graph)[1], return_index=True)[1]
     laplacian[grounds, grounds] += 1
     inverse = np.linalg.inv(laplacian)
-    shares[coupled] = (inverse[i, i] + inverse[j, j]) - (inverse[i, j] + inverse[j, i])
-    return shares
+    weights[coupled] = (inverse[i, i] + inverse[j, j]) - (inverse[i, j] + inverse[j, i])
+    return weights

@@ -1,1 +1,1 @@
-"""Kikuchi's free energy, whose regions overlap, solved by a damped double loop."""
+"""The Kikuchi free energy of overlapping regions, solved by a damped double-loop iteration."""

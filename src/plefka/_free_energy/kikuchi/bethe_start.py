@@ -1,8 +1,9 @@
-"""The default start of Kikuchi's equations, from belief propagation.
+"""The default starting point of the Kikuchi equations, computed by belief propagation.
 
-Far below a lattice's transition, Kikuchi's G is almost flat along mixtures of the ground states. An
-iteration from a start that is not well ordered drifts along them and never settles. Bethe's G has a
-clear saddle there, so its solution has chosen one of the ordered phases.
+Far below a lattice's critical temperature, the Kikuchi free energy is almost flat along mixtures of
+the ground states. An iteration that does not start from a well-ordered state drifts along those
+mixtures and never converges. The Bethe free energy has a clear saddle point there, so its solution
+lies in one of the ordered phases.
 """
 
 from typing import Any
@@ -24,9 +25,10 @@ _STEPS = 200
 def bethe_cavities(
     model: AbstractModel, clamp: Clamp, fields: Float[Array, "n q"], means: Array, tol: Array
 ) -> Float[Array, "n q"]:
-    """Return what Bethe's messages add to the log-probabilities `fields`, converged or not.
+    """Return the sum of the Bethe messages into each unit, whether or not they have converged.
 
-    The messages start from `means`. The result is zero if Bethe cannot treat the model.
+    `fields` holds the log-probabilities of the uncoupled units, to which the result is to be added.
+    The messages start from `means`. The result is zero if `Bethe` does not support the model.
     """
     if not (model.is_pairwise or isinstance(model.operator, Factors)):
         return jnp.zeros_like(fields)

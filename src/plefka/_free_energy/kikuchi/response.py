@@ -1,7 +1,8 @@
-"""Linear response and G's Hessian by the means, from the linearised equations.
+"""Linear response and the Hessian of the Kikuchi free energy, from the linearised equations.
 
-The Hessian by all the regions' beliefs has entries 1/b, which span too many orders of magnitude for
-an iterative solver. The equations work with logarithms, and their derivatives stay of order 1.
+The Hessian with respect to the beliefs b of all regions has entries 1/b, which span too many orders
+of magnitude for an iterative solver. The equations use logarithms instead, so their derivatives
+stay of order 1.
 """
 
 from collections.abc import Callable
@@ -16,15 +17,16 @@ from ..._models.model import AbstractModel
 from ..._support.arrays import epsilon
 from ...units._clamp import Clamp
 
-SOFTNESS = 0.25  # δ
-_RATE = 0.25  # of the fields' plain updates, which would otherwise overshoot
+SOFTNESS = 0.25  # δ in `softened_hessian`
+_RATE = 0.25  # This damps the plain updates of the fields, which would otherwise overshoot.
 
-# It takes a change of the fields and a state, and returns the step and a result for each unit.
+# A function that takes a change of the fields and a state, and returns the step F(x) - x and a
+# result for each unit.
 Pushed = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def linear_response(means_at: Pushed, x: Array, clamp: Clamp) -> Array:
-    """Return the derivative of the means by the fields, at the solution x."""
+    """Return the derivative of the means with respect to the fields, at the solution x."""
     zero = jnp.zeros_like(clamp.values)
     linear = jax.linearize(means_at, zero, x)[1]
 
@@ -38,12 +40,13 @@ def linear_response(means_at: Pushed, x: Array, clamp: Clamp) -> Array:
 
 
 def softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
-    """Return the product with H/(1 + δH), which is the inverse of the scaled covariance plus δ.
+    """Return the product with H/(1 + δH), which equals (C + δ)⁻¹ for the scaled covariance C.
 
-    Strong couplings give the scaled Hessian H eigenvalues of a million, and no system that holds
-    them can be solved by iteration. Here they are all below 1/δ. A product solves for the change of
-    the fields together with that of the state. That system stays regular at a transition, where the
-    covariance diverges. A saturated entry counts as uncoupled.
+    With strong couplings, the scaled Hessian H has eigenvalues of about a million, which are too
+    large for an iterative solver. The eigenvalues of the softened form are all below 1/δ. Each
+    product solves one linear system for the changes of both the fields and the state. That system
+    stays non-singular at a transition, where the covariance diverges. A saturated entry is treated
+    as uncoupled.
     """
     units, zero = model.units, jnp.zeros_like(clamp.values)
     (_, local), linear = jax.linearize(local_at, zero, x)
@@ -77,5 +80,5 @@ def softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: Cl
 
 
 def _solve(operator: Operator, rhs: Array) -> Array:
-    """Return `solve_by_runs`, with derivatives."""
+    """Return operator⁻¹ rhs by `solve_by_runs`, in a form that can be differentiated."""
     return jax.lax.custom_linear_solve(operator, rhs, solve_by_runs, solve_by_runs)

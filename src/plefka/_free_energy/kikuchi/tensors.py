@@ -1,7 +1,7 @@
-"""Maps between the tables, extended tables and coefficients that `layout.py` describes.
+"""Conversions between the tables, extended tables and coefficients that `layout.py` describes.
 
-Each map acts on one unit's axis after another. Its argument and its result are flat arrays, which
-hold the tensors of all sizes of region in turn.
+Each conversion acts on one unit's axis after another. Its argument and its result are flat arrays,
+which concatenate the tensors for all region sizes.
 """
 
 import functools
@@ -20,7 +20,7 @@ _WIDEST = 100  # the most columns of a matrix that acts on several axes at once
 
 
 class Tensors(NamedTuple):
-    """The outer regions' units, and how many states each has."""
+    """The units of the outer regions, and the number of states per unit."""
 
     units: tuple[Int[Array, "size regions"], ...]
     q: int
@@ -34,11 +34,14 @@ class Tensors(NamedTuple):
         return self._times(contrasts(self.q), coefficients)
 
     def coefficients_of_sum(self, cells: Array) -> Array:
-        """Return the coefficients of the sum of the tables of each region's subsets."""
+        """Sum the tables of each region's subsets, and return the coefficients of that sum."""
         return self._times(np.c_[contrasts(self.q).T / self.q, np.eye(self.q, 1)], cells)
 
     def log_sums(self, tables: Array, fields: Float[Array, "n q"]) -> Array:
-        """Extend log-weights by summing units out. A unit's field counts only once it is summed."""
+        """Return the extended tables of log-weights, by summing out every subset of the units.
+
+        A unit's field is included only in the cells in which that unit is summed out.
+        """
 
         def extend(x: Array, units: Array) -> Array:
             terms = x + fields[units].T[None, :, None]
@@ -54,9 +57,9 @@ class Tensors(NamedTuple):
         return self._along_axes(lambda x, units: x + fields[units].T[None, :, None], zeros, 1)
 
     def normalised(self, tables: Array, fields: Array) -> tuple[Array, Array]:
-        """Subtract from each table its log Z, which includes the `sums` of the fields.
+        """Return the tables with each table's log Z subtracted, and the sum of all those log Z.
 
-        Also return the sum of all those log Z.
+        Each log Z includes `fields`, which must be a result of `sums`.
         """
         parts = self._split(tables, self.q)
         logs = [jax.nn.logsumexp(x, 0, keepdims=True) for x in self._split(tables + fields, self.q)]
@@ -77,7 +80,11 @@ class Tensors(NamedTuple):
         return jnp.concatenate(results)
 
     def _along_axes(self, apply: Callable[[Array, Array], Array], flat: Array, side: int) -> Array:
-        """`apply` gets a tensor of shape (earlier axes, this axis, later axes, regions)."""
+        """Call `apply` for each unit's axis in turn.
+
+        It receives a tensor of shape (earlier axes, this axis, later axes, regions), and the units
+        of that axis.
+        """
         results = []
         for group, x in zip(self.units, self._split(flat, side), strict=True):
             for k, units in enumerate(group, 1):
