@@ -226,7 +226,7 @@ class TAP(Plefka):
         >>> model = pf.sherrington_kirkpatrick(jax.random.key(0), 12, scale=0.5, field_scale=0.3)
         >>> tap, exact = pf.solve(model, pf.TAP()), pf.solve(model, pf.Exact())
         >>> print(f"TAP {tap.log_z:.2f}, exact {exact.log_z:.2f}")
-        TAP 0.00, exact 0.00
+        TAP 10.21, exact 10.16
     """
 
     def __init__(self) -> None:

@@ -91,7 +91,7 @@ def solve(
         >>> print(solution.converged, solution.means.shape)
         True (12,)
         >>> print(f"log Z = {solution.log_z:.2f}")
-        log Z = 0.00
+        log Z = 10.21
     """
     free_energy = TAP() if free_energy is None else free_energy
     check_instance(stable, bool | np.bool_, "stable", "False")
