@@ -1,1 +1,1 @@
-"""Helpers that know no models: arrays, checks, devices, memory and progress."""
+"""Helpers that do not depend on any model: arrays, checks, devices, memory and progress."""

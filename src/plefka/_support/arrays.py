@@ -1,4 +1,4 @@
-"""Array helpers that every layer shares."""
+"""Array helpers that are used throughout the package."""
 
 import contextlib
 import dataclasses
@@ -18,30 +18,35 @@ Value = TypeVar("Value")
 
 _NAMES_ALGORITHM = jax.__version_info__ >= (0, 12)
 _ALGORITHMS = {"float32": "F32_F32_F32", "float64": "F64_F64_F64"}
-_ONE_KERNEL = 32  # the most terms that XLA reduces in one kernel of its own accord
-_ONE_BY_ONE = 2**11  # the most terms to add in sequence, which is slower and rounds more
+_ONE_KERNEL = 32  # XLA reduces up to this many terms in one kernel without our help.
+# Beyond this many terms, adding them in sequence is too slow and loses too much precision.
+_ONE_BY_ONE = 2**11
 
 
 def matmul(a: Array, b: Array) -> Array:
-    """`a @ b` at full precision: GPUs default to TF32, in which solves stall above 1e-6."""
+    """Return `a @ b` at full precision.
+
+    GPUs multiply in TF32 by default, and solvers then stall at residuals above 1e-6.
+    """
     return jnp.matmul(a, b, precision=_precision(a, b))
 
 
 def matvec(matrix: Float[Array, "m n"], x: Float[Array, " n"]) -> Float[Array, " m"]:
-    """Return `matmul(matrix, x)`, in a form that needs no transposition under `vmap` of x."""
+    """Return `matmul(matrix, x)`, in a form that needs no transposition when `x` is batched."""
     dtype = jnp.result_type(matrix, x)
     x, matrix = jnp.asarray(x, dtype), jnp.asarray(matrix, dtype)
     return jax.lax.dot_general(x, matrix, (([0], [1]), ([], [])), _precision(matrix, x))
 
 
 def _precision(a: Array, b: Array) -> str:
-    # Naming the algorithm asks for the same, and from jax 0.12 keeps a CPU's product vectorised.
+    # Naming the algorithm gives the same precision as "highest", and from jax 0.12 it also keeps
+    # the product vectorised on a CPU.
     named = _ALGORITHMS.get(jnp.result_type(a, b).name) if _NAMES_ALGORITHM else None
     return "highest" if device.is_accelerator() or not named else named
 
 
 def full_precision() -> contextlib.AbstractContextManager:
-    """Return a context in which the matrix products of a user's code run at full precision."""
+    """Return a context in which matrix products in user-defined code run at full precision."""
     return (
         jax.default_matmul_precision("highest")
         if device.is_accelerator()
@@ -50,14 +55,16 @@ def full_precision() -> contextlib.AbstractContextManager:
 
 
 def inner(a: Array, b: Array) -> Float[Array, ""]:
-    """The sum of the elementwise product."""
+    """Return the sum of the elementwise product of two arrays."""
     return jnp.sum(a * b)
 
 
 def sums(*arrays: Array) -> Sequence[Array]:
-    """The sum of each of several arrays of one shape, with no derivatives to speak of.
+    """Return the sum of each of several arrays that have the same shape.
 
-    On a CPU each reduction is three kernels to compile and to launch, and these are one in all.
+    On a CPU each reduction takes three kernels to compile and launch, whereas this function sums
+    all
+    the arrays in one kernel if they are small. It is not meant to be differentiated.
     """
     return (
         _reduced(jax.lax.add, arrays) if arrays[0].size <= _ONE_BY_ONE else [*map(jnp.sum, arrays)]
@@ -65,20 +72,24 @@ def sums(*arrays: Array) -> Sequence[Array]:
 
 
 def peak(x: Array, beside: Array | None = None) -> Float[Array, ""]:
-    """The largest magnitude in x, with no derivative; NaN unless `beside`, or x, is all finite."""
+    """Return the largest absolute value in `x`, with no derivative.
+
+    The result is NaN if `beside`, which is `x` by default, has an entry that is not finite.
+    """
     x, flaws = jax.lax.stop_gradient((jnp.abs(x), jnp.abs(0 * (x if beside is None else beside))))
     if not _ONE_KERNEL < x.size <= _ONE_BY_ONE:
         return jnp.max(x + flaws, initial=0)
-    # Magnitudes are ordered as their bits are, NaN last, and maxima of integers are vectorised.
+    # Non-negative floats sort in the same order as their bits, with NaN last. Comparing the bits is
+    # faster, because XLA vectorises the maximum of integers.
     bits = jax.lax.bitcast_convert_type
     found = _reduced(jax.lax.max, [bits(y, f"int{8 * x.itemsize}") for y in (x, flaws)])
     return bits(jax.lax.max(*found), x.dtype)
 
 
 def maxima(*arrays: Array) -> Sequence[Array]:
-    """Return the largest entry of each of several integer arrays of one shape, as `sums` does.
+    """Return the largest entry of each of several integer arrays that have the same shape.
 
-    No entry may be negative.
+    Like `sums`, this function reduces small arrays in one kernel. No entry may be negative.
     """
     if _ONE_KERNEL < arrays[0].size <= _ONE_BY_ONE:
         return _reduced(jax.lax.max, arrays)
@@ -97,33 +108,39 @@ def _reduced(rule: Callable, arrays: Sequence[Array]) -> Sequence[Array]:
 
 
 def once(x: Value) -> Value:
-    """Return x, computed once. XLA would otherwise repeat cheap arithmetic in each use of it."""
+    """Return `x`, and make XLA compute it only once.
+
+    XLA would otherwise repeat cheap arithmetic in every kernel that uses `x`.
+    """
     return jax.lax.optimization_barrier(x)
 
 
 def together(*arrays: Array) -> list[Array]:
-    """Return arrays of one shape, computed once and all in one kernel."""
+    """Return arrays of the same shape unchanged, and make XLA compute them once, in one kernel."""
     packing = Packing(arrays)
     return packing.unpack(once(packing.pack(arrays)))
 
 
 def is_eager() -> bool:
-    """Whether operations run at once, rather than being traced for `jit`."""
+    """Return whether operations run immediately, rather than being traced for `jit`."""
     return is_concrete(jax.device_put(np.False_))
 
 
 def is_concrete(tree: Any) -> bool:
-    """Whether no leaf of a pytree is being traced."""
+    """Return whether a pytree has no traced leaves."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def concrete(value: Any) -> np.ndarray | None:
-    """The value as a NumPy array; None if it is being traced, or would have to be gathered."""
+    """Return the value as a NumPy array, or None if it is traced or is sharded over devices."""
     return np.asarray(value) if is_concrete(value) and not device.is_sharded(value) else None
 
 
 def as_array(value: Any, name: str) -> Any:
-    """A real array, left on the host if it is concrete so that it can be checked under `jit`."""
+    """Convert the argument called `name` to an array, and check that it contains real numbers.
+
+    Concrete NumPy and Python values stay on the host, so that they can be checked even under `jit`.
+    """
     if isinstance(value, jax.Array):
         array: Any = value
     else:
@@ -140,65 +157,76 @@ def as_array(value: Any, name: str) -> Any:
 
 
 def cast(value: Any, dtype: Any) -> Array:
-    """A JAX array of this dtype. Host values are copied and cast there, which compiles nothing."""
+    """Convert a value to a JAX array of this dtype.
+
+    Host values are copied and cast by NumPy, so that nothing has to be compiled.
+    """
     if isinstance(value, jax.Array):
         return jnp.asarray(value, dtype)
     return jax.device_put(np.array(value, dtype))
 
 
 def as_indices(value: Any) -> Array:
-    """Int32. Concrete numbers stay so under `jit`, where a graph can then still be planned for."""
+    """Convert a value to an int32 array.
+
+    Concrete values stay concrete under `jit`, so that the structure of a graph can still be
+    analysed
+    there.
+    """
     with jax.ensure_compile_time_eval():
         return cast(value, np.int32)
 
 
 def float_dtype(*values: Any) -> np.dtype:
-    """The widest float dtype among the arrays, at least float32; JAX's default if there is none."""
+    """Return the widest float dtype among the values, but at least float32.
+
+    If no value is an array of floats, return JAX's default float dtype.
+    """
     dtypes = [np.dtype(v.dtype) for v in values if hasattr(v, "dtype")]
     sizes = [d.itemsize for d in dtypes if jnp.issubdtype(d, jnp.floating)]
     return jax.dtypes.canonicalize_dtype(np.float32 if sizes and max(sizes) <= 4 else np.float64)
 
 
 def epsilon(dtype: Any) -> float:
-    """The machine epsilon."""
+    """Return the machine epsilon of a float dtype."""
     return float(jnp.finfo(dtype).eps)
 
 
 def default_tolerance(like: Any) -> float:
-    """Return a residual that a solver reaches reliably in the array's dtype."""
+    """Return a residual that a solver can reliably reach in the dtype of `like`."""
     return 1e-12 if float_dtype(like).itemsize == 8 else 2e-6
 
 
 def fixed_noise(like: Array) -> Array:
-    """Standard normal numbers that are the same in every call, for probing an operator."""
+    """Return standard normal numbers that are the same in every call, for probing an operator."""
     return jnp.asarray(np.random.default_rng(19871998).standard_normal(like.shape), like.dtype)
 
 
 def by_unit(flags: Array) -> Array:
-    """For each index of the first axis, whether all its flags are true."""
+    """Return, for each index of the first axis, whether all the flags at that index are true."""
     return flags if flags.ndim == 1 else flags.reshape(len(flags), -1).all(axis=1)
 
 
 def aligned(x: Any, like: Array) -> Array:
-    """x with further axes of one at its end, so that it broadcasts against `like`."""
+    """Append axes of length one to `x`, so that it broadcasts against `like`."""
     return jax.lax.expand_dims(x, range(x.ndim, like.ndim))
 
 
 def first_index(flags: Any) -> tuple[int, ...] | None:
-    """On the host: where the first true flag is, if there is one."""
+    """Return the index of the first true flag in a concrete array, or None if all are false."""
     flags = np.asarray(flags)
     return (*map(int, np.unravel_index(flags.argmax(), flags.shape)),) if flags.any() else None
 
 
 def select(condition: Array, if_true: Any, if_false: Any) -> Any:
-    """`jnp.where` over two pytrees."""
+    """Apply `jnp.where` to each pair of leaves of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def unchecked(kind: type[Module], *values: Any) -> Module:
-    """Make a module from values that the library computed, without its constructor's checks.
+    """Create a module from values that the library computed, skipping its constructor's checks.
 
-    The values are its fields in order. Keyword-only fields get their defaults.
+    Pass the values in the order of the module's fields. Keyword-only fields get their defaults.
     """
     module: Any = object.__new__(kind)
     fields = dataclasses.fields(module)
@@ -209,7 +237,7 @@ def unchecked(kind: type[Module], *values: Any) -> Module:
 
 
 def with_members(module: Module, **members: Any) -> Module:
-    """Return a copy of a module with some fields replaced, without its constructor's checks."""
+    """Return a copy of a module with some fields replaced, skipping its constructor's checks."""
     changed: Any = object.__new__(type(module))
     for field in dataclasses.fields(changed):
         object.__setattr__(
@@ -219,5 +247,5 @@ def with_members(module: Module, **members: Any) -> Module:
 
 
 def without_diagonal(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The matrix with zeros on its diagonal."""
+    """Return the matrix with its diagonal set to zero."""
     return jnp.where(jnp.eye(matrix.shape[0], dtype=bool), 0, matrix)

@@ -1,4 +1,4 @@
-"""A spin in a field that fluctuates, as the units of directed models are."""
+"""Averages for a spin whose local field fluctuates, as it does in directed models."""
 
 import functools
 
@@ -10,8 +10,8 @@ from numpy.polynomial import Polynomial
 
 from .arrays import matmul
 
-# Even steps beat Gauss-Hermite here, as tanh has poles. Up to a variance of 4 they err by under
-# 1e-7, and at 16 by about 1e-4.
+# Evenly spaced nodes are more accurate here than Gauss-Hermite quadrature, because tanh has complex
+# poles. The error is below 1e-7 up to a variance of 4, and about 1e-4 at a variance of 16.
 _NODES = np.linspace(-7.5, 7.5, 61)
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 _NEWTON_STEPS = 12
@@ -19,7 +19,10 @@ _NEWTON_STEPS = 12
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def smoothed(order: int, mean: Array, variance: Array) -> Array:
-    """A derivative of log 2cosh, averaged over Gaussian fields: order 1 gives ⟨tanh⟩."""
+    """Return a derivative of log 2cosh(h), averaged over a Gaussian field h.
+
+    `order` is the order of the derivative, so 0 gives ⟨log 2cosh h⟩ and 1 gives ⟨tanh h⟩.
+    """
     nodes = jax.lax.broadcast_to_rank(jnp.asarray(_NODES, mean.dtype), mean.ndim + 1)
     fields = mean[..., None] + jnp.sqrt(jnp.maximum(variance, 0))[..., None] * nodes
     values = jnp.logaddexp(fields, -fields) if order == 0 else _of_tanh(order, jnp.tanh(fields))
@@ -28,7 +31,8 @@ def smoothed(order: int, mean: Array, variance: Array) -> Array:
 
 @smoothed.defjvp
 def _smoothed_jvp(order: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    # By Price's theorem, which unlike the square root holds at a variance of zero.
+    # Price's theorem gives the derivative with respect to the variance. Unlike differentiating the
+    # square root, it also holds at a variance of zero.
     value, slope, curvature = (smoothed(order + k, *primals) for k in range(3))
     return value, slope * tangents[0] + curvature * tangents[1] / 2
 
@@ -42,10 +46,15 @@ def _of_tanh(order: int, t: Array) -> Array:
 
 @jax.custom_jvp
 def reacted(field: Array, reaction: Array) -> Array:
-    """The one root of u = field - reaction · tanh(u), for a reaction of zero or more."""
+    """Solve u = field - reaction · tanh(u) for u, the local field with its Onsager correction.
+
+    `reaction` is the coefficient of the Onsager term. It must not be negative, so the root is
+    unique.
+    """
     size = jnp.abs(field)
 
-    def newton(_: int, u: Array) -> Array:  # from below, where it never overshoots
+    # Newton's method starts below the root, so it never overshoots.
+    def newton(_: int, u: Array) -> Array:
         t = jnp.tanh(u)
         return u + (size - u - reaction * t) / (1 + reaction * (1 - t**2))
 

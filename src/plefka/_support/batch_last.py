@@ -1,7 +1,7 @@
-"""Running a `vmap` batch of small networks with the batch on the last axis of every array.
+"""A batching rule for small networks, which puts the batch on the last axis of every array.
 
-`jax.vmap` puts the batch first. The last axis of a network of a dozen units is then too short to
-fill a processor's vector lanes, and each matrix product is too small to repay its call.
+`jax.vmap` puts the batch first. For a network of a dozen units, the last axis is then too short to
+fill a processor's vector lanes, and each matrix product costs less than the overhead of calling it.
 """
 
 import functools
@@ -18,7 +18,7 @@ from .batching import in_chunks, with_batch_rule
 
 Result = TypeVar("Result")
 
-SMALL = 16  # the most rows of a matrix whose products are faster as elementwise sums
+SMALL = 16  # Up to this many rows, a matrix product is faster when written as elementwise sums.
 
 
 def batch_last(function: Callable[..., Result], matrix: Array, *arrays: Any) -> Result:
@@ -27,8 +27,8 @@ def batch_last(function: Callable[..., Result], matrix: Array, *arrays: Any) -> 
     `function` must accept any number of such batch axes, and return them as the last axes of its
     results. An argument that a `vmap` does not map has a length of one along that axis.
 
-    A batch of large matrices keeps its batch first and runs in chunks, since their products are
-    best done one by one.
+    A batch of large matrices keeps its batch axis first and runs in chunks, because large products
+    are fastest when they are computed one at a time.
     """
 
     def rule(size: int, axes: Any, *arguments: Any) -> Result:
@@ -44,7 +44,7 @@ def product(a: Float[Array, "i k *batch"], b: Float[Array, "k j *batch"]) -> Arr
     """Return the matrix product over the first two axes, for each member of the batch axes."""
     if a.ndim == 2:
         return matmul(a, b)
-    if len(b) > SMALL:  # then `batch_last` has made sure that all members share `a`
+    if len(b) > SMALL:  # In this case, `batch_last` has ensured that all members share `a`.
         return jax.vmap(product, (None, -1), -1)(a.squeeze(-1), b)
     return once(functools.reduce(jnp.add, (a[:, k, None] * b[None, k] for k in range(len(b)))))
 

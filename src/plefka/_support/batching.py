@@ -1,4 +1,7 @@
-"""Calls, loops and branches that decide for themselves how `jax.vmap` runs them."""
+"""Calls, loops and branches with custom rules for `jax.vmap`.
+
+A *member* is one element of a `vmap` batch, and a *chunk* is a group of members that run together.
+"""
 
 import functools
 from collections.abc import Callable
@@ -17,21 +20,25 @@ from .packing import Packing
 Result = TypeVar("Result")
 Carry = TypeVar("Carry")
 
-# How many entries the largest array of a chunk may have, over all the chunk's members.
+# These limit the entries of a chunk's largest array, summed over all the chunk's members.
 _IN_CACHE, _WITH_SHARED, _ON_CPU, _ON_ACCELERATOR = 2**16, 2**22, 2**24, 2**26
-_WIDEST_ON_CPU = 128  # members; a slow one delays only those in its own chunk
-_FEW, _IN_SHARED_CACHE = 4, 2**20  # members, and their entries
-_ALONE = 2**13  # entries; so large a member gains little from company, and compiles faster alone
-_STEPS_A_TEST = 4  # on an accelerator, where each test of a loop is a round trip to the host
+# A chunk has at most this many members on a CPU, so that a slow member delays few others.
+_WIDEST_ON_CPU = 128
+# A chunk of large members has at most `_FEW` members, and `_IN_SHARED_CACHE` entries in all.
+_FEW, _IN_SHARED_CACHE = 4, 2**20
+# A member with this many entries gains little from batching, and compiles faster alone.
+_ALONE = 2**13
+# On an accelerator, each test of a loop is a round trip to the host, so tests are made rarer.
+_STEPS_PER_TEST = 4
 
 
 def with_batch_rule(function: Callable, rule: Callable, *arguments: Any) -> Any:
     """Call `function(*arguments)`, but under `vmap` call `rule(size, axes, *arguments)`.
 
-    `axes` has the structure of the arguments. It holds 0 where the first axis of an array is the
+    `axes` has the structure of the arguments. It contains 0 where the first axis of an array is the
     batch, and None where all members share the array. The rule's results have the batch first.
-    Neither function may close over traced values. Whatever is differentiated is batched by plain
-    `vmap`, since JAX has no reverse mode for a rule of this kind.
+    Neither function may close over traced values. A call that is differentiated is batched by plain
+    `vmap`, because JAX has no reverse mode for a custom batching rule.
     """
     arrays, static = eqx.partition(arguments, eqx.is_array)
 
@@ -51,17 +58,18 @@ def with_batch_rule(function: Callable, rule: Callable, *arguments: Any) -> Any:
 
 
 def in_chunks(function: Callable[..., Result], *arguments: Any, workspace: int = 0) -> Result:
-    """Call `function(*arguments)`. Under `vmap`, run the batch a few members at a time.
+    """Call `function(*arguments)`, but under `vmap` run the batch a few members at a time.
 
     A chunk is small enough to stay in the processor's cache while its loops run, and its loops end
-    as soon as its own members are done. The results must be arrays. `workspace` is the size of the
-    largest array that a member may make along the way, which limits a chunk's memory.
+    without waiting for the members of other chunks. The results must be arrays. `workspace` is the
+    size of the largest temporary array that one member needs, and is used to limit a chunk's
+    memory.
     """
     program = eqx.filter_closure_convert(lambda: function(*arguments))
 
     def rule(size: Any, axes: Any, program: Any) -> Any:
         width = _chunk_width(size, axes[0], program, workspace)
-        # A further vmap treats this whole batch as one of its members.
+        # An outer `vmap` treats this whole batch as one of its members.
         return in_chunks(_map_chunks, program, axes[0], size, width, workspace=width * workspace)
 
     return with_batch_rule(lambda program: program(), rule, program)
@@ -69,12 +77,14 @@ def in_chunks(function: Callable[..., Result], *arguments: Any, workspace: int =
 
 def _chunk_width(size: Any, axes: Any, program: Any, workspace: int) -> Any:
     """Choose how many members run at once."""
-    own, shared = (jax.tree.leaves(part) for part in _split(program, axes))
+    mapped, shared = (jax.tree.leaves(part) for part in _split(program, axes))
     shared = [x for x in shared if eqx.is_array(x)]
-    meshes = [jax.typeof(x).sharding.mesh for x in own]
+    meshes = [jax.typeof(x).sharding.mesh for x in mapped]
     if any(mesh.size > 1 and not mesh.are_all_axes_manual for mesh in meshes):
-        return size  # a chunk of a batch that is spread over devices would have to be gathered
-    sizes = [x.size // max(size, 1) for x in own] if isinstance(size, int) else [size]
+        # A sharded batch is not split, because each chunk would have to be gathered from the
+        # devices.
+        return size
+    sizes = [x.size // max(size, 1) for x in mapped] if isinstance(size, int) else [size]
     sizes += [1, *(x.size for x in jax.tree.leaves(program.out_struct))]
     if not size or any(map(jax.export.is_symbolic_dim, [workspace, *sizes])):
         return size
@@ -84,7 +94,8 @@ def _chunk_width(size: Any, axes: Any, program: Any, workspace: int) -> Any:
         # Members that share a large matrix gain more from one product with it than from the cache.
         widest = min(_WIDEST_ON_CPU, _WITH_SHARED // max(sizes), _ON_CPU // max(workspace, 1))
     elif max(sizes) >= _IN_CACHE and workspace < max(sizes):
-        # XLA shares the products of a few large members among the cores, but not those of one.
+        # XLA spreads the products of a few large members over the cores, but it does not do so for
+        # a single member.
         widest = min(_FEW, _IN_SHARED_CACHE // max(sizes))
     elif max(sizes) >= _ALONE:
         widest = 1
@@ -101,19 +112,20 @@ def _split(tree: Any, axes: Any) -> tuple[Any, Any]:
 
 
 def _map_chunks(program: Any, axes: Any, size: Any, width: Any) -> Any:
-    own, shared = _split(program, axes)
+    mapped, shared = _split(program, axes)
 
-    def run(own: Any) -> Any:
-        return eqx.combine(own, shared)()
+    def run(mapped: Any) -> Any:
+        return eqx.combine(mapped, shared)()
 
     if width == size:
-        return jax.vmap(run)(own)
+        return jax.vmap(run)(mapped)
     packing = Packing(program.out_struct)
 
     def fill(chunk: Array, results: list[Array]) -> list[Array]:
-        first = jnp.minimum(chunk * width, size - width)  # the last chunk may repeat some members
+        # The last chunk may repeat some members, so that all chunks have the same width.
+        first = jnp.minimum(chunk * width, size - width)
         rows = functools.partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
-        members = jax.tree.map(lambda x: rows(x, first, width), own)
+        members = jax.tree.map(lambda x: rows(x, first, width), mapped)
         if width == 1:
             found = jax.tree.map(lambda x: x[None], run(jax.tree.map(lambda x: x[0], members)))
         else:
@@ -132,8 +144,8 @@ def _map_chunks(program: Any, axes: Any, size: Any, width: Any) -> Any:
 def anywhere(flag: Bool[Array, ""]) -> Bool[Array, ""]:
     """Return the flag, or under `vmap` whether it is true for any member.
 
-    `vmap` runs both branches of a `lax.cond` whose condition differs between members. With this
-    as its condition, a branch that no member needs is skipped.
+    `vmap` runs both branches of a `lax.cond` whose condition differs between members. If the
+    condition is `anywhere(flag)`, a branch that no member needs is skipped.
     """
     return flag
 
@@ -143,7 +155,7 @@ anywhere.def_vmap(lambda size, mapped, flags: (anywhere(flags.any()), False))
 
 @jax.custom_batching.custom_vmap
 def is_in_batch(flag: Array) -> Array:
-    """Return whether some `vmap` gives each member its own value of this flag."""
+    """Return whether this flag is batched by a surrounding `vmap`."""
     return jnp.zeros_like(flag)
 
 
@@ -151,16 +163,20 @@ is_in_batch.def_vmap(lambda size, mapped, flag: (jnp.ones_like(flag), True))
 
 
 def only_if(flag: Array, compute: Callable[[], Carry], *, otherwise: Carry) -> Carry:
-    """Return `compute()` if the flag is true. A batch skips it if no member's flag is true."""
+    """Return `compute()` if the flag is true, and `otherwise` if it is false.
+
+    Under `vmap`, the computation is skipped if the flag is false for every member.
+    """
     return jax.lax.cond(
         anywhere(flag), lambda: select(flag, compute(), otherwise), lambda: otherwise
     )
 
 
 def times_to_run(flag: Array) -> Any:
-    """Return how often to do light work that the flag asks for: 0 if no member does, and else 1.
+    """Return 1 if the flag is true for any member and 0 if not, as a loop count for cheap work.
 
-    On an accelerator it is the Python number 1, since the test would cost more than the work.
+    On an accelerator the result is always the Python number 1, because testing the flag would cost
+    more than the work.
     """
     return 1 if device.is_accelerator() else anywhere(flag).astype(jnp.int32)
 
@@ -172,11 +188,12 @@ def repeat_while(
     *,
     is_long: bool = False,
 ) -> Carry:
-    """Return what `lax.while_loop` returns, with fewer kernels to compile and to launch.
+    """Run a loop like `lax.while_loop`, but with fewer kernels to compile and launch.
 
     Under `vmap`, only the test and the body are batched. The loop runs until all members have
-    finished, and a member that has finished keeps its carry. An accelerator takes several steps
-    between two tests, unless a step `is_long`.
+    finished, and a member that has finished keeps its carry. On an accelerator the loop takes
+    several
+    steps between tests, unless `is_long` says that each step is expensive.
     """
     axes = varying_axes(carry)
     carry = mark_varying(jax.tree.map(jnp.asarray, carry), axes)
@@ -184,7 +201,7 @@ def repeat_while(
     body = eqx.filter_closure_convert(lambda x: mark_varying(advance(x), axes), carry)
     if more := varying_axes((test, body)) - axes:
         return repeat_while(unfinished, advance, mark_varying(carry, more), is_long=is_long)
-    steps = 1 if is_long else device.sized(1, _STEPS_A_TEST)
+    steps = 1 if is_long else device.sized(1, _STEPS_PER_TEST)
     return with_batch_rule(_repeat_one, _repeat_batch, test, body, carry, steps)
 
 

@@ -1,29 +1,31 @@
-"""Drawing indices by weight, so that one of weight zero is never drawn.
+"""Weighted random choice that never draws an index whose weight is zero.
 
-XLA adds up a cumulative sum in a tree, so in floating point it can rise or fall at a term of zero.
-A search of such sums, as in `jax.random.choice`, sometimes ends there. Sums of integers are exact.
+XLA computes a cumulative sum as a tree, so in floating point the sum can rise or fall at a term
+that is zero. A search in such sums, as `jax.random.choice` makes, sometimes lands on that term.
+This module rounds the weights to integers, whose sums are exact.
 """
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-_TOTAL = 2**30  # of the rounded weights, which leaves room for rounding up in 32 bits
-_FEW = 256  # bounds, which are compared all at once faster than a loop can search them
+# The weights are scaled to this total, which leaves room in an int32 for rounding up.
+_TOTAL = 2**30
+_FEW = 256  # Up to this many bounds, comparing with all of them is faster than a binary search.
 
 
 def choice_bounds(weights: Float[Array, " n"]) -> Int[Array, " n"]:
-    """Return the cumulative sums of the weights, each rounded to a billionth of their total."""
+    """Return the cumulative sums of the weights, scaled to a total of about 2³⁰ and rounded."""
     weights = jax.lax.stop_gradient(weights)
     return jnp.cumsum(jnp.rint(weights / weights.sum() * _TOTAL).astype(jnp.int32), dtype=jnp.int32)
 
 
 def choose(key: PRNGKeyArray, bounds: Int[Array, " n"], count: int) -> Int[Array, " count"]:
-    """Draw indices with replacement, by the weights of which these are the `choice_bounds`."""
+    """Draw `count` indices with replacement, given `bounds = choice_bounds(weights)`."""
     if len(bounds) <= _FEW:
         marks = jnp.ceil(bounds[-1].astype(float) * (1 - jax.random.uniform(key, (count,))))
         marks = jnp.clip(marks.astype(jnp.int32), 1, bounds[-1])
         return jnp.sum(bounds[None] < marks[:, None], axis=1, dtype=jnp.int32)
-    # A float32 has too few values to give each of millions of indices its share.
+    # A float32 is too coarse to give millions of indices their correct probabilities.
     marks = jax.random.randint(key, (count,), 0, bounds[-1], jnp.int32)
     return jnp.searchsorted(bounds, marks, side="right")

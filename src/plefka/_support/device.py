@@ -1,4 +1,4 @@
-"""The devices that work runs on: which sizes suit them, and how arrays are split over them."""
+"""Helpers for devices: the block sizes that suit them, and arrays that are sharded over them."""
 
 import contextlib
 import functools
@@ -14,7 +14,7 @@ Function = TypeVar("Function", bound=Callable)
 
 def default_device() -> Any:
     """Return the device on which JAX puts new work, which `jax.default_device` can change."""
-    chosen = jax.default_device.value  # a device, the name of a platform, or None
+    chosen = jax.default_device.value  # This is a device, a platform name or None.
     if chosen is None or isinstance(chosen, str):
         return jax.local_devices(backend=chosen)[0]
     return chosen
@@ -26,9 +26,9 @@ def local_devices() -> list:
 
 
 def can_call_back() -> bool:
-    """Whether compiled code can call Python. That needs a CPU device, even beside a GPU.
+    """Return whether compiled code can call Python, which needs a CPU device even with a GPU.
 
-    JAX has none if JAX_PLATFORMS names only other platforms, as JAX_PLATFORMS=cuda does.
+    JAX has no CPU device if JAX_PLATFORMS names only other platforms, as in JAX_PLATFORMS=cuda.
     """
     try:
         jax.local_devices(backend="cpu")
@@ -38,27 +38,28 @@ def can_call_back() -> bool:
 
 
 def is_accelerator() -> bool:
-    """Whether work runs on a GPU or the like.
+    """Return whether the default device is a GPU or another accelerator.
 
-    There, each iteration of a loop costs a launch, so blocks should be few and large. On a CPU they
-    should stay in the cache.
+    On an accelerator each iteration of a loop costs a kernel launch, so work should be done in a
+    few
+    large blocks. On a CPU the blocks should be small enough to stay in the cache.
     """
     return default_device().platform != "cpu"
 
 
 def sized(on_cpu: int, on_accelerator: int) -> int:
-    """The size that suits the device."""
+    """Return whichever of the two sizes applies to the default device."""
     return on_accelerator if is_accelerator() else on_cpu
 
 
 def is_sharded(value: Any) -> bool:
-    """Whether this is a concrete array of which no device holds the whole."""
+    """Return whether the value is a concrete array that is split over several devices."""
     known = isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer)
     return known and not value.is_fully_replicated
 
 
 def explicit_mesh(tree: Any) -> Any:
-    """The mesh with explicit axes that some traced leaf is on, or None."""
+    """Return the mesh of the first traced leaf whose mesh has explicit axes, or None."""
     traced = [x for x in jax.tree.leaves(tree) if isinstance(x, jax.core.Tracer)]
     meshes = [jax.typeof(x).sharding.mesh for x in traced]
     return next((mesh for mesh in meshes if mesh.explicit_axes), None)
@@ -71,7 +72,7 @@ def varying_axes(tree: Any) -> frozenset:
 
 
 def mark_varying(tree: Any, axes: frozenset) -> Any:
-    """Declare that every leaf may differ along these axes, as `shard_map` asks of a carry."""
+    """Mark every leaf as varying along these axes, as `shard_map` requires of a loop's carry."""
 
     def mark(x: Any) -> Any:
         missing = tuple(axes - varying_axes(x))
@@ -81,11 +82,13 @@ def mark_varying(tree: Any, axes: frozenset) -> Any:
 
 
 def on_any_mesh(function: Function) -> Function:
-    """Let a traced function take arrays on explicit mesh axes, the default of `jax.make_mesh`.
+    """Wrap a traced function so that it accepts arrays on explicit mesh axes.
 
-    With those, each product and loop would have to state how its result is split. Inside
-    `shard_map`, all the arguments count as varying if any does. Otherwise a gradient that the
-    function takes by a replicated argument would be summed over the devices.
+    Explicit axes are the default of `jax.make_mesh`. With them, each product and loop would have to
+    state how its result is sharded, so the function runs with automatic axes instead.
+
+    Inside `shard_map`, all the arguments are marked as varying if any of them varies. Otherwise a
+    gradient with respect to a replicated argument would be summed over the devices.
     """
 
     @functools.wraps(function)
@@ -110,10 +113,11 @@ def on_any_mesh(function: Function) -> Function:
 
 
 def on_each_device(function: Function) -> Function:
-    """Under `jax.shard_map`, let all array arguments differ between devices if any of them does.
+    """Wrap a function so that, under `shard_map`, all its arrays vary by device if any does.
 
-    A loop may then start from a shared array and mix in one that is not. And a gradient by a
-    shared array stays on its device, where JAX would otherwise sum it over all of them.
+    A loop can then start from a replicated array and combine it with a varying array. Also, a
+    gradient with respect to a replicated array stays on its device instead of being summed over all
+    the devices.
     """
 
     @functools.wraps(function)
@@ -125,13 +129,16 @@ def on_each_device(function: Function) -> Function:
 
 
 def on_automatic_axes(function: Function) -> Function:
-    """Let an eager function take arrays on explicit mesh axes. They stay on their devices."""
+    """Wrap an eager function so that it accepts arrays on explicit mesh axes.
+
+    The arrays stay on their devices, and their mesh axes become automatic.
+    """
 
     @functools.wraps(function)
     def call(*arguments: Any, **options: Any) -> Any:
         with contextlib.ExitStack() as stack:
             if not jax.sharding.get_abstract_mesh().empty:
-                with contextlib.suppress(ValueError):  # under jit, the mesh cannot be left
+                with contextlib.suppress(ValueError):  # Under `jit`, the mesh cannot be unset.
                     stack.enter_context(jax.set_mesh(None))
             named = {name: _automatic(value) for name, value in options.items()}
             return function(*map(_automatic, arguments), **named)

@@ -1,7 +1,8 @@
-"""A digest of what a traced function computes, the same in every process.
+"""A hash of the computation in a traced function, which is the same in every process.
 
-Each value's digest is made from its operation and the digests of that operation's inputs. So it
-covers helpers and closed-over arrays, and leaves out names, comments and whatever goes unused.
+The digest of each value is made from its operation and the digests of that operation's inputs. The
+result therefore covers helper functions and closed-over arrays, and does not depend on names,
+comments or unused code.
 """
 
 import enum
@@ -17,13 +18,13 @@ from .checks import is_key
 
 
 def fingerprint(*parts: Any) -> str:
-    """The digest of jaxprs, arrays, plain values, and lists of them."""
+    """Return a digest of the arguments: jaxprs, arrays, plain values, or lists of these."""
     return _digest(parts, {})
 
 
 def _digest(value: Any, known: dict[int, str]) -> str:
     if hasattr(value, "eqns"):
-        if id(value) not in known:  # a function that is called in many places is read once
+        if id(value) not in known:  # A function with many call sites is hashed only once.
             known[id(value)] = _of_jaxpr(value, known)
         return known[id(value)]
     if isinstance(value, tuple | list):
@@ -33,7 +34,7 @@ def _digest(value: Any, known: dict[int, str]) -> str:
     if eqx.is_array_like(value):
         array = np.asarray(value)
         return _hash(array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
-    # The text of any other object may hold its address.
+    # Other objects are hashed by their type alone, as their text may contain a memory address.
     return _hash(value if isinstance(value, str | np.dtype | enum.Enum) else type(value).__name__)
 
 

@@ -13,10 +13,10 @@ from .device import is_accelerator
 
 
 def lapack(function: Callable, *arrays: Array) -> Any:
-    """Call a factorisation, with no derivatives, and on a CPU one matrix of a batch at a time.
+    """Call a factorisation with no derivatives, and on a CPU with one matrix of a batch at a time.
 
-    jaxlib shares a batch out to XLA's threads and waits for them. Once as many such calls run side
-    by side as there are cores, no thread is left to do the work, and the process hangs.
+    jaxlib distributes a batch over XLA's threads and waits for them. If as many such calls run
+    concurrently as there are cores, no thread is left to do the work, and the process hangs.
     """
     if not is_accelerator():
         function = jax.custom_batching.sequential_vmap(function)
@@ -28,7 +28,7 @@ def _cholesky(matrix: Array) -> Array:
 
 
 def _inverse_factor(matrix: Array) -> Array:
-    # LAPACK stores by columns, so to transpose what goes in and what comes out spares two copies.
+    # LAPACK stores matrices by column, so transposing the input and the output saves two copies.
     factor, identity = _cholesky(matrix.T), jnp.eye(len(matrix), dtype=matrix.dtype)
     options = {"left_side": True, "lower": True, "transpose_a": True}
     return triangular_solve(factor, identity, **options).T
@@ -42,30 +42,36 @@ def _inverse_lower(matrix: Array) -> Array:
 
 @jax.custom_jvp
 def inverse_factor(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """Return the lower triangle F such that FᵀF is the inverse; NaN unless positive definite."""
+    """Return the lower triangular matrix F for which FᵀF is the inverse of `matrix`.
+
+    The result is NaN unless the matrix is positive definite.
+    """
     return lapack(_inverse_factor, matrix)
 
 
 def solve_dense(matrix: Array, rhs: Array, ridge: ArrayLike = 0.0) -> Array:
-    """(matrix + ridge·I)⁻¹ rhs, with no derivatives; NaN unless that is positive definite."""
+    """Return (matrix + ridge·I)⁻¹ rhs, with no derivatives.
+
+    The result is NaN unless matrix + ridge·I is positive definite.
+    """
     shifted = matrix + ridge * jnp.eye(len(matrix), dtype=matrix.dtype)
     return lapack(lambda a, b: jax.scipy.linalg.cho_solve((_cholesky(a), True), b), shifted, rhs)
 
 
 def log_det_spd(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
-    """log det, with no derivatives; NaN unless the matrix is positive definite."""
+    """Return the log-determinant, with no derivatives, or NaN unless positive definite."""
     return 2 * jnp.sum(jnp.log(jnp.diagonal(lapack(_cholesky, matrix))))
 
 
 @jax.custom_jvp
 def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The inverse of a symmetric matrix; NaN unless it is positive definite."""
+    """Return the inverse of a symmetric matrix, or NaN unless it is positive definite."""
     size = matrix.shape[0]
     if size <= 256:
         half = lapack(_inverse_lower, matrix)
         return matmul(half.T, half)
-    # By Schur complements nearly all the work is matrix products, and there is less of it
-    # than in two triangular solves.
+    # With Schur complements, nearly all the work is in matrix products, and there is less work than
+    # in two triangular solves.
     k = size // 2
     top = inverse_spd(matrix[:k, :k])
     gain = matmul(top, matrix[:k, k:])
@@ -76,25 +82,28 @@ def inverse_spd(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
 
 @jax.custom_jvp
 def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
-    """The inverse of any square matrix."""
+    """Return the inverse of a general square matrix."""
     return lapack(lambda a: jnp.linalg.inv(a), matrix)
 
 
 def small_inverses(matrices: Float[Array, "n d d"], floor: Float[Array, " n"]) -> Array:
-    """Of many small positive matrices at once, with no pivot below `floor`. By Gauss and Jordan."""
+    """Invert many small positive semi-definite matrices at once, by Gauss-Jordan elimination.
+
+    A pivot that is smaller than its matrix's entry in `floor` is raised to that value.
+    """
     places = jnp.arange(matrices.shape[1])
 
     def eliminate(k: Array, a: Array) -> Array:
-        own, pivot = places[None] == k, jnp.maximum(a[:, k, k], floor)[:, None]
-        row = jnp.where(own, 1, a[:, k]) / pivot
-        rest = jnp.where(own[:, None], 0, a) - a[:, :, k, None] * row[:, None]
-        return jnp.where(own[..., None], row[:, None], rest)
+        is_pivot, pivot = places[None] == k, jnp.maximum(a[:, k, k], floor)[:, None]
+        row = jnp.where(is_pivot, 1, a[:, k]) / pivot
+        rest = jnp.where(is_pivot[:, None], 0, a) - a[:, :, k, None] * row[:, None]
+        return jnp.where(is_pivot[..., None], row[:, None], rest)
 
     return jax.lax.fori_loop(0, len(places), eliminate, matrices)
 
 
 def small_roots(matrices: Float[Array, "n d d"]) -> Array:
-    """The Cholesky factors of many small matrices with unit diagonals, which may be singular."""
+    """Return the Cholesky factors of many small correlation matrices, which may be singular."""
 
     def eliminate(a: Array, k: Array) -> tuple[Array, Array]:
         pivot = a[:, k, k, None]
@@ -110,7 +119,8 @@ def _inverse_tangent(tangent: Array, inverted: Array, _: Array) -> Array:
 
 
 def _factor_tangent(tangent: Array, factor: Array, _: Array) -> Array:
-    factor = jnp.where(jnp.isnan(factor), 0, factor)  # so that a masked failure does no harm
+    # A failed factorisation is NaN. Zeros keep it out of the derivatives if the caller masks it.
+    factor = jnp.where(jnp.isnan(factor), 0, factor)
     whitened = matmul(factor, matmul(tangent, factor.T))
     return -matmul(jnp.tril(whitened) + jnp.tril(whitened, -1), factor) / 2
 

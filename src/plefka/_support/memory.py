@@ -1,4 +1,4 @@
-"""Refusing a job that cannot fit in memory before it starts."""
+"""Memory limits, and checks that reject a job that is too large before it starts."""
 
 import contextlib
 import os
@@ -11,12 +11,18 @@ _MEMBERSHIP, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def memory_limit() -> float:
-    """The bytes that a job may use: PLEFKA_MEMORY_GB, or else the least that the system allows."""
+    """Return how many bytes of host memory a job may use.
+
+    The environment variable PLEFKA_MEMORY_GB sets the limit. By default it is the smallest of the
+    physical memory, the cgroup limits and the remaining address space.
+    """
     if setting := os.environ.get("PLEFKA_MEMORY_GB"):
         try:
             return 1e9 * float(setting)
         except ValueError:
-            raise ValueError(f"PLEFKA_MEMORY_GB is {setting!r}. Set it to a number.") from None
+            raise ValueError(
+                f"PLEFKA_MEMORY_GB is {setting!r}. Set it to a number of gigabytes."
+            ) from None
     limits = [float("inf")]
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
@@ -29,7 +35,10 @@ def memory_limit() -> float:
 
 
 def _address_space_left() -> float:
-    """Return what `ulimit -v` leaves. JAX's threads alone reserve gigabytes of it."""
+    """Return the address space that is still free under `ulimit -v`, in bytes.
+
+    The space in use must be subtracted, because JAX's threads alone reserve gigabytes.
+    """
     import resource
 
     allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
@@ -39,13 +48,16 @@ def _address_space_left() -> float:
 
 
 def _group_limits() -> Iterator[Path]:
-    """The files that limit this process's cgroup and those above it, which psutil does not read."""
+    """Yield the files with the memory limits of this process's cgroup and its ancestors.
+
+    psutil does not read these limits.
+    """
     lines = ["0::/", "0:memory:/"]
     with contextlib.suppress(OSError):
         lines += _MEMBERSHIP.read_text().splitlines()
     for _, controllers, group in (line.split(":", 2) for line in lines):
-        own = Path(group.lstrip("/"))
-        for folder in own, *own.parents:
+        innermost = Path(group.lstrip("/"))
+        for folder in innermost, *innermost.parents:
             if not controllers:
                 yield _GROUPS / folder / "memory.max"
             elif "memory" in controllers.split(","):
@@ -53,24 +65,34 @@ def _group_limits() -> Iterator[Path]:
 
 
 def device_memory() -> float:
-    """The same for arrays on one device: an accelerator's own, unless PLEFKA_MEMORY_GB is set."""
-    own = (default_device().memory_stats() or {}).get("bytes_limit")
-    return own if own and not os.environ.get("PLEFKA_MEMORY_GB") else memory_limit()
+    """Return how many bytes of arrays a job may keep on one device.
+
+    On an accelerator this is the device's memory, unless PLEFKA_MEMORY_GB is set. Otherwise it is
+    `memory_limit()`.
+    """
+    limit = (default_device().memory_stats() or {}).get("bytes_limit")
+    return limit if limit and not os.environ.get("PLEFKA_MEMORY_GB") else memory_limit()
 
 
 def check_memory(needed: float, job: str, remedy: str) -> None:
-    """Raise `ValueError`, with the estimate, if `needed` bytes exceed the host's limit."""
+    """Raise `ValueError` if `needed` bytes exceed the memory limit of the host.
+
+    `job` is the subject of the message's first sentence, and `remedy` is its last sentence.
+    """
     _check(needed, memory_limit, job, remedy)
 
 
 def check_device_memory(needed: float, job: str, remedy: str) -> None:
-    """The same for a job whose arrays are JAX's."""
+    """Raise `ValueError` if `needed` bytes of JAX arrays exceed the memory limit of the device.
+
+    `job` is the subject of the message's first sentence, and `remedy` is its last sentence.
+    """
     _check(needed, device_memory, job, remedy)
 
 
 def _check(needed: float, find_limit: Callable[[], float], job: str, remedy: str) -> None:
     if needed > 1e6 and needed > (limit := find_limit()):
         raise ValueError(
-            f"{job} needs about {needed / 1e9:.3g} GB of memory, and the limit is "
-            f"{limit / 1e9:.3g} GB (PLEFKA_MEMORY_GB overrides it). {remedy}"
+            f"{job} needs about {needed / 1e9:.3g} GB of memory, but the limit is "
+            f"{limit / 1e9:.3g} GB (set PLEFKA_MEMORY_GB to change it). {remedy}"
         )

@@ -1,7 +1,9 @@
-"""Random numbers that are computed inside the update that uses them.
+"""Random numbers that are computed inside the kernel that uses them.
 
-JAX's generator runs as a loop of its own on a CPU, and costs several times the heat bath's
-arithmetic. So it only draws a 64-bit seed for each sweep, which keys a hash of the position.
+On a CPU, JAX's generator runs as a separate loop, and costs several times as much as the arithmetic
+of a heat-bath update. So JAX's generator only draws a 64-bit seed for each sweep. Each random
+number
+is then a hash of that seed and of the number's position.
 """
 
 from typing import Any
@@ -11,36 +13,37 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, UInt32
 
-# Two arrays rather than one with an axis of two, which stops XLA from vectorising the hash.
+# A seed is a pair of arrays, because an axis of length two would stop XLA from vectorising the
+# hash.
 Seed = tuple[UInt32[Array, "..."], UInt32[Array, "..."]]
 
 
 def draw_seeds(key: PRNGKeyArray, *shape: int) -> Seed:
-    """Seeds for `symmetric_uniform`."""
+    """Draw an array of seeds of the given shape, for `symmetric_uniform` and `unit_noise`."""
     words = jax.random.bits(key, (2, *shape), jnp.uint32)
     return words[0], words[1]
 
 
 def derive_seeds(seed: Seed, count: int) -> Seed:
-    """Make `count` seeds from each given one, on a new first axis."""
+    """Derive `count` new seeds from each given seed, along a new first axis."""
     return seeds_at(seed, np.arange(count).reshape(count, *[1] * seed[0].ndim))
 
 
 def seeds_at(seed: Seed, numbers: Any) -> Seed:
-    """Derive the seeds with these numbers, from positions that no noise is ever drawn at."""
+    """Derive a new seed for each of the `numbers`, by hashing positions that noise never uses."""
     even = ~(2 * numbers.astype(np.uint32))
     return _hash(seed, even), _hash(seed, even - 1)
 
 
 def symmetric_uniform(seed: Seed, position: Any, dtype: np.dtype) -> Array:
-    """Numbers uniform on (-1, 1), in 2²⁴ steps: one for each seed and position."""
+    """Return one number for each seed and position, uniform on (-1, 1) with 2²⁴ possible values."""
     odd = (_hash(seed, position) >> 7 | 1).astype(jnp.int32) - 2**24
     return odd.astype(dtype) * 2.0**-24
 
 
 def unit_noise(seed: Seed, units: Any, chains: int, dtype: Any) -> Array:
-    """Numbers uniform on (-1, 1), in the shape `(len(units), chains, *shape of the seed)`."""
-    # Positions stay below 2³¹, and the units beyond that start again under another seed.
+    """Return numbers uniform on (-1, 1), of shape `(len(units), chains, *shape of the seed)`."""
+    # Positions must stay below 2³¹. Units that would exceed this reuse positions with another seed.
     rank, bits = 2 + seed[0].ndim, 31 - (chains - 1).bit_length()
     units = units.astype(np.uint32).reshape(-1, *[1] * (rank - 1))
     columns = np.arange(chains, dtype=np.uint32).reshape(1, -1, *[1] * (rank - 2))
@@ -56,7 +59,7 @@ def _hash(seed: Seed, position: Any) -> Array:
 
 
 def _mix(x: Array) -> Array:
-    """The finaliser of MurmurHash3: a bijection in which each bit flips half of the others."""
+    """Apply MurmurHash3's finaliser, a bijection in which each bit affects half of the output."""
     x = (x ^ x >> 16) * np.uint32(0x85EBCA6B)
     x = (x ^ x >> 13) * np.uint32(0xC2B2AE35)
     return x ^ x >> 16

@@ -1,10 +1,10 @@
-"""How a message names an option: as a Python argument, or as a flag while a command runs."""
+"""The names of options in messages: Python arguments, or flags while a command runs."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-# This is no context variable, because the threads that a command starts must see it too.
+# This is not a context variable, because it must also apply in threads that a command starts.
 _flags: dict[str, str] = {}
 
 
@@ -27,13 +27,13 @@ def option(name: str, *value: Any) -> str:
 
 
 def in_command() -> bool:
-    """Return whether a command is running, so that a remedy that needs Python would be no help."""
+    """Return whether a command is running, in which case a message must not suggest Python code."""
     return bool(_flags)
 
 
 @contextlib.contextmanager
 def naming_flags(flags: Mapping[str, str]) -> Iterator[None]:
-    """Make `option` return these flags, given by the names of their Python arguments."""
+    """Make `option` return flags, given as a mapping from Python argument names to flags."""
     _flags.update(flags)
     try:
         yield

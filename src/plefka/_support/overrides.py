@@ -1,15 +1,16 @@
-"""What a subclass inherits when it replaces the method that defines a part."""
+"""Removal of inherited closed forms from a subclass that overrides a defining method."""
 
 import inspect
 from collections.abc import Iterable
 
 
 def drop_inherited(cls: type, base: type, defining: str, derived: Iterable[str]) -> None:
-    """Reset the `derived` members to the defaults of `base`, if `cls` redefines `defining`.
+    """Reset the `derived` members to the defaults of `base`, if `cls` overrides `defining`.
 
-    A parent's closed forms are right only for the parent's own definition. So a subclass that
-    replaces the definition loses them, unless it writes them again. A member that `base` does not
-    have becomes None.
+    A parent class's closed forms are correct only for its definition of the method `defining`. So a
+    subclass that overrides that method loses them, unless it defines them again. A member that
+    `base`
+    does not have becomes None.
     """
     definers = [kind for kind in cls.__mro__ if defining in vars(kind) and kind is not base]
     if len(definers) < 2:
@@ -21,5 +22,5 @@ def drop_inherited(cls: type, base: type, defining: str, derived: Iterable[str])
 
 
 def public_members(*bases: type) -> set[str]:
-    """Return the names of the methods and properties that these classes define."""
+    """Return the names of the public methods and properties that these classes define."""
     return {name for base in bases for name in vars(base) if not name.startswith("_")}

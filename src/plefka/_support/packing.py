@@ -1,7 +1,7 @@
-"""Stacking the small arrays that a loop carries, so that a few kernels update them all.
+"""Packing of a loop's small arrays into stacks, so that a few kernels update them all.
 
 XLA compiles a kernel for each array that a loop carries, and on a CPU each kernel takes about 15 ms
-to compile. A stack of arrays takes one kernel.
+to compile. A stack of arrays needs only one kernel.
 """
 
 from collections import defaultdict
@@ -11,14 +11,17 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-_LARGEST = 2**12  # larger arrays stay apart, where XLA updates them in place or drops unused ones
-_MOST_ROWS = 8  # that XLA computes in the kernel that stacks them
-_HOSTS = (np.int32, np.float32, np.float64)  # flags and counts join the last that has their shape
-_EXPONENT = np.int32(2**30)  # flipping this bit makes the bits of a small integer a normal float
+# Larger arrays are not stacked, so that XLA can update them in place or drop unused ones.
+_LARGEST = 2**12
+_MOST_ROWS = 8  # XLA fuses at most this many rows into the kernel that stacks them.
+# Booleans and integers are stored in the last of these dtypes that has an array of their shape.
+_HOSTS = (np.int32, np.float32, np.float64)
+# Flipping this bit turns the bits of a small integer into a normal, not a subnormal, float.
+_EXPONENT = np.int32(2**30)
 
 
 class Packing:
-    """Converts pytrees like the given one to and from a short list of stacked arrays."""
+    """A conversion between pytrees shaped like `like` and a short list of stacked arrays."""
 
     def __init__(self, like: Any) -> None:
         self.leaves = jax.tree.leaves(like)
@@ -36,7 +39,7 @@ class Packing:
         ]
 
     def pack(self, tree: Any) -> list[Array]:
-        """Stack the leaves of each shape. Flags and counts are stored among the floats."""
+        """Stack the leaves that have the same shape, storing booleans and integers among floats."""
         leaves = self.structure.flatten_up_to(tree)
         return [
             jax.lax.concatenate([_stored(leaves[i], dtype)[None] for i in indices], 0)
@@ -44,7 +47,7 @@ class Packing:
         ]
 
     def unpack(self, stacks: list[Array]) -> Any:
-        """Return the pytree that `pack` was given."""
+        """Rebuild the pytree from the stacks that `pack` returned."""
         leaves = {
             index: _stored(jax.lax.index_in_dim(stack, row, 0, False), self.leaves[index].dtype)
             for (_, indices), stack in zip(self.groups, stacks, strict=True)
@@ -54,7 +57,10 @@ class Packing:
 
 
 def _stored(x: Array, dtype: np.dtype) -> Array:
-    """Convert x without loss. A float32 cannot count beyond 2²⁴, so it holds an integer's bits."""
+    """Convert `x` to or from the dtype of its stack, without loss.
+
+    A float32 cannot represent every integer above 2²⁴, so it stores an integer's bits instead.
+    """
     if (x.dtype, dtype) == (np.int32, np.float32):
         return jax.lax.bitcast_convert_type(jax.lax.bitwise_xor(x, _EXPONENT), dtype)
     if (x.dtype, dtype) == (np.float32, np.int32):

@@ -1,4 +1,4 @@
-"""A progress bar, for a terminal or a notebook."""
+"""Progress reports for long computations, shown as a bar in a terminal or a notebook."""
 
 import contextlib
 import math
@@ -11,21 +11,25 @@ import jax
 
 from .device import can_call_back
 
-_PATIENCE = 2  # seconds
+_PATIENCE = 2  # the seconds that work must last before a bar appears
 
 
 def is_watched() -> bool:
-    """Whether there is a terminal or a notebook to draw on, rather than a log."""
+    """Return whether output goes to a terminal or a notebook, rather than to a log."""
     return _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextlib.contextmanager
 def bar(total: int | None) -> Iterator[Callable[[int, str], None]]:
-    """A function to call with the amount done and a caption. The bar vanishes at the end."""
+    """Show a progress bar, and yield a function that takes the amount done and a caption.
+
+    The bar is removed when the context ends.
+    """
     from tqdm import tqdm
 
     layout = "{bar:30} {elapsed} {desc}" if total else "{elapsed} {desc}"
-    stream = sys.stdout if _in_notebook() else sys.stderr  # which a notebook would show in red
+    # A notebook would show standard error in red.
+    stream = sys.stdout if _in_notebook() else sys.stderr
     with tqdm(total=total, leave=False, bar_format=layout, file=stream) as display:
 
         def show(done: int, caption: str) -> None:
@@ -40,13 +44,17 @@ def _in_notebook() -> bool:
     return hasattr(shell, "kernel")
 
 
-# Compiled code reports from threads of its own, so a context variable would not reach it.
+# This is not a context variable, because compiled code reports from other threads.
 _listeners: list[Callable[[str], Any]] = []
 
 
 @contextlib.contextmanager
 def listening(listener: Callable[[str], Any] | None = None) -> Iterator[None]:
-    """Pass on what long work tells. By default a bar shows it, once the work has proved long."""
+    """Send the progress reports of `tell` to `listener` while this context is active.
+
+    Without a listener, the reports go to the listener that is already active. If there is none, a
+    terminal or a notebook shows them on a bar, once the work has lasted `_PATIENCE` seconds.
+    """
     with contextlib.ExitStack() as stack:
         start, bars = time.monotonic(), list[Any]()
 
@@ -62,7 +70,7 @@ def listening(listener: Callable[[str], Any] | None = None) -> Iterator[None]:
 
 
 def tell(stage: str) -> None:
-    """Say how far some long work has come."""
+    """Report the current stage of a long computation to the active listener, if there is one."""
     if _listeners:
         _listeners[-1](stage)
 
@@ -72,15 +80,18 @@ _steps: list[tuple[float, float]] = []
 
 
 def begin_steps() -> None:
-    """Start the count of `tell_step` afresh, before a fit runs."""
+    """Reset the step count of `tell_step`, before a fit starts."""
     _steps.clear()
 
 
 def tell_step(template: str, residual: Any, target: Any) -> None:
     """Report a step of a compiled fit, with its target and an estimate of the time left.
 
-    `template` is formatted with `step` and `residual`. Code that reports cannot be kept in a cache
-    on disk. Nothing is reported if JAX has no CPU device, without which it cannot call Python.
+    `template` is formatted with `step` and `residual`. The report is a Python callback, so code
+    that
+    uses it cannot be stored in JAX's persistent compilation cache. Nothing is reported if JAX has
+    no
+    CPU device, because callbacks need one.
     """
 
     def report(residual: Any, target: Any) -> None:
@@ -94,10 +105,11 @@ def tell_step(template: str, residual: Any, target: Any) -> None:
 
 
 def seconds_left(steps: Sequence[tuple[float, float]], target: float) -> float:
-    """Estimate when a residual will reach its target, from the time and residual of each step.
+    """Estimate the seconds until a residual reaches `target`, from each step's time and residual.
 
-    The least residual so far is taken to keep falling by the same factor each second as in the
-    last three quarters of the steps. The result is infinite if it did not fall.
+    The estimate assumes that the smallest residual so far keeps falling by the same factor per
+    second
+    as it did in the last three quarters of the steps. It is infinite if that residual did not fall.
     """
     if len(steps) < 3:
         return math.inf

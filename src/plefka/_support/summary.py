@@ -1,4 +1,4 @@
-"""Short descriptions, for objects that may be concrete, traced, batched or only tree-shaped."""
+"""Helpers for the short `repr` of results, which may be concrete, traced or batched."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -12,10 +12,12 @@ from .arrays import concrete
 
 
 def summary(describe: Callable[[Any], str]) -> Callable[[Any], str]:
-    """Turn a method that describes a pytree's numbers into its `__repr__`.
+    """Turn a method that describes a pytree's values into the pytree's `__repr__`.
 
-    A tree whose arrays are traced, sharded or missing prints as its fields. Leaves that are not
-    arrays, such as a Python float or a function in a user's class, make no difference.
+    If the arrays are traced, sharded or missing, the `repr` lists the pytree's fields instead.
+    Leaves
+    that are not arrays, such as a Python float or a function in a user-defined class, do not affect
+    that choice.
     """
 
     @functools.wraps(describe)
@@ -25,21 +27,21 @@ def summary(describe: Callable[[Any], str]) -> Callable[[Any], str]:
             try:
                 return f"<{type(self).__name__}: {describe(self)}>"
             except (AttributeError, IndexError, TypeError, ValueError):
-                pass  # such as a gradient that lacks some fields
+                pass  # This happens, for example, for a gradient that lacks some fields.
         return eqx.tree_pformat(self)
 
     return show
 
 
 def batch_of(shape: tuple[int, ...]) -> str:
-    """The start of a description of a batch, or nothing for one object."""
+    """Return a prefix such as "batch of 3 × 4, ", or an empty string if the shape is empty."""
     return f"batch of {' × '.join(map(str, shape))}, " if shape else ""
 
 
 def span(values: Any) -> str:
-    """One number, or the range of several."""
+    """Format one number, or the range of several numbers as "lowest to highest"."""
     array = np.asarray(values)
-    if array.dtype == object:  # a sweep's arrays of different sizes
+    if array.dtype == object:  # A sweep stores arrays of different sizes as objects.
         array = np.concatenate([np.ravel(part) for part in array.flat])
     if array.size == 0:
         return "none"

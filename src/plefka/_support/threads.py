@@ -1,7 +1,7 @@
-"""Running independent chunks of work on all the cores of a CPU.
+"""A thread pool that runs independent chunks of work on all the cores of a CPU.
 
 XLA runs the loops of one program on one core, but programs that are called from different Python
-threads run side by side.
+threads run in parallel.
 """
 
 import collections
@@ -24,18 +24,22 @@ from .memory import memory_limit
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
-_QUEUED_PER_THREAD = 4  # so that the other threads have work while one runs a slow chunk
-# In a worker, an event that is set once its pool wants no more results. Elsewhere, None.
+# Several chunks are queued per thread, so that one slow chunk does not leave other threads idle.
+_QUEUED_PER_THREAD = 4
+# In a worker thread, this is an event that is set when the pool shuts down. Elsewhere it is None.
 _pool_closed = contextvars.ContextVar[threading.Event | None]("pool_closed", default=None)
 
 
 def thread_count(bytes_each: float = 0) -> int:
     """Return how many chunks can run at once, if each needs `bytes_each` bytes while it runs.
 
-    That is PLEFKA_THREADS, or else the number of cores that the process may use, but no more than
-    fit in half of the memory limit. It is 1 on an accelerator, under a JAX transformation, and in
-    a thread of the pool. Do not choose the size of a chunk from it: the size can change rounding,
-    and results must not depend on the number of threads.
+    The count is PLEFKA_THREADS, or by default the number of cores that the process may use, but no
+    more chunks than fit in half of the memory limit. It is 1 on an accelerator, under a JAX
+    transformation, and inside a thread of the pool.
+
+    Do not choose the size of a chunk from this count. The size can change rounding, and results
+    must
+    not depend on the number of threads.
     """
     is_traced = get_opaque_trace_state() != _eager_state()
     if is_accelerator() or is_traced or _pool_closed.get() is not None:
@@ -48,14 +52,16 @@ def map_in_threads(
 ) -> Generator[Result, None, None]:
     """Yield `function(chunk)` for each chunk, in order, computing several of them at once.
 
-    The calling thread draws the chunks in order, a few ahead of the results, so a generator of
-    chunks may use a random number generator. The function runs under the caller's JAX settings.
-    Threads that call one jitted function share one compilation of it. The function should not
-    warn, report progress or change warning filters; do those in the loop over the results.
-    It must factorise matrices through `linalg.lapack`, since batched LAPACK calls can deadlock.
+    The calling thread iterates over `chunks` in order, a few ahead of the results, so a generator
+    of chunks may safely use a random number generator. The function runs under the caller's JAX
+    settings, and threads that call the same jitted function share its compiled code.
 
-    An exception is raised in its chunk's turn. After that, or after Ctrl-C, the chunks that are
-    running finish and no others start.
+    The function should not warn, report progress or change warning filters; do that in the loop
+    over the results. It must factorise matrices through `linalg.lapack`, because batched LAPACK
+    calls can deadlock.
+
+    If a chunk fails, its exception is raised where its result would have been yielded. After that,
+    or after Ctrl-C, the running chunks finish and no others start.
 
     Args:
         function: The work for one chunk. It should spend its time in compiled code.
@@ -70,7 +76,7 @@ def map_in_threads(
 
 
 def _calls(function: Callable, chunks: Iterable) -> Iterator[Callable]:
-    """Yield a call for each chunk. If drawing a chunk fails, the last call raises that error."""
+    """Yield a call for each chunk. If the iterator of chunks fails, the last call re-raises."""
     try:
         for chunk in chunks:
             yield functools.partial(function, chunk)
@@ -82,7 +88,7 @@ def _calls(function: Callable, chunks: Iterable) -> Iterator[Callable]:
 
 def _in_turn(calls: Iterator[Callable]) -> Iterator:
     for call in calls:
-        # Within a chunk of an outer pool, this is a place to stop soon after Ctrl-C or an error.
+        # If this loop runs inside a worker of an outer pool, stop early after Ctrl-C or an error.
         if (closed := _pool_closed.get()) is not None and closed.is_set():
             raise CancelledError
         yield call()
@@ -96,7 +102,7 @@ def _in_pool(calls: Iterator[Callable], threads: int) -> Iterator:
         with contextlib.ExitStack() as stack:
             for manager, value in settings:
                 stack.enter_context(manager(value))
-            # JAX returns before it has computed. Waiting keeps one chunk in memory per thread.
+            # JAX computes asynchronously. Waiting keeps only one chunk per thread in memory.
             return jax.block_until_ready(call())
 
     pool = ThreadPoolExecutor(threads, thread_name_prefix="plefka")
@@ -114,9 +120,9 @@ def _in_pool(calls: Iterator[Callable], threads: int) -> Iterator:
 
 
 def _caller_settings() -> list[tuple[Callable, Any]]:
-    """Return the JAX context managers that are in force in this thread, each with its value.
+    """Return the JAX context managers that are active in this thread, each with its value.
 
-    JAX keeps them for each thread separately, so a worker has to enter them again.
+    JAX keeps these settings per thread, so a worker has to enter them again.
     """
     defaults = _in_new_thread(lambda: jax.config.values)
     # The context manager for the option jax_enable_x64 is jax.enable_x64, and so on.
@@ -138,9 +144,9 @@ def _allowed_threads() -> int:
                 "it to use every core."
             )
         return int(setting)
-    import joblib  # here, because it would add to the time that importing plefka takes
+    import joblib  # joblib is imported here, because it would slow down `import plefka`.
 
-    return joblib.cpu_count()  # which respects the CPU affinity and a container's CPU quota
+    return joblib.cpu_count()  # This count respects the CPU affinity and a container's CPU quota.
 
 
 @functools.cache

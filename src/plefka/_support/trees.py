@@ -1,4 +1,4 @@
-"""The names of the parts of a pytree, such as `solution.means`."""
+"""Dotted names for the parts of a pytree, such as `solution.means`."""
 
 import itertools
 from collections.abc import Iterator
@@ -8,10 +8,12 @@ import jax
 
 
 def named_nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the tree and every node in it, parents first, and leaves in JAX's order.
+    """Yield the name and value of the tree and of each node, parents first and in JAX's order.
 
-    A class can set `_unnamed_part` to a field whose arrays it offers as its own attributes. So an
-    `Ising` model's matrix is named `couplings`, as users know it, and not `operator.couplings`.
+    A class can set `_unnamed_part` to the name of a field whose arrays it exposes as attributes.
+    That
+    field is then left out of the names. For example, the matrix of an `Ising` model is named
+    `couplings`, as users know it, and not `operator.couplings`.
     """
     yield name, tree
     for path, child in jax.tree.leaves_with_path(tree, is_leaf=lambda node: node is not tree):
@@ -25,10 +27,10 @@ def named_nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def named_leaves(tree: Any, name: str = "") -> list[tuple[str, Any]]:
-    """The leaves among `named_nodes`."""
+    """Return the name and value of each leaf, with the names that `named_nodes` gives."""
     return [item for item in named_nodes(tree, name) if jax.tree_util.all_leaves([item[1]])]
 
 
 def is_private(name: str) -> bool:
-    """Whether any step of the name starts with an underscore."""
+    """Return whether any component of a dotted name starts with an underscore."""
     return "._" in f".{name}"
