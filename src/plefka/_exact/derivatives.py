@@ -1,7 +1,10 @@
-"""log Z with derivatives of any order and mode, none of which stores a program's steps.
+"""Derivatives of the log Z from variable elimination, to any order and in either mode.
 
-The gradient is the way back. A higher derivative is a symmetric form, so its transpose is itself,
-and forward mode gives them all. JAX has to be told that by a primitive.
+No derivative stores the intermediate steps of the elimination program. The gradient is the vector
+of
+marginals, which the program's backward pass computes. Each higher derivative is a symmetric
+multilinear form, so it is its own transpose, and forward mode can compute it. A custom primitive
+is needed to give JAX that transpose rule.
 """
 
 import functools
@@ -21,7 +24,7 @@ from .run import marginals
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def log_partition(program: EliminationProgram, tables: Array) -> tuple[Float[Array, ""], Array]:
-    """log Z, and the probability of each entry of the tables."""
+    """Return log Z, and the marginal probability of each entry of the flattened tables."""
     return in_chunks(functools.partial(marginals, program), program)(tables)
 
 
@@ -29,13 +32,13 @@ def log_partition(program: EliminationProgram, tables: Array) -> tuple[Float[Arr
 def _log_partition_jvp(
     program: EliminationProgram, primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple:
-    value, shares = log_partition(program, *primals)
+    value, probabilities = log_partition(program, *primals)
     change = _derivative.bind(*primals, *tangents, program=program)
-    return (value, shares), (jnp.sum(shares * tangents[0]), change)
+    return (value, probabilities), (jnp.sum(probabilities * tangents[0]), change)
 
 
 def in_chunks(function: Callable, program: EliminationProgram) -> Callable:
-    """Under `vmap`, it runs only as many members at once as the device gains from."""
+    """Wrap `function` so that `vmap` runs only as many members at once as benefits the device."""
     width = sized(1, 2**27) // program.size or None
     batchable = jax.custom_batching.custom_vmap(function)
 
@@ -51,7 +54,7 @@ def in_chunks(function: Callable, program: EliminationProgram) -> Callable:
 
 
 def _evaluate(tables: Array, *directions: Array, program: EliminationProgram) -> Array:
-    """The derivative of the probabilities along all of these directions."""
+    """Return the derivative of the marginals, taken once along each of the directions."""
     if not directions:
         return marginals(program, tables)[1]
     lower = functools.partial(_evaluate, program=program)

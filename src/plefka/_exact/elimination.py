@@ -1,4 +1,8 @@
-"""Any model with lists of states as tables, for variable elimination."""
+"""Variable elimination for any model whose units have a finite list of states.
+
+This module converts a model to tables of log-weights. `program.py` turns the structure of those
+tables into an elimination program, and `run.py` runs the program.
+"""
 
 import threading
 from typing import Any
@@ -20,20 +24,32 @@ from .derivatives import in_chunks, log_partition
 from .program import EliminationProgram, Structure, compile_program
 
 MAX_ENTRIES = 2**32
-SECONDS_AN_ENTRY = 1.3e-8  # of a program's work, on a CPU
-_MAX_UNITS = 200_000  # each takes the host a fraction of a millisecond to plan
-_PLANNING = threading.Lock()  # a second thread waits for the first one's plan
-_TRACED = 2**17  # entries for a traced matrix, which counts as a complete graph, in a batch
-_FEW = 2**20  # entries, up to which no clamp is worth a program of its own
+SECONDS_PER_ENTRY = 1.3e-8  # the time that a CPU takes per table entry
+_MAX_UNITS = 200_000  # Building a program takes a fraction of a millisecond per unit.
+# With this lock, a second thread waits for the first thread's program and then reuses it.
+_PLANNING = threading.Lock()
+# A traced matrix is treated as a complete graph and may be batched, so it gets a lower limit.
+_TRACED = 2**17
+# Up to this many entries, it is not worth compiling a separate program for each clamp.
+_FEW = 2**20
+_OTHER_MODEL = (
+    "This Exact was planned for another model. Call Exact.for_graph with the model that you are "
+    "solving."
+)
 
 
 def plan(
     model: AbstractModel, clamp: Clamp | None, limit: float = MAX_ENTRIES
 ) -> EliminationProgram | None:
-    """Call this outside `jit`. None if the graph is traced, too wide, or would not fit in memory.
+    """Return an elimination program for the model, or None if elimination is not feasible.
 
-    With a clamp, even an empty one, the program may leave out the states that it and infinite
-    fields rule out. It then gives NaN for any others.
+    Elimination is not feasible if the graph is traced, if it would visit `limit` table entries or
+    more, or if the tables would not fit in memory. Call this function outside `jit`.
+
+    If a clamp is given, even an empty one, the program may omit the states that the clamp or
+    infinite
+    fields rule out. It then returns NaN if it is run with a clamp or fields that allow those
+    states.
     """
     n = len(model.fields)
     if not model.units.offers("states") or n > min(_MAX_UNITS, limit / 200):
@@ -55,9 +71,9 @@ def plan(
 
 
 def tables_for(model: AbstractModel) -> Tables:
-    """Return the couplings as tables, for a model that a program is about to be run on."""
+    """Return the model's couplings as tables, or raise an error if they have no such form."""
     if (tables := model.operator.as_tables(model.fields)) is None:
-        raise ValueError("This Exact was planned for another model. Call Exact.for_graph on this.")
+        raise ValueError(_OTHER_MODEL)
     return tables
 
 
@@ -87,10 +103,13 @@ def _possible(units: AbstractUnits, clamp: Clamp, fields: Array | None) -> Array
 def marginals(
     program: EliminationProgram, model: AbstractModel, clamp: Clamp
 ) -> tuple[Float[Array, ""], Float[Array, "n k"]]:
-    """log Z, which is at most NEVER/2 if no state is possible, and each state's probability."""
+    """Return log Z, and the marginal probability of each state of each unit.
+
+    If no state of the model is possible, log Z is at most `NEVER / 2`.
+    """
     tables, constant, shape = _tables(program, model, clamp)
-    log_z, shares = log_partition(program, tables)
-    return log_z + constant, shares[: shape[0] * shape[1]].reshape(shape)
+    log_z, probabilities = log_partition(program, tables)
+    return log_z + constant, probabilities[: shape[0] * shape[1]].reshape(shape)
 
 
 def states(
@@ -100,7 +119,10 @@ def states(
     key: PRNGKeyArray | None,
     count: int = 1,
 ) -> tuple[Array, Array]:
-    """Columns of independent samples, or without a key the best state; and whether there is any."""
+    """Return `count` independent samples as columns, or the most probable state if `key` is None.
+
+    The second result is false if no state of the model is possible.
+    """
     tables, constant, _ = _tables(program, model, clamp)
     draw = in_chunks(lambda tables, key=None: run.states(program, tables, key, count), program)
     total, numbers = draw(tables) if key is None else draw(tables, key)
@@ -110,17 +132,21 @@ def states(
 def _tables(
     program: EliminationProgram, model: AbstractModel, clamp: Clamp
 ) -> tuple[Array, Array, tuple[int, ...]]:
-    """They are flat, and less a constant. That is NaN if the program is for another clamp."""
+    """Return the flattened log-tables, a constant to add to log Z, and the unary table's shape.
+
+    The constant is NaN if the program omits a state that this clamp allows.
+    """
     table, (sides, scopes, lows, highs) = model.state_table("Exact"), program.structure
     never = table.within(clamp).log_weights <= NEVER / 2
     if model.operator.state_counts(table) != sides:
-        raise ValueError("This Exact was planned for another model. Call Exact.for_graph on this.")
-    if table.states is not None:  # so that the clamp's values have their derivatives
+        raise ValueError(_OTHER_MODEL)
+    if table.states is not None:
+        # Adding this zero gives the result its derivatives with respect to the clamped values.
         change = clamp.values - jax.lax.stop_gradient(clamp.values)
         table = table._replace(states=table.states + change[:, None])
-    own = jnp.where(never, NEVER, table.logits(model.fields))
-    tops, numbers = jax.lax.stop_gradient(own).max(axis=1), np.arange(max(sides))[None]
+    unary = jnp.where(never, NEVER, table.logits(model.fields))
+    tops, numbers = jax.lax.stop_gradient(unary).max(axis=1), np.arange(max(sides))[None]
     summed = (np.c_[[*lows]] <= numbers) & (numbers < np.c_[[*highs]])
     constant = jnp.where(jnp.all(summed | never), tops.sum() + model.offset, jnp.nan)
     joint = tables_for(model).log_tables(model.fields, table, scopes)
-    return jnp.concatenate([(own - tops[:, None]).ravel(), joint]), constant, own.shape
+    return jnp.concatenate([(unary - tops[:, None]).ravel(), joint]), constant, unary.shape

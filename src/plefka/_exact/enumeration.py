@@ -1,8 +1,10 @@
-"""Exact sums over all states of an Ising or a K-pairwise model, in chunks.
+"""Exact sums over all states of an Ising or a K-pairwise model, computed in chunks.
 
-The spins are split in two halves. The log-weights of all states then form a table, with one
-half's states as rows and the other's as columns, that is one matrix product; so are the moments.
-A state costs O(n) rather than O(n²), and only a block of rows exists at a time.
+The spins are split into a low half and a high half. The log-weights of all states then form a
+table,
+with a row for each state of the high half and a column for each state of the low half. The table is
+one matrix product, and the moments are matrix products too. Each state therefore costs O(n) rather
+than O(n²), and only one block of rows is in memory at a time.
 """
 
 from collections.abc import Callable
@@ -16,29 +18,47 @@ from .._models.k_pairwise import potential_of, without_potential
 from .._models.model import AbstractModel
 from .._support.arrays import inner, matmul, without_diagonal
 from .._support.device import sized
+from .._support.options import in_command, option
 
 MAX_SPINS = 30
-WIDE = (
-    "Nor can it be summed by elimination: its graph is too wide for the time or the memory, or is "
-    "traced. Exact.for_graph helps with a traced graph, but not with a wide one. Use"
-)
-_CHUNK, _LARGE_CHUNK = 2**18, 2**22  # states
-# Some rows of the table: the fields that each induces on the low half, its own log-weight, and if
-# the model has a potential, its number of spins at +1.
+_CHUNK, _LARGE_CHUNK = 2**18, 2**22  # the number of states per chunk
+# A block describes some rows of the table, which are states of the high half. For each row it has
+# the fields induced on the low half, the log-weight of the high half alone, and the number of +1
+# spins if the model has a potential on that number.
 _Block = tuple[Array, Array, Array | None]
 
 
 def check_enumerable(n: int, limit: int = MAX_SPINS, instead: str = "Use plefka.TAP()") -> None:
-    """Refuse a sum that would take too long."""
+    """Raise an error if there are too many spins to enumerate.
+
+    `instead` begins the last sentence of the message, which suggests an alternative.
+    """
     if n > limit:
         raise ValueError(
-            f"Exact enumeration of {n} spins would visit 2^{n} states, and the limit is {limit} "
+            f"Exact enumeration of {n} spins would visit 2^{n} states, but the limit is {limit} "
             f"spins. {instead}, or fewer spins."
         )
 
 
+def too_wide_message() -> str:
+    """Return the sentences that say why elimination was not used, and what to use instead.
+
+    The last sentence has no full stop, so that the caller can continue it.
+    """
+    cause = (
+        "Variable elimination is not possible either, because the graph is too wide for the "
+        "available time or memory"
+    )
+    if in_command():
+        return f"{cause}. Use {option('method', 'auto')}"
+    return (
+        f"{cause}, or is traced. If it is traced, call Exact.for_graph(model) outside jit and use "
+        "the result. Otherwise use plefka.infer, or an approximation such as plefka.TAP()"
+    )
+
+
 def all_states(n: int) -> np.ndarray:
-    """The 2ⁿ states of n spins as rows; bit i of a row's index is set where spin i is -1."""
+    """Return the 2ⁿ states of n spins as rows. Spin i is -1 where bit i of the row index is 1."""
     return 1 - 2 * (np.arange(2**n)[:, None] >> np.arange(n) & 1)
 
 
@@ -48,29 +68,29 @@ def log_partition(model: AbstractModel) -> Float[Array, ""]:
 
 
 def product_moments(model: AbstractModel, subsets: np.ndarray) -> tuple[Float[Array, ""], Array]:
-    """Return log Z, and the mean product of the spins in each subset, given as bit masks."""
+    """Return log Z, and the mean product of the spins in each subset, given as a bit mask."""
     table, blocks = _table(model)
     high_products, low_products, places = _factors(model, subsets)
 
     @jax.checkpoint
     def chunk(block: _Block) -> tuple[Array, Array, Array]:
         log_weights = table(block)
-        peak = jax.lax.stop_gradient(log_weights.max())
-        weights = jnp.exp(log_weights - peak)
-        return peak, weights.sum(), matmul(weights, low_products)
+        largest = jax.lax.stop_gradient(log_weights.max())
+        weights = jnp.exp(log_weights - largest)
+        return largest, weights.sum(), matmul(weights, low_products)
 
-    peaks, totals, partial = jax.lax.map(chunk, blocks)
-    scales = jnp.exp(peaks - peaks.max())
+    maxima, totals, partial = jax.lax.map(chunk, blocks)
+    scales = jnp.exp(maxima - maxima.max())
     total = inner(scales, totals)
     partial = (partial * (scales / total)[:, None, None]).reshape(len(high_products), -1)
     moments = matmul(high_products.T, partial)[places]
-    return jnp.log(total) + peaks.max() + _baseline(model), moments
+    return jnp.log(total) + maxima.max() + _baseline(model), moments
 
 
 def exact_moments(
     model: AbstractModel,
 ) -> tuple[Float[Array, ""], Float[Array, " n"], Float[Array, "n n"]]:
-    """log Z, the means and the covariance."""
+    """Return log Z, the means and the covariance matrix."""
     check_enumerable(model.fields.size)
     bits = 1 << np.arange(model.fields.size)
     log_z, moments = product_moments(model, bits[:, None] | bits[None])
@@ -82,10 +102,11 @@ def exact_moments(
 def activity_and_products(
     model: AbstractModel, subsets: np.ndarray, wanted: Bool[ArrayLike, ""]
 ) -> tuple[Float[Array, ""], Array, Array]:
-    """Return log Z, the probability of each count of spins at +1, and each subset's mean product.
+    """Return log Z, the distribution of the number of +1 spins, and each subset's mean product.
 
-    The last two are computed only if `wanted`, and are otherwise zeros. So one compiled program
-    also serves a caller that needs only log Z. The subsets are bit masks.
+    The last two results are computed only if `wanted` is true, and are zeros otherwise. A caller
+    that
+    needs only log Z can therefore reuse the same compiled program. The subsets are bit masks.
     """
     (table, blocks), n, dtype = _table(model), model.fields.size, model.fields.dtype
     log_sum = _log_sum(table, blocks)
@@ -98,7 +119,7 @@ def activity_and_products(
         partial, by_count = jnp.split(sums.reshape(len(high), -1), [low_products.shape[1]], axis=1)
         counts = high[:, None] + np.arange(n // 2 + 1)[None]
         activity = jax.ops.segment_sum(by_count.ravel(), counts.ravel(), n + 1)
-        total = activity.sum()  # which differs from 1 by the rounding of log_sum
+        total = activity.sum()  # This differs from 1 by the rounding error of `log_sum`.
         return activity / total, matmul(high_products.T, partial)[places] / total
 
     zeros = np.zeros(n + 1, dtype), np.zeros(subsets.shape, dtype)
@@ -107,7 +128,7 @@ def activity_and_products(
 
 
 def log_odds(model: AbstractModel) -> Float[Array, " n"]:
-    """log p(+1) - log p(-1) for each spin. All sums are of logarithms, so none saturates."""
+    """Return log p(+1) - log p(-1) for each spin, summed in log space so it never saturates."""
     table, blocks = _table(model)
 
     @jax.checkpoint
@@ -125,12 +146,15 @@ def log_odds(model: AbstractModel) -> Float[Array, " n"]:
 
 
 def _heights(model: AbstractModel) -> Array:
-    """What each field's term is lowered by, so that a huge one takes no digits from the others."""
+    """Return the constant that is subtracted from each field's term in the log-weight.
+
+    Without it, a huge field would cause the other terms to be lost in rounding.
+    """
     return jax.lax.stop_gradient(jnp.abs(model.fields))
 
 
 def _baseline(model: AbstractModel) -> Array:
-    """Return the constant that the table leaves out of every log-weight."""
+    """Return the constant that the table omits from every log-weight."""
     return _heights(model).sum() + model.offset
 
 
@@ -143,8 +167,9 @@ def _log_sum(table: Callable[[_Block], Array], blocks: _Block) -> Float[Array, "
 def _factors(model: AbstractModel, subsets: np.ndarray) -> tuple[Array, Array, tuple]:
     """Split the product over each subset into a factor from each half of the spins.
 
-    Returns the distinct factors of the high half and of the low half, as columns with a row for
-    each state of that half, and for each subset the indices of its two columns.
+    Return a matrix for the high half, a matrix for the low half, and the column of each subset in
+    those two matrices. Each matrix has a row per state of its half, and a column per distinct
+    factor.
     """
     n, dtype = model.fields.size, model.fields.dtype
     half = n // 2
@@ -154,22 +179,22 @@ def _factors(model: AbstractModel, subsets: np.ndarray) -> tuple[Array, Array, t
 
 
 def _products(n: int, subsets: np.ndarray, dtype: np.dtype) -> Array:
-    """For each state of n spins (rows), the product of the spins in each subset (columns)."""
+    """Return the product of the spins in each subset (columns) for each state of n spins (rows)."""
     shared = jnp.arange(2**n, dtype=jnp.int32)[:, None] & jnp.asarray(subsets, jnp.int32)[None]
     return (1 - 2 * (jax.lax.population_count(shared) & 1)).astype(dtype)
 
 
 def _table(model: AbstractModel) -> tuple[Callable[[_Block], Array], _Block]:
-    """Return a function from a block to its rows of log-weights, and the blocks on a first axis."""
+    """Return a function that computes a block's rows of log-weights, and the stacked blocks."""
     n, dtype = model.fields.size, model.fields.dtype
     check_enumerable(n)
     half = n // 2
-    # Each row is a state of one half, with zeros for the other, so one product serves both halves.
+    # Each row is a state of one half, padded with zeros, so that one product handles both halves.
     low, high = all_states(half).astype(dtype), all_states(n - half).astype(dtype)
     states = np.vstack([np.pad(low, [(0, 0), (0, n - half)]), np.pad(high, [(0, 0), (half, 0)])])
     induced = matmul(jnp.asarray(states), without_potential(model).as_matrix())
-    own = states * model.fields[None] - jnp.abs(states) * _heights(model)[None]
-    weights = jnp.sum(states * induced / 2 + own, axis=1)
+    field_terms = states * model.fields[None] - jnp.abs(states) * _heights(model)[None]
+    weights = jnp.sum(states * induced / 2 + field_terms, axis=1)
     potential, counts = potential_of(model), np.asarray((states > 0).sum(axis=1), np.int32)
 
     def table(block: _Block) -> Array:

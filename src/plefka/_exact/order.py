@@ -1,8 +1,11 @@
-"""The order in which variables are summed out, which decides the cost.
+"""The search for an elimination order, which determines the cost of variable elimination.
 
-networkx's heuristics know nothing of numbers of states and cannot give up at a limit, and
-opt_einsum's and cotengra's search over pairs of tensors. On a lattice all greedy rules also lose to
-a plain sweep, so this tries both, and their mixture.
+Existing libraries do not fit. The heuristics in networkx ignore the numbers of states and cannot
+stop
+at a cost limit, and opt_einsum and cotengra search over pairs of tensors rather than variables. On
+a
+lattice, every greedy rule is also worse than a plain sweep across the graph. So this module tries
+greedy orders, sweeps, and combinations of the two.
 """
 
 import heapq
@@ -14,12 +17,14 @@ from collections.abc import Iterable, Sequence
 
 Neighbours = dict[int, set[int]]
 
-_SAMPLE = 1000  # variables of a large graph that are tried first, so that a refusal is quick
-_MAX_TRIES, _ENTRIES_A_VISIT = 500, 2000  # a try takes as long as so many entries for each variable
+# For a large graph, a subgraph of this size is tried first, so that a hopeless case fails quickly.
+_SAMPLE = 1000
+# One try takes as long as summing over `_ENTRIES_PER_VISIT` entries for each variable.
+_MAX_TRIES, _ENTRIES_PER_VISIT = 500, 2000
 
 
 class _Partial:
-    """A graph from which some variables have gone."""
+    """A graph from which some variables have been eliminated, with their order and cost."""
 
     def __init__(self, graph: Neighbours, counts: Sequence[int], limit: float) -> None:
         self.graph = {v: set(others) for v, others in graph.items()}
@@ -27,14 +32,14 @@ class _Partial:
         self.order: list[int] = []
 
     def size(self, v: int) -> float:
-        """The entries of the table that summing v out would visit."""
+        """Return the number of table entries that eliminating `v` would visit."""
         others = self.graph[v]
         if len(others) > 40:
             return math.inf
         return self.counts[v] * math.prod(map(self.counts.__getitem__, others))
 
     def remove(self, v: int) -> bool:
-        """Sum v out, unless that passes the limit."""
+        """Eliminate `v` and return True, or return False if the cost would reach the limit."""
         if (cost := self.cost + self.size(v)) >= self.limit:
             return False
         others, self.cost = self.graph.pop(v), int(cost)
@@ -45,7 +50,10 @@ class _Partial:
         return True
 
     def greedy(self, noise: dict[int, float], most: float) -> None:
-        """Remove what adds the fewest edges, while its table has at most so many entries."""
+        """Repeatedly eliminate the variable that adds the fewest edges (the min-fill rule).
+
+        Variables whose table would exceed `most` entries are left. `noise` scales each score.
+        """
 
         def score(v: int) -> float:
             others, size = self.graph[v], self.size(v)
@@ -72,7 +80,7 @@ class _Partial:
                 heapq.heappush(heap, (scores[u], u))
 
     def sweep(self, rng: random.Random) -> None:
-        """Remove the rest front by front, from a far end of each component."""
+        """Eliminate the remaining variables breadth first, from a far end of each component."""
         for seed in rng.sample([*self.graph], len(self.graph)):
             if seed in self.graph:
                 far = _breadth_first(self.graph, [_breadth_first(self.graph, [seed])[-1]])
@@ -81,9 +89,9 @@ class _Partial:
 
 
 def find_order(graph: Neighbours, counts: Sequence[int], limit: float) -> list[int] | None:
-    """The cheapest order found; None if all would visit `limit` entries or more."""
+    """Return the cheapest order found, or None if each would visit at least `limit` entries."""
     if sum(map(len, graph.values())) > 2 * math.log2(limit) * len(graph):
-        return None  # no order of a graph is narrower than half its mean degree
+        return None  # The width of any order is at least half the graph's mean degree.
     if len(graph) > _SAMPLE:
         part = set(_breadth_first(graph, graph)[:_SAMPLE])
         if find_order({v: graph[v] & part for v in part}, counts, limit) is None:
@@ -96,7 +104,8 @@ def find_order(graph: Neighbours, counts: Sequence[int], limit: float) -> list[i
         run.sweep(rng)
         if not run.graph:
             best, limit = run.order, run.cost
-        affordable = limit / (_ENTRIES_A_VISIT * len(graph) + 1)  # in the time of the sum itself
+        # This many tries would take as long as the elimination itself.
+        affordable = limit / (_ENTRIES_PER_VISIT * len(graph) + 1)
         if attempt + 1 > min(affordable, 8 + affordable / 15) or (not best and attempt > 2):
             break
     return best

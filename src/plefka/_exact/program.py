@@ -1,8 +1,13 @@
-"""From a graph and an order to a list of instructions, on the host.
+"""Translation of a graph and an elimination order into a list of instructions, on the host.
 
-Each instruction adds two tables, and sums at most one variable out of the result. All tables lie in
-one flat array, so that one small loop can run any program, and no graph takes longer to compile
-than another.
+Each instruction adds two tables of log-weights, and sums at most one variable out of the result.
+All
+tables are stored in one flat array, so one small loop can run any program, and the compilation time
+does not depend on the graph.
+
+A result is computed one *tile* at a time, which is a run of consecutive entries. The instructions
+are
+grouped into *segments*, which reuse the same memory and are recomputed during the backward pass.
 """
 
 import dataclasses
@@ -17,15 +22,23 @@ import numpy as np
 from .._support.device import sized
 from .order import find_order
 
-_SEGMENT = 2**25  # entries of tables that are kept for the way back, without checkpoints
+# Up to this many table entries are kept for the backward pass, rather than recomputed.
+_SEGMENT = 2**25
 _MAX_ADDRESS = 2**31 - 2**22
 
 
 class Structure(NamedTuple):
-    """Which tables there are. They are flattened one after another, last variable fastest.
+    """The layout of a model's tables, which are stored in sequence, each flattened in C order.
 
-    The first are one row for each variable, as long as the longest side. Then comes one for each
-    scope. Only the states from `lows` to before `highs` are summed over.
+    First comes one row for each variable, padded to the largest number of states. Then comes one
+    table
+    for each scope.
+
+    Attributes:
+        sides: The number of states of each variable.
+        scopes: The variables of each joint table.
+        lows: For each variable, the first state that is summed over.
+        highs: For each variable, one more than the last state that is summed over.
     """
 
     sides: tuple[int, ...]
@@ -35,33 +48,34 @@ class Structure(NamedTuple):
 
 
 class Instructions(NamedTuple):
-    """Arrays with a row for each. The result's variables are listed fastest first."""
+    """The instructions of a program, as arrays with one row per instruction."""
 
-    variables: Any  # padded with the number of variables
-    places: Any  # their strides in the result
-    weights: Any  # in each input, Σ weight · (entry // place) is the entry's place
-    strides: Any  # in each input
-    bases: Any  # the addresses of the inputs
-    slots: Any  # the instructions that made them, or -1
-    summed: Any  # the variable that goes, or the padding
-    summed_strides: Any
-    summed_count: Any
-    address: Any  # of the result
-    length: Any  # of a tile, which holds all states of the fastest variables
-    tiles: Any
+    variables: Any  # the result's variables, fastest first, padded with the number of variables
+    places: Any  # the strides of those variables in the result
+    weights: Any  # Entry e of the result reads each input at offset Σ weight · (e // place).
+    strides: Any  # the strides of the result's variables in each input
+    bases: Any  # the addresses of the two inputs
+    slots: Any  # the instruction that computed each input, or -1 for a table of the model
+    summed: Any  # the variable that is summed out, or the padding value if there is none
+    summed_strides: Any  # the stride of that variable in each input
+    summed_count: Any  # the number of states of that variable
+    address: Any  # the address of the result
+    length: Any  # the length of a tile, which covers all states of the fastest variables
+    tiles: Any  # the number of tiles in the result
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class EliminationProgram:
-    """What `compile_program` gives. Two that were compiled apart are not equal."""
+    """The result of `compile_program`. Programs are compared and hashed by identity."""
 
     structure: Structure
     instructions: Instructions
-    schedule: np.ndarray  # rows of the start and stop of a run, and the steps to take back
-    tile: int
+    # Each row has the start and stop of a forward pass, and the number of backward steps after it.
+    schedule: np.ndarray
+    tile: int  # the length of the longest tile
     heights: tuple[int, ...]  # each instruction's `summed_count` is rounded up to one of these
-    size: int  # of the flat array
-    work: int  # the entries that the schedule visits
+    size: int  # the length of the flat array
+    work: int  # the number of entries that the schedule visits
 
 
 @dataclasses.dataclass(eq=False)
@@ -76,7 +90,10 @@ class _Table:
 
 @functools.lru_cache(32)
 def compile_program(structure: Structure, limit: float) -> EliminationProgram | None:
-    """None if no order was found that visits fewer entries than `limit`."""
+    """Return an elimination program, or None if no order found visits under `limit` entries.
+
+    The result is also None if the tables would be too large for 32-bit addresses.
+    """
     counts = [high - low for low, high in zip(structure.lows, structure.highs, strict=True)]
     inputs, end = _inputs(structure, counts)
     graph: dict[int, set[int]] = {v: set() for v, count in enumerate(counts) if count > 1}
@@ -95,7 +112,7 @@ def compile_program(structure: Structure, limit: float) -> EliminationProgram | 
 
 
 def _inputs(structure: Structure, counts: list[int]) -> tuple[list[_Table], int]:
-    """The given tables without their fixed variables, and the address after them."""
+    """Return the input tables without their fixed variables, and the first address after them."""
     n, widest = len(counts), max(structure.sides)
     shaped: list[Any] = [((v,), (widest,)) for v in range(n)]
     shaped += [(x, tuple(structure.sides[v] for v in x)) for x in structure.scopes]
@@ -110,7 +127,7 @@ def _inputs(structure: Structure, counts: list[int]) -> tuple[list[_Table], int]
 
 
 def _tree(inputs: list[_Table], order: list[int], counts: list[int], zero: _Table) -> _Table:
-    """Each variable's tables are added two at a time, the smallest first."""
+    """Build the tree of operations, which adds each variable's tables in pairs, smallest first."""
     rank, buckets = {v: k for k, v in enumerate(order)}, defaultdict(list)
 
     def file(table: _Table) -> None:
@@ -140,7 +157,7 @@ def _tree(inputs: list[_Table], order: list[int], counts: list[int], zero: _Tabl
 
 
 def _post_order(root: _Table) -> list[_Table]:
-    """The tables that are computed, each after its inputs."""
+    """Number and return the computed tables, in an order where each follows its inputs."""
     found, waiting = [], [root]
     while waiting:
         found.append(table := waiting.pop())
@@ -151,10 +168,14 @@ def _post_order(root: _Table) -> list[_Table]:
 
 
 def _place(tables: list[_Table], start: int) -> tuple[list[list[int]], int]:
-    """Give the tables addresses. Segments share theirs, but for results that a later one reads."""
+    """Assign an address to each table, and return the segments and the total size.
+
+    All segments reuse the same addresses, except for results that a later segment reads.
+    """
     sizes = [table.size for table in tables]
     room = max(_SEGMENT, math.isqrt(sum(sizes) * max(sizes)))
-    owners = (np.cumsum(sizes[::-1])[::-1] - 1) // room  # the last is full, as it runs only once
+    # Segments are filled from the end, because only the last segment is never recomputed.
+    owners = (np.cumsum(sizes[::-1])[::-1] - 1) // room
     segments = [[*x] for _, x in itertools.groupby(range(len(tables)), owners.__getitem__)]
     read = (x for y in tables for x in y.inputs if x.inputs and owners[x.number] > owners[y.number])
     kept = dict.fromkeys([*read, tables[-1]])
@@ -177,8 +198,8 @@ def _assemble(
     summed = [n if table.summed is None else table.summed for table in tables]
     strides = np.array(
         [
-            [[x.strides.get(v, 0) for v in (*own, last)] for x in table.inputs]
-            for table, own, last in zip(tables, listed, summed, strict=True)
+            [[x.strides.get(v, 0) for v in (*variables, last)] for x in table.inputs]
+            for table, variables, last in zip(tables, listed, summed, strict=True)
         ]
     )
     sides, summed_counts = np.take(counts, listed), np.take(counts, summed)
@@ -189,7 +210,8 @@ def _assemble(
     def lengths(tile: int) -> np.ndarray:
         return np.where(ends <= tile, ends, 1).max(axis=1)
 
-    def work(tile: int, heights: list[int]) -> int:  # with each launch counted as so many entries
+    # Each kernel launch is counted as a fixed number of entries.
+    def work(tile: int, heights: list[int]) -> int:
         rows = np.take(heights, np.searchsorted(heights, summed_counts))
         each = ends[:, -1] // lengths(tile) * (tile * rows + sized(500, 200_000)) + 4 * tile
         return int(visits @ each)
@@ -197,7 +219,8 @@ def _assemble(
     heights = np.unique(summed_counts).tolist()
     tiles = np.unique(ends.clip(max=sized(2**11, 2**20))).tolist()
     tile = min(tiles, key=lambda tile: work(tile, heights))
-    for height in heights[:-1]:  # each is a loop to compile, and has to earn that
+    # Each height is one more loop to compile, so drop those that save less than about 10%.
+    for height in heights[:-1]:
         fewer = [x for x in heights if x != height]
         heights = fewer if work(tile, fewer) < 1.1 * work(tile, heights) else heights
     bases, slots = np.array([[(x.address, x.number) for x in y.inputs] for y in tables]).T.mT

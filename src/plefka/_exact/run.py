@@ -1,4 +1,8 @@
-"""Running a program: forward for log Z, and back for marginals, samples or the best state."""
+"""The interpreter of elimination programs.
+
+The forward pass computes log Z. The backward pass computes marginals, samples or the most probable
+state. `program.py` explains the words *tile* and *segment*.
+"""
 
 import functools
 import itertools
@@ -16,45 +20,56 @@ _UNCHECKED: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def marginals(program: EliminationProgram, tables: Array) -> tuple[Float[Array, ""], Array]:
-    """log Z, and its gradient: the probability of each entry. It has only forward derivatives."""
+    """Return log Z and its gradient, which is the marginal probability of each table entry.
 
-    def back(values: Array, step: _Step, height: int, wanted: Array, shares: Array) -> Array:
-        def spread(tile: Array, shares: Array) -> Array:
+    This function can be differentiated only in forward mode.
+    """
+
+    def back(values: Array, step: _Step, height: int, wanted: Array, probabilities: Array) -> Array:
+        def spread(tile: Array, probabilities: Array) -> Array:
             places = step.places(height, tile)
-            own = step.read(shares, tile)
-            flow = jnp.where(step.inside, own, 0)[None]
+            of_result = step.read(probabilities, tile)
+            flow = jnp.where(step.inside, of_result, 0)[None]
             if height > 1:
                 flow *= _softmax(step.terms(values, places))
             for k in range(2):
-                shares = shares.at[places[k].ravel()].add(flow.ravel(), **_UNCHECKED)
-            return shares
+                probabilities = probabilities.at[places[k].ravel()].add(flow.ravel(), **_UNCHECKED)
+            return probabilities
 
-        def clear(tile: Array, shares: Array) -> Array:  # for the next segment that lies here
-            return step.write(shares, tile, 0)
+        # The next segment reuses these addresses, so they must be cleared.
+        def clear(tile: Array, probabilities: Array) -> Array:
+            return step.write(probabilities, tile, 0)
 
-        return step.each_tile(wanted, clear, step.each_tile(wanted, spread, shares))
+        return step.each_tile(wanted, clear, step.each_tile(wanted, spread, probabilities))
 
     root = program.instructions.address[-1]
-    one = jnp.where(jnp.isnan(tables[0]), tables[0], 1)  # or XLA would make a huge constant
-    shares = jnp.pad(one[None], (root, program.size - root - 1))
-    log_z, shares = _run(program, tables, _log_sum, back, shares)
-    return log_z, shares[: len(tables)]
+    # This 1 depends on the tables, because XLA would otherwise fold the padding into a huge
+    # constant.
+    one = jnp.where(jnp.isnan(tables[0]), tables[0], 1)
+    probabilities = jnp.pad(one[None], (root, program.size - root - 1))
+    log_z, probabilities = _run(program, tables, _log_sum, back, probabilities)
+    return log_z, probabilities[: len(tables)]
 
 
 def states(
     program: EliminationProgram, tables: Array, key: PRNGKeyArray | None, count: int
 ) -> tuple[Float[Array, ""], Int[Array, "n count"]]:
-    """log Z and independent samples; or without a key, the highest log-weight and its state."""
+    """Return log Z and `count` independent samples.
+
+    If `key` is None, return the highest log-weight and the state that has it instead.
+    """
 
     def back(values: Array, step: _Step, height: int, wanted: Array, found: Array) -> Array:
         def choose(_: Array, found: Array) -> Array:
-            own = step.own
-            offsets = jnp.sum(own.strides[:, :, None] * found[own.variables][None], axis=1)
+            instruction = step.instruction
+            offsets = jnp.sum(
+                instruction.strides[:, :, None] * found[instruction.variables][None], axis=1
+            )
             terms = step.terms(values, step.with_summed(height, offsets))
             if key is not None:
-                own_key = jax.random.fold_in(key, own.summed)
-                terms += jax.random.gumbel(own_key, terms.shape, terms.dtype)
-            return found.at[own.summed].set(jnp.argmax(terms, axis=0).astype(found.dtype))
+                variable_key = jax.random.fold_in(key, instruction.summed)
+                terms += jax.random.gumbel(variable_key, terms.shape, terms.dtype)
+            return found.at[instruction.summed].set(jnp.argmax(terms, axis=0).astype(found.dtype))
 
         return found if height == 1 else jax.lax.fori_loop(0, 1 * wanted, choose, found)
 
@@ -69,7 +84,8 @@ def states(
 def _log_sum(terms: Array) -> Array:
     top = _over_rows(jnp.maximum, terms)
     if len(terms) == 2:
-        # log(1 + e) is 2 artanh z. A CPU sums that series four times faster than it takes a log.
+        # With d the gap between the terms, log(1 + exp(-d)) = 2 artanh z. A CPU sums the series of
+        # artanh four times faster than it computes a logarithm.
         z = 1 / (1 + 2 * jnp.exp(jnp.abs(terms[0] - terms[1])))
         powers = range(terms.dtype.itemsize * 4 + 1, 0, -2)
         return top + z * functools.reduce(lambda total, k: total * z**2 + 2 / k, powers, 0 * z)
@@ -85,30 +101,43 @@ def _softmax(terms: Array) -> Array:
 
 
 def _over_rows(rule: Any, x: Array) -> Array:
-    """A few rows are fused with what follows, where a reduction would be a kernel of its own."""
+    """Reduce over the first axis with a binary ufunc.
+
+    A few rows are unrolled, so that XLA fuses them with later operations instead of adding a
+    kernel.
+    """
     return functools.reduce(rule, x) if len(x) <= 16 else rule.reduce(x, axis=0)
 
 
 class _Step:
-    """One instruction. A tile's terms have a row for each state of the variable that goes."""
+    """One instruction, with the methods that read its inputs and write its result.
 
-    def __init__(self, own: Instructions, tile: int, shifts: Array) -> None:
+    The terms of a tile have one row for each state of the variable that is summed out.
+    """
+
+    def __init__(self, instruction: Instructions, tile: int, shifts: Array) -> None:
         entries = jnp.arange(tile, dtype=jnp.int32)
-        self.own, self.inside, self.shifts = own, entries < own.length, shifts[own.slots]
-        fastest = own.places[: tile.bit_length(), None]
+        self.instruction, self.inside, self.shifts = (
+            instruction,
+            entries < instruction.length,
+            shifts[instruction.slots],
+        )
+        fastest = instruction.places[: tile.bit_length(), None]
         quotients = jax.lax.div(jnp.where(self.inside, entries, 0)[None], fastest)
         self.within = _over_rows(
-            jnp.add, own.weights.T[: len(fastest), :, None] * quotients[:, None]
+            jnp.add, instruction.weights.T[: len(fastest), :, None] * quotients[:, None]
         )
 
     def places(self, height: int, tile: Array) -> Int[Array, "2 height tile"]:
-        quotients = jax.lax.div(tile * self.own.length, self.own.places)
-        start = jnp.sum(self.own.weights * quotients[None], axis=1, dtype=jnp.int32)
+        quotients = jax.lax.div(tile * self.instruction.length, self.instruction.places)
+        start = jnp.sum(self.instruction.weights * quotients[None], axis=1, dtype=jnp.int32)
         return self.with_summed(height, self.within + start[:, None])
 
     def with_summed(self, height: int, offsets: Array) -> Array:
-        rows = jnp.minimum(np.arange(height, dtype=np.int32), self.own.summed_count - 1)
-        starts = self.own.bases[:, None] + self.own.summed_strides[:, None] * rows[None]
+        rows = jnp.minimum(np.arange(height, dtype=np.int32), self.instruction.summed_count - 1)
+        starts = (
+            self.instruction.bases[:, None] + self.instruction.summed_strides[:, None] * rows[None]
+        )
         return (starts[:, :, None] + offsets[:, None]).astype(jnp.int32)
 
     def terms(self, values: Array, places: Array) -> Array:
@@ -117,7 +146,9 @@ class _Step:
             for x, shift in zip(places, self.shifts, strict=True)
         )
         return jnp.where(
-            np.arange(len(a), dtype=np.int32)[:, None] < self.own.summed_count, a + b, -jnp.inf
+            np.arange(len(a), dtype=np.int32)[:, None] < self.instruction.summed_count,
+            a + b,
+            -jnp.inf,
         )
 
     def read(self, array: Array, tile: Array) -> Array:
@@ -128,23 +159,35 @@ class _Step:
         return jax.lax.dynamic_update_slice_in_dim(array, new, self._start(tile), 0)
 
     def each_tile(self, wanted: Array, body: Callable, carry: Any) -> Any:
-        """A loop that may be empty, since a branch would copy the arrays."""
-        return jax.lax.fori_loop(np.int32(0), jnp.where(wanted, self.own.tiles, 0), body, carry)
+        """Run `body` on each tile, or on none if `wanted` is false.
+
+        An empty loop is used because `lax.cond` would copy the arrays.
+        """
+        return jax.lax.fori_loop(
+            np.int32(0), jnp.where(wanted, self.instruction.tiles, 0), body, carry
+        )
 
     def _start(self, tile: Array) -> Array:
-        return (self.own.address + tile * self.own.length).astype(jnp.uint32)
+        return (self.instruction.address + tile * self.instruction.length).astype(jnp.uint32)
 
 
 def _run(
     program: EliminationProgram, tables: Array, reduce: Callable, back: Callable, result: Array
 ) -> tuple[Array, Array]:
-    """Each table is read less its largest entry, so that no digits are lost as log Z grows."""
+    """Run the forward and backward passes, and return the total and the backward pass's result.
+
+    Each computed table has its largest entry subtracted when it is read, so that no precision is
+    lost
+    as log Z grows.
+    """
     instructions = jax.tree.map(jnp.asarray, program.instructions)
 
     def each_height(number: Array, shifts: Array, body: Callable, carry: Any) -> Any:
         step = _Step(jax.tree.map(lambda x: x[number], instructions), program.tile, shifts)
         for lower, height in itertools.pairwise((0, *program.heights)):
-            fits = (lower < step.own.summed_count) & (step.own.summed_count <= height)
+            fits = (lower < step.instruction.summed_count) & (
+                step.instruction.summed_count <= height
+            )
             carry = body(step, height, fits, carry)
         return carry
 

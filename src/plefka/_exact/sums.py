@@ -1,4 +1,4 @@
-"""Exact log Z, means and covariance, under a clamp and with finite fields."""
+"""Exact log Z, means and covariance of a clamped model whose fields are finite."""
 
 import math
 from collections.abc import Callable
@@ -15,25 +15,33 @@ from ..units._base import are_spins
 from ..units._clamp import NEVER, Clamp
 from ..units._table import StateTable
 from . import elimination
-from .enumeration import MAX_SPINS, WIDE, check_enumerable, exact_moments, log_odds
+from .enumeration import MAX_SPINS, check_enumerable, exact_moments, log_odds, too_wide_message
 from .program import EliminationProgram
 
 MAX_STATES = 2**26
-_CELLS, _MORE_CELLS = 2**18, 2**22  # of a chunk
-_QUICK = 2e-3  # seconds of enumeration, which no program is worth planning for
+_CELLS, _MORE_CELLS = 2**18, 2**22  # the number of array entries per chunk
+# If enumeration takes fewer seconds than this, it is not worth searching for an elimination order.
+_QUICK = 2e-3
 
 
 class Sums(NamedTuple):
-    """The last two are computed only on request."""
+    """The exact sums of a model. `covariance` and `logits` are computed only when called."""
 
-    log_z: Float[Array, ""]  # at most NEVER/2 if no state is possible
+    log_z: Float[Array, ""]  # at most NEVER / 2 if no state is possible
     means: Array
     covariance: Callable[[], Array]
-    logits: Callable[[], Array]  # of the marginals, which keep their digits where a mean saturates
+    # The logits of the marginals stay precise even where a mean saturates.
+    logits: Callable[[], Array]
 
 
 class Listed(NamedTuple):
-    """The units whose states are visited. The others, if any, are a layer that is summed out."""
+    """The units whose states are enumerated, and the layer that is summed out in closed form.
+
+    Attributes:
+        part: The units that are enumerated.
+        table: The states of those units.
+        rest: The layer of the remaining units, which are independent given `part`, or None.
+    """
 
     part: slice
     table: StateTable
@@ -45,14 +53,17 @@ class Listed(NamedTuple):
         return n * math.log2(k)
 
     def digits(self, numbers: Array) -> Array:
-        """The states with these numbers, as a column of each unit's own number."""
+        """Decode the numbers of joint states into columns of state indices, one row per unit."""
         n, k = self.table.log_weights.shape
         places = jnp.asarray([k**place for place in range(n)], jnp.int32)
         return jax.lax.rem(jax.lax.div(numbers[None], places[:, None]), jnp.int32(k))
 
 
 def listed_part(model: AbstractModel) -> Listed | None:
-    """The fewest states to visit; None if too few units have a list of them."""
+    """Choose the units to enumerate so that the fewest states are visited.
+
+    Return None if every choice includes units that have no finite list of states.
+    """
     ways: list[Any] = [
         (slice(0, rest.start) if rest.start else slice(rest.stop, len(model.fields)), rest)
         for rest in model.operator.independent_layers
@@ -65,7 +76,7 @@ def listed_part(model: AbstractModel) -> Listed | None:
 
 
 def enumeration_seconds(model: AbstractModel) -> float:
-    """Roughly, on a CPU; infinite past the limits."""
+    """Estimate the seconds that enumeration takes on a CPU, or infinity if it is not allowed."""
     if _is_one_table(model):
         return 3e-9 * 2.0 ** len(model.fields) if len(model.fields) <= MAX_SPINS else math.inf
     found: list[Any] = []
@@ -75,29 +86,32 @@ def enumeration_seconds(model: AbstractModel) -> float:
 
 
 def cheapest(model: AbstractModel, clamp: Clamp | None) -> tuple[EliminationProgram | None, float]:
-    """A program if elimination beats enumeration, and the seconds that the better one takes."""
+    """Return an elimination program, or None if enumeration is faster, and the time in seconds.
+
+    The time is an estimate for the faster method. It is infinite if neither method is feasible.
+    """
     seconds = enumeration_seconds(model)
-    limit = min(seconds / elimination.SECONDS_AN_ENTRY, elimination.MAX_ENTRIES)
+    limit = min(seconds / elimination.SECONDS_PER_ENTRY, elimination.MAX_ENTRIES)
     program = elimination.plan(model, clamp, limit) if seconds > _QUICK else None
-    if program is None or program.work * elimination.SECONDS_AN_ENTRY > seconds:
+    if program is None or program.work * elimination.SECONDS_PER_ENTRY > seconds:
         return None, seconds
-    return program, program.work * elimination.SECONDS_AN_ENTRY
+    return program, program.work * elimination.SECONDS_PER_ENTRY
 
 
 def exact_sums(
     model: AbstractModel, clamp: Clamp, program: EliminationProgram | None = None
 ) -> Sums:
-    """By the program if there is one, and otherwise by enumeration."""
+    """Compute the exact sums by elimination if a program is given, and otherwise by enumeration."""
     if program is None and _is_one_table(model):
-        check_enumerable(len(model.fields), instead=f"{WIDE} plefka.infer, or plefka.TAP()")
+        check_enumerable(len(model.fields), instead=too_wide_message())
         rest = conditioned(model, clamp)
         log_z, means, matrix = exact_moments(rest)
-        held = clamp.mask[:, None] | clamp.mask[None]
+        is_clamped = clamp.mask[:, None] | clamp.mask[None]
 
         def odds() -> Array:
             return jnp.outer(log_odds(rest), jnp.array([-0.5, 0.5], means.dtype))
 
-        return Sums(log_z, clamp.impose(means), lambda: jnp.where(held, 0, matrix), odds)
+        return Sums(log_z, clamp.impose(means), lambda: jnp.where(is_clamped, 0, matrix), odds)
 
     def in_fields(fields: Array) -> tuple[Array, Array, Array | None]:
         if program is None:
@@ -123,7 +137,7 @@ def exact_sums(
 
 
 def _is_one_table(model: AbstractModel) -> bool:
-    """Return whether the model is pairs of spins that `enumeration.py` should sum whole."""
+    """Return whether `enumeration.py` should sum the model: pairwise spins, but not an RBM."""
     is_rbm = len(model.operator.stored_layers) == 1
     return are_spins(model.units) and model.is_pairwise and not is_rbm
 
@@ -131,15 +145,18 @@ def _is_one_table(model: AbstractModel) -> bool:
 def log_weights(
     model: AbstractModel, clamp: Clamp, listed: Listed, digits: Array, bonus: Array | None = None
 ) -> Float[Array, " count"]:
-    """Of columns of digits, with the rest summed out, less `_heights` and the offset.
+    """Return the log-weight of each column of `digits`, with the remaining layer summed out.
 
-    `bonus` adds to each state's own.
+    The result omits the constant `_heights` and the model's offset. `bonus`, of shape `(n,
+    states)`,
+    is added to the log-weight of each unit's state, so the gradient of log Z by it is the
+    marginals.
     """
     part, table, rest = listed
-    own = _own_weights(model, clamp, listed) - _heights(model, clamp, listed)[:, None]
-    own += 0 if bonus is None else bonus[part]
+    unary = _unary_log_weights(model, clamp, listed) - _heights(model, clamp, listed)[:, None]
+    unary += 0 if bonus is None else bonus[part]
     chosen = table.indicators(digits)
-    columns, total = table.average(chosen), jnp.sum(own[..., None] * chosen, axis=(0, 1))
+    columns, total = table.average(chosen), jnp.sum(unary[..., None] * chosen, axis=(0, 1))
     if rest is None:
         return total + model.operator.state_log_weight(columns, model.fields.ndim)
 
@@ -157,14 +174,19 @@ def log_weights(
     return total + sums[rest].sum(axis=0)
 
 
-def _own_weights(model: AbstractModel, clamp: Clamp, listed: Listed) -> Float[Array, "listed k"]:
+def _unary_log_weights(
+    model: AbstractModel, clamp: Clamp, listed: Listed
+) -> Float[Array, "listed k"]:
     part, table, _ = listed
     return table.within(Clamp(clamp.mask[part], clamp.values[part])).logits(model.fields[part])
 
 
 def _heights(model: AbstractModel, clamp: Clamp, listed: Listed) -> Array:
-    """Each unit's highest own weight. Left in, a huge one would take the others' digits."""
-    return jax.lax.stop_gradient(_own_weights(model, clamp, listed)).max(axis=1)
+    """Return the largest single-unit log-weight of each enumerated unit.
+
+    It is subtracted, because a huge value would cause the other terms to be lost in rounding.
+    """
+    return jax.lax.stop_gradient(_unary_log_weights(model, clamp, listed)).max(axis=1)
 
 
 def _log_partition(model: AbstractModel, clamp: Clamp, bonus: Array | None = None) -> Array:
@@ -175,9 +197,8 @@ def _log_partition(model: AbstractModel, clamp: Clamp, bonus: Array | None = Non
         part = "in the smaller layer" if has_choice else "above the last layer"
         units = "units" if listed.rest is None else f"units {part}"
         raise ValueError(
-            f"Exact enumeration of {n} {units} would visit {k}^{n} states, and the limit is "
-            f"2^{MAX_STATES.bit_length() - 1}. {WIDE} plefka.infer, or an approximation such "
-            "as plefka.TAP()."
+            f"Exact enumeration of {n} {units} would visit {k}^{n} states, but the limit is "
+            f"2^{MAX_STATES.bit_length() - 1}. {too_wide_message()}."
         )
     chunks = -(-(k**n) // max(1, sized(_CELLS, _MORE_CELLS) // max(model.fields.size, n * k)))
     size = -(-(k**n) // chunks)

@@ -117,7 +117,7 @@ def best_state_within(
 def _exact(model: AbstractModel, clamp: Clamp, seconds: float) -> Best | None:
     """Return the best state by elimination, or None if that would take longer than this."""
     program = elimination.plan(model, clamp)
-    if program is None or program.work * elimination.SECONDS_AN_ENTRY > seconds:
+    if program is None or program.work * elimination.SECONDS_PER_ENTRY > seconds:
         return None
     return Best(*_eliminated(program, model, clamp), is_exact=True)
 
