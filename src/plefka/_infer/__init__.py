@@ -1,1 +1,1 @@
-"""Methods made of many solves, or of solves and samples."""
+"""Inference methods that combine many solves, or solves and samples."""

@@ -15,10 +15,11 @@ from .estimates import Inference, Question, solved
 
 
 def upper_bound(question: Question, quick: bool) -> tuple[float, list[Inference]]:
-    """Return an upper bound on log Z, and the tree-reweighted estimate if one was found.
+    """Return an upper bound on log Z, and the tree-reweighted estimate if there is one.
 
-    The simple bound is the sum of each term's maximum. The tree-reweighted bound is tighter, but
-    takes a solve, which is left out if `quick`.
+    The simple bound is the sum of the maxima of the terms in the log-weight. The tree-reweighted
+    bound is tighter, but needs a solve, which is skipped if `quick` is true. For a pairwise model
+    that is too large for message passing, the bound is infinite.
     """
     is_pairwise, found = question.model.is_pairwise, []
     if is_pairwise and not question.passes_messages:
@@ -30,7 +31,7 @@ def upper_bound(question: Question, quick: bool) -> tuple[float, list[Inference]
 
 
 def rounding(question: Question, log_z: float) -> float:
-    """Return how far a bound must be widened to allow for rounding."""
+    """Return how far a bound on log Z must be widened to allow for rounding errors."""
     return 100 * epsilon(question.temperature.dtype) * (abs(log_z) + question.model.fields.size)
 
 

@@ -1,7 +1,7 @@
 """The approximations that `infer` tries.
 
-Each method runs as a compiled program, whose results are taken to the host. Any other JAX
-operation here would compile a small program of its own.
+Each method runs as one compiled program, and its results are then processed in NumPy. Any other JAX
+operation here would compile a separate small program.
 """
 
 import functools
@@ -32,14 +32,15 @@ from .minima import ranked
 from .mixture import mixture
 from .starts import solve_starts
 
-STARTS = 8  # the number of the reference sampler's sets of replicas that start in a mode
-_WORK = 2e6  # multiplications of a step, over all starts or branches
-_MESSAGE = 20  # so many multiplications cost as much as a message
-_NEGLIGIBLE = math.log(1e-6)  # the log of a branch's share of Z, below which it need not converge
+STARTS = 8  # This many of the reference sampler's sets of replicas start in a mean-field mode.
+_WORK = 2e6  # the multiplications allowed per step, summed over all starts or branches
+_MESSAGE = 20  # the cost of one message, in multiplications
+# A branch need not converge if the logarithm of its fraction of Z is below this.
+_NEGLIGIBLE = math.log(1e-6)
 
 
 class Question(NamedTuple):
-    """The model that `infer` is asked about, and its conditions."""
+    """The inference problem that was passed to `infer`: a model, a temperature and a clamp."""
 
     model: AbstractModel
     temperature: Array
@@ -47,18 +48,21 @@ class Question(NamedTuple):
 
     @property
     def work(self) -> int:
-        """About how many multiplications one mean-field step takes."""
+        """The approximate number of multiplications in one mean-field step."""
         return self.model.product_cost + self.model.fields.size
 
     @property
     def passes_messages(self) -> bool:
-        """Whether passing messages is cheap. An operator with no edges would form its matrix."""
+        """A flag that is true if message passing is affordable for this model.
+
+        An operator that stores no list of edges would have to form its whole matrix.
+        """
         is_dense = self.model.operator.couples_all_pairs
         return (self.model.fields.size**2 if is_dense else self.work) <= _WORK
 
 
 class Inference(NamedTuple):
-    """One method's answer, on the host."""
+    """The estimate from one method, as NumPy arrays."""
 
     method: str
     means: np.ndarray
@@ -66,12 +70,14 @@ class Inference(NamedTuple):
     log_z: float
 
 
-def valleys(question: Question, key: PRNGKeyArray) -> tuple[list[Inference], float, Array]:
-    """Return the mixture of Weiss's minima, a lower bound on log Z, and states in the best ones.
+def weiss_mixture(question: Question, key: PRNGKeyArray) -> tuple[list[Inference], float, Array]:
+    """Find the minima of the Weiss free energy, and combine them into a mixture.
 
-    If no start converged, there is no mixture and the bound is minus infinity.
+    Return a list with the mixture's estimate, a lower bound on log Z, and starting states for the
+    sampler in the best modes. If no start converged, the list is empty and the bound is minus
+    infinity.
     """
-    figures, starts = _valleys(question, key)
+    figures, starts = _weiss_mixture(question, key)
     count, means, marginals, log_z, best_log_z = jax.device_get(figures)
     if not count:
         explain_failure(question.model, question.clamp)
@@ -81,23 +87,24 @@ def valleys(question: Question, key: PRNGKeyArray) -> tuple[list[Inference], flo
 
 
 @eqx.filter_jit
-def _valleys(question: Question, key: PRNGKeyArray) -> tuple[tuple[Array, ...], Array]:
+def _weiss_mixture(question: Question, key: PRNGKeyArray) -> tuple[tuple[Array, ...], Array]:
     model, temperature, clamp = question
     count = int(np.clip(_WORK / 8 / question.work, STARTS, 32))
     tried = ranked(solve_starts(model, Weiss(), key, count, temperature=temperature, clamp=clamp))
     mixed, logs = mixture(model, tried), tried.log_marginals
     weighted = aligned(mixed.weights, logs) * jnp.exp(logs)
     marginals = jnp.sum(jnp.where(aligned(tried.converged, logs), weighted, 0), axis=0)
-    # If there are fewer modes than starts, they are used again in turn.
+    # If there are fewer modes than starts, the modes are reused cyclically.
     numbers = logs[jnp.arange(STARTS) % jnp.maximum(tried.count, 1)].argmax(axis=2)
     starts = model.state_table("infer").pick(numbers.T)
     return (tried.count, mixed.means, marginals, mixed.log_z, tried.log_z[0]), starts
 
 
 def approximations(question: Question, sampled: Inference) -> Iterator[tuple[str, Callable]]:
-    """Yield the further approximations that suit the model, with the cheapest first.
+    """Yield the remaining approximations that suit the model, cheapest first.
 
-    Each comes as its name and a function, which returns its estimate in a list, or an empty list.
+    Each item is a name and a function. The function returns a list that contains the estimate, or
+    an empty list if the method did not converge.
     """
     model, (n, states) = question.model, sampled.marginals.shape
     if question.passes_messages and (model.is_pairwise or are_categories(model.units)):
@@ -111,17 +118,18 @@ def approximations(question: Question, sampled: Inference) -> Iterator[tuple[str
 
 
 def solved(question: Question, name: str, free_energy: AbstractFreeEnergy) -> list[Inference]:
-    """Return the estimate of one solve, or none if it did not converge."""
+    """Return a list with the estimate from one solve, or an empty list if it did not converge."""
     free = np.full(len(question.model.fields), -1, np.int32)
     converged, means, marginals, log_z = jax.device_get(_solve(question, free_energy, free))
     return [Inference(name, means, marginals, float(log_z))] if converged else []
 
 
 def conditioned(question: Question, name: str, k: int, sampled: Inference) -> list[Inference]:
-    """Return the estimate of `Conditioned(Bethe(), k)`, or none if it would not converge.
+    """Return a list with the estimate of `Conditioned(Bethe(), k)`, or an empty list on failure.
 
-    The branches are solved one at a time, by the program that is already compiled for Bethe.
-    The first one that matters and fails then saves the time of the others.
+    A branch is one joint state of the k conditioning units. The branches are solved one at a time,
+    by the program that is already compiled for Bethe. If a branch that is not negligible fails to
+    converge, the remaining branches are skipped.
     """
     units = np.asarray(hubs(question.model, question.temperature, question.clamp, k))
     bethe, branches = _bethe(question), []
@@ -132,7 +140,8 @@ def conditioned(question: Question, name: str, k: int, sampled: Inference) -> li
         converged, *branch = jax.device_get(_solve(question, bethe, clamped))
         if converged:
             branches.append(branch)
-        elif branch[-1] > sampled.log_z + _NEGLIGIBLE:  # it is NaN for an impossible branch
+        # The log Z of an impossible branch is NaN, so it fails this test and is skipped.
+        elif branch[-1] > sampled.log_z + _NEGLIGIBLE:
             return []
     if not branches:
         return []
@@ -143,7 +152,7 @@ def conditioned(question: Question, name: str, k: int, sampled: Inference) -> li
 
 
 def _bethe(question: Question) -> AbstractFreeEnergy:
-    """Return Bethe's free energy, in the form that shares a program with the upper bound."""
+    """Return the Bethe free energy, in the form that reuses the upper bound's compiled program."""
     is_pairwise = question.model.is_pairwise
     return WeightedBethe.plain(question.model) if is_pairwise else Bethe()
 
@@ -152,7 +161,7 @@ def _bethe(question: Question) -> AbstractFreeEnergy:
 def _solve(
     question: Question, free_energy: AbstractFreeEnergy, numbers: Int[np.ndarray, " n"]
 ) -> tuple[Array, ...]:
-    """Solve with each unit clamped to the state given in `numbers`, unless that is -1."""
+    """Solve with each unit clamped to its state index in `numbers`, unless that index is -1."""
     (model, temperature, clamp), clamped = question, jnp.asarray(numbers)
     states = model.state_table("infer").pick(clamped)
     mask = aligned(clamped >= 0, states)

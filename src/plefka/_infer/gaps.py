@@ -1,6 +1,7 @@
-"""The mean of each missing cell given the rest of its row, by enumeration or by tempering.
+"""The mean of each missing value given the rest of its row, by enumeration or parallel tempering.
 
-A row holds the index of each unit's state, and -1 in a gap.
+A row is one sample. It contains the index of each unit's state, and -1 for a missing value, which
+the code calls a *gap*. A *completion* is one way of filling in all the gaps of a row.
 """
 
 import math
@@ -24,16 +25,16 @@ from .._support.threads import map_in_threads
 from ..operators import Dense
 from ..units._clamp import NEVER, Clamp
 
-_MAX_COMPLETIONS = 2**16  # of a row that is enumerated
-_BLOCK = 64  # completions that are weighed at once
-_CHUNK = 256  # rows that are enumerated in one call
+_MAX_COMPLETIONS = 2**16  # A row with more completions than this is sampled, not enumerated.
+_BLOCK = 64  # the number of completions that are evaluated at once
+_CHUNK = 256  # the number of rows that are enumerated in one call
 _SAMPLES, _SETS = 16384, 8
 
 
 def conditional_means(
     model: AbstractModel, rows: Int[np.ndarray, "rows n"], key: PRNGKeyArray
 ) -> Float[Array, "rows n *q"]:
-    """Return the means of the units, given the observed cells of each row. Runs eagerly."""
+    """Return the means of the units given each row's observed values. This cannot be traced."""
     first, group = distinct_rows(rows)
     rows, n = rows[first].astype(np.int32), rows.shape[1]
     n_gaps = np.sum(rows < 0, axis=1)
@@ -57,21 +58,23 @@ def conditional_means(
     with listening():
         for job, (found, r_hat) in zip(jobs, map_in_threads(run, jobs), strict=True):
             means[job], r_hats[job], done = np.asarray(found)[: len(job)], r_hat, done + len(job)
-            tell(f"{done:,} of {len(rows):,} distinct rows")
-    if len(doubtful := np.flatnonzero(~(r_hats[group] <= MAX_R_HAT))):
+            tell(f"filling in missing values: {done:,} of {len(rows):,} distinct rows")
+    if len(unreliable := np.flatnonzero(~(r_hats[group] <= MAX_R_HAT))):
         warn(
-            f"The chains disagree on {len(doubtful):,} of the rows, first at index {doubtful[0]}, "
-            "so their means cannot be trusted. Run parallel_tempering on such a row, with its "
-            "observed cells as the clamp and with more samples."
+            f"The sampler's independent chains disagree on {len(unreliable):,} of the rows (the "
+            f"first has index {unreliable[0]}), so the means for those rows cannot be trusted. For "
+            "such a row, run parallel_tempering with more samples and its observed values clamped."
         )
     return jax.device_put(means[group])
 
 
 def _among_gaps(model: AbstractModel, row: Array, width: int) -> tuple[AbstractModel, Array]:
-    """Return a model with the same distribution of the gaps, and the index of each of its units.
+    """Return a model with the same distribution of the missing values, and its units' indices.
 
-    With a stored matrix, the observed cells become fields, and only `width` units are kept. Those
-    that are no gaps lose all their terms, so that a state which the fit never saw does no harm.
+    If the model stores a coupling matrix, the observed values are turned into fields, and only
+    `width` units are kept. Any observed units among these have all their terms set to zero, so that
+    a state that never occurred in the training data does no harm. Other models are returned
+    unchanged.
     """
     if (matrix := model.operator.stored_matrix) is None:
         return model, jnp.arange(len(row))
@@ -81,7 +84,7 @@ def _among_gaps(model: AbstractModel, row: Array, width: int) -> tuple[AbstractM
     def of_gaps(x: Array) -> Array:
         return jnp.where(aligned(is_gap, x[kept]), x[kept], 0)
 
-    observed = model.state_table("reconstruct").pick(row)  # which is zero in a gap
+    observed = model.state_table("reconstruct").pick(row)  # This is zero at each missing value.
     fields = of_gaps(model.fields + model.pairwise_operator().multiply(observed))
     operator = Dense.of_matrix(jnp.take(matrix[kept], kept, matrix.ndim // 2)).without(~is_gap)
     # Ratings have a row of log-weights for each unit. Spins and categories have no parameters.
@@ -90,20 +93,21 @@ def _among_gaps(model: AbstractModel, row: Array, width: int) -> tuple[AbstractM
 
 
 def _filled(model: AbstractModel, row: Array, kept: Array, means: Array) -> Array:
-    """Return the states of a row, with these means of the `kept` units in its gaps."""
+    """Return the states of a row, with each missing value replaced by its entry in `means`."""
     states = model.state_table("reconstruct").pick(row)
     return jnp.where(aligned(row < 0, states), states.at[kept].set(means), states)
 
 
 @eqx.filter_jit
 def _enumerated(model: AbstractModel, rows: Any, width: int) -> Array:
-    """Sum over the completions of rows that have up to `width` gaps."""
+    """Return exact means for rows with up to `width` missing values, by summing all completions."""
 
     def one_row(row: Array) -> Array:
         part, kept = _among_gaps(model, row, width)
         table = part.state_table("reconstruct").within(part.units.clamp_from_fields(part.fields))
         known, n_states = row[kept][:, None], table.log_weights.shape[1]
-        # A completion's number has a digit for each gap, and an observed cell has only one choice.
+        # A completion's number has one digit per missing value. An observed value has only one
+        # choice.
         choices = jnp.where(known < 0, n_states, 1).astype(np.int32)
         ends = jnp.cumprod(choices, axis=0)
 
@@ -114,10 +118,10 @@ def _enumerated(model: AbstractModel, rows: Any, width: int) -> Array:
             columns = table.average(chosen)
             logs = jnp.sum(chosen * table.log_weights[..., None], axis=(0, 1))
             logs = jnp.where(numbers < ends[-1, 0], logs + part.coupled_log_weights(columns), NEVER)
-            peak = jnp.maximum(sums[0], logs.max())
-            weights, shrink = jnp.exp(logs - peak), jnp.exp(sums[0] - peak)
+            largest = jnp.maximum(sums[0], logs.max())
+            weights, shrink = jnp.exp(logs - largest), jnp.exp(sums[0] - largest)
             weighted = matmul(columns.reshape(-1, _BLOCK), weights).reshape(part.fields.shape)
-            return peak, shrink * sums[1] + weights.sum(), shrink * sums[2] + weighted
+            return largest, shrink * sums[1] + weights.sum(), shrink * sums[2] + weighted
 
         zero, n_blocks = jnp.zeros_like(part.offset), (ends[-1, 0] - 1) // _BLOCK + 1
         start = zero + NEVER / 2, zero, jnp.zeros_like(part.fields)
@@ -131,7 +135,10 @@ def _enumerated(model: AbstractModel, rows: Any, width: int) -> Array:
 def _sampled(
     model: AbstractModel, row: Any, width: int, key: PRNGKeyArray, number: Any
 ) -> tuple[Array, Array]:
-    """Sample a row that has up to `width` gaps. Return its means as a batch of one, and R-hat."""
+    """Sample a row with up to `width` missing values, and return its means and R-hat.
+
+    The means have a first axis of length one, to match the result of `_enumerated`.
+    """
     part, kept = _among_gaps(model, row, width)
     states = part.state_table("reconstruct").pick(row[kept])
     clamp = Clamp(jnp.broadcast_to(aligned(row[kept] >= 0, states), states.shape), states)

@@ -1,4 +1,4 @@
-"""The likeliest state."""
+"""The public function that finds the most probable state of a model."""
 
 import jax
 import jax.numpy as jnp
@@ -24,22 +24,39 @@ def ground_state(
     n_sweeps: int | None = None,
     n_restarts: int | None = None,
 ) -> Shaped[Array, " n"]:
-    """The state with the highest `model.log_weight`.
+    """Find the most probable state of a model, which has the highest `model.log_weight`.
 
-    It is exact wherever variable elimination takes under about half a minute. Otherwise, or if
-    `n_sweeps` or `n_restarts` is given, it is found by simulated annealing, and is not proven. Each
-    restart is cooled from a random state, and then relaxed until no change of one unit helps.
+    The result is exact if variable elimination takes less than about half a minute. Otherwise, or
+    if `n_sweeps` or `n_restarts` is given, the state is found by simulated annealing and is not
+    proven to be optimal. Each restart cools a random state, and then changes one unit at a time
+    until no such change raises the log-weight.
 
     Args:
-        model: A model whose units have a list of states.
-        solutions: A solution, or a batch such as `minima` gives. Their clamp is kept, and the
-            result is no worse than any that they round to.
-        key: For annealing; fixed by default.
-        clamp: `(mask, values)`, as in `solve`, in place of that of the solutions.
-        n_sweeps: How often each restart updates each unit. By default it is between 100 and 3,000,
-            with fewer for a larger model. Another value compiles nothing new.
-        n_restarts: The number of independent restarts, 64 by default. A larger number is rounded
-            up to whole batches of 64, which run side by side on the cores of a CPU.
+        model: A model whose units have a finite list of states, such as spins or categories.
+        solutions: A `Solution`, or a batch of them such as `minima` returns. The result is at least
+            as probable as each solution rounded to its nearest state, and obeys the solutions'
+            clamp.
+        key: The random key for annealing. By default a fixed key is used.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`. It
+            replaces the clamp of `solutions`.
+        n_sweeps: The number of sweeps per restart, where a sweep updates each unit once. The
+            default is between 100 and 3,000, with fewer for a larger model. Changing it does not
+            recompile.
+        n_restarts: The number of independent restarts, 64 by default. A number above 64 is rounded
+            up to whole batches of 64, which run in parallel on the cores of a CPU.
+
+    Returns:
+        The best state that was found, with one entry per unit.
+
+    Raises:
+        ValueError: If no state with non-zero probability was found.
+
+    Examples:
+        The field favours +1 for the first spin, and the coupling favours opposite spins.
+
+        >>> model = pf.Ising(jnp.array([[0.0, -1.0], [-1.0, 0.0]]), jnp.array([0.5, 0.0]))
+        >>> pf.ground_state(model).tolist()
+        [1.0, -1.0]
     """
     check_model(model, values=True)
     check_key(key := jax.random.key(0) if key is None else key)
@@ -47,18 +64,21 @@ def ground_state(
     n_sweeps = None if n_sweeps is None else check_count(n_sweeps, "n_sweeps")
     if (n_sweeps or 0) > MAX_SWEEPS:
         raise ValueError(f"n_sweeps is {n_sweeps:,}, but can be at most {MAX_SWEEPS:,}.")
-    held, guesses = as_clamp(clamp, model), None
+    clamped, guesses = as_clamp(clamp, model), None
     if solutions is not None:
         check_solutions(model, solutions)
         table, shape = model.state_table("ground_state"), model.fields.shape
-        means, *own = (
+        means, *clamps = (
             x.reshape(-1, *shape) for x in (solutions.means, *conditions_of(solutions)[1])
         )
         guesses = table.pick(table.nearest(jnp.moveaxis(means, 0, -1)))
-        held = Clamp(*(x[0] for x in own)) if clamp is None else held
+        clamped = Clamp(*(x[0] for x in clamps)) if clamp is None else clamped
     with listening():
-        best = best_state(model, held, key, guesses, n_sweeps=n_sweeps, n_restarts=n_restarts)
+        best = best_state(model, clamped, key, guesses, n_sweeps=n_sweeps, n_restarts=n_restarts)
     if concrete(best.is_allowed) is not None and not best.is_allowed:
-        found = "Annealing found no state that the zeros allow. Check them, and the clamp."
+        found = (
+            "Annealing found no state with non-zero probability. Check that the clamp and the zero "
+            "entries of the factors allow some state."
+        )
         raise ValueError(IMPOSSIBLE if best.is_exact else found)
     return best.state

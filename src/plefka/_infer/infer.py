@@ -1,4 +1,4 @@
-"""The best marginals that a budget of time allows, with their error."""
+"""The `infer` function, which finds the best marginals that a time budget allows."""
 
 import dataclasses
 import math
@@ -20,31 +20,35 @@ from .._sample.chains import clamped_chains, explain_failure
 from .._sample.replica_statistics import MAX_R_HAT
 from .._support.arrays import cast, is_concrete, is_eager
 from .._support.checks import check_key, check_scalar, check_temperature, warn
+from .._support.options import option
 from .._support.progress import listening, tell
 from ..units._base import are_spins
 from ..units._clamp import NEVER, Clamp
 from .bounds import rounding, upper_bound
-from .estimates import Question, approximations, valleys
+from .estimates import Question, approximations, weiss_mixture
 from .reference_sampler import ReferenceSampler
 
-_SIGMAS = 4
+_SIGMAS = 4  # The sampled log Z may lie outside its bounds by this many standard errors.
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Answer:
-    """The result of `infer`.
+    """The result of `infer`: marginals and log Z, with estimates of their errors.
 
     Attributes:
-        means: In the shape of the fields.
-        marginals: `(n, states)`, with -1 before +1.
-        log_z: In nats.
-        method: What gave the marginals: "exact", "symmetry", "sampling", or the name of an
-            approximation.
-        error: The estimated mean absolute error of the marginals; 0 if they are exact.
-        log_z_error: The same for `log_z`.
-        log_z_bounds: `(lower, upper)`. Each is a true bound, or infinite.
-        doubt: None; or in words, why neither the estimates nor their errors can be trusted.
-            Marginals that follow from symmetry hold even then.
+        means: The mean of each unit, in the shape of the fields.
+        marginals: The probability of each state of each unit, of shape `(n, states)`. For spins,
+            the first column is for -1 and the second for +1.
+        log_z: The logarithm of the partition function, in nats.
+        method: The method that gave the marginals: "exact", "symmetry", "sampling", or the name of
+            an approximation, such as "bethe".
+        error: The estimated mean absolute error of the marginals. It is 0 if they are exact.
+        log_z_error: The estimated standard error of `log_z`. It is 0 if `log_z` is exact.
+        log_z_bounds: A pair `(lower, upper)` of rigorous bounds on log Z, which hold whatever the
+            sampling error is. A bound is infinite if none was found.
+        doubt: None if all checks passed. Otherwise it is a warning message that says why the
+            estimates and their errors cannot be trusted. Marginals that follow from symmetry are
+            exact even then.
     """
 
     means: Float[Array, " n *q"]
@@ -76,31 +80,50 @@ def infer(
     tol: float = 1e-3,
     exact: bool = True,
 ) -> Answer:
-    """Marginals and log Z of a model at any coupling, and how good they are.
+    """Compute the marginals and log Z of a model at any coupling strength, with their errors.
 
-    They are exact if that fits the budget. Otherwise it runs parallel tempering, and tries
-    mean-field approximations one after another until one lies within the noise of the samples. It
-    returns that approximation, or else the samples' own estimate, and warns if nothing can be
-    trusted. It chooses as it goes, so it cannot be traced. The units need a list of states.
+    The result is exact if the exact sums fit in the time budget. Otherwise `infer` runs parallel
+    tempering, and tries mean-field approximations in turn until one agrees with the samples to
+    within their noise. It returns that approximation, or the sampled estimate if none agrees. It
+    warns if the samples themselves cannot be trusted.
 
-    If spins are coupled only in pairs, and have no field and no clamp, their marginals are exactly
-    one half, and only log Z is estimated. Clamp one spin to see how the others follow it.
+    The function chooses its methods while it runs, so it cannot be used under `jit`, `vmap` or
+    `grad`.
+
+    If a model has only pairwise couplings between spins, with no fields and no clamp, every
+    marginal is exactly one half by symmetry, and only log Z is estimated. Clamp one spin to see how
+    the others correlate with it.
 
     Args:
-        model: The model.
-        key: For starts and samples; fixed by default.
-        temperature: T > 0.
-        clamp: `(mask, values)`, as in `solve`.
-        budget: About the most seconds to take. No stage is broken off, so a first call, which
-            compiles for some seconds, can overrun a short budget.
-        tol: Sampling stops once its error is this small.
-        exact: False switches exact sums off.
+        model: A model whose units have a finite list of states, such as spins or categories.
+        key: The random key for the starting points and the samples. By default a fixed key is used.
+        temperature: The temperature T > 0, by which the log-weight is divided.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        budget: The approximate time limit, in seconds. A stage that has begun is never interrupted,
+            so a first call, which spends some seconds compiling, can exceed a short budget.
+        tol: The target for the mean standard error of the sampled marginals. Sampling stops once it
+            is reached and the chains agree.
+        exact: If false, exact sums are not used even where they are affordable.
+
+    Returns:
+        An `Answer` with the marginals, log Z, their errors and the method that was used.
+
+    Examples:
+        A model of two spins is summed exactly. The second column is the probability of +1.
+
+        >>> model = pf.Ising(jnp.array([[0.0, 1.0], [1.0, 0.0]]), jnp.array([0.5, 0.0]))
+        >>> answer = pf.infer(model)
+        >>> print(f"{answer.method}: log Z = {answer.log_z:.2f}")
+        exact: log Z = 1.94
+        >>> print([f"{p:.2f}" for p in answer.marginals[:, 1]])
+        ['0.73', '0.68']
     """
     with listening():
         found = answer(model, key, temperature, clamp, budget, tol, exact, tell)
     if found.doubt:
-        subject = "log Z cannot" if found.method == "symmetry" else "No estimate can"
-        warn(f"{subject} be trusted, nor its error. {found.doubt}")
+        is_only_log_z = found.method == "symmetry"
+        subject = "log Z and its error" if is_only_log_z else "The estimates and their errors"
+        warn(f"{subject} cannot be trusted. {found.doubt}")
     return found
 
 
@@ -114,11 +137,11 @@ def answer(
     exact: bool,
     announce: Callable[[str], Any],
 ) -> Answer:
-    """`infer`, with a function that is told of each stage."""
+    """Do the work of `infer` without its warning, and call `announce` as each stage begins."""
     if not (is_eager() and is_concrete((model, key, temperature, clamp, budget, tol))):
         raise ValueError(
-            "infer cannot be traced. Call it outside jit, vmap and grad; or use solve with Exact "
-            "or Conditioned, or parallel_tempering."
+            "infer cannot be traced. Call it outside jit, vmap and grad. Inside them, use "
+            "parallel_tempering, or solve with Exact or Conditioned."
         )
     check_model(model, values=True)
     check_key(key := jax.random.key(0) if key is None else key)
@@ -134,7 +157,7 @@ def answer(
         return 1 - (time.monotonic() - start) / budget
 
     if seconds < budget:
-        announce("exact sums")
+        announce("computing the exact marginals and log Z")
         log_z, means, marginals = _exact(program, model, question.temperature, question.clamp)
         if not np.asarray(log_z) > NEVER / 2:
             explain_failure(model, question.clamp)
@@ -151,7 +174,10 @@ def answer(
 
 
 def is_symmetric(model: AbstractModel, clamp: Clamp) -> bool:
-    """Return whether the model is of spins, and flipping them all changes no probability."""
+    """Return whether the model has pairwise spins with no fields and no clamp.
+
+    Flipping all the spins of such a model changes no probability.
+    """
     is_biased = np.asarray(model.fields).any() or np.asarray(clamp.mask).any()
     return not is_biased and model.is_pairwise and are_spins(model.units)
 
@@ -170,28 +196,34 @@ def _exact(
 def _approximate(
     question: Question, key: PRNGKeyArray, left: Callable[[], float], tol: float, announce: Callable
 ) -> Answer:
-    """Check approximations against sampling. `left()` is the unused fraction of the budget."""
-    announce("looking for valleys")
-    estimates, lower, starts = valleys(question, key)
-    announce("tuning the sampler")
+    """Check approximations against sampling, and return the best estimate.
+
+    `left()` returns the unused fraction of the time budget.
+    """
+    announce("searching for modes with naive mean field")
+    estimates, lower, starts = weiss_mixture(question, key)
+    announce("tuning the temperatures of parallel tempering")
     sampler = ReferenceSampler(question, key, starts, left)
-    announce("bounding log Z")
+    announce("computing an upper bound on log Z")
     upper, reweighted = upper_bound(question, quick=left() < 0.5)
     estimates += reweighted
-    # Approximations are judged by their marginals, which under symmetry tell nothing.
+    # Approximations are judged by their marginals, which are uninformative in a symmetric model.
     is_known = is_symmetric(question.model, question.clamp)
     untried = [] if is_known else [*approximations(question, sampler.estimate)]
     while left() > 0:
         is_noisy = sampler.error > tol or sampler.r_hat > MAX_R_HAT
-        # A method is run, and so compiled, only if the samples reject all those before it, or if
-        # sampling is slow to reach `tol`, so that the answer may rest on the best approximation.
+        # Each method costs a compilation, so it is run only if it may be needed: either the samples
+        # reject all earlier methods, or sampling is slow to reach `tol` and the answer may have to
+        # come from the best approximation.
         is_needed = not any(map(sampler.accepts, estimates)) or (is_noisy and left() < 0.7)
         if untried and is_needed and left() > 0.4:
             name, method = untried.pop(0)
-            announce(name)
+            announce(f"trying the approximation {name}")
             estimates += method()
         elif is_noisy:
-            announce(f"sampling, ± {sampler.error:.2g}")
+            announce(
+                f"sampling: the error of the marginals is {sampler.error:.2g} (target: {tol:.2g})"
+            )
             sampler.advance()
         else:
             break
@@ -203,15 +235,26 @@ def _approximate(
     means, marginals = (cast(x, question.temperature.dtype) for x in (best.means, best.marginals))
     errors = max(sampler.error, float(gaps[0].mean())), sampler.log_z_error
     figures = (float(np.clip(log_z, *bounds)), best.method, *errors, bounds)
-    return Answer(means, marginals, *figures, _doubt(sampler, bounds))
+    return Answer(means, marginals, *figures, _why_unreliable(sampler, bounds))
 
 
-def _doubt(sampler: ReferenceSampler, bounds: tuple[float, float]) -> str | None:
+def _why_unreliable(sampler: ReferenceSampler, bounds: tuple[float, float]) -> str | None:
+    """Return a message that says why the samples cannot be trusted, or None if they can."""
     log_z, slack = sampler.estimate.log_z, _SIGMAS * sampler.log_z_error + 0.01
     if not np.isfinite(log_z):
-        return "No chain found a state that the zeros allow. Check them, and the evidence."
+        return (
+            "The sampler found no state with non-zero probability. Check that the clamp, the "
+            "evidence and the zero entries of the factors allow some state."
+        )
+    remedy = f"Raise {option('budget')} to sample for longer."
     if not sampler.r_hat <= MAX_R_HAT:
-        return f"The chains disagree (R-hat is {sampler.r_hat:.3g}). Raise the budget."
+        return (
+            f"The sampler's independent chains disagree: R-hat is {sampler.r_hat:.3g}, but should "
+            f"be at most {MAX_R_HAT}. {remedy}"
+        )
     if not bounds[0] - slack <= log_z <= bounds[1] + slack:
-        return "The sampled log Z breaks its bounds, so a valley is misweighed. Raise the budget."
+        return (
+            f"The sampled log Z, {log_z:.6g}, is outside the proven bounds of {bounds[0]:.6g} and "
+            f"{bounds[1]:.6g}, so the sampler has given some mode the wrong weight. {remedy}"
+        )
     return None

@@ -1,4 +1,4 @@
-"""Several valleys as one distribution."""
+"""The combination of several mean-field solutions into one mixture distribution."""
 
 import equinox as eqx
 import jax
@@ -16,12 +16,14 @@ from .minima import check_solutions
 
 
 class Mixture(eqx.Module):
-    """The result of `mixture`.
+    """The result of `mixture`: the means and log Z of a weighted mixture of solutions.
 
     Attributes:
-        means: In the shape of the fields.
-        log_z: In nats. For minima of `Weiss`, it is a lower bound.
-        weights: Each solution's share; zero if it has not converged.
+        means: The mean of each unit under the mixture, in the shape of the fields.
+        log_z: The estimate of log Z, in nats. It is a lower bound if the solutions are minima of
+            `Weiss`.
+        weights: The weight of each solution in the mixture. The weights sum to 1, and a solution
+            that did not converge has weight zero.
     """
 
     means: Float[Array, " n *q"]
@@ -37,16 +39,34 @@ class Mixture(eqx.Module):
 
 
 def mixture(model: AbstractModel, solutions: Solution) -> Mixture:
-    """The means and log Z over a batch of valleys, such as `minima` gives, each by its weight.
+    """Combine several solutions of a model into one estimate of the means and of log Z.
 
-    Valleys that overlap share their weight, so a repeated one counts once. It works under `jit`,
-    `vmap` and derivatives. If no solution has converged, it raises `ValueError`, or gives NaN.
+    Each solution describes one mode of the distribution, and is weighted by its estimate of Z.
+    Solutions that overlap share their weight, so a repeated solution counts only once. The function
+    works under `jit`, `vmap` and differentiation.
+
+    Args:
+        model: The model that the solutions come from.
+        solutions: A batch of solutions at the same temperature and clamp, such as `minima` returns,
+            or a single `Solution`.
+
+    Returns:
+        A `Mixture` with the means, log Z and the weight of each solution.
+
+    Raises:
+        ValueError: If no solution has converged, or if their temperatures differ. Under `jit` or
+            `vmap`, the result is NaN instead.
     """
     check_solutions(model, solutions)
     if (converged := concrete(solutions.converged)) is not None and not converged.any():
-        raise ValueError("No solution has converged. Use minima under Weiss, which always has one.")
+        raise ValueError(
+            "No solution has converged. Use minima with the Weiss free energy, which always has a "
+            "minimum."
+        )
     if (known := concrete(conditions_of(solutions)[0])) is not None and np.ptp(known) > 0:
-        raise ValueError("The solutions have different temperatures. Mix those of each apart.")
+        raise ValueError(
+            "The solutions have different temperatures. Call mixture once for each temperature."
+        )
     if solutions.status.ndim == 0:
         solutions = jax.tree.map(lambda x: jnp.asarray(x)[None], solutions)
     return _mixture(model, solutions)
@@ -64,13 +84,14 @@ def _mixture(model: AbstractModel, solutions: Solution) -> Mixture:
     def sums(local: Array) -> Array:
         return model.units.clamped_log_partitions(clamp.free(local), beta, clamp)
 
-    # With Bhattacharyya's overlaps, this bounds a mixture's entropy (Kolchinsky and Tracey 2017).
+    # The Bhattacharyya overlaps between components give a lower bound on the entropy of a mixture
+    # (Kolchinsky and Tracey 2017).
     def overlaps(row: tuple[Array, Array]) -> Array:
         middles = jax.vmap(sums)((local + row[0][None]) / 2)
-        return jnp.sum(middles - (own + row[1][None]) / 2, axis=1)
+        return jnp.sum(middles - (log_partitions + row[1][None]) / 2, axis=1)
 
-    own = jax.vmap(sums)(local)
-    logs = jax.lax.map(overlaps, (local, own))
+    log_partitions = jax.vmap(sums)(local)
+    logs = jax.lax.map(overlaps, (local, log_partitions))
 
     def crowding(logits: Array) -> Array:
         return jax.nn.logsumexp(logs + jnp.where(used, logits, NEVER)[None], axis=1)

@@ -27,29 +27,29 @@ from .bounds import rounding
 from .estimates import STARTS, Inference, Question
 
 _SETS = 2 * STARTS
-_RUN_SECONDS = 0.1  # about the time between two looks at the clock
+_RUN_SECONDS = 0.1  # the approximate time between two checks of the clock
 _MAX_SEGMENTS = 16
-# An estimate whose squared distance from the samples is within so many of their variances has an
-# error no larger than theirs.
+# If an estimate's squared distance from the samples is at most this many sampling variances, its
+# error is no larger than the error of the samples.
 _MAX_VARIANCES = 2
 
 
 class ReferenceSampler:
-    """Parallel tempering that runs in short pieces, so that `infer` can decide when to stop.
+    """A parallel-tempering sampler that runs in short pieces, so that `infer` can stop it.
 
-    Half of the sets of replicas start in the given states, and half at random, so that a mode
-    which only some of them find shows in R-hat.
+    Half of the independent sets of replicas start in the given states, and half start at random. If
+    only some of the sets find a mode, R-hat then reveals the disagreement.
 
     Args:
         question: The model, its temperature and its clamp.
         key: The random key.
-        starts: `STARTS` columns of states.
-        left: A function that returns the unused fraction of the budget of time.
+        starts: The starting states, as `STARTS` columns.
+        left: A function that returns the unused fraction of the time budget.
 
     Attributes:
         estimate: The sampled means, marginals and log Z.
         error: The mean standard error of the marginals.
-        variance: The mean of the squares of those standard errors.
+        variance: The mean squared standard error of the marginals.
         log_z_error: The standard error of log Z.
         r_hat: The largest split R-hat.
         best_log_weight: The highest log-weight of any sample, which is a lower bound on log Z.
@@ -60,11 +60,14 @@ class ReferenceSampler:
     ) -> None:
         model = for_chains(question.model)
         self.question, self.best_log_weight = question, -np.inf
-        # Seeds are drawn on the host, since each use of JAX's generator is a loop to compile.
+        # Seeds are drawn with NumPy, because each use of JAX's generator is another loop to
+        # compile.
         self._generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         n_temperatures = default_n_temperatures(model)
-        seconds = _SETS * SWEEPS_PER_ROUND * sweep_seconds(model)  # of a round at one temperature
-        # A model this large will not mix in any case, so keep its rounds short enough to stop.
+        # This is the time of one round at one temperature.
+        seconds = _SETS * SWEEPS_PER_ROUND * sweep_seconds(model)
+        # A model this large will not mix anyway, so use fewer temperatures to keep the rounds short
+        # enough that the sampler can stop on time.
         while n_temperatures > 4 and n_temperatures * seconds > 10 * _RUN_SECONDS:
             n_temperatures //= 2
         check_replica_memory(model, n_temperatures * _SETS)
@@ -86,7 +89,8 @@ class ReferenceSampler:
         for _ in range(2):
             runs = (self._run(rate=0) for _ in range(self._runs_per_segment))
             self._segments.append(functools.reduce(_add, runs))
-        kept = self._segments[len(self._segments) // 5 :]  # the first fifth is further burn-in
+        # The first fifth of the segments is discarded as additional burn-in.
+        kept = self._segments[len(self._segments) // 5 :]
         middle = len(kept) // 2
         halves = (functools.reduce(_add, half) for half in (kept[:middle], kept[middle:]))
         found = jax.device_get(_summarise(self._sampler, *halves))
@@ -97,17 +101,17 @@ class ReferenceSampler:
         self.r_hat = float(np.nan_to_num(found.r_hat, nan=np.inf, posinf=np.inf))
 
     def distance(self, estimate: Inference) -> float:
-        """Return the mean squared difference between an estimate's marginals and the sampled."""
+        """Return the mean squared difference between an estimated and a sampled marginal."""
         return float(np.mean((estimate.marginals - self.estimate.marginals) ** 2))
 
     def accepts(self, estimate: Inference) -> bool:
         """Return whether an estimate's marginals lie within the noise of the sampled ones."""
-        # Where the units are independent or frozen, there is no noise but rounding.
+        # If the units are independent or frozen, the only noise is rounding error.
         least = (100 * epsilon(self.question.temperature.dtype)) ** 2
         return self.distance(estimate) <= _MAX_VARIANCES * self.variance + least
 
     def _tune(self, left: Callable[[], float]) -> None:
-        """Tune the temperatures for the usual number of rounds, or for a fifth of the budget."""
+        """Tune the temperatures for `TUNING_ROUNDS` rounds, or at most a fifth of the budget."""
         rounds, progress, left_at_first = 0, 0.0, left()
         while progress < 1:
             self._run(tuning_rate(1 - progress))
@@ -115,7 +119,7 @@ class ReferenceSampler:
             progress = max(rounds / TUNING_ROUNDS, 5 * (left_at_first - left()))
 
     def _run(self, rate: float) -> Totals:
-        """Run a few rounds at this rate of tuning, and return their totals."""
+        """Run a few rounds with this tuning rate, and return their totals."""
         rates = np.full(self._rounds_per_run, rate, self._replicas.betas.dtype)
         self._replicas, totals, best = _run(
             self._sampler, self._replicas, self._seeds(len(rates)), rates
@@ -151,7 +155,7 @@ def _run(
 
 @eqx.filter_jit
 def _summarise(sampler: ReplicaExchange, first: Totals, second: Totals) -> Summary:
-    """Return the summary without the figures that are not used, which are then not compiled."""
+    """Return the summary without its unused fields, so that they are not compiled."""
     unused: Any = dict.fromkeys(("means_error", "swap_rates", "log_z_at_betas"))
     return sampler.summarise(first, second)._replace(**unused)
 

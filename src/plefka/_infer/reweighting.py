@@ -1,4 +1,4 @@
-"""Thermodynamics from the samples of parallel tempering, reweighted to each temperature."""
+"""Thermodynamic quantities from parallel-tempering samples, reweighted to each temperature."""
 
 import equinox as eqx
 import jax
@@ -33,8 +33,8 @@ def sampled(
     if model.units.offers("states"):
         *figures, reliable = _from_one_run(chains, temperatures, key, n_samples)
     else:
-        # The base measure of these units is the same in all replicas, so the hotter replicas are
-        # not the model at a higher temperature. Each temperature therefore needs its own run.
+        # The base measure of these units is not tempered, so a hotter replica is not the model at a
+        # higher temperature. Each temperature therefore needs a separate run.
         runs = temperatures[:, None], jax.random.split(key, len(temperatures))
         found = jax.lax.map(lambda run: _from_one_run(chains, run[0], run[1], n_samples), runs)
         *figures, reliable = map(jnp.ravel, found)
@@ -47,9 +47,10 @@ def sampled(
 def _from_one_run(
     chains: Chains, temperatures: Array, key: PRNGKeyArray, n_samples: int
 ) -> tuple[Array, ...]:
-    """Temper down to the lowest of the temperatures, and reweight the samples to each of them.
+    """Run parallel tempering down to the lowest temperature, and reweight to each temperature.
 
-    Return the figures of `Thermodynamics`, and then whether they are reliable.
+    Return the fields of `Thermodynamics` from `log_z` to `susceptibility`, followed by a flag for
+    each temperature that says whether they are reliable.
     """
     lowest = temperatures.min()
     sampler = ReplicaExchange.of(chains, lowest)
@@ -66,10 +67,12 @@ def _from_one_run(
     betas, summary, observed = sampler.sample(
         key, n_samples, observe, n_temperatures=default_n_temperatures(model), n_sets=_SETS
     )
-    # For each sample: the part of its log-weight that beta multiplies, its whole log-weight at the
-    # lowest temperature, its magnetisation, and NEVER if a factor forbids it.
+    # Each sample has four values: the part of its log-weight that beta multiplies, its whole
+    # log-weight at the lowest temperature, its magnetisation, and a penalty that is NEVER if a
+    # factor forbids the state.
     tempered, whole, magnetisations, penalties = observed.swapaxes(0, 1).reshape(4, -1)
-    # The samples of all replicas together are a sample of their mixture (Shirts and Chodera 2008).
+    # The pooled samples of all replicas are a sample from the mixture of their distributions
+    # (Shirts and Chodera 2008).
     terms = betas[:, None] * tempered[None] - summary.log_z_at_betas[:, None]
     log_density = jax.nn.logsumexp(terms, axis=0) + jnp.log(1.0 * len(tempered) / len(betas))
 

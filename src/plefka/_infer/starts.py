@@ -1,4 +1,4 @@
-"""Solving one model from many annealed starts."""
+"""Annealed starting points, and a batch of solves that begin at them."""
 
 import functools
 from typing import Any
@@ -26,8 +26,10 @@ from ..units._base import are_categories, uniform_field
 from ..units._clamp import Clamp
 
 _STAGES, _STAGE_STEPS = 40, 8
-_NOISE = 0.1  # the standard deviation of what each stage adds to the local fields
-_SHRINK, _GROW = 0.7, 1.2  # factors of a unit's step size, when its update reverses and otherwise
+_NOISE = 0.1  # the standard deviation of the noise that each stage adds to the local fields
+# A unit's step size is multiplied by `_SHRINK` if its update changes sign, and otherwise by
+# `_GROW`.
+_SHRINK, _GROW = 0.7, 1.2
 
 
 def solve_starts(
@@ -40,7 +42,7 @@ def solve_starts(
     clamp: Any = None,
     max_steps: ArrayLike = 1000,
 ) -> Solution:
-    """Every start's solution, converged or not."""
+    """Return a batch with the solution from each start, whether or not it converged."""
     check_model(model, values=True)
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
     check_key(key)
@@ -48,11 +50,13 @@ def solve_starts(
     check_max_steps(max_steps)
     n_starts, dtype = check_count(n_starts, "n_starts"), model.fields.dtype
     each = model.fields.nbytes + 2 * model.product_cost * dtype.itemsize
-    check_device_memory((n_starts + 50) * each, f"Solving from {n_starts:,} starts", "Use fewer.")
+    remedy = "Use fewer starts, or a smaller model."
+    check_device_memory((n_starts + 50) * each, f"Solving from {n_starts:,} starts", remedy)
     conditions = cast(temperature, dtype), as_clamp(clamp, model)
     setting = Setting(free_energy._prepared(model, conditions), *conditions)
-    # Starts are annealed from ever lower temperatures. Cooling can miss a narrow valley, such as
-    # silence in a model of spikes, so the last few are not cooled, and two of them are ordered.
+    # Each start is annealed from a lower temperature than the one before. Annealing can miss a
+    # narrow minimum, such as the silent state of a model of spikes, so the last few starts are not
+    # annealed, and two of them are ordered states.
     signs = np.zeros(n_starts, dtype)
     signs[-2:] = (1, -1) if n_starts >= 8 else 0
     heats = np.zeros(n_starts, dtype)
@@ -64,11 +68,11 @@ def solve_starts(
 def _solve_starts(
     model: AbstractModel, setting: Setting, key: PRNGKeyArray, starts: Any, max_steps: Array
 ) -> Solution:
-    finite, held = stop_gradient(prepare(model, setting)[0])
-    hot = jnp.maximum(_ordering_temperature(finite), held.temperature)
+    finite, frozen = stop_gradient(prepare(model, setting)[0])
+    hot = jnp.maximum(_ordering_temperature(finite), frozen.temperature)
 
     def one(seed: Seed, start: tuple[Array, Array]) -> Solution:
-        means = _start(finite, held.clamp, held.temperature, hot, seed, start)
+        means = _start(finite, frozen.clamp, frozen.temperature, hot, seed, start)
         options: Any = {"clamp": setting.clamp, "init": means, "max_steps": max_steps}
         return solve(model, setting.whole, temperature=setting.temperature, **options)
 
@@ -78,19 +82,21 @@ def _solve_starts(
 def _start(
     model: AbstractModel, clamp: Clamp, cold: Array, hot: Array, seed: Seed, start: Any
 ) -> Array:
-    """Return means annealed under Weiss, from the fraction `heat` of the way from `cold` to `hot`.
+    """Return starting means, annealed with naive mean field down to the temperature `cold`.
 
-    With no heat they are the start of `solve`, and with a `sign` they are ordered.
+    `start` is a pair `(heat, sign)`. Annealing begins a fraction `heat` of the way from `cold` to
+    `hot`, on a logarithmic scale. If `heat` is zero there is no annealing: the result is the
+    default start of `solve` if `sign` is zero too, and an ordered state with that sign otherwise.
 
     Annealing need not converge at any stage, so it takes damped steps and compiles no solver. Each
-    unit has its own step size, which shrinks when the unit oscillates.
+    unit has a separate step size, which shrinks when the unit oscillates.
     """
     heat, sign = start
     positions = jnp.arange(model.fields.size, dtype=np.uint32).reshape(model.fields.shape)
 
     def noise(stage: Array) -> Array:
         uniform = symmetric_uniform(seeds_at(seed, stage), positions, cold.dtype)
-        return clamp.free(3**0.5 * uniform)  # of unit variance
+        return clamp.free(3**0.5 * uniform)  # The factor gives the noise a variance of 1.
 
     def cool(stage: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         remaining = 1 - stage.astype(cold.dtype) / (_STAGES - 1)
@@ -114,7 +120,11 @@ def _start(
 
 
 def _ordered(model: AbstractModel, sign: Array) -> Array:
-    """Local fields all along the uniform one, or all against it. Later layers follow."""
+    """Return local fields that all point along the uniform field, or all against it.
+
+    In a layered model only the first layer is set in this way. The other layers get their fields
+    plus the input from the first layer.
+    """
     along = sign * uniform_field(model.fields)
     if not model.operator.stored_layers:
         return 4 * along
@@ -126,7 +136,7 @@ def _ordered(model: AbstractModel, sign: Array) -> Array:
 
 
 def _ordering_temperature(model: AbstractModel) -> Array:
-    """About the temperature above which Weiss has one minimum."""
+    """Estimate the temperature above which the Weiss free energy has only one minimum."""
     noise, units, beta = fixed_noise(model.fields), model.units, model.beta
     coupled = functools.partial(model.operator.mean_log_weight, axes=noise.ndim)
     induced = jax.linearize(jax.grad(coupled), units.means_at(noise, beta))[1]
@@ -139,6 +149,6 @@ def _ordering_temperature(model: AbstractModel) -> Array:
 
         return jnp.linalg.norm(jax.lax.fori_loop(0, 30, step, noise)) - shift
 
-    # The first pass finds the spectral radius. Shifted by that, the highest eigenvalue is also the
-    # largest in magnitude, and the second pass finds it.
+    # The first power iteration finds the spectral radius. After a shift by that radius, the highest
+    # eigenvalue is also the largest in magnitude, so the second power iteration finds it.
     return jax.lax.fori_loop(0, 2, power, jnp.zeros_like(model.offset))

@@ -1,4 +1,4 @@
-"""Energy, entropy and their responses along a range of temperatures."""
+"""Energy, entropy, heat capacity and susceptibility over a range of temperatures."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -26,18 +26,23 @@ from .reweighting import sampled
 
 
 class Thermodynamics(eqx.Module):
-    """The result of `thermodynamics`: for each temperature, totals over all units.
+    """The result of `thermodynamics`: thermodynamic quantities at each temperature.
+
+    Each array has one entry per temperature. The quantities are totals over all units, not averages
+    per unit.
 
     Attributes:
-        temperatures: As given.
-        log_z: In nats.
-        energy: Minus the mean log-weight, -∂log Z/∂β with β = 1/T.
-        entropy: log Z + energy/T, in nats.
-        heat_capacity: ∂energy/∂T.
-        magnetisation: The sum of the means; for vectors, of their first entries.
-        susceptibility: Its derivative by a uniform field.
-        status: A `Status` code. Where a solve failed, the derivatives are NaN.
-        method: The name of the free energy, such as "TAP" or "Plefka(3)"; or "sampling".
+        temperatures: The temperatures, in the order in which they were given.
+        log_z: The logarithm of the partition function, in nats.
+        energy: The mean energy, which is minus the mean log-weight, or -∂log Z/∂β with β = 1/T.
+        entropy: The entropy, log Z + energy/T, in nats.
+        heat_capacity: The derivative of the energy with respect to the temperature.
+        magnetisation: The sum of the means. For vector units, it is the sum of their first entries.
+        susceptibility: The derivative of the magnetisation with respect to a uniform field.
+        status: A `Status` code. Where a solve failed, the quantities that are derivatives are NaN.
+        converged: True where the status is `CONVERGED`.
+        method: The name of the free energy, such as "TAP" or "Plefka(3)", or "sampling" if the
+            quantities were sampled.
     """
 
     temperatures: Float[Array, " count"]
@@ -52,12 +57,17 @@ class Thermodynamics(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, " count"]:
-        """Whether each solve met its tolerance, is stable, and is within validity."""
+        """A flag for each temperature that is true if its status is `CONVERGED`.
+
+        For a free energy, this means that the solve met its tolerance, and that the solution is
+        stable and within the approximation's range of validity.
+        """
         return self.status == Status.CONVERGED.value
 
     @summary
     def __repr__(self) -> str:
-        methods = " or ".join(dict.fromkeys(np.ravel(self.method)))  # a sweep may hold several
+        # The result of `sweep` may contain several methods.
+        methods = " or ".join(dict.fromkeys(np.ravel(self.method)))
         return (
             f"{methods}, {batch_of(self.status.shape[:-1])}{describe_statuses(self.status)}; "
             f"T {span(self.temperatures)}, energy {span(self.energy)}, heat capacity "
@@ -74,29 +84,45 @@ def thermodynamics(
     key: PRNGKeyArray | None = None,
     n_samples: int = 8192,
 ) -> Thermodynamics:
-    """Solve at each temperature in turn, and differentiate log Z twice. `TAP()` by default.
+    """Compute the energy, entropy, heat capacity and susceptibility at each temperature.
 
-    Each solve starts from the last that converged, so the sweep follows one branch, and heating
-    may differ from cooling.
+    By default the function minimises a free energy at each temperature in turn, and differentiates
+    log Z twice. Each solve starts from the last solution that converged, so the results follow one
+    branch of solutions, and heating may give different results from cooling.
 
-    With a `key` in place of a free energy, the figures are sampled: `parallel_tempering` draws
-    `n_samples` in each of its replicas, down to the lowest temperature, and those are reweighted to
-    each temperature. The status is `OUT_OF_STEPS` where the independent sets of replicas disagree,
-    or few samples carry the weight.
+    If you pass a `key` instead of a free energy, the quantities are estimated by sampling. Parallel
+    tempering runs down to the lowest temperature, and its samples are reweighted to each
+    temperature. The status is then `OUT_OF_STEPS` if the independent sets of replicas disagree, or
+    where the reweighting leaves fewer than 100 effective samples.
+
+    Args:
+        model: The model, such as an `Ising`.
+        temperatures: The positive temperatures, in the order in which to solve them.
+        free_energy: The approximation, `TAP()` by default. It cannot be combined with `key`.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        key: A random key, which selects sampling instead of a free energy.
+        n_samples: The number of samples that parallel tempering draws at each of its temperatures.
+            It is used only with a `key`.
+
+    Returns:
+        A `Thermodynamics` whose arrays have one entry per temperature.
     """
     check_model(model, values=True)
     values = jnp.asarray(check_temperatures(temperatures), model.fields.dtype)
-    held = as_clamp(clamp, model)
+    clamped = as_clamp(clamp, model)
     if key is not None:
         check_key(key)
         if free_energy is not None:
-            raise ValueError("A key asks for sampling, with no free energy. Leave one of them out.")
+            raise ValueError(
+                "Both key and free_energy were given, but a key selects sampling, which uses no "
+                "free energy. Leave one of them out."
+            )
         ready, count = for_chains(model), check_count(n_samples, "n_samples")
-        fields: Any = (values, *sampled(ready, values, held, key, count), Name("sampling"))
+        fields: Any = (values, *sampled(ready, values, clamped, key, count), Name("sampling"))
         return Thermodynamics(*fields)
     free_energy = TAP() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.TAP()")
-    return _sweep(model, values, free_energy._prepared(model, (values.min(), held)), held)
+    return _sweep(model, values, free_energy._prepared(model, (values.min(), clamped)), clamped)
 
 
 @eqx.filter_jit
