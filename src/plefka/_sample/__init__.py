@@ -1,1 +1,1 @@
-"""Sampling: the heat bath, annealing, parallel tempering, and the Hopfield network."""
+"""Samplers: the heat bath, annealing, parallel tempering and the Hopfield network."""

@@ -1,4 +1,4 @@
-"""The likeliest state: exact where elimination fits, and otherwise by simulated annealing."""
+"""The search for the most probable state, by variable elimination or simulated annealing."""
 
 import functools
 import math
@@ -19,6 +19,7 @@ from .._models.model import AbstractModel
 from .._support.arrays import epsilon, is_eager
 from .._support.memory import check_device_memory
 from .._support.noise import Seed, draw_seeds, seeds_at
+from .._support.options import option
 from .._support.progress import tell
 from .._support.threads import map_in_threads, thread_count
 from ..units._base import are_spins
@@ -26,28 +27,30 @@ from ..units._clamp import NEVER, Clamp
 from .chains import Chains, clamped_chains, for_chains, sweep_seconds
 from .hopfield import relaxed
 
-MAX_SWEEPS = 2**30  # the most that have a seed each
-_SECONDS = 30  # the most that an exact answer may take
-_BATCH = 64  # restarts that run as one array
-_SWEEPS = 100, 3000  # the fewest and the most by default
-_PIECE_SECONDS = 2  # about the time between two chances to show progress, or to be interrupted
-_GROWTH = 4  # of the number of sweeps, from one round of a timed search to the next
-_THOROUGH = 1000  # sweeps, from which a timed search ends if all of its restarts agree
-_FREEZING = 0.37  # a unit freezes at about this fraction of the size of its local field
-# How far the logarithm of the temperature spreads above and below that. Models with penalties, such
-# as a QUBO of a constrained problem, freeze much lower than spin glasses do.
+MAX_SWEEPS = 2**30  # the most sweeps that can each be given a different seed
+_SECONDS = 30  # the longest time that an exact answer may take
+_BATCH = 64  # the number of restarts that run as one array
+_SWEEPS = 100, 3000  # the range of the default number of sweeps
+_PIECE_SECONDS = 2  # the approximate time between chances to report progress or to be interrupted
+_GROWTH = 4  # the factor by which each round of a timed search is longer than the last
+_THOROUGH = 1000  # From this many sweeps on, a timed search stops if all its restarts agree.
+_FREEZING = 0.37  # A unit freezes at about this fraction of the size of its local field.
+# These are the spreads of the log-temperature above and below a unit's freezing point. The cold
+# side is wider because models with penalties, such as the QUBO of a constrained problem, freeze at
+# much lower temperatures than spin glasses do.
 _HOT_SPREAD, _COLD_SPREAD = 0.5, 1.0
 
 
 class Best(NamedTuple):
-    """The likeliest state that was found.
+    """The most probable state that a search found.
 
     Attributes:
-        state: The state, as users get it.
-        is_allowed: False if the zeros of the model forbid every state that was found.
-        is_exact: Whether elimination proved it the best. If so, the other members are None.
-        log_weights: The log-weight of the state in which each restart ended.
-        n_sweeps: The length of each restart.
+        state: The state, in the form that users receive.
+        is_allowed: False if every state that was found has probability zero.
+        is_exact: True if variable elimination proved the state optimal. `log_weights` and
+            `n_sweeps` are then None.
+        log_weights: The log-weight of the final state of each restart.
+        n_sweeps: The number of sweeps in each restart.
     """
 
     state: Array
@@ -73,9 +76,10 @@ def best_state(
     n_sweeps: int | None = None,
     n_restarts: int | None = None,
 ) -> Best:
-    """Return the likeliest state found. If either count is given, it is found by annealing.
+    """Return the most probable state found, by elimination if that is affordable.
 
-    `guesses` are columns of states. The result is at least as likely as each.
+    If `n_sweeps` or `n_restarts` is given, annealing is always used. `guesses` are columns of
+    states, and the result is at least as probable as each of them.
     """
     model.units.require("states", "ground_state")
     if n_sweeps is None and n_restarts is None and (exact := _exact(model, clamp, _SECONDS)):
@@ -89,16 +93,17 @@ def best_state(
 def best_state_within(
     seconds: float, model: AbstractModel, clamp: Clamp, key: PRNGKeyArray, n_restarts: int | None
 ) -> Best:
-    """Return the likeliest state that can be found in about this time.
+    """Return the most probable state that can be found in about this many seconds.
 
-    Unless elimination fits, it anneals in ever longer rounds, and the last one takes the time that
-    is left. Compilation does not count. By default each thread has a batch of restarts.
+    The result is exact if elimination fits in that time and `n_restarts` is None. Otherwise the
+    function anneals in rounds of increasing length, and the last round uses the remaining time.
+    Compilation is not counted. By default there is one batch of restarts per thread.
     """
     if n_restarts is None and (exact := _exact(model, clamp, seconds)):
         return exact
     n_restarts = n_restarts or _BATCH * thread_count()
     anneal = functools.partial(_annealed, for_chains(model), clamp, key, None)
-    # The first round is mostly compilation, so its time predicts nothing.
+    # The first round is mostly compilation, so it is not used to predict the time of later rounds.
     best, n_sweeps = jax.device_get(anneal(_GROWTH, n_restarts)), _GROWTH**2
     deadline = time.monotonic() + seconds
     while (start := time.monotonic()) < deadline:
@@ -115,7 +120,7 @@ def best_state_within(
 
 
 def _exact(model: AbstractModel, clamp: Clamp, seconds: float) -> Best | None:
-    """Return the best state by elimination, or None if that would take longer than this."""
+    """Return the best state by elimination, or None if that would take more than `seconds`."""
     program = elimination.plan(model, clamp)
     if program is None or program.work * elimination.SECONDS_PER_ENTRY > seconds:
         return None
@@ -133,11 +138,11 @@ def _eliminated(
 
 
 class _Cooling(NamedTuple):
-    """The chains that are annealed, and the distribution of their temperatures."""
+    """The chains to anneal, and their cooling schedule."""
 
     chains: Chains
-    temperatures: Float[Array, " levels"]  # falling
-    elapsed: Float[Array, " levels"]  # the fraction of the sweeps that are hotter than each
+    temperatures: Float[Array, " levels"]  # in decreasing order
+    elapsed: Float[Array, " levels"]  # the fraction of the sweeps that run above each temperature
 
 
 def _annealed(
@@ -148,15 +153,16 @@ def _annealed(
     n_sweeps: int,
     n_restarts: int,
 ) -> Best:
-    """Anneal whole batches of restarts, side by side. The model must come from `for_chains`."""
+    """Anneal whole batches of restarts in parallel. The model must come from `for_chains`."""
     width, n_batches = min(n_restarts, _BATCH), math.ceil(n_restarts / _BATCH)
     size = 2.0 * model.fields.size * model.fields.dtype.itemsize
-    check_device_memory(n_restarts * size, f"Annealing {n_restarts:,} restarts", "Use fewer.")
+    remedy = f"Lower {option('n_restarts')}."
+    check_device_memory(n_restarts * size, f"Annealing with {n_restarts:,} restarts", remedy)
     cooling, threads = _cooling(model, clamp), thread_count(width * size)
     batches = [_start(cooling.chains, key, np.uint32(k), width) for k in range(n_batches)]
     piece = math.ceil(_PIECE_SECONDS / width / sweep_seconds(model)) if is_eager() else n_sweeps
     for first in range(0, n_sweeps, piece):
-        tell(f"annealing, sweep {first + 1:,} of {n_sweeps:,}")
+        tell(f"simulated annealing: sweep {first + 1:,} of {n_sweeps:,}")
         counts = np.array([first, min(first + piece, n_sweeps), n_sweeps], np.int32)
         cool = functools.partial(_cool, cooling, counts)
         batches = jax.block_until_ready([*map_in_threads(cool, batches, threads=threads)])
@@ -168,17 +174,18 @@ def _annealed(
 
 @eqx.filter_jit
 def _cooling(model: AbstractModel, clamp: Clamp) -> _Cooling:
-    """Plan to spend the sweeps at the temperatures where the units freeze.
+    """Build a schedule that spends its sweeps at the temperatures where the units freeze.
 
-    Each unit adds a distribution of temperatures around its own, so the schedule follows the scale
-    of the couplings, even where that differs between units.
+    Each unit contributes a distribution of temperatures around its estimated freezing temperature.
+    The schedule therefore follows the scale of the couplings, even if that scale differs between
+    units.
     """
     chains, _ = clamped_chains(stop_gradient(model), clamp)
     model, clamp = chains.model, chains.clamp
     model = model.replace(operator=model.operator.softened(model.fields, 1e-6))
     sizes = _field_sizes(Chains(model, clamp))
     largest = jnp.where(sizes.max() > 0, sizes.max(), 1)
-    is_coupled = sizes > 1e-5 * largest  # the sizes of the others may be only rounding
+    is_coupled = sizes > 1e-5 * largest  # Smaller sizes may be only rounding error.
     centres = jnp.log(_FREEZING * jnp.where(is_coupled, sizes / largest, 1))
     logs = jnp.linspace(centres.max() + 4 * _HOT_SPREAD, centres.min() - 3 * _COLD_SPREAD, 512)
     below = centres[None] - logs[:, None]
@@ -186,14 +193,14 @@ def _cooling(model: AbstractModel, clamp: Clamp) -> _Cooling:
     elapsed = jnp.sum(hotter, axis=1, where=is_coupled[None]) / jnp.maximum(is_coupled.sum(), 1)
     cooling = _Cooling(Chains(model.scaled(1 / largest), clamp), jnp.exp(logs), elapsed)
     if are_spins(model.units) and model.operator.stored_couplings is not None:
-        # Single precision is several times as fast, and `_finish` works in the model's own.
+        # Single precision is several times faster, and `_finish` returns to the model's dtype.
         floats, rest = eqx.partition(cooling, eqx.is_inexact_array)
         return eqx.combine(jax.tree.map(lambda x: x.astype(np.float32), floats), rest)
     return cooling
 
 
 def _field_sizes(chains: Chains) -> Float[Array, " n"]:
-    """Return for each unit how much the field on it varies, when the others are random."""
+    """Return how much the local field of each unit varies when the other units are random."""
     model, states = chains.model, chains.start(draw_seeds(jax.random.key(0)), _BATCH)
     fields = model.operator.induced_fields(states, states.ndim - 1)
     logits = model.state_table("ground_state").logits(fields)
@@ -203,14 +210,14 @@ def _field_sizes(chains: Chains) -> Float[Array, " n"]:
 
 @eqx.filter_jit
 def _start(chains: Chains, key: PRNGKeyArray, number: Any, width: int) -> tuple[Array, Seed]:
-    """Return the random states of the batch with this number, and the seed of its sweeps."""
+    """Return random starting states for batch `number`, and the seed for its sweeps."""
     first, second = draw_seeds(jax.random.fold_in(key, number), 2)
     return chains.start((first[0], second[0]), width), (first[1], second[1])
 
 
 @eqx.filter_jit
 def _cool(cooling: _Cooling, counts: Any, batch: tuple[Array, Seed]) -> tuple[Array, Seed]:
-    """Run the sweeps from `counts[0]` up to `counts[1]`, of `counts[2]` in all."""
+    """Run the sweeps from `counts[0]` to just before `counts[1]`, out of `counts[2]` in total."""
     (first, last, n_sweeps), (states, seed) = counts, batch
 
     def sweep(number: Array, states: Array) -> Array:
@@ -226,7 +233,7 @@ def _cool(cooling: _Cooling, counts: Any, batch: tuple[Array, Seed]) -> tuple[Ar
 def _finish(
     model: AbstractModel, clamp: Clamp, guesses: Array | None, batch: tuple[Array, Seed]
 ) -> tuple[Array, Array]:
-    """Relax a batch and the guesses. Return the best state, and the log-weights of all."""
+    """Relax a batch and the guesses to local minima. Return the best state and all log-weights."""
     chains, valid = clamped_chains(stop_gradient(model), clamp)
     model, (states, seed) = chains.model, batch
     states = states.astype(model.fields.dtype)

@@ -1,6 +1,6 @@
-"""Markov chains of any model, many at once.
+"""Markov chains for any model, with many chains updated at once.
 
-Their states are columns: they have the shape of the means, and a last axis that counts the chains.
+The states are stored as columns: an array with the shape of the means, plus a last axis of chains.
 """
 
 import math
@@ -22,34 +22,36 @@ from ..units._base import Update, are_spins
 from ..units._clamp import Clamp
 from .sweeps import anneal
 
-_MAX_CELLS = 2**25  # in the list of states from which two layers are drawn exactly
+# This limits the entries of the table of states that is used to sample two layers exactly.
+_MAX_CELLS = 2**25
 
 
 class Chains(eqx.Module):
-    """A model and its clamp, with the moves that update chains of its states.
+    """A model and its clamp, with the moves that update Markov chains of its states.
 
-    The model must come from `for_chains`, and have finite fields. `clamped_chains` turns infinite
-    fields into a part of the clamp. The states themselves are passed in and returned.
+    The model must come from `for_chains` and have finite fields. `clamped_chains` moves infinite
+    fields into the clamp. This class stores no states; its methods take them and return them.
     """
 
     model: AbstractModel
-    clamp: Clamp  # the same for all chains, or with a last axis of chains
+    clamp: Clamp  # either shared by all chains, or with a last axis of chains
 
     def sweep(self, states: Array, update: Update, beta: Any = 1) -> Array:
-        """Update each free unit once, from beta times its local field."""
+        """Update each free unit once, using its local field multiplied by `beta`."""
         biases = self.model.fields[..., None]
         return self.model.operator.sweep(biases, states, self._with_clamp(update, beta))
 
     def heat_bath(self, seed: Seed, beta: Any = 1) -> Update:
-        """Return the update that draws units, with their base measure's log-weight times beta."""
+        """Return the heat-bath update, with the log of the base measure multiplied by `beta`."""
         return self.model.units.heat_bath_update(self.model.fields, beta * self.model.beta, seed)
 
     def anneal(
         self, states: Array, temperatures: Array, seeds: Seed, base_beta: Array | None = None
     ) -> Array:
-        """Run one sweep of the heat bath at each temperature.
+        """Run one heat-bath sweep at each temperature.
 
-        With `base_beta`, the units' base measure keeps that factor, whatever the temperature is.
+        If `base_beta` is given, it multiplies the log of the units' base measure at every
+        temperature.
         """
         model, temperatures = self.model, temperatures.astype(states.dtype)
         if is_dense_ising(model):
@@ -72,10 +74,11 @@ class Chains(eqx.Module):
         beta: Any = 1,
         fields: Array | None = None,
     ) -> Array:
-        """Return starting states: those `given` where they obey the clamp, and otherwise draws.
+        """Return `count` starting states, which are taken from `given` or drawn at random.
 
-        The units are drawn independently, in `fields` or by default in no field. `beta` multiplies
-        the log-weight of their base measure.
+        A unit keeps its `given` state unless that contradicts the clamp. The other units are drawn
+        independently in `fields`, which are zero by default. `beta` multiplies the log of their
+        base measure.
         """
         like, (mask, values) = self.model.fields, self._clamp_of_columns()
         local = jnp.zeros_like(like, shape=(*like.shape, count))
@@ -90,7 +93,8 @@ class Chains(eqx.Module):
     def equilibrium(self, temperature: Array, key: PRNGKeyArray, count: int) -> Array:
         """Draw independent, exact samples of a model for which `draws_exactly` is true.
 
-        One layer is drawn from the list of all its states, and the other given that one.
+        One layer is drawn by enumerating all its states. The other layer is then drawn
+        conditionally.
         """
         model, keys = self.model.scaled(1 / temperature), jax.random.split(key)
         listed: Any = listed_part(model)
@@ -110,7 +114,7 @@ class Chains(eqx.Module):
         return 2 * epsilon(fields.dtype) * (inputs + abs(fields))
 
     def _with_clamp(self, update: Update, beta: Any) -> Update:
-        """Wrap an update so that it sees beta times the local fields, and obeys the clamp."""
+        """Wrap an update so that it receives `beta` times the local fields, and obeys the clamp."""
 
         def clamped_update(local: Array, indices: Array) -> Array:
             clamp = Clamp(*(jnp.asarray(x)[indices] for x in self._clamp_of_columns()))
@@ -119,15 +123,15 @@ class Chains(eqx.Module):
         return clamped_update
 
     def _clamp_of_columns(self) -> Clamp:
-        """Return the clamp with a last axis of chains, or of one if all chains share it."""
+        """Return the clamp with a last axis of chains, whose length is one if it is shared."""
         is_shared = self.clamp.mask.ndim == self.model.fields.ndim
         return self.clamp.for_columns() if is_shared else self.clamp
 
 
 def for_chains(model: AbstractModel) -> AbstractModel:
-    """Return the model with an operator that can sweep. Refuse units that cannot be sampled.
+    """Prepare a model's operator for sweeps, and check that its units can be sampled.
 
-    Call this outside `jit`, where a concrete graph lets it plan which units to update together.
+    Call this outside `jit`. A concrete graph lets the operator find which units to update together.
     """
     model = model.with_valid_tangents()
     model.units.require("sample", "Sampling")
@@ -135,7 +139,7 @@ def for_chains(model: AbstractModel) -> AbstractModel:
 
 
 def clamped_chains(model: AbstractModel, clamp: Clamp) -> tuple[Chains, Bool[Array, ""]]:
-    """Return the chains under a clamp, and whether the clamp and the model are valid."""
+    """Return the `Chains` of a clamped model, and whether the clamp and the model are valid."""
     clamp, valid = with_infinite_fields(model, clamp)
     model = model.replace(fields=model.finite_fields)
     valid = jnp.all(valid & jnp.logical_and(*model.validity())) & has_distribution(model, clamp)
@@ -143,13 +147,13 @@ def clamped_chains(model: AbstractModel, clamp: Clamp) -> tuple[Chains, Bool[Arr
 
 
 def is_dense_ising(model: AbstractModel) -> bool:
-    """Return whether the model is spins on a stored matrix, which `sweeps.py` sweeps faster."""
+    """Return whether the model has spins and a stored matrix, so that `sweeps.py` applies."""
     return model.operator.stored_matrix is not None and are_spins(model.units)
 
 
 def sweep_seconds(model: AbstractModel) -> float:
     """Estimate, very roughly, how many seconds one sweep of one chain takes on a CPU."""
-    operator = without_potential(model).operator  # a potential adds little to the cost
+    operator = without_potential(model).operator  # A count potential adds little to the cost.
     by_products = operator.stored_matrix is not None or bool(operator.stored_layers)
     width = 1 if model.operator.block_shape else math.prod(model.fields.shape[1:])
     terms = (0.15 if by_products else 6) * width * model.product_cost
@@ -157,14 +161,14 @@ def sweep_seconds(model: AbstractModel) -> float:
 
 
 def draws_exactly(model: AbstractModel) -> bool:
-    """Return whether the model has two layers, one small enough to list all of its states."""
+    """Return whether the model has two layers, one of which is small enough to enumerate."""
     if len(model.operator.stored_layers) != 1 or (listed := listed_part(model)) is None:
         return False
     return listed.log2_states < 30 and 2**listed.log2_states * model.fields.size <= _MAX_CELLS
 
 
 def explain_failure(model: AbstractModel, clamp: Clamp) -> None:
-    """Raise `ValueError` for a concrete model whose chains were not valid."""
+    """Raise `ValueError` with the cause, if a concrete model is invalid or has no distribution."""
     check_model(model, values=True)
     if not has_distribution(model, with_infinite_fields(model, clamp)[0]):
         raise ValueError(IMPOSSIBLE if model.units.offers("states") else NO_DISTRIBUTION)

@@ -1,4 +1,4 @@
-"""The Hopfield network."""
+"""The Hopfield network: storing patterns by Hebb's rule, and recalling them."""
 
 import equinox as eqx
 import jax
@@ -17,21 +17,41 @@ from .chains import Chains, clamped_chains, for_chains
 
 
 def hebb(patterns: ArrayLike) -> Ising:
-    """Store `(count, n)` ±1 patterns by Hebb's rule, Wᵢⱼ = Σ ξᵢξⱼ / n (Peterson-Anderson 1.1)."""
+    """Build a Hopfield network that stores the given patterns by Hebb's rule.
+
+    The couplings are Wᵢⱼ = Σ ξᵢξⱼ / n, summed over the patterns ξ, with a zero diagonal (eq. 1.1 of
+    Peterson and Anderson).
+
+    Args:
+        patterns: An array of ±1 values, of shape `(count, n)`, with one pattern per row.
+
+    Returns:
+        An `Ising` model with these couplings and no fields.
+    """
     spins = as_spins(patterns, "patterns", float_dtype(patterns))
     if spins.ndim != 2:
-        raise ValueError(f"patterns has shape {spins.shape}. Pass one pattern a row.")
-    n, remedy = spins.shape[1], "Use operators.LowRank, which never forms them."
-    check_device_memory(3.0 * spins.dtype.itemsize * n**2, f"The couplings of {n:,} spins", remedy)
+        raise ValueError(
+            f"patterns has shape {spins.shape}. Pass a matrix with one pattern per row."
+        )
+    n, remedy = spins.shape[1], "Use operators.LowRank, which does not form the coupling matrix."
+    job = f"Storing the couplings of {n:,} spins"
+    check_device_memory(3.0 * spins.dtype.itemsize * n**2, job, remedy)
     return Ising(without_diagonal(matmul(spins.T, spins)) / spins.shape[1])
 
 
 def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]:
-    """Relax states of shape `(..., n)` at zero temperature, until no unit changes.
+    """Recall stored patterns, by relaxing states at zero temperature until no unit changes.
 
     Each spin in turn becomes +1 if its local field is positive, and -1 otherwise (eq. 2.3 of
-    Peterson and Anderson); any other unit takes its best state. The energy never rises, so this
-    ends in a local minimum.
+    Peterson and Anderson). A unit that is not a spin takes its most probable state given the
+    others. The energy never rises, so each state ends in a local minimum.
+
+    Args:
+        model: The model, such as the result of `hebb`.
+        states: The starting states, of shape `(..., n)`.
+
+    Returns:
+        The relaxed states, in the same shape as `states`.
     """
     check_model(model, values=True)
     model, given = for_chains(model), np.shape(states)
@@ -53,7 +73,8 @@ def _recall(model: AbstractModel, columns: Array, clamp: Clamp) -> Array:
 def relaxed(chains: Chains, columns: Array, valid: Array) -> Array:
     """Move each column of states downhill in energy, until it is in a local minimum.
 
-    Nothing moves unless the model is `valid`, since asymmetric couplings could cycle for ever.
+    The states are left unchanged if `valid` is false, because asymmetric couplings could cycle
+    forever.
     """
     margin, model = chains.rounding(), chains.model
 

@@ -12,18 +12,20 @@ from .._support.arrays import concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
 from .._support.memory import check_memory
 from .._support.noise import Seed, draw_seeds
+from .._support.options import in_command
 from .._support.summary import batch_of, span, summary
 from ..units._clamp import Clamp
 from .chains import Chains, clamped_chains, explain_failure, for_chains
 
 
 class SampledLogZ(eqx.Module):
-    """The result of `annealed_importance_sampling`.
+    """The result of `annealed_importance_sampling`: an estimate of log Z and its error.
 
     Attributes:
-        log_z: The estimate, in nats. It errs low more often than high.
-        standard_error: The standard error of `log_z`, from the spread of the weights.
-        effective_chains: How many chains carry the weight. Under about ten, trust neither figure.
+        log_z: The estimate of log Z, in nats. It is more often too low than too high.
+        standard_error: The standard error of `log_z`, from the spread of the importance weights.
+        effective_chains: The effective sample size of the importance weights. If it is below about
+            ten, neither `log_z` nor `standard_error` can be trusted.
     """
 
     log_z: Float[Array, ""]
@@ -47,22 +49,40 @@ def annealed_importance_sampling(
     n_chains: int = 128,
     steps: int = 1000,
 ) -> SampledLogZ:
-    """Estimate log Z by sampling, as a check that shares nothing with the free energies.
+    """Estimate log Z by annealed importance sampling.
 
-    Each chain starts from independent units, and the couplings and fields are turned on in `steps`
-    equal steps, with a sweep of the heat bath at each. The other arguments are those of `solve`.
-    Its derivatives are estimates too.
+    The estimate uses no free energy, so it is an independent check on the mean-field
+    approximations. Each chain starts from independent units. The couplings and fields are then
+    turned on in equal steps, with one heat-bath sweep at each step. The derivatives of `log_z` are
+    Monte Carlo estimates too.
+
+    Args:
+        model: The model, such as an `Ising`.
+        key: The random key.
+        temperature: The temperature T > 0, by which the log-weight is divided.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        n_chains: The number of independent chains, at least 2.
+        steps: The number of annealing steps.
+
+    Returns:
+        A `SampledLogZ` with the estimate, its standard error and the effective number of chains.
     """
     check_model(model)
     check_key(key)
     check_temperature(temperature)
     n_chains, steps = check_count(n_chains, "n_chains", 2), check_count(steps, "steps")
-    check_memory(4 * n_chains * model.fields.nbytes, f"Running {n_chains:,} chains", "Run fewer.")
+    job = f"Annealed importance sampling with {n_chains:,} chains"
+    remedy = "Use a smaller model." if in_command() else "Lower n_chains."
+    check_memory(4 * n_chains * model.fields.nbytes, job, remedy)
     temperature, clamped = jnp.asarray(temperature, model.fields.dtype), as_clamp(clamp, model)
     result = _estimate(for_chains(model), key, temperature, clamped, n_chains, steps)
     if concrete(result.log_z) is not None and jnp.isnan(result.log_z):
         explain_failure(model, clamped)
-        warn("No chain ended in a state that the zeros allow. Raise steps, or use infer.")
+        warn(
+            "Annealed importance sampling could not estimate log Z, because no chain ended in a "
+            "state with non-zero probability."
+            + ("" if in_command() else " Raise steps, or use plefka.infer.")
+        )
     return result
 
 

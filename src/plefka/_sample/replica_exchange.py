@@ -1,12 +1,12 @@
-"""The driver of parallel tempering, which everything that tempers calls.
+"""The driver of parallel tempering, which every method that uses tempering calls.
 
-A *replica* is a Markov chain that samples the model with its log-weight multiplied by some beta.
-A *set* has one replica for each beta, from 0 (independent units) to 1 (the model itself), and
-several independent sets run side by side, so that their spread gives the errors. A *round* is a few
-sweeps of every replica. After each sweep, replicas at neighbouring temperatures may swap states.
+A *replica* is a Markov chain that samples the model with its log-weight multiplied by some beta. A
+*set* has one replica for each beta, from 0 (independent units) to 1 (the model itself). Several
+independent sets run at once, and their spread gives the standard errors. A *round* is a few sweeps
+of every replica. After each sweep, replicas at neighbouring temperatures may swap states.
 
-Swaps alternate between even and odd pairs, and the betas are tuned until all swaps fail equally
-often (Syed, Bouchard-Côté, Deligiannidis and Doucet 2022).
+Swaps alternate between even and odd pairs, and the betas are tuned until all swaps are rejected
+equally often (Syed, Bouchard-Côté, Deligiannidis and Doucet 2022).
 """
 
 import functools
@@ -23,6 +23,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from .._models.model import AbstractModel
 from .._support.memory import check_device_memory
 from .._support.noise import Seed, derive_seeds, draw_seeds, unit_noise
+from .._support.options import in_command
 from ..units._base import Update, are_categories, are_spins
 from ..units._clamp import NEVER
 from .chains import Chains
@@ -38,20 +39,21 @@ Observer = Callable[[Replicas], Any]
 class Sampled(NamedTuple):
     """The result of `ReplicaExchange.sample`."""
 
-    betas: Float[Array, " temperatures"]  # as tuned
+    betas: Float[Array, " temperatures"]  # after tuning
     summary: Summary
     observed: Any  # the observer's results, with a first axis of rounds
 
 
 class ReplicaExchange(eqx.Module):
-    """A parallel-tempering sampler for one model at one temperature. Make it with `of`.
+    """A parallel-tempering sampler for one model at one temperature.
 
-    `sample` does a whole run. A caller that must pause, or that changes the model as it goes, calls
-    `start` once and then `run` as often as it likes, and keeps the replicas in between.
+    Create it with `ReplicaExchange.of`. The method `sample` performs a whole run. A caller that
+    must pause, or that changes the model between rounds, calls `start` once and then `run`
+    repeatedly, and keeps the replicas between those calls.
 
     Attributes:
-        chains: The chains of the part of the model that beta multiplies.
-        reference_fields: Fields that act in full at every beta, or None.
+        chains: The `Chains` for the part of the model that beta multiplies.
+        reference_fields: Fields that are not multiplied by beta, or None.
     """
 
     chains: Chains
@@ -61,10 +63,10 @@ class ReplicaExchange(eqx.Module):
     def of(
         cls, chains: Chains, temperature: Any = 1.0, reference_fields: Array | None = None
     ) -> "ReplicaExchange":
-        """Make the sampler whose coldest replica samples the model of `chains` at `temperature`.
+        """Create a sampler whose coldest replica samples the model of `chains` at `temperature`.
 
-        The hottest replica samples independent units in `reference_fields`, or in no field. If
-        those give about the model's means, fewer temperatures are needed in between.
+        The hottest replica samples independent units in `reference_fields`, which are zero by
+        default. If those fields roughly reproduce the model's means, fewer temperatures are needed.
         """
         model = chains.model.scaled(1 / temperature)
         model = model.replace(operator=model.operator.softened(model.fields))
@@ -74,7 +76,7 @@ class ReplicaExchange(eqx.Module):
 
     @property
     def coldest(self) -> Chains:
-        """The chains at beta = 1, whose model is divided by its temperature."""
+        """The chains at beta = 1. Their model is already divided by the temperature."""
         if self.reference_fields is None:
             return self.chains
         model = self.chains.model
@@ -82,9 +84,10 @@ class ReplicaExchange(eqx.Module):
 
     @property
     def tempers_base_measure(self) -> bool:
-        """Whether beta also multiplies the log-weight of the units' base measure.
+        """A flag that is true if beta also multiplies the log of the units' base measure.
 
-        It does only for units with a list of states. Others may have no distribution without it.
+        It is true only for units with a finite list of states. Other units might not have a
+        normalisable distribution if their base measure were flattened.
         """
         return self.chains.model.units.offers("states")
 
@@ -98,11 +101,14 @@ class ReplicaExchange(eqx.Module):
         n_sets: int,
         init: Array | None = None,
     ) -> Sampled:
-        """Start, tune the temperatures, and then observe at least `n_samples / n_sets` rounds."""
+        """Start the replicas, tune the temperatures, and observe the measurement rounds.
+
+        There are at least `n_samples / n_sets` measurement rounds.
+        """
         start_key, key = jax.random.split(key)
         replicas = self.start(draw_seeds(start_key), n_temperatures, n_sets, init)
-        # R-hat compares the two halves of the measurement. The tuning is cut into stages of the
-        # same length as a half, so that one compiled loop serves all of them.
+        # R-hat compares the two halves of the measurement. The tuning is split into stages that are
+        # as long as one half, so that one compiled loop runs all the stages.
         length, dtype = max(math.ceil(n_samples / (2 * n_sets)), 2), replicas.betas.dtype
         tuning_stages = math.ceil(TUNING_ROUNDS / length)
         rates = tuning_rate(np.linspace(1, 0, tuning_stages * length))
@@ -122,9 +128,10 @@ class ReplicaExchange(eqx.Module):
     def start(
         self, seed: Seed, n_temperatures: int, n_sets: int, init: Array | None = None
     ) -> Replicas:
-        """Return replicas in random states, at temperatures that are not tuned yet.
+        """Return replicas in random states, at temperatures that are not yet tuned.
 
-        `init` may hold a column for each of the first sets, whose replicas then all start there.
+        `init` may have a column for each of the first few sets. All replicas of such a set start in
+        that state.
         """
         shape = (*self.chains.model.fields.shape, n_temperatures, n_sets)
         count, fields = n_temperatures * n_sets, self.reference_fields
@@ -134,7 +141,7 @@ class ReplicaExchange(eqx.Module):
             columns = jax.lax.collapse(states, states.ndim - 2)
             states = self.chains.start(seed, count, columns, fields=fields).reshape(shape)
         betas = jnp.linspace(0, 1, n_temperatures, dtype=states.dtype)
-        # From no field at all, the distribution changes fastest at small beta.
+        # Without reference fields, the distribution changes fastest at small beta.
         return Replicas(states, betas**2 if fields is None else betas)
 
     def run(
@@ -146,15 +153,16 @@ class ReplicaExchange(eqx.Module):
         *,
         with_totals: bool = True,
     ) -> tuple[Replicas, Any, Any]:
-        """Run one round for each seed, and tune the temperatures after each.
+        """Run one round for each seed, and tune the temperatures after each round.
 
         Args:
-            replicas: The replicas to go on from. They may come from another model of this shape.
+            replicas: The replicas to continue from. They may come from another model of the same
+                shape.
             seeds: A seed for each round.
-            rates: For each round, the fraction of the way that the betas move towards their
-                best values. Estimates are only exact from rounds whose rate is zero.
+            rates: For each round, the fraction of the way that the betas move towards their best
+                values. Only rounds with a rate of zero give unbiased estimates.
             observe: A function of the replicas, which is called after each round.
-            with_totals: False saves the work of the totals, which are then None.
+            with_totals: If false, the totals are not computed, and None is returned for them.
 
         Returns:
             The new replicas, the `Totals` of all rounds, and the stacked results of `observe`.
@@ -191,7 +199,7 @@ class ReplicaExchange(eqx.Module):
                 jax.lax.broadcast_to_rank(betas, axes + 1),
             )
             log_weights = weigh(columns).reshape(n_temperatures, n_sets)
-            # The swaps take the noise of a unit after the last, which no update has used.
+            # The swaps use the noise of one more unit beyond the last, which no update has used.
             noise = unit_noise(seed, np.array([len(columns)]), len(betas), columns.dtype)
             noise = noise.reshape(n_temperatures, n_sets)[1:]
             swaps = jnp.log((1 + noise) / 2) < -gaps * jnp.diff(log_weights, axis=0)
@@ -203,7 +211,7 @@ class ReplicaExchange(eqx.Module):
         return Replicas(states, replicas.betas, log_weights[-1])
 
     def _heat_bath(self, seed: Seed, betas: Array) -> Update:
-        """Return the update that draws units in all replicas, each of which has its own beta."""
+        """Return the heat-bath update for all replicas at once, given the beta of each."""
         model, reference = self.chains.model, self.reference_fields
         draw: Update
         # Spins and categories have no base measure to temper, and their usual update is faster.
@@ -231,35 +239,41 @@ class ReplicaExchange(eqx.Module):
 
 
 def default_n_temperatures(model: AbstractModel) -> int:
-    """Return enough temperatures for neighbours to overlap, which takes about √n of them."""
+    """Return enough temperatures for neighbouring replicas to overlap, which is about √n."""
     return int(np.clip(4 * math.ceil(len(model.fields) ** 0.5 / 3), 12, 64))
 
 
 def tuning_rate(remaining: Any) -> Any:
-    """Return the rate of tuning when this fraction of the tuning remains.
+    """Return the tuning rate for the point where this fraction of the tuning remains.
 
-    The rate falls to zero, which averages out the noise of the single rounds.
+    The rate falls to zero, which averages out the noise of individual rounds.
     """
     return remaining**2 / 4
 
 
 def check_replica_memory(model: AbstractModel, n_replicas: int, n_samples: int = 0) -> None:
-    """Refuse a run that would not fit in memory."""
+    """Raise an error if a run would not fit in memory.
+
+    Only `parallel_tempering` passes `n_samples`, and only its users can choose the number of
+    replicas.
+    """
     for_products = 0 if model.operator.stored_matrix is not None else 3 * model.product_cost
     cells = n_replicas * (6 * model.fields.size + for_products) + 3 * n_samples * len(model.fields)
+    can_resize = n_samples and not in_command()
     check_device_memory(
         cells * model.fields.dtype.itemsize,
-        f"Tempering {n_replicas:,} chains",
-        "Use fewer temperatures (n_rungs) or samples.",
+        f"Parallel tempering with {n_replicas:,} replicas",
+        "Lower n_rungs, n_ladders or n_samples." if can_resize else "Use a smaller model.",
     )
 
 
 def _tuned_betas(replicas: Replicas, rate: Array) -> Array:
-    """Move the betas some of the way to where all swaps would fail equally often."""
+    """Move the betas a fraction `rate` towards the values that equalise the rejection rates."""
     betas, failures = replicas.betas, 1.001 - replicas.swap_probabilities().mean(axis=1)
     barrier = jnp.cumulative_sum(failures, include_initial=True)
     even = jnp.linspace(0, barrier[-1], len(barrier), dtype=barrier.dtype)
-    # This is jnp.interp(even, barrier, betas), whose search would be one more loop to compile.
+    # This equals jnp.interp(even, barrier, betas), but avoids compiling that function's search
+    # loop.
     crossed = jnp.clip((even[:, None] - barrier[None, :-1]) / failures[None], 0, 1)
     goal = jnp.sum(crossed * jnp.diff(betas)[None], axis=1).at[-1].set(1)
     return betas + rate * (goal - betas)

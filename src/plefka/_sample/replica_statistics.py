@@ -1,4 +1,4 @@
-"""The replicas of parallel tempering, and the estimates and errors that their rounds give.
+"""The state of parallel tempering, and the estimates and errors that are computed from it.
 
 `replica_exchange.py` runs the replicas, and explains the words *replica*, *set* and *round*.
 """
@@ -12,17 +12,18 @@ from jaxtyping import Array, Float
 from ..units._clamp import NEVER
 from .chains import Chains
 
-MAX_R_HAT = 1.1  # above this, the sets of replicas are taken to disagree
+MAX_R_HAT = 1.1  # Above this value, the sets of replicas are considered to disagree.
 
 
 class Replicas(NamedTuple):
     """The states of all replicas, from the hottest to the coldest, and their betas.
 
     Attributes:
-        states: A column for each temperature and set.
-        betas: The factor on the log-weight at each temperature. They rise from 0 to 1.
-        log_weights: The part of each state's log-weight that its beta multiplies. An observer
-            gets them; between runs they are None, since the next run may have another model.
+        states: A column of states for each temperature and set.
+        betas: The factor that multiplies the log-weight at each temperature, rising from 0 to 1.
+        log_weights: The part of each state's log-weight that beta multiplies. It is set only in the
+            replicas that an observer receives. Between runs it is None, because the next run may
+            use another model.
     """
 
     states: Float[Array, "n *d temperatures sets"]
@@ -35,23 +36,25 @@ class Replicas(NamedTuple):
         return self.states[..., -1, :]
 
     def swap_probabilities(self) -> Float[Array, "temperatures-1 sets"]:
-        """Return the probability that each pair of neighbours would swap their states."""
+        """Return the probability of accepting a swap between each pair of neighbouring replicas."""
         log_ratios = -jnp.diff(self.betas)[:, None] * jnp.diff(self.log_weights, axis=0)
         return jnp.exp(jnp.minimum(log_ratios, 0))
 
 
 class Totals(NamedTuple):
-    """Sums over rounds, which `+` combines. Each has a last axis of sets.
+    """Sums over rounds, which can be combined with `+`. Each array has a last axis of sets.
 
     Attributes:
         allowed: The number of rounds in which no factor forbade the coldest replica's state.
-        sums: Over those rounds, the sum of that replica's log-weight, followed by the sums of
-            each state's probability. Units with no list of states have their means instead.
-        squares: The sums of the squares of the values in `sums`.
-        rounds: The number of all rounds.
+        sums: Sums over those rounds, for the coldest replica. The first row sums its log-weight.
+            The other rows sum the conditional probability of each state of each unit, or the
+            conditional means for units that have no list of states.
+        squares: The sums of the squares of the values that `sums` adds up.
+        rounds: The total number of rounds.
         swaps: The sums of `Replicas.swap_probabilities`.
-        bridges: For each pair of neighbours, the logs of the summed importance weights that lead
-            to the beta halfway between them: first from the hotter one, then from the colder.
+        bridges: The logarithms of summed importance weights, for bridge sampling. The weights lead
+            to the beta halfway between two neighbouring replicas: `bridges[0]` from the hotter
+            replica, and `bridges[1]` from the colder.
     """
 
     allowed: Array
@@ -65,7 +68,8 @@ class Totals(NamedTuple):
     def of_round(cls, coldest: Chains, replicas: Replicas) -> "Totals":
         """Return the totals of one round. `coldest` are the chains at beta = 1."""
         model, states, log_weights = coldest.model, replicas.coldest_states, replicas.log_weights
-        # A unit's distribution given the others varies less than its state, and has the same mean.
+        # A unit's conditional distribution has the same mean as its state, but a lower variance
+        # (Rao-Blackwellisation).
         local = model.operator.induced_fields(states, model.fields.ndim) + model.fields[..., None]
         if model.units.offers("states"):
             logits = model.state_table("Tempering").within(coldest.clamp).logits(local)
@@ -74,7 +78,8 @@ class Totals(NamedTuple):
             means = jax.vmap(model.units.means_at, (-1, None), -1)(local, model.beta)
             conditionals = coldest.clamp.for_columns().impose(means)
         allowed = jnp.where(model.operator.obeys(states), jnp.ones_like(log_weights[-1]), 0)
-        # A large offset would leave the squares of the log-weight no digits for its variance.
+        # The offset is removed, because a large one would cause the variance to be lost in
+        # rounding.
         values = [log_weights[-1:] - model.offset, conditionals.reshape(-1, len(allowed))]
         sums, gaps = allowed[None] * jnp.concatenate(values), jnp.diff(replicas.betas)[:, None]
         return cls(
@@ -88,7 +93,7 @@ class Totals(NamedTuple):
 
     @classmethod
     def empty(cls, coldest: Chains, replicas: Replicas) -> "Totals":
-        """Return the totals of no rounds."""
+        """Return the totals of zero rounds."""
         like = jnp.zeros_like(replicas.states, shape=replicas.states.shape[-2:])
         shapes = jax.eval_shape(lambda: cls.of_round(coldest, replicas._replace(log_weights=like)))
         zeros = cls(*(jnp.zeros_like(like, shape=x.shape) for x in shapes))
@@ -104,19 +109,19 @@ class Summary(NamedTuple):
 
     means: Array
     means_error: Array
-    marginals: Any  # this and its error are None unless the units have a list of states
+    marginals: Any  # This and its error are None unless the units have a list of states.
     marginals_error: Any
     log_z: Array
     log_z_error: Array
     r_hat: Array
     swap_rates: Array
-    log_z_at_betas: Array  # in which forbidden states count, with their finite penalty
+    log_z_at_betas: Array  # This includes forbidden states, with their finite penalty.
 
 
 def summarise(coldest: Chains, hottest_log_z: Array, first: Totals, second: Totals) -> Summary:
     """Return the estimates from the totals of the two halves of a run."""
     total, model, n_sets = first + second, coldest.model, len(first.allowed)
-    weights = total.allowed / total.allowed.mean()  # of the sets
+    weights = total.allowed / total.allowed.mean()  # the relative weight of each set
 
     def mean_and_error(sums: Array) -> tuple[Array, Array]:
         mean = sums.sum(axis=-1, keepdims=True) / total.allowed.sum()
@@ -130,7 +135,8 @@ def summarise(coldest: Chains, hottest_log_z: Array, first: Totals, second: Tota
         marginals, marginals_error = mean_and_error(probabilities)
     else:
         means, means_error = mean_and_error(total.sums[1:].reshape(*model.fields.shape, n_sets))
-    # The ratio of two neighbours' Z is the ratio of their mean weights for the beta between them.
+    # The ratio of Z between two neighbouring betas is the ratio of their mean importance weights
+    # for the beta halfway between them.
     pooled = jax.nn.logsumexp(total.bridges, axis=2)
     from_hotter, from_colder = n_sets * jnp.exp(total.bridges - pooled[..., None])
     log_z = hottest_log_z + jnp.cumulative_sum(pooled[0] - pooled[1], include_initial=True)
@@ -156,6 +162,7 @@ def _r_hat(first: Totals, second: Totals) -> Array:
     halves = jax.tree.map(lambda *x: jnp.concatenate(x, axis=-1), first, second)
     means, squares = halves.sums / halves.allowed[None], halves.squares / halves.allowed[None]
     within, between = jnp.mean(squares - means**2, axis=1), jnp.var(means, axis=1)
-    # What varies by less than this is as good as constant, or is lost in rounding.
+    # A quantity whose variance is below this floor is effectively constant, or its variance is lost
+    # in rounding.
     floor = 1e-6 + 100 * jnp.finfo(means.dtype).eps * squares.mean(axis=1)
     return jnp.sqrt(1 + jnp.max(between / (jnp.maximum(within, 0) + floor)))

@@ -1,4 +1,4 @@
-"""Drawing states."""
+"""The `sample` function, which draws states from a model."""
 
 import math
 from typing import Any
@@ -19,13 +19,14 @@ from .._support.checks import check_count, check_instance, check_key, check_temp
 from .._support.device import on_each_device, sized
 from .._support.memory import check_device_memory
 from .._support.noise import draw_seeds
+from .._support.options import in_command
 from ..units._clamp import Clamp
 from .chains import clamped_chains, draws_exactly, explain_failure, for_chains, sweep_seconds
 from .replica_exchange import SWEEPS_PER_ROUND, TUNING_ROUNDS, default_n_temperatures
 from .schedule import Schedule, each_sweep
 from .tempering import parallel_tempering
 
-# The default burn-in, in units of T: one part that cools, and one that stays at T.
+# The default burn-in, in units of T, has a first part that cools and a second that stays at T.
 _COOLING = np.stack([np.repeat(np.geomspace(4, 1, 25), 4), np.ones(100)])
 _CHEAP = 2**22  # the most table entries that elimination may visit for exact samples
 _TEMPERING_SETS, _TEMPERING_SECONDS = 64, 30
@@ -43,29 +44,51 @@ def sample(
     n_chains: int | None = None,
     thin: int = 10,
 ) -> Shaped[Array, "n_samples n"]:
-    """Draw states: exactly where that is cheap, and otherwise by the heat bath (Gibbs sampling).
+    """Draw samples from a model: exactly if that is cheap, and otherwise by Gibbs sampling.
 
-    With no `schedule` or `init`, a model whose graph is narrow gives independent, exact samples,
-    as does a `BeliefNetwork` with no clamp at T = 1. Otherwise each chain runs the schedule, and
-    then gives a sample after every `thin` sweeps at `temperature`, at O(couplings) a sweep. Row r
-    comes from chain `r % n_chains`. If the default burn-in leaves chains stuck in different
-    modes, it draws by `parallel_tempering` instead. Where that would take over about half a
-    minute, or `n_chains` is given, it only warns.
+    If neither `schedule` nor `init` is given, the samples are exact and independent in two cases:
+    when the graph has a small enough treewidth for variable elimination, and when the model is a
+    `BeliefNetwork` with no clamp at T = 1. A two-layer model in which one layer is small enough to
+    enumerate is an exception: it uses the chains described next, but starts them from exact
+    samples.
 
-    States are floats, and NaN for traced invalid input. Categories are integers from 0, and -1 for
-    such input or where a chain has found no state that the zeros allow. Other vectors add an axis.
+    Otherwise several Markov chains run the heat bath (Gibbs sampling). Each chain runs the burn-in
+    schedule, and then gives one sample after every `thin` sweeps. A sweep updates each free unit
+    once, and its cost is proportional to the number of couplings.
+
+    If the default burn-in leaves the chains stuck in different modes, the samples are drawn by
+    `parallel_tempering` instead. If that would take more than about half a minute, or if `n_chains`
+    is given, the function only warns.
 
     Args:
-        model: The model.
+        model: The model, such as an `Ising`.
         key: The random key.
-        n_samples: How many states to draw.
-        temperature: T > 0, at which the samples are taken.
-        schedule: The burn-in. By default 100 sweeps that cool from 4T to T, and 100 at T; or
-            none if `init` is given, or if one of two layers is small enough to be drawn exactly.
-        clamp: `(mask, values)`, as in `solve`.
-        init: Starting states, of shape `(n,)` or `(n_chains, n)`; random by default.
-        n_chains: By default, as many as stay in a CPU's cache, or as fill an accelerator.
-        thin: The sweeps between a chain's samples.
+        n_samples: The number of states to draw.
+        temperature: The temperature T > 0 at which the samples are drawn.
+        schedule: A `Schedule` for the burn-in. The default is 100 sweeps that cool from 4T to T,
+            and then 100 sweeps at T. By default there is no burn-in if `init` is given, or if the
+            chains start from exact samples.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        init: The starting states, of shape `(n,)` or `(n_chains, n)`. They are random by default.
+        n_chains: The number of Markov chains. The default is one per row of `init`, or else as many
+            as fit in a CPU's cache or fill an accelerator.
+        thin: The number of sweeps between two samples of the same chain.
+
+    Returns:
+        An array of shape `(n_samples, n)` with one state per row. Row r comes from chain
+            `r % n_chains`. States are floats, except for categories, which are integers from 0.
+            Other vector units add a last axis. A row is NaN, or -1 for categories, if the input was
+            invalid under `jit` or `vmap`, or if its chain found no state with non-zero probability.
+
+    Examples:
+        Two spins with a coupling of 0.7 have a correlation of tanh(0.7), which is about 0.6.
+
+        >>> model = pf.Ising(jnp.array([[0.0, 0.7], [0.7, 0.0]]))
+        >>> states = pf.sample(model, jax.random.key(0), 10_000)
+        >>> states.shape
+        (10000, 2)
+        >>> print(f"{np.mean(states[:, 0] * states[:, 1]):.1f}")
+        0.6
     """
     check_model(model)
     check_key(key)
@@ -73,7 +96,7 @@ def sample(
     n, dtype = math.prod(model.state_shape), model.fields.dtype
     n_samples, thin = check_count(n_samples, "n_samples"), check_count(thin, "thin")
     check_device_memory(
-        3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer."
+        3 * n_samples * n * dtype.itemsize, f"Drawing {n_samples:,} samples", "Draw fewer samples."
     )
     ready = for_chains(model)
     starts, shape, may_temper = None, ready.state_shape, n_chains is None
@@ -86,7 +109,8 @@ def sample(
     if init is not None:
         if np.shape(init) not in (shape, (n_chains, *shape)):
             raise ValueError(
-                f"init has shape {np.shape(init)}. Pass {shape} or {(n_chains, *shape)}."
+                f"init has shape {np.shape(init)}. Pass one state of shape {shape}, or one state "
+                f"per chain with shape {(n_chains, *shape)}."
             )
         starts = ready.units.as_columns(init, ready.fields, "init")
     at_one = concrete(temperature) == 1
@@ -112,10 +136,12 @@ def sample(
         explain_failure(model, clamped)
     elif concrete(lost):
         warn(
-            "Some chains found no state that the zeros allow, and gave -1. Use parallel_tempering."
+            "Some chains found no state with non-zero probability, so their samples are rows of -1."
+            + ("" if in_command() else " Use parallel_tempering instead.")
         )
     elif cold and concrete(stuck):
-        # Tempering gives a sample each round. To thin by as many sweeps, keep every `step`th.
+        # Tempering gives one sample per round, so keep every `step`th to thin by at least `thin`
+        # sweeps.
         sets, step = _TEMPERING_SETS, math.ceil(thin / SWEEPS_PER_ROUND)
         rounds = step * math.ceil(n_samples / sets)
         sweeps = 2 * max(rounds, TUNING_ROUNDS) * SWEEPS_PER_ROUND
@@ -126,9 +152,12 @@ def sample(
             ).samples
             kept = drawn.reshape(-1, step, sets, *drawn.shape[1:])[:, -1]
             return jax.lax.collapse(kept, 0, 2)[:n_samples]
+        remedy = "Use parallel_tempering instead."
+        if in_command():
+            remedy = "Parallel tempering was not used, because it would take too long."
         warn(
-            "The chains disagree: each stays in its own mode, so the samples may weigh the "
-            "modes wrongly. Use parallel_tempering."
+            "The Markov chains disagree: they are stuck in different modes, so the samples may "
+            f"give the modes the wrong weights. {remedy}"
         )
     return samples
 
@@ -204,8 +233,9 @@ def _sample(
 
 
 def _are_stuck(earlier: Array, later: Array) -> Array:
-    """Return whether some unit's earlier and later states correlate by far more than chance."""
-    a, b = (x - x[..., :1] for x in (earlier, later))  # so that a clamped unit leaves no rounding
+    """Return whether, across the chains, some unit's later state still tracks its earlier state."""
+    # Subtracting the first chain makes a clamped unit exactly zero, with no rounding error.
+    a, b = (x - x[..., :1] for x in (earlier, later))
     a, b = (x - x.mean(axis=-1, keepdims=True) for x in (a, b))
     covariance, variance = jnp.sum(a * b, axis=-1), jnp.sum(a**2 + b**2, axis=-1) / 2
     noise = jnp.sqrt(jnp.sum((a * b) ** 2, axis=-1))

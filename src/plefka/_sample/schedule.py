@@ -12,10 +12,19 @@ from .._support.checks import check_count, check_temperatures
 
 
 class Schedule(eqx.Module):
-    """An annealing schedule: a number of `sweeps` at each of the `temperatures`, in order.
+    """An annealing schedule: a number of sweeps at each of a sequence of temperatures.
 
-    A sweep updates each free unit once. `sweeps` is one count for all temperatures, or a count for
-    each. The temperatures can be traced and batched; the counts cannot.
+    A sweep updates each free unit once.
+
+    Args:
+        temperatures: The positive temperatures, in the order in which they are used. They can be
+            traced and batched.
+        sweeps: The number of sweeps at each temperature: either one count for all temperatures, or
+            one count for each. The counts cannot be traced.
+
+    Attributes:
+        temperatures: The temperatures, as an array.
+        sweeps: The number of sweeps at each temperature, as a tuple.
     """
 
     temperatures: Float[Array, " stages"]
@@ -29,12 +38,13 @@ class Schedule(eqx.Module):
         counts = list(np.ravel(sweeps)) if np.ndim(sweeps) else [sweeps] * stages
         if len(counts) != stages:
             raise ValueError(
-                f"sweeps has {len(counts)} counts for {stages} temperatures. Give one for each."
+                f"sweeps has {len(counts)} counts for {stages} temperatures. Pass one count for "
+                "each temperature, or a single count for all."
             )
         self.sweeps = tuple(check_count(count, "sweeps") for count in counts)
 
 
 def each_sweep(schedule: Schedule) -> Float[Array, " sweeps"]:
-    """Return the temperature of each sweep, with NaN for a traced one that is not positive."""
+    """Return the temperature of each sweep. A traced temperature that is not positive gives NaN."""
     temperatures = jnp.where(schedule.temperatures > 0, schedule.temperatures, jnp.nan)
     return temperatures[np.repeat(np.arange(len(schedule.sweeps)), schedule.sweeps)]

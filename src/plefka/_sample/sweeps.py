@@ -1,4 +1,4 @@
-"""Fast sweeps of spins with dense couplings: the heat bath, and the mean-field update."""
+"""Fast heat-bath and mean-field sweeps for spins with a dense coupling matrix."""
 
 import functools
 from typing import Any
@@ -14,7 +14,8 @@ from .._support.noise import Seed, unit_noise
 from ..operators._couplings import unit_by_unit
 from ..units._spin import spins_from_noise
 
-_MAX_BLOCKS = 12  # beyond this many, a loop over units compiles faster than it loses
+# With more blocks than this, a loop over the units saves more compilation time than it costs.
+_MAX_BLOCKS = 12
 
 
 def anneal(
@@ -27,12 +28,15 @@ def anneal(
     mask: np.ndarray | None = None,
     keep: int = 1,
 ) -> Float[Array, "keep n chains"]:
-    """Sweep in index order once at each temperature, and return the last `keep` sweeps' states.
+    """Sweep the units in index order once per temperature, and return the last `keep` states.
 
-    With `seeds`, a unit becomes +1 with probability (1 + tanh(field/T))/2; without, it becomes
-    tanh(field/T). An infinite bias clamps its unit. `mask` tells which couplings can be
-    non-zero. With it, consecutive units that are not coupled are updated at once, which gives the
-    same result faster. The arrays may all end in the batch axes that `batch_last` adds.
+    If `seeds` is given, a unit becomes +1 with probability (1 + tanh(field/T))/2 and -1 otherwise.
+    If it is None, the unit takes the mean-field value tanh(field/T). An infinite bias clamps its
+    unit.
+
+    `mask` marks the couplings that can be non-zero. If it is given, consecutive units that are not
+    coupled are updated together, which gives the same result faster. All the arrays may end in the
+    batch axes that `batch_last` adds.
     """
     run = functools.partial(_anneal, mask=mask, keep=keep)
     return batch_last(run, couplings, biases, states, temperatures, seeds)
@@ -49,7 +53,7 @@ def _anneal(
     keep: int,
 ) -> Float[Array, "keep n chains *batch"]:
     blocks = None if mask is None else _independent_blocks(mask)
-    # Every member of a batch needs states of its own, even where all start from the same.
+    # Each member of a batch needs separate states, even if all members start from the same states.
     inputs = [couplings, biases, states, temperatures, *(seeds or ())]
     batch = jnp.broadcast_shapes(*(x.shape[x.ndim - (states.ndim - 2) :] for x in inputs))
     states = jnp.broadcast_to(states, (*states.shape[:2], *batch))
@@ -88,8 +92,8 @@ def _anneal(
 
     parts, settings = [states], [1 / temperatures.astype(states.dtype), *(seeds or ())]
     if blocks is not None:
-        # The first block is overwritten before it is read, and if it is alone, no sweep reads
-        # the one before it.
+        # The first block is overwritten before it is read. If it is the only block, no sweep
+        # depends on the previous sweep, so only the last `keep` sweeps need to run.
         parts = [jnp.zeros_like(states[blocks[0]]), *(states[block] for block in blocks[1:])]
         if len(blocks) == 1:
             settings = [x[-keep:] for x in settings]
@@ -100,13 +104,16 @@ def _anneal(
 
 
 def random_states(seed: Seed, n: int, chains: int, dtype: np.dtype) -> Array:
-    """Return spins that are ±1 at random, in the shape `(n, chains)`."""
+    """Return random ±1 spins, of shape `(n, chains)`."""
     noise = unit_noise(seed, np.arange(n), chains, dtype)
     return jnp.where(noise > 0, jnp.ones_like(noise), -1)
 
 
 def _independent_blocks(mask: np.ndarray) -> list[slice] | None:
-    """Split the units into consecutive blocks with no couplings inside; None if too many."""
+    """Split the units into consecutive blocks with no couplings inside any block.
+
+    Return None if that needs more than `_MAX_BLOCKS` blocks.
+    """
     starts = [0]
     for unit in range(1, len(mask)):
         if mask[unit, starts[-1] : unit].any():

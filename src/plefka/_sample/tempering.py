@@ -1,4 +1,4 @@
-"""Parallel tempering, as users call it."""
+"""The public interface to parallel tempering."""
 
 import equinox as eqx
 import jax
@@ -11,6 +11,7 @@ from .._models.clamp import as_clamp
 from .._models.model import AbstractModel, check_model
 from .._support.arrays import aligned, concrete
 from .._support.checks import check_count, check_key, check_temperature, warn
+from .._support.options import in_command, option
 from .._support.summary import batch_of, span, summary
 from ..units._clamp import Clamp
 from .chains import clamped_chains, explain_failure, for_chains
@@ -19,22 +20,24 @@ from .replica_statistics import MAX_R_HAT, Replicas
 
 
 class Tempering(eqx.Module):
-    """The result of `parallel_tempering`.
+    """The result of `parallel_tempering`: samples, estimates and convergence diagnostics.
 
-    Errors are standard errors, from the spread between the independent sets of replicas.
+    The errors are standard errors, computed from the spread between the independent sets of
+    replicas.
 
     Attributes:
-        samples: States as `sample` gives them. Row r is from set `r % n_ladders`. A state that a
-            zero in a factor's table forbids is -1 throughout, and counts in no other figure.
+        samples: The sampled states, one per row, in the same form as `sample` returns. Row r comes
+            from set `r % n_ladders`. A state that a zero entry of a factor forbids is replaced by a
+            row of -1, and is excluded from the estimates.
         means: The mean of each unit, in the shape of the fields.
         means_error: The standard error of each mean.
         log_z: The estimate of log Z, in nats.
         log_z_error: The standard error of `log_z`.
-        r_hat: The largest split R-hat, over the units and the log-weight. Above 1.1 the sets of
-            replicas disagree, and no figure can be trusted.
-        temperatures: The tuned temperatures, from infinity down.
-        swap_rates: How often each two neighbouring temperatures swap their states. If these rates
-            are near zero, raise `n_rungs`.
+        r_hat: The largest split R-hat, over the units and the log-weight. A value above 1.1 means
+            that the sets of replicas disagree, and that none of the results can be trusted.
+        temperatures: The tuned temperatures, from infinity down to the requested temperature.
+        swap_rates: The acceptance rate of swaps between each pair of neighbouring temperatures. If
+            these rates are near zero, use more temperatures by raising `n_rungs`.
     """
 
     samples: Shaped[Array, "n_samples n"]
@@ -66,26 +69,31 @@ def parallel_tempering(
     n_rungs: int | None = None,
     n_ladders: int = 16,
 ) -> Tempering:
-    """Sample a model with several modes, each by its true weight, and estimate log Z.
+    """Use parallel tempering to sample a model that has several modes, and to estimate log Z.
 
-    Replicas of the model at ever higher temperatures swap their states, so that a hot replica
-    carries a cold one across a barrier. The temperatures tune themselves during a burn-in of half
-    the run's length, and at least 800 sweeps. A sample is then taken every four sweeps.
+    Replicas of the model run at a range of temperatures and swap their states. The hot replicas
+    cross the barriers between modes, so the coldest replica visits each mode with its correct
+    weight. The temperatures are tuned automatically during a burn-in, which lasts at least half as
+    long as the sampling, and at least 800 sweeps. A sample is then taken every four sweeps.
 
-    Several independent sets of replicas give the errors, and it warns if they disagree. The errors
-    cannot show a mode that no replica has found, as happens at a first-order transition. If you
-    know such modes, pass a state from each as `init`.
+    Several independent sets of replicas provide the standard errors, and the function warns if the
+    sets disagree. The errors cannot reveal a mode that no replica has found, which can happen at a
+    first-order transition. If you know such modes, pass a state from each of them as `init`.
 
     Args:
-        model: The model.
+        model: The model, such as an `Ising`.
         key: The random key.
-        n_samples: How many states to draw, over all sets of replicas.
-        temperature: T > 0, the temperature of the coldest replica, which gives the samples.
-        clamp: `(mask, values)`, as in `solve`.
-        init: Starting states for the first sets, with a row for each. The others start at random.
-        n_rungs: The number of temperatures. By default it grows from 12 to 64, with the square
-            root of the number of units.
+        n_samples: The number of states to draw, in total over all sets of replicas.
+        temperature: The temperature T > 0 of the coldest replica, which gives the samples.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        init: Starting states for the first few sets of replicas, with one row per set. The other
+            sets start at random.
+        n_rungs: The number of temperatures, at least 2. The default grows with the square root of
+            the number of units, from 12 to 64.
         n_ladders: The number of independent sets of replicas, at least 2.
+
+    Returns:
+        A `Tempering` with the samples, the means and log Z, their errors, and diagnostics.
     """
     check_model(model)
     check_key(key)
@@ -106,9 +114,11 @@ def parallel_tempering(
     found = _temper(model, key, temperature, clamped, starts, n_samples, n_temperatures, n_sets)
     if (r_hat := concrete(found.r_hat)) is not None and not r_hat <= MAX_R_HAT:
         explain_failure(model, clamped)
+        remedy = option("n_samples") if in_command() else "n_samples or n_rungs"
         warn(
-            f"The independent sets of replicas disagree (R-hat is {r_hat:.3g}), so no figure can "
-            "be trusted. Raise n_samples or n_rungs."
+            "The results of parallel tempering cannot be trusted, because its independent sets of "
+            f"replicas disagree: R-hat is {r_hat:.3g}, but should be at most {MAX_R_HAT}. Raise "
+            f"{remedy}."
         )
     return found
 
