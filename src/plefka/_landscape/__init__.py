@@ -1,1 +1,1 @@
-"""Saddles, branches of solutions, and the transitions along them."""
+"""The free-energy landscape: saddles, branches of solutions and phase transitions."""

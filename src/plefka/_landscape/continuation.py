@@ -1,4 +1,4 @@
-"""Following a solution along a parameter, through folds, by pseudo-arclength continuation."""
+"""Pseudo-arclength continuation, which follows a solution along a parameter and through folds."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,28 +27,32 @@ from .._support.memory import check_device_memory
 from .._support.summary import batch_of, span, summary
 from .family import Family, as_family, as_start
 
-# What one step aims at: the turn of the tangent in radians, the parameter's change as a fraction of
-# its range, and the change of the means on average and at most. Twice as much is rejected.
+# These are the targets for one step: the turn of the tangent in radians, the change of the
+# parameter as a fraction of its range, and the average and largest change of the means. A step that
+# exceeds twice a target is rejected.
 _TURN, _PARAMETER, _MEAN_CHANGE, _LARGEST_CHANGE = 0.2, 0.04, 0.05, 0.2
 _FIRST_LENGTH, _FIRST_STEPS, _CORRECTIONS = 0.01, 100, 8
 
 
 class Branch(eqx.Module):
-    """The result of `continuation`: a curve of solutions, with a row for each point.
+    """The result of `continuation`: a curve of solutions, with one row per point.
 
-    The first `count` rows are used, in order along the curve, and the rest are NaN. The derivatives
-    of a row are those of its solution at a fixed value of the parameter.
+    The first `count` rows are the points, in order along the curve. The remaining rows are padding,
+    and are NaN (or false in `valid`). The derivatives of each row are taken at a fixed value of the
+    parameter.
 
     Attributes:
-        parameters: The family's parameter.
-        means: The means.
-        log_z: -G.
-        eigenvalues: The lowest eigenvalue of `stability`. It is positive where the solution is a
-            minimum, and changes its sign at a critical point.
-        valid: Whether the approximation is within its validity.
+        parameters: The value of the family's parameter at each point.
+        means: The means of the units at each point.
+        log_z: The estimate of log Z at each point, which is minus the free energy G.
+        eigenvalues: The lowest eigenvalue at each point, as `stability` computes it. It is positive
+            where the solution is a minimum, and changes sign at a critical point.
+        valid: True at each point where the approximation is within its range of validity.
         count: The number of points.
         status: A `Status` code. It is `CONVERGED` if the curve was followed until it reached `stop`
-            or came back to `start`, and `OUT_OF_STEPS` if `max_points` was too few for that.
+            or returned to `start`, `OUT_OF_STEPS` if `max_points` was too small for that, and
+            `NOT_FOUND` if the curve could not be followed further.
+        converged: True if the status is `CONVERGED`.
     """
 
     parameters: Float[Array, " points"]
@@ -61,7 +65,7 @@ class Branch(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, ""]:
-        """Whether the curve was followed to an end of the parameter's range."""
+        """A flag that is true if the curve was followed to an end of the parameter's range."""
         return self.status == Status.CONVERGED.value
 
     @summary
@@ -88,26 +92,32 @@ def continuation(
 ) -> Branch:
     """Follow a solution as a parameter goes from `start` to `stop`, whether it is stable or not.
 
-    The curve is followed by its arclength, so at a fold it turns back and goes on. Where another
-    curve crosses it, as where a symmetry breaks, it keeps straight on. It ends when the parameter
-    leaves the range. The steps adapt to its curvature; `critical_point` gives a fold's exact place.
+    The curve of solutions is followed by its arclength, so at a fold it turns back and continues
+    along the other side. Where another curve crosses it, such as where a symmetry breaks, it
+    continues straight on. The curve ends when the parameter reaches either end of its range. The
+    step size adapts to the curvature, so use `critical_point` to locate a fold precisely.
 
     Args:
-        family: A function from a scalar to a model, or to `(model, temperature)`. It must work
-            under `jit`.
+        family: A function that takes a scalar parameter and returns a model, or a pair
+            `(model, temperature)`. It must work under `jit`.
         start: The first value of the parameter.
-        stop: The last value. It may be below `start`.
-        free_energy: The approximation; `TAP()` by default.
-        init: Means, or a `Solution`, near the first point, which may be a saddle. By default that
-            point is what `solve` finds.
-        clamp: `(mask, values)`, as in `solve`.
-        max_points: The number of rows in the result.
-        tol: The residual to reach at each point, as in `solve`.
+        stop: The last value of the parameter. It may be below `start`.
+        free_energy: The approximation, `TAP()` by default.
+        init: Means, or a `Solution`, near the first point, which may be a saddle. By default the
+            first point is the solution that `solve` finds at `start`.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        max_points: The maximum number of points, which is also the number of rows in the result.
+        tol: The residual to reach at each point, with the same default as in `solve`.
+
+    Returns:
+        A `Branch` with the parameter, the means, log Z and the stability at each point.
     """
     bound, model = as_family(family, start, "start", free_energy, clamp)
     check_scalar(stop, "stop", "finite", np.isfinite)
     if is_concrete((start, stop)) and float(start) == float(stop):  # type: ignore[arg-type]
-        raise ValueError("start and stop are equal. Give a range, or use solve for one point.")
+        raise ValueError(
+            "start and stop are equal. Pass different values, or use solve for one point."
+        )
     as_family(family, stop, "stop", free_energy, clamp)
     max_points, dtype = check_count(max_points, "max_points", 2), model.fields.dtype
     job = f"Keeping {max_points:,} points"
@@ -117,11 +127,12 @@ def continuation(
 
 
 class _Curve(NamedTuple):
-    """The family's equations, and one more that confines the unknowns z to a hyperplane.
+    """The family's equations, plus one equation that confines the unknowns z to a hyperplane.
 
-    z holds the state and, last, the parameter. That entry rises from `start` to `stop`, and is
-    scaled to weigh as much as the whole state. It is measured from the point of the range that is
-    nearest to zero, so that it has as many digits as the parameter itself.
+    z contains the solver state, followed by one entry for the parameter. That entry increases from
+    `start` to `stop`, and is scaled to have as much weight as the whole state. It is measured from
+    the point of the range that is nearest to zero, so that it is as precise as the parameter
+    itself.
     """
 
     family: Family
@@ -132,7 +143,7 @@ class _Curve(NamedTuple):
 
     @property
     def width(self) -> float:
-        """How much the last entry of z rises from `start` to `stop`."""
+        """The increase in the last entry of z from `start` to `stop`."""
         return max(float(np.prod(self.shape)), 1) ** 0.5
 
     @property
@@ -151,13 +162,13 @@ class _Curve(NamedTuple):
         return (jnp.stack(self.ends) - self.origin) / self.unit
 
     def split(self, z: Array) -> tuple[Array, Array]:
-        """Return the state and the parameter."""
+        """Split z into the solver state and the parameter."""
         return z[:-1].reshape(self.shape), self.origin + self.unit * z[-1]
 
     def evaluate(self, z: Array) -> Point:
         point = self.family.evaluate(*self.split(z))
         step = jnp.append(point.step, inner(self.normal, self.through - z))
-        # Saturated means hide an error of the state, which would later look like a sharp turn.
+        # Saturated means can hide an error in the state, which would later look like a sharp turn.
         residual = jnp.maximum(point.residual, peak(point.step) / (4 + 4 * peak(point.x)))
         return Point(z, step, jnp.ones_like(point.value), point.output, point.value, residual)
 
@@ -165,10 +176,10 @@ class _Curve(NamedTuple):
 class _Walk(NamedTuple):
     z: Array  # the last point accepted
     means: Array
-    tangent: Array  # of length 1
-    length: Float[Array, ""]  # of the next step, in units of the curve's `width`
+    tangent: Array  # a unit vector
+    length: Float[Array, ""]  # the length of the next step, in units of the curve's `width`
     points: Float[Array, "max_points size"]
-    filled: Int[Array, ""]  # how many rows of `points`
+    filled: Int[Array, ""]  # the number of rows of `points` that are filled
     has_arrived: Bool[Array, ""]
 
 
@@ -250,7 +261,7 @@ def _trace(
         }
     )
     states, values = jax.vmap(curve.split)(walk.points)
-    # The first point, and the last of a whole curve, lie exactly on an end of the range.
+    # The first point, and the last point of a complete curve, lie exactly on an end of the range.
     end = jnp.where(walk.z[-1] > curve.limits.mean(), stop, start)
     rows = np.arange(max_points, dtype=np.int32)
     values = jnp.where(walk.has_arrived & (rows == walk.filled - 1), end, values)
@@ -268,7 +279,10 @@ def _continuation(
 
     @jax.checkpoint
     def describe(mode: Array, row: tuple[Array, Array, Array]) -> tuple[Array, tuple]:
-        """Give one point its derivatives and its stability. `mode` is the last softest mode."""
+        """Compute one point's derivatives and stability.
+
+        `mode` is the previous point's lowest eigenvector, which is used as the starting guess.
+        """
         x, parameter, is_used = row
         parameters = family.at(parameter)
         point = bind(stop_gradient(parameters)).evaluate(x)

@@ -1,4 +1,4 @@
-"""A family of models with one scalar parameter, bound to a free energy and a clamp."""
+"""A family of models with one scalar parameter, together with a free energy and a clamp."""
 
 import dataclasses
 from collections.abc import Callable
@@ -29,7 +29,7 @@ _MINIMISING_STEPS = 1000
 
 @dataclasses.dataclass(frozen=True)
 class _Code:
-    """The traced code of a user's function. Equal code shares one compiled search."""
+    """The traced code of a user's function. Families with equal code share a compiled search."""
 
     digest: str
     jaxpr: Any = dataclasses.field(compare=False)
@@ -38,13 +38,14 @@ class _Code:
 
 
 class Family(eqx.Module):
-    """A user's function from a parameter to a model, with all that it closes over as leaves.
+    """A user's function from a parameter to a model, stored as a pytree.
 
-    A search can therefore be compiled once and differentiated by those leaves, like any solve.
+    The arrays that the function closes over are leaves. A search can therefore be compiled once,
+    and differentiated with respect to those arrays like any other solve.
     """
 
     constants: list[Array]
-    setting: Setting  # its temperature is a placeholder
+    setting: Setting  # The temperature is a placeholder, which the family's function replaces.
     code: _Code = eqx.field(static=True)
 
     def at(self, parameter: Array) -> Parameters:
@@ -56,39 +57,40 @@ class Family(eqx.Module):
         return bind(self.at(parameter))
 
     def evaluate(self, x: Array, parameter: Array) -> Point:
-        """Evaluate the equations at the state x. The residual is NaN unless T is positive."""
+        """Evaluate the equations at the solver state `x`. The residual is NaN unless T > 0."""
         parameters = self.at(parameter)
         point = bind(parameters).evaluate(x)
         residual = jnp.where(parameters[1].temperature > 0, point.residual, jnp.nan)
         return point._replace(residual=residual)
 
     def is_valid_input(self, parameter: Array, means: Array | None = None) -> Bool[Array, ""]:
-        """Return whether the model at this parameter, and any means for it, pass all checks."""
+        """Return whether the model at this parameter, and `means` if given, pass all checks."""
         (model, setting), clamp_is_valid = self._prepared(parameter)
         means_are_valid = means is None or model.units.are_means(means, model.beta)
         passed = run_checks((model, setting), clamp_is_valid, means_are_valid)[0]
         return passed & has_distribution(model, setting.clamp) & jnp.isfinite(parameter)
 
     def tolerance(self, parameter: Array, tol: Array) -> Float[Array, ""]:
-        """Return the user's tolerance, or the default one if that is NaN."""
+        """Return `tol`, or the default tolerance if `tol` is NaN."""
         return jnp.where(jnp.isnan(tol), reachable_tolerance(self.at(parameter)), tol)
 
     def minimum(self, parameter: Array, means: Array | None) -> Outcome:
-        """Descend from these means, or from the default start, as `solve` does."""
+        """Minimise the free energy as `solve` does, from `means` or from the default start."""
         equations, tol = self.equations(parameter), reachable_tolerance(self.at(parameter))
         plan = Plan(tol, jnp.full_like(tol, _MINIMISING_STEPS, jnp.int32), is_cold=means is None)
         return equations.run(Automatic(), self._heated(parameter), equations.start(means), plan)
 
     def examine(self, x: Array, parameter: Array, needed: Array) -> Outcome:
-        """Test a solution for stability and validity, if `needed`."""
+        """Test a solution for stability and validity, but skip the tests unless `needed`."""
         tol = jnp.where(needed, jnp.inf, -jnp.ones_like(parameter))
         plan = Plan(tol, jnp.zeros_like(tol, jnp.int32))
         return self.equations(parameter).run(Examiner(), self._heated(parameter), x, plan)
 
     def turns_unstable(self, x: Array, parameter: Array, mode: Array) -> Bool[Array, ""]:
-        """Return whether a small change of T or x makes the curvature along a unit vector negative.
+        """Return whether a small change of T or `x` makes the curvature along `mode` negative.
 
-        That tells a zero eigenvalue from one that only tends to zero, as a ring's does when cooled.
+        `mode` is a unit vector. This test distinguishes an eigenvalue that crosses zero from one
+        that only approaches zero, as happens when a ring of spins is cooled.
         """
         heated, temperature = self._heated(parameter), self.at(parameter)[1].temperature
         noise = fixed_noise(mode)
@@ -99,7 +101,7 @@ class Family(eqx.Module):
             size = 1 + jnp.linalg.norm(across) / jnp.linalg.norm(noise)
             return inner(mode, along) < -8 * epsilon(mode.dtype) * size
 
-        # A user's interaction need not depend on T, and a fold then shows only in a change of x.
+        # A user-defined interaction need not depend on T. A fold then shows only when `x` changes.
         trials = [(0.9, 1), (0.99, 1), (1.01, 1), (1.1, 1), (1, 0.99), (1, 1.01)]
         return jax.lax.map(is_negative, np.array(trials, mode.dtype)).any()
 
@@ -117,13 +119,16 @@ class Family(eqx.Module):
 def as_family(
     function: Any, value: ArrayLike, name: str, free_energy: Any, clamp: Any
 ) -> tuple[Family, AbstractModel]:
-    """Check a user's arguments. Return the family, and its model at the `value` called `name`."""
+    """Check the user's arguments, and return the `Family` and its model at the parameter `value`.
+
+    `name` is the name of that value in error messages.
+    """
     free_energy = TAP() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
     if not callable(function) or isinstance(function, AbstractModel):
         raise ValueError(
-            f"family is a {type(function).__name__}. Pass a function from a number to a model, or "
-            "to (model, temperature), such as lambda t: (model, t)."
+            f"family is a {type(function).__name__}. Pass a function that takes a number and "
+            "returns a model or a pair (model, temperature), such as lambda t: (model, t)."
         )
     check_scalar(value, name, "finite", np.isfinite)
     model, temperature = _called(function, 1.0 * value)
@@ -144,14 +149,14 @@ def as_family(
     except jax.errors.JAXTypeError as error:
         raise ValueError(
             f"family does not work under jit. {str(error).splitlines()[0]}\nCompute the model from "
-            "the parameter with jax.numpy, and with no Python `if` on its value."
+            "the parameter with jax.numpy, and do not use a Python `if` on its value."
         ) from error
     code = _Code(fingerprint(traced.jaxpr), traced.jaxpr, *found)
     return Family([*map(jnp.asarray, traced.consts)], setting, code), model
 
 
 def as_start(init: Any, model: AbstractModel, name: str = "init") -> Array | None:
-    """Check the means that a search starts from, if there are any."""
+    """Check and return the means that a search starts from, or return None if there are none."""
     return None if init is None else jax.lax.stop_gradient(as_means(init, model, name))
 
 
@@ -160,7 +165,8 @@ def _called(function: Callable, parameter: Any) -> tuple[AbstractModel, Any]:
     model, temperature = result if isinstance(result, tuple) and len(result) == 2 else (result, 1.0)
     if not isinstance(model, AbstractModel):
         raise ValueError(
-            f"family returned a {type(model).__name__}. Return a model, or (model, temperature)."
+            f"family returned a {type(model).__name__}. Return a model, or a pair "
+            "(model, temperature)."
         )
     check_model(model)
     return model, temperature

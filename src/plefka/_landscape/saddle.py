@@ -1,4 +1,4 @@
-"""The transition state between two minima."""
+"""The search for the transition state between two minima of a free energy."""
 
 import equinox as eqx
 import jax
@@ -31,21 +31,24 @@ def saddle(
 ) -> Solution:
     """Find the transition state between two minima of a free energy.
 
-    It is the highest point on a path of steepest descent that joins them, and has exactly one
-    unstable direction. The barrier from the first minimum, in units of T, is
-    `solution_a.log_z - saddle(...).log_z`. The path is found by relaxing the straight one, so in a
-    rugged landscape another path may have a lower pass.
+    The transition state is the highest point on a path of steepest descent that joins the minima,
+    and it has exactly one unstable direction. The height of the barrier from the first minimum, in
+    units of T, is `solution_a.log_z - saddle(...).log_z`.
+
+    The path is found by relaxing the straight line between the minima (the climbing string method).
+    In a rugged landscape, another path may therefore have a lower barrier.
 
     Args:
         model: The model that both solutions come from.
-        solution_a: A minimum from `solve`. It brings its free energy, temperature and clamp along.
-        solution_b: A different minimum, found under the same conditions.
-        tol: The residual to reach, as in `solve`.
-        max_steps: The most steps to take. Each evaluates the equations at 17 points of the path.
+        solution_a: A minimum from `solve`. The search uses its free energy, temperature and clamp.
+        solution_b: A different minimum, found with the same free energy, temperature and clamp.
+        tol: The residual to reach, with the same default as in `solve`.
+        max_steps: The maximum number of steps. Each step evaluates the equations at 17 points of
+            the path.
 
     Returns:
-        A `Solution` with implicit derivatives. If no such saddle was found, its `status` says so,
-        and its means and `log_z` are NaN.
+        A `Solution` at the saddle, with implicit derivatives. If no such saddle was found, its
+            `status` says so, and its means and `log_z` are NaN.
     """
     for solution in (solution_a, solution_b):
         check_arguments(model, solution)
@@ -60,15 +63,16 @@ def saddle(
         raise ValueError(_OTHER_CONDITIONS)
     if concrete(are_distinct) is not None and not are_distinct:
         raise ValueError(
-            "The two solutions are the same minimum. Find another with solve's init, or minima."
+            "The two solutions are the same minimum. Find a different one by passing another init "
+            "to solve, or by calling minima."
         )
     return found
 
 
 _SETTLED = (Status.CONVERGED, Status.OUTSIDE_VALIDITY)
 _OTHER_CONDITIONS = (
-    "The solutions are not both minima of this model under one free energy, temperature and clamp. "
-    "Call solve twice, changing only init."
+    "The solutions must both be minima of this model, with the same free energy, temperature and "
+    "clamp. Call solve twice, changing only init."
 )
 
 
@@ -87,7 +91,7 @@ def _saddle(
             "between them. Use a free energy such as Weiss, TAP or Bethe."
         )
     are_minima = recheck(frozen, a)[2] & recheck(frozen, b)[2]
-    if not setting.stable:  # then converged solutions may be saddles
+    if not setting.stable:  # With `stable=False`, a converged solution may be a saddle.
         are_minima &= (_lowest(parameters, a, 1)[0] > 0) & (_lowest(parameters, b, 1)[0] > 0)
     are_distinct = peak(a.means - b.means) > 10 * eps**0.5
     init = jnp.where(are_minima & are_distinct, a.means, jnp.nan)

@@ -1,4 +1,8 @@
-"""Critical points and coexistence: the equations of a family, with one more for its parameter."""
+"""Searches for critical points and for the coexistence of two phases.
+
+Each search solves the family's equations together with one more equation, which determines the
+parameter.
+"""
 
 import abc
 from collections.abc import Callable
@@ -26,22 +30,25 @@ from .._support.summary import batch_of, span, summary
 from .family import Family, as_family, as_start
 
 _WINDOW = 4
-_UNSATURATED = 2.0  # the largest entry of the state from which a second attempt starts
+_UNSATURATED = 2.0  # A second attempt starts from a state whose largest entry is this.
 
 
 class Transition(eqx.Module):
-    """The result of `critical_point` or `coexistence`.
+    """The result of `critical_point` or `coexistence`: the location of a phase transition.
 
-    Its numbers have implicit derivatives by whatever the family closes over. They are NaN if the
-    search failed. With `Status.OUTSIDE_VALIDITY` the point was found, but the approximation is not
-    to be trusted there.
+    `parameter`, `means` and `log_z` have implicit derivatives with respect to the arrays that the
+    family closes over. They are NaN if the search failed. The status `OUTSIDE_VALIDITY` means that
+    the point was found, but that the approximation cannot be trusted there.
 
     Attributes:
-        parameter: The family's parameter at the transition.
-        means: The means there. For `coexistence`, a first axis holds the two phases.
-        log_z: -G there. For `coexistence`, it is the value that both phases share.
+        parameter: The value of the family's parameter at the transition.
+        means: The means of the units at the transition. For `coexistence`, there is a first axis of
+            length two for the two phases.
+        log_z: The estimate of log Z at the transition, which is minus the free energy G. For
+            `coexistence`, both phases have this value.
         status: A `Status` code.
         steps: The number of Newton steps taken.
+        converged: True if the status is `CONVERGED`.
     """
 
     parameter: Float[Array, ""]
@@ -52,7 +59,7 @@ class Transition(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, ""]:
-        """Whether the transition was found, and the approximation is valid there."""
+        """A flag that is true if the transition was found and the approximation is valid there."""
         return self.status == Status.CONVERGED.value
 
     @summary
@@ -73,22 +80,33 @@ def critical_point(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = 200,
 ) -> Transition:
-    """Find the parameter at which a solution loses its stability.
+    """Find the value of a parameter at which a solution loses its stability.
 
-    There the lowest eigenvalue of `stability` is zero. That happens at a fold, such as a spinodal,
-    and where a symmetry breaks. In the second case the point exists only while the symmetry does,
-    so a derivative has a meaning only in the directions that keep it.
+    At that value, the lowest eigenvalue of `stability` is zero. This happens at a fold, such as a
+    spinodal, and where a symmetry breaks. A symmetry-breaking point exists only while the model has
+    the symmetry, so its derivatives are meaningful only in directions that preserve the symmetry.
 
     Args:
-        family: A function from a scalar to a model, or to `(model, temperature)`. It must work
-            under `jit`.
-        near: A guess of the parameter. The solution need not exist there.
-        free_energy: The approximation; `TAP()` by default.
-        init: Means, or a `Solution`, on the branch to follow. By default the search starts from
-            what `solve` finds at `near`.
-        clamp: `(mask, values)`, as in `solve`.
-        tol: The residual to reach, as in `solve`.
-        max_steps: The most Newton steps to take.
+        family: A function that takes a scalar parameter and returns a model, or a pair
+            `(model, temperature)`. It must work under `jit`.
+        near: An initial guess of the parameter. The solution need not exist at this value.
+        free_energy: The approximation, `TAP()` by default.
+        init: Means, or a `Solution`, on the branch to follow. By default the search starts from the
+            solution that `solve` finds at `near`.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        tol: The residual to reach, with the same default as in `solve`.
+        max_steps: The maximum number of Newton steps.
+
+    Returns:
+        A `Transition` with the critical value of the parameter, and the means and log Z there.
+
+    Examples:
+        In naive mean field, the Curie temperature is the sum of the couplings of one spin.
+
+        >>> magnet = pf.Ising(0.5 * (1 - jnp.eye(4)))
+        >>> found = pf.critical_point(lambda t: (magnet, t), 2.0, pf.Weiss(), init=np.zeros(4))
+        >>> print(f"{found.parameter:.2f}")
+        1.50
     """
     bound, model = as_family(family, near, "near", free_energy, clamp)
     dtype = model.fields.dtype
@@ -106,36 +124,44 @@ def coexistence(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = 200,
 ) -> Transition:
-    """Find the parameter at which two different minima have the same free energy.
+    """Find the value of a parameter at which two different minima have the same free energy.
+
+    This is the location of a first-order phase transition.
 
     Args:
-        family: A function from a scalar to a model, or to `(model, temperature)`. It must work
-            under `jit`.
-        near: A guess of the parameter, at best one where both phases exist.
-        free_energy: The approximation; `TAP()` by default.
-        init: For each of the two phases, means near it or a `Solution`.
-        clamp: `(mask, values)`, as in `solve`.
-        tol: The residual to reach, as in `solve`.
-        max_steps: The most Newton steps to take.
+        family: A function that takes a scalar parameter and returns a model, or a pair
+            `(model, temperature)`. It must work under `jit`.
+        near: An initial guess of the parameter, ideally a value at which both phases exist.
+        free_energy: The approximation, `TAP()` by default.
+        init: A pair with a starting point for each phase: either means near that phase, or a
+            `Solution`.
+        clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`.
+        tol: The residual to reach, with the same default as in `solve`.
+        max_steps: The maximum number of Newton steps.
+
+    Returns:
+        A `Transition` with the value of the parameter, the means of both phases, and their log Z.
     """
     bound, model = as_family(family, near, "near", free_energy, clamp)
     if not isinstance(init, tuple | list) or len(init) != 2 or any(x is None for x in init):
-        raise ValueError("init must give both phases. Pass init=(means_a, means_b).")
+        raise ValueError("init must give a start for both phases. Pass init=(means_a, means_b).")
     starts = jnp.stack([as_start(x, model, f"init[{i}]") for i, x in enumerate(init)])  # type: ignore[misc]
     plan = make_plan(tol, max_steps, starts.dtype)
     return _locate(_Coexisting, bound, cast(near, starts.dtype), starts, plan)
 
 
 class _AbstractExtended(eqx.Module):
-    """A fixed-point problem whose unknowns z are a state and the parameter, in one vector.
+    """A fixed-point problem whose unknowns z are a solver state and the parameter, in one vector.
 
-    The last unknown and the last equation are scaled to weigh as much as all the others together.
+    The last unknown and the last equation are scaled to have as much weight as all the others
+    together.
     """
 
     family: Family
-    unit: Float[Array, ""]  # the parameter is this times the last unknown
-    shape: tuple[int, ...] = eqx.field(static=True)  # of the state
-    known: Any = None  # what `evaluate` saved at the root, which spares its derivatives a search
+    unit: Float[Array, ""]  # The parameter is this value times the last unknown.
+    shape: tuple[int, ...] = eqx.field(static=True)  # the shape of the solver state
+    # This is what `evaluate` saved at the root, so that derivatives need not search for it again.
+    known: Any = None
 
     @staticmethod
     @abc.abstractmethod
@@ -144,18 +170,21 @@ class _AbstractExtended(eqx.Module):
 
     @abc.abstractmethod
     def solution(self, x: Array, parameter: Array) -> Point:
-        """Evaluate the family's own equations."""
+        """Evaluate the family's fixed-point equations, without the extra equation."""
 
     @abc.abstractmethod
     def condition(self, point: Point, parameter: Array) -> tuple[Float[Array, ""], Any]:
-        """Return a number that is zero at the transition and near 1 elsewhere, and what to save."""
+        """Return the value of the extra equation, and any data to save for the derivatives.
+
+        The value is zero at the transition, and of order 1 elsewhere.
+        """
 
     @abc.abstractmethod
     def judge(self, x: Array, parameter: Array, needed: Array) -> tuple[Array, Array]:
-        """Return whether a root is the point that was asked for, and whether it is valid."""
+        """Return whether a root is the requested type of transition, and whether it is valid."""
 
     def split(self, z: Array) -> tuple[Array, Array]:
-        """Return the state and the parameter."""
+        """Split z into the solver state and the parameter."""
         return z[:-1].reshape(self.shape), self.unit * z[-1]
 
     def evaluate(self, z: Array) -> Point:
@@ -171,7 +200,7 @@ class _AbstractExtended(eqx.Module):
 
 
 class _Critical(_AbstractExtended):
-    """The last equation sets the lowest eigenvalue to zero."""
+    """The system for a critical point, whose last equation sets the lowest eigenvalue to zero."""
 
     @staticmethod
     def first_state(family: Family, near: Array, init: Any) -> tuple[Array, Bool[Array, ""]]:
@@ -192,16 +221,17 @@ class _Critical(_AbstractExtended):
         return is_wanted, self.family.examine(x, parameter, needed).valid
 
     def solve_linear(self, z: Array, rhs: Array, *, transpose: bool) -> Array:
-        # Where a symmetry breaks, the system is singular, but regular among the symmetric states.
-        # GMRES stays among them if the right-hand side does. A cotangent need not, so it is first
-        # projected on the range, which changes no derivative that keeps the symmetry.
+        # Where a symmetry breaks, the system is singular, but it is regular on the subspace of
+        # symmetric states. GMRES stays in that subspace if the right-hand side lies in it. A
+        # cotangent need not, so it is first projected onto the range. That changes no derivative in
+        # a direction that preserves the symmetry.
         operator, eps = linearised(self, z, transpose=transpose), epsilon(z.dtype)
         if not transpose:
             return solve_general(operator, rhs)
         accuracies = jnp.array([eps**0.75, eps**0.6, 10 * eps**0.6], z.dtype)
 
         def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            """Solve directly in round 0. If that fails, project in round 1, and solve in 2."""
+            """Solve directly in round 0. If that fails, project in round 1 and solve in round 2."""
             last, number = carry
             target = jnp.select([number == 0, number == 1], [rhs, operator(rhs)], last)
             found = solve_general(operator, target, accuracies[number])
@@ -212,7 +242,10 @@ class _Critical(_AbstractExtended):
 
 
 class _Coexisting(_AbstractExtended):
-    """The state stacks those of two phases, and the last equation equates their free energies."""
+    """The system for two coexisting phases, whose last equation equates their free energies.
+
+    The solver state is the stack of the two phases' states.
+    """
 
     @staticmethod
     def first_state(family: Family, near: Array, init: Any) -> tuple[Array, Bool[Array, ""]]:
@@ -247,7 +280,7 @@ def _differ(means: Float[Array, "2 n *q"]) -> Bool[Array, ""]:
 def _locate(
     kind: type[_AbstractExtended], family: Family, near: Array, init: Any, plan: Plan
 ) -> Transition:
-    """Solve the extended equations, and then give the root its derivatives."""
+    """Solve the extended equations, and attach implicit derivatives to the root."""
     frozen = stop_gradient((family, near, init, plan))
     x, z, unit, known, status, steps = in_chunks(_search, kind, *frozen)
     found = (status == Status.CONVERGED.value) | (status == Status.OUTSIDE_VALIDITY.value)
@@ -265,7 +298,11 @@ def _locate(
 def _search(
     kind: type[_AbstractExtended], family: Family, near: Array, init: Any, plan: Plan
 ) -> tuple[Any, ...]:
-    """Return the first state, the root, its `unit` and `known`, the status and the steps."""
+    """Search for the transition, with no derivatives.
+
+    Return the starting state, the root z, the system's `unit` and `known`, the status and the
+    number of steps.
+    """
     x, is_valid = kind.first_state(family, near, init)
     # Fields, couplings and temperatures are all energies, for which T is the natural scale.
     scale = jnp.maximum(jnp.abs(near), family.at(near)[1].temperature)
