@@ -1,1 +1,1 @@
-"""Many experiments at once: over seeds and a grid, in chunks, on every device."""
+"""Parameter sweeps: many experiments over seeds and a grid, run in chunks on all devices."""

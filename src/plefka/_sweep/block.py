@@ -1,4 +1,4 @@
-"""The experiments that share their static parameters, and so their compiled code."""
+"""Blocks of experiments that have the same static parameters, and so share compiled code."""
 
 import inspect
 import math
@@ -19,19 +19,22 @@ from .._support.checks import is_key
 from .._support.trees import is_private, named_leaves, named_nodes
 from .grid import ExperimentGrid
 
-_LARGE = 2**16  # bytes from which a constant is an argument, which XLA neither copies nor folds
+# A constant of at least this many bytes is passed as an argument, so XLA does not copy or fold it.
+_LARGE = 2**16
 
 
 class Block:
     """One trace of the user's function, and the results of its experiments so far.
 
     Attributes:
-        indices: The experiments' indices, in rising order.
-        jaxpr: From a key and the traced parameters to the arrays that `layout` names.
-        layout: The shape and dtype of each array of one result, and of its flag `diverged`.
-        internal: Those of the names that plefka's classes chose, and a release may change.
-        arrays: After `allocate`, each of those arrays with a row for each experiment.
-        done: After `allocate`, which of those rows are filled in.
+        indices: The indices of the block's experiments, in increasing order.
+        jaxpr: The traced function, from a key and the traced parameters to the arrays in `layout`.
+        layout: The shape and dtype of each array in one result, including the flag `diverged`.
+        internal: The name prefixes of the arrays that are fields of plefka's classes. A later
+            release may change those fields.
+        arrays: The arrays in `layout`, each with one row per experiment. `allocate` creates them.
+        done: A flag for each row, which is true once that row is filled in. `allocate` creates
+            them.
     """
 
     def __init__(
@@ -50,8 +53,8 @@ class Block:
         key = jax.ShapeDtypeStruct((), keys.dtype)
         first = jax.tree.map(lambda table: table[0], grid.tables)
         remedy = (
-            f"sweep traces the key and {list(grid.tables)}. Name a parameter in static=[...] if it "
-            "must be a Python value."
+            f"sweep traces the key and the parameters {list(grid.tables)}. If a parameter must be "
+            "a Python value, list its name in static=[...]."
         )
         try:
             self.jaxpr, self.layout = jax.make_jaxpr(flat, return_shape=True)(key, first)
@@ -59,14 +62,16 @@ class Block:
             cause = str(error).splitlines()[0]
             raise ValueError(f"The function does not work under jit. {cause}\n{remedy}") from error
         except (TypeError, ValueError) as error:
-            error.add_note(f"In the experiments with {static}. {remedy}" if static else remedy)
+            error.add_note(
+                f"This happened in the experiments with {static}. {remedy}" if static else remedy
+            )
             raise
         if not is_concrete((keys, self.jaxpr.consts)):
             raise ValueError("The sweep is being traced. Call it outside jit, vmap and grad.")
 
     @property
     def nbytes(self) -> int:
-        """The size of all its results."""
+        """The size of all the block's results, in bytes."""
         one = sum(math.prod(x.shape) * x.dtype.itemsize for x in self.layout.values())
         return one * len(self.indices)
 
@@ -77,16 +82,17 @@ class Block:
 
     @property
     def shared(self) -> Any:
-        """What `experiment` needs beside an index."""
+        """The arguments of `experiment` that are the same for every index."""
         constants = dict(enumerate(self.jaxpr.consts))
         large = {i: x for i, x in constants.items() if getattr(x, "nbytes", 0) >= _LARGE}
         return self._keys, self.grid.tables, large
 
     def experiment(self, shared: Any, index: Int[Array, ""]) -> dict[str, Array]:
-        """The arrays of one result."""
+        """Run the experiment with this index, and return the arrays of its result."""
         keys, tables, large = shared
         shape = self.grid.shape
-        # Along an axis of length 1 nothing is batched, so that a chunk shares the work.
+        # An axis of length 1 is not batched, so the experiments of a chunk share the work that uses
+        # it.
         positions = [
             index // math.prod(shape[axis + 1 :]) % size if size > 1 else 0
             for axis, size in enumerate(shape)
@@ -98,7 +104,7 @@ class Block:
         return dict(zip(sorted(self.layout), arrays, strict=True))
 
     def allocate(self) -> None:
-        """Make room for the results, which are NaN or zero until they are stored."""
+        """Allocate the result arrays, which are NaN or zero until results are stored."""
         self.done = np.zeros(len(self.indices), bool)
         self.arrays = {
             name: np.full((len(self.indices), *x.shape), np.nan if _is_inexact(x) else 0, x.dtype)
@@ -106,14 +112,14 @@ class Block:
         }
 
     def store(self, indices: np.ndarray, arrays: dict[str, np.ndarray]) -> None:
-        """Take in the results of some experiments."""
+        """Store the results of the experiments with these indices."""
         rows = np.searchsorted(self.indices, indices)
         for name, array in arrays.items():
             self.arrays[name][rows] = array
         self.done[rows] = True
 
     def tree(self) -> Any:
-        """The results in the function's own structure, with a first axis of experiments."""
+        """Return the results as the function's pytree, with a first axis of experiments."""
         leaves = [
             self.arrays[name] if name in self.arrays else np.full(len(self.indices), leaf, object)
             for name, leaf in self._leaves.items()
@@ -121,13 +127,20 @@ class Block:
         return jax.tree.unflatten(self._structure, leaves)
 
     def _flatten(self, result: Any) -> dict[str, Array]:
-        """The arrays of a traced result. What else it holds is the same throughout the block."""
+        """Return the arrays of a traced result by name, and record the rest of the result.
+
+        The structure, and any leaves that are not arrays, are the same for the whole block.
+        """
         leaves, self._structure = dict(named_leaves(result, "result")), jax.tree.structure(result)
         if len(leaves) < len(jax.tree.leaves(result)):
-            raise ValueError("Two parts of the result have the same dotted name. Rename one.")
+            raise ValueError(
+                "Two parts of the result have the same dotted name. Rename one of them."
+            )
         arrays = {name: _as_numbers(x) for name, x in leaves.items() if eqx.is_array_like(x)}
         if not arrays:
-            raise ValueError(f"The function returned {result!r}. Return arrays, or a pytree.")
+            raise ValueError(
+                f"The function returned {result!r}. Return arrays, or a pytree of arrays."
+            )
         self._leaves = {name: None if name in arrays else x for name, x in leaves.items()}
         self.internal = tuple(
             f"{name}."
@@ -138,15 +151,15 @@ class Block:
 
 
 def check_signature(function: Any, grid: ExperimentGrid) -> None:
-    """Refuse a function that cannot take a key and the grid's parameters."""
+    """Raise an error unless the function accepts a key and the grid's parameters."""
     names = list(grid.axes)[:-1]
     try:
         inspect.signature(function).bind(None, **dict.fromkeys(names))
     except TypeError as error:
         raise ValueError(
             f"sweep calls function({', '.join(['key', *(f'{name}=...' for name in names)])}), "
-            f"which fails: {error}. Give it a first argument for the key, and one for each "
-            "parameter of the grid."
+            f"which fails: {error}. The function must take the key as its first argument, and "
+            "an argument for each parameter of the grid."
         ) from None
 
 
@@ -160,7 +173,7 @@ def _is_inexact(array: Any) -> bool:
 
 
 def _diverged(result: Any) -> Bool[Array, ""]:
-    """Whether a public part of the result is not finite, or says that it has not converged."""
+    """Return whether a public part of the result is not finite, or has not converged."""
 
     def without_padding(node: Any) -> Any:
         return {"converged": node.count > 0} if isinstance(node, Minima) else node

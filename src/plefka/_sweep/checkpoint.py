@@ -1,4 +1,7 @@
-"""A folder of finished chunks, each of which says what sweep it is from. See docs/batching.md."""
+"""The folder in which a sweep saves its finished chunks, so that it can be resumed.
+
+Each chunk file records which sweep it belongs to. docs/batching.md describes the format.
+"""
 
 import contextlib
 import functools
@@ -22,13 +25,16 @@ from ..io._tensors import Format, NewerFormatError
 from .block import Block
 from .grid import plain
 
-_FORMAT = Format("plefka-sweep", 1, "It is not a chunk of a sweep.", "")
+_FORMAT = Format("plefka-sweep", 1, "It is not a chunk file of a sweep.", "")
 _LIBRARIES = ("jax", "jaxlib", "equinox", "optax", "numpy", "scipy")
-_REMEDY = "Restore what it was run with, or use another folder."
+_REMEDY = "Rerun with the original function and arguments, or use another folder."
 
 
 def describe(blocks: list[Block], key: PRNGKeyArray) -> dict[str, Any]:
-    """What makes a sweep the same sweep. `trace` is comparable only in one `environment`."""
+    """Return the description that identifies a sweep, which is saved with each chunk.
+
+    Two `trace` digests can be compared only if their `environment` digests are equal.
+    """
     grid = blocks[0].grid
     *axes, (_, seeds) = grid.axes.items()
     traces = [(block.jaxpr, sorted(block.layout)) for block in blocks]
@@ -52,7 +58,7 @@ def _source_digest() -> str:
 def save(
     folder: Path, about: dict[str, Any], indices: np.ndarray, arrays: dict[str, np.ndarray]
 ) -> None:
-    """Write one chunk."""
+    """Write one chunk to the folder."""
     tensors = {name: _storable(array) for name, array in arrays.items()}
     _FORMAT.write(
         folder / f"chunk-{indices[0]:010}.safetensors", tensors | {"index": indices}, about
@@ -62,7 +68,7 @@ def save(
 def save_first(
     folder: Path, about: dict[str, Any], indices: np.ndarray, arrays: dict[str, np.ndarray]
 ) -> None:
-    """The same in a folder that held none, unless another sweep has taken it meanwhile."""
+    """Write a sweep's first chunk, or raise an error if another sweep has claimed the folder."""
     from filelock import FileLock
 
     with FileLock(lock := folder / ".lock"):
@@ -71,15 +77,22 @@ def save_first(
         if is_ours := all(saved[name] == value for name, value in about.items()):
             save(folder, about, indices, arrays)
     with contextlib.suppress(OSError):
-        lock.unlink()  # from now on, a chunk says whose the folder is
+        lock.unlink()  # From now on, the first chunk shows which sweep owns the folder.
     if not is_ours:
-        raise ValueError(f"Another sweep has begun to write in {folder}. Give each its own folder.")
+        raise ValueError(
+            f"Another sweep has begun to write in {folder}. Give each sweep a separate folder."
+        )
 
 
 def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
-    """Put the saved results into their blocks. A refusal leaves the folder as it was."""
+    """Load the saved results into their blocks.
+
+    If the folder belongs to a different sweep, raise an error and leave the folder unchanged.
+    """
     if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file. Name a folder, which need not exist yet.")
+        raise ValueError(
+            f"{folder} is a file. Pass the path of a folder, which need not exist yet."
+        )
     folder.mkdir(parents=True, exist_ok=True)
     owners = np.empty(blocks[0].grid.size, np.int32)
     for number, block in enumerate(blocks):
@@ -99,22 +112,34 @@ def resume(folder: Path, about: dict[str, Any], blocks: list[Block]) -> None:
             if saved["trace"] != about["trace"]:
                 if saved["environment"] == about["environment"]:
                     raise ValueError(
-                        "It is from a sweep of another function, or of other values that the "
-                        f"function closes over or takes from the grid. {_REMEDY}"
+                        "This chunk is from a sweep of another function, or the values that the "
+                        f"function closes over or takes from the grid have changed. {_REMEDY}"
                     )
                 differences.add("they could not be checked against the function")
     if any(len(block.pending) for block in blocks) and not os.access(folder, os.W_OK):
-        raise ValueError(f"{folder} cannot be written to. Change its permissions, or copy it.")
+        raise ValueError(
+            f"{folder} cannot be written to. Change its permissions, or use a copy of it."
+        )
     if differences:
         listed = "; ".join(sorted(differences))
-        warn(f"{folder} has results from other versions or hardware: {listed}.")
+        warn(
+            f"Reusing the results in {folder}, which were computed with other software versions or "
+            f"hardware: {listed}."
+        )
     for path, cause in damaged.items():
-        warn(f"{path}: {cause} It is renamed to end in .damaged, and its experiments run again.")
+        warn(
+            f"{path}: {cause} The file is renamed to end in .damaged, and its experiments will "
+            "run again."
+        )
         path.replace(path.with_suffix(".damaged"))
 
 
 def _label(value: Any) -> Any:
-    """A value as JSON that no upgrade changes. What it leaves out shows in the trace."""
+    """Return a JSON label for a grid value, which stays the same across upgrades.
+
+    A value that is not a number, a string or None gets an empty label. The `trace` digest covers
+    it.
+    """
     value = plain(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
@@ -126,18 +151,23 @@ def _check_settings(saved: dict[str, Any], about: dict[str, Any]) -> None:
         if isinstance(old, list) and isinstance(new, list):
             return old == new or (len(old) == len(new) and all(map(same, old, new)))
         if isinstance(old, float) and isinstance(new, float):
-            return math.isclose(old, new, rel_tol=1e-6)  # an upgrade may round a linspace anew
+            # An upgrade may change the rounding of values such as those from `linspace`.
+            return math.isclose(old, new, rel_tol=1e-6)
         return bool(old == new)
 
     for name in ("grid", "seeds", "key"):
         if not same(saved[name], about[name]):
             old, new = (str(x[name]) for x in (saved, about))
             old, new = (text if len(text) < 200 else f"{text[:200]}..." for text in (old, new))
-            raise ValueError(f"It is from a sweep with {name} {old}, not {new}. {_REMEDY}")
+            raise ValueError(f"This chunk is from a sweep with {name} {old}, not {new}. {_REMEDY}")
 
 
 def _restore(tensors: dict[str, np.ndarray], blocks: list[Block], owners: np.ndarray) -> set[str]:
-    """Store a chunk, and say what it lacks. Only the fields of plefka's classes may differ."""
+    """Store a saved chunk in its blocks, and return a description of each array that it lacks.
+
+    Only the fields of plefka's classes may differ from the saved ones. Any other difference is an
+    error.
+    """
     indices, lacking = tensors.pop("index"), set()
     for number in np.unique(owners[indices]):
         block, rows, arrays = blocks[number], owners[indices] == number, {}
@@ -150,11 +180,13 @@ def _restore(tensors: dict[str, np.ndarray], blocks: list[Block], owners: np.nda
                 arrays[name] = saved.reshape(len(saved), *like.shape[1:])
             elif not name.startswith(block.internal):
                 raise ValueError(
-                    f"It is from a sweep with other results: {name} was {before}, and is now "
-                    f"{now}. {_REMEDY}"
+                    f"This chunk is from a sweep with other results: {name} was {before}, and is "
+                    f"now {now}. {_REMEDY}"
                 )
         block.store(indices[rows], arrays)
-        lacking |= {f"they lack {name}, left NaN or zero" for name in wanted.keys() - arrays}
+        lacking |= {
+            f"they lack {name}, which is set to NaN or zero" for name in wanted.keys() - arrays
+        }
     return lacking
 
 
@@ -163,5 +195,8 @@ def _kind(rows: np.ndarray | None) -> str:
 
 
 def _storable(array: np.ndarray) -> np.ndarray:
-    """Dtypes that safetensors lacks, such as complex ones, go as a last axis of bytes."""
+    """Return the array in a form that safetensors can store.
+
+    An array of an unsupported dtype, such as a complex one, is stored with a last axis of bytes.
+    """
     return array if array.dtype.kind in "biuf" else np.array(array[..., None]).view(np.uint8)

@@ -1,4 +1,4 @@
-"""Cutting a sweep's blocks into chunks, and running those side by side."""
+"""The division of a sweep's blocks into chunks, which run in parallel."""
 
 import itertools
 import time
@@ -16,7 +16,7 @@ from .devices import BlockProgram
 
 
 class Chunk(NamedTuple):
-    """The experiments of one call of a program, and how many such calls may run at once."""
+    """The experiments for one call of a program, and how many such calls may run at once."""
 
     block: Block
     program: BlockProgram
@@ -25,7 +25,7 @@ class Chunk(NamedTuple):
 
 
 class Finished(NamedTuple):
-    """A chunk with its results, and the running time that it added to that of earlier chunks."""
+    """A chunk with its results, and its running time that did not overlap earlier chunks."""
 
     chunk: Chunk
     arrays: dict[str, np.ndarray]
@@ -41,25 +41,26 @@ def chunks_of(block: Block, program: BlockProgram, memory_gb: float | None) -> I
 
 
 def run_chunks(blocks: Iterable[Iterable[Chunk]]) -> Iterator[Finished]:
-    """Run the chunks of each block, and yield them in order, with the results of all hosts.
+    """Run the chunks of each block, and yield them in order, with the results from all hosts.
 
-    Blocks share a pool of threads, so the next one can be compiled and started while the last
-    chunks of this one run. Several hosts take one block at a time instead: they exchange messages
-    both to compile and to gather results, and each must send those in the same order.
+    On one host the blocks share a pool of threads, so the next block can be compiled and started
+    while the last chunks of the current block run. Several hosts run one block at a time instead,
+    because they exchange messages both to compile and to gather results, and must all send them in
+    the same order.
     """
     if jax.process_count() == 1:
         blocks = [itertools.chain.from_iterable(blocks)]
     busy_until = 0.0
     for chunks in blocks:
         for threads, group in itertools.groupby(chunks, attrgetter("threads")):
-            for chunk, own, start, end in map_in_threads(_run_locally, group, threads=threads):
-                arrays = {name: hosts.gather(x)[: len(chunk.indices)] for name, x in own.items()}
+            for chunk, local, start, end in map_in_threads(_run_locally, group, threads=threads):
+                arrays = {name: hosts.gather(x)[: len(chunk.indices)] for name, x in local.items()}
                 yield Finished(chunk, arrays, max(0.0, end - max(start, busy_until)))
                 busy_until = max(busy_until, end)
 
 
 def _run_locally(chunk: Chunk) -> tuple[Chunk, dict[str, np.ndarray], float, float]:
-    """Run this host's part of a chunk. Return the chunk, the results, and the start and end."""
+    """Run this host's part of a chunk, and return the chunk, results, start time and end time."""
     start, indices = time.perf_counter(), chunk.indices
     if missing := chunk.program.size - len(indices):
         indices = np.pad(indices, (0, missing), "edge")

@@ -1,4 +1,4 @@
-"""The memory of a traced function, before the compiler has seen it."""
+"""An estimate of the memory that a traced function needs, made without compiling it."""
 
 from typing import Any
 
@@ -6,12 +6,15 @@ from jax.extend.core import Var, jaxprs_in_params
 
 
 def footprint(jaxpr: Any) -> int:
-    """The most bytes alive at once. Mostly too many, since the compiler fuses some arrays away."""
+    """Return the largest number of bytes that are live at once in a jaxpr.
+
+    This is usually an overestimate, because the compiler fuses some arrays away.
+    """
     return sum(map(_nbytes, [*jaxpr.constvars, *jaxpr.invars])) + _beyond_inputs(jaxpr, {})
 
 
 def _beyond_inputs(jaxpr: Any, known: dict[int, int]) -> int:
-    if id(jaxpr) not in known:  # a function that is called in many places is read once
+    if id(jaxpr) not in known:  # A function with many call sites is analysed only once.
         alive, most = {x for x in jaxpr.outvars if isinstance(x, Var)}, 0
         alive -= (inputs := {*jaxpr.constvars, *jaxpr.invars})
         total = sum(map(_nbytes, alive))

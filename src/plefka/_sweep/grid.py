@@ -1,4 +1,4 @@
-"""The axes of a sweep, and which of them can be traced."""
+"""The axes of a sweep, and the division of its parameters into traced and static ones."""
 
 import itertools
 import math
@@ -14,15 +14,17 @@ from .._support.arrays import is_concrete
 from .._support.checks import check_count
 from .._support.memory import check_memory
 
-_MAX_EXPERIMENTS = 2**31 - 1  # indices are int32
+_MAX_EXPERIMENTS = 2**31 - 1  # The indices are int32.
 
 
 @dataclass(frozen=True)
 class ExperimentGrid:
-    """An experiment's index is its place, in C order, in an array with these axes.
+    """The grid of a sweep's experiments.
+
+    An experiment's index is its position, in C order, in an array with these axes.
 
     Attributes:
-        axes: The values of each parameter, and last of `seed`.
+        axes: The values of each parameter, followed by the values of `seed`.
         tables: For each traced parameter, its values stacked along a first axis.
     """
 
@@ -38,7 +40,7 @@ class ExperimentGrid:
         return math.prod(self.shape)
 
     def blocks(self) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
-        """Each combination of the static parameters, and the indices of its experiments."""
+        """Yield each combination of the static parameters, and the indices of its experiments."""
         static = [name for name in self.axes if name not in (*self.tables, "seed")]
         indices = np.arange(self.size, dtype=np.int32).reshape(self.shape)
         for positions in itertools.product(*(range(len(self.axes[name])) for name in static)):
@@ -48,7 +50,7 @@ class ExperimentGrid:
 
 
 def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str]) -> ExperimentGrid:
-    """Check what the user passed, and stack the values that can share compiled code."""
+    """Check the user's grid, and stack the values of the parameters that can be traced."""
     grid, static = {} if grid is None else grid, [static] if isinstance(static, str) else static
     if not isinstance(grid, Mapping) or not all(isinstance(name, str) for name in grid):
         raise ValueError(
@@ -56,13 +58,17 @@ def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str])
             "such as {'temperature': [0.5, 1.0]}."
         )
     if "seed" in grid:
-        raise ValueError("grid names 'seed', which is the sweep's own axis. Pass n_seeds=count.")
+        raise ValueError(
+            "grid has a parameter 'seed', but that name is reserved. Pass n_seeds=count instead."
+        )
     if unknown := [name for name in static if name not in grid]:
-        raise ValueError(f"static names {unknown}, but the grid has only {list(grid)}.")
+        raise ValueError(
+            f"static names {unknown}, but the grid has only the parameters {list(grid)}."
+        )
     size = check_count(seeds, "n_seeds") * math.prod(itertools.starmap(_length, grid.items()))
     if size > _MAX_EXPERIMENTS:
         raise ValueError(
-            f"The sweep has {size:,} experiments, and the limit is {_MAX_EXPERIMENTS:,}. "
+            f"The sweep has {size:,} experiments, but the limit is {_MAX_EXPERIMENTS:,}. "
             "Use fewer seeds or values."
         )
     check_memory(32 * size, f"Indexing {size:,} experiments", "Use fewer seeds or values.")
@@ -78,7 +84,7 @@ def as_grid(grid: Mapping[str, Any] | None, seeds: int, static: Collection[str])
 
 
 def plain(value: Any) -> Any:
-    """A NumPy or JAX scalar as Python's own; anything else as it is."""
+    """Convert a NumPy or JAX scalar to a Python scalar, and return any other value unchanged."""
     is_number = eqx.is_array(value) and _is_numeric(value) and not value.ndim
     return value.item() if is_number else _from_numpy(value)
 
@@ -90,12 +96,12 @@ def _from_numpy(value: Any) -> Any:
 def _length(name: str, values: Any) -> int:
     listed = isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0
     if not listed or isinstance(values, str | bytes) or len(values) == 0:
-        order = " A set has no order." if isinstance(values, Set) else ""
+        order = " A set cannot be used, as it has no order." if isinstance(values, Set) else ""
         raise ValueError(
-            f"grid[{name!r}] is {values!r}. Pass a list or an array of one value or more.{order}"
+            f"grid[{name!r}] is {values!r}. Pass a list or an array with at least one value.{order}"
         )
     if isinstance(values, jax.Array) and not _is_numeric(values):
-        raise ValueError(f"grid[{name!r}] holds random keys. Pass n_seeds=count instead.")
+        raise ValueError(f"grid[{name!r}] contains random keys. Pass n_seeds=count instead.")
     return len(values)
 
 
@@ -104,12 +110,13 @@ def _is_numeric(array: Any) -> bool:
 
 
 def _stacked(values: Any) -> Any:
-    """The values as one pytree with a first axis, or None if they cannot be traced together."""
+    """Stack the values into one pytree, or return None if they cannot be traced together."""
     if isinstance(values, np.ndarray):
         return values if _is_numeric(values) else None
     if all(isinstance(x, int | float | np.number) for x in values):
         whole = all(isinstance(x, int | np.integer) for x in values)
-        return None if whole else np.array(values)  # a whole number may well fix a shape
+        # Integers stay static, because they often determine a shape.
+        return None if whole else np.array(values)
 
     def layout(value: Any) -> Any:
         return jax.tree.structure(value), [np.shape(leaf) for leaf in jax.tree.leaves(value)]

@@ -1,4 +1,4 @@
-"""Keeping the processes of `jax.distributed` in step. With one process, nothing is sent."""
+"""Communication between the processes of `jax.distributed`. A single process sends nothing."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def gather(array: np.ndarray) -> np.ndarray:
-    """Every host's array, joined along the first axis."""
+    """Return the arrays of all hosts, concatenated along the first axis."""
     if jax.process_count() == 1:
         return array
     from jax.experimental.multihost_utils import process_allgather
@@ -18,7 +18,7 @@ def gather(array: np.ndarray) -> np.ndarray:
 
 
 def broadcast(array: np.ndarray) -> np.ndarray:
-    """The first host's array."""
+    """Return the first host's array on every host."""
     if jax.process_count() == 1 or not array.size:
         return array
     from jax.experimental.multihost_utils import broadcast_one_to_all
@@ -28,28 +28,31 @@ def broadcast(array: np.ndarray) -> np.ndarray:
 
 
 def largest(number: float) -> float:
-    """The maximum over the hosts."""
+    """Return the maximum of a number over all hosts."""
     return float(gather(np.array([number], float)).max())
 
 
 def check_agreement(digest: str) -> None:
-    """Refuse, on every host, unless all hold the same digest."""
+    """Raise an error on every host unless all hosts pass the same digest."""
     digests = gather(np.frombuffer(digest.encode(), np.uint8)[None])
     if np.any(digests != digests[:1]):
         raise ValueError(
-            "The hosts were given different sweeps. Run the same script on each, with the same "
-            "data and versions."
+            "The hosts were given different sweeps. Run the same script on each host, with the "
+            "same data and software versions."
         )
 
 
 def on_first(action: Callable[..., None], *arguments: Any) -> None:
-    """Act on the first host alone. If that fails, the others raise too, rather than wait."""
+    """Call `action` on the first host only.
+
+    If the call fails, the other hosts raise an error too, instead of waiting forever.
+    """
     message = b""
     try:
         if jax.process_index() == 0:
             action(*arguments)
     except Exception as error:
-        message = f"On the first host: {error}".encode(errors="replace")
+        message = f"The sweep failed on the first host: {error}".encode(errors="replace")
         raise
     finally:
         length = int(broadcast(np.array([len(message)]))[0])
@@ -59,5 +62,5 @@ def on_first(action: Callable[..., None], *arguments: Any) -> None:
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
-    """Bytes arrive unchanged whatever the dtype, and with 64-bit mode on or off."""
+    """View an array as bytes, which are sent unchanged whether 64-bit mode is on or off."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -15,15 +15,19 @@ from .grid import plain
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """The results of `sweep`, as NumPy arrays with an axis for each parameter and then for seeds.
+    """The result of `sweep`: NumPy arrays with an axis for each parameter and one for the seeds.
 
     Attributes:
-        axes: The name and the values of each of those axes, in order. The last is `seed`.
-        values: What the function returns, with each array of shape `(*axes, *its own shape)`. A
-            part whose shape or type varies with a static parameter is an array of objects, of
-            shape `axes`. `jax.tree.map(lambda x: x[i, seed], values)` is one experiment's result.
-        diverged: Of shape `axes`: whether a result holds NaN or infinity, or a false `converged`.
-        seconds: The wall time during which this call was running experiments. Time spent only on
+        axes: A dictionary with the name and the values of each axis, in order. The last axis is
+            `seed`.
+        values: The results, in the pytree structure that the function returns. Each array has the
+            sweep's axes first, followed by the array's original axes. A part whose shape or type
+            varies with a static parameter is an object array with only the sweep's axes. With one
+            parameter, `jax.tree.map(lambda x: x[i, seed], values)` selects the result of one
+            experiment.
+        diverged: A boolean array with one entry per experiment. It is true if the result contains
+            NaN or infinity, or has a `converged` that is false.
+        seconds: The wall-clock time that this call spent running experiments. Time spent only on
             compiling or saving is not counted.
     """
 
@@ -33,13 +37,15 @@ class Sweep:
     seconds: float
 
     def to_pandas(self) -> Any:
-        """A `DataFrame` with a row for each experiment.
+        """Return a pandas `DataFrame` with one row per experiment.
 
-        Its columns are the parameters, `seed`, each part of the result by its dotted name, and
-        `diverged`. A part that is no scalar has an array in each cell. A parameter shows as its
-        text if it is an object, and as its position on the axis if the text would not identify it.
-        A float shows with the fewest digits that give the same number in its own dtype. A part
-        named `status` that holds `Status` codes shows their names, such as "out_of_steps".
+        The columns are the parameters, `seed`, each part of the result under its dotted name, and
+        `diverged`. A part that is not a scalar has an array in each cell. A part named `status`
+        that contains `Status` codes is shown by their names, such as "out_of_steps".
+
+        A parameter value that is an object is shown as text, or as its position on the axis if the
+        text would not identify it. A float parameter is rounded to the fewest digits that identify
+        it in its dtype, so a float32 0.6 is shown as 0.6.
         """
         labels = {name: _labels(values) for name, values in self.axes.items()}
         return to_frame(labels, self.values, {"diverged": self.diverged})
@@ -50,7 +56,7 @@ class Sweep:
 
 
 def assemble(blocks: list[Block], seconds: float) -> Sweep:
-    """Join the blocks' results."""
+    """Join the results of the blocks into a `Sweep`."""
     grid = blocks[0].grid
 
     def join(*trees: Any) -> Any:
@@ -91,11 +97,11 @@ def _labels(values: Any) -> list:
 
 
 def _shortest(value: Any) -> Any:
-    """Return `plain(value)`, but a float32 0.6 as 0.6 and not as 0.6000000238418579."""
+    """Return `plain(value)`, but convert a float32 0.6 to 0.6, not to 0.6000000238418579."""
     number = plain(value)
     if not isinstance(number, float | complex) or not eqx.is_array(value):
         return number
-    with np.errstate(over="ignore"):  # a number may round up to beyond the dtype's range
+    with np.errstate(over="ignore"):  # Rounding may take a number beyond the dtype's range.
         for digits in range(1, 17):
             rounded = type(number)(f"{number:.{digits}g}")
             if np.asarray(rounded, value.dtype).item() == number:

@@ -1,4 +1,4 @@
-"""A function over seeds and a grid of parameters."""
+"""The `sweep` function, which runs an experiment over seeds and a grid of parameters."""
 
 import contextlib
 import functools
@@ -43,33 +43,54 @@ def sweep(
 ) -> Sweep:
     """Run `function(key, **parameters)` for each seed at each point of a grid, on all devices.
 
-    Seed `s` gets `jax.random.fold_in(key, s)` at every point, so comparisons along a parameter are
-    paired, and chunks and devices change nothing but rounding. On a CPU, chunks run side by side
-    on all cores, or in as many threads as PLEFKA_THREADS says; the results are the same, bit for
-    bit. After `jax.distributed.initialize`, make the same call on every host; each gets all the
-    results.
+    Seed `s` gets the key `jax.random.fold_in(key, s)` at every point of the grid, so comparisons
+    along a parameter are paired. The experiments run in batches called chunks. The chunk size and
+    the number of devices affect only the rounding of the results.
+
+    On a CPU, chunks run in parallel on all cores, or in the number of threads that the environment
+    variable PLEFKA_THREADS sets. The results are bitwise identical for any number of threads.
+
+    To use several hosts, call `jax.distributed.initialize` and then make the same call on every
+    host. Each host receives all the results.
 
     Args:
-        function: Returns a pytree, and must work under `jit` and `vmap`.
-        grid: Each parameter's values, as a list or along an array's first axis. Arrays, floats,
-            and pytrees of floats in one shape are traced, and share compiled code. Anything else,
-            such as a list of integers, strings or free energies, is static: the function gets
-            the value itself, and is compiled for each.
-        n_seeds: The number of experiments at each point.
-        key: The root of their keys; `jax.random.key(0)` by default.
-        static: Parameters to treat as static although they could be traced.
-        folder: Where finished chunks are saved, and found again by the same call. One that holds
-            another sweep is refused.
-        chunk_size: The most experiments that one device runs as one batch.
-        memory_gb: The most memory for the chunks that are running on one device. If need be,
-            fewer run at once, and then they are made smaller. By default a chunk may use a quarter
-            of a CPU's memory, and running chunks together may use half of any device's. The
-            results are held on the host, beside that.
-        progress: By default a bar on a terminal or in a notebook. True also writes to a log, and
-            False shows nothing.
+        function: The experiment to run. It takes a random key, followed by the grid's parameters as
+            keyword arguments, and returns a pytree. It must work under `jit` and `vmap`.
+        grid: A dictionary from each parameter's name to its values, given as a list or along the
+            first axis of an array. Numeric arrays, floats, and pytrees of floats that all have the
+            same shapes are traced, so their values share compiled code. Any other parameter, such
+            as a list of integers, strings or free energies, is static. The function then receives
+            the value itself, and is compiled once per value.
+        n_seeds: The number of experiments at each point of the grid.
+        key: The random key from which the experiments' keys are derived, `jax.random.key(0)` by
+            default.
+        static: The names of parameters to treat as static although they could be traced.
+        folder: A folder in which finished chunks are saved. Repeating the same call reuses them, so
+            an interrupted sweep resumes. A folder that contains a different sweep raises an error.
+        chunk_size: The maximum number of experiments that one device runs as one batch.
+        memory_gb: The memory limit, in gigabytes, for the chunks that are running on one device. To
+            meet it, fewer chunks are run at once, and if necessary the chunks are made smaller. By
+            default one chunk may use a quarter of a CPU's memory, and all running chunks together
+            may use half of any device's memory. The results are stored on the host, and do not
+            count towards this limit.
+        progress: By default a progress bar is shown in a terminal or a notebook. If true, progress
+            is also printed when the output goes to a log. If false, nothing is shown.
 
     Returns:
-        A `Sweep`, whose arrays have shape `(*lengths of the parameters, n_seeds, ...)`.
+        A `Sweep`, whose arrays have one axis per parameter, then an axis of `n_seeds`, and then the
+            axes of the array that the function returned.
+
+    Examples:
+        Estimate the mean log Z of four random spin glasses at each of two temperatures.
+
+        >>> def experiment(key, temperature):
+        ...     model = pf.sherrington_kirkpatrick(key, 12, scale=0.5, field_scale=0.3)
+        ...     return pf.solve(model, temperature=temperature).log_z
+        >>> result = pf.sweep(experiment, {"temperature": [1.0, 2.0]}, n_seeds=4)
+        >>> result
+        <Sweep (temperature: 2, seed: 4), 0 of 8 diverged>
+        >>> print([f"{x:.1f}" for x in result.values.mean(axis=1)])
+        ['9.5', '8.6']
     """
     if chunk_size is not None:
         check_count(chunk_size, "chunk_size")
@@ -105,7 +126,7 @@ def sweep(
 def compile_sweep(function: Callable, n_seeds: int, key: PRNGKeyArray) -> Callable[[], Sweep]:
     """Compile `sweep(function, n_seeds=n_seeds, key=key)`, and return a function that runs it once.
 
-    This lets several sweeps be compiled side by side, and then timed one at a time.
+    This lets several sweeps be compiled in parallel, and then timed one at a time.
     """
     (block,) = _trace(function, as_grid(None, n_seeds, ()), key)
     program = compile_within(block, default_width(block), None)
@@ -121,15 +142,17 @@ def compile_sweep(function: Callable, n_seeds: int, key: PRNGKeyArray) -> Callab
 
 
 def _trace(function: Callable, grid: ExperimentGrid, key: PRNGKeyArray) -> list[Block]:
-    """Every block, so that a mistake in the last shows before the first has run."""
+    """Trace all the blocks, so that an error in the last block is raised before any block runs."""
     check_key(key)
     check_signature(function, grid)
-    job, remedy = f"Holding {grid.size:,} results", "Return less, or use fewer seeds or values."
+    job = f"Storing {grid.size:,} results"
+    remedy = "Return less data, or use fewer seeds or values."
     needed, blocks = 0, []
     keys = _seed_keys(key, grid.shape[-1])
     for static, indices in grid.blocks():
         blocks.append(Block(function, grid, keys, static, indices))
-        needed += blocks[-1].nbytes * (1 if len(indices) == grid.size else 2)  # joining copies
+        # Joining several blocks copies their results, which doubles the memory.
+        needed += blocks[-1].nbytes * (1 if len(indices) == grid.size else 2)
         check_memory(needed, job, remedy)
     for block in blocks:
         block.allocate()
@@ -138,7 +161,11 @@ def _trace(function: Callable, grid: ExperimentGrid, key: PRNGKeyArray) -> list[
 
 @functools.partial(jax.jit, static_argnums=1)
 def _seed_keys(key: PRNGKeyArray, seeds: int) -> Key[Array, " seeds"]:
-    """Made apart from the experiments, each of whose programs would compile the generator again."""
+    """Return the key of each seed.
+
+    The keys are computed separately, so that each block's program need not compile the generator
+    again.
+    """
     key = jax.random.wrap_key_data(key) if key.dtype == np.uint32 else key
     return jax.vmap(functools.partial(jax.random.fold_in, key))(jnp.arange(seeds))
 
@@ -146,7 +173,7 @@ def _seed_keys(key: PRNGKeyArray, seeds: int) -> Key[Array, " seeds"]:
 def _resume(
     folder: Path | None, blocks: list[Block], key: PRNGKeyArray, widths: list[int]
 ) -> dict[str, Any]:
-    """Give every host what the first finds saved. Returns the description of the sweep."""
+    """Load saved results on the first host, send them to all hosts, and describe the sweep."""
     if folder is None and jax.process_count() == 1:
         return {}
     about = checkpoint.describe(blocks, key)
@@ -162,7 +189,7 @@ def _resume(
 
 @contextlib.contextmanager
 def _progress(blocks: list[Block], wanted: bool | None) -> Iterator[Callable[[int], None]]:
-    """A function to call with the number of experiments that have just finished."""
+    """Yield a function to call with the number of experiments that have just finished."""
     if jax.process_index() > 0 or not (is_watched() if wanted is None else wanted):
         yield lambda _: None
         return
