@@ -1,10 +1,9 @@
-"""Derivatives of the log Z from variable elimination, to any order and in either mode.
+"""Derivatives of the log Z from variable elimination, to any order, in forward and reverse mode.
 
 No derivative stores the intermediate steps of the elimination program. The gradient is the vector
-of
-marginals, which the program's backward pass computes. Each higher derivative is a symmetric
-multilinear form, so it is its own transpose, and forward mode can compute it. A custom primitive
-is needed to give JAX that transpose rule.
+of marginals, which the program's backward pass computes. Each higher derivative is a symmetric
+multilinear form, so it is its own transpose, and forward mode can compute it. A custom primitive is
+needed to give JAX that transpose rule.
 """
 
 import functools

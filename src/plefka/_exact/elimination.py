@@ -47,9 +47,8 @@ def plan(
     more, or if the tables would not fit in memory. Call this function outside `jit`.
 
     If a clamp is given, even an empty one, the program may omit the states that the clamp or
-    infinite
-    fields rule out. It then returns NaN if it is run with a clamp or fields that allow those
-    states.
+    infinite fields rule out. It then returns NaN if it is run with a clamp or fields that allow
+    those states.
     """
     n = len(model.fields)
     if not model.units.offers("states") or n > min(_MAX_UNITS, limit / 200):

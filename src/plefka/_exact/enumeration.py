@@ -1,10 +1,9 @@
 """Exact sums over all states of an Ising or a K-pairwise model, computed in chunks.
 
 The spins are split into a low half and a high half. The log-weights of all states then form a
-table,
-with a row for each state of the high half and a column for each state of the low half. The table is
-one matrix product, and the moments are matrix products too. Each state therefore costs O(n) rather
-than O(n²), and only one block of rows is in memory at a time.
+table, with a row for each state of the high half and a column for each state of the low half. The
+table is one matrix product, and the moments are matrix products too. Each state therefore costs
+O(n) rather than O(n²), and only one block of rows is in memory at a time.
 """
 
 from collections.abc import Callable
@@ -105,8 +104,7 @@ def activity_and_products(
     """Return log Z, the distribution of the number of +1 spins, and each subset's mean product.
 
     The last two results are computed only if `wanted` is true, and are zeros otherwise. A caller
-    that
-    needs only log Z can therefore reuse the same compiled program. The subsets are bit masks.
+    that needs only log Z can therefore reuse the same compiled program. The subsets are bit masks.
     """
     (table, blocks), n, dtype = _table(model), model.fields.size, model.fields.dtype
     log_sum = _log_sum(table, blocks)

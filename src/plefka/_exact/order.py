@@ -1,11 +1,9 @@
 """The search for an elimination order, which determines the cost of variable elimination.
 
-Existing libraries do not fit. The heuristics in networkx ignore the numbers of states and cannot
-stop
-at a cost limit, and opt_einsum and cotengra search over pairs of tensors rather than variables. On
-a
-lattice, every greedy rule is also worse than a plain sweep across the graph. So this module tries
-greedy orders, sweeps, and combinations of the two.
+Existing libraries are not suitable. The heuristics in networkx ignore the numbers of states and
+cannot stop at a cost limit, and opt_einsum and cotengra search over pairs of tensors rather than
+variables. On a lattice, every greedy rule is also worse than a plain sweep across the graph. So
+this module tries greedy orders, sweeps, and combinations of the two.
 """
 
 import heapq
@@ -52,7 +50,8 @@ class _Partial:
     def greedy(self, noise: dict[int, float], most: float) -> None:
         """Repeatedly eliminate the variable that adds the fewest edges (the min-fill rule).
 
-        Variables whose table would exceed `most` entries are left. `noise` scales each score.
+        Variables whose table would exceed `most` entries are not eliminated. `noise` multiplies the
+        score of each variable, so that each try gives a different order.
         """
 
         def score(v: int) -> float:

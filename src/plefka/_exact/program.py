@@ -1,13 +1,12 @@
 """Translation of a graph and an elimination order into a list of instructions, on the host.
 
 Each instruction adds two tables of log-weights, and sums at most one variable out of the result.
-All
-tables are stored in one flat array, so one small loop can run any program, and the compilation time
-does not depend on the graph.
+All tables are stored in one flat array, so one small loop can run any program, and the compilation
+time does not depend on the graph.
 
-A result is computed one *tile* at a time, which is a run of consecutive entries. The instructions
-are
-grouped into *segments*, which reuse the same memory and are recomputed during the backward pass.
+A *tile* is a run of consecutive entries, and a result is computed one tile at a time. The
+instructions are grouped into *segments*, which reuse the same memory and are recomputed during the
+backward pass.
 """
 
 import dataclasses
@@ -31,8 +30,7 @@ class Structure(NamedTuple):
     """The layout of a model's tables, which are stored in sequence, each flattened in C order.
 
     First comes one row for each variable, padded to the largest number of states. Then comes one
-    table
-    for each scope.
+    table for each scope.
 
     Attributes:
         sides: The number of states of each variable.

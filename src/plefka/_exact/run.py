@@ -117,11 +117,8 @@ class _Step:
 
     def __init__(self, instruction: Instructions, tile: int, shifts: Array) -> None:
         entries = jnp.arange(tile, dtype=jnp.int32)
-        self.instruction, self.inside, self.shifts = (
-            instruction,
-            entries < instruction.length,
-            shifts[instruction.slots],
-        )
+        self.instruction = instruction
+        self.inside, self.shifts = entries < instruction.length, shifts[instruction.slots]
         fastest = instruction.places[: tile.bit_length(), None]
         quotients = jax.lax.div(jnp.where(self.inside, entries, 0)[None], fastest)
         self.within = _over_rows(
@@ -145,11 +142,8 @@ class _Step:
             values.at[x.ravel()].get(**_UNCHECKED).reshape(x.shape) - shift
             for x, shift in zip(places, self.shifts, strict=True)
         )
-        return jnp.where(
-            np.arange(len(a), dtype=np.int32)[:, None] < self.instruction.summed_count,
-            a + b,
-            -jnp.inf,
-        )
+        is_state = np.arange(len(a), dtype=np.int32)[:, None] < self.instruction.summed_count
+        return jnp.where(is_state, a + b, -jnp.inf)
 
     def read(self, array: Array, tile: Array) -> Array:
         return jax.lax.dynamic_slice_in_dim(array, self._start(tile), len(self.inside))
@@ -177,17 +171,15 @@ def _run(
     """Run the forward and backward passes, and return the total and the backward pass's result.
 
     Each computed table has its largest entry subtracted when it is read, so that no precision is
-    lost
-    as log Z grows.
+    lost as log Z grows.
     """
     instructions = jax.tree.map(jnp.asarray, program.instructions)
 
     def each_height(number: Array, shifts: Array, body: Callable, carry: Any) -> Any:
         step = _Step(jax.tree.map(lambda x: x[number], instructions), program.tile, shifts)
         for lower, height in itertools.pairwise((0, *program.heights)):
-            fits = (lower < step.instruction.summed_count) & (
-                step.instruction.summed_count <= height
-            )
+            count = step.instruction.summed_count
+            fits = (lower < count) & (count <= height)
             carry = body(step, height, fits, carry)
         return carry
 

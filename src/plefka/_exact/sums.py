@@ -147,10 +147,9 @@ def log_weights(
 ) -> Float[Array, " count"]:
     """Return the log-weight of each column of `digits`, with the remaining layer summed out.
 
-    The result omits the constant `_heights` and the model's offset. `bonus`, of shape `(n,
-    states)`,
-    is added to the log-weight of each unit's state, so the gradient of log Z by it is the
-    marginals.
+    The result omits the constant `_heights` and the model's offset. `bonus`, of shape
+    `(n, states)`, is added to the log-weight of each unit's state, so that the gradient of log Z
+    with respect to `bonus` gives the marginals.
     """
     part, table, rest = listed
     unary = _unary_log_weights(model, clamp, listed) - _heights(model, clamp, listed)[:, None]

@@ -18,7 +18,7 @@ Value = TypeVar("Value")
 
 _NAMES_ALGORITHM = jax.__version_info__ >= (0, 12)
 _ALGORITHMS = {"float32": "F32_F32_F32", "float64": "F64_F64_F64"}
-_ONE_KERNEL = 32  # XLA reduces up to this many terms in one kernel without our help.
+_ONE_KERNEL = 32  # XLA reduces up to this many terms in one kernel by default.
 # Beyond this many terms, adding them in sequence is too slow and loses too much precision.
 _ONE_BY_ONE = 2**11
 
@@ -63,8 +63,7 @@ def sums(*arrays: Array) -> Sequence[Array]:
     """Return the sum of each of several arrays that have the same shape.
 
     On a CPU each reduction takes three kernels to compile and launch, whereas this function sums
-    all
-    the arrays in one kernel if they are small. It is not meant to be differentiated.
+    all the arrays in one kernel if they are small. It is not meant to be differentiated.
     """
     return (
         _reduced(jax.lax.add, arrays) if arrays[0].size <= _ONE_BY_ONE else [*map(jnp.sum, arrays)]
@@ -170,8 +169,7 @@ def as_indices(value: Any) -> Array:
     """Convert a value to an int32 array.
 
     Concrete values stay concrete under `jit`, so that the structure of a graph can still be
-    analysed
-    there.
+    analysed there.
     """
     with jax.ensure_compile_time_eval():
         return cast(value, np.int32)

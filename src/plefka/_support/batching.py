@@ -20,7 +20,7 @@ from .packing import Packing
 Result = TypeVar("Result")
 Carry = TypeVar("Carry")
 
-# These limit the entries of a chunk's largest array, summed over all the chunk's members.
+# These are limits on the size of a chunk's largest array, summed over all the chunk's members.
 _IN_CACHE, _WITH_SHARED, _ON_CPU, _ON_ACCELERATOR = 2**16, 2**22, 2**24, 2**26
 # A chunk has at most this many members on a CPU, so that a slow member delays few others.
 _WIDEST_ON_CPU = 128
@@ -192,8 +192,7 @@ def repeat_while(
 
     Under `vmap`, only the test and the body are batched. The loop runs until all members have
     finished, and a member that has finished keeps its carry. On an accelerator the loop takes
-    several
-    steps between tests, unless `is_long` says that each step is expensive.
+    several steps between tests, unless `is_long` says that each step is expensive.
     """
     axes = varying_axes(carry)
     carry = mark_varying(jax.tree.map(jnp.asarray, carry), axes)

@@ -1,8 +1,8 @@
 """Weighted random choice that never draws an index whose weight is zero.
 
 XLA computes a cumulative sum as a tree, so in floating point the sum can rise or fall at a term
-that is zero. A search in such sums, as `jax.random.choice` makes, sometimes lands on that term.
-This module rounds the weights to integers, whose sums are exact.
+that is zero. `jax.random.choice` searches such sums, and so sometimes lands on that term. This
+module rounds the weights to integers, whose sums are exact.
 """
 
 import jax

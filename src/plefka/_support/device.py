@@ -41,8 +41,7 @@ def is_accelerator() -> bool:
     """Return whether the default device is a GPU or another accelerator.
 
     On an accelerator each iteration of a loop costs a kernel launch, so work should be done in a
-    few
-    large blocks. On a CPU the blocks should be small enough to stay in the cache.
+    few large blocks. On a CPU the blocks should be small enough to stay in the cache.
     """
     return default_device().platform != "cpu"
 
@@ -113,7 +112,7 @@ def on_any_mesh(function: Function) -> Function:
 
 
 def on_each_device(function: Function) -> Function:
-    """Wrap a function so that, under `shard_map`, all its arrays vary by device if any does.
+    """Wrap a function so that, under `shard_map`, all its arrays count as varying if any does.
 
     A loop can then start from a replicated array and combine it with a varying array. Also, a
     gradient with respect to a replicated array stays on its device instead of being summed over all

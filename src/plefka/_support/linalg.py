@@ -59,7 +59,10 @@ def solve_dense(matrix: Array, rhs: Array, ridge: ArrayLike = 0.0) -> Array:
 
 
 def log_det_spd(matrix: Float[Array, "n n"]) -> Float[Array, ""]:
-    """Return the log-determinant, with no derivatives, or NaN unless positive definite."""
+    """Return the log-determinant of a symmetric matrix, with no derivatives.
+
+    The result is NaN unless the matrix is positive definite.
+    """
     return 2 * jnp.sum(jnp.log(jnp.diagonal(lapack(_cholesky, matrix))))
 
 

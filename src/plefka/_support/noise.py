@@ -2,8 +2,7 @@
 
 On a CPU, JAX's generator runs as a separate loop, and costs several times as much as the arithmetic
 of a heat-bath update. So JAX's generator only draws a 64-bit seed for each sweep. Each random
-number
-is then a hash of that seed and of the number's position.
+number is then a hash of that seed and of the number's position.
 """
 
 from typing import Any

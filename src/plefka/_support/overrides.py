@@ -9,8 +9,7 @@ def drop_inherited(cls: type, base: type, defining: str, derived: Iterable[str])
 
     A parent class's closed forms are correct only for its definition of the method `defining`. So a
     subclass that overrides that method loses them, unless it defines them again. A member that
-    `base`
-    does not have becomes None.
+    `base` does not have becomes None.
     """
     definers = [kind for kind in cls.__mro__ if defining in vars(kind) and kind is not base]
     if len(definers) < 2:

@@ -88,10 +88,8 @@ def tell_step(template: str, residual: Any, target: Any) -> None:
     """Report a step of a compiled fit, with its target and an estimate of the time left.
 
     `template` is formatted with `step` and `residual`. The report is a Python callback, so code
-    that
-    uses it cannot be stored in JAX's persistent compilation cache. Nothing is reported if JAX has
-    no
-    CPU device, because callbacks need one.
+    that uses it cannot be stored in JAX's persistent compilation cache. Nothing is reported if JAX
+    has no CPU device, because callbacks need one.
     """
 
     def report(residual: Any, target: Any) -> None:
@@ -108,8 +106,8 @@ def seconds_left(steps: Sequence[tuple[float, float]], target: float) -> float:
     """Estimate the seconds until a residual reaches `target`, from each step's time and residual.
 
     The estimate assumes that the smallest residual so far keeps falling by the same factor per
-    second
-    as it did in the last three quarters of the steps. It is infinite if that residual did not fall.
+    second as it did in the last three quarters of the steps. It is infinite if that residual did
+    not fall.
     """
     if len(steps) < 3:
         return math.inf

@@ -15,9 +15,8 @@ def summary(describe: Callable[[Any], str]) -> Callable[[Any], str]:
     """Turn a method that describes a pytree's values into the pytree's `__repr__`.
 
     If the arrays are traced, sharded or missing, the `repr` lists the pytree's fields instead.
-    Leaves
-    that are not arrays, such as a Python float or a function in a user-defined class, do not affect
-    that choice.
+    Leaves that are not arrays, such as a Python float or a function in a user-defined class, do not
+    affect that choice.
     """
 
     @functools.wraps(describe)

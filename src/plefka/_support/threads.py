@@ -38,8 +38,7 @@ def thread_count(bytes_each: float = 0) -> int:
     transformation, and inside a thread of the pool.
 
     Do not choose the size of a chunk from this count. The size can change rounding, and results
-    must
-    not depend on the number of threads.
+    must not depend on the number of threads.
     """
     is_traced = get_opaque_trace_state() != _eager_state()
     if is_accelerator() or is_traced or _pool_closed.get() is not None:

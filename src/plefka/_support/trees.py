@@ -11,8 +11,7 @@ def named_nodes(tree: Any, name: str = "") -> Iterator[tuple[str, Any]]:
     """Yield the name and value of the tree and of each node, parents first and in JAX's order.
 
     A class can set `_unnamed_part` to the name of a field whose arrays it exposes as attributes.
-    That
-    field is then left out of the names. For example, the matrix of an `Ising` model is named
+    That field is then left out of the names. For example, the matrix of an `Ising` model is named
     `couplings`, as users know it, and not `operator.couplings`.
     """
     yield name, tree
