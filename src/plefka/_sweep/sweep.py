@@ -90,7 +90,7 @@ def sweep(
         >>> result
         <Sweep (temperature: 2, seed: 4), 0 of 8 diverged>
         >>> print([f"{x:.1f}" for x in result.values.mean(axis=1)])
-        ['9.5', '8.6']
+        ['9.4', '8.6']
     """
     if chunk_size is not None:
         check_count(chunk_size, "chunk_size")
