@@ -1,1 +1,1 @@
-"""A user's data, checked and put in the forms that the methods read."""
+"""Checking the user's data, and converting it to the forms that the methods use."""

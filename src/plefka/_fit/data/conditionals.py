@@ -1,4 +1,4 @@
-"""A pairwise model in the one form that serves spins, categories and ratings alike."""
+"""The conditional distributions of a pairwise model, for spins, categories and ratings."""
 
 from typing import NamedTuple
 
@@ -12,21 +12,22 @@ from ...operators._counts import count_fields
 
 
 class Conditionals(NamedTuple):
-    """The distribution of each cell, given the rest of its row.
+    """The distribution of each value, given the rest of its row.
 
-    Each of the q states has d features φ: its value for spins and ratings, and its indicator for
-    categories. State a of column i has the log-weight `log_weights[i, a] + Σⱼ φ(a)ᵀ Wᵢⱼ φ(xⱼ)`.
+    Each of the q states has d features φ. For spins and ratings the feature is the value of the
+    state, and for categories the features are its one-hot indicator. State a of column i has the
+    log-weight `log_weights[i, a] + Σⱼ φ(a)ᵀ Wᵢⱼ φ(xⱼ)`.
     """
 
     couplings: Float[Array, "n d n*d"]
     log_weights: Float[Array, "n q"]
     features: Float[Array, "q d"]
-    codes: Int8[Array, " q"]  # how a cell stores each state
-    centres: Float[Array, "n d"]  # the features at which a cell stands until it is drawn
-    potential: Float[Array, " n+1"] | None = None  # of a K-pairwise model of spins
+    codes: Int8[Array, " q"]  # the number that represents each state in `Rows.cells`
+    centres: Float[Array, "n d"]  # the features of a missing value until it has been sampled
+    potential: Float[Array, " n+1"] | None = None  # only for a K-pairwise model of spins
 
     def log_probabilities(self, cells: Int8[Array, "rows n"]) -> Float[Array, "rows n"]:
-        """Return log p(cell | the rest of its row) for each cell, and 0 for a missing one."""
+        """Return log p(value | the rest of its row) for each value, or 0 if it is missing."""
         x = self._features_of(cells)
         local = matmul(self.couplings, x.reshape(-1, len(cells)))
         local = self._with_potential(local, x, x)
@@ -34,7 +35,7 @@ class Conditionals(NamedTuple):
         return jnp.sum(jnp.where(self._is_state(cells), logs, 0), axis=1).T
 
     def sweep(self, known: Int8[Array, "rows n"], cells: Array, seed: Seed) -> Array:
-        """Draw anew, one column after another, the `cells` that are missing from `known`."""
+        """Resample the entries of `cells` that are missing from `known`, one column at a time."""
         dtype, is_missing = self.log_weights.dtype, known.T == 0
         cumulative = jnp.tri(len(self.codes), dtype=dtype)
 
@@ -52,11 +53,11 @@ class Conditionals(NamedTuple):
         columns = indices, self.couplings, self.log_weights, is_missing, cells.T
         return jax.lax.scan(visit, self._features_of(cells), columns)[1].T
 
-    def _with_potential(self, local: Array, x: Float[Array, "n 1 rows"], own: Array) -> Array:
-        """Add the field of the potential, if there is one, to the local fields of spins `own`."""
+    def _with_potential(self, local: Array, x: Float[Array, "n 1 rows"], spins: Array) -> Array:
+        """Add the field of the K-pairwise potential, if any, to the local fields of `spins`."""
         if self.potential is None:
             return local
-        rest = jax.lax.broadcast_to_rank(x.sum(axis=0), own.ndim) - own
+        rest = jax.lax.broadcast_to_rank(x.sum(axis=0), spins.ndim) - spins
         return local + count_fields(self.potential, jnp.round((rest + len(x) - 1) / 2))
 
     def _is_state(self, cells: Array) -> Array:

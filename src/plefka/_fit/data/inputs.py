@@ -1,4 +1,4 @@
-"""A user's data and weights, checked and put in the form that methods read."""
+"""Checking the user's data and weights, and converting them to `Inputs`."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -26,35 +26,44 @@ from .states import States
 
 
 class Inputs(NamedTuple):
-    """Data ready to fit."""
+    """Data that has been checked and is ready to fit.
+
+    Attributes:
+        valid: False for invalid traced data, which cannot raise an error.
+        table: The original rows, if they are concrete and binary. For transitions, the later rows.
+        weights: The weight of each original row.
+        places: For each original row, its index among the weights of `data`.
+        measured: The autocorrelation of the rows, once `with_memory` has measured it.
+        is_alignment: Whether the rows are sequences, which are related by similarity and not by
+            their order.
+        trial_ends: For concrete rows in several trials, the number of rows up to the end of each.
+    """
 
     data: Rows | Moments
     names: tuple[str, ...]
     coding: tuple[Coding, ...]
     notes: tuple[str, ...] = ()
-    valid: Any = True  # false for traced data that could not be refused
-    table: Table | None = (
-        None  # the rows as given, if they are concrete spins; of transitions, the later
-    )
+    valid: Any = True
+    table: Table | None = None
     weights: Any = None
-    places: Any = None  # for each row as given, its index among the weights of `data`
-    measured: Memory | None = None  # by `with_memory`
-    is_alignment: bool = False  # whose rows are related by their likeness, and not by their order
-    trial_ends: Any = None  # for concrete rows in several trials, the number of rows up to each end
+    places: Any = None
+    measured: Memory | None = None
+    is_alignment: bool = False
+    trial_ends: Any = None
 
     @property
     def rows(self) -> Rows:
-        """The data, which must be samples."""
+        """The data as `Rows`. It must not be `Moments`."""
         assert isinstance(self.data, Rows)
         return self.data
 
     @property
     def memory(self) -> Memory:
-        """The rows' memory, which is taken to be none until it has been measured."""
+        """The autocorrelation of the rows. They count as independent until it is measured."""
         return self.measured or Memory()
 
     def with_memory(self, block_length: Any, *, roughly: bool = False) -> "Inputs":
-        """Measure the rows' memory, at this block length or at one that is chosen to match it."""
+        """Measure the autocorrelation of the rows, and choose a block length if none is given."""
         if self.is_alignment and block_length is None:
             return self
         if isinstance(self.data, Rows) and is_concrete((self.data, self.weights)):
@@ -65,7 +74,10 @@ class Inputs(NamedTuple):
             )
             return self._replace(measured=memory)
         if block_length not in (None, 1):
-            raise ValueError("block_length needs the rows themselves, outside jit and vmap.")
+            raise ValueError(
+                "block_length cannot be used with Moments or with traced data. Pass the rows "
+                "outside jit, vmap and grad, or leave out block_length."
+            )
         return self
 
     @property
@@ -74,7 +86,7 @@ class Inputs(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the model's fields."""
+        """The shape of the fields of the model."""
         return self.data.shape if isinstance(self.data, Rows) else self.data.means.shape
 
     @property
@@ -85,7 +97,11 @@ class Inputs(NamedTuple):
 
     @property
     def signature(self) -> Array | None:
-        """Each column's mean with gaps as zero, or its frequencies, to recognise concrete rows."""
+        """A fingerprint of concrete rows, by which the training data is recognised later.
+
+        It is the mean of each column, or the frequencies of its states for categorical data. For
+        binary data, a missing value counts as zero.
+        """
         if not (is_concrete(self.data) and isinstance(self.weights, np.ndarray)):
             return None
         if isinstance(self.data, Scores):
@@ -101,7 +117,7 @@ class Inputs(NamedTuple):
 
     @property
     def spread(self) -> Array | None:
-        """A mean square that depends on the correlations, which the signature does not."""
+        """A second fingerprint, which unlike `signature` also depends on the correlations."""
         if self.table is None or not isinstance(self.weights, np.ndarray):
             return None
         n = len(self.names)
@@ -109,7 +125,7 @@ class Inputs(NamedTuple):
         return self.scalar(np.average(sums**2, weights=self.weights))
 
     def scalar(self, value: Any) -> Array:
-        """A number in the data's dtype."""
+        """Return `value` as an array with the dtype of the data."""
         return cast(value, self.dtype)
 
 
@@ -121,7 +137,7 @@ def as_inputs(
     categorical: bool = False,
     ordinal: bool = False,
 ) -> Inputs:
-    """Check and code the data."""
+    """Check the data and weights, and code the values as spins, states or ratings."""
     weights = np.asarray(weights) if is_sharded(weights) else weights
     dtype = float_dtype(data, weights) if dtype is None else dtype
     if ordinal:
@@ -134,7 +150,10 @@ def as_inputs(
         return _states(as_categories(data), weights, dtype)
     if isinstance(data, Moments):
         if weights is not None:
-            raise ValueError("weights apply to rows. Pass the samples, or weight the Moments.")
+            raise ValueError(
+                "weights cannot be used with Moments. Pass the rows of data, or apply the weights "
+                "when you compute the Moments."
+            )
         if data.means.ndim != 1:
             raise ValueError("These Moments are a batch. Use jax.vmap to fit each of them.")
         return Inputs(data, *_numbered(data.means.size))
@@ -150,27 +169,32 @@ def as_inputs(
 
 
 def as_table(data: Any) -> Table:
-    """Concrete rows as a table of spins."""
+    """Convert concrete rows to a table of spins."""
     if isinstance(data, Table):
         return data
     if isinstance(data, CategoricalTable):
-        raise ValueError("This needs binary data. Read the table without categorical=True.")
+        raise ValueError(
+            "This function needs binary data, but the table is categorical. Read the table "
+            "without categorical=True."
+        )
     return _coded(grid_of(data), encode)
 
 
 def as_categories(data: Any) -> CategoricalTable:
-    """Concrete rows as a table of states."""
+    """Convert concrete rows to a table of states."""
     if isinstance(data, CategoricalTable):
         return data
     if isinstance(data, Table):
         states = np.where(data.spins == 0, -1, data.spins > 0).astype(np.int8)
         return CategoricalTable(states, data.names, data.coding, data.notes)
     if isinstance(data, Moments):
-        raise ValueError("Moments are those of spins. For a categorical fit, pass the rows.")
+        raise ValueError(
+            "Moments describe only binary data. For a categorical or ordinal fit, pass the rows."
+        )
     if isinstance(data, jax.core.Tracer):
         raise ValueError(
-            "Categorical rows cannot be traced, since their levels fix the model's shape. Close "
-            "over the rows, and trace their weights or the options."
+            "Categorical or ordinal rows cannot be traced, because their levels determine the "
+            "shape of the model. Close over the rows, and trace only the weights or the options."
         )
     grid = grid_of(data)
     if grid.names is None and grid.vocabulary is None:
@@ -179,7 +203,11 @@ def as_categories(data: Any) -> CategoricalTable:
 
 
 def coded_like(data: Any, names: tuple[str, ...], coding: tuple[Coding, ...], trusted: bool) -> Any:
-    """Concrete rows as spins by an earlier coding, if that is `trusted` to be of real labels."""
+    """Code concrete rows as spins, with the names and coding of an earlier table.
+
+    `trusted` says whether `coding` holds labels from real data. If not, `data` is returned
+    unchanged.
+    """
     if not trusted or isinstance(data, Moments | jax.core.Tracer) or is_sharded(data):
         return data
     if isinstance(data, Table | CategoricalTable):
@@ -194,13 +222,14 @@ def coded_like(data: Any, names: tuple[str, ...], coding: tuple[Coding, ...], tr
         grid = grid_of(data)
     if grid.vocabulary is None and isinstance(cells := grid.cells, np.ndarray):
         drawn = np.all((np.abs(cells) == 1) | np.isnan(cells)) and np.any(cells == -1)
-        if drawn and cells.shape[1] == len(names) and grid.names is None:  # as `sample` gives them
+        # Unnamed rows of ±1, such as `sample` returns, are already spins.
+        if drawn and cells.shape[1] == len(names) and grid.names is None:
             return Table(np.nan_to_num(cells).astype(np.int8), names, coding)
     return Table(recode(grid, names, coding), names, coding)
 
 
 def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalTable, int]:
-    """Two groups' rows as one table, and the size of the first."""
+    """Return the rows of two groups as one table, and the number of rows in the first group."""
     if ordinal:
         tables = [on_one_scale(as_categories(x))[0] for x in (first, second)]
         return stacked(*tables), len(tables[0].states)
@@ -209,8 +238,8 @@ def pooled(first: Any, second: Any, ordinal: bool) -> tuple[Table | CategoricalT
 
 
 def as_one_table(tables: Sequence[Table]) -> Table:
-    """The rows of all, in the columns and the coding of the first."""
-    # A column that is constant in the first takes its labels from another.
+    """Stack the rows of several tables, with the columns and the coding of the first table."""
+    # A column that is constant in the first table takes its labels from a later table.
     whole = {k: x for t in tables[::-1] for k, x in zip(t.names, t.coding, strict=True) if all(x)}
     names = tables[0].names
     coding = tuple(map(whole.get, names, tables[0].coding))
@@ -219,9 +248,9 @@ def as_one_table(tables: Sequence[Table]) -> Table:
 
 
 def grid_of(data: Any) -> Grid:
-    """Return the cells of rows that are not yet a table."""
+    """Convert raw data to a `Grid`. Raise an error if it is a file path."""
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
+        raise ValueError("data is a file path. Read the file with plefka.io.read_table first.")
     return data if isinstance(data, Grid) else as_grid(data)
 
 
@@ -234,7 +263,7 @@ def _coded(grid: Grid, code: Callable[..., Any]) -> Any:
 
 
 def _states(table: CategoricalTable, weights: Any, dtype: np.dtype) -> Inputs:
-    if isinstance(table, Alignment):  # its weights count sequences as they are
+    if isinstance(table, Alignment):  # Sequence weights are already counts, and are not scaled.
         weights = sequence_weights(table) if weights is None else weights
         weights, valid = as_weights(weights, len(table.states))
     else:
@@ -248,13 +277,16 @@ def _states(table: CategoricalTable, weights: Any, dtype: np.dtype) -> Inputs:
 
 
 def as_counts(weights: Any, rows: int) -> tuple[Any, Any]:
-    """Weights as numbers of rows. Shares are scaled up to Kish's effective number."""
+    """Return the weights as counts of rows, and whether they are valid.
+
+    If they sum to less than Kish's effective number of rows, they are scaled up to that number.
+    """
     if weights is None:
         return as_weights(None, rows)
     weights, valid = as_weights(weights, rows)
     library: Any = np if isinstance(weights, np.ndarray) else jnp
-    shares = weights / weights.sum()
-    return weights * library.maximum(1, 1 / (weights.sum() * (shares**2).sum())), valid
+    fractions = weights / weights.sum()
+    return weights * library.maximum(1, 1 / (weights.sum() * (fractions**2).sum())), valid
 
 
 def _numbered(n: int) -> tuple[tuple[str, ...], tuple[Coding, ...]]:
@@ -262,14 +294,16 @@ def _numbered(n: int) -> tuple[tuple[str, ...], tuple[Coding, ...]]:
 
 
 def _sharded(data: Any, weights: Any, dtype: np.dtype) -> Inputs:
-    """Rows that stay on their devices, and so are coded as traced ones are."""
+    """Convert sharded rows. They stay on their devices, so they are coded like traced rows."""
     inputs = _traced(data, weights, dtype)
     if concrete(inputs.valid) is not None and not inputs.valid:
-        raise ValueError("Sharded rows must be coded 0/1, ±1 or 1/2 throughout. Recode them.")
+        raise ValueError(
+            "Sharded data must use one coding for all its values: 0/1, ±1 or 1/2. Recode it."
+        )
     assert isinstance(inputs.data, Rows)
     seen = np.asarray(jnp.sum(data == data, axis=0))
     if not seen.all():
-        raise ValueError(f"Column {seen.argmin() + 1} is empty. Remove it.")
+        raise ValueError(f"Column {seen.argmin() + 1} has only missing values. Remove it.")
     coding = ("-1", "1") if jnp.any(data < 0) else ("1", "2") if jnp.any(data == 2) else ("0", "1")
     spins, complete = inputs.data.cells.astype(np.int8), bool(seen.min() == len(data))
     rows = Spins(spins, inputs.data.weights, complete)
@@ -282,9 +316,11 @@ def _column_means(rows: Any) -> Array:
 
 
 def traced_spins(data: Any, dtype: np.dtype) -> tuple[Array, Array]:
-    """Traced rows as spins, and whether they were all 0/1, ±1 or 1/2, with NaN for missing."""
+    """Return traced rows as spins, and whether they were coded 0/1, ±1 or 1/2 (or NaN)."""
     if data.ndim != 2 or data.size == 0:
-        raise ValueError(f"The data has shape {data.shape}. Pass (samples, spins), neither zero.")
+        raise ValueError(
+            f"The data has shape {data.shape}. Pass a non-empty array of shape (samples, spins)."
+        )
     floats = jnp.issubdtype(data.dtype, jnp.floating)
     cells = data.astype(dtype)
     spins = jnp.where(

@@ -1,8 +1,8 @@
-"""Exact sums over the missing cells of rows of a few spins.
+"""Exact sums over the missing values in rows of a few spins.
 
-As in enumeration, the states form a table, with those of one half of the spins as its rows and
-those of the other half as its columns. The states that agree with a row of data are some rows
-and some columns of that table, so their sum takes one matrix product for a whole block of data.
+As in enumeration, the spins are split into two halves, and the probabilities of all states form a
+matrix with one axis for each half. The states that agree with a row of data form a submatrix. So
+their total probability takes one matrix product for a whole block of data.
 """
 
 from typing import Any
@@ -17,11 +17,11 @@ from ..._support.arrays import concrete, inner, matmul, without_diagonal
 from .rows import Spins
 
 _BLOCK = 128  # rows
-_QUICK = 2**30  # multiplications, which take some tens of milliseconds
+_QUICK = 2**30  # This many multiplications take a few tens of milliseconds.
 
 
 def is_quick(rows: Spins, times: int = 1) -> bool:
-    """Whether `observed_log_likelihood` is quick, even if it is wanted so many times as often."""
+    """Return whether `observed_log_likelihood` is fast, even at `times` times the usual work."""
     if rows.complete:
         return True
     cells = concrete(rows.cells)
@@ -32,10 +32,10 @@ def is_quick(rows: Spins, times: int = 1) -> bool:
 def observed_log_likelihood(
     theta: Float[Array, "n n"], rows: Spins, potential: Array | None = None
 ) -> tuple[Array, Array]:
-    """Return the mean of log p(a row's observed cells), and log Z.
+    """Return the mean log-probability of the observed values of each row, and log Z.
 
-    `theta` has the couplings, and on its diagonal the fields. A K-pairwise model also has a
-    `potential`. A row with a missing cell costs 2ⁿ.
+    `theta` holds the couplings, with the fields on its diagonal. A K-pairwise model also has a
+    `potential`. Each row with a missing value costs 2ⁿ operations.
     """
     n, dtype, rows = len(theta), theta.dtype, rows.normalised()
     couplings, fields, half = without_diagonal(theta), jnp.diagonal(theta), n // 2
@@ -68,7 +68,7 @@ def observed_log_likelihood(
     spins, weights = rows.cells.reshape(-1, n).astype(dtype), rows.weights.ravel()
     has_gap = (spins == 0).any(axis=1)
     whole = inner(jnp.where(has_gap, 0, weights), log_weights(spins) + of_counts(spins) - log_z)
-    # The rows with gaps go first, so that most blocks of a nearly complete table are skipped.
+    # The incomplete rows go first, so that most blocks of a nearly complete table are skipped.
     wanted = has_gap & (weights > 0)
     order, padding = jnp.argsort(~wanted), (0, -len(spins) % _BLOCK)
     parts = jax.lax.stop_gradient(spins), jnp.where(has_gap, weights, 0), wanted

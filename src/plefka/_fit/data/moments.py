@@ -1,4 +1,4 @@
-"""Means and covariances: all that most methods need of the data."""
+"""Means and covariances, which are all that most methods need from the data."""
 
 from typing import Any
 
@@ -13,13 +13,16 @@ from ..._support.summary import batch_of, span, summary
 
 
 class Moments(eqx.Module):
-    """The first two moments of ±1 spins, to `fit` in place of samples.
+    """The means and covariances of ±1 spins, which `fit` accepts in place of samples.
+
+    Each argument is stored as an attribute of the same name.
 
     Args:
-        means: ⟨sᵢ⟩, of shape `(n,)`.
-        covariance: ⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩, of shape `(n, n)`. Its diagonal is 1 - means², or close
-            to it, as from `numpy.cov` or from linear response.
-        n_samples: How many samples they came from, if any.
+        means: The means ⟨sᵢ⟩, of shape `(n,)`.
+        covariance: The covariances ⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩, of shape `(n, n)`. The diagonal should be 1 -
+            means², but may differ slightly, as it does in the result of `numpy.cov` or of linear
+            response.
+        n_samples: The number of samples that the moments were estimated from, if any.
     """
 
     means: Float[Array, " n"]
@@ -33,8 +36,8 @@ class Moments(eqx.Module):
         vector, matrix = as_array(means, "means"), as_array(covariance, "covariance")
         if vector.ndim != 1 or vector.size == 0 or matrix.shape != 2 * vector.shape:
             raise ValueError(
-                f"means has shape {vector.shape} and covariance {matrix.shape}. Pass shapes (n,) "
-                "and (n, n), and use jax.vmap for a batch."
+                f"means has shape {vector.shape} and covariance has shape {matrix.shape}. Pass "
+                "the shapes (n,) and (n, n), and use jax.vmap for a batch."
             )
         _check_values(concrete(vector), concrete(matrix))
         if n_samples is not None:
@@ -76,7 +79,7 @@ def _check_values(means: Any, covariance: Any) -> None:
 
 
 def smoothed(moments: Moments, pseudocount: Array) -> Moments:
-    """The moments after mixing in the uniform distribution with weight `pseudocount`."""
+    """Return the moments after mixing in the uniform distribution with weight `pseudocount`."""
     kept, means = 1 - pseudocount, moments.means
     identity = jnp.eye(means.size, dtype=means.dtype)
     covariance = kept * moments.covariance + pseudocount * (

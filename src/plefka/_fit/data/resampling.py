@@ -1,6 +1,6 @@
-"""Random reweightings of a table, by single rows or, if the rows have memory, by blocks of them.
+"""Random reweightings of a table, by single rows or by blocks of autocorrelated rows.
 
-Each function returns weights for the distinct rows in `inputs.data`, on the host.
+The functions run on the host, and return weights for the distinct rows in `inputs.data`.
 """
 
 from typing import Any
@@ -12,13 +12,13 @@ from .reweighting import families
 
 
 def resample(inputs: Inputs, generator: np.random.Generator) -> np.ndarray:
-    """Draw rows, or blocks that may wrap around the table's end, with replacement."""
+    """Draw rows or blocks with replacement. A block may wrap around the end of the table."""
     length, total = inputs.memory.block_length, inputs.weights.sum()
     if length == 1:
         counts = inputs.rows.counts
         return generator.multinomial(round(total), counts / counts.sum())
-    # Drawing fewer blocks than the table has widens the spread. That makes up for the variance that
-    # crosses the ends of blocks, and for a spread that is itself estimated from few of them.
+    # Drawing fewer blocks than the table has widens the spread. This compensates for the
+    # variance that is lost at the ends of blocks, and for estimating the spread from few blocks.
     rows = np.count_nonzero(inputs.weights)
     starts = generator.integers(rows, size=round(inputs.memory.captured * (rows / length - 2)))
     edges = np.bincount(starts, minlength=2 * rows) - np.bincount(starts + length, None, 2 * rows)
@@ -26,22 +26,25 @@ def resample(inputs: Inputs, generator: np.random.Generator) -> np.ndarray:
     return drawn * total / drawn.sum()
 
 
-def subset(inputs: Inputs, share: float, generator: np.random.Generator) -> np.ndarray:
-    """Draw this share of the rows or blocks, without replacement.
+def subset(inputs: Inputs, fraction: float, generator: np.random.Generator) -> np.ndarray:
+    """Draw a fraction of the rows or blocks, without replacement.
 
     Weights that are whole numbers count as copies. Otherwise a row is kept with its whole weight.
     """
     length, weights = inputs.memory.block_length, inputs.weights
     if length == 1 and np.abs(weights - np.rint(weights)).max() < 1e-3:
         counts = np.rint(inputs.rows.counts).astype(np.int64)
-        return generator.multivariate_hypergeometric(counts, max(round(share * counts.sum()), 1))
+        return generator.multivariate_hypergeometric(counts, max(round(fraction * counts.sum()), 1))
     blocks = block_numbers(np.count_nonzero(weights), length)
-    kept = generator.permutation(blocks[-1] + 1) < max(round(share * (blocks[-1] + 1)), 1)
+    kept = generator.permutation(blocks[-1] + 1) < max(round(fraction * (blocks[-1] + 1)), 1)
     return merged(inputs, _spread(inputs, np.roll(kept[blocks], generator.integers(length))))
 
 
 def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Deal rows, blocks or families of sequences into even parts, and return one in each row."""
+    """Split rows, blocks or families of sequences at random into `count` even parts.
+
+    Each row of the result holds the weights of one part.
+    """
     if inputs.is_alignment and inputs.measured is None:
         weights, cells = inputs.rows.counts, np.asarray(inputs.rows.cells)
         numbers = np.zeros(len(weights), int)
@@ -65,17 +68,17 @@ def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.
 
 
 def block_numbers(rows: Any, length: int) -> np.ndarray:
-    """Cut the rows into even blocks of at least this length, and return each row's block."""
+    """Cut the rows into even blocks of at least this length, and return the block of each row."""
     return np.arange(rows) * max(rows // length, 1) // rows
 
 
 def merged(inputs: Inputs, copies: Any) -> np.ndarray:
-    """Return the weights of the distinct rows, if each row of the table is taken so many times."""
+    """Return the weights of the distinct rows, if each original row is taken `copies` times."""
     return np.bincount(inputs.places, inputs.weights * copies, inputs.rows.weights.size)
 
 
 def _spread(inputs: Inputs, values: np.ndarray) -> np.ndarray:
-    """Put one value at each row that has any weight, and zero at the others."""
+    """Assign the values to the rows of positive weight, and zero to the other rows."""
     spread = np.zeros(len(inputs.weights), values.dtype)
     spread[inputs.weights > 0] = values
     return spread

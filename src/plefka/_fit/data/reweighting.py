@@ -1,4 +1,4 @@
-"""Weights under which a crowd of near-identical sequences counts as one."""
+"""Sequence weights, which make a cluster of nearly identical sequences count as one."""
 
 import math
 
@@ -13,18 +13,28 @@ from ..._data.table import distinct_rows
 from ..._support.checks import check_instance, check_scalar
 from ..._support.device import sized
 
-_BLOCK, _LARGE_BLOCK = 256, 8192  # sequences; two small blocks' distances stay in a core's cache
-_ON_HOST = 3e8  # comparisons of words that NumPy makes in the time that XLA takes to compile
+# The sequences per block, on a CPU and on an accelerator. The distances between two small blocks
+# stay in the cache of a core.
+_BLOCK, _LARGE_BLOCK = 256, 8192
+_ON_HOST = 3e8  # NumPy compares this many words in the time that XLA takes to compile.
 
 
 def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np.ndarray, " rows"]:
-    """For each sequence, one over the number that are at least `identity` like it, itself included.
+    """Compute weights that correct for clusters of similar sequences in an alignment.
 
-    Identity is the share of all columns that agree, gaps too. The weights add up to the effective
-    number of sequences. Time is O(sequences² · n), and memory O(sequences · n).
+    The weight of a sequence is one over the number of sequences that are similar to it, including
+    itself. The time is O(sequences² · n) and the memory is O(sequences · n), for n columns.
+
+    Args:
+        alignment: An alignment, as returned by `io.read_alignment`.
+        identity: Two sequences are similar if they agree in at least this fraction of all the
+            columns. A gap counts as a letter.
+
+    Returns:
+        One weight per sequence. The weights sum to the effective number of sequences.
     """
     check_instance(alignment, Alignment, "alignment", "plefka.io.read_alignment(path)")
-    check_scalar(identity, "identity", "a share from 0 to 1, such as 0.8", lambda x: 0 <= x <= 1)
+    check_scalar(identity, "identity", "a fraction from 0 to 1, such as 0.8", lambda x: 0 <= x <= 1)
     first, group = distinct_rows(alignment.states)
     count, n = len(first), alignment.states.shape[1]
     block = sized(_BLOCK, min(_LARGE_BLOCK, count))
@@ -42,9 +52,10 @@ def sequence_weights(alignment: Alignment, *, identity: float = 0.8) -> Float[np
 
 
 def families(states: np.ndarray, identity: float = 0.8) -> np.ndarray:
-    """Number the groups of relatives. Each sequence joins the first founder that is this like it.
+    """Cluster the sequences greedily, and return the number of the cluster of each sequence.
 
-    Time is O(sequences · families · n).
+    A sequence joins the first cluster whose founding sequence it matches in at least the fraction
+    `identity` of the columns. The time is O(sequences · families · n).
     """
     numbers, left = np.zeros(len(states), int), np.arange(len(states))
     least = math.ceil(round(identity * states.shape[1], 4))
@@ -71,7 +82,10 @@ def _count_on_host(blocks: np.ndarray, copies: np.ndarray, furthest: np.ndarray)
 def _count_neighbours(
     blocks: UInt32[Array, "blocks words bits block"], copies: Array, furthest: Array
 ) -> tuple[Array]:
-    """A word holds one bit of the states of 32 columns, which are thus compared all at once."""
+    """Count the sequences within the Hamming distance `furthest` of each sequence.
+
+    Each word holds one bit of the states of 32 columns, so these are compared all at once.
+    """
 
     def add_word(distances: Array, words: tuple[Array, Array]) -> tuple[Array, None]:
         differ = jnp.zeros_like(distances)
@@ -83,9 +97,9 @@ def _count_neighbours(
         i, j = pair
         zero = jnp.zeros(2 * copies.shape[1:], blocks.dtype)
         near = jax.lax.scan(add_word, zero, (blocks[i], blocks[j]))[0].astype(jnp.int32) <= furthest
-        own = jnp.where(near, copies[j][None], 0).sum(axis=1, dtype=counts.dtype)
-        other = jnp.where(near & (i != j), copies[i][:, None], 0).sum(axis=0, dtype=counts.dtype)
-        return counts.at[i].add(own).at[j].add(other), None
+        for_i = jnp.where(near, copies[j][None], 0).sum(axis=1, dtype=counts.dtype)
+        for_j = jnp.where(near & (i != j), copies[i][:, None], 0).sum(axis=0, dtype=counts.dtype)
+        return counts.at[i].add(for_i).at[j].add(for_j), None
 
     pairs = np.transpose(np.tril_indices(len(blocks))).astype(np.int32)
     return (jax.lax.scan(add_pair, jnp.zeros_like(copies), jnp.asarray(pairs))[0],)

@@ -1,4 +1,4 @@
-"""Weighted rows, and sums over them in chunks."""
+"""Weighted rows of data, and sums over them in chunks."""
 
 import dataclasses
 import functools
@@ -19,15 +19,18 @@ from ..._support.linalg import inverse_spd
 from .conditionals import Conditionals
 from .moments import Moments
 
-_CELLS, _MORE_CELLS = 2**17, 2**24  # of a chunk: what stays in a core's cache, or fills a GPU
-LARGE = 2e10  # the `cost` from which each further fit takes minutes
-_MIN_CHUNK_ROWS = 1024  # what keeps a wide matrix product efficient
+# The number of values per chunk: few enough for the cache of a CPU core, or enough to fill a GPU.
+_CELLS, _MORE_CELLS = 2**17, 2**24
+LARGE = 2e10  # Above this `Rows.cost`, each fit takes minutes.
+_MIN_CHUNK_ROWS = 1024  # With fewer rows, the matrix products of a wide table are inefficient.
 
 
 class Rows(eqx.Module):
-    """Samples, with 0 for a missing cell, padded with rows of zero weight to fill chunks.
+    """Weighted samples, stored in chunks of equal size.
 
-    A fold or a bootstrap resample is the same rows with other weights, so it compiles nothing.
+    `cells` holds the values, with 0 for a missing value. The chunks are padded with rows of zero
+    weight. A fold or a bootstrap resample is the same rows with different weights, so it needs no
+    new compilation.
     """
 
     cells: Int8[Array, "chunks rows n"]
@@ -36,26 +39,26 @@ class Rows(eqx.Module):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the fields of a model of these rows."""
+        """The shape of the fields of a model for these rows."""
         return self.cells.shape[-1:]
 
     @property
     def has_missing_predictors(self) -> bool:
-        """Whether a cell that others are regressed on may be missing, and so must be drawn."""
+        """A flag that the predictors of a regression may be missing, and so must be sampled."""
         return not self.complete
 
     @property
     def cost(self) -> float:
-        """The multiplications in one product of the distinct rows with the couplings."""
+        """The number of multiplications in one product of the distinct rows with the couplings."""
         return float(self.weights.size * math.prod(self.shape) ** 2)
 
     @property
     def counts(self) -> np.ndarray:
-        """How often each distinct row counts."""
+        """The weight of each distinct row, as a flat array on the host."""
         return np.asarray(self.weights, float).ravel()
 
     def reweighted(self, weights: Any) -> Self:
-        """The same rows with other weights, of the same size."""
+        """Return the same rows with new weights, which must have the same size as the old ones."""
         return dataclasses.replace(self, weights=weights.reshape(self.weights.shape))
 
     def normalised(self) -> Self:
@@ -63,15 +66,15 @@ class Rows(eqx.Module):
         return self.reweighted(self.weights / self.weights.sum())
 
     def centres(self) -> Array:
-        """Return each column's mean, or its states' frequencies, among its observed cells."""
+        """Return the mean or the state frequencies of each column, over its observed values."""
         raise NotImplementedError
 
     def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
-        """Return the model of such rows that has these parameters, in a form that draws cells."""
+        """Return the model with these parameters, in the form that samples missing values."""
         raise NotImplementedError
 
     def total(self, term: Callable[[Array, Array], PyTree]) -> PyTree:
-        """The sum over chunks of `term(cells, weights)`, in memory that does not grow with them."""
+        """Sum `term(cells, weights)` over the chunks, with the working memory of one chunk."""
 
         @jax.checkpoint
         def one(cells: Array, weights: Array) -> PyTree:
@@ -86,7 +89,7 @@ class Rows(eqx.Module):
         return jax.lax.scan(add, zero, (self.cells, self.weights))[0]
 
     def overlaps(self) -> Float[Array, "n n"]:
-        """For each pair of columns, the weight of the rows in which both are observed."""
+        """Return, for each pair of columns, the total weight of the rows that observe both."""
         if self.complete:
             return jnp.full(2 * self.cells.shape[-1:], self.weights.sum())
         return self.total(lambda s, w: _gram(observed(s), w))
@@ -96,19 +99,19 @@ class Spins(Rows):
     """Rows of ±1."""
 
     def means(self) -> Float[Array, " n"]:
-        """The mean of each column's observed cells."""
+        """Return the mean of the observed values of each column."""
         sums, counts = self.total(lambda s, w: (matmul(w, s), matmul(w, observed(s))))
         return jnp.clip(sums / jnp.where(counts > 0, counts, 1), -1, 1)
 
     centres = means
 
     def activity(self) -> Float[Array, " n+1"]:
-        """Return P(K), the share of the rows in which K cells are +1."""
+        """Return P(K), the fraction of the rows in which K spins are +1."""
 
-        def shares(spins: Array, weights: Array) -> Array:
+        def fractions(spins: Array, weights: Array) -> Array:
             return jax.ops.segment_sum(weights, jnp.sum(spins > 0, axis=1), spins.shape[1] + 1)
 
-        return self.normalised().total(shares)
+        return self.normalised().total(fractions)
 
     def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
         codes = jnp.array([-1, 1], np.int8)
@@ -119,41 +122,41 @@ class Spins(Rows):
         )
 
     def pairwise_covariance(self, means: Array) -> Float[Array, "n n"]:
-        """Each pair's covariance over the rows in which both of its cells are observed."""
+        """Return the covariance of each pair, over the rows in which both spins are observed."""
         sums, both = self.total(lambda s, w: _gram(centred(s, means), w)), self.overlaps()
         return without_diagonal(sums / jnp.where(both > 0, both, 1)) + jnp.diag(1 - means**2)
 
     def filled_covariance(self, means: Array) -> Float[Array, "n n"]:
-        """Return the covariance if each missing cell were independent of its row."""
+        """Return the covariance, assuming that each missing value is independent of its row."""
         sums = self.total(lambda s, w: _gram(centred(s, means), w))
         return without_diagonal(sums / self.weights.sum()) + jnp.diag(1 - means**2)
 
     def sound_covariance(self, means: Array, pairwise: Array) -> Float[Array, "n n"]:
-        """Shrink the pairwise covariances until some distribution could have them."""
+        """Shrink the pairwise covariances until the matrix is positive definite."""
         constant = jnp.diag(means**2 == 1)
         return soundest(pairwise, self.filled_covariance(means), lambda x: x + constant)
 
 
 def soundest(pairwise: Array, filled: Array, as_matrix: Callable[[Array], Array]) -> Array:
-    """Return the mixture nearest to `pairwise` of which `as_matrix` is positive definite.
+    """Mix `pairwise` with just enough of `filled` to make `as_matrix` of it positive definite.
 
-    Covariances that come from different rows can contradict each other. Those of `filled`, which
-    treat a missing cell as independent of its row, never do.
+    Covariances that are estimated from different rows can contradict each other. The covariances in
+    `filled` never do, because they treat a missing value as independent of its row.
     """
 
-    def is_sound(share: Array) -> Array:
+    def is_sound(fraction: Array) -> Array:
         return jnp.all(
-            jnp.isfinite(inverse_spd(as_matrix(share * pairwise + (1 - share) * filled)))
+            jnp.isfinite(inverse_spd(as_matrix(fraction * pairwise + (1 - fraction) * filled)))
         )
 
-    shares = jnp.asarray([1, 0.75, 0.5, 0.25], pairwise.dtype)
-    share = jnp.max(jnp.where(jax.lax.map(is_sound, shares), shares, 0))
-    return share * pairwise + (1 - share) * filled
+    fractions = jnp.asarray([1, 0.75, 0.5, 0.25], pairwise.dtype)
+    fraction = jnp.max(jnp.where(jax.lax.map(is_sound, fractions), fractions, 0))
+    return fraction * pairwise + (1 - fraction) * filled
 
 
 @dataclasses.dataclass(frozen=True)
 class Fold:
-    """The same rows, weighted to be the training part and the held-out part."""
+    """A split of the rows into a training part and a held-out part, by two sets of weights."""
 
     train: Any
     test: Any
@@ -165,7 +168,7 @@ class Fold:
 
     @functools.cached_property
     def moments(self) -> Moments:
-        """Of the training part, which must be spins."""
+        """The moments of the training part, which must be binary."""
         return moments_of(self.train)
 
     @functools.cached_property
@@ -192,7 +195,7 @@ def overlaps(rows: Rows) -> np.ndarray:
 
 
 def moments_of(data: Rows | Moments) -> Moments:
-    """The moments of spins, whichever form they have."""
+    """Return the moments of binary data, which is given as `Spins` or as `Moments`."""
     if isinstance(data, Moments):
         return data
     assert isinstance(data, Spins)
@@ -202,7 +205,10 @@ def moments_of(data: Rows | Moments) -> Moments:
 
 @eqx.filter_jit
 def _moment_arrays(rows: Spins) -> tuple[Array, Array, Array | None, Array]:
-    """Return the means, the pairwise covariance, its shrunk form if cells are missing, and N."""
+    """Return the means, the pairwise covariance, its shrunk form and the number of rows.
+
+    The shrunk form is None if no value is missing.
+    """
     means = rows.means()
     pairwise = rows.pairwise_covariance(means)
     shrunk = None if rows.complete else rows.sound_covariance(means, pairwise)
@@ -211,9 +217,10 @@ def _moment_arrays(rows: Spins) -> tuple[Array, Array, Array | None, Array]:
 
 @eqx.filter_jit
 def filled_moments(rows: Spins) -> Moments:
-    """Return the moments if each missing cell were independent of its row.
+    """Return the moments, assuming that each missing value is independent of its row.
 
-    Some distribution always has them, so they are a safe start for a fit of the observed cells.
+    These are always the moments of some distribution, so they are a safe start for a fit of the
+    observed values.
     """
     means = rows.means()
     return unchecked(Moments, means, rows.filled_covariance(means), rows.weights.sum())
@@ -224,19 +231,19 @@ def _gram(x: Array, weights: Array) -> Array:
 
 
 def observed(spins: Array) -> Array:
-    """1 at each observed cell, and 0 at a missing one."""
+    """Return 1 for each observed value, and 0 for each missing value."""
     return (spins != 0).astype(spins.dtype)
 
 
 def centred(spins: Array, means: Array) -> Array:
-    """Spins minus their means; a missing cell counts as its column's mean."""
+    """Subtract the means from the spins. A missing value becomes zero."""
     return spins - observed(spins) * means[None]
 
 
 def pack(cells: Any, weights: Any, dtype: Any) -> tuple[tuple[Array, Array, bool], Any]:
-    """Return the parts of `Rows` for an `(N, n)` table, and each row's index among their weights.
+    """Return the attributes of `Rows` for an `(N, n)` table, and the index of each row in them.
 
-    Concrete duplicates merge, and so share an index.
+    Concrete rows that are duplicates are merged, so they have the same index.
     """
     known = concrete(cells)
     if known is None:
@@ -252,7 +259,11 @@ def pack(cells: Any, weights: Any, dtype: Any) -> tuple[tuple[Array, Array, bool
 
 
 def in_chunks(cells: Any, weights: Any, dtype: Any, *, complete: bool) -> tuple[Array, Array, bool]:
-    """Host rows stay in order. Others are dealt out, so that each device has part of a chunk."""
+    """Split rows into padded chunks, and return the attributes of `Rows`.
+
+    Rows on the host stay in order. Other rows go to the chunks in turn, so that each device holds a
+    part of every chunk.
+    """
     count, n = cells.shape
     # Rounding the count up lets tables of about the same size share compiled code.
     grain = 1 << max(6, count.bit_length() - 4)
@@ -274,7 +285,7 @@ def in_chunks(cells: Any, weights: Any, dtype: Any, *, complete: bool) -> tuple[
 
 
 def _distinct(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`distinct_rows`, by one or two bits a cell where that is enough."""
+    """Return `distinct_rows(cells)`, packing each value into one or two bits if possible."""
     if cells.max() > 1:
         return distinct_rows(cells)
     bits = [np.packbits(cells > 0, axis=1)]

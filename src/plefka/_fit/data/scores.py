@@ -1,4 +1,4 @@
-"""Ordinal rows."""
+"""Ordinal rows, whose states are ratings on a numerical scale."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +10,7 @@ from .states import States
 
 
 class Scores(States):
-    """Rows of states that stand for numbers, which are the same in every column."""
+    """Rows of ratings: states with numerical values that are the same in every column."""
 
     values: Float[Array, " k"]
 
@@ -19,7 +19,7 @@ class Scores(States):
         return float(self.weights.size * len(self.levels) ** 2)
 
     def deviations(self, frequencies: Array) -> Float[Array, "n k"]:
-        """Return each level's value less its column's mean."""
+        """Return the value of each level, minus the mean of each column."""
         return self.values[None] - matmul(frequencies, self.values)[:, None]
 
     def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:

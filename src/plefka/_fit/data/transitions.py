@@ -1,4 +1,4 @@
-"""Rows in time order, as pairs of a row and the next."""
+"""Rows in time order, stored as pairs of consecutive rows."""
 
 from typing import NamedTuple
 
@@ -13,19 +13,19 @@ from .rows import Rows, Spins, centred, observed
 class TransitionMoments(NamedTuple):
     """The moments of transitions."""
 
-    before: Array  # the means
-    after: Array
-    covariance: Array  # of the earlier rows
-    delayed: Array  # of the later with the earlier
-    seen: Array  # for each spin, the share of the transitions in which its later cell is observed
+    before: Array  # the means of the earlier rows
+    after: Array  # the means of the later rows
+    covariance: Array  # the covariance of the earlier rows
+    delayed: Array  # the covariance of the later rows with the earlier rows
+    seen: Array  # for each spin, the fraction of transitions in which its later value is observed
 
 
 class Transitions(Rows):
-    """Two rows of n spins side by side, the earlier one first.
+    """Pairs of consecutive rows of n spins, stored side by side with the earlier row first.
 
-    The later cells are independent given the earlier row, so a missing one simply drops out of the
-    likelihood. A transition whose earlier row has a gap has no weight: that cell's distribution
-    depends on the rows before it, which a transition does not hold.
+    The later spins are independent given the earlier row, so a missing later value simply drops out
+    of the likelihood. A transition whose earlier row has a missing value gets zero weight. The
+    distribution of that value depends on still earlier rows, which a transition does not include.
     """
 
     @property
@@ -38,7 +38,7 @@ class Transitions(Rows):
 
     @property
     def later(self) -> Spins:
-        """The row that each transition leads to."""
+        """The later row of each transition."""
         return Spins(self.cells[..., self.shape[0] :], self.weights, self.complete)
 
     def centres(self) -> Array:
@@ -46,15 +46,15 @@ class Transitions(Rows):
 
     def conditionals(self, couplings: Array, fields: Array, centres: Array) -> Conditionals:
         n, both = len(fields), Spins(self.cells, self.weights, self.complete)
-        forward = jnp.pad(couplings, [(n, 0), (0, n)])  # only later cells are ever drawn
+        forward = jnp.pad(couplings, [(n, 0), (0, n)])  # Only later values are ever sampled.
         return both.conditionals(forward, jnp.pad(fields, (n, 0)), jnp.pad(centres, (n, 0)))
 
     def later_weights(self, spins: Array, weights: Array) -> Array:
-        """Return the weights of a chunk's rows or, if some are missing, of its later cells."""
+        """Return the weights of a chunk per row, or per later value if any value is missing."""
         return weights if self.complete else weights[:, None] * observed(spins[:, self.shape[0] :])
 
     def moments(self, pseudocount: Array) -> TransitionMoments:
-        """Return the moments, with a share of uniform transitions. The weights must sum to 1."""
+        """Return the moments, with uniform transitions mixed in. The weights must sum to 1."""
         n, kept = self.shape[0], 1 - pseudocount
         seen = jnp.ones(2 * n, self.weights.dtype)
         if not self.complete:
