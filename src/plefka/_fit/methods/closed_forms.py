@@ -1,6 +1,7 @@
-"""Fits that cost one matrix inverse. K is the inverse covariance, and v = 1 - m².
+"""Closed-form fits of an Ising model, which each cost one matrix inverse.
 
-Under a mask, K is zero where the mask is false. The table of methods says which masks each takes.
+K is the inverse of the covariance matrix, m holds the means, and v = 1 - m². With a mask, K is zero
+wherever the mask is false. `METHODS` lists the masks that each method supports.
 """
 
 import jax.numpy as jnp
@@ -13,12 +14,15 @@ from .masks import FOREST, constrained_precision
 
 
 def independent(moments: Moments, options: FitOptions) -> Estimate:
-    """No couplings."""
+    """Fit the fields of a model with no couplings."""
     return Estimate(jnp.zeros_like(moments.covariance), jnp.arctanh(moments.means))
 
 
 def nmf(moments: Moments, options: FitOptions) -> Estimate:
-    """Weiss with diagonal weights, which shift the fields (Kappen and Rodríguez, section 4)."""
+    """Fit by naive mean field, W = -K.
+
+    The fields include the shift from diagonal weights (Kappen and Rodríguez, section 4).
+    """
     m, k = moments.means, precision(moments, options)
     couplings = allowed(-k, options)
     diagonal = 1 / (1 - m**2) - jnp.diagonal(k)
@@ -26,7 +30,11 @@ def nmf(moments: Moments, options: FitOptions) -> Estimate:
 
 
 def tap(moments: Moments, options: FitOptions) -> Estimate:
-    """The root of 2mᵢmⱼW² + W + Kᵢⱼ = 0 that vanishes with K, or the vertex if none is real."""
+    """Fit by TAP, which solves 2mᵢmⱼW² + W + Kᵢⱼ = 0 for each pair.
+
+    The coupling is the root that vanishes with K. If no root is real, it is the vertex of the
+    parabola.
+    """
     m, k = moments.means, allowed(precision(moments, options), options)
     products = jnp.outer(m, m)
     discriminant = 1 - 8 * products * k
@@ -37,32 +45,33 @@ def tap(moments: Moments, options: FitOptions) -> Estimate:
 
 
 def precision(moments: Moments, options: FitOptions) -> Array:
-    """K; NaN if the covariance is singular."""
+    """Return K, which is NaN if the covariance matrix is singular."""
     return constrained_precision(moments.covariance, options.mask, options.mask_shape)
 
 
 def weiss_fields(couplings: Array, m: Array) -> Array:
-    """The fields at which `m` solves the Weiss equations."""
+    """Return the fields for which `m` solves the Weiss equations."""
     return jnp.arctanh(m) - matmul(couplings, m)
 
 
 def tap_fields(couplings: Array, m: Array) -> Array:
-    """The fields at which `m` solves the TAP equations: eq. 4 of Kappen and Rodríguez."""
+    """Return the fields for which `m` solves the TAP equations (Kappen and Rodríguez, eq. 4)."""
     return weiss_fields(couplings, m) + m * matmul(couplings**2, 1 - m**2)
 
 
 def bethe(moments: Moments, options: FitOptions) -> Estimate:
-    """Match K to the Hessian of the Bethe free energy, which is exact on a tree.
+    """Fit by matching K to the Hessian of the Bethe free energy, which is exact on a tree.
 
-    Off its diagonal, that Hessian is the inverse of each pair's own 2 × 2 covariance. So Kᵢⱼ
-    fixes the pair's covariance c, and with it the pair's distribution and its coupling. If the
-    mask has no loop, c is simply the data's covariance, and the fit is that of maximum likelihood.
+    Each off-diagonal entry of that Hessian comes from the inverse of the 2 × 2 covariance matrix of
+    one pair. So Kᵢⱼ determines the covariance c of the pair, and with it the joint distribution and
+    the coupling. If the mask has no loops, c is simply the covariance in the data, and the result
+    is the maximum-likelihood fit.
     """
     m, c = moments.means, allowed(moments.covariance, options)
     if options.mask_shape != FOREST:
         k, variances = allowed(precision(moments, options), options), jnp.outer(1 - m**2, 1 - m**2)
         c = -2 * k * variances / (1 + jnp.sqrt(1 + 4 * k**2 * variances))
-    # Where that c would make a joint probability negative, it stops just short of doing so.
+    # Where c would make a joint probability negative, use 90% of the nearest possible value.
     low = -jnp.minimum(jnp.outer(1 + m, 1 + m), jnp.outer(1 - m, 1 - m))
     high = jnp.minimum(jnp.outer(1 + m, 1 - m), jnp.outer(1 - m, 1 + m))
     rootless = (c <= low) | (c >= high)
@@ -72,9 +81,11 @@ def bethe(moments: Moments, options: FitOptions) -> Estimate:
 
 
 def sessak_monasson(moments: Moments, options: FitOptions) -> Estimate:
-    """The small-correlation expansion: `nmf`, with each pair's own part replaced by the exact one.
+    """Fit by the small-correlation expansion of Sessak and Monasson.
 
-    The fields are those of the isolated pairs, corrected by TAP for the rest of each coupling.
+    The couplings are those of `nmf`, with the contribution of each isolated pair replaced by its
+    exact value. The fields are those of the isolated pairs, with a TAP correction for the rest of
+    each coupling.
     """
     m, c = moments.means, allowed(moments.covariance, options)
     pairs, shifts = _isolated_pairs(m, c)
@@ -85,7 +96,7 @@ def sessak_monasson(moments: Moments, options: FitOptions) -> Estimate:
 
 
 def _isolated_pairs(m: Array, c: Array) -> tuple[Array, Array]:
-    """The coupling of each pair alone with covariance c, and what it adds to its row's field."""
+    """Return the coupling of each isolated pair (i, j), and what the pair adds to field i."""
     both, first, second, neither = (
         jnp.log1p(a * b * c / jnp.outer(1 + a * m, 1 + b * m))
         for a, b in ((1, 1), (1, -1), (-1, 1), (-1, -1))

@@ -1,8 +1,10 @@
-"""IsingFit's estimator (van Borkulo and others 2014): a lasso for each column, chosen by EBIC.
+"""eLasso, the estimator of IsingFit (van Borkulo and others, 2014).
 
-One loop takes a proximal Newton step in every column's logistic regression at once. Each regression
-moves on to its next penalty as soon as it has converged, so a hard point on one path does not hold
-up the others. Slopes are indexed by (predictor, regression), and are for the 0/1 coding.
+Each column is regressed on the others with an L1 penalty, which is chosen by the extended BIC
+(EBIC). One loop takes a proximal Newton step in all the logistic regressions at once. Each
+regression moves on to its next penalty as soon as it has converged, so a slow point on one path
+does not delay the others. Slopes are indexed by (predictor, regression), and refer to the 0/1
+coding.
 """
 
 from typing import Any, NamedTuple
@@ -18,30 +20,30 @@ from ..data.rows import Spins
 from .estimate import Estimate, FitOptions
 
 _PENALTIES = 100
-# The last penalty over the first: in general, and with fewer rows than predictors.
+# The ratio of the last penalty to the first, normally and with fewer rows than predictors.
 _SPAN, _SPAN_IF_WIDE = 1e-4, 1e-2
-# As in glmnet, a path ends from its fifth penalty on, once the share of the deviance that is
-# explained gains less than the one figure or passes the other.
+# As in glmnet, a path has at least `_SHORTEST` penalties. It ends when the explained fraction of
+# the deviance rises by less than `_LEAST_GAIN`, or exceeds `_SATURATED`.
 _SHORTEST, _LEAST_GAIN, _SATURATED = 5, 1e-5, 0.999
-_MAX_STEPS = 200  # Newton steps at one penalty
-_PASSES = 4  # of coordinate descent in a Newton step
+_MAX_STEPS = 200  # Newton steps per penalty
+_PASSES = 4  # passes of coordinate descent per Newton step
 _LONGEST = 2.0  # the largest change of a coefficient in a step, in log-odds
 
 
 class _Design(NamedTuple):
     """The data of all the regressions."""
 
-    x: Float[Array, "rows n+1"]  # the predictors, and last a column of ones
-    products: Float[Array, "rows pairs"]  # of each pair of the columns of x
+    x: Float[Array, "rows n+1"]  # the predictors, followed by a column of ones
+    products: Float[Array, "rows pairs"]  # the product of each pair of columns of x
     signs: Float[Array, "n rows"]  # each regression's response, as ±1
-    shares: Float[Array, " rows"]  # the weights of the rows, which sum to 1
-    means: Float[Array, "n 1"]  # of the predictors
+    row_weights: Float[Array, " rows"]  # the weights of the rows, which sum to 1
+    means: Float[Array, "n 1"]  # the means of the predictors
     deviations: Float[Array, "n 1"]
     usable: Bool[Array, "n n"]  # the slopes that may differ from zero
 
 
 class _Point(NamedTuple):
-    """Every regression's parameters, and how well they fit."""
+    """The parameters of all the regressions, and how well they fit."""
 
     slopes: Float[Array, "n n"]
     intercepts: Float[Array, " n"]
@@ -50,13 +52,13 @@ class _Point(NamedTuple):
 
 
 class _Paths(NamedTuple):
-    """How far each regression has come along its penalties."""
+    """The progress of each regression along its path of penalties."""
 
     slopes: Float[Array, "n n"]
     intercepts: Float[Array, " n"]
     penalty: Float[Array, " n"]
     solved: Int[Array, " n"]  # the number of penalties that are done
-    steps: Int[Array, " n"]  # taken at the current penalty, after the one that led to it
+    steps: Int[Array, " n"]  # the steps at the current penalty, not counting the first
     going: Bool[Array, " n"]
     last: _Point  # the solution at the previous penalty
     best: _Point
@@ -64,24 +66,25 @@ class _Paths(NamedTuple):
 
 
 def elasso(rows: Spins, options: FitOptions) -> Estimate:
-    """Select and fit a sparse network. Rows with a missing cell are left out.
+    """Select and fit a sparse network. Rows with a missing value are left out.
 
     As in IsingFit, a column whose rarer value occurs at most once gets no edges, and is not counted
     in the EBIC.
     """
     rows, options = jax.tree.map(
-        lambda x: _refusing(x) if eqx.is_inexact_array(x) else x, (rows, options)
+        lambda x: _not_differentiable(x) if eqx.is_inexact_array(x) else x, (rows, options)
     )
     n, dtype = rows.shape[0], rows.weights.dtype
     cells = rows.cells.reshape(-1, n).astype(dtype)
     counts = jnp.where(jnp.all(cells != 0, axis=1), rows.weights.ravel(), 0)
     size, y = counts.sum(), (cells > 0).astype(dtype)
-    shares = counts / size
-    ones, zeros = matmul(shares, y), matmul(shares, 1 - y)
+    row_weights = counts / size
+    ones, zeros = matmul(row_weights, y), matmul(row_weights, 1 - y)
     varies = is_regressed(size * ones, size * zeros)
     predictors = jnp.maximum(varies.sum(dtype=dtype) - 1, 1)
-    # Each predictor is measured from its commoner value, so that sums over a nearly constant one do
-    # not cancel. The choice ignores the weights, so that all resamples share x and its products.
+    # Each predictor is measured from its more common value, so that sums over a nearly constant
+    # predictor do not cancel. The choice ignores the weights, so that all resamples share x and its
+    # products.
     origins = (cells.sum(axis=0) > 0).astype(dtype)
     x = jnp.hstack([y - origins[None], jnp.ones_like(y[:, :1])])
     first, second = np.triu_indices(n + 1)
@@ -89,14 +92,14 @@ def elasso(rows: Spins, options: FitOptions) -> Estimate:
         x,
         x[:, first] * x[:, second],
         2 * y.T - 1,
-        shares,
+        row_weights,
         jnp.where(origins > 0, -zeros, ones)[:, None],
         jnp.where(varies, jnp.sqrt(ones * zeros), 1)[:, None],
         options.mask & varies[:, None] & varies[None] & ~np.eye(n, dtype=bool),
     )
-    # Only a constant column needs a pseudocount, which is at least one imaginary row.
-    share = jnp.where(ones * zeros > 0, 0, jnp.maximum(options.pseudocount, 1 / (size + 1)))
-    intercepts = jnp.log(((1 - share) * ones + share / 2) / ((1 - share) * zeros + share / 2))
+    # Only a constant column needs a pseudocount, and it gets at least one row.
+    mixed = jnp.where(ones * zeros > 0, 0, jnp.maximum(options.pseudocount, 1 / (size + 1)))
+    intercepts = jnp.log(((1 - mixed) * ones + mixed / 2) / ((1 - mixed) * zeros + mixed / 2))
     gamma, either = jnp.asarray(options.selection)
     effective = size / jnp.asarray(options.memory)
     price = (jnp.log(effective) + 2 * gamma * jnp.log(predictors)) / effective
@@ -110,18 +113,18 @@ def elasso(rows: Spins, options: FitOptions) -> Estimate:
 
 
 def is_regressed(ones: Any, zeros: Any) -> Any:
-    """Whether each column, with these counts of its two values, has both more than once."""
+    """Return whether both values of each column occur more than once, given their counts."""
     return (ones > 1.001) & (zeros > 1.001)
 
 
 def _best_on_paths(
     design: _Design, intercepts: Array, varies: Array, price: Array, ratio: Array, tol: Array
 ) -> _Point:
-    """Follow each regression's path, and return its point of least EBIC.
+    """Follow the path of each regression, and return its point with the lowest EBIC.
 
-    That is the mean deviance, plus `price` for each slope that is not zero. The paths start with no
-    slopes and with these `intercepts`, and each penalty is `ratio` times the one before. Only the
-    regression of a column that `varies` moves.
+    The EBIC is the mean deviance, plus `price` for each slope that is not zero. The paths start
+    with zero slopes and with these `intercepts`, and each penalty is `ratio` times the previous
+    one. A regression is run only where `varies` is true.
     """
 
     def advance(paths: _Paths) -> _Paths:
@@ -153,7 +156,7 @@ def _best_on_paths(
     slopes = jnp.zeros_like(intercepts, shape=design.usable.shape)
     null, gradient, _ = _evaluate(design, slopes, intercepts)
     zero, none = jnp.zeros_like(null), jnp.zeros_like(null, np.int32)
-    # The first penalty is the least that allows no slope, so its solution is already known.
+    # The first penalty is the smallest at which all slopes are zero, so its solution is known.
     highest = _residual(design, slopes, gradient, zero)
     empty = _Point(slopes, intercepts, null, zero)
     start = _Paths(
@@ -171,16 +174,16 @@ def _best_on_paths(
 
 
 def _evaluate(design: _Design, slopes: Array, intercepts: Array) -> tuple[Array, Array, Array]:
-    """Return the mean deviance, the gradient of half of it, and each row's weight in the Hessian.
+    """Return the mean deviance, half of its gradient, and each row's weight in the Hessian.
 
-    The last row of the gradient is by the intercepts.
+    The last row of the gradient is with respect to the intercepts.
     """
     margins = design.signs * matmul(jnp.vstack([slopes, intercepts[None]]).T, design.x.T)
-    odds = jnp.exp(-jnp.abs(margins))  # of the less likely response
+    odds = jnp.exp(-jnp.abs(margins))  # the odds of the less likely response
     errors = -design.signs * jnp.where(margins > 0, odds, 1) / (1 + odds)
-    deviance = 2 * matmul(jnp.log1p(odds) + jnp.maximum(-margins, 0), design.shares)
-    weights = design.shares[None] * jnp.maximum(odds / (1 + odds) ** 2, 1e-9)
-    return deviance, matmul(design.shares[None] * errors, design.x).T, weights
+    deviance = 2 * matmul(jnp.log1p(odds) + jnp.maximum(-margins, 0), design.row_weights)
+    weights = design.row_weights[None] * jnp.maximum(odds / (1 + odds) ** 2, 1e-9)
+    return deviance, matmul(design.row_weights[None] * errors, design.x).T, weights
 
 
 def _residual(design: _Design, slopes: Array, gradient: Array, penalty: Array) -> Array:
@@ -206,14 +209,15 @@ def _newton_step(
     total, firsts = sums[-1:], sums[pairs[:n, n]]
     centres = firsts / total
     hessian = sums[np.maximum(pairs, pairs.T)[:n, :n]] - firsts[:, None] * centres[None]
-    # A predictor's square is its magnitude. The ridge keeps the diagonal positive despite rounding.
+    # A predictor is 0 or ±1, so its square equals its absolute value. The small ridge keeps the
+    # diagonal positive despite rounding.
     diagonal = jnp.abs(firsts) * (1 + 16 * epsilon(sums.dtype) - jnp.abs(centres))
     inverse = jnp.where(design.usable, 1 / diagonal, 0)
     thresholds = inverse * design.deviations * penalty[None]
     reduced = gradient[:-1] - centres * gradient[-1:]
 
     def one_pass(number: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Update each slope in turn, and the model's gradient. Pass 0 only moves to the guess."""
+        """Update each slope in turn, and the gradient with it. Pass 0 only moves to the guess."""
         model_gradient, old = carry
 
         def coordinate(model_gradient: Array, j: Array) -> tuple[Array, Array]:
@@ -226,7 +230,7 @@ def _newton_step(
 
     move = jax.lax.fori_loop(0, 1 + _PASSES, one_pass, (reduced, here.slopes))[1] - here.slopes
     shift = -gradient[-1] / total[0] - jnp.sum(move * centres, axis=0)
-    # A rare response has almost no curvature at first, so its full step would overshoot by far.
+    # A rare response has almost no curvature at first, so its full step would overshoot badly.
     longest = jnp.maximum(jnp.max(jnp.abs(move), axis=0), jnp.abs(shift))
     length = 1 / jnp.maximum(1, longest / _LONGEST)
     return here.slopes + length[None] * move, here.intercepts + length * shift
@@ -240,12 +244,13 @@ def _select(condition: Bool[Array, " n"], if_true: Any, if_false: Any) -> Any:
 
 
 @jax.custom_jvp
-def _refusing(x: Array) -> Array:
+def _not_differentiable(x: Array) -> Array:
     return x
 
 
-@_refusing.defjvp
-def _refusing_jvp(primals: Any, tangents: Any) -> Any:
+@_not_differentiable.defjvp
+def _not_differentiable_jvp(primals: Any, tangents: Any) -> Any:
     raise ValueError(
-        "elasso selects its edges, and has no derivative. Use pseudolikelihood with l1."
+        "eLasso has no derivative, because it makes a discrete choice of edges. Use "
+        "method='pseudolikelihood' with a number for l1."
     )

@@ -1,7 +1,8 @@
-"""Maximum likelihood by enumeration and Newton's method.
+"""Exact maximum likelihood, by enumeration and Newton's method.
 
-With missing cells it is the likelihood of the observed ones. Newton's method then gives the start,
-and the Fisher matrix of complete rows preconditions L-BFGS.
+If values are missing, the likelihood of the observed values is maximised by L-BFGS. Newton's method
+then only provides the starting point, and the Fisher matrix for complete rows is the
+preconditioner.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from ..._fixed_point.quasi_newton import Preconditioner, lbfgs
 from ..._models.ising import Ising
 from ..._support.arrays import epsilon, inner, matmul, without_diagonal
 from ..._support.linalg import inverse_factor, solve_dense
+from ..._support.options import option
 from ..data.marginals import observed_log_likelihood
 from ..data.moments import Moments
 from ..data.rows import Spins
@@ -29,9 +31,13 @@ _MAX_STEPS = 500
 
 
 def exact(moments: Moments, options: FitOptions, rows: Spins | None) -> Estimate:
-    """The parameters are the upper triangle of one matrix, with the fields on its diagonal."""
+    """Fit an Ising model by exact maximum likelihood.
+
+    The parameters are the upper triangle of one matrix, which has the fields on its diagonal.
+    `rows` is needed only if values are missing.
+    """
     n = moments.means.size
-    check_enumerable(n, MAX_SPINS, instead='Use method="pseudolikelihood"')
+    check_enumerable(n, MAX_SPINS, instead=f"Use {option('method', 'pseudolikelihood')}")
     i, j = np.triu_indices(n)
     subsets, is_field = 1 << i | 1 << j, i == j
     second = moments.covariance + jnp.outer(moments.means, moments.means)
@@ -49,7 +55,8 @@ def exact(moments: Moments, options: FitOptions, rows: Spins | None) -> Estimate
         return jnp.where(free, first - target + penalty * theta, theta)
 
     def expand(theta: Array) -> Quadratic:
-        # The product of two features is the product over their symmetric difference.
+        # Each feature is a product over a set of spins. As s² = 1, the product of two features is
+        # the product over the symmetric difference of their sets.
         wanted = np.vstack([subsets, subsets[:, None] ^ subsets[None]])
         log_z, products = product_moments(unpack(theta), wanted)
         first, (goal, ridge) = products[0], stop_gradient((target, penalty))
@@ -70,8 +77,8 @@ def exact(moments: Moments, options: FitOptions, rows: Spins | None) -> Estimate
         def loss(theta: Array, rows: Spins, penalty: Array, pseudocount: Array) -> Array:
             allowed = jnp.where(free, theta, 0)
             observed, log_z = observed_log_likelihood(allowed[places], rows)
-            held = inner(theta, jnp.where(free, penalty, 1) * theta) / 2
-            return pseudocount * log_z - (1 - pseudocount) * observed + held
+            penalty_term = inner(theta, jnp.where(free, penalty, 1) * theta) / 2
+            return pseudocount * log_z - (1 - pseudocount) * observed + penalty_term
 
         # A warm start is nearer to the answer than the fit of the filled-in moments would be.
         has_gaps = jnp.any((rows.cells == 0) & (rows.weights[..., None] > 0))

@@ -1,9 +1,9 @@
-"""Missing cells, drawn from the model given the rest of their row.
+"""Imputation: sampling each missing value from the model, given the rest of its row.
 
-A cell that stood at its column's mean would pass its effect on to its neighbours, and bias their
-couplings however many rows there were. Drawn cells predict the observed ones, but are not
-themselves predicted. Their own terms would average to zero, so they would only add noise and hold
-each round back at the last one's answer.
+Replacing a missing value by the mean of its column would transfer its effect to its neighbours, and
+bias their couplings however many rows there were. The sampled values are used to predict the
+observed values, but are not themselves predicted. Their terms in the gradient would average to
+zero, so they would only add noise and pull each round back towards the previous result.
 """
 
 import dataclasses
@@ -26,32 +26,33 @@ from .estimate import Estimate
 
 Some = TypeVar("Some", bound=Rows)
 
-_DRAWS = 16  # of a row, times the share of its cells that are missing
-_FEWEST_CELLS, _MOST_CELLS = 2**14, 2**20  # in all copies together
-_ONE_CHUNK = 2**17  # the cells up to which the copies of a chunk stay together
+_DRAWS = 16  # The draws per row are this times the fraction of its values that are missing.
+_FEWEST_CELLS, _MOST_CELLS = 2**14, 2**20  # limits on the size of all copies together
+_ONE_CHUNK = 2**17  # Up to this many values, the copies of a chunk form a single chunk.
 _FIRST_SWEEPS, _SWEEPS = 5, 2
 _MAX_ROUNDS = 200
-_REDUCTION = 0.1  # of the gradient, in each round but the last
+_REDUCTION = 0.1  # Each round but the last reduces the gradient by this factor.
 
 
 def copies_for(rows: Rows) -> int:
-    """Return how many completed copies of the rows keep the noise of drawing below the data's.
+    """Return how many completed copies keep the noise of imputation below the noise of the data.
 
-    A row that stands for many duplicates needs as many more draws.
+    A row that stands for many duplicates needs proportionally more draws.
     """
     if rows.complete or jnp.issubdtype(rows.cells.dtype, jnp.floating):
-        return 1  # traced rows are not merged, and most have no gaps
+        return 1  # Traced rows are not merged, and usually have no missing values.
     cells, counts, draws = concrete(rows.cells), concrete(rows.weights), 4.0
     if cells is not None and counts is not None:
         draws = _DRAWS * np.average(counts * np.mean(cells == 0, axis=-1), weights=counts)
     fewest = _FEWEST_CELLS * (4 if counts is None else 1)
     wanted = max(draws, fewest / rows.cells.size)
     most = max(_MOST_CELLS / rows.cells.size, 2)
-    return 2 ** round(np.log2(np.clip(wanted, 2, most)))  # so that similar tables share code
+    # Rounding to a power of two lets similar tables share compiled code.
+    return 2 ** round(np.log2(np.clip(wanted, 2, most)))
 
 
 def repeated(rows: Some, copies: int) -> Some:
-    """Return the rows so many times over, with the same total weight."""
+    """Return `copies` copies of the rows, with the same total weight."""
     times = (1, copies) if copies * rows.cells[0].size <= _ONE_CHUNK else (copies, 1)
     cells, weights = jnp.tile(rows.cells, (*times, 1)), jnp.tile(rows.weights, times)
     return dataclasses.replace(rows, cells=cells, weights=weights / copies)
@@ -60,7 +61,7 @@ def repeated(rows: Some, copies: int) -> Some:
 def drawn(
     model: Conditionals, rows: Rows, last: Array, key: PRNGKeyArray, sweeps: ArrayLike
 ) -> Array:
-    """Return the cells with their gaps filled, by some sweeps that start from the `last` ones."""
+    """Return the rows' values with the missing ones sampled, by Gibbs sweeps from `last`."""
 
     def sweep(number: Array, cells: Array) -> Array:
         seeds = draw_seeds(jax.random.fold_in(key, number), len(cells))
@@ -72,10 +73,10 @@ def drawn(
 def filled_in(
     rows: Some, couplings: Array, fields: Array, key: PRNGKeyArray, potential: Array | None = None
 ) -> Some:
-    """Return complete rows, with the gaps drawn from this model. Runs eagerly.
+    """Return complete rows, with the missing values sampled from this model. Runs eagerly.
 
-    A model that is right generates the statistics of these rows. It need not generate those of the
-    observed cells, which depend on where the gaps are.
+    A correct model reproduces the statistics of these completed rows. It need not reproduce the
+    statistics of the observed values alone, which depend on which values are missing.
     """
     if rows.complete:
         return rows
@@ -93,7 +94,7 @@ def _filled_in(
 
 
 def completed(rows: Some, cells: Array) -> Some:
-    """Return the rows with these cells in their gaps, and with a weight for each observed cell."""
+    """Return the rows with missing values taken from `cells`, and zero weight on those values."""
     is_missing = rows.cells == 0
     weights = jnp.where(is_missing, 0, rows.weights[..., None])
     cells = jnp.where(is_missing, cells, rows.cells)
@@ -101,14 +102,15 @@ def completed(rows: Some, cells: Array) -> Some:
 
 
 def without_derivatives(found: Estimate, rows: Rows, *, ignores_empty_rows: bool) -> Estimate:
-    """Make the derivatives of a fit fail if it drew any cell: by an error, or else as NaN.
+    """Make the derivatives of a fit fail if it sampled any missing value.
 
-    The drawn cells depend on the parameters, but are discrete. An implicit derivative would hold
-    them fixed, and come out too small by about the share of cells that are missing.
+    They raise an error if the data is concrete, and are NaN otherwise. The sampled values depend on
+    the parameters, but are discrete. An implicit derivative would treat them as constants, and
+    would be too small by about the fraction of values that are missing.
     """
     cells: Any = rows.cells if (known := concrete(rows.cells)) is None else known
     is_partial, is_empty = (cells == 0).any(axis=-1), (cells == 0).all(axis=-1)
-    has_gaps = (is_partial & ~is_empty).any()  # empty rows also pad the chunks
+    has_gaps = (is_partial & ~is_empty).any()  # Empty rows may be only padding.
     if not ignores_empty_rows and not concrete(has_gaps):
         has_gaps = has_gaps | jnp.any(is_empty & (rows.weights > 0))
     parameters = found.couplings, found.fields, found.potential
@@ -125,8 +127,8 @@ def _failing_if(has_gaps: Any, parameters: tuple) -> tuple:
 def _failing_if_jvp(primals: Any, tangents: Any) -> Any:
     if concrete(has_gaps := primals[0]):
         raise ValueError(
-            "This fit draws its missing cells at random, and so has no derivative. Use the method "
-            "'exact' or a closed form, or leave out the rows with missing cells."
+            "This fit samples its missing values at random, so it has no derivative. Use "
+            "method='exact' or a closed form, or leave out the rows with missing values."
         )
     return _failing_if(*primals), spoil_unless(jnp.logical_not(has_gaps), tangents[1])
 
@@ -134,7 +136,7 @@ def _failing_if_jvp(primals: Any, tangents: Any) -> Any:
 class _Round(NamedTuple):
     found: Minimum
     cells: Array
-    move: Array  # of the parameters
+    move: Array  # the last change in the parameters
     number: Array
     last: Array  # the number of the final round
 
@@ -146,13 +148,14 @@ def in_rounds(
     start: Array,
     key: PRNGKeyArray,
 ) -> tuple[Minimum, Array, Bool[Array, ""]]:
-    """Draw the missing cells and fit, in turn, until only the noise of drawing moves the fit.
+    """Alternate between sampling the missing values and fitting, until only noise moves the fit.
 
-    While a fit drifts towards its answer, successive moves point the same way. Once it is there,
-    each move undoes part of the last one's noise. The rounds go on for half as long again.
+    While the fit drifts towards its limit, successive moves point in the same direction. Once it
+    has arrived, each move undoes part of the noise of the previous move. After the first such
+    reversal, the loop runs half as many rounds again.
 
-    `minimise(rows, start, reduction)` may stop once it has reduced the gradient by that factor.
-    Returns the last minimum, the cells that it was fitted to, and whether the drift had ended.
+    `minimise(rows, start, reduction)` may stop once it has reduced the gradient by that factor. The
+    results are the last minimum, the values that it was fitted to, and whether the drift had ended.
     """
 
     def advance(state: _Round) -> _Round:

@@ -1,4 +1,9 @@
-"""Mean-field inversions. With B = DC⁻¹, row i of the couplings is Bᵢ over that spin's gain."""
+"""Mean-field fits of a kinetic Ising model.
+
+Let C be the equal-time covariance, D the covariance at a delay of one step, and B = DC⁻¹. Row i of
+the couplings is Bᵢ divided by the gain of spin i. The methods differ in how they approximate the
+gain.
+"""
 
 import jax
 import jax.numpy as jnp
@@ -10,24 +15,25 @@ from ..._support.linalg import inverse_spd
 from ..data.transitions import TransitionMoments
 from .estimate import Estimate
 
-_WIDEST = 16.0  # the variance of a field, up to which its averages hold
+_WIDEST = 16.0  # The Gaussian averages are accurate up to this variance of the local field.
 
 
 def independent(moments: TransitionMoments) -> Estimate:
-    """No couplings."""
+    """Fit the fields of a model with no couplings."""
     return Estimate(jnp.zeros_like(moments.delayed), jnp.arctanh(moments.after))
 
 
 def nmf(moments: TransitionMoments) -> Estimate:
-    """The gain is the spin's variance."""
+    """Fit by naive mean field, in which the gain is the variance of the spin."""
     couplings = _slopes(moments) / (1 - moments.after**2)[:, None]
     return Estimate(couplings, jnp.arctanh(moments.after) - matmul(couplings, moments.before))
 
 
 def tap(moments: TransitionMoments) -> Estimate:
-    """It is that times 1 - F, where F(1 - F)² is known (Roudi and Hertz 2011).
+    """Fit by TAP, in which the gain is the variance times 1 - F (Roudi and Hertz, 2011).
 
-    Past 4/27 that has no root, and F is 1/3, which comes nearest.
+    The data determines F(1 - F)². If that value exceeds 4/27 there is no solution, and F is set to
+    1/3, which comes closest.
     """
     naive, v = nmf(moments).couplings, 1 - moments.before**2
     known = 27 / 4 * (1 - moments.after**2) * matmul(naive**2, v)
@@ -40,21 +46,22 @@ def tap(moments: TransitionMoments) -> Estimate:
 
 
 def gaussian(moments: TransitionMoments) -> Estimate:
-    """It is ⟨1 - tanh²⟩ over a Gaussian field (Mézard and Sakellariou 2011).
+    """Fit with the gain ⟨1 - tanh²⟩, averaged over a Gaussian local field.
 
-    The field's variance times the gain² is known. That product rises to a limit, past which there
-    is no root, and the variance is then the widest.
+    This follows Mézard and Sakellariou (2011). The data determines the variance of the field times
+    the squared gain. That product rises to a limit as the variance grows. Beyond the limit there is
+    no solution, and the variance is set to `_WIDEST`.
     """
     slopes = _slopes(moments)
     known = jnp.stack([moments.after, jnp.sum(slopes * moments.delayed, axis=1)], axis=1)
     frozen = jax.lax.stop_gradient(known)
 
     def implied(field: Array) -> Array:
-        """Of one spin, from the mean and the variance of its field."""
+        """Return one spin's row of `known`, given the mean and variance of its local field."""
         return jnp.stack([smoothed(1, *field), smoothed(2, *field) ** 2 * field[1]])
 
     def with_mean(variance: Array) -> Array:
-        def newton(_: int, u: Array) -> Array:  # from below, where it never overshoots
+        def newton(_: int, u: Array) -> Array:  # Starting from below, it never overshoots.
             return u + (frozen[:, 0] - smoothed(1, u, variance)) / smoothed(2, u, variance)
 
         return jnp.stack([jax.lax.fori_loop(0, 20, newton, jnp.arctanh(frozen[:, 0])), variance], 1)
@@ -69,7 +76,7 @@ def gaussian(moments: TransitionMoments) -> Estimate:
     fields, rootless = with_mean(low), high == _WIDEST
 
     def polish(field: Array, known: Array, rootless: Array) -> Array:
-        """A Newton step, which also brings the derivatives. With no root the variance stays."""
+        """Take a Newton step, which also supplies derivatives. If `rootless`, keep the variance."""
         ((a, b), (c, d)), (first, second) = jax.jacfwd(implied)(field), known - implied(field)
         wider = jnp.where(rootless, 0, (a * second - c * first) / (a * d - b * c))
         return field + jnp.stack([(first - b * wider) / a, wider])

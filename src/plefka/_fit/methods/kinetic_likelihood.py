@@ -1,7 +1,8 @@
-"""Maximum likelihood: one logistic regression a spin on the row before, all in one product.
+"""Kinetic maximum likelihood: a logistic regression of each spin on the previous row.
 
-The parameters have a row for each earlier spin, and a last one of biases: the local fields when
-all earlier spins are at their means.
+All the regressions run in one matrix product. The parameters have one row for each earlier spin,
+and a last row of biases. The biases are the local fields when all the earlier spins are at their
+means.
 """
 
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from .regression import Regression, by_cell, regress
 
 
 def likelihood(rows: Transitions, moments: TransitionMoments, options: FitOptions) -> Estimate:
-    """Minimise -mean log P(row | the row before) + Σ (l2 Jᵢⱼ²/2 + l1 |Jᵢⱼ|)."""
+    """Minimise -mean log P(row | the previous row) + Σ (l2 Jᵢⱼ²/2 + l1 |Jᵢⱼ|)."""
     return regress(_OnTransitions(rows, moments.before, options, moments))
 
 
@@ -44,7 +45,7 @@ class _OnTransitions(Regression):
     def projected(self, theta: Array) -> Array:
         return jnp.vstack([jnp.where(self.options.mask.T, theta[:-1], 0), theta[-1:]])
 
-    def l1_shares(self) -> Array:
+    def l1_factors(self) -> Array:
         n = len(self.centres)
         return (jnp.arange(n + 1)[:, None] < n).astype(self.centres.dtype)
 
@@ -56,7 +57,7 @@ class _OnTransitions(Regression):
         return theta[:-1].T, theta[-1] - matmul(self.centres, theta[:-1])
 
     def _start(self) -> Array:
-        """Return the given start, or the better of the Gaussian closed form and no couplings."""
+        """Return the warm start, or else the better of the Gaussian fit and zero couplings."""
         moments, options = self.moments, self.options
 
         def as_parameters(estimate: Estimate) -> Array:
@@ -77,17 +78,17 @@ def _inputs(spins: Array, means: Array) -> Array:
 
 
 class _Curvature(NamedTuple):
-    """Each regression, with its rows weighted by how uncertain its prediction is."""
+    """The curvature of each regression, in which rows are weighted by predictive variance."""
 
     total: Array  # the sum of those weights, which is the curvature along the bias
-    centres: Array  # the weighted means of its inputs
-    scale: Array  # one over the root of the curvature along each coupling
+    centres: Array  # the weighted means of the predictors
+    scale: Array  # one over the square root of the curvature along each coupling
 
 
 def _preconditioner(
     rows: Transitions, moments: TransitionMoments, options: FitOptions, start: Array
 ) -> Preconditioner:
-    """Each regression's Hessian is about the inputs' correlation matrix, centred and scaled."""
+    """Approximate each Hessian by the correlation matrix of the predictors, centred and scaled."""
     means, floor = moments.before, 100 * epsilon(moments.before.dtype)
     before = 1 - means**2 + floor
     correlation = moments.covariance / jnp.sqrt(jnp.outer(before, before))
@@ -102,7 +103,7 @@ def _preconditioner(
         total, sums = rows.total(chunk)
         centres = sums / (total[None] + floor**2)
         spread = total[None] * jnp.maximum(1 - (centres + means[:, None]) ** 2, 0)
-        damping = jnp.abs(gradient) + floor  # which keeps every step below about 1
+        damping = jnp.abs(gradient) + floor  # This keeps every step below about 1.
         return _Curvature(
             total + damping[-1], centres, (spread + options.l2 + damping[:-1]) ** -0.5
         )

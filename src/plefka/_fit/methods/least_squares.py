@@ -1,4 +1,4 @@
-"""Kappen and Rodríguez's own fits: eq. 7, which matches the covariance off its diagonal."""
+"""The fits of Kappen and Rodríguez (eq. 7), which match the off-diagonal covariances."""
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,11 @@ from .estimate import Estimate, FitOptions, allowed
 
 
 def weiss_lsq(moments: Moments, options: FitOptions) -> Estimate:
-    """Only the predicted variances are unknown: they must give the inverse a diagonal of 1/v.
+    """Solve eq. 7 with the linear response of the Weiss equations.
 
-    In units of √v, that is the minimum of the convex function tr A - log det A over A's diagonal.
+    Only the predicted variances are unknown. They must make the diagonal of the inverse covariance
+    equal to 1/v, where v = 1 - m². With the covariance A in units of √v, the solution minimises the
+    convex function tr A - log det A over the diagonal of A.
     """
     m = moments.means
     scale = jnp.sqrt(jnp.outer(1 - m**2, 1 - m**2))
@@ -34,7 +36,11 @@ def weiss_lsq(moments: Moments, options: FitOptions) -> Estimate:
 
 
 def tap_lsq(moments: Moments, options: FitOptions) -> Estimate:
-    """At strong coupling eq. 7 has no root, so its squared residual is minimised from W = 0."""
+    """Solve eq. 7 with the linear response of the TAP equations.
+
+    At strong coupling the equation has no solution, so this minimises its squared residual,
+    starting from W = 0.
+    """
     deviations = jnp.sqrt(1 - moments.means**2)
     scale = jnp.outer(deviations, deviations)
 
@@ -45,7 +51,7 @@ def tap_lsq(moments: Moments, options: FitOptions) -> Estimate:
         return allowed(inverse_spd(hessian) - moments.covariance, options)
 
     def loss(x: Array, moments: Moments, scale: Array) -> Array:
-        idle = x - allowed(x, options)  # keeps the Hessian regular in the unused directions
+        idle = x - allowed(x, options)  # This term keeps the Hessian regular in unused directions.
         return (jnp.sum(mismatch(x, moments, scale) ** 2) + jnp.sum(idle**2)) / 2
 
     # The unknowns are W√(vᵢvⱼ), in which the Hessian at W = 0 is diagonal, with entries vᵢvⱼ.

@@ -1,7 +1,8 @@
-"""What a mask means to a closed form, which reads its couplings off an inverse covariance.
+"""Masks for the closed forms, which compute their couplings from an inverse covariance matrix.
 
-Zeroing the forbidden couplings afterwards would leave the others too weak, since they were fitted
-beside the forbidden ones. The constrained problem has to be solved, and that depends on the mask.
+Setting the forbidden couplings to zero afterwards would leave the other couplings too weak, because
+they were fitted together with the forbidden ones. So the constrained problem must be solved, by a
+method that depends on the structure of the mask.
 """
 
 from typing import Any
@@ -16,19 +17,19 @@ from ..._fixed_point.minimise import differentiable_minimum
 from ..._support.arrays import concrete, epsilon, inner, matmul
 from ..._support.linalg import inverse_spd
 
-# The shapes of a mask. GROUPS are coupled fully within, and not at all between.
+# The structures of a mask. GROUPS means fully coupled groups with no couplings between them.
 COMPLETE, GROUPS, FOREST, GENERAL = "complete", "groups", "forest", "general"
 _MAX_STEPS, _MAX_INNER_STEPS = 500, 100
 
 
 def shape_of(mask: Any) -> str:
-    """Classify a mask that is false on its diagonal. Nothing is known of a traced one."""
+    """Classify a mask whose diagonal is false. A traced mask counts as `GENERAL`."""
     if (known := concrete(mask)) is None:
         return GENERAL
     n, edges = len(known), np.count_nonzero(known) // 2
     if edges == n * (n - 1) // 2:
         return COMPLETE
-    from scipy.sparse.csgraph import connected_components  # slow to import
+    from scipy.sparse.csgraph import connected_components  # This is slow to import.
 
     sizes = np.bincount(connected_components(known)[1])
     if edges == np.sum(sizes * (sizes - 1) // 2):
@@ -39,9 +40,10 @@ def shape_of(mask: Any) -> str:
 def constrained_precision(
     covariance: Float[Array, "n n"], mask: Bool[Array, "n n"], shape: str
 ) -> Float[Array, "n n"]:
-    """Return the K that is zero off the mask, and whose inverse equals the covariance on it.
+    """Return the precision matrix K that is zero outside the mask.
 
-    The diagonal counts as part of the mask. K is NaN if it does not exist, or was not found.
+    The inverse of K equals the covariance on the mask and on the diagonal. K is NaN if it does not
+    exist, or was not found.
     """
     if shape == COMPLETE:
         return inverse_spd(covariance)
@@ -53,10 +55,10 @@ def constrained_precision(
 
 
 def _selected(correlation: Array, free: Array) -> Array:
-    """Dempster's covariance selection: minimise tr(KC) - log det K over the free entries of K.
+    """Minimise tr(KC) - log det K over the free entries of K (Dempster's covariance selection).
 
-    The function is self-concordant, so a Newton step that is divided by one plus its length in the
-    Hessian's norm always descends, and keeps K positive definite.
+    The function is self-concordant. So a Newton step always descends and keeps K positive definite,
+    if it is divided by one plus its length in the norm of the Hessian.
     """
 
     def project(matrix: Array) -> Array:

@@ -1,7 +1,7 @@
-"""Maximum pseudolikelihood for ratings: each column regressed on the values of the others.
+"""Maximum pseudolikelihood for ratings, which regresses each column on the others.
 
-The parameters are the couplings, and beside them each level's log-weight when all other columns
-are at their means.
+The parameters are the matrix of couplings, with the biases beside it. A bias is the log-weight of a
+level when all the other columns are at their means.
 """
 
 import jax
@@ -36,7 +36,7 @@ class _OnRatings(Regression):
         couplings, biases = jnp.split(theta, [len(theta)], axis=1)
         return jnp.hstack([allowed(couplings, self.options), zero_sum(biases, self.smoothed > 0)])
 
-    def l1_shares(self) -> Array:
+    def l1_factors(self) -> Array:
         n, k = self.centres.shape
         return (np.arange(n + k) < n)[None].astype(self.centres.dtype) / 2
 
@@ -61,8 +61,11 @@ class _OnRatings(Regression):
 
     def prepared(self) -> tuple[Array, Preconditioner]:
         p, floor, given = self.smoothed, 100 * epsilon(self.centres.dtype), self.options.start
-        couplings, own = allowed(given.operator.couplings, self.options), given.units.log_weights
-        warm = jnp.where(own > NEVER / 2, own, 0) + self._shift(couplings)
+        couplings, log_weights = (
+            allowed(given.operator.couplings, self.options),
+            given.units.log_weights,
+        )
+        warm = jnp.where(log_weights > NEVER / 2, log_weights, 0) + self._shift(couplings)
         biases = jnp.where(jnp.any(couplings != 0), warm, log_where_possible(p))
         variances = jnp.sum(p * self.rows.deviations(self.centres) ** 2, axis=1) + floor
         scales = jnp.hstack([jnp.outer(variances, variances) + self.options.l2 / 2, p + floor])

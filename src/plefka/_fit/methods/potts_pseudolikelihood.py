@@ -1,7 +1,8 @@
-"""Maximum pseudolikelihood: one softmax regression a column, all in one pass over the rows.
+"""Maximum pseudolikelihood for categories: one softmax regression per column, in one pass.
 
-The parameters are the couplings, as a symmetric matrix, and below it a row of biases: the local
-fields when all other columns are at their frequencies. Both stay in the zero-sum gauge.
+The parameters are the symmetric matrix of couplings, with a row of biases below it. The biases are
+the local fields when the indicators of all other columns equal their frequencies. Both parts stay
+in the zero-sum gauge.
 """
 
 from typing import Any
@@ -20,10 +21,12 @@ from ..data.states import States, apply, centred, log_where_possible, zero_sum
 from .estimate import Estimate, FitOptions
 from .regression import Regression, by_cell, regress
 
-_STIFFENING = 2  # of the couplings, over that of independent columns; it saves steps on proteins
-_MANY_STATES = 8  # from which a CPU looks up rows faster than it multiplies by indicators
-_MOST_LOOKUPS = 64  # in one kernel
-_BLOCK = 32  # rows whose local fields stay in a core's cache
+# The assumed curvature of the couplings, relative to independent columns. This factor saves steps
+# on protein alignments.
+_STIFFENING = 2
+_MANY_STATES = 8  # From this many states, a CPU is faster with lookups than with matrix products.
+_MOST_LOOKUPS = 64  # lookups per kernel
+_BLOCK = 32  # The local fields of this many rows stay in the cache of a core.
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
@@ -53,7 +56,10 @@ class _OnStates(Regression):
         return jnp.vstack([matrix, zero_sum(biases, self.possible).ravel()])
 
     def gauged(self, matrix: Float[Array, "n*q n*q"]) -> Array:
-        """The transpose in the zero-sum gauge. Products and long axes are quick to compile."""
+        """Return the transpose of the matrix, in the zero-sum gauge.
+
+        This is written with matrix products and long axes, because they compile quickly.
+        """
         kept = self.possible.astype(matrix.dtype)
         means = kept[:, :, None] * (kept / kept.sum(axis=1, keepdims=True))[:, None]
         centre = kept[:, :, None] * jnp.eye(kept.shape[1], dtype=kept.dtype)[None] - means
@@ -68,7 +74,7 @@ class _OnStates(Regression):
     def loss_and_gradient(self, theta: Array) -> tuple[Array, Array]:
         options, (couplings, biases) = self.options, self.split(theta)
         biases = jnp.where(self.possible, biases, NEVER)
-        # Tracing for derivatives needs the products, whose transposes are as quick as they are.
+        # Derivatives need the matrix products, which are just as fast when they are transposed.
         looks_up = biases.shape[1] >= _MANY_STATES and not (options.traced or is_accelerator())
         loss, products, sums = (_by_lookup if looks_up else _by_products)(couplings, biases, self)
         gradient = self.joined(products + options.l2 / 2 * couplings, sums)
@@ -91,7 +97,7 @@ def _local(couplings: Array, biases: Array, inputs: Array) -> Float[Array, "n q 
 
 
 def _softmax_errors(local: Array, target: Array, counted: Array) -> tuple[Array, Array]:
-    """The weighted cross-entropy over axis 1, and its gradient by the local fields."""
+    """Return the weighted cross-entropy over axis 1, and its gradient in the local fields."""
     local -= stop_gradient(local.max(axis=1, keepdims=True))
     odds = jnp.exp(local)
     total = odds.sum(axis=1, keepdims=True)
@@ -100,7 +106,7 @@ def _softmax_errors(local: Array, target: Array, counted: Array) -> tuple[Array,
 
 
 def _by_products(couplings: Array, biases: Array, problem: _OnStates) -> tuple[Array, Array, Array]:
-    """The loss, and its gradients by the couplings and the biases, from two matrix products."""
+    """Return the loss and its gradients in the couplings and biases, by two matrix products."""
     data, frequencies, options = problem.rows, problem.centres, problem.options
 
     def chunk(states: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -115,15 +121,15 @@ def _by_products(couplings: Array, biases: Array, problem: _OnStates) -> tuple[A
 
 
 def _by_lookup(couplings: Array, biases: Array, problem: _OnStates) -> tuple[Array, Array, Array]:
-    """Return what `_by_products` does in q times fewer operations.
+    """Return the same results as `_by_products`, with q times fewer operations.
 
-    A cell picks one row of the couplings. The predicted columns are the last axis, which is longer
-    than that of their states.
+    Each value selects one row of the couplings. The predicted columns are on the last axis, because
+    there are more columns than states.
     """
     data, frequencies, options = problem.rows, problem.centres, problem.options
     n, q = biases.shape
     shifted = couplings - jnp.sum(couplings * frequencies[..., None, None], axis=1, keepdims=True)
-    table = jnp.pad(shifted.mT.reshape(n, q, -1), [(0, 0), (1, 0), (0, 0)])  # rows that pad are 0
+    table = jnp.pad(shifted.mT.reshape(n, q, -1), [(0, 0), (1, 0), (0, 0)])  # Padding adds zero.
     table, levels = table.reshape(-1, q * n), np.arange(1, q + 1, dtype=np.int32)[None, :, None]
     groups = -(-n // _MOST_LOOKUPS)
 
@@ -157,16 +163,17 @@ def _by_lookup(couplings: Array, biases: Array, problem: _OnStates) -> tuple[Arr
 
 
 def _preconditioner(problem: _OnStates) -> Preconditioner:
-    """Between independent columns, the curvature is vᵢ(a) vⱼ(b) a coupling and vᵢ(a) a bias.
+    """Return a diagonal preconditioner, based on the curvature for independent columns.
 
-    v = p(1 - p) is an indicator's variance. Correlated columns stiffen the couplings further.
+    That curvature is vᵢ(a) vⱼ(b) for a coupling and vᵢ(a) for a bias, where v = p(1 - p) is the
+    variance of an indicator. Correlations between the columns raise the curvature of the couplings.
     """
     p = problem.smoothed
     variance = (p * (1 - p)).ravel() + 100 * epsilon(p.dtype)
 
     def scaled(_: None, gradient: Array) -> Array:
         curvature = _STIFFENING * jnp.outer(variance, variance) + problem.options.l2 / 2
-        couplings = problem.gauged(gradient[:-1] / curvature)  # still symmetric and masked
+        couplings = problem.gauged(gradient[:-1] / curvature)  # It stays symmetric and masked.
         biases = zero_sum((gradient[-1] / variance).reshape(p.shape), problem.possible)
         return jnp.vstack([couplings, biases.ravel()])
 

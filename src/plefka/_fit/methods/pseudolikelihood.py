@@ -1,7 +1,7 @@
-"""Maximum pseudolikelihood: one logistic regression a spin, all in one matrix product.
+"""Maximum pseudolikelihood: one logistic regression per spin, all in one matrix product.
 
-The parameters are one symmetric matrix: the couplings, with on the diagonal each spin's bias,
-which is its local field when all other spins are at their means.
+The parameters form one symmetric matrix, with the couplings off the diagonal and the biases on it.
+The bias of a spin is its local field when all the other spins are at their means.
 """
 
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class OnSpins(Regression):
     def projected(self, theta: Array) -> Array:
         return allowed(theta, self.options) + jnp.diag(jnp.diagonal(theta))
 
-    def l1_shares(self) -> Array:
+    def l1_factors(self) -> Array:
         return (1 - jnp.eye(len(self.centres), dtype=self.centres.dtype)) / 2
 
     def prepared(self) -> tuple[Array, Preconditioner]:
@@ -60,7 +60,7 @@ class OnSpins(Regression):
 
 
 def logistic_errors(local: Array, target: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the weighted cross-entropy of spins in local fields, and its gradient by those."""
+    """Return the weighted cross-entropy of spins, and its gradient in the local fields."""
     predicted = jnp.tanh(local)
     # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
     losses = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
@@ -69,18 +69,20 @@ def logistic_errors(local: Array, target: Array, weights: Array) -> tuple[Array,
 
 
 class _Curvature(NamedTuple):
-    """Each spin's regression, with its rows weighted by how uncertain its prediction is."""
+    """The curvature of each regression, in which rows are weighted by predictive variance."""
 
     total: Float[Array, " n"]  # the sum of those weights, which is the curvature along the bias
-    centres: Float[Array, "n n"]  # the weighted means of its inputs
-    scale: Float[Array, "n n"]  # one over the root of the curvature along each coupling
+    centres: Float[Array, "n n"]  # the weighted means of the predictors
+    scale: Float[Array, "n n"]  # one over the square root of the curvature along each coupling
 
 
 def _preconditioner(rows: Spins, means: Array, options: FitOptions) -> Preconditioner:
-    """At zero couplings the Hessian maps Δ to (VΔC + CΔV)/2 with V = diag(v).
+    """Return an approximate inverse Hessian, based on the Hessian at zero couplings.
 
-    The eigenvectors of the correlation matrix diagonalise that map, at O(n³) a use. In sparse data
-    a spin is uncertain only while its neighbours fire, so an update centres and scales anew.
+    That Hessian maps Δ to (VΔC + CΔV)/2, where C is the covariance and V = diag(1 - m²). The
+    eigenvectors of the correlation matrix diagonalise this map, at a cost of O(n³) per use. In
+    sparse data a spin is uncertain only while its neighbours are active, so each update recomputes
+    the centring and the scaling.
     """
     floor = 100 * epsilon(means.dtype)
     variances = 1 - ((1 - options.pseudocount) * means) ** 2 + floor
@@ -106,7 +108,7 @@ def _preconditioner(rows: Spins, means: Array, options: FitOptions) -> Precondit
         total, sums = rows.total(chunk)
         centres = sums / (total[:, None] + floor**2)
         spread = total[:, None] * jnp.maximum(1 - (centres + means[None]) ** 2, 0)
-        damping = jnp.abs(gradient) + floor  # which keeps every step below about 1
+        damping = jnp.abs(gradient) + floor  # This keeps every step below about 1.
         scale = jax.lax.rsqrt((spread + spread.T + options.l2) / 2 + damping)
         return _Curvature(total + jnp.diagonal(damping), without_diagonal(centres), scale)
 

@@ -1,7 +1,7 @@
-"""The core of every fit that regresses each column on others.
+"""The code shared by all fits that regress each column on other columns.
 
-A kind of data supplies the loss and its parameters. The minimisation, the L1 penalty, the missing
-cells and the implicit derivative are the same for all.
+Each kind of data supplies a loss and its parameters. The minimisation, the L1 penalty, the missing
+values and the implicit derivative are handled here.
 """
 
 import abc
@@ -21,17 +21,18 @@ from . import imputation
 from .estimate import Estimate, FitOptions
 
 _MAX_STEPS = 2000
-_PROGRESS = "regression step {step}: the gradient is {residual:.2g}"
+_PROGRESS = "regression step {step}: the largest gradient component is {residual:.2g}"
 
 
 class Regression(eqx.Module):
     """A convex loss over rows whose weights sum to 1, as a function of one array of parameters.
 
-    Where cells were missing, the loss sees them filled in, and each cell has a weight of its own.
+    If the data has missing values, they are filled in before the loss is evaluated. The weights are
+    then per value instead of per row.
     """
 
     rows: Any
-    centres: Array  # the columns' means or frequencies, which the predictors are taken from
+    centres: Array  # the means or frequencies of the columns, which centre the predictors
     options: FitOptions
 
     @abc.abstractmethod
@@ -44,14 +45,14 @@ class Regression(eqx.Module):
 
     @abc.abstractmethod
     def prepared(self) -> tuple[Array, Preconditioner]:
-        """Return the parameters to start from, and a stand-in for the inverse Hessian."""
+        """Return the starting parameters, and an approximation of the inverse Hessian."""
 
     @abc.abstractmethod
     def parts(self, theta: Array) -> tuple[Array, Array]:
         """Return the model's couplings and fields."""
 
-    def l1_shares(self) -> Any:
-        """Return the share of the L1 penalty that each parameter bears, if the method takes one."""
+    def l1_factors(self) -> Any:
+        """Return the factor on the L1 penalty for each parameter, if the method accepts `l1`."""
         raise NotImplementedError
 
     def on(self, rows: Rows) -> Self:
@@ -60,12 +61,13 @@ class Regression(eqx.Module):
 
 
 def regress(problem: Regression) -> Estimate:
-    """Minimise a regression's loss. The result has derivatives by all that the loss depends on.
+    """Minimise the loss of a regression. The result is differentiable in all inputs of the loss.
 
-    They hold only if no cell was drawn; see `imputation.without_derivatives`.
+    The derivatives are correct only if no missing value was sampled. See
+    `imputation.without_derivatives`.
     """
     options, frozen = problem.options, stop_gradient(problem)
-    l1 = None if options.l1 is None else options.l1 * problem.l1_shares()
+    l1 = None if options.l1 is None else options.l1 * problem.l1_factors()
     start, preconditioner = frozen.prepared()
 
     def minimise(rows: Rows, start: Array, reduction: Array | None = None) -> Minimum:
@@ -93,7 +95,11 @@ def regress(problem: Regression) -> Estimate:
         problem = problem.on(imputation.completed(rows, cells))
 
     def stationarity(theta: Array) -> Array:
-        """Zero at the minimum. What is not allowed, or is held at zero by L1, maps to itself."""
+        """Return a residual that is zero at the minimum.
+
+        For a parameter that is not allowed, or that the L1 penalty keeps at zero, the residual is
+        the parameter itself.
+        """
         active = True if l1 is None else (l1 == 0) | (found.x != 0)
         moving = jnp.where(active, problem.projected(theta), 0)
         gradient = problem.loss_and_gradient(moving)[1]
@@ -106,11 +112,11 @@ def regress(problem: Regression) -> Estimate:
 
 
 def _with_l1(theta: Array, gradient: Array, l1: Array) -> Array:
-    """Return the size of each entry of the steepest slope, with the L1 penalty."""
+    """Return the absolute value of the smallest subgradient of the L1-penalised loss."""
     at_zero = jnp.maximum(jnp.abs(gradient) - l1, 0)
     return jnp.where(theta == 0, at_zero, jnp.abs(gradient + l1 * jnp.sign(theta)))
 
 
 def by_cell(weights: Array) -> Float[Array, "rows n_or_1"]:
-    """Return a chunk's weights, of its rows or of its cells, in a shape that fits its cells."""
+    """Reshape a chunk's weights, given per row or per value, to broadcast against its values."""
     return weights.reshape(len(weights), -1)

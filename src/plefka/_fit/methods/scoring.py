@@ -1,9 +1,9 @@
-"""The log-pseudolikelihood of the observed cells, for every kind of data. Runs eagerly.
+"""The log-pseudolikelihood of the observed values, for every kind of data. Runs eagerly.
 
-Each observed cell is scored given the other observed cells of its row. Scoring it beside filled-in
-cells would favour the model that fills them best, and not the true one. If the gaps are drawn from
-the model given all the observed cells, then 1/p(cell | the others) is the mean over those draws of
-1/p(cell | the completed row).
+Each observed value is scored given the other observed values in its row. Conditioning on imputed
+values too would favour the model that imputes best, rather than the true model. Instead, the
+missing values are sampled from the model given all the observed values. Then 1/p(value | the other
+observed values) is the mean, over those samples, of 1/p(value | the rest of the completed row).
 """
 
 import dataclasses
@@ -25,15 +25,15 @@ _BURN_IN, _SWEEPS = 4, 12
 
 
 def pseudo_score(couplings: Array, fields: Array, fold: Fold, potential: Any = None) -> float:
-    """Return the mean of Σᵢ log p(xᵢ | the other observed cells) over the held-out rows."""
+    """Return the mean of Σᵢ log p(xᵢ | the other observed values) over the held-out rows."""
     rows = fold.test
     if not rows.complete and (cells := concrete(rows.cells)) is not None:
         # Sweeps are costly, so the rows that are not held out are dropped first.
         kept, dtype = rows.counts > 0, rows.weights.dtype
-        held = in_chunks(
+        held_out = in_chunks(
             cells.reshape(len(kept), -1)[kept], rows.counts[kept], dtype, complete=False
         )
-        rows = dataclasses.replace(rows, cells=held[0], weights=held[1])
+        rows = dataclasses.replace(rows, cells=held_out[0], weights=held_out[1])
     return float(_mean(couplings, fields, fold.centres, rows, copies_for(rows), potential))
 
 
@@ -49,9 +49,10 @@ def _mean(
 def log_pseudolikelihoods(
     couplings: Array, fields: Array, centres: Any, rows: Rows, copies: int, potential: Any = None
 ) -> Float[Array, "chunks rows"]:
-    """Return that sum for each row, from an even number of chains for each if cells are missing.
+    """Return Σᵢ log p(xᵢ | the other observed values) for each row.
 
-    Every model is scored with the same random numbers, so most noise cancels between them.
+    If values are missing, each row runs `copies` chains, which must be an even number. Every model
+    is scored with the same random numbers, so most of the noise cancels when models are compared.
     """
     model = rows.conditionals(couplings, fields, centres)._replace(potential=potential)
     if rows.complete:
@@ -73,7 +74,7 @@ def _with_gaps(model: Conditionals, copies: int, cells: Array, seed: Seed) -> Ar
     sums = jax.lax.scan(advance, (known, nothing), steps)[0][1].reshape(2, -1, *cells.shape)
     halves = jax.nn.logsumexp(sums, axis=1) - float(np.log(_SWEEPS * copies / 2))
     whole = jnp.logaddexp(*halves) - float(np.log(2))
-    # The logarithm of a mean is biased by one over the number of draws. The halves have twice the
-    # bias, by which the jackknife removes it.
+    # The logarithm of a mean has a bias proportional to one over the number of draws. Each half of
+    # the draws has twice that bias, which lets the jackknife remove it.
     surprises = jnp.where(jnp.isfinite(whole), 2 * whole - halves.mean(axis=0), whole)
     return -jnp.sum(jnp.where(cells != 0, surprises, 0), axis=1)

@@ -1,4 +1,4 @@
-"""The table of named methods, the options of one, and one compiled way to run any of them."""
+"""The table of fitting methods, the checks of their options, and the function that runs them."""
 
 import math
 from typing import Any
@@ -13,6 +13,7 @@ from ..._models.k_pairwise import spin_model
 from ..._support.arrays import concrete, is_concrete
 from ..._support.checks import check_key, check_non_negative, check_scalar
 from ..._support.memory import check_device_memory
+from ..._support.options import in_command, option
 from ..._support.progress import begin_steps
 from ..._support.threads import thread_count
 from ..data.inputs import Inputs
@@ -43,12 +44,12 @@ EBIC_GAMMA = 0.25
 
 
 def _potts(run: Any, copies: int, **more: Any) -> Method:
-    """A method that holds about so many arrays the size of the couplings."""
+    """Return a Potts method that stores about `copies` arrays the size of the couplings."""
     return Method(run, reads=Rows, footprint=lambda n: (copies * n + 10_000) * n, **more)
 
 
 def _sampling(run: Any, **more: Any) -> Method:
-    """Return a method of Boltzmann learning, whose tolerance is in standard errors."""
+    """Return a Boltzmann learning method, whose tolerance is in standard errors."""
     method = Method(run, ("l2",), (1, 1), lambda n: 30 * n**2 + 2e5 * n)
     return method._replace(draws_gaps=True, samples=True, **more)
 
@@ -124,58 +125,110 @@ METHODS: dict[Kind, dict[str, Method]] = {
 }
 
 
+_TITLES = {
+    "independent": "the independent model",
+    "nmf": "naive mean field",
+    "tap": "TAP",
+    "weiss-lsq": "least-squares Weiss mean field",
+    "tap-lsq": "least-squares TAP",
+    "bethe": "the Bethe approximation",
+    "sessak-monasson": "the Sessak-Monasson expansion",
+    "pseudolikelihood": "pseudolikelihood",
+    "elasso": "eLasso",
+    "exact": "exact maximum likelihood",
+    "monte-carlo": "Monte Carlo maximum likelihood",
+    "k-pairwise": "K-pairwise maximum likelihood",
+    "kinetic-independent": "the independent model",
+    "kinetic-nmf": "kinetic naive mean field",
+    "kinetic-tap": "kinetic TAP",
+    "kinetic-gaussian": "kinetic Gaussian mean field",
+    "kinetic-likelihood": "kinetic maximum likelihood",
+}
+# `plefka fit --hidden` names its method by the machine and the estimator, as in "rbm-tap".
+_TRAINING_TITLES = {
+    "weiss": "Weiss mean field",
+    "tap": "TAP",
+    "plefka-3": "the third-order Plefka expansion",
+    "cd": "contrastive divergence",
+    "pcd": "persistent contrastive divergence",
+}
+
+
+def method_title(method: str) -> str:
+    """Return the words for a value of `Fit.method`, in a form that can follow "fitted by".
+
+    Only proper names and acronyms have capitals. An unknown name is returned unchanged.
+    """
+    machine, _, estimator = method.partition("-")
+    if machine in ("rbm", "dbm"):
+        return _TRAINING_TITLES.get(estimator, method)
+    return _TITLES.get(method, method)
+
+
 def kind_for(categorical: bool, ordinal: bool, method: Any = None) -> Kind:
-    """Return the kind that these options name."""
+    """Return the kind of data that these arguments of `fit` specify."""
     if not (isinstance(method, str) and method.startswith(KINETIC.auto)):
         return ORDINAL if ordinal else CATEGORICAL if categorical else BINARY
     if categorical or ordinal:
         name = "ordinal" if ordinal else "categorical"
         raise ValueError(
-            f"A kinetic fit needs binary data. Leave out {name}, or the kinetic method."
+            f"A kinetic fit needs binary data. Leave out {option(name, True)}, or use a method "
+            "that is not kinetic."
         )
     return KINETIC
 
 
 def kind_of(data: Rows | Moments) -> Kind:
-    """The kind that the data belongs to."""
+    """Return the `Kind` that handles this data."""
     return next(kind for form, kind in _KINDS.items() if isinstance(data, form))
 
 
 def method_for(data: Rows | Moments, name: str) -> Method:
-    """The row of the table for this kind of data."""
+    """Return the entry of `METHODS` that has this name, for this kind of data."""
     return METHODS[kind_of(data)][name]
 
 
 def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
-    """Refuse a method that this kind of data lacks, or a penalty that the method lacks."""
+    """Raise an error if the method does not suit the data, or does not accept a given option."""
     methods = METHODS[kind]
     if name not in (kind.auto, *methods):
         choices = f"from {kind.auto}, {', '.join(methods)}"
         if others := " or ".join(other.name for other in METHODS if name in METHODS[other]):
             raise ValueError(
-                f"Method {name!r} is for {others} data. For {kind.name} data, choose {choices}."
+                f"The method {name!r} is for {others} data. For {kind.name} data, choose {choices}."
             )
         raise ValueError(f"There is no method {name!r}. Choose {choices}.")
     selects = name in methods and methods[name].selects
     if not selects and any(given.get(x) is not None for x in ("gamma", "rule")):
-        raise ValueError("gamma and rule are for the method 'elasso'. Name it, or leave them out.")
+        raise ValueError(
+            f"{option('gamma')} and {option('rule')} apply only to eLasso. Use "
+            f"{option('method', 'elasso')}, or leave them out."
+        )
     if kind is KINETIC and isinstance(given.get("l1"), str):
-        raise ValueError(f"l1 is {given['l1']!r}. A kinetic fit takes only numbers for l1.")
+        raise ValueError(
+            f"{option('l1')} is {given['l1']!r}, but a kinetic fit cannot select the penalty. "
+            "Pass a number."
+        )
     if kind is KINETIC and name in methods and not methods[name].penalties and "mask" in given:
-        raise ValueError(f"Method {name!r} takes no mask. Use 'kinetic-likelihood'.")
+        raise ValueError(f"The method {name!r} takes no mask. Use method='kinetic-likelihood'.")
     for label in "l2", "l1":
         if given.get(label) is None or np.all(concrete(given[label]) == 0):
             continue
         takers = [x for x, method in methods.items() if label in method.penalties]
         if not takers:
-            raise ValueError(f"A {kind.name} fit takes no {label}. Use l2, or a mask.")
+            or_mask = "" if in_command() else " or a mask"
+            raise ValueError(
+                f"A {kind.name} fit takes no {option(label)}. Use {option('l2')}{or_mask}."
+            )
         if name not in (kind.auto, *takers):
-            remedy = f"Use pseudocount, or {' or '.join(map(repr, takers))}"
-            raise ValueError(f"Method {name!r} takes no {label}. {remedy}.")
+            raise ValueError(
+                f"The method {name!r} takes no {option(label)}. Regularise it with "
+                f"{option('pseudocount')}, or use the method {' or '.join(map(repr, takers))}."
+            )
 
 
 def takes_mask(method: Method, mask: Any) -> bool:
-    """Whether the method solves the problem that this mask constrains."""
+    """Return whether the method can solve the constrained problem that this mask defines."""
     return not method.masks or shape_of(mask) in (COMPLETE, *method.masks)
 
 
@@ -184,39 +237,41 @@ def _check_mask(kind: Kind, name: str, mask: Any) -> None:
         takers = [x for x, y in METHODS[kind].items() if takes_mask(y, mask) and x != "independent"]
         which = "this mask" if is_concrete(mask) else "a traced mask"
         raise ValueError(
-            f"Method {name!r} has no formula for {which}, and zeroing couplings afterwards would "
-            f"bias the others. These methods honour it: auto, {', '.join(takers)}."
+            f"The method {name!r} has no formula for {which}, and setting the forbidden couplings "
+            "to zero afterwards would bias the others. "
+            f"Use a method that supports the mask: auto, {', '.join(takers)}."
         )
 
 
 def check_size(kind: Kind, name: str, shape: tuple[int, ...], dtype: np.dtype) -> None:
-    """Refuse a fit that is too large for the memory. `shape` is that of the fields."""
+    """Raise an error if the fit needs too much memory. `shape` is the shape of the fields."""
     needed = (
         METHODS[kind][name].footprint(math.isqrt(math.prod(kind.coupling_shape(shape))))
         * dtype.itemsize
     )
-    check_device_memory(needed, f"Fitting {kind.units.format(*shape)} by {name}", kind.if_too_large)
+    job = f"Fitting {kind.units.format(*shape)} by {method_title(name)}"
+    check_device_memory(needed, job, kind.if_too_large)
 
 
 def working_bytes(name: str, rows: Rows) -> tuple[float, float]:
-    """Estimate the memory that a batch of refits shares, and that each refit in it needs."""
+    """Estimate the bytes that a batch of refits shares, and the bytes that each refit needs."""
     method, itemsize = method_for(rows, name), rows.weights.dtype.itemsize
-    own = method.footprint(math.isqrt(math.prod(kind_of(rows).coupling_shape(rows.shape))))
-    # elasso holds all the rows at once, with the products of their pairs. Others hold one chunk.
+    footprint = method.footprint(math.isqrt(math.prod(kind_of(rows).coupling_shape(rows.shape))))
+    # eLasso stores all the rows and their pairwise products. The other methods store one chunk.
     cells, products = (rows.cells.size, rows.cost) if method.selects else (rows.cells[0].size, 0)
-    return 1.2 * itemsize * products, itemsize * (own + 4 * cells + rows.weights.size)
+    return 1.2 * itemsize * products, itemsize * (footprint + 4 * cells + rows.weights.size)
 
 
 def threads_for(rows: Rows, bytes_each: float) -> int:
-    """Return how many fits of these rows can run side by side."""
-    # Devices must start programs that communicate in the same order, or they wait for ever.
+    """Return how many fits of these rows can run in parallel."""
+    # Devices must start programs that communicate in the same order, or they deadlock.
     return 1 if len(rows.cells.sharding.device_set) > 1 else thread_count(bytes_each)
 
 
 def check_pseudocount(pseudocount: Any) -> None:
-    """Refuse what is no share."""
-    share = "a share from 0 to below 1; for k imaginary rows among N, pass k / (N + k)"
-    check_scalar(pseudocount, "pseudocount", share, lambda x: 0 <= x < 1)
+    """Raise an error unless the pseudocount is at least 0 and below 1."""
+    rule = "at least 0 and below 1. To add k uniformly random rows to N rows, pass k / (N + k)"
+    check_scalar(pseudocount, "pseudocount", rule, lambda x: 0 <= x < 1)
 
 
 def make_options(
@@ -232,17 +287,20 @@ def make_options(
     gamma: Any = None,
     rule: Any = None,
 ) -> FitOptions:
-    """The options as arrays, with the defaults of the method `name` filled in."""
+    """Check the options and convert them to arrays, using the defaults of the method `name`."""
     kind, method, shape = kind_of(inputs.data), method_for(inputs.data, name), inputs.shape
     if (method.reads is Rows or method.has_potential) and isinstance(inputs.data, Moments):
-        raise ValueError(f"Method {name!r} needs samples. Pass them, or fit Moments with 'tap'.")
+        raise ValueError(
+            f"The method {name!r} needs samples, not Moments. Pass the rows of data, or use a "
+            "method that accepts Moments, such as 'tap'."
+        )
     for label, value in ("l2", l2), ("l1", l1), ("tol", tol), ("gamma", gamma):
         if value is not None:
             check_non_negative(value, label)
     if pseudocount is not None:
         check_pseudocount(pseudocount)
     if rule not in (None, "and", "or"):
-        raise ValueError(f"rule is {rule!r}. Choose 'and' or 'or'.")
+        raise ValueError(f"{option('rule')} is {rule!r}. Choose 'and' or 'or'.")
     gamma, traced = (
         EBIC_GAMMA if gamma is None else gamma,
         not is_concrete((inputs.data, pseudocount, l2, l1, tol)),
@@ -253,8 +311,9 @@ def make_options(
     check_size(kind, name, shape, inputs.dtype)
     _check_mask(kind, name, mask := kind.as_mask(mask, shape[0]))
     if method.selects and isinstance(rows := inputs.data, Rows):
-        job = f"Selecting among {shape[0]:,} columns of {rows.weights.size:,} rows"
-        check_device_memory(working_bytes(name, rows)[0], job, "Use l1='ebic'.")
+        job = f"Running eLasso on {shape[0]:,} columns and {rows.weights.size:,} rows"
+        remedy = f"Use {option('method', 'pseudolikelihood')} with {option('l1', 'ebic')} instead."
+        check_device_memory(working_bytes(name, rows)[0], job, remedy)
     zeros = (inputs.scalar(np.zeros(part)) for part in (kind.coupling_shape(shape), shape, ()))
     potential = inputs.scalar(np.zeros(shape[0] + 1)) if method.has_potential else None
     return FitOptions(
@@ -277,7 +336,7 @@ def make_options(
 def run(
     name: str, data: Rows | Moments, options: FitOptions, valid: Any = True
 ) -> tuple[Any, Estimate]:
-    """The model that a method fits, NaN if `data` is singular for it, and how the run went."""
+    """Run a method. Return the model, which is NaN for singular data, and the `Estimate`."""
     if options.selector is not None:
         selector, settings = options.selector
         sparse = run(selector, data, settings._replace(pseudocount=options.pseudocount), valid)[1]

@@ -1,1 +1,1 @@
-"""Maximum likelihood by tempered chains and natural-gradient steps (Boltzmann learning)."""
+"""Monte Carlo maximum likelihood (Boltzmann learning), with natural-gradient steps."""

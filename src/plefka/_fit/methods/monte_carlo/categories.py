@@ -1,9 +1,9 @@
 """The features of a Potts model.
 
-The log-weight is Σᵢ θᵢ·xᵢ + Σ_{i<j} xᵢᵀθᵢⱼxⱼ, where xᵢ is the indicator of column i's state less
-the data's frequencies. The vector θ lists the fields, and then a q × q block for each pair. A state
-picks one entry of each block, so sums over states take q² times fewer operations than products
-of indicators would.
+The log-weight is Σᵢ θᵢ·xᵢ + Σ_{i<j} xᵢᵀθᵢⱼxⱼ, where xᵢ is the indicator of the state of column i,
+minus the frequencies in the data. The vector θ lists the fields, and then a q × q block for each
+pair. A state selects one entry of each block, so sums over states take q² times fewer operations
+than products of indicators would.
 """
 
 from typing import Any, ClassVar
@@ -28,25 +28,25 @@ from .search import learn
 Singles = Float[Array, "n q"]
 Blocks = Float[Array, "pairs q q"]
 
-_RELATIVE_ERROR = 0.28  # of the correlations, at which their Pearson coefficient is 0.96
-_SLOPE_ERROR = 0.06  # a slope of the correlations that is this far from 1 counts as one error
-_DAMPING = 0.1  # at first, the couplings' step is no longer than one over this
-_DAMPING_ROWS = 25  # so that one row moves a coupling by at most one over this in a step
+_RELATIVE_ERROR = 0.28  # With this relative error, the correlations have a Pearson r of 0.96.
+_SLOPE_ERROR = 0.06  # A slope of the correlations this far from 1 counts as one standard error.
+_DAMPING = 0.1  # At first, the step in the couplings is no longer than one over this.
+_DAMPING_ROWS = 25  # One row moves a coupling by at most one over this per step.
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def potts(rows: States, frequencies: Array, options: FitOptions) -> Estimate:
-    """Fit a Potts model, until its frequencies and correlations are within `tol` errors."""
-    share, (i, j) = options.pseudocount, np.triu_indices(len(frequencies), 1)
-    centre = stop_gradient(rows.smoothed(frequencies, share))
+    """Fit a Potts model, until frequencies and correlations are within `tol` standard errors."""
+    pseudocount, (i, j) = options.pseudocount, np.triu_indices(len(frequencies), 1)
+    centre = stop_gradient(rows.smoothed(frequencies, pseudocount))
     observed = _of_independent(frequencies - centre)
     observed += _vector(jnp.zeros_like(centre), rows.products(frequencies)[i, :, j])
-    target = (1 - share) * observed + share * _of_independent(rows.uniform - centre)
+    target = (1 - pseudocount) * observed + pseudocount * _of_independent(rows.uniform - centre)
     return learn(_States(centre, target, rows.weights.sum(), options, rows.uniform), rows)
 
 
 def _of_independent(shift: Singles) -> Vector:
-    """Return the averages for independent columns, whose frequencies exceed the centre by this."""
+    """Return the averages for independent columns with the frequencies `centre + shift`."""
     return _vector(shift, _outer(shift, shift))
 
 
@@ -62,11 +62,11 @@ def _vector(singles: Array, blocks: Array) -> Vector:
 
 class _States(Features):
     uniform: Singles  # the distribution that a pseudocount mixes in
-    # Samples from a mode that the data lacks slow the very step that would remove it. So the data
-    # has most of the weight in the Fisher matrix. Such a mode grows over many steps, so to take
-    # back the last one would only lose the chains that have found it.
+    # Samples from a spurious mode would shorten the step that removes that mode, so the data gets
+    # most of the weight in the Fisher matrix. Such a mode grows over many steps, so undoing the
+    # last step would only lose the chains that have found it.
     effort: ClassVar[Effort] = Effort(
-        draws=8, thin=2, data_share=0.8, solver_steps=10, reach=8, max_steps=400, takes_back=False
+        draws=8, thin=2, data_weight=0.8, solver_steps=10, reach=8, max_steps=400, takes_back=False
     )
 
     @property
@@ -77,7 +77,7 @@ class _States(Features):
 
     @property
     def possible(self) -> Bool[Array, "n q"]:
-        """Which states the model allows."""
+        """A mask of the states that the model allows."""
         return self.centre > 0
 
     def split(self, vector: Vector) -> tuple[Singles, Blocks]:
@@ -105,9 +105,9 @@ class _States(Features):
         """
         (biases, blocks), (i, j) = self.split(theta), self.pairs
         kept = self.possible.astype(theta.dtype)
-        shares = kept / kept.sum(axis=1, keepdims=True)
-        blocks -= jnp.sum(blocks * shares[j][:, None], axis=2, keepdims=True)
-        blocks -= jnp.sum(blocks * shares[i][:, :, None], axis=1, keepdims=True)
+        uniform = kept / kept.sum(axis=1, keepdims=True)
+        blocks -= jnp.sum(blocks * uniform[j][:, None], axis=2, keepdims=True)
+        blocks -= jnp.sum(blocks * uniform[i][:, :, None], axis=1, keepdims=True)
         return _vector(biases, blocks * _outer(kept, kept))
 
     @property
@@ -141,16 +141,17 @@ class _States(Features):
         return Estimate(self.couplings(theta), self.fields(theta))
 
     def ridge(self, slope: Vector, variances: Vector) -> Vector:
-        """Add the same amount for all couplings, so that those of rare states move slowly.
+        """Return the ridge, plus a damping term that is the same for all couplings.
 
-        A few rows with runs of gaps would otherwise couple their gaps so fast that a sequence
-        with all those runs became the likeliest, long before any chain had found it. The amount
-        falls with the error that is left, since the rare states hold most of the last of it. But it
-        stays large beside the weight of a single row.
+        The damping makes the couplings of rare states move slowly. Without it, a few sequences with
+        runs of alignment gaps would couple those gaps so quickly that a sequence with all the runs
+        became the most likely one, long before any chain had found it. The damping shrinks with the
+        remaining error, because the rare states account for most of the error near the end. But it
+        stays large compared with the weight of a single row.
         """
         error = jnp.linalg.norm(slope)
-        share_left = error / jnp.maximum(jnp.linalg.norm(self.target), error + 1e-30)
-        damping = jnp.full_like(slope, _DAMPING * error * share_left + _DAMPING_ROWS / self.size)
+        fraction_left = error / jnp.maximum(jnp.linalg.norm(self.target), error + 1e-30)
+        damping = jnp.full_like(slope, _DAMPING * error * fraction_left + _DAMPING_ROWS / self.size)
         return super().ridge(slope, variances) + damping.at[: self.centre.size].set(0)
 
     def as_cells(self, columns: Array) -> Cells:
@@ -158,7 +159,7 @@ class _States(Features):
         return jnp.sum(columns * codes[None, :, None], axis=1)
 
     def encode(self, cells: Cells) -> Int[Array, "n count"]:
-        # Only the Fisher matrix sees missing cells, which take their column's commonest state.
+        # Missing values reach only the Fisher matrix. They get their column's most common state.
         commonest = self.centre.argmax(axis=1, keepdims=True)
         return jnp.where(cells > 0, cells - 1, commonest).astype(np.int32)
 
@@ -198,18 +199,19 @@ class _States(Features):
         return jnp.maximum(exact, jnp.minimum(1 / self.size, 1 / 16))
 
     def unobserved(self, rows: Rows, before: Array, after: Array) -> Vector:
-        # This takes a missing cell to be unrelated to the rest of its row.
+        # This assumes that a missing value is independent of the rest of its row.
         missing = 1 - rows.overlaps() / rows.weights.sum()
         singles, blocks = self.split(self.variances(self.target))
         of_pairs = missing[self.pairs][:, None, None] * blocks
         return _vector(missing.diagonal()[:, None] * singles, of_pairs)
 
     def in_errors(self, differences: Vector, variances: Vector) -> Float[Array, ""]:
-        """Return the RMS difference over the RMS error, or the slope's error if that is larger.
+        """Return the RMS difference in standard errors, or the error of the slope if larger.
 
-        Most entries belong to rare states, so a mean of each one's ratio would hardly notice the
-        strong correlations. With few rows, one sampling error is a large part of the correlations
-        themselves, and so as little as half of it is allowed.
+        The squares are pooled before they are divided. Most entries belong to rare states, so a
+        mean of the individual ratios would be insensitive to the strong correlations. With few
+        rows, one standard error is a large part of the correlations themselves, so the allowed
+        difference shrinks to as little as half a standard error.
         """
         noise = jnp.sum(variances, where=self.free) / self.size
         wanted = jnp.where(self.free, self.target, 0).at[: self.centre.size].set(0)

@@ -1,4 +1,4 @@
-"""The samples of Boltzmann learning: those of the model, and those that fill the data's gaps."""
+"""Sampling for Boltzmann learning, from the model and for the missing values of the data."""
 
 from typing import Any
 
@@ -13,29 +13,29 @@ from ...data.rows import Rows
 from .. import imputation
 from .features import Cells, Features, Vector
 
-Block = Float[Array, "draws n chains"]  # states in the coding of rows
+Block = Float[Array, "draws n chains"]  # states in the coding of `Rows.cells`
 
 CHAINS = 1024
-GROUPS = 8  # of chains that share no set of replicas, whose spread gives the noise
+GROUPS = 8  # These groups of chains share no replicas, so their spread measures the noise.
 _BURN_IN = 4  # sweeps
 # A block's chains start from the coldest replica of each set, after each of a few rounds.
 _TEMPERATURES, _SETS, _TEMPERING_ROUNDS = 8, 64, 4
-_TUNING_RATE = 0.01  # the temperatures keep following the model as it changes
-_CLAMPED_SWEEPS = 8, 512  # in a step, at a tolerance of 1 and at most
-_SETTLING = 2  # further sweeps, which let the clamped chains follow a step
+_TUNING_RATE = 0.01  # The temperatures keep adapting as the model changes.
+_CLAMPED_SWEEPS = 8, 512  # the sweeps per step at a tolerance of 1, and the upper limit
+_SETTLING = 2  # These extra sweeps let the clamped chains settle after a step.
 
 
 def first_replicas(features: Features, theta: Vector, key: PRNGKeyArray) -> Replicas:
-    """Return replicas of independent units with the data's means."""
+    """Return replicas of independent units that have the means of the data."""
     return _sampler(features, theta).start(draw_seeds(key), _TEMPERATURES, _SETS)
 
 
 def model_averages(
     features: Features, theta: Vector, replicas: Replicas, blocks: Array, key: PRNGKeyArray
 ) -> tuple[Replicas, Block, Float[Array, "groups features"]]:
-    """Draw so many blocks of samples from the model at θ.
+    """Draw `blocks` blocks of samples from the model at θ.
 
-    Returns the new replicas, the last block, and the averages of each group of chains.
+    The results are the new replicas, the last block, and the averages of each group of chains.
     """
     sampler, n, draws = _sampler(features, theta), len(features.centre), features.effort.draws
     count = draws * CHAINS // GROUPS
@@ -61,12 +61,12 @@ def empty_block(features: Features) -> Block:
 
 
 def as_cells(samples: Block) -> Cells:
-    """Return the states of a block side by side."""
+    """Return the states of a block as a matrix, with one state per column."""
     return samples.swapaxes(0, 1).reshape(samples.shape[1], -1)
 
 
 def _sampler(features: Features, theta: Vector) -> ReplicaExchange:
-    """Return the sampler whose hottest replicas are independent units with the data's means."""
+    """Return a sampler whose hottest replicas are independent units with the means of the data."""
     return ReplicaExchange.of(features.chains(theta), reference_fields=features.independent_fields)
 
 
@@ -75,7 +75,8 @@ def _block(
 ) -> tuple[Replicas, Block]:
     """Draw a block of samples, and return the new replicas and the samples.
 
-    They come from short chains that start on tempered states, and so weigh each mode rightly.
+    The samples come from short chains that start from the states of parallel tempering, so each
+    mode gets its correct weight.
     """
     keys, chains, dtype = jax.random.split(key, 3), sampler.coldest, replicas.betas.dtype
     replicas, _, coldest = sampler.run(
@@ -95,7 +96,7 @@ def _block(
 
     seeds = draw_seeds(keys[1], -(-_BURN_IN // thin) + draws, thin)
     ends, samples = jax.lax.scan(draw, features.jumped(chains, starts, keys[2]), seeds)
-    # Each set's coldest replica goes on from the end of a chain that started from it.
+    # The coldest replica of each set continues from the end of a chain that started from it.
     states = replicas.states.at[..., -1, :].set(ends[..., -_SETS:])
     return replicas._replace(states=states), samples[-draws:]
 
@@ -103,9 +104,10 @@ def _block(
 def clamped_averages(
     features: Features, theta: Vector, rows: Rows, cells: Array, key: PRNGKeyArray
 ) -> tuple[Vector, Vector, Array]:
-    """Run on the chains that are clamped to each row's observed cells, and so fill its gaps.
+    """Continue the chains that are clamped to the observed values of each row.
 
-    Returns the rows' averages, the variance of each within a row, and the chains' new states.
+    The results are the feature averages over the completed rows, the variance of each feature
+    within a row, and the new states of the chains.
     """
     model, rows, options = features.conditionals(theta, rows), rows.normalised(), features.options
 
@@ -120,6 +122,6 @@ def clamped_averages(
     total, after = jax.lax.fori_loop(
         first.astype(jnp.int32), _SETTLING + sweeps, add_sweep, (jnp.zeros_like(theta), cells)
     )
-    share, averages = options.pseudocount, total / sweeps.astype(total.dtype)
-    target = (1 - share) * averages + share * features.uniform_averages
+    pseudocount, averages = options.pseudocount, total / sweeps.astype(total.dtype)
+    target = (1 - pseudocount) * averages + pseudocount * features.uniform_averages
     return target, features.unobserved(rows, cells, after), after

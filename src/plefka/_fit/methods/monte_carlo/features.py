@@ -1,4 +1,4 @@
-"""What Boltzmann learning needs to know about a family of models."""
+"""The interface between Boltzmann learning and a family of models."""
 
 import abc
 from typing import Any, ClassVar, NamedTuple
@@ -13,31 +13,32 @@ from ...data.rows import Rows
 from ..estimate import Estimate, FitOptions
 
 Vector = Float[Array, " features"]
-Cells = Float[Array, "n count"]  # states in the coding of `Rows`, with one in each column
-_LEAST_SHARE = 0.1  # of a feature's variance that is taken to be observed
+Cells = Float[Array, "n count"]  # states in the coding of `Rows`, one state per column
+_LEAST_FRACTION = 0.1  # At least this fraction of a feature's variance counts as observed.
 
 
 class Effort(NamedTuple):
-    """How much work goes into a fit, and how far each step trusts its samples."""
+    """The settings that control the cost of a fit and the length of its steps."""
 
-    draws: int  # the sweeps of each chain that are kept in a block of samples
+    draws: int  # the number of states that each chain contributes to a block of samples
     thin: int  # the sweeps between two draws
-    data_share: float  # the weight of the data's rows in the Fisher matrix, beside the samples
-    solver_steps: int  # of conjugate gradients
-    reach: float  # the most that a step may change the log-probability of any state that it sees
+    data_weight: float  # the weight of the data in the Fisher matrix, where samples have the rest
+    solver_steps: int  # the limit on iterations of conjugate gradients
+    reach: float  # the largest change in log-probability per step, among the Fisher matrix's states
     max_steps: int
     takes_back: bool  # whether a step is undone if the mismatch jumps
 
 
 class Features(eqx.Module):
-    """A family whose log-weight is θ·φ(s), with the data's averages of the features φ.
+    """A family of models with the log-weight θ·φ(s), and the averages of φ in the data.
 
-    Parameters and averages are vectors of one layout. The features of pairs are products of
-    deviations from the data's means, which keeps the fields from having to chase the couplings.
+    The parameters θ and the averages of the features φ are vectors with the same layout. The
+    feature of a pair is a product of deviations from the means of the data, so that the fields
+    hardly need to change when the couplings do.
 
     Attributes:
-        centre: The data's means or frequencies, with the pseudocount mixed in.
-        target: The data's averages of the features, likewise.
+        centre: The means or frequencies of the data, with the pseudocount mixed in.
+        target: The averages of the features in the data, with the pseudocount mixed in.
         size: The number of rows.
         options: The settings of the fit.
     """
@@ -53,16 +54,16 @@ class Features(eqx.Module):
     @property
     @abc.abstractmethod
     def free(self) -> Bool[Array, " features"]:
-        """Which parameters may differ from zero."""
+        """A mask of the parameters that may differ from zero."""
 
     @property
     @abc.abstractmethod
     def independent_fields(self) -> Array:
-        """The fields in which independent units have the data's means."""
+        """The fields that give independent units the means of the data."""
 
     @abc.abstractmethod
     def starts(self) -> tuple[Vector, Vector]:
-        """Return cautious parameters to start from, and those of the model `options.start`."""
+        """Return cautious starting parameters, and the parameters of the model `options.start`."""
 
     @abc.abstractmethod
     def penalty_slope(self, theta: Vector) -> Vector:
@@ -74,20 +75,20 @@ class Features(eqx.Module):
 
     @abc.abstractmethod
     def conditionals(self, theta: Vector, rows: Rows) -> Conditionals:
-        """Return the model at θ in the form that draws the missing cells of these rows."""
+        """Return the model at θ in the form that samples the missing values of these rows."""
 
     @abc.abstractmethod
     def estimate(self, theta: Vector) -> Estimate:
-        """Return the model at θ in the form that users get."""
+        """Return the model at θ in its public parametrisation."""
 
     def jumped(self, chains: Chains, columns: Array, key: PRNGKeyArray) -> Array:
         """Return the states after a move between modes, if the family has one."""
         return columns
 
     def ridge(self, slope: Vector, variances: Vector) -> Vector:
-        """Return what a step adds to the diagonal of the Fisher matrix.
+        """Return the amount that a step adds to the diagonal of the Fisher matrix.
 
-        It stands in for events too rare to be sampled, and keeps their steps below 0.5.
+        It accounts for events that are too rare to be sampled, and keeps their steps below 0.5.
         """
         return 0.1 * variances + 2 * jnp.abs(slope)
 
@@ -95,7 +96,7 @@ class Features(eqx.Module):
 
     @abc.abstractmethod
     def as_cells(self, columns: Array) -> Cells:
-        """Convert the states of chains to the coding of rows."""
+        """Convert the states of chains to the coding of `Rows.cells`."""
 
     @abc.abstractmethod
     def encode(self, cells: Cells) -> Any:
@@ -122,9 +123,9 @@ class Features(eqx.Module):
 
     @abc.abstractmethod
     def unobserved(self, rows: Rows, before: Array, after: Array) -> Vector:
-        """Return the part of each feature's variance that the observed cells leave open.
+        """Return the part of each feature's variance that is due to the missing values.
 
-        `before` and `after` are the cells of `rows`, with their gaps filled by two different draws.
+        `before` and `after` are the values of `rows`, completed by two different draws.
         """
 
     @abc.abstractmethod
@@ -133,9 +134,9 @@ class Features(eqx.Module):
 
     def observed_variances(self, variances: Vector, unobserved: Any) -> Vector:
         """Return the part of the variances that adds to the sampling error of the gradient."""
-        return jnp.clip(variances - unobserved, _LEAST_SHARE * variances, variances)
+        return jnp.clip(variances - unobserved, _LEAST_FRACTION * variances, variances)
 
     def row_averages(self, rows: Rows, cells: Array) -> Vector:
-        """Return the sum of φ over these cells, with the weights of `rows`."""
+        """Return the sum of φ over the completed rows `cells`, with the weights of `rows`."""
         filled = eqx.tree_at(lambda rows: rows.cells, rows, cells)
         return filled.total(lambda chunk, weights: self.averages(self.encode(chunk.T), weights))

@@ -1,4 +1,4 @@
-"""The step of Boltzmann learning: the gradient, divided by the Fisher matrix of some states."""
+"""The natural-gradient step of Boltzmann learning, with a Fisher matrix estimated from states."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,8 @@ from ...data.rows import Rows
 from .draws import CHAINS, Block, as_cells
 from .features import Cells, Features, Vector
 
-_SAMPLES_PER_ROW, _FEWEST_DRAWS = 8, 4  # for the Fisher matrix; the draws that give them
+# The Fisher matrix uses this many samples per row of data, and at least this many draws per chain.
+_SAMPLES_PER_ROW, _FEWEST_DRAWS = 8, 4
 
 
 class Weighted(NamedTuple):
@@ -25,7 +26,7 @@ class Weighted(NamedTuple):
 
 
 def some_rows(features: Features, rows: Rows, key: PRNGKeyArray) -> Weighted:
-    """Return all distinct rows or, if they outnumber a block of samples, so many drawn ones."""
+    """Return all distinct rows, or a random sample if they outnumber one block of samples."""
     weights = rows.normalised().weights.ravel()
     cells, count = rows.cells.reshape(len(weights), -1), CHAINS * features.effort.draws
     if len(cells) > count:
@@ -34,12 +35,12 @@ def some_rows(features: Features, rows: Rows, key: PRNGKeyArray) -> Weighted:
     return Weighted(cells.astype(weights.dtype).T, weights)
 
 
-def fisher_states(samples: Block, data: Weighted | None, data_share: float) -> Weighted:
-    """Return the states whose Fisher matrix shapes a step: the chains' and the data's.
+def fisher_states(samples: Block, data: Weighted | None, data_weight: float) -> Weighted:
+    """Return the states that estimate the Fisher matrix: samples from the model, and data.
 
-    The data holds rare bursts that the chains may not reach yet. Without them, a step can make such
-    states overwhelmingly likely. These states set a step's cost but not where the fit ends, so the
-    chains are thinned if the table is small.
+    The data contains rare bursts of activity that the chains may not have reached yet. Without
+    them, a step can make such states overwhelmingly likely. The number of states affects the cost
+    of a step but not the final fit, so the samples are thinned if the table is small.
     """
     draws = len(samples)
     wanted = draws if data is None else _SAMPLES_PER_ROW * len(data.weights) // CHAINS
@@ -47,12 +48,12 @@ def fisher_states(samples: Block, data: Weighted | None, data_share: float) -> W
     weights = jnp.full(cells.shape[1], 1 / cells.shape[1], cells.dtype)
     if data is None:
         return Weighted(cells, weights)
-    weights = jnp.hstack([(1 - data_share) * weights, data_share * data.weights])
+    weights = jnp.hstack([(1 - data_weight) * weights, data_weight * data.weights])
     return Weighted(jnp.hstack([cells, data.cells]), weights)
 
 
 def natural_step(features: Features, slope: Vector, states: Weighted, variances: Vector) -> Vector:
-    """Return minus the slope over the states' Fisher matrix, cut to where they can be trusted."""
+    """Return the natural-gradient step, shortened so that no state's probability changes much."""
     ridge, free = features.ridge(slope, variances), features.free
     scale = jnp.where(free, jax.lax.rsqrt(variances + ridge + features.options.l2), 0)
     encoded, weights = features.encode(states.cells), states.weights

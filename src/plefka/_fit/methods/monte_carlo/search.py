@@ -1,10 +1,11 @@
 """The loop of Boltzmann learning, which is the same for every family of models.
 
-Each step samples the model, compares the averages of its features with the data's, and moves the
-parameters θ along the natural gradient.
+Each step samples the model, compares the averages of its features with the averages in the data,
+and moves the parameters θ along the natural gradient.
 
-Where cells are missing, the averages to match are those of chains that are clamped to the observed
-cells of each row. They move with θ, and the fit is that of the observed cells' likelihood.
+If values are missing, the target averages come from chains that are clamped to the observed values
+of each row. The target then changes with θ, and the fit maximises the likelihood of the observed
+values.
 """
 
 from typing import Any, NamedTuple
@@ -28,39 +29,39 @@ from .features import Features, Vector
 from .natural_gradient import Weighted, fisher_states, natural_step, some_rows
 
 _MIN_STEPS, _MAX_BLOCKS = 12, 1024
-_MOST_SLOWING = 10  # by missing cells
+_MOST_SLOWING = 10  # Missing values multiply the minimum number of steps by at most this.
 _PROGRESS = "Monte Carlo step {step}: the moments are {residual:.3g} standard errors from the data"
 
 
 class _Visit(NamedTuple):
-    """What the chains found at one value of the parameters."""
+    """The results of sampling at one value of the parameters."""
 
     theta: Vector
     replicas: Replicas
     samples: draws.Block  # the last block that was drawn
-    mismatch: Array  # between the model's averages and the data's, in standard errors of the data
-    noise: Array  # the mismatch that the chains' own sampling error would cause
+    mismatch: Array  # the distance of the model's averages from the target, in standard errors
+    noise: Array  # the mismatch that the Monte Carlo error alone would cause
     step: Vector  # the natural-gradient step from here
     target: Vector  # the averages that the model must match
-    cells: Any  # the states of the clamped chains, or None if no cell is missing
+    cells: Any  # the states of the clamped chains, or None if no value is missing
 
     @property
     def residual(self) -> Array:
-        """The mismatch. It cannot be known below the chains' own noise, which is its floor."""
+        """The mismatch, with the Monte Carlo error as a floor, as it cannot be known below that."""
         return jnp.maximum(self.mismatch, 1.4 * self.noise)
 
 
 class _Search(NamedTuple):
-    last: _Visit  # the last one accepted
+    last: _Visit  # the last accepted visit
     rate: Array
     blocks: Array
     steps: Array
 
 
 def learn(features: Features, rows: Rows | None) -> Estimate:
-    """Find the model whose averages are within `tol` standard errors of the data's."""
+    """Find a model whose averages are within `tol` standard errors of the averages in the data."""
     options, (frozen, rows) = features.options, stop_gradient((features, rows))
-    # The chains' own noise is far above the rounding of float32, in which they run twice as fast.
+    # The chains run twice as fast in float32, whose rounding is far below the Monte Carlo error.
     last = _in_dtype(_search(*_in_dtype((frozen, rows), np.float32)), frozen.centre.dtype)
     theta = _with_derivatives(features, last) if options.traced else last.theta
     found = features.estimate(jnp.where(features.free, theta, 0))
@@ -68,7 +69,7 @@ def learn(features: Features, rows: Rows | None) -> Estimate:
 
 
 def _with_derivatives(features: Features, last: _Visit) -> Vector:
-    """Return the last θ, with its derivatives by the data and the penalty."""
+    """Return the last θ, with its derivatives with respect to the data and the penalty."""
     frozen, free = stop_gradient(features), features.free
     states = frozen.encode(draws.as_cells(last.samples))
     ridge = 0.01 * frozen.variances(frozen.target)
@@ -91,10 +92,10 @@ def _search(features: Features, rows: Rows | None) -> _Visit:
     options = features.options
     data = None if rows is None else some_rows(features, rows, options.key)
     gaps = None if rows is None or rows.complete else imputation.repeated(rows, options.copies)
-    # A step covers only the observed share of the way, so gaps call for more steps.
+    # With missing values, a step is shortened by the observed fraction, so more steps are needed.
     seen = 1 if gaps is None else jnp.mean(gaps.overlaps()) / gaps.weights.sum()
     fewest = _MIN_STEPS / jnp.maximum(seen**2, 1 / _MOST_SLOWING) - 0.5
-    # A given start is offered in the second step, and is taken only if it proves better.
+    # A warm start is tried in the second step, and is accepted only if its mismatch is smaller.
     cautious, given = (jnp.where(features.free, x, 0) for x in features.starts())
     is_warm = jnp.any(options.start.couplings != 0)
 
@@ -105,12 +106,12 @@ def _search(features: Features, rows: Rows | None) -> _Visit:
         new = _visit(features, theta, last, blocks.astype(jnp.int32), key, data, gaps)
         if options.tells:
             tell_step(_PROGRESS, new.residual, options.tol)
-        # A jump in the mismatch means that chains have run off to a mode that the data lacks.
-        # The step is then taken back, unless it was so short that the mode was there before.
+        # A jump in the mismatch means that the chains have found a mode that the data lacks. The
+        # step is then undone, unless it was so short that the mode must have existed before.
         accept = (new.mismatch < 2 * (last.mismatch + last.noise) + options.tol) | (rate < 0.05)
         accept |= not features.effort.takes_back
         accept = jnp.where(is_offer, new.mismatch < last.mismatch, accept)
-        # Far from the answer a rough gradient will do, so samples are added as the noise shows.
+        # Far from the solution a rough gradient is enough, so add samples only as noise matters.
         wanted = blocks * (2 * new.noise / jnp.maximum(new.mismatch, options.tol)) ** 2
         wanted = jnp.clip(wanted, jnp.maximum(blocks / 2, 1), jnp.minimum(2 * blocks, _MAX_BLOCKS))
         rate = jnp.where(accept | is_offer, jnp.minimum(1.5 * rate, 0.6), rate / 3)
@@ -145,7 +146,7 @@ def _visit(
     data: Weighted | None,
     gaps: Rows | None,
 ) -> _Visit:
-    """Run the chains on at θ, and compare their averages with the data's."""
+    """Continue the chains at θ, and compare their averages with the averages in the data."""
     replicas, samples, groups = draws.model_averages(features, theta, last.replicas, blocks, key)
     target, cells = features.target, last.cells
     unobserved: Any = 0
@@ -158,7 +159,7 @@ def _visit(
     deviations = jax.vmap(features.in_errors, (0, None))(groups - found[None], observed)
     noise = jnp.sqrt(jnp.mean(deviations**2) / (draws.GROUPS - 1))
     spread = jnp.maximum(variances, features.variances(found))
-    states = fisher_states(samples, data, features.effort.data_share)
+    states = fisher_states(samples, data, features.effort.data_weight)
     step = natural_step(features, slope, states, spread)
     mismatch = features.in_errors(slope, observed)
     return _Visit(theta, replicas, samples, mismatch, noise, step, target, cells)

@@ -1,8 +1,8 @@
-"""The features of an Ising model, and of a K-pairwise model.
+"""The features of an Ising model and of a K-pairwise model.
 
-The log-weight is Σᵢ θᵢxᵢ + Σ_{i<j} θᵢⱼxᵢxⱼ for x = s - m, where m is the data's means. The vector θ
-lists the n fields and then the pairs. A K-pairwise model appends its potential, whose features are
-the indicators of each number K of spins at +1.
+The log-weight is Σᵢ θᵢxᵢ + Σ_{i<j} θᵢⱼxᵢxⱼ with x = s - m, where m holds the means of the data. The
+vector θ lists the n fields and then the pairs. A K-pairwise model appends its potential, whose
+features are the indicators of each number K of spins at +1.
 """
 
 import dataclasses
@@ -36,13 +36,13 @@ def pairwise(moments: Moments, options: FitOptions, rows: Spins | None) -> Estim
 
 
 def k_pairwise(moments: Moments, options: FitOptions, rows: Spins) -> Estimate:
-    """Fit a K-pairwise model, until its P(K) is within `tol` standard errors too."""
+    """Fit a K-pairwise model, until its means, pairs and P(K) are within `tol` standard errors."""
     centre, target, size, options = _of_moments(moments, options)
-    share, uniform = options.pseudocount, count_distribution(jnp.zeros_like(centre))
-    activity = (1 - share) * rows.activity() + share * uniform
-    # A row with gaps allows every count from its +1 alone to its +1 and its gaps together.
+    pseudocount, uniform = options.pseudocount, count_distribution(jnp.zeros_like(centre))
+    activity = (1 - pseudocount) * rows.activity() + pseudocount * uniform
+    # In an incomplete row, any number of the missing spins could be +1, which gives a range.
     counts, is_counted = jnp.arange(len(activity)), rows.weights > 0
-    is_expected = share * uniform * size >= 0.5
+    is_expected = pseudocount * uniform * size >= 0.5
     fewest = jnp.min(jnp.sum(rows.cells > 0, axis=-1), where=is_counted, initial=len(centre))
     most = jnp.max(jnp.sum(rows.cells >= 0, axis=-1), where=is_counted, initial=0)
     fewest = jnp.min(counts, where=is_expected, initial=fewest)
@@ -52,7 +52,7 @@ def k_pairwise(moments: Moments, options: FitOptions, rows: Spins) -> Estimate:
 
 
 def _of_moments(moments: Moments, options: FitOptions) -> tuple[Array, Array, Array, FitOptions]:
-    """Return the members of `_Pairs`. Only the target has derivatives by the moments."""
+    """Return the attributes of `_Pairs`. Only the target is differentiable in the moments."""
     centre = stop_gradient(moments.means)
     shift = moments.means - centre
     target = _vector(shift, moments.covariance + jnp.outer(shift, shift))
@@ -67,7 +67,7 @@ def _vector(singles: Array, pairs: Array) -> Vector:
 
 class _Pairs(Features):
     effort: ClassVar[Effort] = Effort(
-        draws=32, thin=1, data_share=0.5, solver_steps=20, reach=4, max_steps=150, takes_back=True
+        draws=32, thin=1, data_weight=0.5, solver_steps=20, reach=4, max_steps=150, takes_back=True
     )
 
     def split(self, vector: Vector) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
@@ -91,11 +91,13 @@ class _Pairs(Features):
         return jnp.arctanh(self.centre)
 
     def starts(self) -> tuple[Vector, Vector]:
-        # Closed forms overshoot on real data, and chains that run away are slow to return. So the
-        # start is a quarter of a TAP fit.
+        # Closed forms overshoot on real data, and chains that enter a spurious mode are slow to
+        # leave it. So the starting couplings are a quarter of the TAP couplings.
         covariance = self.split(self.target)[1] + jnp.diag(1 - self.centre**2)
-        share = jnp.asarray(0.01, self.centre.dtype)
-        tap = closed_forms.tap(smoothed(Moments(self.centre, covariance), share), self.options)
+        pseudocount = jnp.asarray(0.01, self.centre.dtype)
+        tap = closed_forms.tap(
+            smoothed(Moments(self.centre, covariance), pseudocount), self.options
+        )
         cautious = jnp.where(jnp.isfinite(tap.couplings), tap.couplings / 4, 0)
         given = allowed(self.options.start.couplings, self.options)
         biases = self.options.start.fields + matmul(given, self.centre)
@@ -116,7 +118,7 @@ class _Pairs(Features):
         return Estimate(*self.parts(theta)[:2])
 
     def jumped(self, chains: Chains, columns: Array, key: PRNGKeyArray) -> Array:
-        """Offer each chain a flip of all its spins, which crosses between a magnet's two modes."""
+        """Propose flipping all spins of each chain, to move between the modes of a ferromagnet."""
         gain = chains.model.coupled_log_weights(-columns)
         gain -= chains.model.coupled_log_weights(columns)
         turns = jax.random.uniform(key, gain.shape, gain.dtype) < jax.nn.sigmoid(gain)
@@ -157,7 +159,7 @@ class _Pairs(Features):
         return products(after, after) - products(before, after)
 
     def in_errors(self, differences: Vector, variances: Vector) -> Float[Array, ""]:
-        """Return the largest RMS among the means, the pairs and any counts."""
+        """Return the largest RMS difference among three groups: means, pairs and any counts."""
         n, squares = len(self.centre), differences**2 * self.size / variances
         ends = [n, n * (n + 1) // 2]
         groups = zip(jnp.split(squares, ends), jnp.split(self.free, ends), strict=True)
@@ -166,14 +168,17 @@ class _Pairs(Features):
 
 
 class _PairsAndCounts(_Pairs):
-    """The potential is fitted from the `fewest` to the `most` spins at +1 that the data shows."""
+    """The features of a K-pairwise model.
+
+    The potential is fitted only for counts from `fewest` to `most`, the range in the data.
+    """
 
     fewest: Array
     most: Array
 
     @property
     def counts(self) -> np.ndarray:
-        """Every number of spins at +1."""
+        """The possible numbers of spins at +1, from 0 to n."""
         return np.arange(len(self.centre) + 1)
 
     def of_counts(self, vector: Vector) -> Float[Array, " n+1"]:
@@ -182,8 +187,9 @@ class _PairsAndCounts(_Pairs):
 
     def parts(self, theta: Vector) -> tuple[Array, Array, Array]:
         couplings, fields, _ = super().parts(theta)
-        # Maximum likelihood rules out the counts beyond the data's. Here the potential falls there
-        # by more than any flip can gain, so that no mode hides in them and chains leave at once.
+        # Maximum likelihood gives zero probability to counts outside the range of the data. There
+        # the potential falls faster than any flip can gain, so that no mode can form outside the
+        # range, and chains return to it at once.
         nearest = jnp.clip(self.counts, self.fewest, self.most)
         beyond = (self.counts - nearest).astype(theta.dtype)
         outward = jnp.outer(jnp.sign(beyond), fields) + jnp.abs(couplings).sum(axis=1)[None]
@@ -197,7 +203,7 @@ class _PairsAndCounts(_Pairs):
 
     @property
     def has_all_pairs(self) -> Bool[Array, ""]:
-        """Whether the potential can stand in for one coupling that is added to every pair."""
+        """A flag that no pair is masked, so the potential is able to mimic a uniform coupling."""
         return super().free.all()
 
     def starts(self) -> tuple[Vector, Vector]:
@@ -206,17 +212,18 @@ class _PairsAndCounts(_Pairs):
         return jnp.r_[cautious, jnp.zeros_like(potential)], jnp.r_[given, potential]
 
     def penalty_slope(self, theta: Vector) -> Vector:
-        # The potential is not penalised, and so would take over the couplings' mean in any case.
+        # The mean coupling is not penalised, as the unpenalised potential would absorb it anyway.
         n = len(self.centre)
         pairs = theta[n : -len(self.counts)]
         shared = jnp.where(self.has_all_pairs, pairs.sum() / max(len(pairs), 1), 0)
         return self.options.l2 * jnp.pad(pairs - shared, (n, len(self.counts)))
 
     def estimate(self, theta: Vector) -> Estimate:
-        """Move the potential's linear part to the fields, and its quadratic part to the couplings.
+        """Return the model, with the linear and quadratic parts of the potential removed.
 
-        That leaves the distribution as it is, and makes the parameters unique. The parts are those
-        of a least-squares fit, in which each count has the weight that it has in the data.
+        The linear part moves to the fields and the quadratic part to the couplings. This leaves the
+        distribution unchanged, and makes the parameters unique. The parts come from a least-squares
+        fit, in which each count is weighted by its frequency in the data.
         """
         couplings, fields, potential = self.parts(theta)
         weights = stop_gradient(
@@ -228,7 +235,7 @@ class _PairsAndCounts(_Pairs):
             norm = inner(weights, basis**2)
             return inner(weights, basis * values) / jnp.where(norm > 1e-6, norm, jnp.inf)
 
-        total = jnp.asarray(2 * self.counts - len(fields), theta.dtype)  # of the spins
+        total = jnp.asarray(2 * self.counts - len(fields), theta.dtype)  # the sum of the spins
         line = total - (mean := inner(weights, total))
         skew = coefficient(line**2, line)
         parabola = line**2 - skew * line - inner(weights, line**2)
