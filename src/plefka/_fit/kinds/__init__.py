@@ -1,1 +1,1 @@
-"""What is particular to each kind of data: its model, its scores and its checks."""
+"""The model, scores and checks for binary, categorical, ordinal and kinetic data."""

@@ -1,4 +1,4 @@
-"""Binary data, which gives an Ising model."""
+"""Binary data, which is fitted by an Ising model."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..._models.ising import Ising
 from ..._models.k_pairwise import potential_of
 from ..._support.arrays import epsilon
 from ..._support.linalg import inverse_spd
+from ..._support.options import in_command, option
 from ...units._clamp import Clamp
 from ..data.inputs import Inputs
 from ..data.marginals import is_quick, observed_log_likelihood
@@ -26,18 +27,24 @@ from ..methods.scoring import log_pseudolikelihoods, pseudo_score
 from .kind import Candidate, Degeneracies, Kind
 
 _MAX_SCORED_EXACTLY = 20
-_MAX_VALIDATED = 16  # spins up to which forty maximum-likelihood fits take a fraction of a second
-MAX_EXACT = 20  # and up to which one does
+_MAX_VALIDATED = 16  # Up to this many spins, forty exact fits take a fraction of a second.
+MAX_EXACT = 20  # Up to this many spins, one exact fit takes a fraction of a second.
 
 
 class BinaryKind(Kind):
-    """Its data is `Spins` or `Moments`."""
+    """The kind for binary data, which is stored as `Spins` or `Moments`."""
 
     name, model, units, parameters = "binary", Ising, "{:,} spins", "spins"
-    if_too_large = (
-        "Choose fewer columns (--columns), or transpose the table if the spins are its rows."
-    )
     small_coupling = 1.0
+
+    @property
+    def if_too_large(self) -> str:
+        if in_command():
+            return (
+                f"Choose fewer columns with {option('columns')}, or pass {option('transpose')} if "
+                "each row of the table is a spin."
+            )
+        return "Fit fewer columns, or transpose the table if each of its rows is a spin."
 
     def estimate(
         self, method: Method, data: Any, options: FitOptions, valid: Any, *extra: Any
@@ -67,8 +74,8 @@ class BinaryKind(Kind):
     def candidates(self, rows: Spins, given: dict[str, Any]) -> list[Candidate]:
         exact = rows.shape[0] <= _MAX_VALIDATED and is_quick(rows, 32) and "l1" not in given
         iterative = Candidate("exact" if exact else "pseudolikelihood", "l2", 64)
-        # A closed form trusts each covariance alike, however few rows it rests on. No held-out
-        # score would show that, since it sees as little of such a pair.
+        # A closed form trusts all covariances equally, even those of pairs that are rarely observed
+        # together. The held-out score would not reveal this, as it also has few rows of such pairs.
         is_patchy = overlaps(rows).min() < rows.counts.sum() / 2
         return [
             *map(Candidate, ["independent"] + ([] if is_patchy else ["tap", "bethe"])),
@@ -99,23 +106,27 @@ class BinaryKind(Kind):
     def why_singular(self, inputs: Inputs) -> str:
         found, names = self.degeneracies(inputs), inputs.names
         covariance = np.asarray(moments_of(inputs.data).covariance, float)
-        remedy = "Remove the columns at fault, or add"
+        remedy = "Remove the columns that cause this, or regularise"
         if len(found.constant):
             cause = (
                 f"these columns are constant: {listed([repr(names[i]) for i in found.constant])}"
             )
         elif inputs.table is not None and found.few_rows:
-            cause = f"it has {len(inputs.table.spins)} rows for {len(names)} columns"
-            remedy = "Check whether it needs transposing, or add"
+            cause = f"it has only {len(inputs.table.spins)} rows for {len(names)} columns"
+            remedy = "Check whether the table should be transposed, or regularise"
         elif len(found.duplicates):
             pairs = listed_pairs(names, found.duplicates, 3)
             cause = f"these columns are duplicates or opposites: {pairs}"
         elif len(found.unseen) and np.linalg.eigvalsh(covariance)[0] > 1e-5:
             pairs = listed_pairs(names, found.unseen, 3)
-            cause, remedy = f"these pairs never show one of their four joint states: {pairs}", "Add"
+            cause = f"one of the four joint states never occurs in these pairs: {pairs}"
+            remedy = "Regularise"
         else:
-            cause = "its covariance has no inverse, as when a column follows linearly from others"
-        return f"{cause}. {remedy} a pseudocount such as 0.01"
+            cause = (
+                "its covariance matrix has no inverse, perhaps because one column is a linear "
+                "combination of others"
+            )
+        return f"{cause}. {remedy} the fit, for example with {option('pseudocount', 0.01)}."
 
     def has_maximum(self, inputs: Inputs, options: FitOptions) -> Any:
         moments = stop_gradient(moments_of(inputs.data))
@@ -128,9 +139,10 @@ BINARY = BinaryKind()
 
 
 def needed_l2(inputs: Inputs) -> float | None:
-    """A penalty for a large table whose pseudolikelihood has no maximum; None for any other.
+    """Return an L2 penalty if the table is large and its pseudolikelihood has no maximum.
 
-    Without one, the fit would spend hundreds of long passes on its way to infinite couplings.
+    Without a penalty, the fit would make hundreds of slow passes over the data while some couplings
+    grow without limit. For any other table the result is None.
     """
     rows = inputs.data
     if isinstance(rows, Spins) and rows.cost > LARGE and len(BINARY.degeneracies(inputs).unseen):
@@ -139,7 +151,10 @@ def needed_l2(inputs: Inputs) -> float | None:
 
 
 def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """`measure` for each row of a table. A likelihood sums over the row's missing cells."""
+    """Return the log-likelihood of each row, or its log-pseudolikelihood beyond 20 spins.
+
+    The likelihood is summed over the missing values of the row.
+    """
     dtype = model.fields.dtype
     rows = Spins(*in_chunks(spins, np.ones(len(spins)), dtype, complete=bool(spins.all())))
     if spins.shape[1] > _MAX_SCORED_EXACTLY:
@@ -154,7 +169,7 @@ def row_scores(model: Ising, spins: np.ndarray, means: np.ndarray) -> np.ndarray
 
 @jax.jit
 def _log_sums(model: Ising, rows: Array) -> Array:
-    """For each row, log Z over the states that agree with its observed cells."""
+    """Return, for each row, log Z over the states that agree with its observed values."""
     return jax.lax.map(lambda row: exact_sums(model, Clamp(row != 0, row)).log_z, rows)
 
 
@@ -171,9 +186,10 @@ def _observed_score(model: Ising, rows: Spins) -> Array:
 def mean_log_weight(
     model: Ising, means: np.ndarray, covariance: np.ndarray, activity: Any
 ) -> float:
-    """Return the model's unnormalised log-probability, averaged over rows with these moments.
+    """Return the unnormalised log-probability, averaged over rows that have these moments.
 
-    `activity` is the rows' P(K), which only a K-pairwise model needs.
+    `activity` is P(K), the fraction of the rows in which K spins are +1. Only a K-pairwise model
+    needs it.
     """
     w, h, offset = (np.asarray(x, float) for x in (model.couplings, model.fields, model.offset))
     if (potential := potential_of(model)) is not None:
@@ -182,20 +198,23 @@ def mean_log_weight(
 
 
 def _has_full_rank(moments: Moments) -> Bool[Array, ""]:
-    """Whether every spin keeps more variance than rounding once the others are regressed out."""
+    """Return whether each spin's variance, with the others regressed out, exceeds rounding."""
     inflation = jnp.diagonal(inverse_spd(moments.covariance)) * jnp.diagonal(moments.covariance)
     return jnp.all(inflation < 0.01 / epsilon(inflation.dtype))
 
 
 def _harmless_unless(valid: Array, moments: Moments) -> Moments:
-    """Independent spins in place of singular ones, whose NaN would reach shared parameters."""
+    """Return the moments if they are `valid`, and otherwise the moments of independent spins.
+
+    Singular moments would give NaN, which would spread to the gradients of shared parameters.
+    """
     identity = jnp.eye(moments.means.size, dtype=moments.means.dtype)
     means = jnp.where(valid, moments.means, 0)
     return Moments(means, jnp.where(valid, moments.covariance, identity), moments.n_samples)
 
 
 def _slack(moments: Moments, library: Any) -> Any:
-    """A difference of moments that is put down to the rounding of sums, but is under one row's."""
+    """Return how far moments may differ by rounding alone, kept below the effect of one row."""
     eps = epsilon(moments.means.dtype)
     if moments.n_samples is None:
         return 16 * eps

@@ -1,4 +1,4 @@
-"""Categorical data, which gives a Potts model in the zero-sum gauge."""
+"""Categorical data, which is fitted by a Potts model in the zero-sum gauge."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..._fixed_point.implicit import finite_part, stop_gradient
 from ..._models.potts import Potts
 from ..._support.arrays import epsilon, matmul
 from ..._support.linalg import inverse_spd
+from ..._support.options import option
 from ..data.inputs import Inputs
 from ..data.rows import Fold, soundest
 from ..data.states import States, allowed, apply, log_where_possible, outer, zero_sum
@@ -21,12 +22,15 @@ from .kind import Candidate, Degeneracies, Kind
 
 
 class CategoricalKind(Kind):
-    """Its data is `States`."""
+    """The kind for categorical data, which is stored as `States`."""
 
     name, model, units = "categorical", Potts, "{:,} columns of up to {} states"
-    parameters = "levels past each column's first"
-    if_too_large = "Choose fewer columns, merge rare levels, or use the method nmf."
-    small_coupling = 0.0  # the gauge spreads a large one over its block
+    parameters = "levels (not counting the first level of each column)"
+    small_coupling = 0.0  # The gauge spreads a large coupling over its block, which can hide it.
+
+    @property
+    def if_too_large(self) -> str:
+        return f"Fit fewer columns, merge rare levels, or use {option('method', 'nmf')}."
 
     def estimate(
         self, method: Method, data: States, options: FitOptions, valid: Any, *extra: Any
@@ -57,8 +61,9 @@ class CategoricalKind(Kind):
 
     def why_singular(self, inputs: Inputs) -> str:
         return (
-            "its covariance has no inverse, as when a level follows from other columns, or there "
-            "are fewer rows than levels in all. Add a pseudocount such as 0.2"
+            "its covariance matrix has no inverse, perhaps because other columns determine a "
+            "level, or because there are fewer rows than levels in total. Regularise the fit, for "
+            f"example with {option('pseudocount', 0.2)}."
         )
 
 
@@ -66,16 +71,18 @@ CATEGORICAL = CategoricalKind()
 
 
 def independent(data: States, frequencies: Array, options: FitOptions) -> Estimate:
-    """No couplings."""
+    """Fit the fields of a Potts model with no couplings."""
     p = data.smoothed(frequencies, options.pseudocount)
     return Estimate(jnp.zeros(2 * p.shape, p.dtype), log_where_possible(p))
 
 
 def nmf(data: States, frequencies: Array, options: FitOptions) -> Estimate:
-    """W = -C⁻¹, without each column's commonest state, whose indicator follows from the others.
+    """Fit a Potts model by naive mean field, W = -C⁻¹.
 
-    p are the frequencies, and C the covariance. As for spins, the fields have diagonal weights:
-    Dᵢ = -Σⱼ Wᵢⱼ Cⱼᵢ Cᵢᵢ⁻¹ adds ½ (x - p)ᵀ Dᵢ (x - p) to the log-weight of the indicator x.
+    Here p holds the frequencies and C is the covariance of the indicators. The most common state of
+    each column is left out of C, because its indicator is determined by the others. As for spins,
+    the fields include diagonal weights: Dᵢ = -Σⱼ Wᵢⱼ Cⱼᵢ Cᵢᵢ⁻¹ adds ½ (x - p)ᵀ Dᵢ (x - p) to the
+    log-weight of the indicator x.
     """
     pseudocount, p = options.pseudocount, data.smoothed(frequencies, options.pseudocount)
     (n, q), shift = p.shape, frequencies - data.uniform
@@ -93,13 +100,14 @@ def nmf(data: States, frequencies: Array, options: FitOptions) -> Estimate:
 
     products = data.products(frequencies)
     if not data.complete:
-        shares = (data.overlaps() / data.weights.sum())[:, None, :, None]
-        pairwise = products / jnp.where(shares > 0, shares, 1)
+        fractions = (data.overlaps() / data.weights.sum())[:, None, :, None]
+        pairwise = products / jnp.where(fractions > 0, fractions, 1)
         products = soundest(pairwise, products, lambda x: reduce(smoothed(x)))
     reduced = reduce(covariance := smoothed(products))
     precision = inverse_spd(stop_gradient(reduced))
     regular = jnp.all(jnp.diagonal(precision) * jnp.diagonal(reduced) < 0.01 / epsilon(p.dtype))
-    if options.traced:  # a singular member's NaN must not reach the gradient of shared options
+    if options.traced:
+        # In a batch, the NaN of a singular member must not reach the gradient of shared options.
         precision = inverse_spd(jnp.where(regular, reduced, identity))
     if options.mask_shape != COMPLETE:
         blocks = jnp.broadcast_to(options.mask[:, None, :, None] | itself, (n, q, n, q))
@@ -108,14 +116,14 @@ def nmf(data: States, frequencies: Array, options: FitOptions) -> Estimate:
 
     couplings = allowed(-precision.reshape(n, q, n, q), p > 0, options.mask)
     relative = couplings - jnp.sum(couplings * p[:, :, None, None], axis=1, keepdims=True)
-    reaction = jnp.sum(relative * covariance, axis=(2, 3)) / jnp.where(p > 0, 2 * p, 1)
-    fields = log_where_possible(p) - apply(couplings, p) - reaction
+    correction = jnp.sum(relative * covariance, axis=(2, 3)) / jnp.where(p > 0, 2 * p, 1)
+    fields = log_where_possible(p) - apply(couplings, p) - correction
     return Estimate(couplings, jnp.where(regular, fields, jnp.nan))
 
 
 @eqx.filter_jit
 def _unseen(data: Any) -> tuple[Array]:
-    """For each pair of columns, whether they have two levels that no row has together."""
+    """Return, for each pair of columns, whether two of their levels never occur together."""
 
     def gram(chunk: Array, weights: Array) -> Array:
         x = data.indicators(chunk).reshape(data.levels.size, -1)

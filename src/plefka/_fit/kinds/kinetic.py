@@ -1,4 +1,4 @@
-"""Binary rows in time order, which give a kinetic Ising model."""
+"""Binary rows in time order, which are fitted by a kinetic Ising model."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..._data.table import listed
 from ..._fixed_point.implicit import finite_part
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.arrays import as_array, concrete, matmul, unchecked
+from ..._support.options import option
 from ..data.inputs import Inputs
 from ..data.rows import Fold, Rows, observed
 from ..data.transitions import Transitions
@@ -21,12 +22,11 @@ from .kind import Candidate, Degeneracies, Kind
 
 
 class KineticKind(Kind):
-    """Its data is `Transitions`."""
+    """The kind for binary rows in time order, which are stored as `Transitions`."""
 
     name, model, units, parameters = "kinetic", KineticIsing, "{:,} spins", "spins"
     auto, independent = "kinetic", "kinetic-independent"
     never_together, is_directed = "never follow each other", True
-    if_too_large = "Choose fewer columns."
     small_coupling = 2.0
 
     def build(self, data: Any, couplings: Any, fields: Any, offset: Any) -> KineticIsing:
@@ -43,7 +43,8 @@ class KineticKind(Kind):
     ) -> tuple[Estimate, Any]:
         moments = (rows := data.normalised()).moments(options.pseudocount)
         found = method.run(rows, moments, options) if method.penalties else method.run(moments)
-        if method.penalties and options.l1 is None:  # with no single maximum, it would still stop
+        if method.penalties and options.l1 is None:
+            # The optimiser stops even if the maximum is not unique, so test for that separately.
             inverts = closed_forms.nmf(moments).is_finite | ~options.mask.all()
             valid &= (options.l2 > 0) | (inverts & closed_forms.independent(moments).is_finite)
         return found._replace(fields=finite_part(found.fields)), valid & found.is_finite
@@ -68,8 +69,10 @@ class KineticKind(Kind):
 
     def why_singular(self, inputs: Inputs) -> str:
         constant = listed([repr(inputs.names[i]) for i in self.degeneracies(inputs).constant])
-        cause = f"{constant} never change" if constant else "some columns are sums of others"
-        return f"{cause}. Add a pseudocount such as 0.01"
+        cause = "some columns are linear combinations of others"
+        if constant:
+            cause = f"these columns never change: {constant}"
+        return f"{cause}. Regularise the fit, for example with {option('pseudocount', 0.01)}."
 
 
 KINETIC = KineticKind()
@@ -87,7 +90,7 @@ def _mean_log_likelihood(model: KineticIsing, rows: Transitions) -> Array:
 
 @eqx.filter_jit
 def _joint_counts(rows: Rows) -> Array:
-    """Return how often each state of each earlier spin is followed by each of each later one."""
+    """Count how often each state of spin i is followed by each state of spin j."""
 
     def chunk(spins: Array, weights: Array) -> Array:
         before, after = (jax.nn.relu(jnp.hstack([x, -x])) for x in jnp.split(spins, 2, axis=1))

@@ -1,6 +1,7 @@
-"""Ordered answers, which give `Discrete` units with one signed coupling a pair.
+"""Ordinal data (ratings), which is fitted by `Discrete` units with one coupling per pair.
 
-log p = Σ_{i<j} Wᵢⱼxᵢxⱼ + Σᵢ aᵢ(xᵢ), as in Marsman, van den Bergh and Haslbeck (2025).
+The model is log p = Σ_{i<j} Wᵢⱼxᵢxⱼ + Σᵢ aᵢ(xᵢ) - log Z, as in Marsman, van den Bergh and Haslbeck
+(2025).
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from jaxtyping import Array
 from ..._fixed_point.implicit import finite_part
 from ..._models.model import Model
 from ..._support.arrays import matmul, unchecked
+from ..._support.options import option
 from ...operators import Dense
 from ...units import Discrete
 from ...units._clamp import NEVER
@@ -25,10 +27,10 @@ from .kind import Candidate, Degeneracies
 
 
 class OrdinalKind(CategoricalKind):
-    """Its data is `Scores`."""
+    """The kind for ordinal data, which is stored as `Scores`."""
 
     name, units, parameters = "ordinal", "{:,} columns of {} levels", "columns"
-    if_too_large = "Choose fewer columns."
+    if_too_large = "Fit fewer columns."
     small_coupling = 2.0
 
     def coupling_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -66,7 +68,8 @@ class OrdinalKind(CategoricalKind):
 
     def why_singular(self, inputs: Inputs) -> str:
         return (
-            "some column follows from the others. Leave it out, or add a pseudocount such as 0.01"
+            "one column is determined by the others. Leave that column out, or regularise the fit, "
+            f"for example with {option('pseudocount', 0.01)}."
         )
 
 
@@ -74,7 +77,7 @@ ORDINAL = OrdinalKind()
 
 
 def independent(data: Scores, frequencies: Array, options: FitOptions) -> Estimate:
-    """No couplings."""
+    """Fit the log-weights of the levels, with no couplings."""
     p = data.smoothed(frequencies, options.pseudocount)
     return Estimate(jnp.zeros(2 * p.shape[:1], p.dtype), log_where_possible(p))
 
