@@ -1,1 +1,1 @@
-"""Choosing a method and its regularisation."""
+"""Model selection: choosing a method and its regularisation."""

@@ -1,4 +1,4 @@
-"""Choosing a method and its regularisation. Runs eagerly."""
+"""Model selection by cross-validation or by the extended BIC. None of it can be traced."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import numpy as np
 from ..._support.arrays import is_concrete
 from ..._support.checks import as_mask
 from ..._support.device import is_sharded
+from ..._support.options import option
 from ..._support.progress import tell
 from ..data.inputs import Inputs
 from ..data.rows import LARGE, Fold, Rows, Spins
@@ -18,18 +19,27 @@ from ..diagnostics.observed import observe
 from ..kinds.binary import MAX_EXACT
 from ..kinds.kind import Candidate
 from ..methods.estimate import FitOptions
-from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run, takes_mask
+from ..methods.table import (
+    EBIC_GAMMA,
+    kind_of,
+    make_options,
+    method_for,
+    method_title,
+    run,
+    takes_mask,
+)
 from .held_out import cross_validate, make_folds
 
-_ROUGH = 1e-4  # a tolerance that is enough to rank penalties
-_STEP, _WEAKEST, _STRONGEST = 4, 0.25, 2**24  # of l2, in units of one row
+_ROUGH = 1e-4  # This tolerance is tight enough to rank the penalties.
+# The ratio between successive L2 penalties, and the limits of l2 times the number of rows.
+_STEP, _WEAKEST, _STRONGEST = 4, 0.25, 2**24
 _WEAKEST_IF_LARGE = 16
 _L1_STEP = 10**0.1
-_MAX_SAMPLED = 120  # spins up to which maximum likelihood by sampling takes minutes
+_MAX_SAMPLED = 120  # Up to this many spins, Monte Carlo maximum likelihood takes only minutes.
 
 
 class Choice(NamedTuple):
-    """A method, its settings, and why; with its run, if that has been made."""
+    """A chosen method, its options, the reason for the choice, and its outcome once it has run."""
 
     method: str
     options: FitOptions
@@ -40,8 +50,13 @@ class Choice(NamedTuple):
 
 
 def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
-    """The method `auto`. Regularisation that the user gives is kept, and narrows the field."""
-    _check_eager(inputs, given, f"The method {kind_of(inputs.data).auto!r}", "Name a method")
+    """Choose a method and its regularisation by cross-validation. This is the method "auto".
+
+    Any regularisation in `given` is kept, and only the methods that accept it are compared.
+    """
+    _check_eager(
+        inputs, given, f"The method {kind_of(inputs.data).auto!r}", "Name a method instead"
+    )
     if not isinstance(inputs.data, Rows):
         return _by_rule(inputs, given)
     rows, kind, size = inputs.data, kind_of(inputs.data), inputs.data.counts.sum()
@@ -51,36 +66,49 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     (iterative,) = (x for x in candidates if x.option == "l2")
     if given.keys() & method_for(rows, iterative.method).penalties:
         candidates = [iterative]
-    smoothing = f", with the pseudocount {given['pseudocount']:g}" if "pseudocount" in given else ""
-    # One imaginary row keeps constant columns, and pairs and levels that a fold lacks, finite.
+    smoothing = ""
+    if "pseudocount" in given:
+        smoothing = f". Every candidate had a pseudocount of {given['pseudocount']:g}"
+    # A pseudocount of one row keeps the parameters finite for constant columns, and for pairs and
+    # levels that do not occur in a fold.
     given = {"pseudocount": 1 / (size + 1)} | _without_constant_columns(inputs, given)
     options = make_options(inputs, iterative.method, **given)
     candidates = [x for x in candidates if takes_mask(method_for(rows, x.method), options.mask)]
     folds = make_folds(inputs, options.key)
     if size < 5 or not folds:
-        reason = "with fewer than 5 rows, none can be held out to justify a coupling"
+        reason = "No couplings were fitted, because there are too few rows for cross-validation"
         plain = options._replace(l2=inputs.scalar(0), l1=None, start=None)
         return Choice(kind.independent, plain, reason)
 
     trials = [_best_along(inputs, candidate, folds, given) for candidate in candidates]
     trials.sort(key=lambda trial: -trial[0])
-    scores = ", ".join(f"{method} {score:.5f}" for score, method, _ in trials)
-    held = "5-fold cross-validation" if len(folds) > 1 else "a held-out fifth of the rows"
+    scores = ", ".join(f"{score:.5f} for {method_title(method)}" for score, method, _ in trials)
+    where = "in 5-fold cross-validation" if len(folds) > 1 else "on a held-out fifth of the rows"
+    title = method_title(trials[0][1])
+    reason = (
+        f"{title[0].upper()}{title[1:]} had the highest {kind.measure(rows)} per row {where} "
+        f"({scores}){smoothing}"
+    )
     if (length := inputs.memory.block_length) > 1:
-        held += f", in blocks of {length:,} rows"
-    reason = f"best {kind.measure(rows)} per row on {held}{smoothing} ({scores})"
+        reason += f". Rows were held out in blocks of {length:,}"
     first = _checked(inputs, *trials[0][1:], reason)
     if first.warning is None:
         return first
-    reason = f"{first.method} has the {reason}. It was rejected: {first.warning}"
-    others = (_checked(inputs, *x, reason) for x in _fallbacks(inputs, given, trials, first))
+    reason += (
+        f". However, that model was rejected: {first.warning}. The first alternative whose samples "
+        "resemble the data was fitted by "
+    )
+    others = (
+        _checked(inputs, method, settings, reason + method_title(method))
+        for method, settings in _fallbacks(inputs, given, trials, first)
+    )
     return next((x for x in others if x.warning is None and x.outcome[1].converged), first)
 
 
 def _checked(inputs: Inputs, method: str, options: FitOptions, reason: str) -> Choice:
-    """With its run on all the rows, and how its samples differ from those."""
+    """Fit all the rows by a method, and compare samples from the model with the data."""
     model, estimate = run(method, inputs.data, options, inputs.valid)
-    tell(f"checking what {method} generates")
+    tell(f"checking that the fit by {method_title(method)} reproduces the data")
     checkable = np.isfinite(estimate.residual) and method != "independent"
     if not checkable or kind_of(inputs.data).is_directed:
         return Choice(method, options, reason, (model, estimate))
@@ -94,11 +122,15 @@ def _fallbacks(
     trials: list[tuple[float, str, FitOptions]],
     first: Choice,
 ) -> Iterator[tuple[str, FitOptions]]:
-    """Maximum likelihood where that can be had; and then the runners-up that beat no couplings."""
+    """Yield the methods to try if the best-scoring model does not reproduce the data.
+
+    Maximum likelihood comes first, if it is affordable. Then come the other candidates that scored
+    higher than the independent model.
+    """
     rows: Any = inputs.data
     likeliest = kind_of(rows).most_likely(rows)
     if likeliest and rows.shape[0] <= _MAX_SAMPLED and "l1" not in given:
-        # A pair counts twice in a pseudolikelihood, so half the penalty does as much here.
+        # Each pair counts twice in a pseudolikelihood, so half the penalty is equivalent here.
         tuned = float(next(x.l2 for *_, x in trials if x.start is not None))
         for l2 in [given["l2"]] if "l2" in given else [tuned / 2, tuned / 32]:
             settings = {name: x for name, x in given.items() if name != "tol"} | {"l2": l2}
@@ -111,23 +143,27 @@ def _fallbacks(
 def _best_along(
     inputs: Inputs, candidate: Candidate, folds: list[Fold], given: dict[str, Any]
 ) -> tuple[float, str, FitOptions]:
-    """Follow the option's path, each fit starting from the best, until the score stops rising."""
-    method, option, values = candidate
+    """Tune the option of a candidate, and return the best score, the method and its options.
+
+    The search stops when the score stops rising. Each fit starts from the best fit so far.
+    """
+    method, tuned, values = candidate
+    words = "an L2 penalty" if tuned == "l2" else "a pseudocount"
     options = make_options(inputs, method, **given)
     rough, rows = inputs.scalar(max(_ROUGH, float(options.tol))), folds[0].train
     best: tuple[float, FitOptions, Any] = (-np.inf, options, None)
 
     def improves(value: float) -> bool:
         nonlocal best
-        tell(f"scoring {method} with {option} {float(value):.3g}")
-        trial = options._replace(**{option: inputs.scalar(value)})  # type: ignore[arg-type]
+        tell(f"cross-validating {method_title(method)} with {words} of {float(value):.3g}")
+        trial = options._replace(**{tuned: inputs.scalar(value)})  # type: ignore[arg-type]
         score, models = cross_validate(method, folds, trial._replace(tol=rough), best[2])
         if better := score > best[0] + 1e-6:
             best = score, trial.starting_from(models[0]), models
         return better
 
     if not isinstance(values, int):
-        all(map(improves, values or [given[option]]))
+        all(map(improves, values or [given[tuned]]))
         return best[0], method, best[1]
     row, is_large = 1 / float(inputs.weights.sum()), rows.cost > LARGE
     powers = np.arange(1.0, 20)
@@ -136,7 +172,7 @@ def _best_along(
     all(map(improves, row * weaker[weaker >= (_WEAKEST_IF_LARGE if is_large else _WEAKEST)]))
     if float(best[1].l2) > 0.5 * values * row:
         all(map(improves, row * stronger[stronger <= _STRONGEST]))
-    # With many columns, half a step can be worth some nats a row.
+    # With many columns, half a step in the penalty can gain several nats per row.
     if method == "pseudolikelihood" and not is_large and best[2] is not None:
         middle = float(best[1].l2)
         any(map(improves, (2 * middle, middle / 2)))
@@ -144,7 +180,11 @@ def _best_along(
 
 
 def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str, Any]:
-    """Mask their couplings, which a pseudocount would invent: its rows flip them together."""
+    """Return the settings with a mask that forbids any coupling to a constant column.
+
+    A pseudocount would otherwise create such couplings, because constant columns vary only in its
+    random rows, and so appear to vary together.
+    """
     rows = inputs.data
     if not isinstance(rows, Spins | Scores):
         return given
@@ -158,24 +198,31 @@ def _without_constant_columns(inputs: Inputs, given: dict[str, Any]) -> dict[str
 
 
 def _by_rule(inputs: Inputs, given: dict[str, Any]) -> Choice:
-    """With no rows to hold out: maximum likelihood, by enumeration where that is quick."""
+    """Choose a method for `Moments`, which have no rows to hold out, by the number of spins."""
     n, size = len(inputs.names), inputs.n_samples
     method = "exact" if n <= MAX_EXACT else "monte-carlo"
     if size is not None:
         given = {"pseudocount": 1 / (float(size) + 1), "l2": 1 / float(size)} | given
-    reason = "Moments have no rows to hold out; the rule is exact up to 20 spins, then monte-carlo"
+    reason = (
+        "Moments have no rows for cross-validation, so the method is exact maximum likelihood up "
+        f"to {MAX_EXACT} spins, and Monte Carlo maximum likelihood beyond that"
+    )
     return Choice(method, make_options(inputs, method, **given), reason)
 
 
 def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
-    """Return the lasso whose network has the least extended BIC, on a path from the empty one.
+    """Return the L1-penalised fit whose network has the lowest extended BIC.
 
-    Each network is scored by `on_its_edges`. The lasso itself would gain from a weaker penalty just
-    by shrinking less, and false edges would come in with that gain.
+    The path of penalties starts at the empty network. Each network is scored after `on_its_edges`
+    has refitted it without the penalty. If the penalised fit itself were scored, a weaker penalty
+    would score higher simply by shrinking less, and would bring in false edges.
     """
-    _check_eager(inputs, given, "l1='ebic'", "Give l1 as a number")
+    _check_eager(inputs, given, "l1='ebic'", "Pass a number for l1 instead")
     if given["l1"] != "ebic":
-        raise ValueError(f"l1 is {given['l1']!r}. Pass a number, or 'ebic' to have it selected.")
+        raise ValueError(
+            f"{option('l1')} is {given['l1']!r}. Pass a number, or 'ebic' to select the penalty by "
+            "the extended BIC."
+        )
     if method == "auto":
         given = _without_constant_columns(inputs, given)
     options = make_options(
@@ -189,7 +236,7 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
     everything, effective = Fold(rows, rows), size / inputs.memory.time_of_pairs
     kind = kind_of(rows)
     empty = max(np.max(kind.steepest(rows) * np.asarray(options.mask)), 1e-6)
-    # The sum of each spin's own EBIC, in which a link is a parameter of both its ends.
+    # The criterion sums the EBICs of all the regressions, and each edge is a parameter of two.
     price = 2 * (np.log(effective) + 2 * EBIC_GAMMA * np.log(max(n - 1, 1)))
     rough = inputs.scalar(max(_ROUGH, float(options.tol)))
 
@@ -198,7 +245,7 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
         score = kind.score(on_its_edges(inputs, roughly).outcome[0], everything, pseudo=True)
         return price * edges.sum() / 2 - 2 * effective * score
 
-    best: list[Choice] = []  # the lassos that give the best network so far
+    best: list[Choice] = []  # the penalised fits that give the best network so far
     least, since_best, scores, model = np.inf, 0, {}, options.start
     for l1 in empty / _L1_STEP ** np.arange(31):
         settings = options._replace(l1=inputs.scalar(l1), start=model)
@@ -213,32 +260,38 @@ def select_l1(inputs: Inputs, method: str, given: dict[str, Any]) -> Choice:
             since_best, best = 0, [*best, lasso]
         elif (since_best := since_best + 1) == 8:
             break
-    # Resamples select their edges under this penalty. At either end of the range that gives the
-    # network, half of them would gain or lose an edge.
-    reason = f"least EBIC (γ = {EBIC_GAMMA}) along a path of L1 penalties"
+    # Take the middle of the range of penalties that give this network. Bootstrap resamples select
+    # their edges with this penalty, and at either end half of them would gain or lose an edge.
+    reason = (
+        f"This network has the lowest extended BIC (EBIC, with γ = {EBIC_GAMMA}) along a path of "
+        "L1 penalties"
+    )
     return best[len(best) // 2]._replace(reason=reason)
 
 
 def _check_eager(inputs: Inputs, given: dict[str, Any], what: str, remedy: str) -> None:
     if not is_concrete((inputs.data, given)):
-        raise ValueError(f"{what} compares fits as it goes, so it cannot be traced. {remedy}.")
+        raise ValueError(
+            f"{what} makes decisions from intermediate fits, so it cannot be traced by jit, vmap "
+            f"or grad. {remedy}."
+        )
 
 
 def on_its_edges(inputs: Inputs, sparse: Choice, method: str | None = None) -> Choice:
-    """Fit the edges of a finished sparse fit again without L1, which undoes its shrinkage.
+    """Refit the edges of a finished sparse fit without the L1 penalty, to undo its shrinkage.
 
-    By default the method is the one that selected them.
+    By default, `method` is the method that selected the edges.
     """
-    _check_eager(inputs, {"model": sparse.outcome}, "refit", "Pass the edges as a mask")
+    _check_eager(inputs, {"model": sparse.outcome}, "refit", "Pass the edges as a mask instead")
     (model, estimate), options = sparse.outcome, sparse.options
     method, edges = method or sparse.method, np.asarray(estimate.couplings) != 0
     pseudocount = max(float(options.pseudocount), 1 / (float(inputs.weights.sum()) + 1))
     settings = {"key": options.key, "pseudocount": pseudocount, "l2": options.l2}
     ready = make_options(inputs, method, mask=edges, **settings)
-    if method == sparse.method:  # a penalty of zero shares the lasso's compiled code
+    if method == sparse.method:  # A zero penalty reuses the code compiled for the sparse fit.
         ready = ready._replace(l1=inputs.scalar(0), tol=options.tol)
     outcome = run(method, inputs.data, ready.starting_from(model), inputs.valid)
     count = edges.sum() // (1 if kind_of(inputs.data).is_directed else 2)
-    reason = f"{count:,} selected edges, fitted again without the L1 penalty"
-    reason = f"{sparse.reason}; {reason}" if sparse.reason else reason
+    reason = f"The selected edges ({count:,} in all) were refitted without the L1 penalty"
+    reason = f"{sparse.reason}. {reason}" if sparse.reason else reason
     return Choice(method, ready._replace(selector=(sparse.method, options)), reason, outcome)

@@ -1,4 +1,4 @@
-"""Scoring a method on rows that it was not fitted to."""
+"""Cross-validation: scoring a method on rows that it was not fitted to."""
 
 from typing import Any
 
@@ -14,23 +14,23 @@ from ..methods.estimate import FitOptions
 from ..methods.table import kind_of, make_options, method_for, run, threads_for, working_bytes
 
 FOLDS = 5
-_SMALL = 5e7  # the cost of the rows up to which every fold is used
-_WORTH_THREADS = 4e5  # the multiplications in a step from which a pool of threads repays its start
+_SMALL = 5e7  # All five folds are used if `Rows.cost` is at most this.
+_WORTH_THREADS = 4e5  # Threads pay off from this many multiplications per step.
 
 
 def host_generator(key: PRNGKeyArray) -> np.random.Generator:
-    """A NumPy generator seeded by the key."""
+    """Return a NumPy random generator that is seeded by a JAX key."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 
 
 def make_folds(inputs: Inputs, key: PRNGKeyArray) -> list[Fold]:
-    """Random fifths of the rows or blocks, each held out in turn; only one for a large table."""
+    """Split the rows or blocks into five random folds. For a large table, return only one."""
     rows, parts = inputs.rows, partition(inputs, FOLDS, host_generator(key))
 
     def weighted(values: np.ndarray) -> Rows:
         return rows.reweighted(values.astype(rows.weights.dtype))
 
-    # Adding up the other parts leaves an exact zero where subtracting this one might not.
+    # Summing the other parts gives exact zeros, which subtracting from the total might not.
     pairs = [(np.delete(parts, k, axis=0).sum(axis=0), part) for k, part in enumerate(parts)]
     usable = [Fold(*map(weighted, pair)) for pair in pairs if all(map(np.any, pair))]
     return usable[: FOLDS if rows.cost <= _SMALL else 1]
@@ -39,9 +39,9 @@ def make_folds(inputs: Inputs, key: PRNGKeyArray) -> list[Fold]:
 def cross_validate(
     name: str, folds: list[Fold], options: FitOptions, starts: list[Any] | None = None
 ) -> tuple[float, list[Any]]:
-    """Fit each fold's training rows, and return the mean held-out score and the models.
+    """Fit the training rows of each fold, and return the mean held-out score and the models.
 
-    The score is not finite if a fold is singular or lacks a level.
+    The score is not finite if the training rows of a fold are singular, or lack a level.
     """
     if not folds:
         return np.nan, []
@@ -65,17 +65,19 @@ def cross_validate(
 
 
 def held_out_scores(name: str, inputs: Inputs, options: FitOptions, model: Any) -> dict[str, Any]:
-    """The score of a method, and that of independent columns with one imaginary row.
+    """Return the cross-validated scores of a method and of the independent model.
 
-    `model` is the method's fit of all the rows.
+    `model` is the fit of all the rows by that method. The independent model gets a pseudocount of
+    one row.
     """
     rows, folds = inputs.rows, make_folds(inputs, options.key)
     one_row, independent = 1 / (rows.counts.sum() + 1), kind_of(rows).independent
     plain = make_options(inputs, independent, key=options.key, pseudocount=one_row)
     baseline = cross_validate(independent, folds, plain)[0]
     if method_for(rows, name).samples and folds:
-        # One fold is all that it can afford. That fold shows how much a model gains on rows by
-        # being fitted to them, and the gain is taken off the score of all the rows.
+        # A Monte Carlo method is too slow to refit more than one fold. That fold measures how much
+        # higher rows score when they are in the training set, and this gain is subtracted from the
+        # training score of all the rows.
         on_fold, on_all = (kind_of(rows).score(model, x) for x in (folds[0], Fold(rows, rows)))
         score = on_all - (on_fold - cross_validate(name, folds[:1], options)[0])
     else:
