@@ -1,1 +1,1 @@
-"""How far to trust a finished fit."""
+"""Diagnostics for a finished fit: scores, checks, warnings and confidence intervals."""

@@ -1,4 +1,4 @@
-"""The sampling error of P(K), the share of a table's rows in which K spins are +1."""
+"""The standard error of P(K), the fraction of the rows in which K spins are +1."""
 
 import numpy as np
 
@@ -8,9 +8,10 @@ from ..data.rows import Rows
 
 
 def activity_error(inputs: Inputs, rows: Rows, activity: np.ndarray) -> np.ndarray:
-    """Return the standard error of each P(K) in `activity`, which is over the complete `rows`.
+    """Return the standard error of each P(K) in `activity`, which counts only complete rows.
 
-    It is binomial for independent rows. For rows with memory it comes from the spread among blocks.
+    For independent rows the error is binomial. For autocorrelated rows it is estimated from the
+    variation between blocks.
     """
     spins = np.asarray(rows.cells).reshape(rows.weights.size, -1)
     is_whole, length = np.count_nonzero(spins == 0, axis=1) == 0, inputs.memory.block_length

@@ -9,12 +9,12 @@ from .networks import Strength
 
 
 class Analysis(NamedTuple):
-    """What `plefka fit` found out about one table. A diagnostic that was not asked for is None."""
+    """The results of `plefka fit` for one table. A diagnostic that was not requested is None."""
 
     fit: Fit
-    rows: int  # of a kinetic fit, its transitions
+    rows: int  # For a kinetic fit, this counts transitions.
     n_missing: int
-    figures: dict[str, Any]  # the numbers of its check, by name
+    figures: dict[str, Any]  # the scores and errors to report, by name
     warnings: list[str]
     report: Report | None = None
     intervals: Intervals | None = None

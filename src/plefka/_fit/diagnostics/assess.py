@@ -1,4 +1,4 @@
-"""How far to trust a fit."""
+"""The `assess` function, which measures how well a fitted model describes data."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +10,7 @@ from ..._models.ising import Ising
 from ..._models.k_pairwise import potential_of
 from ..._models.kinetic_ising import KineticIsing
 from ..._support.device import on_automatic_axes
+from ..._support.options import option
 from ..._support.summary import indented
 from ...units._base import are_categories
 from ..data.inputs import Inputs
@@ -17,11 +18,12 @@ from ..data.rows import Fold, Rows, moments_of, overlaps
 from ..kinds.binary import mean_log_weight
 from ..kinds.categorical import CATEGORICAL
 from ..methods.imputation import filled_in
-from ..methods.table import METHODS, kind_of, make_options, method_for
+from ..methods.table import METHODS, kind_of, make_options, method_for, method_title
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated
 from .activity import activity_error
+from .correlations import OTHER_ROWS, closer_match
 from .enumerated import MAX_ENUMERATED, exact_statistics, some_triplets
 from .generated import rms
 from .observed import samples_of
@@ -34,35 +36,53 @@ _MEAN_FIELD = ("nmf", "tap", "weiss-lsq", "tap-lsq", "bethe", "sessak-monasson")
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """The result of `assess`. Scores are in nats a row, and higher is better.
+    """The result of `assess` for binary data. Scores are in nats per row, and higher is better.
 
     Attributes:
-        measure: "log-likelihood" up to 20 spins, and otherwise "log-pseudolikelihood".
-        held_out: For the fit's own rows, the score of its method and settings on parts that were
-            left out; NaN if that makes the data singular. For other rows, the model's score.
-        held_out_independent: The same for independent spins, with one imaginary row.
-        log_likelihood: The model's mean over the rows; None if they have missing cells.
-        means_error: The RMS difference between the model's means and the data's.
-        covariance_error: The same for the covariances of all pairs.
-        means_noise, covariance_noise: What sampling error alone would make them.
-        moments_by: How the model's figures were found: "enumeration" or "sampling".
-        warnings: Reasons for doubt, each with a remedy.
-        log_likelihood_error: The standard error of log Z, and so of `log_likelihood`.
-        entropy: The model's, in nats.
-        multi_information: The entropy of independent spins with the model's means, less that.
-            A penalty lowers it, often by much.
-        is_penalised: Whether the model is shrunk by `l1`, `l2` or "elasso".
-        multi_information_bound: What an unpenalised fit of these rows would have at least: the
-            entropy of their columns, plus `log_likelihood`. None if they have missing cells.
-        block_length: How many consecutive rows were held out together; 1 for independent rows.
-        effective_rows: How many independent rows would give the means as precisely.
-        data_means, model_means, data_covariance, model_covariance: The moments themselves. The
-            data's missing cells are drawn from the model for them.
-        data_activity, model_activity: P(K), the chance that K spins are +1, for K from 0 to n. The
-            data's is over its complete rows.
-        data_activity_error: The standard error of `data_activity`, which allows for rows' memory.
-        triplets: Of shape `(count, 3)`: all, or 2,000 at random.
-        data_triplets, model_triplets: Their third central moments.
+        measure: The name of the held-out score. It is "log-likelihood" up to 20 spins and for a
+            kinetic fit. It is "log-pseudolikelihood" for more spins, or if summing over the missing
+            values would be slow.
+        held_out: On the training data, the cross-validated score of the method with the settings of
+            the fit. It is NaN if holding out rows makes the data singular. On new data, it is the
+            score of the fitted model.
+        held_out_independent: The corresponding score of independent spins, which are fitted with a
+            pseudocount of one row.
+        log_likelihood: The mean log-likelihood of the rows under the fitted model, or None if any
+            value is missing.
+        log_likelihood_error: The standard error of the estimate of log Z, and therefore of
+            `log_likelihood`. It is zero if log Z is exact.
+        means_error: The root-mean-square (RMS) difference between the means of the model and of the
+            data.
+        means_noise: The value of `means_error` that sampling error alone would give.
+        covariance_error: The RMS difference between the covariances of the model and of the data,
+            over all pairs.
+        covariance_noise: The value of `covariance_error` that sampling error alone would give.
+        moments_by: How the statistics of the model were computed: "enumeration" or "sampling".
+        warnings: The problems that were found, and what to do about them.
+        entropy: The entropy of the model, in nats.
+        multi_information: The entropy of independent spins with the same means as the model, minus
+            `entropy`. A penalty lowers it, often by a large amount.
+        is_penalised: Whether the couplings were shrunk by `l1`, `l2` or "elasso".
+        multi_information_bound: A lower bound on the multi-information of an unpenalised fit of
+            these rows. It is the summed entropy of the columns plus `log_likelihood`, or None if
+            any value is missing.
+        block_length: The number of consecutive rows that were held out together, which is 1 for
+            independent rows.
+        effective_rows: The number of independent rows that would estimate the means equally well.
+        data_means: The means of the data, with any missing values sampled from the model.
+        model_means: The means of the model.
+        data_covariance: The covariance matrix of the data, with any missing values sampled from the
+            model.
+        model_covariance: The covariance matrix of the model.
+        data_activity: P(K), the fraction of the complete rows in which K spins are +1, for K from 0
+            to n.
+        data_activity_error: The standard error of `data_activity`, which allows for autocorrelation
+            between the rows.
+        model_activity: P(K) under the model.
+        triplets: The indices of triplets of spins, of shape `(count, 3)`. If there are more than
+            2,000 triplets, 2,000 are chosen at random.
+        data_triplets: The third central moment of each triplet in the data.
+        model_triplets: The third central moment of each triplet under the model.
     """
 
     measure: str
@@ -95,9 +115,10 @@ class Report:
 
     def __repr__(self) -> str:
         return (
-            f"<Report: held-out {self.measure} {self.held_out:.6g} (independent spins "
-            f"{self.held_out_independent:.6g}); error of means {self.means_error:.2g} (noise "
-            f"{self.means_noise:.2g}), of covariances {self.covariance_error:.2g} (noise "
+            f"<Report: held-out {self.measure} {self.held_out:.6g} nats per row (independent "
+            f"model: {self.held_out_independent:.6g}); RMS error of the means "
+            f"{self.means_error:.2g} (sampling error: {self.means_noise:.2g}), and of the "
+            f"covariances {self.covariance_error:.2g} (sampling error: "
             f"{self.covariance_noise:.2g}){indented(self.warnings)}>"
         )
 
@@ -112,27 +133,51 @@ def assess(
     block_length: int | None = None,
     trials: ArrayLike | None = None,
 ) -> Any:
-    """Check a fit against its own rows, or any others with the same columns.
+    """Measure how well a fit describes its training data, or new data with the same columns.
 
-    Binary data gives a `Report`. Categorical data and alignments give a `PottsReport`.
+    The report gives a held-out score, and compares the moments of the model with those of the data.
+    On the training data, the score comes from cross-validation, which refits the model up to five
+    times. On new data, nothing is refitted. This function cannot run under `jit`, `vmap` or `grad`.
 
-    On its own rows, the held-out score refits up to five times. Runs eagerly; `key` is fixed by
-    default. Rows with memory are held out in blocks, as `bootstrap` draws them, and their sampling
-    errors are those of their effective number.
+    Autocorrelated rows are held out in blocks, and their standard errors are based on the effective
+    number of rows. For a kinetic fit, the scores and the entropy are per transition, and the
+    moments are the equal-time moments of a simulation.
 
-    A kinetic fit remembers the trials of its own rows, and takes `trials` for others. Its scores
-    and its entropy are per transition, and its moments are those within one row of a simulation.
+    Args:
+        fit: A `Fit` of binary, categorical or kinetic data.
+        data: The rows that were fitted, or other rows with the same columns.
+        key: The random key for the folds and for sampling. By default a fixed key is used.
+        weights: How many times each row counts. For the training data, pass the same weights as you
+            passed to `fit`.
+        block_length: The number of consecutive rows that are held out together. By default it is
+            taken from the fit for the training data, or else estimated from the autocorrelation of
+            the rows. Pass 1 to treat the rows as independent.
+        trials: For a kinetic fit, the label of each row's trial. The fit stores the trials of its
+            training data, so you need this only for new data.
+
+    Returns:
+        A `Report` for binary data, or a `PottsReport` for categorical data and alignments.
+
+    Examples:
+        The model of two spins that usually agree predicts held-out rows better than independent
+        spins do.
+
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.choice([[1, 1], [0, 0], [1, 0], [0, 1]], 1000, p=[0.4, 0.4, 0.1, 0.1])
+        >>> report = pf.assess(pf.fit(data, "bethe"), data)
+        >>> print(f"{report.held_out:.1f} against {report.held_out_independent:.1f}")
+        -1.2 against -1.4
     """
     if isinstance(fit, Fit) and _is_potts(fit):
         if trials is not None:
-            raise ValueError("trials is for a kinetic fit. Leave it out.")
+            raise ValueError("trials applies only to a kinetic fit. Leave it out.")
         return assess_potts(fit, data, key, weights, block_length)
-    inputs, rows, is_own = any_rows(fit, data, weights, trials)
+    inputs, rows, is_training = any_rows(fit, data, weights, trials)
     kind = kind_of(inputs.data)
-    if is_own:
+    if is_training:
         inputs = with_memory_of(fit, inputs, block_length)
         options = options_of(fit, inputs, key).starting_from(fit.model)
-    else:  # nothing is fitted, so the fit's method need not suit these rows
+    else:  # Nothing is refitted, so the method of the fit does not have to suit these rows.
         inputs = inputs.with_memory(block_length)
         options = make_options(inputs, kind.independent, key=key)
     memory = inputs.memory
@@ -150,31 +195,31 @@ def assess(
         model = _sampled(fit.model, generated.with_log_z(fit.model, options.key), triplets)
     scores = (
         held_out_scores(fit.method, inputs, options, fit.model)
-        if is_own
+        if is_training
         else _scores(fit, inputs, model)
     )
     pairs, seen = np.triu_indices(n, 1), np.maximum(overlaps(rows), 1)
-    own_share = memory.time_of_means / seen.diagonal() + 1 / model.draws
-    share = memory.time_of_pairs / seen + 1 / model.draws
+    means_factor = memory.time_of_means / seen.diagonal() + 1 / model.draws
+    pairs_factor = memory.time_of_pairs / seen + 1 / model.draws
     pair_variances = np.outer(1 - m**2, 1 - m**2) + 4 * np.outer(m, m) * c - c**2
     errors = (
         rms(model.means - m),
-        rms(np.sqrt(np.maximum(1 - m**2, 4 / size) * own_share)),
+        rms(np.sqrt(np.maximum(1 - m**2, 4 / size) * means_factor)),
         rms((model.covariance - c)[pairs]),
-        rms(np.sqrt(np.maximum(pair_variances, 4 / size) * share)[pairs]),
+        rms(np.sqrt(np.maximum(pair_variances, 4 / size) * pairs_factor)[pairs]),
     )
     warnings = [*filter(generated.is_unlike, fit._warnings)]
-    if is_own and not warnings and fit.method != kind.independent:
+    if is_training and not warnings and fit.method != kind.independent:
         wanted = generated.Activity.of_moments(m, c, size / memory.time_of_means)
         complaint = generated.complaint(model.summary, wanted)
         warnings += [generated.as_warning(complaint)] if complaint else []
-    warnings += data_warnings(fit, inputs) if is_own else []
-    warnings += score_warnings(fit, scores) + _moment_warnings(fit, rows, errors, is_own)
+    warnings += data_warnings(fit, inputs) if is_training else []
+    warnings += score_warnings(fit, scores) + _moment_warnings(fit, rows, errors, is_training)
     activity, third = _counted(np.asarray(rows.cells).reshape(-1, n), rows.counts, m, triplets)
-    # Where cells are missing, the complete rows need not be typical of all.
+    # If values are missing, the complete rows may not be typical, so P(K) is not checked.
     is_pairwise = not kind.is_directed and potential is None and fit.method != kind.independent
-    if is_own and is_pairwise and rows.complete:
-        warnings += _activity_warnings(activity, model.activity, own_share.max())
+    if is_training and is_pairwise and rows.complete:
+        warnings += _activity_warnings(activity, model.activity, means_factor.max())
     if not rows.complete:
         likelihood = None
     elif kind.is_directed:
@@ -226,7 +271,7 @@ def _entropy_alone(means: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class _Figures:
-    """What a model generates."""
+    """The statistics of a model, computed by enumeration or estimated from samples."""
 
     log_z: float
     log_z_error: float
@@ -236,7 +281,7 @@ class _Figures:
     activity: np.ndarray
     triplets: np.ndarray
     summary: generated.Activity
-    draws: float = np.inf  # as many independent ones as its samples are worth
+    draws: float = np.inf  # the effective number of independent samples
 
 
 def _enumerated(model: Ising) -> _Figures:
@@ -250,7 +295,7 @@ def _sampled(model: Any, drawn: generated.Drawn, triplets: np.ndarray) -> _Figur
     higher = _counted(states, np.ones(len(states)), m, triplets)
     worth = min(len(states), np.sum(1 - m**2) / max(np.sum(errors**2), 1e-30))
     c = np.atleast_2d(np.cov(states.T, bias=True))
-    if isinstance(model, KineticIsing):  # whose steps are normalised, and so need no log Z
+    if isinstance(model, KineticIsing):  # Its transitions are normalised, so it needs no log Z.
         local = states @ np.asarray(model.couplings).T + np.asarray(model.fields)
         entropies = np.logaddexp(local, -local) - local * np.tanh(local)
         totals = 0.0, 0.0, float(entropies.sum(axis=1, dtype=float).mean())
@@ -263,21 +308,24 @@ def _sampled(model: Any, drawn: generated.Drawn, triplets: np.ndarray) -> _Figur
 def _counted(
     spins: np.ndarray, weights: np.ndarray, means: np.ndarray, triplets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """P(K) over complete rows, and each triplet's moment over the rows that have all three."""
+    """Return P(K) over the complete rows, and each triplet's moment where it is observed."""
     activity = np.bincount(np.sum(spins > 0, axis=1), weights * spins.all(axis=1), len(means) + 1)
     sums = np.zeros((2, len(triplets)))
     for start in range(0, len(spins), 1024):
-        part, own = spins[start : start + 1024].T, weights[start : start + 1024].astype(np.float32)
+        part, counts = (
+            spins[start : start + 1024].T,
+            weights[start : start + 1024].astype(np.float32),
+        )
         seen = part != 0
         x = ((part - means[:, None]) * seen).astype(np.float32)
-        sums[0] += np.prod(x[triplets.T], axis=0) @ own
-        sums[1] += own.sum() if seen.all() else seen[triplets.T].all(axis=0) @ own
+        sums[0] += np.prod(x[triplets.T], axis=0) @ counts
+        sums[1] += counts.sum() if seen.all() else seen[triplets.T].all(axis=0) @ counts
     with np.errstate(invalid="ignore"):
         return activity / activity.sum(), sums[0] / sums[1]
 
 
 def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
-    """On rows that the fit has not seen. Independent spins get the means that it was fitted to."""
+    """Score new rows. The independent model gets the means of the training data."""
     rows: Any = inputs.data
     known = fit._signature if fit._centres is None else fit._centres
     means = model.means if known is None else np.asarray(known, float)
@@ -293,35 +341,46 @@ def _scores(fit: Fit, inputs: Inputs, model: _Figures) -> dict[str, Any]:
     }
 
 
-def _activity_warnings(data: np.ndarray, model: np.ndarray, share: float) -> list[str]:
-    """Point to the K-pairwise model, if a pairwise one clearly misses the chance of some count.
+def _activity_warnings(data: np.ndarray, model: np.ndarray, inverse_size: float) -> list[str]:
+    """Suggest the K-pairwise model if a pairwise model clearly gets some P(K) wrong.
 
-    `share` is one over the number of independent rows and samples behind the two distributions.
+    `inverse_size` is the sum of one over the effective number of rows, and one over the effective
+    number of samples from the model.
     """
     larger = np.maximum(data, model)
-    excess = np.abs(model - data) - 4 * np.sqrt(larger * share) - np.maximum(0.1 * larger, 0.01)
+    excess = (
+        np.abs(model - data) - 4 * np.sqrt(larger * inverse_size) - np.maximum(0.1 * larger, 0.01)
+    )
     if not excess[k := excess.argmax()] > 0:
         return []
     return [
-        f"The model misses P(K), the chance that K columns are +1: for K = {k} it gives "
-        f"{model[k]:.3f}, and the data has {data[k]:.3f}. The method k-pairwise fits P(K) too."
+        f"The model does not match P(K), the probability that K spins are +1. For K = {k} it gives "
+        f"{model[k]:.3f}, but the data has {data[k]:.3f}. To fit P(K) as well, use "
+        f"{option('method', 'k-pairwise')}."
     ]
 
 
-def _moment_warnings(fit: Fit, rows: Rows, errors: tuple, is_own: bool) -> list[str]:
+def _moment_warnings(fit: Fit, rows: Rows, errors: tuple, is_training: bool) -> list[str]:
     excess = max(error / max(noise, 1e-12) for error, noise in (errors[:2], errors[2:]))
     if not excess > 3 or fit.method.endswith("independent"):
         return []
-    missed = f"The model misses the data's moments by {excess:.0f} times their sampling error."
-    if not is_own:
-        return [f"{missed} These rows may differ from those that it was fitted to."]
-    if isinstance(fit.model, KineticIsing):
-        return [f"{missed} Its spins do not interact within a step, so shorter steps may help."]
-    if method_for(rows, fit.method).samples:
-        return [f"{missed} To match them, use less regularisation, or a smaller tol."]
-    cause = (
-        f"It is too strongly coupled for {fit.method}; use"
-        if fit.method in _MEAN_FIELD
-        else "To match them, use less regularisation, or"
+    missed = (
+        f"The model does not match the means or covariances of the data: they differ by "
+        f"{excess:.0f} standard errors (RMS)."
     )
-    return [f"{missed} {cause} the method exact or monte-carlo."]
+    if not is_training:
+        return [f"{missed} {OTHER_ROWS}"]
+    if isinstance(fit.model, KineticIsing):
+        return [
+            f"{missed} The spins of a kinetic model do not interact within one time step, so "
+            "shorter time steps may help."
+        ]
+    if method_for(rows, fit.method).samples:
+        return [f"{missed} {closer_match()}"]
+    cause = (
+        f"The data is too strongly coupled for {method_title(fit.method)}. Use"
+        if fit.method in _MEAN_FIELD
+        else "For a closer match, use less regularisation, or use"
+    )
+    methods = f"{option('method', 'exact')} or {option('method', 'monte-carlo')}"
+    return [f"{missed} {cause} maximum likelihood ({methods})."]

@@ -1,4 +1,4 @@
-"""Confidence intervals by refitting resampled rows."""
+"""Bootstrap confidence intervals for the parameters of a fit."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,9 +8,11 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 
 from ..._support.checks import check_count, check_scalar
 from ..._support.device import on_automatic_axes
+from ..._support.options import option
 from ..._support.progress import listening
 from ..._support.summary import span
 from ..data.resampling import resample
+from ..methods.table import method_title
 from ..result import Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row
@@ -18,16 +20,20 @@ from .refit import inputs_and_options, refits, with_one_imaginary_row
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """The result of `bootstrap`.
+    """Bootstrap confidence intervals for the parameters of a fit, as returned by `bootstrap`.
 
     Attributes:
-        couplings: Lower and upper ends, of shape `(2, n, n)`.
-        fields: Lower and upper ends, of shape `(2, n)`; for an ordinal fit, of its log-weights.
-        level: The share of resamples that each interval spans.
-        n_resamples: How many were drawn.
-        n_failed: How many gave no finite, converged fit. Those not finite are left out.
-        coupling_draws, field_draws: The parameters of each of the others, on a first axis.
-        block_length: How many consecutive rows were drawn together.
+        couplings: The lower and upper limits of the couplings, of shape `(2, n, n)`.
+        fields: The lower and upper limits of the fields, of shape `(2, n)`. For an ordinal fit they
+            are the limits of the log-weights of the levels, of shape `(2, n, levels)`.
+        level: The confidence level, which is the fraction of the resamples that each interval
+            spans.
+        n_resamples: The number of resamples that were drawn.
+        n_failed: The number of resamples whose fit did not converge or was not finite. Only the
+            fits that are not finite are left out of the intervals.
+        coupling_draws: The couplings of each finite refit, stacked on the first axis.
+        field_draws: The fields of each finite refit, stacked on the first axis.
+        block_length: The number of consecutive rows that were resampled together.
     """
 
     couplings: np.ndarray
@@ -61,15 +67,39 @@ def bootstrap(
     block_length: int | None = None,
     trials: ArrayLike | None = None,
 ) -> Intervals:
-    """Percentile intervals for a fit's parameters, from its own samples, method and settings.
+    """Compute percentile bootstrap intervals for the couplings and fields of a fit.
 
-    The resamples are fitted in batches, on every core. Each gets a pseudocount of at least one
-    imaginary row, so that a column which turns constant in it stays finite. The intervals show
-    sampling error, not the bias of a method or a penalty.
+    The training rows are resampled with replacement, and each resample is fitted with the method
+    and settings of `fit`. These refits run in batches on all cores. Each gets a pseudocount of at
+    least one row, so that its parameters stay finite if a column happens to be constant in the
+    resample. For a kinetic fit, the transitions are resampled.
 
-    Rows with memory are drawn in blocks of `block_length`. By default that is the fit's, or follows
-    the rows' autocorrelation; 1 takes them to be independent. A kinetic fit has its transitions
-    drawn. It remembers its `trials`, unless it was traced or saved by an earlier release.
+    The intervals show the sampling error. They do not include the bias of a method or a penalty.
+
+    Args:
+        fit: A `Fit` of binary, ordinal or kinetic data.
+        data: The rows that were fitted.
+        key: The random key for the resampling. By default a fixed key is used.
+        n_resamples: The number of resamples, which must be at least 2.
+        level: The confidence level, between 0 and 1.
+        weights: The weights that were passed to `fit`, if any.
+        block_length: The number of consecutive rows that are resampled together. By default it is
+            taken from the fit, or else estimated from the autocorrelation of the rows. Pass 1 to
+            treat the rows as independent.
+        trials: For a kinetic fit, the label of each row's trial. The fit stores its trials, so you
+            need this only if it was made under `jit`, `vmap` or `grad`, or was saved by an earlier
+            release.
+
+    Returns:
+        The `Intervals`, which also hold the parameters of every refit.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> data = rng.choice([[1, 1], [0, 0], [1, 0], [0, 1]], 1000, p=[0.4, 0.4, 0.1, 0.1])
+        >>> intervals = pf.bootstrap(pf.fit(data, "bethe"), data)
+        >>> low, high = intervals.couplings[:, 0, 1]
+        >>> print(f"{low:.1f} to {high:.1f}")  # The true coupling is 0.69.
+        0.6 to 0.8
     """
     inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)
     n_resamples = check_count(n_resamples, "n_resamples", minimum=2)
@@ -83,7 +113,8 @@ def bootstrap(
     finite = np.isfinite(draws[1]).reshape(n_resamples, -1).all(axis=1)
     if not finite.any():
         raise ValueError(
-            f"No resample could be fitted by {fit.method}. Fit with a larger pseudocount."
+            f"None of the resamples could be fitted by {method_title(fit.method)}. Fit the data "
+            f"again with a larger {option('pseudocount')}."
         )
     draws = [x[finite] for x in draws]
     couplings, fields = (np.quantile(x, [(1 - level) / 2, (1 + level) / 2], axis=0) for x in draws)

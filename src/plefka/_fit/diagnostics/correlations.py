@@ -1,4 +1,4 @@
-"""The frequencies and connected correlations of a Potts model's samples, against its data's."""
+"""Comparing the frequencies and connected correlations of a Potts model with its data."""
 
 import warnings
 from dataclasses import dataclass, field, fields
@@ -10,35 +10,41 @@ from jaxtyping import Array, PRNGKeyArray
 from ..._models.potts import Potts
 from ..._sample.chains import sweep_seconds
 from ..._sample.sample import sample
+from ..._support.options import in_command, option
 from ..data.inputs import Inputs
 from ..data.rows import in_chunks, overlaps
 from ..data.states import States
 from ..methods.imputation import filled_in
 
-_CHAINS = 64, 1024  # the fewest and the most
-_DRAWS, _SWEEPS = 20, 400  # of each chain, with its burn-in
-_SECONDS = 80  # by `sweep_seconds`, which is several times too high for a Potts model
-_MOST_TIMES = 16  # as many draws, where cells are missing
-_LEAST_OBSERVED = 0.05  # a pair that is observed in a smaller share of the rows counts as this
+OTHER_ROWS = "These rows may come from a different distribution than the training data."
+_CHAINS = 64, 1024  # the smallest and the largest number of chains
+_DRAWS, _SWEEPS = 20, 400  # per chain, where the sweeps include the burn-in
+_SECONDS = 80  # The budget is generous, as `sweep_seconds` overestimates Potts sweeps severalfold.
+_MOST_TIMES = 16  # Missing values multiply the number of draws by at most this.
+_LEAST_OBSERVED = 0.05  # the floor on the fraction of the rows in which a pair is observed
 
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
-    """How the samples of a Potts model compare with the data.
+    """A comparison of the samples of a Potts model with the data.
 
-    A connected correlation is f(i, a, j, b) - f(i, a) f(j, b), for two columns i < j and a state
-    of each. `pearson` and `error` are corrected for the noise of the samples, so they estimate
-    what infinitely many would give. The arrays are not corrected. Columns that are never observed
-    in the same row are not compared.
+    A connected correlation is f(i, a, j, b) - f(i, a) f(j, b), where f is a frequency, i < j are
+    two columns, and a and b are their states. `pearson` and `error` are corrected for the noise of
+    the samples, so they estimate the values for infinitely many samples. The arrays are not
+    corrected. Two columns that are never observed in the same row are not compared.
 
     Attributes:
-        pearson: The correlation coefficient r between the model's and the data's correlations.
-        slope: The slope of the model's against the data's. Below 1, the model's are too weak.
-        error: The RMS difference between the two.
-        noise: What the data's sampling error alone would make `error`.
-        n_samples: How many samples were drawn.
-        data, model: The connected correlations, each as one vector.
-        data_frequencies, model_frequencies: The frequency of each column's states, as one vector.
+        pearson: The Pearson coefficient r between the connected correlations of the model and of
+            the data.
+        slope: The slope of the correlations of the model against those of the data. A slope below 1
+            means that the correlations of the model are too weak.
+        error: The root-mean-square difference between the two sets of correlations.
+        noise: The value of `error` that the sampling error of the data alone would give.
+        n_samples: The number of samples that were drawn from the model.
+        data: The connected correlations of the data, as one vector.
+        model: The connected correlations of the samples, in the same order.
+        data_frequencies: The frequency of each state of each column in the data, as one vector.
+        model_frequencies: The frequencies in the samples, in the same order.
     """
 
     pearson: float
@@ -53,7 +59,7 @@ class Correlations:
 
 
 def compare_correlations(model: Potts, inputs: Inputs, key: PRNGKeyArray) -> Correlations:
-    """Draw samples as `sample` gives them to a user, and compare them with these rows."""
+    """Draw samples with `sample`, as a user would, and compare them with the data."""
     rows = filled_in(inputs.rows, model.couplings, model.fields, key)
     assert isinstance(rows, States)
     levels, seen = np.asarray(rows.levels), overlaps(inputs.rows) / inputs.rows.counts.sum()
@@ -73,21 +79,21 @@ def compare_correlations(model: Potts, inputs: Inputs, key: PRNGKeyArray) -> Cor
         statistics(States(*in_chunks(drawn[k::2] + 1, weights, dtype, complete=True), rows.levels))
         for k in (0, 1)
     )
-    # The cells that the model filled in agree with it. So the difference between the filled rows
-    # and the model is divided by the share of the rows that were observed. It stays zero for a
-    # model that is right, even if the gaps depend on the observed cells.
+    # Values that were sampled from the model agree with it, which dilutes any difference. So the
+    # difference is divided by the fraction of the rows that were observed. It is still zero for a
+    # correct model, even if which values are missing depends on the observed values.
     (p, filled), p_model = statistics(rows), (p_first + p_second) / 2
     p = np.clip(p_model + (p - p_model) / seen.diagonal()[:, None], 0, 1)
     data_first, data_second = (x + (filled - x) / pair_seen for x in (first, second))
     product = (data_first @ second + data_second @ first) / 2
     data_square, model_square = _square(data_first, data_second), _square(first, second)
     error_square = max((first - data_first) @ (second - data_second), 0)
-    # The sum over all entries of their variances, if the columns were independent.
+    # Sum the variances of all the entries, assuming that the columns are independent.
     v, count = np.sum(p * (1 - p), axis=1), max(len(filled), 1)
     variance = np.sum(np.outer(v, v) / seen, where=is_compared)
     size = inputs.rows.counts.sum() / inputs.memory.time_of_pairs
-    with np.errstate(invalid="ignore", divide="ignore"):  # NaN if either has no correlations
-        # The correlations of each pair sum to zero, so no mean needs to be taken away.
+    with np.errstate(invalid="ignore", divide="ignore"):  # Zero correlations give NaN.
+        # The correlations of each pair sum to zero, so no mean needs to be subtracted.
         pearson = np.clip(product / np.sqrt(data_square * model_square), -1, 1)
         slope = product / data_square
     return Correlations(
@@ -104,19 +110,24 @@ def compare_correlations(model: Potts, inputs: Inputs, key: PRNGKeyArray) -> Cor
 
 
 def _samples(model: Potts, key: PRNGKeyArray, seen: float) -> np.ndarray:
-    """Draw from an even number of chains. Missing cells magnify the noise, and so call for more."""
+    """Draw samples from an even number of chains.
+
+    `seen` is the mean fraction of the rows in which a pair is observed. Missing values magnify the
+    noise, so they need more samples.
+    """
     affordable = _SECONDS / _SWEEPS / sweep_seconds(model)
     chains = 2 * int(np.clip(affordable, *_CHAINS) / 2)
     times = round(np.clip(min(1 / seen**2, affordable / chains), 1, _MOST_TIMES))
-    with warnings.catch_warnings(action="ignore"):  # stuck chains show as a poor match
+    with warnings.catch_warnings(action="ignore"):  # Stuck chains will show up as a poor match.
         return np.asarray(sample(model, key, times * _DRAWS * chains, n_chains=chains))
 
 
 def _square(first: np.ndarray, second: np.ndarray) -> float:
-    """Return the squared length of a vector, from two estimates with independent noise.
+    """Return the squared length of a vector, given two estimates with independent noise.
 
-    Their product is unbiased. But if they are mostly noise it can be near zero by chance, and r
-    would then be near ±1. So the result is at least three standard errors of the noises' product.
+    The inner product of the estimates is unbiased. But if they are mostly noise it can be near zero
+    by chance, which would put r near ±1. So the result is never less than three standard errors of
+    the product of the noise terms.
     """
     return max(first @ second, np.sqrt(0.75 * np.sum((first - second) ** 4)))
 
@@ -133,25 +144,33 @@ def figures_of(found: Correlations) -> dict[str, float]:
 
 
 def in_words(figures: dict[str, float]) -> str:
-    """Return those figures as a line of a report."""
+    """Return the result of `figures_of` as a sentence for a report."""
     return (
-        "Connected correlations of {n_samples:,} samples against the data's: r = {pearson:.3f} "
-        "(corrected for the samples' noise), slope {slope:.2f}."
+        "Connected correlations of {n_samples:,} samples from the model, compared with the data: "
+        "Pearson r = {pearson:.3f} (corrected for sampling noise), slope {slope:.2f}."
     ).format(**figures)
 
 
-def correlation_warnings(found: Correlations, method: str, *, is_own: bool = True) -> list[str]:
-    """Warn if the correlations are off by much, and by more than the data's sampling error."""
+def closer_match() -> str:
+    """Return the remedy for a Monte Carlo fit that does not match the moments of the data."""
+    tolerance = "" if in_command() else " or a smaller tol"
+    return f"For a closer match, use less regularisation{tolerance}."
+
+
+def correlation_warnings(
+    found: Correlations, method: str, *, is_training: bool = True
+) -> list[str]:
+    """Warn if the correlations of the model are far off, by more than the sampling error."""
     is_close = found.pearson >= 0.9 and abs(found.slope - 1) <= 0.2
     if is_close or not found.error > 1.5 * found.noise or method == "independent":
         return []
-    if not is_own:
-        remedy = "These rows may differ from those that it was fitted to."
+    if not is_training:
+        remedy = OTHER_ROWS
     elif method == "monte-carlo":
-        remedy = "To match them, use less regularisation, or a smaller tol."
+        remedy = closer_match()
     else:
-        remedy = "For samples that are like the data, use the method monte-carlo."
+        remedy = f"For samples that resemble the data, use {option('method', 'monte-carlo')}."
     return [
-        f"The model's samples miss the data's connected correlations (r = {found.pearson:.2f}, "
-        f"slope {found.slope:.2f}). {remedy}"
+        "Samples from the model do not match the connected correlations of the data "
+        f"(Pearson r = {found.pearson:.2f}, slope {found.slope:.2f}). {remedy}"
     ]

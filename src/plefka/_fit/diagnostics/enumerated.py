@@ -1,7 +1,7 @@
 """Exact statistics of a small fitted model.
 
-The held-out scores, the check of what a model generates and the report all call one compiled
-program, since compiling an enumeration takes far longer than running it.
+The held-out scores, the comparison of the model with the data, and the report all call one compiled
+program, because compiling an enumeration takes far longer than running it.
 """
 
 import itertools
@@ -20,7 +20,7 @@ _TRIPLETS = 2000
 
 
 class Statistics(NamedTuple):
-    """What a model generates, in float64 on the host."""
+    """The exact statistics of a model, in float64 on the host."""
 
     log_z: float
     means: np.ndarray
@@ -50,13 +50,13 @@ def exact_statistics(model: Ising) -> Statistics:
 @eqx.filter_jit
 def _enumerate(model: Ising, with_moments: ArrayLike) -> tuple[Array, Array, Array]:
     bits = 1 << np.arange(len(model.fields))
-    pairs = bits[:, None] | bits[None]  # whose diagonal holds the single spins
+    pairs = bits[:, None] | bits[None]  # The diagonal holds the single spins.
     triples = bits[some_triplets(len(bits))].sum(axis=1)
     return activity_and_products(model, np.r_[pairs.ravel(), triples], with_moments)
 
 
 def some_triplets(n: int) -> np.ndarray:
-    """Return the triplets of spins that a report shows: all, or the same 2,000 random ones."""
+    """Return the triplets of spins for a report: all of them, or a fixed random set of 2,000."""
     rng = np.random.default_rng(0)
     if n <= 100:
         found = np.array([*itertools.combinations(range(n), 3)], int).reshape(-1, 3)

@@ -1,6 +1,7 @@
-"""What a fitted model generates, and whether that is like its data.
+"""Sampling from a fitted model, and checking that the samples resemble the data.
 
-A held-out pseudolikelihood cannot see a runaway phase, since it looks only beside the rows.
+A fitted model can put most of its probability in a mode that is far from the data. The held-out
+pseudolikelihood cannot detect this, because it involves only states that are next to the rows.
 """
 
 import warnings
@@ -20,40 +21,41 @@ from ..._sample.sample import sample
 from ..._sample.tempering import parallel_tempering
 from .enumerated import MAX_ENUMERATED, exact_statistics
 
-UNLIKE = "The model does not generate its data"
-_GROUPS = 16  # of independent chains, whose spread gives an error
-_SECONDS = 2  # for each way of drawing, roughly
+UNLIKE = "The model does not reproduce the data"
+_OLD_UNLIKE = "The model does not generate its data"  # Earlier releases saved this opening.
+_GROUPS = 16  # The spread between these independent groups of chains gives the standard errors.
+_SECONDS = 2  # the approximate time budget of each sampler
 _SIGMAS = 3
 _SIMULATED_CELLS = 2**23
 
 
 class Drawn(NamedTuple):
-    """States on the host, of shape `(rounds, groups, n)`."""
+    """Samples on the host, of shape `(rounds, groups, n)`, with any estimate of log Z."""
 
     states: np.ndarray
     log_z: float = np.nan
     log_z_error: float = np.nan
 
     def average(self, values: np.ndarray) -> tuple[Any, Any]:
-        """The mean of something that each state has, and its standard error."""
+        """Return the mean of `values`, which has an entry per sample, and its standard error."""
         means = values.mean(axis=0, dtype=float)
         return means.mean(axis=0), means.std(axis=0, ddof=1) / _GROUPS**0.5
 
 
 def cooled(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
-    """As `sample` gives them to a user."""
+    """Draw samples with `sample`, as a user would."""
     sweeps = _SECONDS / sweep_seconds(model)
     chains = _GROUPS * int(np.clip(sweeps / 400 / _GROUPS, 2, 64))
     rounds = int(np.clip(sweeps / 8 / chains, 16, 100))
-    with warnings.catch_warnings(action="ignore"):  # stuck chains show as a wide error
+    with warnings.catch_warnings(action="ignore"):  # Stuck chains will show up as a large error.
         states = sample(model, key, rounds * chains, n_chains=chains, thin=4)
     return Drawn(np.asarray(states).reshape(-1, _GROUPS, len(model.fields)))
 
 
 def tempered(model: AbstractModel, key: PRNGKeyArray) -> Drawn | None:
-    """Draw by parallel tempering, which weighs the modes rightly; None if that is too slow."""
-    sweeps = SWEEPS_PER_ROUND * default_n_temperatures(model) * _GROUPS  # in one round
-    rounds = _SECONDS / (2 * sweeps * sweep_seconds(model))  # the burn-in takes about as long
+    """Draw by parallel tempering, which weights the modes correctly. Return None if too slow."""
+    sweeps = SWEEPS_PER_ROUND * default_n_temperatures(model) * _GROUPS  # per round
+    rounds = _SECONDS / (2 * sweeps * sweep_seconds(model))  # The burn-in doubles the time.
     if rounds < 50:
         return None
     with warnings.catch_warnings(action="ignore"):
@@ -63,14 +65,14 @@ def tempered(model: AbstractModel, key: PRNGKeyArray) -> Drawn | None:
 
 
 def simulated(model: KineticIsing, key: PRNGKeyArray) -> Drawn:
-    """Return runs of a kinetic model, without the first fifth of their steps."""
+    """Simulate a kinetic model, and discard the first fifth of each run as burn-in."""
     steps = int(np.clip(_SIMULATED_CELLS / _GROUPS / len(model.fields), 500, 5000))
     runs = jax.vmap(lambda key: simulate(model, key, steps))(jax.random.split(key, _GROUPS))
     return Drawn(np.asarray(runs).swapaxes(0, 1)[steps // 5 :])
 
 
 def with_log_z(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
-    """The best draws that a few seconds give, with an estimate of log Z."""
+    """Draw the best samples that a few seconds allow, together with an estimate of log Z."""
     if (drawn := tempered(model, key)) is not None:
         return drawn
     steps = int(np.clip(_SECONDS / 32 / sweep_seconds(model), 100, 2000))
@@ -79,7 +81,7 @@ def with_log_z(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
 
 
 class Activity(NamedTuple):
-    """Each spin's chance to be +1, and the variance of their count; with standard errors."""
+    """Each spin's probability of +1 and the variance of the number of +1, with standard errors."""
 
     rates: np.ndarray
     variance: float
@@ -107,15 +109,15 @@ class Activity(NamedTuple):
 
 
 class Observed(NamedTuple):
-    """What the samples of a fitted model are compared with."""
+    """The statistics of the data that samples from a fitted model are compared with."""
 
     centres: Any  # the mean of each spin, or the frequencies of each column's states
-    total_variance: Any  # that of the sum of the spins
+    total_variance: Any  # the variance of the sum of the spins
     size: Any  # the number of rows, or their effective number
 
 
 def how_unlike(model: Any, data: Observed, key: PRNGKeyArray) -> str | None:
-    """Say in words how the model's samples differ from the data, if they do by much."""
+    """Describe how the samples of the model differ from the data, or return None if they agree."""
     if np.ndim(data.centres) > 1:
         return _unlike_states(model, np.asarray(data.centres, float), float(data.size), key)
     wanted = Activity.of_moments(data.centres, float(data.total_variance), float(data.size))
@@ -135,18 +137,23 @@ def _unlike_spins(model: Any, data: Activity, key: PRNGKeyArray) -> str | None:
 
 
 def complaint(model: Activity, data: Activity) -> str | None:
-    """The first difference that passes the noise of both sides by a share of its own size."""
+    """Describe the first statistic on which the model and the data clearly differ, if any.
+
+    A difference counts if it exceeds three standard errors plus a fixed fraction of the scale of
+    the statistic.
+    """
     spread, counts = data.rates * (1 - data.rates), (model.rates.sum(), data.rates.sum())
     noise = _SIGMAS * np.hypot(model.count_error, data.count_error)
     if not abs(np.subtract(*counts)) <= noise + 0.03 * spread.sum():
-        return "its samples have {:.3g} columns at +1 per row, but the data has {:.3g}".format(
-            *counts
+        return (
+            f"its samples have {counts[0]:.3g} active units (spins at +1) per row, but the data "
+            f"has {counts[1]:.3g}"
         )
     noise = _SIGMAS * np.hypot(model.variance_error, data.variance_error)
     if not abs(model.variance - data.variance) <= noise + 0.25 * data.variance + 0.01:
         return (
-            f"its count of columns at +1 varies by {model.variance**0.5:.3g} from row to row, and "
-            f"the data's by {data.variance**0.5:.3g}"
+            "the number of active units (spins at +1) per row has a standard deviation of "
+            f"{model.variance**0.5:.3g} in its samples, but {data.variance**0.5:.3g} in the data"
         )
     return _missed(model.rates, data.rates, np.hypot(model.rates_error, data.rates_error), 0.05)
 
@@ -154,34 +161,38 @@ def complaint(model: Activity, data: Activity) -> str | None:
 def _unlike_states(
     model: AbstractModel, frequencies: np.ndarray, size: float, key: PRNGKeyArray
 ) -> str | None:
-    """Compare columns of several states by the frequencies of those."""
+    """Compare the frequency of each state, for columns that are categorical or ordinal."""
     drawn, table = cooled(model, key), model.state_table("A fit")
     levels = range(frequencies.shape[1]) if table.states is None else np.asarray(table.states[0])
     found, errors = np.stack([np.array(drawn.average(drawn.states == x)) for x in levels], axis=-1)
     noise = np.sqrt(errors**2 + frequencies * (1 - frequencies) / size)
-    return _missed(found, frequencies, noise, 0.5)  # no likelihood fit could do much better
+    # The tolerance is wide, because no likelihood-based fit could do much better.
+    return _missed(found, frequencies, noise, 0.5)
 
 
-def _missed(found: np.ndarray, wanted: np.ndarray, noise: Any, share: float) -> str | None:
+def _missed(found: np.ndarray, wanted: np.ndarray, noise: Any, fraction: float) -> str | None:
     miss, noise, spread = map(rms, (found - wanted, noise, wanted * (1 - wanted)))
-    if miss <= _SIGMAS * noise + share * spread:
+    if miss <= _SIGMAS * noise + fraction * spread:
         return None
-    return f"its columns' frequencies are off by {miss:.2g} (RMS), where chance gives {noise:.2g}"
+    return (
+        f"the frequencies of the values in its samples differ from the data by {miss:.2g} (RMS), "
+        f"but sampling error explains only {noise:.2g}"
+    )
 
 
 def rms(values: Any) -> float:
-    """The root of the mean square; zero for no values."""
+    """Return the root mean square, or zero if there are no values."""
     return float(np.sqrt(np.mean(np.square(values)))) if np.size(values) else 0.0
 
 
 def is_unlike(warning: str) -> bool:
-    """Whether a warning is one from `as_warning`."""
-    return warning.startswith(UNLIKE)
+    """Return whether a warning says that the model does not reproduce the data."""
+    return warning.startswith((UNLIKE, _OLD_UNLIKE))
 
 
 def as_warning(fault: str) -> str:
-    """What a fit carries, and says first."""
+    """Return the warning for a difference that `how_unlike` found."""
     return (
-        f"{UNLIKE}: {fault}. Read its couplings as conditional effects, and do not trust its "
-        "samples."
+        f"{UNLIKE}: {fault}. Do not rely on its samples. Interpret its couplings only as the "
+        "effect of one column on another when all the other columns are fixed."
     )

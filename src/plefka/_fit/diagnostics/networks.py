@@ -1,4 +1,4 @@
-"""Questions about a fitted network: how central its nodes are, and whether two groups differ."""
+"""Network analysis of a fit: the centrality of its nodes, and differences between two groups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,15 +10,16 @@ from jaxtyping import ArrayLike, PRNGKeyArray
 from ..._data.table import CategoricalTable, Table
 from ..._support.checks import check_count, warn
 from ..._support.device import on_automatic_axes
+from ..._support.options import option
 from ..._support.summary import indented, span
 from ..data.inputs import Inputs, as_inputs, pooled
 from ..data.memory import Memory
 from ..data.resampling import block_numbers, merged, subset
-from ..methods.table import check_method, kind_of, make_options
+from ..methods.table import check_method, kind_of, make_options, method_title
 from ..result import Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row
-from .warnings import complete_rows_only
+from .warnings import complete_rows_only, regularising_flags
 
 _DROPPED = np.linspace(0.05, 0.75, 8)
 _OPTIONS = ("pseudocount", "l2", "l1", "mask", "tol", "gamma", "rule")
@@ -27,19 +28,21 @@ CORRELATION, _CERTAINTY, _LEAST_STABILITY = 0.7, 0.95, 0.25
 
 @dataclass(frozen=True, eq=False)
 class Strength:
-    """The result of `node_strength`.
+    """The centrality of each node and its stability, as returned by `node_strength`.
 
     Attributes:
-        strengths: For each node, the sum of the sizes of its couplings.
-        dropped: The shares of the rows that were left out.
-        correlations: Of shape `(dropped, subsets)`: of each subset's strengths with `strengths`.
-            It is zero where either has no spread.
-        stability: The most that can be dropped while 95% of those stay above 0.7 (Epskamp, Borsboom
-            and Fried 2018). Under 0.25, do not rank the nodes.
-        block_length: How many consecutive rows were dropped together.
-        influences: For each node, its expected influence: the signed sum of its couplings.
-        influence_correlations: As `correlations`, for the expected influences.
-        influence_stability: As `stability`, for the expected influences.
+        strengths: The strength of each node, which is the sum of the absolute values of its
+            couplings.
+        dropped: The fractions of the rows that were dropped.
+        correlations: The correlation between `strengths` and the strengths fitted to each subset,
+            of shape `(dropped, subsets)`. It is zero if either set of strengths is constant.
+        stability: The correlation stability (CS) coefficient of Epskamp, Borsboom and Fried (2018).
+            It is the largest fraction of the rows that can be dropped while 95% of the correlations
+            stay above 0.7. If it is below 0.25, do not rank the nodes by strength.
+        block_length: The number of consecutive rows that were dropped together.
+        influences: The expected influence of each node, which is the signed sum of its couplings.
+        influence_correlations: The equivalent of `correlations` for the expected influences.
+        influence_stability: The equivalent of `stability` for the expected influences.
     """
 
     strengths: np.ndarray
@@ -69,23 +72,35 @@ def node_strength(
     block_length: int | None = None,
     trials: ArrayLike | None = None,
 ) -> Strength:
-    """Each node's strength and expected influence, and how well they stand when rows are dropped.
+    """Compute the strength and expected influence of each node, and test how stable they are.
 
-    For each of eight shares up to 75%, it refits `n_subsets` random subsets of the fit's own rows,
-    with its method and settings, in batches on every core. Weights that are whole numbers count as
-    copies of a row; otherwise a row is dropped with its weight. Rows with memory are dropped in
-    blocks, as in `bootstrap`. A kinetic fit takes `trials` as in `bootstrap`, and a node's strength
-    sums the couplings that act on it.
+    The test drops eight different fractions of the training rows, from 5% to 75%. For each fraction
+    it fits `n_subsets` random subsets with the method and settings of `fit`, in batches on all
+    cores. For a kinetic fit, the strength of a node sums the couplings that act on that node.
+
+    Args:
+        fit: A `Fit` of binary, ordinal or kinetic data.
+        data: The rows that were fitted.
+        key: The random key for choosing the subsets. By default a fixed key is used.
+        n_subsets: The number of subsets for each fraction, which must be at least 2.
+        weights: The weights that were passed to `fit`, if any. Weights that are whole numbers count
+            as copies of a row. Otherwise a row is kept or dropped with its whole weight.
+        block_length: The number of consecutive rows that are dropped together. The default is the
+            same as in `bootstrap`.
+        trials: For a kinetic fit, the label of each row's trial, as in `bootstrap`.
+
+    Returns:
+        A `Strength`, which holds both centralities and their stability coefficients.
     """
     inputs, rows, options = inputs_and_options(fit, data, weights, key, block_length, trials)
     count, generator = check_count(n_subsets, "n_subsets", 2), host_generator(options.key)
-    shares = (1 - _DROPPED).repeat(count)
+    fractions = (1 - _DROPPED).repeat(count)
 
     def kept(k: int) -> np.ndarray:
-        return subset(inputs, shares[k], generator)
+        return subset(inputs, fractions[k], generator)
 
     options = with_one_imaginary_row(options, rows.counts.sum())
-    found = centralities(refits(fit.method, rows, options, kept, len(shares))[0])
+    found = centralities(refits(fit.method, rows, options, kept, len(fractions))[0])
     whole = centralities(np.asarray(kind_of(rows).parts(fit.model)[0]))
     a, b = (x - x.mean(axis=2, keepdims=True) for x in (found, whole[:, None]))
     with np.errstate(invalid="ignore"):
@@ -106,13 +121,14 @@ def node_strength(
 
 
 def stability_warnings(found: Strength) -> list[str]:
-    """Say which centralities are too unstable to rank the nodes by."""
+    """Return a warning if a centrality is too unstable to rank the nodes by."""
     measures = {"strength": found.stability, "expected influence": found.influence_stability}
     if not (weak := [name for name, value in measures.items() if value < _LEAST_STABILITY]):
         return []
     return [
-        f"The stability of {' and of '.join(weak)} is below {_LEAST_STABILITY}, so do not rank the "
-        "nodes by it."
+        f"The stability (CS coefficient) of {' and of '.join(weak)} is below {_LEAST_STABILITY}. "
+        "The values change too much when rows are dropped, so do not rank the nodes by "
+        f"{' or '.join(weak)}."
     ]
 
 
@@ -123,18 +139,23 @@ def centralities(couplings: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """The result of `compare`. Each p-value is the share of permutations that differ as much.
+    """Permutation tests of the difference between two networks, as returned by `compare`.
+
+    Each p-value is the fraction of the permutations in which the groups differ at least as much as
+    the real groups do.
 
     Attributes:
-        couplings: Each group's, of shape `(2, n, n)`.
-        strengths: Each group's sum of the sizes of its couplings, over pairs.
-        p_structure: For the largest difference of any coupling.
-        p_strength: For the difference of the two `strengths`.
-        p_edges: For each coupling, against the permutations' largest difference. So they are
-            corrected for there being many.
+        couplings: The couplings of the two groups, of shape `(2, n, n)`.
+        strengths: The total strength of each group, which is the sum of the absolute couplings over
+            all pairs.
+        p_structure: The p-value for the largest difference in any coupling.
+        p_strength: The p-value for the difference between the two `strengths`.
+        p_edges: The p-value for the difference in each coupling, of shape `(n, n)`. Each difference
+            is compared with the largest difference in each permutation, which corrects for multiple
+            comparisons.
         names: The name of each column.
-        block_length: How many consecutive rows were dealt together.
-        warnings: Reasons to doubt the tests, each with a remedy.
+        block_length: The number of consecutive rows that were permuted together.
+        warnings: The problems that were found with the tests, and what to do about them.
     """
 
     couplings: np.ndarray
@@ -150,7 +171,7 @@ class Comparison:
         first, second = self.strengths
         return (
             f"<Comparison: {len(self.names):,} nodes, block length {self.block_length:,}; "
-            f"p {self.p_structure:.3g} for structure, p {self.p_strength:.3g} for strength "
+            f"p = {self.p_structure:.3g} for structure, p = {self.p_strength:.3g} for strength "
             f"({first:.3g} against {second:.3g}){indented(self.warnings)}>"
         )
 
@@ -166,49 +187,67 @@ def compare(
     block_length: int | None = None,
     **options: Any,
 ) -> Comparison:
-    """Permutation tests of whether two groups of rows have the same network.
+    """Test by permutation whether two groups of rows have the same network.
 
-    The rows are dealt anew into groups of the same sizes, and refitted in batches on every core.
-    Groups that differ only in their columns' frequencies can be told apart too.
+    The rows are repeatedly shuffled into two groups of the original sizes, and these are refitted
+    in batches on all cores. The tests can also reject equality for groups that differ only in the
+    frequencies of their columns.
 
     Args:
-        rows_a: A table, as `fit` takes it.
-        rows_b: Another, with the same columns.
-        method: A named one. By default "elasso", or for ordinal data "pseudolikelihood".
-        ordinal: As in `fit`.
-        key: For the permutations; fixed by default.
-        n_permutations: How many; no p-value is below one over one more than that.
-        block_length: How many consecutive rows are dealt together. By default it follows the
-            autocorrelation within the groups; 1 takes the rows to be independent.
-        **options: `pseudocount`, `l2`, `l1`, `mask`, `tol`, `gamma` or `rule`, as in `fit`.
+        rows_a: The data of the first group, in any form of rows that `fit` accepts.
+        rows_b: The data of the second group, with the same columns.
+        method: The name of the fitting method, which cannot be "auto". The default is "elasso", or
+            "pseudolikelihood" for ordinal data.
+        ordinal: Whether the values are ratings, as in `fit`.
+        key: The random key for the permutations. By default a fixed key is used.
+        n_permutations: The number of permutations. The smallest possible p-value is 1 /
+            (`n_permutations` + 1).
+        block_length: The number of consecutive rows that are permuted together. By default it is
+            estimated from the autocorrelation within the groups. Pass 1 to treat the rows as
+            independent.
+        **options: Any of `pseudocount`, `l2`, `l1`, `mask`, `tol`, `gamma` and `rule`, as in `fit`.
+            `l1` must be a number.
+
+    Returns:
+        A `Comparison`, which holds both networks and the p-values.
     """
     count = check_count(n_permutations, "n_permutations")
     if unknown := options.keys() - set(_OPTIONS):
-        raise ValueError(f"compare takes no {min(unknown)}. Choose from {', '.join(_OPTIONS)}.")
+        raise ValueError(
+            f"compare has no option {min(unknown)!r}. Choose from {', '.join(_OPTIONS)}."
+        )
     table: Table | CategoricalTable
     table, size = pooled(rows_a, rows_b, ordinal)
     inputs = _with_memory_within(as_inputs(table, ordinal=ordinal), size, block_length)
     method = method or ("pseudolikelihood" if ordinal else "elasso")
     if method == "auto" or isinstance(options.get("l1"), str):
-        raise ValueError("compare needs a named method, and a number for l1. Take them from a fit.")
+        raise ValueError(
+            "compare needs a named method and a numeric l1, so it does not accept 'auto' or "
+            "'ebic'. Run plefka.fit first, and pass the method and l1 that it chose."
+        )
     rows: Any = inputs.data
     check_method(kind_of(rows), method, options)
     warnings: tuple[str, ...] = ()
     if method == "elasso" and isinstance(table, Table) and table.n_missing:
-        warnings = (f"{complete_rows_only(table)} The method pseudolikelihood uses every cell.",)
+        remedy = f"To use all the rows, pass {option('method', 'pseudolikelihood')}."
+        warnings = (f"{complete_rows_only(table)} {remedy}",)
     settings = make_options(inputs, method, key=key, **options)
     groups = _groups(inputs, size, host_generator(settings.key))
     settings = with_one_imaginary_row(settings, rows.counts.sum())
     found = refits(method, rows, settings, lambda _: next(groups), 2 * count + 2)[0]
     if not np.isfinite(found[:2]).all():
-        raise ValueError(f"A group is singular for method {method!r}. Add a pseudocount or l2.")
+        raise ValueError(
+            f"The fit by {method_title(method)} failed because the data of one group is singular. "
+            f"Regularise it with {regularising_flags(kind_of(rows), method)}."
+        )
     strengths = np.abs(found).sum(axis=(1, 2)).reshape(-1, 2) / 2
     gaps = np.abs(found[::2] - found[1::2])
     largest = gaps.max(axis=(1, 2))
 
     def p_value(all_found: np.ndarray, observed: Any) -> Any:
-        """A permutation that could not be fitted counts against a difference."""
-        # Dealing blocks loses the variance that crosses their ends, which the real groups have.
+        """Return the p-value. A permutation that could not be fitted counts as more extreme."""
+        # Permuting blocks loses the variance due to correlations across their boundaries. The real
+        # groups have that variance, so their difference is scaled down to match.
         threshold = observed * inputs.memory.captured**0.5 * (1 - 1e-6)
         return (len(all_found) - np.searchsorted(np.sort(all_found), threshold)) / len(all_found)
 
@@ -230,28 +269,30 @@ def compare(
 
 
 def _with_memory_within(inputs: Inputs, size: int, block_length: int | None) -> Inputs:
-    """Measure each group's memory apart, since a difference between the groups is no memory."""
+    """Measure the autocorrelation within each group, so that a group difference does not count."""
     in_first = np.arange(len(inputs.weights)) < size
     a, b = (
-        inputs._replace(weights=inputs.weights * own).with_memory(block_length).memory
-        for own in (in_first, ~in_first)
+        inputs._replace(weights=inputs.weights * members).with_memory(block_length).memory
+        for members in (in_first, ~in_first)
     )
     longer = Memory(*map(max, a, b))  # type: ignore[arg-type]
     return inputs._replace(measured=longer._replace(captured=min(a.captured, b.captured)))
 
 
 def _groups(inputs: Inputs, size: int, generator: np.random.Generator) -> Iterator[np.ndarray]:
-    """Yield the weights of the first group and of the second: as given, and then dealt anew."""
+    """Yield the row weights of the two groups: first the real groups, then each permutation."""
     total, length = len(inputs.weights), inputs.memory.block_length
     counts, first = merged(inputs, 1), merged(inputs, np.arange(total) < size)
-    own = block_numbers(size, length)
-    blocks = np.r_[own, own[-1] + 1 + block_numbers(total - size, length)]
+    first_blocks = block_numbers(size, length)
+    blocks = np.r_[first_blocks, first_blocks[-1] + 1 + block_numbers(total - size, length)]
     while True:
         yield from (first, counts - first)
         if length == 1:
             first = generator.multivariate_hypergeometric(counts.astype(np.int64), size)
         else:
-            first = merged(inputs, generator.permutation(blocks[-1] + 1)[blocks] <= own[-1])
+            first = merged(
+                inputs, generator.permutation(blocks[-1] + 1)[blocks] <= first_blocks[-1]
+            )
 
 
 def _empty_networks(strengths: tuple[float, float], method: str) -> tuple[str, ...]:
@@ -261,5 +302,6 @@ def _empty_networks(strengths: tuple[float, float], method: str) -> tuple[str, .
     subject = f"The {which} group's network is" if any(strengths) else "Both networks are"
     return (
         f"{subject} empty, which may only mean that there are too few rows to select an edge. "
-        "Compare the groups by a method that selects none, such as 'pseudolikelihood' with l2.",
+        "Compare the groups by a method that keeps all edges, such as "
+        f"{option('method', 'pseudolikelihood')} with {option('l2')}.",
     )

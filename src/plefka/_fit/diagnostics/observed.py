@@ -1,4 +1,4 @@
-"""Summarising rows for the check of what a fitted model generates."""
+"""The statistics of the data that samples from a fitted model are compared with."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ from .generated import Observed
 
 
 def samples_of(rows: Rows) -> Rows:
-    """Return the rows that a model's samples should be like: of transitions, the later ones."""
+    """Return the rows that the samples should resemble. For transitions, take the later rows."""
     return rows.later if isinstance(rows, Transitions) else rows
 
 
 def observe(model: Any, inputs: Inputs, key: PRNGKeyArray) -> Observed:
-    """Return the statistics that this model should reproduce. Missing cells are drawn from it."""
+    """Return the statistics that the model should reproduce, sampling any missing values."""
     size = inputs.rows.counts.sum() / inputs.memory.time_of_means
     couplings, fields = kind_of(inputs.data).parts(model)
     rows = samples_of(filled_in(inputs.rows, couplings, fields, key, potential_of(model)))
@@ -30,8 +30,8 @@ def observe(model: Any, inputs: Inputs, key: PRNGKeyArray) -> Observed:
     if is_sharded(rows.cells):
         moments = moments_of(rows)
         return Observed(np.asarray(moments.means), np.sum(np.asarray(moments.covariance)), size)
-    # On the host this compiles nothing, and needs no product of every two columns.
-    spins, shares = np.asarray(rows.cells).reshape(rows.weights.size, -1), rows.counts
+    # Working on the host avoids compiling anything, and avoids the full covariance matrix.
+    spins, counts = np.asarray(rows.cells).reshape(rows.weights.size, -1), rows.counts
     totals = spins.sum(axis=1, dtype=np.int32)
-    variance = np.cov(totals, aweights=shares, ddof=0)
-    return Observed(np.einsum("i,ij->j", shares / shares.sum(), spins), float(variance), size)
+    variance = np.cov(totals, aweights=counts, ddof=0)
+    return Observed(np.einsum("i,ij->j", counts / counts.sum(), spins), float(variance), size)

@@ -1,4 +1,4 @@
-"""How far to trust the fit of a Potts model."""
+"""The part of `assess` that handles Potts models."""
 
 import dataclasses
 from typing import Any
@@ -27,13 +27,13 @@ class PottsReport:
     """The result of `assess` for a Potts fit. Scores are in nats per row, and higher is better.
 
     Attributes:
-        measure: "log-pseudolikelihood".
-        held_out: For the fit's own rows, the score of its method and settings on parts that were
-            left out. For other rows, the model's score.
-        held_out_independent: The score of independent columns, found in the same way.
-        correlations: The frequencies and connected correlations of the model's samples and of the
-            data, with their `pearson` coefficient and their `slope`.
-        warnings: Reasons for doubt, each with a remedy.
+        measure: The name of the held-out score, which is always "log-pseudolikelihood".
+        held_out: On the training data, the cross-validated score of the method with the settings of
+            the fit. On new data, the score of the fitted model.
+        held_out_independent: The corresponding score of a model with independent columns.
+        correlations: A comparison of the frequencies and connected correlations of samples from the
+            model with those of the data.
+        warnings: The problems that were found, and what to do about them.
     """
 
     measure: str
@@ -44,23 +44,23 @@ class PottsReport:
 
     def __repr__(self) -> str:
         return (
-            f"<PottsReport: held-out {self.measure} {self.held_out:.6g} (independent columns "
-            f"{self.held_out_independent:.6g}); connected correlations have r = "
+            f"<PottsReport: held-out {self.measure} {self.held_out:.6g} nats per row (independent "
+            f"model: {self.held_out_independent:.6g}); connected correlations have Pearson r = "
             f"{self.correlations.pearson:.3f} and slope {self.correlations.slope:.2f}"
             f"{indented(self.warnings)}>"
         )
 
 
 def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any) -> PottsReport:
-    """Check a Potts fit against its own rows, or any others with the same columns and levels."""
+    """Assess a Potts fit on its training data, or on new data with the same columns and levels."""
     table = _coded_like(data, fit)
     inputs = as_inputs(table, weights, fit.model.fields.dtype, categorical=True)
     frequencies = np.asarray(centres_of(inputs.rows))
     # A file from an earlier release may not hold the frequencies that were fitted.
     fitted = next(x for x in (fit._signature, fit._centres, frequencies) if x is not None)
-    is_own = np.allclose(frequencies, fitted, rtol=0, atol=1e-5)
-    is_own = is_own and np.allclose(*np.array([inputs.n_samples, fit.n_samples]))
-    if is_own:
+    is_training = np.allclose(frequencies, fitted, rtol=0, atol=1e-5)
+    is_training = is_training and np.allclose(*np.array([inputs.n_samples, fit.n_samples]))
+    if is_training:
         inputs = with_memory_of(fit, inputs, block_length)
         options = options_of(fit, inputs, key).starting_from(fit.model)
         scores = held_out_scores(fit.method, inputs, options, fit.model)
@@ -69,8 +69,9 @@ def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any)
         options = make_options(inputs, CATEGORICAL.independent, key=key)
         scores = _scores(fit, inputs, fitted)
     found = compare_correlations(fit.model, inputs, options.key)
-    warnings = correlation_warnings(found, fit.method, is_own=is_own)
-    if inputs.is_alignment or not is_own:  # an alignment always has too few rows for its letters
+    warnings = correlation_warnings(found, fit.method, is_training=is_training)
+    # An alignment always has too few rows, so it gets no warnings about the data.
+    if inputs.is_alignment or not is_training:
         warnings += [*filter(is_unlike, fit._warnings), *convergence_warnings(fit, CATEGORICAL)]
     else:
         warnings += fit_warnings(fit, inputs, options.key)
@@ -79,7 +80,7 @@ def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any)
 
 
 def _scores(fit: Fit, inputs: Inputs, frequencies: Any) -> dict[str, Any]:
-    """Score new rows. Independent columns get the fitted frequencies, with one imaginary row."""
+    """Score new rows. The independent model gets the training frequencies, plus a pseudocount."""
     rows: Any = inputs.rows
     p = rows.smoothed(frequencies, 1 / (np.asarray(fit.n_samples) + 1))
     fields = np.where(rows.levels, log_where_possible(p), -np.inf)
@@ -90,7 +91,7 @@ def _scores(fit: Fit, inputs: Inputs, frequencies: Any) -> dict[str, Any]:
 
 
 def _coded_like(data: Any, fit: Fit) -> CategoricalTable:
-    """Return the fit's columns of the data, with their states numbered as the fit has them."""
+    """Return the fitted columns of the data, with their states numbered as in the fit."""
     is_table = isinstance(data, Table | CategoricalTable | Moments)
     table = as_categories(data) if is_table else as_labelled(grid_of(data))
     states = recode_states(table, fit.names, fit.coding, ordinal=False).astype(np.int8)

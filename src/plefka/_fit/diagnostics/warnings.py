@@ -1,4 +1,4 @@
-"""Warnings about a finished fit of any kind, each with a remedy."""
+"""Warnings about a finished fit, for every kind of data."""
 
 from typing import Any
 
@@ -6,18 +6,19 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from ..._data.table import Table, listed, listed_pairs
+from ..._support.options import in_command, option
 from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
 from ..kinds.kind import Degeneracies, Kind
 from ..methods.elasso import is_regressed
-from ..methods.table import METHODS, kind_of
+from ..methods.table import METHODS, kind_of, method_title
 from ..result import Fit
 from .generated import as_warning, how_unlike, is_unlike
 from .observed import observe
 
 
 def fit_warnings(fit: Fit, inputs: Inputs, key: PRNGKeyArray | None) -> list[str]:
-    """Return the warnings that need no refit. With no key, no further samples are drawn."""
+    """Return the warnings that need no refit. If `key` is None, no new samples are drawn."""
     warnings = [*filter(is_unlike, fit._warnings)]
     if key is not None and fit._unchecked is not None:
         fault = how_unlike(fit.model, observe(fit.model, inputs, key), key)
@@ -26,7 +27,7 @@ def fit_warnings(fit: Fit, inputs: Inputs, key: PRNGKeyArray | None) -> list[str
 
 
 def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -> list[str]:
-    """What the rows cannot determine, and whether the method finished."""
+    """Return warnings about parameters that the data cannot determine, and about convergence."""
     rows, names, n, warnings = inputs.data, fit.names, len(fit.names), []
     assert isinstance(rows, Rows)
     kind, size = kind_of(rows), rows.counts.sum()
@@ -34,34 +35,41 @@ def data_warnings(fit: Fit, inputs: Inputs, found: Degeneracies | None = None) -
     flags = regularising_flags(kind, fit.method)
     warnings += convergence_warnings(fit, kind)
     if constant := [repr(names[i]) for i in found.constant]:
-        warnings.append(f"Constant columns say nothing of couplings: {listed(constant)}.")
+        warnings.append(
+            f"Constant columns carry no information about their couplings: {listed(constant)}."
+        )
     if len(found.duplicates):
+        how = f" with {option('exclude')}" if in_command() else ""
         warnings.append(
             f"Some columns are duplicates or opposites: {listed_pairs(names, found.duplicates, 3)}."
-            " Leave one of each pair out with --exclude."
+            f" Leave out one column of each pair{how}."
         )
     if len(found.unseen) and fit.method != kind.independent:
         pairs = n * n if kind.is_directed else n * (n - 1) // 2
         regularised = any(float(x) > 0 for x in (fit.pseudocount, fit.l2, fit.l1))
-        regularised |= METHODS[kind][fit.method].selects  # by a lasso of its own
-        origin = "the regularisation" if regularised else f"the method; add {flags}"
+        regularised |= METHODS[kind][fit.method].selects  # eLasso has a built-in L1 penalty.
+        origin = "the regularisation" if regularised else "the method"
+        remedy = "" if regularised else f" Regularise the fit with {flags}."
         warnings.append(
-            f"In {len(found.unseen):,} of {pairs:,} pairs, two values {kind.never_together}, "
-            f"as in {listed_pairs(names, found.unseen[:1])}. The size of such a coupling "
-            f"comes from {origin}."
+            f"In {len(found.unseen):,} of {pairs:,} pairs of columns, two values "
+            f"{kind.never_together} (for example, in {listed_pairs(names, found.unseen[:1])}). "
+            f"The size of such a coupling is set by {origin}, not by the data.{remedy}"
         )
     if rows.has_missing_predictors and fit.method != "independent":
         warnings += _gap_warnings(fit, rows)
     free = n if kind.parameters == "columns" else sum(len(labels) - 1 for labels in fit.coding)
     if (effective := size / inputs.memory.time_of_pairs) < 10 * free:
-        worth = f", worth {effective:,.0f} independent ones," if effective < size else ""
+        worth = (
+            f" The rows are autocorrelated, and equivalent to {effective:,.0f} independent rows."
+        )
         warnings.append(
-            f"Too few rows: {size:,.0f}{worth} for {free:,} {kind.parameters}, where ten for "
-            "each is a low bar. Do not read much into single couplings."
+            f"Too few rows: {size:,.0f} for {free:,} {kind.parameters}."
+            f"{worth if effective < size else ''} Individual couplings are unreliable with fewer "
+            f"than {10 * free:,} independent rows, and may need many more."
         )
     if fit.method == "elasso":
         warnings += _unregressed(fit, rows, found.constant)
-    warnings += [note for note in fit.notes if note.startswith("elasso uses")]
+    warnings += [note for note in fit.notes if note.lower().startswith("elasso uses")]
     if fit.rootless:
         warnings.append(no_root(kind, fit.method, fit.rootless))
     return warnings
@@ -72,21 +80,27 @@ def convergence_warnings(fit: Fit, kind: Kind) -> list[str]:
     if fit.converged:
         return []
     return [
-        f"The fit did not converge (residual {float(fit.residual):.2g}). Add "
-        f"{regularising_flags(kind, fit.method)}, or use another method."
+        f"The fit did not converge (residual {float(fit.residual):.2g}). Regularise it more "
+        f"strongly with {regularising_flags(kind, fit.method)}, or use another method."
     ]
 
 
 def regularising_flags(kind: Kind, method: str) -> str:
-    """Name the options that keep a fit by this method finite."""
-    return "--pseudocount" + " or --l2" * ("l2" in METHODS[kind][method].penalties)
+    """Return the names of the options that can regularise this method, for a message."""
+    return option("pseudocount") + f" or {option('l2')}" * ("l2" in METHODS[kind][method].penalties)
 
 
 def complete_rows_only(table: Table) -> str:
-    """Say how many rows elasso can use of a table with missing cells, or refuse if none."""
+    """Return a note on how many complete rows eLasso can use. Raise an error if there are none."""
     if not (count := int(table.spins.all(axis=1).sum())):
-        raise ValueError("elasso has no complete row to use. Use pseudolikelihood with l1.")
-    return f"elasso uses only the {count:,} complete rows of {len(table.spins):,}."
+        raise ValueError(
+            "eLasso cannot handle missing values, and the data has no complete row. Use "
+            f"{option('method', 'pseudolikelihood')} with {option('l1', 'ebic')} instead."
+        )
+    return (
+        f"eLasso uses only the {count:,} complete rows of {len(table.spins):,}, because it cannot "
+        "handle missing values."
+    )
 
 
 def _unregressed(fit: Fit, rows: Rows, constant: Any) -> list[str]:
@@ -95,39 +109,45 @@ def _unregressed(fit: Fit, rows: Rows, constant: Any) -> list[str]:
     rare = np.flatnonzero(~is_regressed(counts @ (cells > 0), counts @ (cells < 0)))
     if not (names := [repr(fit.names[i]) for i in np.setdiff1d(rare, constant)]):
         return []
-    return [f"A column whose rarer value occurs only once gets no edges: {listed(names)}."]
+    return [
+        "eLasso gives no edges to these columns, because their rarer value occurs at most once in "
+        f"the complete rows: {listed(names)}."
+    ]
 
 
 def no_root(kind: Kind, method: str, count: Any) -> str:
-    """Return the warning for a closed form that could not be solved for so many pairs or spins."""
+    """Return the warning for equations that have no solution for `count` pairs or spins."""
     return (
-        f"The equations of {method} have no root for {int(count):,} "
-        f"{'spins' if kind.is_directed else 'pairs'}: the data is too strongly coupled for it. Use "
-        f"the method {kind.auto}."
+        f"The equations of {method_title(method)} have no solution for {int(count):,} of the "
+        f"{'spins' if kind.is_directed else 'pairs'}, because the data is too strongly coupled for "
+        f"this method. Use {option('method', kind.auto)}."
     )
 
 
 def _gap_warnings(fit: Fit, rows: Rows) -> list[str]:
-    warnings, shares = [], overlaps(rows) / rows.counts.sum()
-    if len(apart := np.argwhere(np.triu((shares == 0) & np.asarray(fit._mask)))):
+    warnings, fractions = [], overlaps(rows) / rows.counts.sum()
+    if len(apart := np.argwhere(np.triu((fractions == 0) & np.asarray(fit._mask)))):
         warnings.append(
             f"Some columns are never observed in the same row: {listed_pairs(fit.names, apart, 3)}."
-            " The data says nothing of their coupling, so do not read it."
+            " The data does not determine the coupling of such a pair, so do not interpret it."
         )
     return warnings
 
 
 def score_warnings(fit: Fit, scores: dict[str, Any]) -> list[str]:
-    """What `held_out_scores` say."""
+    """Return warnings about the result of `held_out_scores`."""
     if not np.isfinite(scores["held_out"]):
         return [
-            "No held-out score: without some rows the data is singular, or lacks a value. Add "
-            "--pseudocount."
+            "There is no held-out score, because holding out rows made the training data singular "
+            "or removed all examples of some value. Regularise the fit with "
+            f"{option('pseudocount')}."
         ]
     if scores["held_out"] < scores["held_out_independent"] and not fit.method.endswith(
         "independent"
     ):
+        auto = "kinetic" if fit.method.startswith("kinetic") else "auto"
         return [
-            "On held-out rows the model is worse than one with no couplings. Use the method auto."
+            "The model predicts held-out rows worse than a model with no couplings does. Use "
+            f"{option('method', auto)} to choose the method and regularisation by cross-validation."
         ]
     return []
