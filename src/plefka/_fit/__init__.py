@@ -1,1 +1,1 @@
-"""From data to a model, with all units visible."""
+"""Fitting a model to data, when all of its units are visible."""

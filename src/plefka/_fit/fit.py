@@ -1,4 +1,4 @@
-"""The front door: from data to a model."""
+"""The `fit` function, which checks the data, runs a method and checks the result."""
 
 import dataclasses
 import functools
@@ -13,6 +13,7 @@ from .._data.table import CategoricalTable, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
 from .._support.device import explicit_mesh, is_sharded, on_any_mesh, on_automatic_axes
+from .._support.options import option
 from .._support.progress import listening
 from .data.inputs import Inputs, as_inputs
 from .data.rows import Rows
@@ -31,6 +32,7 @@ from .methods.table import (
     kind_of,
     make_options,
     method_for,
+    method_title,
     run,
 )
 from .result import Fit, make_fit
@@ -59,43 +61,83 @@ def fit(
 ) -> Fit:
     """Fit an Ising model to binary data, or a model with more states to categories or ratings.
 
-    Named methods are unregularised unless asked, and work under `jit`, `vmap` and `grad`.
-    Concrete singular data raises `ValueError`; under a trace it gives NaN, not `converged`.
-    A method that draws missing cells has no derivative if there are any, and fails in the same way.
+    The default method, "auto", compares several methods by cross-validation, and then checks that
+    samples from the chosen model resemble the data. It cannot run under `jit`, `vmap` or `grad`. A
+    method that you name runs under all three, and is not regularised unless you set `pseudocount`,
+    `l2` or `l1`.
+
+    A method that samples missing values has no derivative if any value is missing, and "elasso"
+    never has one. Differentiating such a fit raises `ValueError`, or gives NaN if it is the traced
+    data that has missing values.
 
     Args:
-        data: Samples as rows, in an array, a DataFrame, a sparse matrix or a table from
-            `io.read_table`; or `Moments`. In each column the larger of two values becomes +1.
-            NaN is a missing cell.
-        method: "auto", which chooses on held-out rows and checks what the model generates; a closed
-            form: "independent", "nmf", "tap", "bethe", "sessak-monasson"; Kappen and Rodríguez's
-            "weiss-lsq" or "tap-lsq"; "pseudolikelihood"; IsingFit's "elasso";
-            or maximum likelihood: "exact" (to 24 spins), "monte-carlo"; or "k-pairwise", which
-            gives a `KPairwise` model that also matches the distribution of the number of +1.
-            Rows in time order give a `KineticIsing` by "kinetic-likelihood", "kinetic-nmf",
-            "kinetic-tap" or "kinetic-gaussian"; "kinetic" chooses on held-out blocks of time.
-        categorical: Each column's values are its states, and the model is a `Potts` in the
-            zero-sum gauge, by "auto", "independent", "nmf", "pseudolikelihood" or "monte-carlo". An
-            alignment, or a table that was read as categorical, implies it.
-        key: For "auto", "monte-carlo", "k-pairwise" and missing cells; fixed by default.
-        pseudocount: The share, below 1, of uniformly random samples mixed into the data.
-        l2: Adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of "pseudolikelihood" or of maximum likelihood.
-        l1: Adds l1 Σ_{i<j} |Wᵢⱼ| to that of "pseudolikelihood". "ebic" selects the edges by the
-            extended BIC along a path of such penalties, and fits them without one. It runs eagerly.
-        weights: How many times each row counts, of shape `(rows,)`; or its share. An alignment
-            gets its `sequence_weights` by default.
-        mask: Symmetric booleans of shape `(n, n)`, true where a coupling is allowed.
-        tol: The gradient at which an iterative method stops; by default it follows the dtype.
-        ordinal: The values are ratings, and each pair has one signed coupling. The model has
-            `Discrete` units, by "auto", "independent" or "pseudolikelihood".
-        gamma: For "elasso", the weight of the extension of the BIC; 0.25 by default.
-        rule: For "elasso", "and" (the default) keeps an edge that both ends select; "or", either.
-        refit: Fit the edges that `l1` or "elasso" selects again, by maximum likelihood, or for
-            ratings by pseudolikelihood. It runs eagerly.
-        trials: For a kinetic fit, a label for each row; no transition crosses a change of label.
-            `data` may instead be a list of trials, or have them on a first axis.
-        block_length: How many consecutive rows are held out or resampled together. By default it
-            follows the rows' autocorrelation; 1 takes them to be independent.
+        data: The samples, with one row per sample and one column per variable. Pass an array, a
+            DataFrame, a sparse matrix, a table from `io.read_table`, or `Moments`. In each column
+            of binary data, the larger of the two values becomes +1. NaN is a missing value.
+        method: The name of the fitting method, or "auto". The closed forms are "independent" (no
+            couplings), "nmf" (naive mean field), "tap", "bethe" and "sessak-monasson". "weiss-lsq"
+            and "tap-lsq" are the least-squares fits of Kappen and Rodríguez. "pseudolikelihood"
+            regresses each column on the others, and "elasso" is the sparse estimator of IsingFit.
+            "exact" (up to 24 spins) and "monte-carlo" maximise the likelihood. "k-pairwise" gives a
+            `KPairwise` model, which also matches the distribution of the number of spins at +1. For
+            rows in time order, "kinetic-likelihood", "kinetic-nmf", "kinetic-tap" and
+            "kinetic-gaussian" give a `KineticIsing`, and "kinetic" chooses among them by
+            cross-validation.
+        categorical: Whether to treat the values of each column as unordered states. The model is
+            then a `Potts` in the zero-sum gauge, and the methods are "auto", "independent", "nmf",
+            "pseudolikelihood" and "monte-carlo". This is implied if `data` is an alignment, or a
+            table that was read as categorical.
+        key: The random key for cross-validation, for the Monte Carlo methods and for sampling
+            missing values. By default a fixed key is used.
+        pseudocount: The fraction of uniformly random samples that is mixed into the data. It must
+            be below 1. To add k such samples to N rows, pass k / (N + k).
+        l2: The strength of an L2 penalty, which adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of
+            pseudolikelihood or maximum likelihood.
+        l1: The strength of an L1 penalty, which adds l1 Σ_{i<j} |Wᵢⱼ| to the mean loss of
+            pseudolikelihood or of the kinetic likelihood. Pass "ebic" to select the edges by the
+            extended Bayesian information criterion (EBIC) along a path of L1 penalties, and then
+            fit those edges without the penalty. "ebic" cannot run under `jit`, `vmap` or `grad`.
+        weights: How many times each row counts, of shape `(rows,)`. Fractions are also accepted,
+            and are scaled up to Kish's effective number of rows. The default for an alignment is
+            its `sequence_weights`.
+        mask: Symmetric booleans of shape `(n, n)`, which are true where a coupling is allowed. The
+            mask of a kinetic fit need not be symmetric.
+        tol: The size of the gradient at which an iterative method stops. The default depends on the
+            dtype. For "monte-carlo" and "k-pairwise" it is the allowed error of the moments, in
+            standard errors of the data, and the default is 1.
+        ordinal: Whether the values are ratings, with one signed coupling per pair of columns. The
+            model then has `Discrete` units, and the methods are "auto", "independent" and
+            "pseudolikelihood".
+        gamma: For "elasso", the parameter γ of the EBIC. Larger values select fewer edges. The
+            default is 0.25.
+        rule: For "elasso", how the regressions of two columns are combined. With "and" (the
+            default) an edge is kept if both regressions select it, and with "or" if either does.
+        refit: Whether to fit the edges that `l1` or "elasso" selected a second time, without the L1
+            penalty. The second fit is by maximum likelihood, or for ratings by pseudolikelihood.
+            This cannot run under `jit`, `vmap` or `grad`.
+        trials: For a kinetic fit, the label of each row's trial. Two consecutive rows count as a
+            transition only if their labels are equal. Alternatively, `data` can be a list of
+            trials, or an array with the trials on its first axis.
+        block_length: The number of consecutive rows that are held out or resampled together. By
+            default it is estimated from the autocorrelation of the rows. Pass 1 to treat the rows
+            as independent.
+
+    Returns:
+        A `Fit`, which holds the model, the method and regularisation that were used, and any
+            warnings.
+
+    Raises:
+        ValueError: If the data is singular for the method, for example because a column is
+            constant. Under `jit`, `vmap` or `grad` the model is NaN instead, and `converged` is
+            false.
+
+    Examples:
+        Two spins that agree in 80% of the rows have the coupling artanh(0.6).
+
+        >>> data = np.repeat([[1, 1], [0, 0], [1, 0], [0, 1]], [40, 40, 10, 10], axis=0)
+        >>> fit = pf.fit(data, "exact")
+        >>> print(f"{fit.model.couplings[0, 1]:.2f}", fit.converged)
+        0.69 True
     """
     settings = {
         "key": key,
@@ -109,11 +151,16 @@ def fit(
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if categorical and ordinal:
-        raise ValueError("The columns are either categorical or ordinal. Leave one of them out.")
+        raise ValueError(
+            f"Pass either {option('categorical', True)} or {option('ordinal', True)}, not both."
+        )
     categorical = categorical or (isinstance(data, CategoricalTable) and not ordinal)
     kind = kind_for(categorical, ordinal, method)
     if trials is not None and kind is not KINETIC:
-        raise ValueError("trials is for rows in time order. Use the method 'kinetic', or omit it.")
+        raise ValueError(
+            f"{option('trials')} applies only to a kinetic fit of rows in time order. "
+            f"Use {option('method', 'kinetic')}, or leave out {option('trials')}."
+        )
     check_method(kind, method, given)
     check_refit(refit, kind, method, l1)
     if isinstance(data, jax.core.Tracer) and explicit_mesh(data):
@@ -122,7 +169,8 @@ def fit(
         return on_any_mesh(lambda data, weights: again(data, method, weights=weights, **given))(
             data, weights
         )
-    if isinstance(data, Alignment):  # before its weights, whose time is quadratic in the rows
+    if isinstance(data, Alignment):
+        # Check the size first, because the time to weight the sequences is quadratic in the rows.
         largest = "pseudolikelihood" if method == "auto" else method
         shape = len(data.names), len(data.coding[0])
         check_size(kind, largest, shape, float_dtype(weights))
@@ -132,9 +180,12 @@ def fit(
         inputs = as_inputs(data, weights, categorical=categorical, ordinal=ordinal)
     if method == "elasso" and inputs.table is not None and inputs.table.n_missing:
         note = complete_rows_only(inputs.table)
-        warn(f"{note} The method pseudolikelihood with l1='ebic' uses every cell.")
+        warn(
+            f"{note} To use all the rows, pass {option('method', 'pseudolikelihood')} with "
+            f"{option('l1', 'ebic')}."
+        )
         inputs = inputs._replace(notes=(*inputs.notes, note))
-    # Only a choice among models depends on how much the rows are worth.
+    # Only model selection depends on the autocorrelation of the rows.
     if method in (kind.auto, "elasso") or isinstance(l1, str) or block_length is not None:
         inputs = inputs.with_memory(block_length)
     with listening():
@@ -158,14 +209,18 @@ def fit(
 
 
 def _with_warnings(found: Fit, inputs: Inputs, choice: Choice) -> Fit:
-    """Keep the warnings about the rows, and what is needed to check the model's samples later."""
+    """Add the warnings about the data, and the statistics needed to check the samples later."""
     kind, warnings = kind_of(inputs.data), [as_warning(choice.warning)] if choice.warning else []
     if is_sharded(inputs.rows.cells) and not choice.is_checked:
-        return found  # the checks would gather the rows' weights, so they are left to `assess`
-    if inputs.measured is None:  # a full measurement could take as long as a named method
+        # The checks would gather the sharded weights on the host, so they are left to `assess`.
+        return found
+    if inputs.measured is None:
+        # A full estimate of the autocorrelation could take as long as the fit itself.
         inputs = inputs.with_memory(None, roughly=True)
-    if not inputs.is_alignment:  # which always has too few rows, and letters that never meet
-        # Degenerate rows would have driven an unregularised likelihood to large couplings.
+    # An alignment always has too few rows and unseen pairs of letters, so it is not warned about.
+    if not inputs.is_alignment:
+        # Degenerate data would give an unregularised likelihood large couplings. So if they are
+        # all small, the search for degeneracies can be skipped.
         is_sound = _is_unbounded(inputs, found.method, choice.options) and not _is_large(
             kind, kind.parts(found.model)[0]
         )
@@ -189,15 +244,21 @@ def _is_large(kind: Kind, couplings: Any) -> bool:
 
 
 def check_refit(refit: bool, kind: Kind, method: str, l1: Any) -> None:
-    """Refuse a refit of what has no selected edges."""
+    """Raise an error if `refit` is requested for a fit that selects no edges."""
     if refit and kind is CATEGORICAL:
-        raise ValueError("refit is for a sparse network, and a categorical fit selects no edges.")
+        raise ValueError(
+            f"{option('refit')} applies only to a sparse network, and a categorical fit does not "
+            f"select edges. Leave out {option('refit')}."
+        )
     if refit and l1 is None and method != "elasso":
-        raise ValueError("refit is for a sparse network. Add l1, or use the method 'elasso'.")
+        raise ValueError(
+            f"{option('refit')} applies only to a sparse network. To select its edges, set "
+            f"{option('l1')} or use {option('method', 'elasso')}."
+        )
 
 
 def _finished(inputs: Inputs, choice: Choice) -> Choice:
-    """Run the method, unless that has been done, and check the outcome."""
+    """Run the chosen method if it has not run yet, and check the outcome."""
     method, options, valid = choice.method, choice.options, inputs.valid
     if options.traced and method_for(inputs.data, method).penalties:
         penalties = options.pseudocount + options.l2 + (0 if options.l1 is None else options.l1)
@@ -209,23 +270,24 @@ def _finished(inputs: Inputs, choice: Choice) -> Choice:
 
 
 def _check_outcome(inputs: Inputs, method: str, options: FitOptions, estimate: Estimate) -> None:
-    """Raise if concrete data was singular for the method, and warn if the fit is unreliable."""
+    """Raise an error if concrete data was singular, and warn if the fit is unreliable."""
     kind, singular = kind_of(inputs.data), np.isnan(estimate.residual)
-    # A likelihood with no maximum flattens out, so its optimiser reports success.
+    # A likelihood that has no maximum flattens out, so the optimiser wrongly reports success.
     if _is_unbounded(inputs, method, options) and _is_large(kind, estimate.couplings):
         found = kind.degeneracies(inputs, np.asarray(options.mask))
         singular |= len(found.duplicates) > 0 or found.few_rows
         if len(found.unseen) and not singular:
             pairs = listed_pairs(inputs.names, found.unseen, 3)
             warn(
-                f"Two values {kind.never_together} in {pairs}, so that coupling is as large as "
-                "the tolerance makes it. Add a pseudocount or l2."
+                f"Two values {kind.never_together} in the columns {pairs}. The best coupling for "
+                "such a pair is infinite, so its fitted size depends only on the tolerance. "
+                f"Regularise the fit with {option('pseudocount')} or {option('l2')}."
             )
     if singular:
         raise ValueError(
-            f"The data is singular for method {method!r}: {kind.why_singular(inputs)} "
-            f"(--pseudocount), or use the method {kind.auto!r}."
+            f"The fit by {method_title(method)} failed because the data is singular: "
+            f"{kind.why_singular(inputs)} Alternatively, use {option('method', kind.auto)}."
         )
     if kind.is_directed and np.asarray(estimate.rootless):
         warn(no_root(kind, method, estimate.rootless))
-    estimate.warn_unless_converged(method)
+    estimate.warn_unless_converged(method_title(method))

@@ -1,4 +1,4 @@
-"""Filling in rows with a fit, or with a trained machine."""
+"""Filling in missing values with a fitted or trained model."""
 
 import dataclasses
 from typing import Any
@@ -29,27 +29,35 @@ def reconstruct(
     noise: ArrayLike = 0.0,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, "rows visible *q"]:
-    """Return each missing cell's mean given the rest of its row, to fill in or to denoise rows.
+    """Return the conditional mean of each missing value, given the rest of its row.
 
-    The mean of a spin lies between -1 and +1, that of a rating is on its scale, and that of a
-    category is the probability of each of its states. An observed cell keeps its state.
+    Use this to fill in or to denoise rows. The mean of a spin lies between -1 and +1, and the mean
+    of a rating is on the scale of the ratings. For a category, the result is the probability of
+    each state. Observed values are kept, unless `noise` is set.
 
-    A fit takes rows with the names and labels that it was fitted to, and returns its columns in
-    the order of `fit.names`. A row is exact if its gaps can be filled in at most 65,536 ways, as 16
-    spins can. Other rows are sampled by parallel tempering, which leaves an error of about 0.01 in
-    a probability. This cannot be traced.
+    If `model` is a `Fit`, the data must have the column names and labels that were fitted, and the
+    columns of the result are in the order of `fit.names`. The result for a row is exact if its
+    missing values can be filled in at most 65,536 ways, which allows 16 missing spins. Other rows
+    are sampled by parallel tempering, which leaves an error of about 0.01 in each probability. This
+    cannot run under `jit`, `vmap` or `grad`.
 
-    A model takes rows of its own states, and runs one mean-field solve for each. It can be traced.
+    If `model` is a model, the data must be coded as the states of its units. Each row takes one
+    mean-field solve, and this can run under `jit`, `vmap` and `grad`.
 
     Args:
-        model: A `Fit` of spins, ratings or categories; or a machine whose first units are the
-            columns of `data`.
-        data: Rows, of shape `(rows, visible)`, with NaN for a missing cell; or a table.
-        free_energy: For a model, `Weiss()` by default, which holds at any coupling. A fit uses one
-            only if it is given. A row whose solve does not converge is NaN.
-        noise: For a model, the probability, below ½, that a spin was flipped. With 0, cells are
-            clamped.
-        key: For the rows that are sampled; fixed by default.
+        model: A `Fit` of binary, ordinal or categorical data, or a model whose first units
+            correspond to the columns of `data`.
+        data: A table, or an array of shape `(rows, visible)` with NaN for each missing value.
+        free_energy: The mean-field approximation. For a model the default is `Weiss()`, which is
+            valid at any coupling strength. For a `Fit`, mean field is used only if you pass this
+            argument. A row whose solve does not converge is NaN.
+        noise: The probability that each observed spin was flipped, which must be below ½. With 0,
+            the observed values are clamped. It applies only to a model, and not to a `Fit`.
+        key: The random key for the rows that are sampled. By default a fixed key is used.
+
+    Returns:
+        The means, of shape `(rows, visible)`. For categorical units they are probabilities, of
+            shape `(rows, visible, q)`.
     """
     check_key(key := jax.random.key(0) if key is None else key)
     if not isinstance(fit := model, Fit):
@@ -65,32 +73,42 @@ def reconstruct(
 
 def _check_fit(fit: Fit, data: Any, noise: ArrayLike) -> None:
     if not (is_eager() and is_concrete((fit, data))):
-        raise ValueError("reconstruct cannot be traced for a fit. Pass its .model.")
+        raise ValueError(
+            "reconstruct cannot be traced when it is given a Fit. Call it outside jit, vmap and "
+            "grad, or pass fit.model."
+        )
     if not isinstance(fit.model, AbstractModel):
         raise ValueError(
-            "reconstruct does not take a kinetic fit, in which a missing cell also depends on the "
-            "rows before and after it. To use only its own row, fit without a kinetic method."
+            "reconstruct does not take a kinetic fit, because there a missing value also depends "
+            "on the rows before and after it. To fill in each row separately, fit the data with a "
+            "method that is not kinetic."
         )
     check_model(fit.model, values=True)
     if fit.model.operator.stored_layers:
         raise ValueError(
-            "This fit has hidden units, so its rows are reconstructed by mean field. Pass its "
-            ".model, and rows of ±1 in the order of its .names."
+            "This fit has hidden units, so rows must be reconstructed by mean field. Pass "
+            "fit.model, and rows of ±1 with their columns in the order of fit.names."
         )
     if concrete(noise) != 0:
-        raise ValueError("noise is for a model. Pass the fit's .model, and rows of ±1.")
+        raise ValueError(
+            "noise applies only to a model, not to a Fit. Pass fit.model and rows of ±1."
+        )
 
 
 def _with_empty_cells(table: Any) -> Table | CategoricalTable:
-    """Let the fit say what a blank means: among a few new rows, gaps can look like a tick box."""
+    """Return the table with its blank labels cleared, so that the fit decides what they mean.
+
+    In a few new rows, a column with missing values can be mistaken for a tick box, in which a blank
+    means "no".
+    """
     coding = tuple(tuple("" if x == BLANK else x for x in labels) for labels in table.coding)
     return dataclasses.replace(table, coding=coding)
 
 
 def _state_numbers(fit: Fit, data: Any) -> np.ndarray:
-    """Return each cell as an index into the fit's coding, with -1 for a missing one."""
+    """Return each value as an index into the coding of the fit, or -1 if it is missing."""
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise ValueError("data is a path. Read the file with plefka.io.read_table first.")
+        raise ValueError("data is a file path. Read the file with plefka.io.read_table first.")
     rows = _with_empty_cells(data) if isinstance(data, Table | CategoricalTable) else as_grid(data)
     if are_spins(fit.model.units) and not isinstance(rows, CategoricalTable):
         return as_categories(coded_like(rows, fit.names, fit.coding, trusted=True)).states

@@ -19,8 +19,9 @@ from .data.rows import Spins, centres_of
 from .data.transitions import Transitions
 from .diagnostics.generated import Observed, as_warning, how_unlike, is_unlike
 from .methods.estimate import Estimate, FitOptions
+from .methods.table import method_title
 
-# What a file keeps of a fit, beside its model.
+# The attributes of a fit that are saved in a file, in addition to its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]
 FIT_ARRAYS += ["_tol", "_mask", "_signature", "_selection", "_spread", "block_length"]
 FIT_ARRAYS += ["_centres", "_unchecked", "_sparse_mask", "_trial_ends"]
@@ -28,29 +29,37 @@ FIT_TEXT = ("method", "reason", "names", "coding", "notes", "_warnings")
 
 
 class Fit(eqx.Module):
-    """A fitted model, and how it was fitted.
+    """A fitted model, with a record of how it was fitted.
 
     Attributes:
-        model: An `Ising` in ±1 coding, or for categorical data a `Potts` in the zero-sum gauge.
-            Ordinal data gives a `Model` of `Discrete` units on a `Dense` operator.
-            The kinetic methods give a `KineticIsing`, and "k-pairwise" a `KPairwise`.
-            `plefka fit --hidden` saves an `RBM`, or a `Model` on `Layered`.
-            Under a trace, singular data makes it NaN.
-        converged: Whether the model is finite and, for an iterative method, met its tolerance.
-        residual: What an iterative method left of its equations; zero for a closed form.
-        rootless: The number of pairs whose equation has no root (`tap`, `bethe`, `tap-lsq`),
-            or in a kinetic fit of spins.
-        n_samples: The number of rows, or their effective number under weights; None if unknown.
-        block_length: How many consecutive rows belong together, where 1 means independent rows. It
-            is None unless it was given, or the method selects a model and so had to estimate it.
-        pseudocount, l2, l1: The regularisation that was used. After `l1="ebic"` or `refit=True`,
-            `l1` only selected the edges, and does not shrink them.
-        method: The method that was used, which for `auto` is the one it chose.
-        reason: Why the method or its penalty was chosen, if it was not given.
-        names: The name of each spin's column.
-        coding: For each spin, the labels that became -1 and +1; for a Potts unit, those of its
-            states in order.
-        notes: What was left out of the data, or missing from it.
+        model: The fitted model. Binary data gives an `Ising` in ±1 coding, categorical data a
+            `Potts` in the zero-sum gauge, and ordinal data a `Model` of `Discrete` units on a
+            `Dense` operator. The kinetic methods give a `KineticIsing`, and "k-pairwise" gives a
+            `KPairwise`. A fit saved by `plefka fit --hidden` holds an `RBM`, or a `Model` on
+            `Layered`. Under `jit`, `vmap` or `grad`, the parameters are NaN if the data is
+            singular.
+        converged: Whether the model is finite and, for an iterative method, met the tolerance.
+        residual: The error that an iterative method left in its equations, such as the size of the
+            last gradient. It is zero for a closed form.
+        rootless: The number of pairs whose equation has no solution, for "tap", "bethe" and
+            "tap-lsq". In a kinetic fit it counts spins instead of pairs.
+        n_samples: The number of rows, or their effective number if they are weighted. It is None if
+            the number is unknown.
+        block_length: The number of consecutive rows that are held out or resampled together, where
+            1 means independent rows. It is None unless you passed it, or the method had to estimate
+            it in order to select a model.
+        pseudocount: The pseudocount that was used.
+        l2: The L2 penalty that was used.
+        l1: The L1 penalty that was used. After `l1="ebic"` or `refit=True`, this penalty only
+            selected the edges, and did not shrink their couplings.
+        method: The name of the method that was used. After "auto", it is the method that was
+            chosen.
+        reason: Why the method or its penalty was chosen. It is empty if no choice was made.
+        names: The name of the column for each unit.
+        coding: For each spin, the labels in the data that became -1 and +1. For a unit with more
+            states, the labels of its states in order.
+        notes: Remarks on what was left out of the data, or was missing from it.
+        warnings: The problems that were found with the fit.
     """
 
     model: Any
@@ -73,7 +82,7 @@ class Fit(eqx.Module):
     _spread: Array | None = eqx.field(repr=False, default=None)
     _warnings: tuple[str, ...] = eqx.field(static=True, default=())
     block_length: Int[Array, ""] | None = None
-    # The parts of `Observed`. The last two are kept only until the model has been checked.
+    # The fields of `Observed`. `_unchecked` holds the last two until the samples have been checked.
     _centres: Array | None = eqx.field(repr=False, default=None)
     _unchecked: Float[Array, " 2"] | None = eqx.field(repr=False, default=None)
     # After a refit, the mask of the fit that selected its edges.
@@ -82,27 +91,30 @@ class Fit(eqx.Module):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """The reasons to doubt this fit, each with a remedy. `assess` adds those that need refits.
+        """The problems that were found with this fit, and what to do about them.
 
-        `auto` has already checked whether its model generates the data. For a named method that
-        check is made whenever this is read, and takes some seconds past 20 spins.
+        One of the checks compares samples from the model with the data. The method "auto" makes
+        this check while it fits. For a named method, the check runs each time that you read this
+        property, and takes a few seconds beyond 20 spins. `assess` makes further checks, which need
+        refits.
         """
         return checked(self)._warnings
 
     @summary
     def __repr__(self) -> str:
         penalties = {name: getattr(self, name) for name in ("pseudocount", "l2", "l1")}
-        parts = [self.method, *(f"{k} {span(x)}" for k, x in penalties.items() if np.any(x))]
+        parts = [method_title(self.method)]
+        parts += [f"{k} {span(x)}" for k, x in penalties.items() if np.any(x)]
         parts += [] if self.n_samples is None else [f"{span(self.n_samples)} rows"]
         failed = np.count_nonzero(~np.asarray(self.converged))
         count = f"{failed:,} " if self.converged.ndim else ""
         parts += [f"{count}not converged" if failed else "converged"]
-        parts += ["DOES NOT GENERATE ITS DATA"] if any(map(is_unlike, self._warnings)) else []
+        parts += ["DOES NOT REPRODUCE THE DATA"] if any(map(is_unlike, self._warnings)) else []
         return f"{', '.join(parts)}\n  {self.model!r}"
 
 
 def checked(fit: Fit) -> Fit:
-    """Compare the model's samples with its rows, if that is still to do, and keep any warning."""
+    """Return the fit after comparing its samples with the data, if that is still to be done."""
     if fit._unchecked is None or not is_concrete(fit) or fit.converged.ndim:
         return fit
     observed = Observed(np.asarray(fit._centres), *np.asarray(fit._unchecked))
@@ -111,14 +123,14 @@ def checked(fit: Fit) -> Fit:
 
 
 def with_warnings(fit: Fit, warnings: Sequence[str]) -> Fit:
-    """Return the fit with these warnings, which come from a check that included its samples."""
+    """Return the fit with these warnings, and mark its samples as checked."""
     return dataclasses.replace(fit, _warnings=tuple(warnings), _unchecked=None)
 
 
 def make_fit(
     model: Any, estimate: Estimate, inputs: Inputs, method: str, options: FitOptions, reason: str
 ) -> Fit:
-    """The record of a finished run."""
+    """Return the `Fit` that records a finished run of a method."""
     sparse = options if options.selector is None else options.selector[1]
     return Fit(
         model,
@@ -147,9 +159,10 @@ def make_fit(
 
 
 def _means(inputs: Inputs) -> Array | None:
-    """Return the means of binary data, unless its signature has them.
+    """Return the means of binary data, or None if `inputs.signature` already holds them.
 
-    `Moments` and traced rows have no signature, and that of rows with gaps counts those as zero.
+    `Moments` and traced rows have no signature. With missing values, the signature differs from the
+    means, because it counts each missing value as zero.
     """
     if isinstance(inputs.data, Moments):
         return inputs.data.means
@@ -160,13 +173,13 @@ def _means(inputs: Inputs) -> Array | None:
 
 
 def fit_of_rbm(model: Any, table: Table, method: str, count: int) -> Fit:
-    """The record of layers that were trained on `count` rows of the table."""
+    """Return the `Fit` of a model with hidden layers that was trained on `count` rows."""
     zero = jnp.zeros_like(model.offset)
     hidden = [f"hidden {k + 1}" for k in range(len(model.fields) - len(table.names))]
     return Fit(
         model,
         converged=zero == 0,
-        residual=zero * jnp.nan,  # a training has no equations to meet
+        residual=zero * jnp.nan,  # Training solves no equations, so it has no residual.
         rootless=zero.astype(jnp.int32),
         n_samples=zero + count,
         pseudocount=zero,
