@@ -66,9 +66,9 @@ def fit(
     method that you name runs under all three, and is not regularised unless you set `pseudocount`,
     `l2` or `l1`.
 
-    A method that samples missing values has no derivative if any value is missing, and "elasso"
-    never has one. Differentiating such a fit raises `ValueError`, or gives NaN if it is the traced
-    data that has missing values.
+    The methods "pseudolikelihood", "monte-carlo" and "k-pairwise" fill in missing values by
+    sampling, so they have no derivative if any value is missing. Differentiating such a fit raises
+    `ValueError`, or gives NaN if the data is traced. "elasso" never has a derivative.
 
     Args:
         data: The samples, with one row per sample and one column per variable. Pass an array, a
@@ -112,9 +112,9 @@ def fit(
             default is 0.25.
         rule: For "elasso", how the regressions of two columns are combined. With "and" (the
             default) an edge is kept if both regressions select it, and with "or" if either does.
-        refit: Whether to fit the edges that `l1` or "elasso" selected a second time, without the L1
-            penalty. The second fit is by maximum likelihood, or for ratings by pseudolikelihood.
-            This cannot run under `jit`, `vmap` or `grad`.
+        refit: Whether to refit the edges that `l1` or "elasso" selects, without the L1 penalty. The
+            refit is by maximum likelihood, or for ratings by pseudolikelihood. It cannot
+            run under `jit`, `vmap` or `grad`.
         trials: For a kinetic fit, the label of each row's trial. Two consecutive rows count as a
             transition only if their labels are equal. Alternatively, `data` can be a list of
             trials, or an array with the trials on its first axis.

@@ -162,8 +162,7 @@ def assess(
         The model of two spins that usually agree predicts held-out rows better than independent
         spins do.
 
-        >>> rng = np.random.default_rng(0)
-        >>> data = rng.choice([[1, 1], [0, 0], [1, 0], [0, 1]], 1000, p=[0.4, 0.4, 0.1, 0.1])
+        >>> data = np.repeat([[1, 1], [0, 0], [1, 0], [0, 1]], [400, 400, 100, 100], axis=0)
         >>> report = pf.assess(pf.fit(data, "bethe"), data)
         >>> print(f"{report.held_out:.1f} against {report.held_out_independent:.1f}")
         -1.2 against -1.4

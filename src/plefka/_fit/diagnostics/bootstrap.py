@@ -94,8 +94,7 @@ def bootstrap(
         The `Intervals`, which also hold the parameters of every refit.
 
     Examples:
-        >>> rng = np.random.default_rng(0)
-        >>> data = rng.choice([[1, 1], [0, 0], [1, 0], [0, 1]], 1000, p=[0.4, 0.4, 0.1, 0.1])
+        >>> data = np.repeat([[1, 1], [0, 0], [1, 0], [0, 1]], [400, 400, 100, 100], axis=0)
         >>> intervals = pf.bootstrap(pf.fit(data, "bethe"), data)
         >>> low, high = intervals.couplings[:, 0, 1]
         >>> print(f"{low:.1f} to {high:.1f}")  # The true coupling is 0.69.
