@@ -223,7 +223,8 @@ def check_method(kind: Kind, name: str, given: dict[str, Any]) -> None:
         if name not in (kind.auto, *takers):
             raise ValueError(
                 f"The method {name!r} takes no {option(label)}. Regularise it with "
-                f"{option('pseudocount')}, or use the method {' or '.join(map(repr, takers))}."
+                f"{option('pseudocount')}, or use a method that accepts {option(label)}: "
+                f"{', '.join(takers)}."
             )
 
 
