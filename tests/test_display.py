@@ -38,7 +38,7 @@ DATA = Enumerated(random_model(0, 3)).draw(0, 200)
             lambda: jax.vmap(lambda t: pf.solve(PAIR, temperature=t))(np.array([1.0, 2, -1])),
             "<Solution: TAP, batch of 3, 2 converged, 1 invalid input; log Z 1.",
         ),
-        (lambda: pf.fit(DATA, "nmf", pseudocount=0.1), "nmf, pseudocount 0.1, 200 rows, converged"),
+        (lambda: pf.fit(DATA, "nmf", pseudocount=0.1), "naive mean field, pseudocount 0.1, 200 rows, converged"),
         (
             lambda: pf.train(PAIR, DATA[:, :2], optax.sgd(0.1), key=jax.random.key(0), steps=2),
             "<Training: 2 steps, last errors ",
@@ -158,7 +158,7 @@ def test_a_sweep_over_free_energies_stacks_their_thermodynamics_and_names_each()
 def test_the_diagnostics_of_a_fit_print_their_figures_and_warnings():
     fit = pf.fit(DATA, "nmf")
     report = dataclasses.replace(pf.assess(fit, DATA), warnings=("Too few rows.",))
-    assert f"held-out log-likelihood {report.held_out:.6g} (" in repr(report)
+    assert f"held-out log-likelihood {report.held_out:.6g} nats per row (" in repr(report)
     assert repr(report).endswith("\n  Too few rows.>")
     intervals = pf.bootstrap(fit, DATA, n_resamples=8)
     widths = np.diff(intervals.couplings, axis=0)[0][np.triu_indices(3, 1)]
@@ -166,7 +166,7 @@ def test_the_diagnostics_of_a_fit_print_their_figures_and_warnings():
     strength = pf.node_strength(fit, DATA, n_subsets=2)
     assert f"to {strength.strengths.max():.3g}, stability " in repr(strength)
     comparison = pf.compare(DATA[:100], DATA[100:], "nmf", n_permutations=8)
-    assert f"p {comparison.p_structure:.3g} for structure" in repr(comparison)
+    assert f"p = {comparison.p_structure:.3g} for structure" in repr(comparison)
 
 
 def test_tables_alignments_and_tasks_print_their_sizes(tmp_path):

@@ -235,7 +235,7 @@ def test_the_command_matches_libdai(command, shared):
     [
         (lambda: pf.Kikuchi(4), "regions"),
         (lambda: pf.Kikuchi([0, 1, 2]), "Region 0 is 0"),
-        (lambda: pf.Kikuchi([(0, 1), (2, 2)]), "Region 1 .* different unit numbers"),
+        (lambda: pf.Kikuchi([(0, 1), (2, 2)]), "Region 1 .* distinct unit numbers"),
         (lambda: pf.Kikuchi([(0, -1)]), "from 0"),
         (lambda: pf.solve(ladder(), pf.Kikuchi([(0, 8)])), "unit 8.* from 0 to 7"),
         (lambda: pf.solve(pf.lattice(50), pf.Kikuchi([range(40)])), "40 units.*smaller regions"),

@@ -327,7 +327,7 @@ def test_a_faulty_operator_is_flagged_under_a_trace():
         (lambda: pf.operators.Sparse([[0, 2]], 1.0, 2), "from 0"),
         (lambda: pf.operators.Layered(np.zeros((3, 2))), r"Layered\(\[W\]\)"),
         (lambda: pf.operators.Layered([np.zeros((3, 2))] * 2), "as many rows"),
-        (lambda: pf.operators.LowRank(np.zeros(3)), "one pattern a row"),
+        (lambda: pf.operators.LowRank(np.zeros(3)), "one pattern per row"),
         (lambda: pf.operators.Convolution(np.ones((3, 3)), (5, 5)), "centre"),
         (lambda: pf.operators.Convolution([1, 0, 2], 5), "not symmetric"),
         (lambda: pf.operators.Convolution(np.zeros((2, 2)), (5, 5)), "odd side"),

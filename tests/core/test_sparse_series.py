@@ -144,14 +144,14 @@ def test_training_lists_the_loops_of_a_graph_too_large_for_a_matrix():
 
 def test_what_cannot_be_planned_is_refused_with_the_remedy(monkeypatch):
     large, model = pf.lattice((110, 110)), on_graph("chords")
-    with pytest.raises(ValueError, match=r"traced.*Plefka\(4\).for_graph\(model\), made outside"):
+    with pytest.raises(ValueError, match=r"traced.*Plefka\(4\).for_graph\(model\) outside jit"):
         jax.eval_shape(lambda x: pf.solve(x, pf.Plefka(4)), large)
     with pytest.raises(ValueError, match="Lower the order to 4"):
         pf.solve(large, pf.Plefka(5))
     with pytest.raises(ValueError, match="outside jit"):
         jax.jit(pf.Plefka(4).for_graph)(model)
     for other in large, on_graph("chords", seed=1):
-        with pytest.raises(ValueError, match="planned for other edges"):
+        with pytest.raises(ValueError, match="prepared for other edges"):
             pf.solve(other, pf.Plefka(4).for_graph(model))
     monkeypatch.setenv("PLEFKA_MEMORY_GB", "1")
     two_hubs = np.c_[np.arange(40_000) % 2, 2 + np.arange(40_000) // 2]

@@ -150,7 +150,7 @@ def test_each_method_errs_as_it_is_known_to(scale, table):
     chain, rows = recorded(50, scale, 100_000)
     for name, known in table.items():
         if known is None:
-            with pytest.warns(UserWarning, match="no root for"):
+            with pytest.warns(UserWarning, match="no solution for"):
                 assert pf.fit(rows, f"kinetic-{name}").rootless > 25
             continue
         found = pf.fit(rows, f"kinetic-{name}", tol=1e-5).model
@@ -223,7 +223,7 @@ def test_transitions_with_memory_are_drawn_in_blocks():
 
 def test_a_spin_that_never_fires_twice_running_is_warned_of():
     rows = np.c_[ROWS[:, :3], np.where(np.arange(600) % 2, ROWS[:, 3], -1)]
-    with pytest.warns(UserWarning, match="never follow each other in '4' and '4'"):
+    with pytest.warns(UserWarning, match="never follow each other in the columns '4' and '4'"):
         pf.fit(rows, "kinetic-likelihood")
 
 
@@ -252,7 +252,7 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
     assert "kinetic model" in command("infer", tmp_path / "m").err
     shown = command("fit", tmp_path / "t.csv", "--kinetic", "--exclude", "run", "--method", "tap")
     assert "Strongest from" in shown.out
-    assert "no root" in shown.err
+    assert "no solution" in shown.err
 
 
 @pytest.mark.slow
@@ -261,15 +261,15 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
     [
         (lambda: pf.fit(ROWS, "kinetic-bethe"), "kinetic-gaussian"),
         (lambda: pf.fit(ROWS, "kinetic-nmf", l2=0.1), "takes no l2"),
-        (lambda: pf.fit(ROWS, "kinetic", l1="ebic"), "numbers for l1"),
+        (lambda: pf.fit(ROWS, "kinetic", l1="ebic"), "cannot select the penalty"),
         (lambda: pf.fit(ROWS, "nmf", trials=np.zeros(600)), "kinetic"),
         (lambda: pf.fit(ROWS, "kinetic", trials=[1, 2]), "a label for each row"),
         (lambda: pf.fit(ROWS[:, None], "kinetic"), "no transition"),
         (lambda: pf.fit(ROWS, "kinetic-nmf", mask=np.eye(4)), "takes no mask"),
         (lambda: pf.fit(ROWS, "kinetic", ordinal=True), "needs binary data"),
-        (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-tap"), "'4' never change"),
-        (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-likelihood"), "'4' never"),
-        (lambda: pf.fit(ROWS[:, [0, 1, 2, 0]], "kinetic-likelihood"), "sums of others"),
+        (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-tap"), "never change: '4'"),
+        (lambda: pf.fit(np.c_[ROWS[:, :3], np.ones(600)], "kinetic-likelihood"), "change: '4'"),
+        (lambda: pf.fit(ROWS[:, [0, 1, 2, 0]], "kinetic-likelihood"), "combinations of others"),
         (lambda: pf.fit([ROWS, ROWS[:, :3]], "kinetic"), "differ in their columns"),
         (lambda: pf.bootstrap(pf.fit(ROWS, "kinetic-nmf"), ROWS[::-1]), "not the rows"),
     ],

@@ -147,7 +147,7 @@ def test_exact_has_derivatives_through_its_missing_cells():
     + [("monte-carlo", {})],
 )
 def test_a_fit_that_draws_cells_refuses_a_derivative(method, kind):
-    with pytest.raises(ValueError, match="draws its missing cells"):
+    with pytest.raises(ValueError, match="samples its missing values"):
         jax.grad(lambda x: pf.fit(patchy(100), method, l2=x, **kind).model.fields.sum())(0.1)
 
 

@@ -44,7 +44,7 @@ def test_auto_leaves_a_runaway_phase_for_maximum_likelihood():
     found = pf.fit(data)
     rate = (1 + pf.solve(found.model, pf.Exact()).means.mean()) / 2
     assert (found.method, found.warnings) == ("monte-carlo", ())
-    assert "pseudolikelihood has the best" in found.reason
+    assert "Pseudolikelihood had the highest" in found.reason
     close(rate / data.mean(), 1, 0.1)
 
 
@@ -52,8 +52,8 @@ def test_a_model_that_fails_says_so_first_and_again_when_it_is_sampled(command, 
     np.savetxt(tmp_path / "rows.csv", bursts(0, 4000, 22), "%d", ",")
     options = ("--method", "pseudolikelihood", "--out", tmp_path / "model")
     for done in command("fit", tmp_path / "rows.csv", *options), command("sample", options[-1]):
-        assert done.err.split("Warning: ")[1].startswith("The model does not generate its data")
-    with pytest.warns(UserWarning, match="does not generate"):
+        assert done.err.split("Warning: ")[1].startswith("The model does not reproduce the data")
+    with pytest.warns(UserWarning, match="does not reproduce"):
         assert pf.fit(bursts(0, 4000, 22), l1=1e-4).warnings
 
 
@@ -62,7 +62,7 @@ def test_a_potts_model_that_samples_nonsense_is_found_out(command, tmp_path):
     rows = np.where(bursts(0, 3000, 25), rng.integers(1, 4, (3000, 25)), 0)
     np.savetxt(tmp_path / "rows.csv", rows, "%d", ",")
     done = command("fit", tmp_path / "rows.csv", "--categorical", "--method", "nmf")
-    assert "does not generate its data" in done.err
+    assert "does not reproduce the data" in done.err
 
 
 def test_the_path_of_penalties_runs_to_strong_ones():

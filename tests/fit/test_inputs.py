@@ -108,7 +108,7 @@ def test_singular_data_is_refused_by_name_and_the_remedy_works(cause, method):
 @pytest.mark.slow
 def test_a_pair_never_seen_together_is_warned_of():
     data = DATA[(DATA[:, 0] < 0) | (DATA[:, 1] < 0)]
-    with pytest.warns(UserWarning, match="never seen together in '1' and '2'"):
+    with pytest.warns(UserWarning, match="never seen together in the columns '1' and '2'"):
         pf.fit(data, "exact")
 
 

@@ -67,7 +67,7 @@ def test_a_short_recording_that_barely_moves_is_worth_few_rows(c, rows, n):
 @pytest.mark.parametrize(("rows", "n"), [(2000, 20), (4000, 60)])
 def test_the_warnings_of_a_named_method_count_the_effective_rows(rows, n):
     found = pf.fit(sticky(0, 0.95, rows, n), "independent")
-    worth = re.search(r"Too few rows: [\d,]+, worth (\d+) independent", " ".join(found.warnings))
+    worth = re.search(r"Too few rows: .* to (\d+) independent", " ".join(found.warnings))
     assert int(worth[1]) == pytest.approx(rows * (1 - 0.95**2) / (1 + 0.95**2), rel=0.5)
     assert pf.fit(sticky(0, 0, rows, n), "independent").warnings == ()
 
@@ -137,8 +137,8 @@ def test_sampling_errors_are_those_of_the_effective_rows():
     report = pf.assess(found, data)
     noise = report.means_noise, report.covariance_noise, report.effective_rows
     np.testing.assert_allclose(noise, [(19 / 2000) ** 0.5, (9.5 / 2000) ** 0.5, 105], rtol=0.25)
-    assert "may differ" not in " ".join(pf.assess(found, sticky(1, 0.9)).warnings)
-    assert "may differ" in " ".join(pf.assess(found, sticky(1, 0.9), block_length=1).warnings)
+    assert "may come from" not in " ".join(pf.assess(found, sticky(1, 0.9)).warnings)
+    assert "may come from" in " ".join(pf.assess(found, sticky(1, 0.9), block_length=1).warnings)
 
 
 @pytest.mark.slow

@@ -203,11 +203,11 @@ def test_bethe_on_a_tree_has_the_maximum_likelihood_even_if_all_pairs_are_couple
 def test_a_closed_form_refuses_a_mask_that_it_cannot_honour():
     refused = [("bethe", MASK), ("tap", CHAIN), ("sessak-monasson", CHAIN), ("weiss-lsq", CHAIN)]
     for method, mask in refused:
-        with pytest.raises(ValueError, match=r"honour it: auto, nmf, .*pseudolikelihood"):
+        with pytest.raises(ValueError, match=r"supports the mask: auto, nmf, .*pseudolikelihood"):
             pf.fit(DATA, method, mask=mask)
-    with pytest.warns(UserWarning, match="does not generate"):  # the data is no chain
+    with pytest.warns(UserWarning, match="does not reproduce"):  # the data is no chain
         reason = pf.fit(DATA, mask=CHAIN).reason
-    assert ("bethe" in reason, "tap" in reason) == (True, False)
+    assert ("Bethe" in reason, "TAP" in reason) == (True, False)
 
 
 def test_a_saved_fit_with_a_mask_that_its_method_now_refuses_is_scored_on_other_rows():

@@ -112,7 +112,7 @@ def test_elasso_leaves_out_columns_whose_rarer_value_occurs_at_most_once():
     close(found.model.to_binary()[0], np.pad(known, (0, 1)), 1e-3)
     assert np.count_nonzero(found.model.couplings) == np.count_nonzero(known) == 2 * 19
     assert np.isfinite(found.model.fields).all()
-    assert "occurs only once gets no edges: '9', '10'" in " ".join(found.warnings)
+    assert "at most once in the complete rows: '9', '10'" in " ".join(found.warnings)
 
 
 @pytest.mark.slow
@@ -255,7 +255,7 @@ def test_the_plot_shows_every_edge_with_neighbours_together():
     ("call", "message"),
     [
         (lambda: pf.fit(DATA, "elasso", rule="both"), "'and' or 'or'"),
-        (lambda: pf.fit(DATA, "tap", gamma=1), "for the method 'elasso'"),
+        (lambda: pf.fit(DATA, "tap", gamma=1), "apply only to eLasso"),
         (lambda: pf.fit(DATA, "elasso", l1=0.1), "takes no l1"),
         (lambda: pf.fit(DATA, "tap", refit=True), "sparse network"),
         (lambda: pf.fit(DATA, ordinal=True, categorical=True), "either"),

@@ -133,7 +133,7 @@ def test_what_cannot_be_fitted_is_refused():
         jax.jit(lambda data: fit("nmf", None, data))(STATES)
     with pytest.raises(ValueError, match="--categorical"):
         pf.fit(STATES)
-    with pytest.warns(UserWarning, match="never seen together in '3' and '4'"):
+    with pytest.warns(UserWarning, match="never seen together in the columns '3' and '4'"):
         fit(PL, (STATES[:, 2] + STATES[:, 3] > 0) * 1.0)
     with pytest.raises(ValueError, match="takes an Ising"):
         pf.bootstrap(fit("nmf", None), STATES)

@@ -99,7 +99,7 @@ def test_the_report_finds_weak_correlations_and_names_the_remedy():
     close(report.correlations.pearson, np.corrcoef(data, model)[0, 1], 0.02)
     close(report.correlations.slope, np.polyfit(data, model, 1)[0], 0.03)
     assert report.held_out > report.held_out_independent
-    assert any("use the method monte-carlo" in warning for warning in report.warnings)
+    assert any("use method='monte-carlo'" in warning for warning in report.warnings)
     assert pf.assess(fit(DATA, "pseudolikelihood", l2=1e-4), DATA).warnings == ()
     assert (
         f"r = {report.correlations.pearson:.3f}"
@@ -153,7 +153,7 @@ def test_the_commands_report_the_correlations_of_their_samples(command, tmp_path
     options = "--categorical", "--method", "pseudolikelihood", "--l2", 0.5
     done = command("fit", tmp_path / "rows.csv", *options)
     assert "Connected correlations of" in done.out
-    assert "use the method monte-carlo" in done.err
+    assert "use --method monte-carlo" in done.err
 
 
 def test_the_derivative_by_the_penalty_is_near_that_of_the_exact_likelihood():

@@ -113,7 +113,7 @@ def test_couplings_beyond_pairs_are_clamped_in_place():
     [
         ("kinetic", lambda fit: pf.reconstruct(fit, [[1]]), "does not take a kinetic fit"),
         ("deep", lambda fit: pf.reconstruct(fit, [[1]]), "has hidden units"),
-        ("ising", lambda fit: pf.reconstruct(fit, [[1]], noise=0.1), "noise is for a model"),
+        ("ising", lambda fit: pf.reconstruct(fit, [[1]], noise=0.1), "only to a model"),
         ("ising", lambda fit: pf.reconstruct(fit, "rows.csv"), "read_table"),
         ("ising", lambda fit: jax.jit(pf.reconstruct)(fit, np.ones((1, 3))), "cannot be traced"),
     ],

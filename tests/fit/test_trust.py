@@ -48,7 +48,7 @@ def test_a_report_agrees_with_enumeration():
 
 def test_a_report_says_when_data_is_too_strongly_coupled():
     warnings = " ".join(pf.assess(pf.fit(DATA, "nmf"), DATA).warnings)
-    assert "too strongly coupled for nmf" in warnings
+    assert "too strongly coupled for naive mean field" in warnings
 
 
 def test_a_report_says_when_rows_are_few_and_pairs_unseen():
@@ -101,7 +101,7 @@ def test_a_saved_rbm_is_not_assessed_or_resampled(command, tmp_path):
     np.save(table, DATA[:64])
     command("fit", table, "--hidden", 2, "--epochs", 1, "--no-check", "--out", out)
     for check in pf.assess, pf.bootstrap:
-        with pytest.raises(ValueError, match=r"takes an Ising.* fit, and the fit's model is RBM"):
+        with pytest.raises(ValueError, match=r"takes an Ising.* fit, but .* has the type RBM"):
             check(pf.io.load_fit(out), DATA[:64])
 
 

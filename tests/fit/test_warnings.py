@@ -27,8 +27,8 @@ def test_a_named_fit_has_the_warnings_of_the_command(command, table, tmp_path, m
     np.savetxt(table, symptoms, "%d", ",")
     found = pf.fit(symptoms, method)
     printed = json.loads(command("fit", table, "--method", method, "--json").out)["warnings"]
-    assert found.warnings[0].startswith("The model does not generate its data")
-    assert list(found.warnings) == [x for x in printed if "held-out" not in x and "misses" not in x]
+    assert found.warnings[0].startswith("The model does not reproduce the data")
+    assert list(found.warnings) == [x for x in printed if "held-out" not in x and "match" not in x]
     pf.io.save(tmp_path / "fit", found)
     assert pf.io.load_fit(tmp_path / "fit").warnings == found.warnings
 
@@ -43,7 +43,7 @@ def test_a_good_fit_has_no_warning_and_one_of_few_rows_says_so():
 @pytest.mark.slow
 def test_a_report_has_one_score_for_no_couplings_and_labels_a_penalised_model(command, table):
     printed = command("fit", table, "--seed", 3).out
-    scores = re.findall(r"(?:independent|no couplings:) (-[\d.]+)", printed)
+    scores = re.findall(r"(?:no couplings: |(?=\S+ for the independent))(-[\d.]+)", printed)
     assert (len(scores), len(set(scores))) == (2, 1)
     assert re.search("Entropy of the penalised model.*with no penalty, at least", printed)
 

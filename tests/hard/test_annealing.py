@@ -98,7 +98,7 @@ def test_compilation_does_not_use_up_the_time_of_a_search(monkeypatch):
         ({"n_sweeps": 0}, "at least 1"),
         ({"n_sweeps": 2**40}, "at most"),
         ({"n_restarts": 1.5}, "a Python integer"),
-        ({"n_restarts": 10**15}, "Use fewer"),
+        ({"n_restarts": 10**15}, "Lower n_restarts"),
     ],
 )
 def test_bad_counts_are_refused(options, message):

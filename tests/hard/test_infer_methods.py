@@ -55,7 +55,7 @@ def test_a_method_runs_only_once_the_samples_have_rejected_those_before_it():
     def run(model):
         stages = []
         found = answer(model, None, 1.0, None, np.inf, 0.01, False, stages.append)
-        return found, [stage for stage in stages if stage.startswith("bethe")]
+        return found, [stage[stage.index("bethe") :] for stage in stages if "bethe" in stage]
 
     fields = np.linspace(-1, 1, 12)
     found, stages = run(pf.Ising(np.zeros((12, 12)), fields))
@@ -69,7 +69,7 @@ def test_every_method_runs_if_sampling_is_slow_to_reach_the_tolerance():
         stages = []
         question, key = ask(random_model(0, 12, 0.3)), jax.random.key(0)
         _approximate(question, key, lambda: left * (len(stages) < 8), 1e-9, stages.append)
-        return [stage for stage in stages if stage.startswith("bethe")]
+        return [stage[stage.index("bethe") :] for stage in stages if "bethe" in stage]
 
     assert run(left=1.0) == ["bethe"]  # which the samples accept
     assert run(left=0.6) == ["bethe", "bethe, conditioned on 6 units"]

@@ -216,7 +216,7 @@ def test_infer_is_exact_where_it_can_be():
 
 @pytest.mark.slow
 def test_infer_says_when_nothing_can_be_trusted():
-    with pytest.warns(UserWarning, match="No estimate can be trusted"):
+    with pytest.warns(UserWarning, match="The estimates and their errors cannot be trusted"):
         found = pf.infer(random_model(0, 300, 30.0), budget=1e-9)
     assert "NOT TO BE TRUSTED" in repr(found)
 

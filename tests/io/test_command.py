@@ -84,7 +84,7 @@ def test_an_awkward_table_gives_a_finite_fit_and_says_so(command, table, words):
         ("fit table.csv --out nowhere/m", "folder that does not exist"),
         ("fit table.csv --plot p.doc", ".png"),
         ("fit table.csv --l1 some --out m", "'ebic'"),
-        ("fit table.csv --method nmf --l2 1 --out m", "takes no l2"),
+        ("fit table.csv --method nmf --l2 1 --out m", "takes no --l2"),
         ("sample table.csv", "table.csv: It is not a plefka model"),
         ("reproduce --out table.csv", "table.csv"),
     ],

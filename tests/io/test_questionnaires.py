@@ -183,13 +183,13 @@ def test_a_column_that_one_group_never_answered_is_not_compared(fit, options):
 @pytest.mark.parametrize(
     ("method", "origin"),
     [
-        pytest.param("elasso", "the regularisation.", marks=pytest.mark.slow),
-        ("nmf", "the method; add --pseudocount."),
+        pytest.param("elasso", "the regularisation, not by the data.", marks=pytest.mark.slow),
+        ("nmf", "the method, not by the data. Regularise the fit with --pseudocount."),
     ],
 )
 def test_a_warning_advises_no_option_that_the_method_refuses(fit, method, origin):
     done = fit(FRAME.assign(d=FRAME.d * FRAME.b), "--method", method, "--no-check")
-    assert f"comes from {origin}" in done.err
+    assert f"is set by {origin}" in done.err
 
 
 @pytest.mark.parametrize("options", [(), ("--group", "arm", "--permutations", 99)])

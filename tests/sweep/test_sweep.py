@@ -285,7 +285,7 @@ def test_a_table_has_a_row_for_each_experiment():
         ({"grid": [1.0]}, "grid must map"),
         ({"grid": {"x": 1.0}}, "Pass a list"),
         ({"grid": {"x": "tap"}}, "Pass a list"),
-        ({"grid": {"x": []}}, "one value or more"),
+        ({"grid": {"x": []}}, "at least one value"),
         ({"grid": {"x": {1.0, 2.0}}}, "no order"),
         ({"grid": {"x": jax.random.split(KEY)}}, "Pass n_seeds"),
         ({"grid": {"seed": [1]}}, "Pass n_seeds"),
