@@ -198,7 +198,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`plefka.plot` loads matplotlib, and so waits until it is used."""
+    """Import `plefka.plot` on first use, so that importing plefka does not load matplotlib."""
     if name != "plot":
         raise AttributeError(f"module 'plefka' has no attribute {name!r}")
     return _importlib.import_module("plefka.plot")

@@ -1,1 +1,1 @@
-"""Spins that move in time: simulation, mean-field dynamics and the stationary state."""
+"""Kinetic Ising dynamics: simulation, mean-field evolution and the stationary state."""

@@ -1,4 +1,4 @@
-"""The course of the means and covariances."""
+"""The time evolution of the means and covariances of a kinetic Ising model."""
 
 from typing import Any
 
@@ -17,12 +17,16 @@ from .steps import Dynamics, dynamics_for
 
 
 class Evolution(eqx.Module):
-    """The result of `evolve`. Entry t of each array is for the state after t + 1 steps.
+    """The result of `evolve`: the statistics of the spins at each time step.
+
+    Entry t of each array describes the state after t + 1 steps.
 
     Attributes:
-        means: Of shape `(n_steps, n)`.
-        covariances: At equal times, of shape `(n_steps, n, n)`; or None.
-        delayed_covariances: Entry `[t, i, j]` is of spin i with spin j one step before; or None.
+        means: The mean of each spin, of shape `(n_steps, n)`.
+        covariances: The equal-time covariances, of shape `(n_steps, n, n)`. None if `evolve` was
+            called with `covariances=False`.
+        delayed_covariances: The covariances at a lag of one step, in the same shape, or None. Entry
+            `[t, i, j]` is the covariance of spin i with spin j one step earlier.
     """
 
     means: Float[Array, "n_steps n"]
@@ -44,30 +48,42 @@ def evolve(
     method: str = "gaussian",
     covariances: bool = True,
 ) -> Evolution:
-    """Follow a kinetic model's statistics in time, from independent spins with these means.
+    """Compute how the means and covariances of a kinetic Ising model evolve in time.
+
+    The evolution starts from independent spins with the given means.
 
     Args:
-        chain: The model.
-        means: Of shape `(n,)`, or one number for all.
-        n_steps: How many steps to take.
-        method: "weiss", "tap", "gaussian", which takes each spin's field as Gaussian, or for up to
-            14 spins "exact". All but the last assume that Jᵢⱼ and Jⱼᵢ are unrelated.
-        covariances: Whether to follow them too, at O(n³) a step in place of O(n²).
+        chain: The `KineticIsing` model.
+        means: The initial means, of shape `(n,)`, or one number for all spins.
+        n_steps: The number of time steps.
+        method: How each step is computed. `"weiss"` is naive mean field, and `"tap"` adds the
+            Onsager term. `"gaussian"` treats the field on each spin as Gaussian. These three assume
+            that Jᵢⱼ and Jⱼᵢ are uncorrelated. `"exact"` evolves the whole distribution, for up to
+            14 spins.
+        covariances: Whether to compute the covariances as well as the means. A mean-field step then
+            costs O(n³) instead of O(n²).
+
+    Returns:
+        An `Evolution` with the statistics after each step.
     """
     check_chain(chain)
     n_steps, n = check_count(n_steps, "n_steps"), len(chain.couplings)
     dynamics = dynamics_for(method, n, bool(covariances))
     size = n_steps * n * (1 + 2.0 * n * covariances) * chain.couplings.dtype.itemsize
-    check_device_memory(size, f"Keeping {n_steps:,} steps", "Pass covariances=False.")
+    check_device_memory(
+        size, f"Storing {n_steps:,} steps", "Lower n_steps, or pass covariances=False."
+    )
     return _evolve(chain, as_start(means, chain, "means"), n_steps, dynamics)
 
 
 def as_start(means: Any, chain: KineticIsing, name: str) -> Array:
-    """A user's means, which are NaN if they are traced and out of range."""
+    """Check a user's initial means and return them as `(n,)`. Invalid traced means become NaN."""
     array, n = as_array(means, name), len(chain.couplings)
     known = concrete(array)
     if array.shape not in ((), (n,)) or (known is not None and not np.all(np.abs(known) <= 1)):
-        raise ValueError(f"{name} must be a number from -1 to 1 for each of the {n} spins.")
+        raise ValueError(
+            f"{name} must be one number from -1 to 1, or one such number for each of the {n} spins."
+        )
     array = jnp.broadcast_to(cast(array, chain.couplings.dtype), (n,))
     return array if known is not None else jnp.where(jnp.abs(array) <= 1, array, jnp.nan)
 

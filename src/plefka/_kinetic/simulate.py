@@ -1,4 +1,4 @@
-"""Drawing a course of states."""
+"""Monte Carlo simulation of a kinetic Ising model."""
 
 import equinox as eqx
 import jax
@@ -17,15 +17,25 @@ from ..units._spin import spins_from_noise
 def simulate(
     chain: KineticIsing, key: PRNGKeyArray, n_steps: int, *, init: ArrayLike | None = None
 ) -> Float[Array, "n_steps n"]:
-    """One run of a kinetic model. Row t is the state after t + 1 steps; `vmap` over keys for more.
+    """Simulate one trajectory of a kinetic Ising model.
 
-    It starts from the ±1 state `init`, or a random one. Drop the first rows for a stationary run.
+    To sample the stationary state, discard the first rows as burn-in. For several trajectories, use
+    `jax.vmap` over keys.
+
+    Args:
+        chain: The `KineticIsing` model.
+        key: A JAX random key.
+        n_steps: The number of time steps.
+        init: The initial state, as ±1 values of shape `(n,)`. The default is a random state.
+
+    Returns:
+        The ±1 states, of shape `(n_steps, n)`. Row t is the state after t + 1 steps.
     """
     check_chain(chain)
     check_key(key)
     n_steps, n = check_count(n_steps, "n_steps"), len(chain.couplings)
     size = 2.0 * n_steps * n * chain.couplings.dtype.itemsize
-    check_device_memory(size, f"Keeping {n_steps:,} steps", "Take fewer at a time.")
+    check_device_memory(size, f"Storing {n_steps:,} steps", "Simulate fewer steps at a time.")
     start = None if init is None else as_spins(init, "init", chain.couplings.dtype)
     if start is not None and start.shape != (n,):
         raise ValueError(f"init has shape {start.shape}. Pass one state of {n} spins.")

@@ -1,4 +1,4 @@
-"""The state that a kinetic model settles in, as a fixed point of its step."""
+"""The stationary state of a kinetic Ising model, found as a fixed point of one time step."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,15 +27,19 @@ _PLAIN_STEPS, _POWER_STEPS = 20, 100
 
 
 class Stationary(eqx.Module):
-    """The result of `stationary`. Its figures are NaN unless it has `converged`.
+    """The result of `stationary`: the statistics of a kinetic Ising model's stationary state.
+
+    The statistics are NaN unless `converged` is true.
 
     Attributes:
-        means: Of shape `(n,)`.
-        covariance: At equal times.
-        delayed_covariance: Entry `[i, j]` is of spin i with spin j one step before.
-        entropy_production: Σ (Jᵢⱼ - Jⱼᵢ) Dᵢⱼ over that matrix D, in nats a step.
-        status: A `Status` code. `UNSTABLE` means that the means move on, as in a cycle.
-            `OUT_OF_STEPS` also marks an exact chain that mixes too slowly for the precision.
+        means: The mean of each spin, of shape `(n,)`.
+        covariance: The equal-time covariance matrix, of shape `(n, n)`.
+        delayed_covariance: The covariances D at a lag of one step. Entry `[i, j]` is the covariance
+            of spin i with spin j one step earlier.
+        entropy_production: The entropy production Σᵢⱼ (Jᵢⱼ - Jⱼᵢ) Dᵢⱼ, in nats per step.
+        status: A `Status` code. `UNSTABLE` means that the dynamics move away from the fixed point,
+            for example into a cycle. With the method `"exact"`, `OUT_OF_STEPS` can also mean that
+            the Markov chain mixes too slowly for the floating-point precision.
     """
 
     means: Float[Array, " n"]
@@ -46,7 +50,7 @@ class Stationary(eqx.Module):
 
     @property
     def converged(self) -> Bool[Array, ""]:
-        """Whether it met the tolerance, and attracts the states around it."""
+        """A flag that is True if the fixed point met the tolerance and attracts nearby states."""
         return self.status == Status.CONVERGED.value
 
     @summary
@@ -65,25 +69,40 @@ def stationary(
     tol: ArrayLike | None = None,
     max_steps: ArrayLike = 1000,
 ) -> Stationary:
-    """Find the statistics that a step leaves unchanged. Derivatives are implicit, to any order.
+    """Find the stationary state of a kinetic Ising model, which a time step leaves unchanged.
 
-    `method` is as in `evolve`, and `tol` and `max_steps` are as in `solve`. Where mean-field theory
-    has several such states, the means `init` choose among them.
+    The result can be differentiated to any order, by implicit differentiation.
+
+    Args:
+        chain: The `KineticIsing` model. Its fields must not vary in time.
+        method: How a step is computed, as in `evolve`: `"weiss"`, `"tap"`, `"gaussian"`, or for up
+            to 14 spins `"exact"`.
+        init: The means to start from, of shape `(n,)`, or one number for all spins. If the
+            mean-field equations have several stationary states, the start selects one of them.
+        tol: The residual to reach. The default is 2e-6 in float32, and 1e-12 in float64.
+        max_steps: The maximum number of solver steps.
+
+    Returns:
+        A `Stationary` with the means, the covariances, the entropy production and a status.
     """
     check_chain(chain)
     if chain.fields.ndim > 1:
-        raise ValueError("Fields that vary in time leave no stationary state. Use evolve.")
+        raise ValueError(
+            "The fields vary in time, so there is no stationary state. Use evolve instead."
+        )
     tol = default_tolerance(chain.fields) if tol is None else tol
     check_non_negative(tol, "tol")
     check_max_steps(max_steps)
-    dynamics = dynamics_for(method, len(chain.fields), True)
+    dynamics = dynamics_for(method, len(chain.fields), covariances=True)
     plan = Plan(cast(tol, chain.fields.dtype), cast(max_steps, np.int32))
     return _stationary(
-        _Step(chain, dynamics), as_start(init, chain, "init"), plan, method == "exact"
+        _Step(chain, dynamics), as_start(init, chain, "init"), plan, exact=method == "exact"
     )
 
 
 class _Step(AbstractProblem):
+    """One time step of a kinetic Ising model, as a fixed-point problem for the solver."""
+
     chain: KineticIsing
     dynamics: Dynamics = eqx.field(static=True)
 
@@ -104,7 +123,11 @@ class _Step(AbstractProblem):
         return solve_affine((lambda y: pull(y)[0]) if transpose else push, rhs, lambda y: y)
 
     def instability(self, point: Point, needed: Array) -> tuple[Bool[Array, ""], Array]:
-        """By the mean growth of a disturbance, which also sees a pair of complex eigenvalues."""
+        """Return whether a small perturbation grows on average, and its final direction.
+
+        Averaging the growth rate over many steps also detects an unstable pair of complex
+        eigenvalues.
+        """
         push = self._jacobian(point.x)
 
         def grow(y: Array, _: None) -> tuple[Array, Array]:
@@ -123,13 +146,16 @@ def _stationary(problem: _Step, means: Array, plan: Plan, exact: bool) -> Statio
     frozen, means, plan = stop_gradient((problem, means, plan))
 
     def reach(start: Array, _: Any) -> tuple[Array, Outcome]:
-        # Extrapolation knows nothing of time, so the dynamics first choose the basin.
+        # Anderson extrapolation does not follow the dynamics, so take plain steps first to enter
+        # the basin of attraction that the dynamics would reach.
         start = jax.lax.fori_loop(0, _PLAIN_STEPS, lambda _, x: frozen.image(x)[0], start)
         found = settle(Anderson(), frozen, start, plan)
         return jnp.zeros_like(start).at[found.x.argmax()].set(1), found
 
-    # A step moves next to nothing between deep valleys, however wrong their weights are. So the
-    # exact state, which is unique, is sought from all configurations and then from the likeliest.
+    # One step moves almost no probability between well-separated modes, so the residual can be
+    # small even if their weights are wrong. The exact stationary distribution is unique, so it is
+    # solved for twice: from the uniform distribution, and then from the most probable configuration
+    # that the first solve found. The two results must agree.
     start = frozen.dynamics.start(0 * means if exact else means)
     reached = jax.lax.scan(reach, start, length=1 + exact)[1]
     point = jax.tree.map(lambda x: x[0], reached)

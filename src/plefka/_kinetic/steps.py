@@ -1,4 +1,4 @@
-"""One step in time: of the means and covariances, or of the whole distribution."""
+"""One time step of a kinetic Ising model, for its moments or for its whole distribution."""
 
 from typing import NamedTuple, Protocol
 
@@ -15,37 +15,37 @@ MAX_EXACT = 14
 
 
 class StepStatistics(NamedTuple):
-    """Those of the spins after a step. The matrices are None where they are not wanted."""
+    """The statistics of the spins after a step. The matrices are None unless requested."""
 
     means: Float[Array, " n"]
     covariance: Float[Array, "n n"] | None
-    delayed: Float[Array, "n n"] | None  # of spin i now with spin j a step before
+    delayed: Float[Array, "n n"] | None  # The covariance of spin i with spin j one step earlier.
 
 
 class Dynamics(Protocol):
-    """A way to carry a state, which is one flat array, through time."""
+    """A method of evolving a kinetic Ising model, whose state is one flat array."""
 
     def start(self, means: Array) -> Array:
-        """The state of independent spins."""
+        """Return the state that represents independent spins with these means."""
 
     def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, StepStatistics]:
-        """The next state, and its statistics."""
+        """Return the state after one time step, and its statistics."""
 
 
 def dynamics_for(method: str, n: int, covariances: bool) -> Dynamics:
-    """The named method, if it can be afforded."""
+    """Return the named method. Raise an error if it is unknown, or too costly for `n` spins."""
     if method not in METHODS:
         raise ValueError(f"There is no method {method!r}. Choose from {', '.join(METHODS)}.")
     if method == "exact" and n > MAX_EXACT:
         raise ValueError(
             f"An exact step of {n} spins sums over 4^{n} transitions, and the limit is {MAX_EXACT} "
-            "spins. Use the method 'gaussian', or average over simulate."
+            "spins. Use the method 'gaussian', or average over trajectories from simulate."
         )
     return _Exact(covariances) if method == "exact" else _MeanField(method, covariances)
 
 
 class _MeanField(NamedTuple):
-    """The state is the means, and then perhaps the covariance."""
+    """Mean-field dynamics. The state is the means, followed by the covariance if requested."""
 
     method: str
     covariances: bool
@@ -60,21 +60,21 @@ class _MeanField(NamedTuple):
         if self.method == "gaussian":
             means, gains = smoothed(1, field, variance), smoothed(2, field, variance)
         else:
-            reaction = variance * (self.method == "tap")
-            means = jnp.tanh(reacted(field, reaction) if self.method == "tap" else field)
-            gains = (1 - means**2) / (1 + reaction * (1 - means**2))
+            onsager = variance * (self.method == "tap")
+            means = jnp.tanh(reacted(field, onsager) if self.method == "tap" else field)
+            gains = (1 - means**2) / (1 + onsager * (1 - means**2))
         if not self.covariances:
             return means, StepStatistics(means, None, None)
         response = gains[:, None] * couplings
         delayed = matmul(response, state[n:].reshape(n, n))
-        # At strong coupling linear response runs away, which no covariance of spins can.
+        # Linear response diverges at strong coupling, but a covariance of spins lies in [-1, 1].
         pairs = jnp.clip(without_diagonal(matmul(delayed, response.T)), -1, 1)
         covariance = (pairs + pairs.T) / 2 + jnp.diag(1 - means**2)
         return jnp.append(means, covariance), StepStatistics(means, covariance, delayed)
 
 
 class _Exact(NamedTuple):
-    """The state is each configuration's probability."""
+    """Exact dynamics. The state is the probability of each of the 2ⁿ configurations."""
 
     covariances: bool
 
@@ -84,7 +84,8 @@ class _Exact(NamedTuple):
     def step(self, couplings: Array, fields: Array, state: Array) -> tuple[Array, StepStatistics]:
         states, half = jnp.asarray(all_states(len(fields)), state.dtype), len(fields) // 2
         p, expected = state / state.sum(), jnp.tanh(matmul(states, couplings.T) + fields[None])
-        # Given the last state the halves are independent, so no matrix of transitions is formed.
+        # Given the previous state, the two halves of the spins are independent. Using that avoids
+        # forming the transition matrix.
         low, high = _products(expected[:, :half]), _products(expected[:, half:])
         following, means = matmul(high.T, p[:, None] * low).ravel(), matmul(p, expected)
         if not self.covariances:
@@ -96,7 +97,7 @@ class _Exact(NamedTuple):
 
 
 def _products(means: Array) -> Array:
-    """For each row of means, the distribution of independent spins, ordered as `all_states`."""
+    """Return the distribution of independent spins for each row of means, in `all_states` order."""
     table = jnp.ones_like(means, shape=(len(means), 1))
     for k in np.arange(means.shape[1]):
         table = jnp.hstack([table * (1 + sign * means[:, k, None]) / 2 for sign in (1, -1)])

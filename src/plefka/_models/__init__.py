@@ -1,1 +1,1 @@
-"""Model families, their exact sums, and random ensembles."""
+"""The general model class, the named model families, clamps and random ensembles."""

@@ -16,18 +16,23 @@ from .model import AbstractModel
 
 
 class BeliefNetwork(AbstractModel):
-    """Layers of 0/1 units, in which P(sᵢ = 1 | the layer above) = σ(Σⱼ Wᵢⱼsⱼ + bᵢ).
+    """A sigmoid belief network: a directed model with layers of 0/1 units.
 
-    Means, samples and clamps list the top layer first, and data is of the last. Z is 1, so under a
-    clamp log Z is log P(evidence). `Weiss` gives a lower bound on it, and `TAP` an estimate.
+    Each layer is drawn given the layer above, with P(sᵢ = 1 | layer above) = σ(Σⱼ Wᵢⱼsⱼ + bᵢ).
+    Means, samples and clamps list the units from the top layer down. Data describe the bottom
+    layer.
+
+    The model is normalised, so Z = 1. With some units clamped, log Z is therefore the
+    log-probability of the clamped values. `Weiss` gives a lower bound on it, and `TAP` an estimate.
 
     Args:
-        weights: A matrix for each layer but the top, with a row for each of its units and a column
-            for each in the layer above.
-        biases: A vector for each layer, or one for all units; zero by default.
+        weights: A list with a matrix for each layer below the top. The matrix has a row for each
+            unit of that layer, and a column for each unit of the layer above.
+        biases: A list with a vector for each layer, or a single vector for all the units. The
+            biases are zero by default.
     """
 
-    # It is no `Model`, since its fields and offset are not parameters and must not be trained.
+    # This is not a `Model`, because its fields and offset are constants that must not be trained.
     weights: tuple[Float[Array, "children parents"], ...]
     biases: tuple[Float[Array, " units"], ...]
 
@@ -52,31 +57,34 @@ class BeliefNetwork(AbstractModel):
 
     @property  # type: ignore[misc]
     def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
-        """Zeros in the shape of the means. The biases are no fields: they also normalise."""
+        """Zeros in the shape of the means. The biases are not fields, but part of `operator`.
+
+        Unlike a field, a bias also enters the normaliser of its unit's conditional probability.
+        """
         return jnp.zeros_like(jnp.concatenate(self.biases, axis=-1))
 
     @property  # type: ignore[misc]
     def offset(self) -> Float[Array, ""]:  # type: ignore[override]
-        """Zero."""
+        """The constant in the log-weight, which is always zero."""
         return jnp.zeros_like(self.biases[0][..., 0])
 
     @property  # type: ignore[misc]
     def units(self) -> Binary:  # type: ignore[override]
-        """0 or 1."""
+        """The type of the units, which is `Binary`: each state is 0 or 1."""
         return Binary()
 
     @property  # type: ignore[misc]
     def operator(self) -> Directed:  # type: ignore[override]
-        """The weights and the biases, as terms of the log-weight."""
+        """The terms of the log-probability, which hold the weights and the biases."""
         return Directed(self.weights, self.biases, np.ones((), self.biases[0].dtype))  # type: ignore[arg-type]
 
     @property
     def normalised_operator(self) -> Directed:
-        """The operator, since each layer's probabilities sum to 1 given the layer above."""
+        """The operator, which is normalised because each layer is a conditional distribution."""
         return self.operator
 
     def visible_units(self, count: int) -> slice:
-        """Return the last `count` units, and refuse a count that is not of whole layers."""
+        """Return the slice of the last `count` units, which must consist of whole layers."""
         layers = self.operator.slices
         n = layers[-1].stop
         if count and n - count not in [layer.start for layer in layers]:

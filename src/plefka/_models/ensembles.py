@@ -1,4 +1,4 @@
-"""Random models."""
+"""Random ensembles of models."""
 
 import jax
 import jax.numpy as jnp
@@ -19,11 +19,22 @@ def sherrington_kirkpatrick(
     field_scale: ArrayLike = 0.0,
     dtype: DTypeLike = float,
 ) -> Ising:
-    """Draw a Sherrington-Kirkpatrick spin glass of `n` spins.
+    """Draw a random Sherrington-Kirkpatrick spin glass.
 
-    Couplings are N(J₀/(n − 1), J²/(n − 1)) with J = `scale` and J₀ = `mean`, as in Kappen and
-    Rodríguez. Fields are N(0, `field_scale`²). In zero field, large models are paramagnetic
-    while both J and J₀ are below 1.
+    Each coupling is Gaussian with mean J₀/(n − 1) and variance J²/(n − 1), as in Kappen and
+    Rodríguez. In zero field, a large model is paramagnetic at T = 1 as long as both J and J₀ are
+    below 1.
+
+    Args:
+        key: A JAX random key.
+        n: The number of spins, at least 2.
+        scale: J, which sets the spread of the couplings.
+        mean: J₀, which sets the mean of the couplings.
+        field_scale: The standard deviation of the fields, which are Gaussian with mean zero.
+        dtype: The floating-point type of the model. The default is JAX's default float type.
+
+    Returns:
+        An `Ising` model with the random couplings and fields.
     """
     n = check_count(n, "n", minimum=2)
     check_non_negative(scale, "scale")

@@ -1,4 +1,4 @@
-"""A model given by tables over any groups of variables."""
+"""The factor graph, a model defined by tables over groups of discrete variables."""
 
 import itertools
 import math
@@ -19,19 +19,25 @@ from .model import Model
 
 
 class FactorGraph(Model):
-    """A product of factors: p(s) ∝ exp(Σ table[s of its variables]), for integer states from 0.
+    """A discrete model that is a product of factors, each a table over a group of variables.
 
-    It works under `Exact`, `Bethe`, `Kikuchi`, `infer` and the samplers, and under `Weiss` unless a
-    zero makes that infinite. Its means are probabilities, of shape `(n, q)` for the largest
-    cardinality q.
+    The log-weight of a state is the sum of the entries that it selects from the factors' tables.
+    The states of a variable are integers from 0. The means are the probabilities of the states, of
+    shape `(n, q)`, where q is the largest cardinality.
+
+    `Exact`, `Bethe`, `Kikuchi`, `infer` and the samplers all support factor graphs. So does
+    `Weiss`, unless an entry of -inf makes its free energy infinite.
 
     Args:
-        cardinalities: Each variable's number of states.
-        factors: `(variables, log_table)` pairs, with an axis for each variable. -inf is a zero.
+        cardinalities: The number of states of each variable.
+        factors: A `(variables, log_table)` pair for each factor. The table holds log-weights, and
+            has one axis for each of the variables. An entry of -inf forbids that combination of
+            states.
 
     Attributes:
-        fields: The factors of one variable, summed; -inf past a variable's states.
-        offset: The factors of none.
+        fields: The sum of the single-variable factors, of shape `(n, q)`. Entries beyond a
+            variable's number of states are -inf.
+        offset: The sum of the factors that have no variables.
     """
 
     _unnamed_part: ClassVar[str] = "operator"
@@ -55,8 +61,8 @@ class FactorGraph(Model):
         runs = [v * max(sides) + np.arange(sides[v]) for (v,), _ in alone]
         places, shape = np.concatenate([np.zeros(0, int), *runs]), (len(sides), max(sides))
         size = {"minlength" if library is np else "length": math.prod(shape)}
-        own = library.bincount(places, flat(alone), **size).reshape(shape)
-        fields = library.where(np.arange(shape[1])[None] < np.c_[[*sides]], own, -np.inf)
+        unary = library.bincount(places, flat(alone), **size).reshape(shape)
+        fields = library.where(np.arange(shape[1])[None] < np.c_[[*sides]], unary, -np.inf)
         check_categories(fields)
         joint = [x for x in given if len(x[0]) > 1]
         tables = cast(library.maximum(flat(joint), NEVER), dtype)
@@ -65,22 +71,22 @@ class FactorGraph(Model):
 
     @property
     def cardinalities(self) -> tuple[int, ...]:
-        """Each variable's number of states."""
+        """The number of states of each variable."""
         return self.operator.cardinalities
 
     @property
     def scopes(self) -> Scopes:
-        """The variables of each factor that has two or more."""
+        """The variables of each factor that has two or more variables."""
         return self.operator.scopes
 
     @property
     def tables(self) -> Float[Array, " entries"]:
-        """The tables of those factors, flattened one after another, with -1e30 for -inf."""
+        """The tables of the factors in `scopes`, flattened and joined, with -1e30 for -inf."""
         return self.operator.tables
 
     @property
     def factors(self) -> list[tuple[tuple[int, ...], Array]]:
-        """The `(variables, log_table)` pairs of two variables or more, in order."""
+        """The `(variables, log_table)` pair of each factor of two or more variables, in order."""
         shapes = [[self.cardinalities[v] for v in scope] for scope in self.scopes]
         ends = itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))])
         flat = jnp.where(self.tables <= NEVER / 2, -jnp.inf, self.tables)
@@ -99,11 +105,14 @@ def _checked(number: int, factor: Any, sides: tuple[int, ...]) -> tuple[tuple[in
     scope = tuple(check_count(v, f"A variable of factor {number}", 0) for v in listed)
     if len(set(scope)) < len(scope) or max(scope, default=0) >= len(sides):
         raise ValueError(
-            f"{name} has the variables {scope}. List different ones, from 0 to {len(sides) - 1}."
+            f"{name} has the variables {scope}. They must be distinct, and numbered from 0 to "
+            f"{len(sides) - 1}."
         )
     table, shape = as_array(factor[1], name), tuple(sides[v] for v in scope)
     if table.shape != shape:
-        raise ValueError(f"{name} has a table of shape {table.shape}. Its variables need {shape}.")
+        raise ValueError(
+            f"{name} has a table of shape {table.shape}, but its variables need shape {shape}."
+        )
     check_entries(table, name)
     if (known := concrete(table)) is not None and np.all(known <= NEVER / 2):
         raise ValueError(f"No state is possible: factor {number} is all -inf. Correct its table.")

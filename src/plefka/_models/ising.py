@@ -12,16 +12,26 @@ from .model import Model, as_fields
 
 
 class Ising(Model):
-    """Spins with dense couplings: p(s) ∝ exp(½ sᵀWs + hᵀs) for s = ±1.
+    """The Ising model with dense couplings: p(s) ∝ exp(½ sᵀWs + hᵀs), for spins s = ±1.
+
+    A gradient with respect to `couplings` is symmetric with a zero diagonal, so a gradient step
+    keeps the model valid. Each pair of spins has two entries in W, and each entry holds half of the
+    derivative for that pair.
 
     Args:
-        couplings: W, of shape `(n, n)`: symmetric, finite, and zero on the diagonal.
-        fields: h, of shape `(n,)`, or one number for all; zero by default. An infinite field
-            clamps its spin.
-        offset: A constant log-weight. It is part of log Z.
+        couplings: The matrix W, of shape `(n, n)`. It must be symmetric and finite, with a zero
+            diagonal.
+        fields: The fields h, of shape `(n,)`, or one number for all spins. They are zero by
+            default. An infinite field clamps its spin.
+        offset: A constant that is added to the log-weight of every state, and so to log Z.
 
-    A gradient by `couplings` is symmetric with a zero diagonal, so a gradient step keeps the
-    model valid. Each of a pair's two entries holds half of the pair's derivative.
+    Examples:
+        A field on the first spin also magnetises the second, through their coupling:
+
+        >>> model = pf.Ising([[0.0, 0.5], [0.5, 0.0]], fields=[1.0, 0.0])
+        >>> means = pf.solve(model, pf.Exact()).means
+        >>> print(f"{means[0]:.2f} {means[1]:.2f}")
+        0.76 0.35
     """
 
     _unnamed_part: ClassVar[str] = "operator"
@@ -32,26 +42,37 @@ class Ising(Model):
         matrix, dtype = as_array(couplings, "couplings"), float_dtype(couplings, fields)
         vector = as_fields(fields, matrix.shape[:1], dtype)
         _check_shapes(matrix, vector)
-        matrix = check_symmetric(matrix, "for ±1 spins it only adds half its sum to the offset")
+        matrix = check_symmetric(
+            matrix, "For ±1 spins, a diagonal only adds half of its sum to the offset."
+        )
         super().__init__(Spin(), Dense.of_matrix(cast(matrix, dtype)), vector, offset)
 
     @staticmethod
     def of_arrays(couplings: Array, fields: Array, offset: Any) -> "Ising":
-        """Return the model of arrays that are known to be valid, without the checks."""
+        """Build a model from arrays that are known to be valid, skipping the checks."""
         return unchecked(Ising, Spin(), Dense.of_matrix(couplings), fields, offset)
 
     @property
     def couplings(self) -> Float[Array, "n n"]:
-        """The matrix W."""
+        """The coupling matrix W, of shape `(n, n)`."""
         return self.operator.couplings
 
     @classmethod
     def from_binary(
         cls, couplings: ArrayLike, fields: ArrayLike | None = None, offset: ArrayLike = 0.0
     ) -> Self:
-        """Return the model whose log-weight is ½ xᵀJx + bᵀx + offset for x = (s + 1)/2 in {0, 1}.
+        """Convert a model of 0/1 variables x to the equivalent model of spins s = 2x - 1.
 
-        The constant goes into `offset`, so every state keeps its weight, and log Z its value.
+        The log-weight of the binary model is ½ xᵀJx + bᵀx + offset. The constant from the change of
+        variables goes into the new offset, so the weight of every state and log Z are unchanged.
+
+        Args:
+            couplings: The matrix J, of shape `(n, n)`. It must be symmetric, with a zero diagonal.
+            fields: The vector b, of shape `(n,)`. It is zero by default.
+            offset: The constant in the log-weight of the binary model.
+
+        Returns:
+            The equivalent `Ising` model.
         """
         binary = cls(couplings, fields, offset)
         weights, pinned = binary.with_valid_tangents().couplings / 4, jnp.isinf(binary.fields)
@@ -60,11 +81,18 @@ class Ising(Model):
         return cls(weights, binary.fields / 2 + shift, binary.offset + constant.sum())
 
     def to_binary(self) -> tuple[Float[Array, "n n"], Float[Array, " n"], Float[Array, ""]]:
-        """Return `(couplings, fields, offset)` in 0/1 coding. This inverts `from_binary`."""
+        """Return `(couplings, fields, offset)` of the equivalent model of 0/1 variables.
+
+        This is the inverse of `from_binary`.
+        """
         weights, pinned = self.with_valid_tangents().couplings, jnp.isinf(self.fields)
         shift = weights.sum(axis=1)
-        own = jnp.where(pinned, jnp.where(self.fields > 0, 2 * shift, 0), self.fields)
-        return 4 * weights, 2 * (self.fields - shift), self.offset + jnp.sum(shift / 2 - own)
+        from_fields = jnp.where(pinned, jnp.where(self.fields > 0, 2 * shift, 0), self.fields)
+        return (
+            4 * weights,
+            2 * (self.fields - shift),
+            self.offset + jnp.sum(shift / 2 - from_fields),
+        )
 
     def _size(self, batch_axes: int) -> str:
         return f"{self.fields.shape[batch_axes]:,} spins"

@@ -14,17 +14,19 @@ from .model import Model, as_fields
 
 
 class KPairwise(Model):
-    """Spins with p(s) ∝ exp(½ sᵀWs + hᵀs + V[K]), where K is the number of spins at +1.
+    """The K-pairwise model: an Ising model with a potential on the number K of spins at +1.
 
-    The potential V lets the model match the distribution of the total activity, which pairs alone
-    often miss (Tkačik et al. 2014). `plefka.fit(rows, "k-pairwise")` fits one.
+    The distribution is p(s) ∝ exp(½ sᵀWs + hᵀs + V[K]). The potential V lets the model match the
+    distribution of the total activity K, which pairwise couplings alone often miss (Tkačik et al.
+    2014). Use `plefka.fit(rows, "k-pairwise")` to fit this model to data.
 
     Args:
-        couplings: W, of shape `(n, n)`, as for `Ising`.
-        fields: h, of shape `(n,)`; zero by default.
-        potential: V, of shape `(n + 1,)`: a finite log-weight for each K from 0 to n. It is zero
-            by default.
-        offset: A constant log-weight. It is part of log Z.
+        couplings: The matrix W, of shape `(n, n)`. It must be symmetric and finite, with a zero
+            diagonal.
+        fields: The fields h, of shape `(n,)`. They are zero by default.
+        potential: The potential V, of shape `(n + 1,)`, with a finite log-weight for each K from 0
+            to n. It is zero by default.
+        offset: A constant that is added to the log-weight of every state, and so to log Z.
     """
 
     _unnamed_part: ClassVar[str] = "operator"
@@ -46,12 +48,12 @@ class KPairwise(Model):
 
     @property
     def couplings(self) -> Float[Array, "n n"]:
-        """The matrix W of the pairs."""
+        """The matrix W of pairwise couplings, of shape `(n, n)`."""
         return self.operator.pairs.couplings
 
     @property
     def potential(self) -> Float[Array, " n+1"]:
-        """V, the log-weight of each number of spins at +1."""
+        """The potential V: the log-weight of each number of spins at +1, from 0 to n."""
         return self.operator.potential
 
     def _size(self, batch_axes: int) -> str:
@@ -59,7 +61,7 @@ class KPairwise(Model):
 
 
 def spin_model(couplings: Array, fields: Array, potential: Array | None, offset: Any) -> Any:
-    """Return a `KPairwise`, or with no potential an `Ising`, of arrays known to be valid."""
+    """Build a `KPairwise`, or an `Ising` if `potential` is None, skipping the checks."""
     if potential is None:
         return Ising.of_arrays(couplings, fields, offset)
     terms = Counts(Dense.of_matrix(couplings), potential)
@@ -72,7 +74,7 @@ def potential_of(model: Any) -> Array | None:
 
 
 def without_potential(model: Any) -> Any:
-    """Return the `Ising` model of a K-pairwise model's pairs and fields, or any other as it is."""
+    """Return a `KPairwise` model as an `Ising` without its potential. Leave others unchanged."""
     if isinstance(model, KPairwise):
         return Ising.of_arrays(model.couplings, model.fields, model.offset)
     return model

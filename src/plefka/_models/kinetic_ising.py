@@ -13,13 +13,18 @@ from .._support.summary import batch_of, span, summary
 
 
 class KineticIsing(eqx.Module):
-    """Spins that all update at once: P(s′ᵢ | s) ∝ exp(s′ᵢ(hᵢ + Σⱼ Jᵢⱼsⱼ)).
+    """The kinetic Ising model: a Markov chain of spins that are all updated at the same time.
 
-    It has no energy, so it takes `simulate`, `evolve` and `stationary` in place of `solve`.
+    Given the current state s, the next spins s′ are independent, with P(s′ᵢ | s) ∝ exp(s′ᵢ(hᵢ + Σⱼ
+    Jᵢⱼsⱼ)). The model has no energy function, so use `simulate`, `evolve` and `stationary` with it
+    instead of `solve`.
 
     Args:
-        couplings: J, any `(n, n)` matrix. Entry `[i, j]` acts on i from j, and `[i, i]` is memory.
-        fields: h, of shape `(n,)`, or `(steps, n)` with a row for each step; zero by default.
+        couplings: The matrix J, of shape `(n, n)`, which need not be symmetric. Entry `[i, j]` is
+            the effect of spin j on spin i, and `[i, i]` is the effect of a spin's previous state on
+            its next state.
+        fields: The fields h, of shape `(n,)`, or of shape `(steps, n)` if they vary in time. They
+            are zero by default.
     """
 
     couplings: Float[Array, "n n"]
@@ -32,9 +37,14 @@ class KineticIsing(eqx.Module):
         self.couplings, self.fields = cast(matrix, dtype), cast(vector, dtype)
 
     def log_likelihood(self, rows: ArrayLike) -> Float[Array, " transitions"]:
-        """log P(row | the row before) in nats, for each but the first of ±1 rows in time order.
+        """Return the log-probability of each transition in a sequence of states, in nats.
 
-        Where fields vary, row t was drawn under `fields[t]`, as in `simulate`.
+        Args:
+            rows: Two or more ±1 states in time order, with one state per row. If the fields vary in
+                time, row t is taken to be drawn under `fields[t]`, as in `simulate`.
+
+        Returns:
+            log P(row t | row t - 1) for each row except the first.
         """
         check_chain(self)
         spins, n = as_spins(rows, "rows", self.couplings.dtype), len(self.couplings)
@@ -51,21 +61,21 @@ class KineticIsing(eqx.Module):
 
 
 def check_chain(chain: Any) -> None:
-    """Refuse what is not one kinetic model."""
+    """Raise an error unless `chain` is a single, valid `KineticIsing` model."""
     if isinstance(getattr(chain, "model", None), KineticIsing):
-        raise ValueError(f"chain is a {type(chain).__name__}. Pass its .model.")
+        raise ValueError(f"chain is a {type(chain).__name__}. Pass its .model attribute.")
     check_instance(chain, KineticIsing, "chain", "plefka.KineticIsing(couplings, fields)")
     _check(chain.couplings, chain.fields)
 
 
 def fields_in_time(chain: KineticIsing, n_steps: int) -> Float[Array, "n_steps n"]:
-    """Those of the first steps."""
+    """Return the fields of the first `n_steps` steps, with one row per step."""
     if chain.fields.ndim == 1:
         return jnp.broadcast_to(chain.fields, (n_steps, len(chain.fields)))
     if len(chain.fields) < n_steps:
         raise ValueError(
-            f"The fields are given for {len(chain.fields):,} steps, and {n_steps:,} are asked for. "
-            "Give a row for each step."
+            f"The fields are given for {len(chain.fields):,} steps, but {n_steps:,} steps were "
+            "requested. Give the fields a row for each step, or request fewer steps."
         )
     return chain.fields[:n_steps]
 
@@ -74,8 +84,9 @@ def _check(couplings: Any, fields: Any) -> None:
     n = couplings.shape[-1:]
     if couplings.shape != 2 * n or not couplings.size or fields.shape[-1:] != n or fields.ndim > 2:
         raise ValueError(
-            f"couplings has shape {couplings.shape} and fields {fields.shape}. Pass (n, n), with "
-            "(n,) or (steps, n); and use jax.vmap for a batch."
+            f"couplings has shape {couplings.shape} and fields has shape {fields.shape}. Pass "
+            "couplings of shape (n, n), and fields of shape (n,) or (steps, n). Use jax.vmap for a "
+            "batch."
         )
     check_finite(couplings, "couplings")
-    check_finite(fields, "fields", "A field of ±20 holds a spin.")
+    check_finite(fields, "fields", "To clamp a spin, use a large field such as ±20.")

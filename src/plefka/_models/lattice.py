@@ -19,15 +19,33 @@ def lattice(
     *,
     periodic: bool = True,
 ) -> SparseIsing:
-    """Nearest neighbours on a chain, a square lattice or one of any dimension.
+    """Build an Ising model with nearest-neighbour couplings on a lattice of any dimension.
 
-    Spins are numbered in C order, so `means.reshape(shape)` is a picture. `couplings` is one
-    number or one for each edge; `fields` is one number or one for each site. A side shorter
-    than 3 does not wrap, which would repeat an edge.
+    The spins are numbered in C (row-major) order, so `means.reshape(shape)` arranges the means on
+    the lattice.
+
+    Args:
+        shape: The number of sites along each axis. An integer gives a chain, and a pair gives a
+            square lattice.
+        couplings: One coupling for all edges, or one for each edge in the order of the returned
+            model's `edges`.
+        fields: One field for all sites, or one for each site, either flat or in the given `shape`.
+        periodic: Whether the lattice wraps around at its boundaries. An axis with fewer than 3
+            sites never wraps, because that would repeat an edge.
+
+    Returns:
+        A `SparseIsing` model on the lattice.
+
+    Examples:
+        >>> model = pf.lattice((4, 4), couplings=0.2, fields=0.1)
+        >>> model.edges.shape
+        (32, 2)
+        >>> print(f"{pf.solve(model, pf.Bethe()).means.mean():.2f}")
+        0.27
     """
     sides = [check_count(side, "each side of shape") for side in np.atleast_1d(shape)]
     n = int(np.prod(sides, dtype=object))
-    check_memory(100.0 * n * len(sides), f"A lattice of {n:,} spins", "Make it smaller.")
+    check_memory(100.0 * n * len(sides), f"A lattice of {n:,} spins", "Use a smaller shape.")
     sites, edges = np.arange(n, dtype=np.int32).reshape(sides), []
     for axis, side in enumerate(sides):
         pairs = np.stack([sites, np.roll(sites, -1, axis)], axis=-1)

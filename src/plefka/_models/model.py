@@ -1,4 +1,4 @@
-"""A model: units, the couplings between them, and fields."""
+"""The general model, which consists of units, the couplings between them, and fields."""
 
 import dataclasses
 from typing import Any, Self, TypeVar
@@ -25,6 +25,7 @@ from .._support.arrays import (
     with_members,
 )
 from .._support.checks import check_instance, check_scalar
+from .._support.options import in_command, option
 from .._support.summary import batch_of, span, summary
 from ..operators import AbstractOperator, Dense
 from ..operators._base import check_products
@@ -38,9 +39,10 @@ from .kinetic_ising import KineticIsing
 
 
 class AbstractModel(eqx.Module):
-    """Any model, for annotations and `isinstance`. To make a new kind, use `Model`.
+    """The base class of all equilibrium models, for type annotations and `isinstance` checks.
 
-    Means have the shape of `fields`: `(n,)` for scalar units, and `(n, d)` for vectors.
+    To define a new type of model, pass custom units or a custom operator to `Model`. The means of a
+    model have the shape of its `fields`: `(n,)` for scalar units, and `(n, d)` for vector units.
     """
 
     units: eqx.AbstractVar[AbstractUnits]
@@ -57,12 +59,19 @@ class AbstractModel(eqx.Module):
 
     @property
     def self_couplings(self) -> Float[Array, " n"]:
-        """The d of the term ½ Σ dᵢsᵢ² in the log-weight. It is zero by default."""
+        """The coefficients d of the term ½ Σ dᵢsᵢ² in the log-weight. They are zero by default."""
         found = self_couplings_of(self.units, self.fields)
         return jnp.zeros_like(self.fields) if found is None else found
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, with the power taken of each coupling, however W is stored."""
+        """Return `(W**power) @ x`, the product of the pairwise couplings with `x`.
+
+        This works however W is stored.
+
+        Args:
+            x: An array with the units on its first axis.
+            power: The power to which each coupling is raised. This is not a matrix power.
+        """
         vector = jnp.asarray(x, self.fields.dtype)
         if vector.shape[:1] != self.fields.shape[:1]:
             raise ValueError(f"x has shape {vector.shape}. Put the units on its first axis.")
@@ -70,17 +79,24 @@ class AbstractModel(eqx.Module):
         return (self.pairwise_operator() if pairs is None else pairs).multiply(vector, power)
 
     def log_weight(self, states: ArrayLike) -> Float[Array, "*batch"]:
-        """Return the unnormalised log-probability, or minus the energy, of states.
+        """Return the unnormalised log-probability of each state, which is minus its energy.
 
-        Their shape is `(..., n)`, and vector units other than categories add a last axis. An
-        infinite field adds nothing to a state that obeys it, and -inf to one that does not.
+        An infinite field contributes zero to a state that agrees with it, and -inf to a state that
+        does not.
+
+        Args:
+            states: One state or a batch of states, of shape `(..., n)`. For vector units the shape
+                is `(..., n, d)`, except that categorical states are integers of shape `(..., n)`.
+
+        Returns:
+            The log-weight of each state, in the shape of the batch.
         """
-        shape, own = np.shape(states), self.state_shape
-        batch = shape[: len(shape) - len(own)]
-        if (*batch, *own) != shape:
+        shape, one = np.shape(states), self.state_shape
+        batch = shape[: len(shape) - len(one)]
+        if (*batch, *one) != shape:
             raise ValueError(
-                f"states has shape {shape}, but one state of the model has {own}. Put that shape "
-                "last."
+                f"states has shape {shape}, but one state of the model has shape {one}. Put any "
+                "batch axes first."
             )
         columns = self.units.as_columns(states, self.fields, "states")
         mask, values = self.units.clamp_from_fields(self.fields).for_columns()
@@ -89,73 +105,85 @@ class AbstractModel(eqx.Module):
         return jnp.where(obeys & ~(weights <= NEVER / 2), weights, -jnp.inf).reshape(batch)
 
     def entropy(self, means: ArrayLike) -> Float[Array, ""]:
-        """Return the entropy of independent units with these means, in nats.
+        """Return the total entropy of independent units with these `means`, in nats.
 
-        It includes the mean log-weight of the units' base measure, if they have one.
+        If the units have a non-uniform base measure, the result includes its mean log-weight.
         """
         array = jnp.asarray(means, self.fields.dtype)
         return self.units.entropy_of(array, self.beta, self.hint_for(means))
 
     def variances(self, means: ArrayLike) -> Float[Array, " n *d_d"]:
-        """Return the variances of independent units with these means; `(n, d, d)` for vectors."""
+        """Return the variance of each unit, for independent units with these `means`.
+
+        For vector units the result holds covariance matrices, and has shape `(n, d, d)`.
+        """
         array = jnp.asarray(means, self.fields.dtype)
         return self.units.variances_of(array, self.beta, self.hint_for(means))
 
     def to_dense(self) -> Any:
-        """Return the same distribution, with its pair couplings in one dense array."""
+        """Return an equivalent model whose pairwise couplings are stored in one dense array."""
         return self.replace(operator=Dense.of_matrix(self.as_matrix()))
 
-    # The rest is for the library's algorithms. A column is a state in the shape of the means, and
-    # an array of columns has one more axis at its end.
+    # The remaining members are for the library's algorithms. In them, `columns` is a batch of
+    # states or means, each in the shape of the means, with the batch axis last.
 
     @property
     def beta(self) -> Any:
-        """The factor on the log-weight of the units' base measure. It is 1 unless `scaled`."""
+        """The inverse temperature that multiplies the log-weight of the units' base measure.
+
+        It is 1 for a model that you construct, and 1/T for the scaled model that a free energy
+        receives.
+        """
         return np.ones((), self.offset.dtype)
 
     def hint_for(self, means: Any) -> Hint:
-        """Return what is known about these means, for the units' methods that take a hint."""
+        """Return the `Hint` to pass to the methods of the units along with these means."""
         return NO_HINT
 
     @property
     def finite_fields(self) -> Array:
-        """The fields, with zero in the place of each infinite one."""
+        """The fields, with each infinite field replaced by zero."""
         return jnp.where(jnp.isinf(self.fields), 0, self.fields)
 
     @property
     def state_shape(self) -> tuple[int, ...]:
-        """The shape of one state, as users give and get it."""
+        """The shape of one state as users see it."""
         return self.units.state_shape(self.fields.shape)
 
     @property
     def product_cost(self) -> int:
-        """About how many multiplications it takes to find the local fields of all units."""
+        """The approximate number of multiplications needed to compute all the local fields."""
         return self.operator.product_cost(len(self.fields))
 
     @property
     def is_pairwise(self) -> bool:
-        """Whether units are coupled only in pairs, so that the couplings are a matrix W."""
+        """A flag that is True if units interact only in pairs, through a matrix W."""
         return isinstance(self.operator, AbstractOperator)
 
     @property
     def normalised_operator(self) -> Normalised | None:
-        """The operator, if Z is known to be 1 at T = 1 for any parameters; otherwise None."""
+        """The operator if Z = 1 at T = 1 for any values of the parameters, or else None."""
         return None
 
     def visible_units(self, count: int) -> slice:
-        """Return the units that data with `count` columns describes. By default they come first."""
+        """Return the slice of the units that data with `count` columns describe.
+
+        By default these are the first `count` units.
+        """
         return slice(0, count)
 
     def pairwise_operator(self) -> AbstractOperator:
-        """Return the operator, for an algorithm that needs W. Refuse terms beyond pairs."""
+        """Return the operator W, or raise an error if the model has higher-order terms."""
         if not isinstance(operator := self.operator, AbstractOperator):
+            reason, methods = operator.beyond_pairs
+            remedy = f"Choose another {option('method')}." if in_command() else f"Use {methods}."
             raise ValueError(
-                f"This is defined for units that are coupled in pairs, and {operator.beyond_pairs}"
+                f"This computation needs a matrix of pairwise couplings, but {reason}. {remedy}"
             )
         return operator
 
     def as_matrix(self) -> Array:
-        """Return W, which may have to be built."""
+        """Return the dense matrix W, building it if it is not stored."""
         return self.pairwise_operator().as_matrix(self.fields)
 
     def as_graph(self) -> Any:
@@ -163,14 +191,14 @@ class AbstractModel(eqx.Module):
         return self.pairwise_operator().as_graph(self.fields)
 
     def state_table(self, user: str) -> StateTable:
-        """Return the units' states and base measure, for the algorithm named `user`."""
+        """Return the table of the units' states. `user` names the algorithm, for error messages."""
         self.units.require("states", user)
         return self.units.state_table(self.fields, self.beta)  # type: ignore[return-value]
 
     def mean_log_weights(self, columns: Array) -> Float[Array, " count"]:
         """Return the mean log-weight of independent units, for each column of means.
 
-        It leaves out the base measure, and the terms of infinite fields.
+        The result excludes the base measure and the infinite fields.
         """
         coupled = self.operator.mean_log_weight(columns, self.fields.ndim)
         return coupled + self._linear_terms(columns)
@@ -189,7 +217,7 @@ class AbstractModel(eqx.Module):
         return self.coupled_log_weights(columns) + base
 
     def validity(self) -> tuple[Bool[Array, " n"], Bool[Array, " *n"]]:
-        """Return traceable flags of whether the units and fields, and the couplings, are valid."""
+        """Return two traceable validity flags: for the units and fields, and for the couplings."""
         units = self.units.are_valid(self.fields) & jnp.isfinite(self.offset)
         return units, self.operator.are_valid(self.fields)
 
@@ -198,24 +226,24 @@ class AbstractModel(eqx.Module):
         return jnp.all(jnp.logical_and(*self.validity()))
 
     def replace(self, **parts: Any) -> "Model":
-        """Return a model with some parts replaced, without checking them."""
+        """Return a model with some parts replaced, skipping the checks."""
         plain = unchecked(Model, self.units, self.operator, self.fields, self.offset)
         return with_members(plain, **parts)
 
     def with_fields(self, fields: Array) -> "AbstractModel":
-        """Return the model with other fields."""
+        """Return the model with its fields replaced."""
         return self.replace(fields=fields)
 
     def with_valid_tangents(self) -> Any:
-        """Return the same model, with derivatives only in the directions that keep it valid."""
+        """Return the model with derivatives restricted to the directions that keep it valid."""
         valid = (operator := self.operator).with_valid_tangents()
         return self if valid is operator else self.replace(operator=valid)
 
     def scaled(self, beta: Array, known: tuple[Array, Hint] | None = None) -> "AbstractModel":
-        """Return the model with its whole log-weight multiplied by beta, which divides T by it.
+        """Return the model with its whole log-weight multiplied by `beta`, as at T = 1/beta.
 
-        The fields must be finite. `known` holds means that the result will be asked about, and a
-        hint for them.
+        The fields must be finite. `known` is an optional pair of means and a `Hint` for them, which
+        `hint_for` of the returned model then supplies.
         """
         return self.replace(
             operator=self.operator.scaled(beta),
@@ -245,27 +273,38 @@ class AbstractModel(eqx.Module):
 
 
 class Model(AbstractModel):
-    """Any units on any couplings: log p(s) = ½ sᵀWs + h·s + Σ b(sᵢ) + offset - log Z.
+    """A model built from any units, coupling operator and fields.
 
-    Here b(s) is the log-weight of the units' base measure. A temperature divides the whole
-    log-weight. With vector units, a coupling that is one number multiplies sᵢ·sⱼ. Array fields of
-    the parts are parameters, with gradients.
+    The distribution is log p(s) = ½ sᵀWs + h·s + Σᵢ b(sᵢ) + offset - log Z, where b(s) is the
+    log-weight of the units' base measure. A temperature divides the whole log-weight. For vector
+    units, a scalar coupling multiplies the dot product sᵢ·sⱼ. The array attributes of the units and
+    of the operator are parameters of the model, and have gradients.
 
     Args:
-        units: What one variable is: one of `plefka.units`, or your own.
-        operator: W: one of `plefka.operators`, or your own.
-        fields: h, of shape `(n,)`, or `(n, d)` for vector units. Floats set the model's dtype.
-        offset: A constant log-weight. It is part of log Z.
-        self_couplings: d, for scalar units: one number, or one for each. It adds ½ Σ dᵢsᵢ² to the
-            log-weight, and so is the diagonal that W may not have. It becomes a part of the base
-            measure of the model's `units`.
+        units: The type of the variables: an instance of a class in `plefka.units`, or custom units.
+        operator: The couplings W: an instance of a class in `plefka.operators`, or a custom
+            operator.
+        fields: The fields h, of shape `(n,)`, or `(n, d)` for vector units. If this is a
+            floating-point array, its dtype becomes the dtype of the model.
+        offset: A constant that is added to the log-weight of every state, and so to log Z.
+        self_couplings: Coefficients d that add ½ Σ dᵢsᵢ² to the log-weight, for scalar units only.
+            Pass one number, or one for each unit. They take the place of the diagonal of W, which
+            must be zero, and are stored in the base measure of the model's `units`.
+
+    Examples:
+        Two coupled units with states 0 and 1:
+
+        >>> operator = pf.operators.Dense([[0.0, 1.0], [1.0, 0.0]])
+        >>> model = pf.Model(pf.units.Binary(), operator, fields=jnp.zeros(2))
+        >>> print(f"{pf.solve(model, pf.Exact()).log_z:.3f}")  # log(3 + e)
+        1.744
     """
 
     units: AbstractUnits
     operator: Any
     fields: Float[Array, " n *d"]
     offset: Float[Array, ""]
-    # Only `scaled` sets these two.
+    # Only `scaled` sets the next two fields.
     _beta: Array | None = eqx.field(default=None, init=False, kw_only=True, repr=False)
     _known: tuple[Array, Hint] | None = eqx.field(
         default=None, init=False, kw_only=True, repr=False
@@ -299,25 +338,35 @@ class Model(AbstractModel):
         self._beta = self._known = None
 
     def __check_init__(self) -> None:
-        if type(self) is Model:  # terms beyond pairs suit only the units of their own family
+        # Higher-order terms work only with the units of their model family, which is a subclass.
+        if type(self) is Model:
             check_instance(self.operator, AbstractOperator, "operator", "plefka.operators.Dense(W)")
         _check_shapes(self)
         _check_parts(self)
 
     @property
     def beta(self) -> Any:
+        """The inverse temperature that multiplies the log-weight of the units' base measure.
+
+        It is 1 for a model that you construct, and 1/T for the scaled model that a free energy
+        receives.
+        """
         return super().beta if self._beta is None else self._beta
 
     def hint_for(self, means: Any) -> Hint:
         if self._known is None:
             return NO_HINT
-        # A free energy may ask about other means too, for which the fields are only a start.
+        # A free energy may also pass other means. The known fields then only start the search.
         return dataclasses.replace(self._known[1], is_exact=means is self._known[0])
 
     def replace(self, **parts: Any) -> Self:
         return with_members(self, **parts)
 
     def to_dense(self) -> Any:
+        """Return an equivalent model whose pairwise couplings are stored in one dense array.
+
+        A model with higher-order terms is returned unchanged.
+        """
         return super().to_dense() if self.is_pairwise else self
 
 
@@ -325,30 +374,32 @@ AnyModel = TypeVar("AnyModel", bound=AbstractModel)
 
 
 def with_couplings(model: AnyModel, couplings: Array) -> AnyModel:
-    """Return the model with another array in the place of its operator's `stored_couplings`."""
+    """Return the model with its operator's `stored_couplings` replaced by `couplings`."""
     return eqx.tree_at(lambda model: model.operator.stored_couplings, model, couplings)
 
 
 def tolerance_for(model: AbstractModel, temperature: Array) -> Float[Array, ""]:
-    """Return the dtype's default tolerance, or more where large local fields round coarsely."""
+    """Return the dtype's default tolerance, increased if large fields cause more rounding."""
     eps = epsilon(model.fields.dtype)
     rounding = 4 * eps * peak(model.operator.row_sums(model.fields)) / temperature
     return jnp.fmax(jnp.minimum(rounding, eps**0.5), default_tolerance(model.fields))
 
 
 def as_fields(fields: Any, shape: tuple[int, ...], dtype: Any, name: str = "fields") -> Any:
-    """Convert a family's argument to fields. None means zeros, and a number is given to all."""
+    """Convert an argument to an array of fields. None gives zeros, and a number is broadcast."""
     array = np.zeros(shape) if fields is None else as_array(fields, name)
     library: Any = np if isinstance(array, np.ndarray) else jnp
     return (array if array.ndim else library.broadcast_to(array, shape)).astype(dtype)
 
 
 def check_model(model: AbstractModel, *, values: bool = False) -> None:
-    """Refuse what is not one model. With `values`, also run the constructors' checks again."""
+    """Raise an error unless `model` is a single model. If `values`, also recheck its values."""
     if isinstance(getattr(model, "model", model), KineticIsing):
-        raise ValueError("A KineticIsing has no energy. Use simulate, evolve or stationary.")
+        raise ValueError(
+            "A KineticIsing has no energy function. Use simulate, evolve or stationary instead."
+        )
     if isinstance(getattr(model, "model", None), AbstractModel):
-        raise ValueError(f"model is a {type(model).__name__}. Pass its .model.")
+        raise ValueError(f"model is a {type(model).__name__}. Pass its .model attribute.")
     check_instance(model, AbstractModel, "model", "plefka.Ising(couplings, fields)")
     _check_shapes(model)
     if values:
@@ -358,7 +409,7 @@ def check_model(model: AbstractModel, *, values: bool = False) -> None:
 
 
 def check_fields(fields: Any, offset: Any, name: str = "fields") -> None:
-    """Refuse concrete NaN fields, and an offset that is not one finite number."""
+    """Raise an error if a concrete field is NaN, or the offset is not one finite number."""
     check_scalar(offset, "offset", "finite", np.isfinite)
     known = concrete(fields)
     if known is not None and (at := first_index(np.isnan(known))):
@@ -373,8 +424,8 @@ def _with_self_couplings(
     values = as_fields(given, shape[:1], dtype, "self_couplings")
     if len(shape) != 1 or values.shape != shape:
         raise ValueError(
-            f"self_couplings has shape {values.shape}, and fields {shape}. They are for scalar "
-            "units: pass one number, or one for each unit."
+            f"self_couplings has shape {values.shape}, and fields has shape {shape}. "
+            "Self-couplings need scalar units. Pass one number, or one for each unit."
         )
     units.require("tilted_log_partition", "A model with self_couplings")
     return self_coupled(units, cast(values, dtype))
@@ -385,14 +436,14 @@ def _check_shapes(model: AbstractModel) -> None:
     model.units.check_shape(shape)
     if len(shape) not in (1, 2) or 0 in shape:
         raise ValueError(
-            f"fields has shape {shape}. Pass (n,), or (n, d) for vector units, with an image "
-            "flattened; and use jax.vmap for a batch."
+            f"fields has shape {shape}. Pass shape (n,), or (n, d) for vector units. Flatten an "
+            "image, and use jax.vmap for a batch."
         )
     model.operator.check_shape(shape)
 
 
 def _check_parts(model: AbstractModel) -> None:
-    """Refuse concrete parts, such as a user's own, that do not do what they should."""
+    """Raise an error if concrete units or operators, such as custom ones, are inconsistent."""
     if is_concrete(model) and is_eager():
         check_products(model.operator, model.fields)
         model.units.check_fields(model.fields)

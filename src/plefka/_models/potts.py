@@ -14,16 +14,31 @@ from .model import AbstractModel, Model, as_fields
 
 
 class Potts(Model):
-    """Categories with dense couplings: p(s) ∝ exp(½ Σᵢⱼ W[i, sᵢ, j, sⱼ] + Σᵢ h[i, sᵢ]).
+    """The Potts model: categorical units with q states each, and dense couplings.
 
-    States are integers from 0 to q - 1. The means are their probabilities, of shape `(n, q)`.
+    The distribution is p(s) ∝ exp(½ Σᵢⱼ W[i, sᵢ, j, sⱼ] + Σᵢ h[i, sᵢ]). A state is an integer from
+    0 to q - 1. The means are the probabilities of the states, and have shape `(n, q)`.
+
+    Each coupling appears twice in W. In a gradient with respect to `couplings`, each of the two
+    entries holds half of the derivative for that coupling.
 
     Args:
-        couplings: W, of shape `(n, q, n, q)`: finite, with W[i, a, j, b] = W[j, b, i, a], and
-            zero where i = j. As for `Ising`, each entry of a gradient holds half of its pair's.
-        fields: h, of shape `(n, q)`; zero by default. -inf rules a state out, which is how a
-            unit has fewer than q. +inf clamps its unit to that state.
-        offset: A constant log-weight. It is part of log Z.
+        couplings: The array W, of shape `(n, q, n, q)`. It must be finite, satisfy W[i, a, j, b] =
+            W[j, b, i, a], and be zero where i = j.
+        fields: The fields h, of shape `(n, q)`. They are zero by default. A field of -inf rules a
+            state out, which lets a unit have fewer than q states. A field of +inf clamps its unit
+            to that state.
+        offset: A constant that is added to the log-weight of every state, and so to log Z.
+
+    Examples:
+        Two units with three states prefer to agree, and the first unit prefers state 0:
+
+        >>> couplings = np.zeros((2, 3, 2, 3))
+        >>> couplings[0, :, 1, :] = couplings[1, :, 0, :] = np.eye(3)
+        >>> model = pf.Potts(couplings, fields=[[1.0, 0.0, 0.0], [0.0, 0.0, 0.0]])
+        >>> means = pf.solve(model, pf.Exact()).means
+        >>> print(f"{means[1, 0]:.2f}")  # the probability that the second unit is in state 0
+        0.42
     """
 
     _unnamed_part: ClassVar[str] = "operator"
@@ -35,45 +50,49 @@ class Potts(Model):
         table = as_fields(fields, tensor.shape[:2], dtype)
         _check_shapes(tensor, table)
         check_categories(table)
-        tensor = check_symmetric(tensor, "half of each couplings[i, a, i, a] belongs in the fields")
+        tensor = check_symmetric(tensor, "Add half of each couplings[i, a, i, a] to fields[i, a].")
         units, operator = Categorical(table.shape[1]), Dense.of_matrix(cast(tensor, dtype))
         super().__init__(units, operator, table, offset)
 
     @staticmethod
     def of_arrays(couplings: Array, fields: Array, offset: Array) -> "Potts":
-        """Return the model of arrays that are known to be valid, without the checks."""
+        """Build a model from arrays that are known to be valid, skipping the checks."""
         units = Categorical(fields.shape[-1])
         return unchecked(Potts, units, Dense.of_matrix(couplings), fields, offset)
 
     @property
     def couplings(self) -> Float[Array, "n q n q"]:
-        """The array W."""
+        """The coupling array W, of shape `(n, q, n, q)`."""
         return self.operator.couplings
 
     def zero_sum_gauge(self) -> "Potts":
-        """Return an equal model whose fields and couplings sum to zero over each unit's states.
+        """Return the equivalent model in the zero-sum gauge.
 
-        States that are ruled out are left out of the sums, and get zero couplings.
+        In this gauge, the fields and couplings sum to zero over the states of each unit. States
+        that are ruled out are excluded from the sums, and get zero couplings.
         """
         possible = possible_states(self).astype(self.fields.dtype)
         return self._gauged(possible / possible.sum(axis=1, keepdims=True))
 
     def reference_gauge(self, states: ArrayLike) -> "Potts":
-        """Return an equal model with zero fields and couplings at one state of each unit.
+        """Return the equivalent model whose fields and couplings are zero at reference states.
 
-        `states` is one state or `(n,)` of them. With a wild type as the reference, the fields
-        are the changes of log-weight of its point mutations.
+        If the reference is a wild-type sequence, each field of the result is the change in
+        log-weight that one point mutation causes.
+
+        Args:
+            states: The reference state of each unit, of shape `(n,)`, or one state for all units.
         """
         everywhere = np.ones(len(self.fields), bool)
         if np.shape(states) not in ((), everywhere.shape):
-            raise ValueError(f"states has shape {np.shape(states)}. Pass one for each unit.")
+            raise ValueError(f"states has shape {np.shape(states)}. Pass one state per unit.")
         return self._gauged(as_clamp((everywhere, states), self).values)
 
     def _size(self, batch_axes: int) -> str:
         return "{:,} units of {:,} states".format(*self.fields.shape[batch_axes:])
 
     def _gauged(self, centre: Array) -> "Potts":
-        """Return the gauge in which averages over a unit's states, weighted by `centre`, vanish."""
+        """Return the gauge in which `centre`-weighted averages over a unit's states are zero."""
         model, possible = self.with_valid_tangents(), possible_states(self)
         rows = jnp.sum(model.couplings * centre[None, None], axis=3)
         pairs = jnp.sum(rows * centre[..., None], axis=1)
@@ -89,7 +108,7 @@ class Potts(Model):
 
 
 def possible_states(model: AbstractModel) -> Bool[Array, "n q"]:
-    """Return the states of categorical units that no infinite field rules out."""
+    """Return a mask of the states of categorical units that no infinite field rules out."""
     mask, values = model.units.clamp_from_fields(model.fields)
     return ~mask | (values > 0)
 
@@ -97,8 +116,10 @@ def possible_states(model: AbstractModel) -> Bool[Array, "n q"]:
 def _check_shapes(couplings: Any, fields: Any) -> None:
     shape = couplings.shape
     if len(shape) != 4 or shape[:2] != shape[2:] or 0 in shape:
-        hint = "For (n, n, q, q), pass couplings.transpose(0, 2, 1, 3); for a batch, use jax.vmap."
-        raise ValueError(f"couplings must have the shape (n, q, n, q), but has {shape}. {hint}")
+        raise ValueError(
+            f"couplings must have shape (n, q, n, q), but has shape {shape}. If its layout is "
+            "(n, n, q, q), pass couplings.transpose(0, 2, 1, 3). For a batch, use jax.vmap."
+        )
     if fields.shape != shape[:2]:
         raise ValueError(
             f"fields has shape {fields.shape}, but couplings has shape {shape}. Pass one field "

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from .._support.arrays import as_array, cast, float_dtype, matmul, unchecked, with_members
 from .._support.checks import as_spins, check_count, check_finite, check_key, check_non_negative
 from .._support.memory import check_device_memory
+from .._support.options import option
 from ..operators import Layered
 from ..units import Spin
 from ..units._base import Hint
@@ -20,16 +21,19 @@ from .model import AbstractModel, as_fields, check_fields
 class RBM(AbstractModel):
     """The restricted Boltzmann machine: p(v, h) ∝ exp(vᵀWh + aᵀv + bᵀh), for units of ±1.
 
-    Means, samples, clamps and `fields` list the visible units, and then the hidden ones.
+    Means, samples, clamps and `fields` list the visible units v first, and then the hidden units h.
 
     Args:
-        weights: W, of shape `(visible, hidden)`.
-        visible_fields: a, of shape `(visible,)`; zero by default.
-        hidden_fields: b, of shape `(hidden,)`; zero by default.
-        offset: A constant log-weight. It is part of log Z.
+        weights: The matrix W, of shape `(visible, hidden)`.
+        visible_fields: The fields a on the visible units, of shape `(visible,)`. They are zero by
+            default.
+        hidden_fields: The fields b on the hidden units, of shape `(hidden,)`. They are zero by
+            default.
+        offset: A constant that is added to the log-weight of every state, and so to log Z.
     """
 
-    # It is no `Model`, which has one array of fields, since an optimiser's state is saved by leaf.
+    # This is not a `Model`, which has a single array of fields. A saved training stores the state
+    # of the optimiser leaf by leaf, so the two arrays of fields must stay separate leaves.
     weights: Float[Array, "visible hidden"]
     visible_fields: Float[Array, " visible"]
     hidden_fields: Float[Array, " hidden"]
@@ -57,40 +61,56 @@ class RBM(AbstractModel):
     def from_data(
         cls, key: PRNGKeyArray, data: ArrayLike, n_hidden: int, *, scale: ArrayLike = 0.01
     ) -> Self:
-        """Return a start for `train`, from ±1 rows: weights N(0, scale²), and the data's log-odds.
+        """Initialise an RBM from data, as a starting point for `train`.
 
-        The hidden fields cancel the induced field of the data's means, so that hidden units start
-        unsaturated however sparse the data is.
+        The weights are small and random, and the visible fields reproduce the means of the data.
+        The hidden fields cancel the field that those means exert on the hidden units, so the hidden
+        units start unsaturated however sparse the data are.
+
+        Args:
+            key: A JAX random key.
+            data: The training data as ±1 values, with a row for each sample and a column for each
+                visible unit.
+            n_hidden: The number of hidden units.
+            scale: The standard deviation of the weights, which are Gaussian with mean zero.
+
+        Returns:
+            The initialised `RBM`.
         """
         check_key(key)
         check_non_negative(scale, "scale")
         spins = as_spins(data, "data", float_dtype(data))
         if spins.ndim != 2 or spins.size == 0:
-            raise ValueError(f"data has shape {spins.shape}. Pass a row for each pattern.")
+            raise ValueError(f"data has shape {spins.shape}. Pass a row for each sample.")
         shape = (spins.shape[1], check_count(n_hidden, "n_hidden"))
         job = f"An RBM of {shape[0]:,} × {shape[1]:,} units"
-        check_device_memory(8.0 * shape[0] * shape[1] * spins.dtype.itemsize, job, "Use fewer.")
+        remedy = f"Lower {option('n_hidden')}."
+        check_device_memory(8.0 * shape[0] * shape[1] * spins.dtype.itemsize, job, remedy)
         weights = jnp.asarray(scale, spins.dtype) * jax.random.normal(key, shape, spins.dtype)
-        means = spins.sum(axis=0) / (len(spins) + 1)  # one imaginary row keeps them off ±1
+        means = spins.sum(axis=0) / (len(spins) + 1)  # A pseudocount of one keeps them inside ±1.
         return cls(weights, jnp.arctanh(means), -matmul(means, weights))
 
     @property  # type: ignore[misc]
     def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
-        """The visible fields, and then the hidden ones."""
+        """The visible fields followed by the hidden fields, as one vector."""
         return jnp.concatenate([self.visible_fields, self.hidden_fields], axis=-1)
 
     @property  # type: ignore[misc]
     def units(self) -> Spin:  # type: ignore[override]
-        """Spins."""
+        """The type of the units, which is `Spin`: each state is ±1."""
         return Spin()
 
     @property  # type: ignore[misc]
     def operator(self) -> Layered:  # type: ignore[override]
-        """The two layers."""
+        """The weights, as a `Layered` operator with two layers."""
         return unchecked(Layered, (self.weights,))
 
     def features(self, data: ArrayLike) -> Float[Array, "*batch hidden"]:
-        """Return the hidden units' exact means, given ±1 visible ones of shape `(..., visible)`."""
+        """Return the exact means of the hidden units, given the visible states in `data`.
+
+        `data` holds ±1 values, and has shape `(..., visible)`. The result has shape `(...,
+        hidden)`.
+        """
         visible = as_spins(data, "data", self.weights.dtype)
         if visible.shape[-1:] != self.weights.shape[:1]:
             raise ValueError(
@@ -101,7 +121,7 @@ class RBM(AbstractModel):
         return tanh(induced + jnp.broadcast_to(self.hidden_fields, induced.shape))
 
     def to_dense(self) -> Ising:
-        """Return the same distribution as an `Ising`, which holds the whole square matrix."""
+        """Return the equivalent `Ising` model, which stores the full square coupling matrix."""
         return Ising.of_arrays(self.as_matrix(), self.fields, self.offset)
 
     def _size(self, batch_axes: int) -> str:
@@ -125,7 +145,8 @@ def _check_shapes(weights: Any, visible: Any, hidden: Any) -> None:
     if (visible.shape, hidden.shape) != (weights.shape[:1], weights.shape[1:]):
         raise ValueError(
             f"The fields have shapes {visible.shape} and {hidden.shape}, but weights has shape "
-            f"{weights.shape}. Pass one visible field a row, and one hidden field a column."
+            f"{weights.shape}. Pass one visible field per row of weights, and one hidden field per "
+            "column."
         )
 
 

@@ -1,4 +1,4 @@
-"""The posterior of a linear regression, as a model."""
+"""The posterior distribution of a Bayesian linear regression, expressed as a model."""
 
 from typing import Any
 
@@ -28,23 +28,44 @@ def linear_regression(
 ) -> Model:
     """Return the posterior of the coefficients s in `observations = design @ s + noise`.
 
-    Solve it with `AdaptiveTAP`. At T = 1 its log Z is the log evidence, which is the log of the
-    probability density of the observations. So the gradient of `log_z` by `noise_variance`, or by
-    the parameters of the units, learns them. There is no intercept: centre the data first.
+    Solve the model with `AdaptiveTAP`. At T = 1, its log Z is the log evidence: the logarithm of
+    the probability density of the observations. So you can learn `noise_variance` and the
+    parameters of the prior by following the gradient of `log_z`. There is no intercept, so centre
+    the data first.
 
     Args:
-        units: The prior of the coefficients, such as `SpikeAndSlab` or `Gaussian`. Their base
-            measure is normalised here, so it need not sum to 1.
-        design: A row for each observation, and a column for each coefficient.
-        observations: One number for each row.
-        noise_variance: The variance of the noise, which is normal and independent between rows.
+        units: The prior of the coefficients, such as `SpikeAndSlab` or `Gaussian`. This function
+            normalises the base measure of the units, so it need not have total mass 1.
+        design: The design matrix, with a row for each observation and a column for each
+            coefficient.
+        observations: The observed values, one for each row of `design`.
+        noise_variance: The variance of the noise, which is Gaussian and independent between
+            observations.
+
+    Returns:
+        A `Model` whose units are the coefficients. Its means are the posterior means.
+
+    Raises:
+        ValueError: If the input is invalid, or if `noise_variance` is so small that rounding would
+            spoil the posterior in this dtype.
+
+    Examples:
+        Recover the coefficients (1, 0, -2) under a sparse prior:
+
+        >>> rng = np.random.default_rng(0)
+        >>> design = rng.normal(size=(50, 3))
+        >>> observations = design @ np.array([1.0, 0.0, -2.0]) + 0.1 * rng.normal(size=50)
+        >>> model = pf.linear_regression(pf.units.SpikeAndSlab(0.5), design, observations, 0.01)
+        >>> means = pf.solve(model, pf.AdaptiveTAP()).means
+        >>> print(f"{means[0]:.1f} {abs(means[1]):.1f} {means[2]:.1f}")
+        1.0 0.0 -2.0
     """
     check_instance(units, AbstractUnits, "units", "plefka.units.SpikeAndSlab(0.1)")
     matrix, targets = as_array(design, "design"), as_array(observations, "observations")
     if matrix.ndim != 2 or not matrix.size or targets.shape != matrix.shape[:1]:
         raise ValueError(
-            f"design has shape {matrix.shape}, and observations {targets.shape}. Pass a row of the "
-            "design for each observation, and use jax.vmap for a batch."
+            f"design has shape {matrix.shape}, and observations has shape {targets.shape}. Pass a "
+            "row of the design for each observation, and use jax.vmap for a batch."
         )
     for name, array in ("design", matrix), ("observations", targets):
         check_finite(array, name, "Leave out the rows that have a missing value.")
@@ -52,17 +73,17 @@ def linear_regression(
     dtype = float_dtype(design, observations)
     arrays = (cast(x, dtype) for x in (matrix, targets, noise_variance))
     operator, fields, offset, self_couplings = _likelihood(*arrays)
-    prior = Model(units, operator, fields)  # which checks the units, and gives them the dtype
+    prior = Model(units, operator, fields)  # This checks the units, and casts them to the dtype.
     offset = _checked_offset(prior, self_couplings, offset)
     offset -= _log_normaliser(prior.units, fields)
     return Model(prior.units, operator, fields, offset, self_couplings=self_couplings)
 
 
 def _checked_offset(prior: Model, self_couplings: Array, offset: Array) -> Array:
-    """Return the offset, unless the data have so little noise that rounding spoils the posterior.
+    """Return the offset, after checking that the noise is not too small for the precision.
 
-    Such data raise an error. Under a trace, where nothing can raise, the offset becomes NaN, so
-    that `solve` reports `INVALID_INPUT`.
+    With too little noise, rounding spoils the posterior. Concrete data then raise an error. For
+    traced data the offset becomes NaN instead, so that `solve` reports `INVALID_INPUT`.
     """
     loses_prior, loses_evidence = _rounding_faults(prior, self_couplings, offset)
     if not is_concrete((loses_prior, loses_evidence)):

@@ -1,4 +1,4 @@
-"""The Ising model with three-spin terms."""
+"""The Ising model with three-spin interactions."""
 
 from typing import ClassVar
 
@@ -14,16 +14,21 @@ from .model import Model
 
 
 class TripletIsing(Model):
-    """Spins with terms of three: p(s) ∝ exp(Σₜ Kₜ sᵢsⱼsₖ + ½ sᵀWs + hᵀs), for t = (i, j, k).
+    """The Ising model with additional three-spin interactions.
+
+    The distribution is p(s) ∝ exp(Σₜ Kₜ sᵢsⱼsₖ + ½ sᵀWs + hᵀs), where the sum is over the triplets
+    t = (i, j, k). The triplets are an integer array, so use `equinox.filter_grad` to differentiate
+    with respect to the whole model.
 
     Args:
-        triplets: Spin numbers from 0, of shape `(T, 3)`. Each triplet appears once, in any order.
-        strengths: K, of shape `(T,)`, or one number for all.
-        couplings: W, of shape `(n, n)`, as for `Ising`; zero by default.
-        fields: h, of shape `(n,)`. By default zero, up to the highest spin that is named.
-        offset: A constant log-weight. It is part of log Z.
-
-    The triplets are integers, so differentiate a whole model with `equinox.filter_grad`.
+        triplets: The three spins of each triplet, numbered from 0, of shape `(T, 3)`. Each triplet
+            appears once, in any order.
+        strengths: The strength K of each triplet, of shape `(T,)`, or one number for all triplets.
+        couplings: The matrix W, of shape `(n, n)`. It must be symmetric and finite, with a zero
+            diagonal. It is zero by default.
+        fields: The fields h, of shape `(n,)`. They are zero by default. Without `couplings` or an
+            array of fields, the number of spins is the highest index in `triplets` plus one.
+        offset: A constant that is added to the log-weight of every state, and so to log Z.
     """
 
     _unnamed_part: ClassVar[str] = "operator"
@@ -40,7 +45,8 @@ class TripletIsing(Model):
         members, values = TRIPLETS.read(triplets, strengths)
         if couplings is None:
             n = TRIPLETS.count_spins(members, fields)
-            check_device_memory(3 * n**2 * dtype.itemsize, f"Coupling {n:,} spins", "Use fewer.")
+            job = f"The coupling matrix of {n:,} spins"
+            check_device_memory(3 * n**2 * dtype.itemsize, job, "Use fewer spins.")
             couplings = np.zeros((n, n), dtype)
         pairs = Ising(as_array(couplings, "couplings"), fields, offset)
         TRIPLETS.check_values(members, values, len(pairs.fields))
@@ -51,17 +57,17 @@ class TripletIsing(Model):
 
     @property
     def triplets(self) -> Int[Array, "T 3"]:
-        """The three spins of each triplet."""
+        """The three spins of each triplet, of shape `(T, 3)`."""
         return self.operator.triplets
 
     @property
     def strengths(self) -> Float[Array, " T"]:
-        """The strength K of each triplet."""
+        """The strength K of each triplet, of shape `(T,)`."""
         return self.operator.strengths
 
     @property
     def couplings(self) -> Float[Array, "n n"]:
-        """The matrix W of the pairs."""
+        """The matrix W of pairwise couplings, of shape `(n, n)`."""
         return self.operator.pairs.couplings
 
     def _size(self, batch_axes: int) -> str:

@@ -1,4 +1,4 @@
-"""Which units of a `plefka.Model` are coupled, and how strongly."""
+"""Coupling operators, which say which units of a `plefka.Model` interact and how strongly."""
 
 from ._base import AbstractOperator
 from ._convolution import Convolution

@@ -1,4 +1,4 @@
-"""The base class of all operators: one required method, and defaults for all that follows."""
+"""The base class of all operators, with one required method and defaults derived from it."""
 
 import abc
 from collections.abc import Callable
@@ -20,32 +20,51 @@ from .._support.arrays import (
     peak,
 )
 from .._support.memory import check_device_memory
+from .._support.options import in_command
 from .._support.overrides import drop_inherited, public_members
 from ..units._base import Update
 from ..units._table import StateTable
 from ._couplings import MAX_TERMS, AbstractCouplings, Tables
 
-# These describe the stored arrays, and so still hold when a subclass replaces `apply`.
+# These members describe the stored arrays, so they stay valid when a subclass overrides `apply`.
 _KEPT = {"block_shape", "with_valid_tangents", "check_shape", "check_values"}
 _EXTRAS = ("pairs", "field_covariances")
 
 
 class AbstractOperator(AbstractCouplings):
-    """Pair couplings W that are symmetric, with a zero diagonal. Subclass it and write `apply`.
+    """The base class of operators, which represent a matrix W of pairwise couplings.
 
-    Array fields of the subclass are parameters that can be differentiated, batched and trained.
-    `Weiss` needs only `apply`, and so does `TAP` unless the couplings are blocks. Otherwise W is
-    built from n products, in n² memory. Two extras are optional, and avoid that:
+    W must be symmetric, with a zero diagonal. To define a custom operator, subclass this class and
+    implement `apply`, which multiplies a vector by W. Array attributes of the subclass are
+    parameters, which can be differentiated, batched and trained.
 
-    - `pairs(n)`, for `Bethe` and the sampler: `(edges, couplings)`, as `Sparse` takes them.
-    - `field_covariances(covariances)`, for `TAP` with a `block_shape`: Σⱼ Wᵢⱼ Cⱼ Wᵢⱼᵀ for each unit
-      i, from symmetric matrices C of shape `(n, q, q)`. It is the covariance of the field that
-      independent units with those covariances exert on unit i.
+    By default each pair of units has one scalar coupling. To couple different entries of vector
+    units, override `block_shape`, so that each pair has a block of couplings.
 
-    Every other method has a default, which a faster one can override. That includes the methods of
-    the parent class, `AbstractCouplings`, where those without a docstring here are described. To
-    couple different entries of vector units, override `block_shape`. In all methods, `like` has the
-    shape and the dtype of the fields.
+    `Weiss` needs only `apply`, and so does `TAP` unless the couplings are blocks. Algorithms that
+    need the individual couplings build W from n products, which takes O(n²) memory. Two optional
+    methods avoid that cost:
+
+    - `pairs(n)` returns `(edges, couplings)` in the form that `Sparse` takes. `Bethe` and the
+      sampler use it.
+    - `field_covariances(covariances)` returns Σⱼ Wᵢⱼ Cⱼ Wᵢⱼᵀ for each unit i, given symmetric
+      matrices C of shape `(n, q, q)`. This is the covariance of the field on unit i, if the other
+      units are independent with covariances Cⱼ. `TAP` uses it for blocks of couplings.
+
+    All other methods have defaults, which you can override with faster versions. Their argument
+    `like` is an array with the shape and dtype of the fields, whose values are not used. Their
+    argument `columns` is a batch of states, with the batch axis last.
+
+    Examples:
+        A ring in which each spin is coupled to its two neighbours:
+
+        >>> class Ring(pf.operators.AbstractOperator):
+        ...     strength: jax.Array
+        ...     def apply(self, x, power=1):
+        ...         return self.strength**power * (jnp.roll(x, 1) + jnp.roll(x, -1))
+        >>> model = pf.Model(pf.units.Spin(), Ring(strength=0.2), jnp.full(10, 0.1))
+        >>> print(f"{pf.solve(model, pf.Weiss()).means[0]:.2f}")
+        0.16
     """
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -55,15 +74,18 @@ class AbstractOperator(AbstractCouplings):
 
     @abc.abstractmethod
     def apply(self, x: Float[Array, " n *q"], power: int = 1) -> Float[Array, " n *q"]:
-        """Return `(W**power) @ x`, where the power is taken of each coupling.
+        """Return `(W**power) @ x`, the product of the coupling matrix with a vector.
 
-        The library passes one vector of shape `(n,)` at a time, or `(n, q)` with a `block_shape`.
+        Args:
+            x: One vector of shape `(n,)`, or of shape `(n, q)` if `block_shape` is `(q,)`.
+            power: The power to which each coupling is raised. This is not a matrix power.
         """
 
     def multiply(self, x: Array, power: int = 1) -> Array:
-        """Return what `apply` does, for an x with any further axes. Algorithms call this one.
+        """Return `(W**power) @ x` like `apply`, but allow `x` to have any further axes.
 
-        By default it maps `apply` over those axes.
+        The algorithms call this method rather than `apply`. The default maps `apply` over the
+        further axes. `power` is applied to each coupling separately.
         """
         if x.ndim > 1 + len(self.block_shape):
             return jax.vmap(lambda column: self.multiply(column, power), -1, -1)(x)
@@ -71,30 +93,33 @@ class AbstractOperator(AbstractCouplings):
             result = jnp.asarray(self.apply(x, power), x.dtype)
         if result.shape != x.shape:
             raise ValueError(
-                f"{type(self).__name__}.apply gave shape {result.shape} for x of shape "
-                f"{x.shape}. Return an entry for each of x."
+                f"{type(self).__name__}.apply returned shape {result.shape} for x of shape "
+                f"{x.shape}. It must return an array of the same shape as x."
             )
         return result
 
     def multiply_row(self, unit: Array, x: Array) -> Array:
-        """Return `(W @ x)[unit]`."""
+        """Return `(W @ x)[unit]`, the field that the values `x` exert on one `unit`."""
         return self.multiply(x)[unit]
 
     def raised(self, power: int) -> "AbstractOperator":
-        """Return the operator whose couplings are these to the given power.
+        """Return the operator with each coupling raised to the given `power`.
 
-        A solver calls this once, before its loop. So override it to store W², if that is cheaper
-        than to square the couplings in each product.
+        A solver calls this once, before its loop. Override it to store the squared couplings, if
+        that is cheaper than squaring them in every product.
         """
         return self if power == 1 else _Derived(self, None, power)
 
     def scaled(self, factor: Array) -> "AbstractOperator":
-        """Return the operator whose couplings are these times a factor, such as 1/T."""
+        """Return the operator with each coupling multiplied by `factor`, such as 1/T."""
         return _Derived(self, factor, 1)
 
     def as_graph(self, like: Array) -> Any:
-        """Return the same couplings as a `Sparse` or a `Dense` operator."""
-        from ._dense import Dense  # both import this module
+        """Return the couplings as a `Sparse` or a `Dense` operator.
+
+        `like` has the shape and dtype of the fields.
+        """
+        from ._dense import Dense  # These imports are local because both modules import this one.
         from ._sparse import Sparse
 
         if pairs := getattr(self, "pairs", None):
@@ -107,46 +132,101 @@ class AbstractOperator(AbstractCouplings):
         )
 
     def as_matrix(self, like: Array) -> Array:
-        """Return W, of shape `(n, n)`, or `(n, q, n, q)` for blocks."""
+        """Return W as an array of shape `(n, n)`, or `(n, q, n, q)` if the couplings are blocks.
+
+        `like` has the shape and dtype of the fields.
+        """
         return self.as_graph(like).as_matrix(like)
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
+        """Update every unit once in each of many Markov chains, and return the new states.
+
+        Units that are updated at the same time must not be coupled to each other. The default
+        converts the operator with `as_graph`, and sweeps over that graph.
+
+        Args:
+            biases: The external field on each unit, with a last axis for the chains.
+            states: The current states, in the shape of the means with a last axis for the chains.
+            update: A function `update(fields, indices)` that returns the new states of the units at
+                `indices`. Its `fields` are the biases plus the fields from the other units.
+        """
         return self.as_graph(states[..., 0]).sweep(biases, states, update)
 
     def for_sweeps(self, like: Array) -> AbstractCouplings:
-        has_own_sweep = type(self).sweep is not AbstractOperator.sweep
-        return self if has_own_sweep else self.as_graph(like).for_sweeps(like)
+        """Return an equivalent operator that is prepared for repeated calls of `sweep`.
+
+        The default converts the operator with `as_graph`, unless the subclass overrides `sweep`.
+        Outside `jit`, it can also precompute the order of the updates. `like` has the shape and
+        dtype of the fields.
+        """
+        overrides_sweep = type(self).sweep is not AbstractOperator.sweep
+        return self if overrides_sweep else self.as_graph(like).for_sweeps(like)
 
     def as_tables(self, like: Array) -> Tables | None:
+        """Return the couplings in the form that variable elimination uses, or None.
+
+        The default is `as_graph`, or None for a large operator that couples all pairs. `like` has
+        the shape and dtype of the fields.
+        """
         return None if self.couples_all_pairs and len(like) > MAX_TERMS**2 else self.as_graph(like)
 
     @property
     def pair_operator(self) -> "AbstractOperator":
+        """The operator of the pairwise terms, which is this operator itself."""
         return self
 
     @property
     def couples_all_pairs(self) -> bool:
+        """A flag that is True if every pair of units has a coupling, even one that is zero.
+
+        Every pair then has a derivative. The default is True unless the operator defines `pairs`.
+        """
         return not getattr(self, "pairs", None)
 
     def mean_log_weight(self, x: Array, axes: int) -> Array:
+        """Return ½ xᵀWx, the mean log-weight of the couplings for independent units with means `x`.
+
+        The first `axes` axes of `x` have the shape of the means, and any others are batch axes.
+        """
         return jnp.sum(x * self.multiply(x), axis=range(axes)) / 2
 
     def influence(self, like: Array, x: Array) -> Array:
+        """Return approximately tanh²(W) @ `x`, where `x` has one number per unit.
+
+        The function tanh² is applied to each coupling. `Conditioned` uses the result to rank the
+        units. `like` has the shape and dtype of the fields.
+        """
         return self.as_graph(like).influence(like, x)
 
     def highest_log_weight(self, like: Array, table: StateTable) -> Array:
+        """Return an upper bound on ½ sᵀWs: the sum of the largest log-weight of each pair.
+
+        `table` lists the states of each unit. `like` has the shape and dtype of the fields.
+        """
         return self.as_graph(like).highest_log_weight(like, table)
 
     def row_sums(self, like: Array) -> Array:
+        """Return the approximate row sums of W, as an estimate of the size of the local fields.
+
+        The result is the product of W with a fixed random vector whose entries are near 1. `like`
+        has the shape and dtype of the fields.
+        """
         return self.multiply(probe_vector(like, self.block_shape))
 
     def are_valid(self, like: Array) -> Bool[Array, " *n"]:
+        """Return whether the couplings are valid, as one flag or one flag per unit.
+
+        This works on traced values. The default uses a few products to test that W is finite and
+        symmetric with a zero diagonal, and that `apply` handles its `power`. Override it if your W
+        is valid by construction, or has a cheaper test. `like` has the shape and dtype of the
+        fields.
+        """
         passed = jnp.stack([*_test_products(self, like).values()])
         return super().are_valid(like).all() & passed.all()
 
 
 class _Derived(AbstractOperator):
-    """The operator factor·W**power, for an operator W that has no cheaper way to form it."""
+    """The operator factor·W**power, used when W has no cheaper way to scale or raise itself."""
 
     operator: AbstractOperator
     factor: Array | None
@@ -169,8 +249,10 @@ class _Derived(AbstractOperator):
 
     @property
     def field_covariances(self) -> Any:
-        own = getattr(self.operator, "field_covariances", None) if self.power == 1 else None
-        return own and (lambda covariances: self._scale(covariances) ** 2 * own(covariances))
+        unscaled = getattr(self.operator, "field_covariances", None) if self.power == 1 else None
+        return unscaled and (
+            lambda covariances: self._scale(covariances) ** 2 * unscaled(covariances)
+        )
 
     def as_graph(self, like: Array) -> Any:
         graph = self.operator.as_graph(like).raised(self.power)
@@ -196,14 +278,14 @@ class _Derived(AbstractOperator):
 
 
 def probe_vector(like: Array, block_shape: tuple[int, ...] = ()) -> Array:
-    """Return fixed random numbers near 1, whose product no structure of the couplings cancels."""
+    """Return a fixed random vector near 1, so that structured couplings cannot cancel on it."""
     return 1 + fixed_noise(like if block_shape or like.ndim == 1 else like[:, 0]) / 4
 
 
 def check_products(operator: AbstractCouplings, like: Array) -> None:
-    """Refuse a concrete operator whose products show that its W is not valid.
+    """Raise an error if products with a concrete operator show that its W is not valid.
 
-    An operator that overrides `are_valid` vouches for its own W.
+    An operator that overrides `are_valid` is trusted to check its own W.
     """
     if not isinstance(operator, AbstractOperator):
         return
@@ -213,19 +295,19 @@ def check_products(operator: AbstractCouplings, like: Array) -> None:
         return
     name = type(operator).__name__
     if not is_concrete(sums := operator.row_sums(like)):
-        return  # the operator closes over a traced value
+        return  # The operator closes over a traced value.
     if not np.isfinite(sums).all():
-        raise ValueError(f"{name}.apply gives NaN or infinity. Make its couplings finite.")
+        raise ValueError(f"{name}.apply returns NaN or infinity. Make its couplings finite.")
     for complaint, passed in _test_products(operator, like).items():
         if not passed:
             raise ValueError(
-                f"{name}.apply {complaint}. It must give (W**power) @ x for a symmetric W with a "
-                "zero diagonal; Model takes a diagonal as self_couplings."
+                f"{name}.apply {complaint}. It must return (W**power) @ x for a symmetric W with a "
+                "zero diagonal. Pass any diagonal to Model as self_couplings."
             )
 
 
 def _check_overrides(operator: AbstractOperator, like: Array) -> None:
-    """Refuse a user's operator whose faster forms of a product disagree with its `apply`."""
+    """Raise an error if an override in a user-defined operator disagrees with its `apply`."""
     x, half = probe_vector(like, operator.block_shape), jnp.asarray(0.5, like.dtype)
     forms: dict[str, tuple[Callable[[], Array], int, Any]] = {
         "multiply": (lambda: operator.multiply(x), 1, 1),
@@ -240,26 +322,26 @@ def _check_overrides(operator: AbstractOperator, like: Array) -> None:
             agrees = ~(peak(form() - wanted) > epsilon(x.dtype) ** 0.5 * peak(wanted))
         if is_concrete(agrees) and not agrees:
             raise ValueError(
-                f"{type(operator).__name__}.{name} disagrees with its apply. The algorithms call "
-                f"it as an override of AbstractOperator.{name}, so correct it or rename it."
+                f"{type(operator).__name__}.{name} disagrees with its apply method. It overrides "
+                f"AbstractOperator.{name}, which the algorithms call, so correct it or rename it."
             )
 
 
 def _test_products(operator: AbstractOperator, like: Array) -> dict[str, Array]:
-    """Test W with a few products. Return whether each test passed, by its complaint."""
+    """Test W with a few products. Map the failure message of each test to whether it passed."""
     x, n = probe_vector(like, operator.block_shape) - 1, len(like)
     y, slack = jnp.roll(x[::-1], 1, axis=0) + x**2, 100 * epsilon(x.dtype) ** (2 / 3)
     wx, wy, norm = operator.multiply(x), operator.multiply(y), jnp.linalg.norm
     gap = jnp.abs(inner(y, wx) - inner(x, wy)) * n**0.5
-    # Three columns of W are read: the ends, where a boundary goes wrong, and the middle.
+    # Read the middle column of W, and the first and last, where mistakes at a boundary show up.
     places = np.array([0, n // 2, n - 1])
     picks = jnp.zeros_like(x, shape=(*x.shape, 3)).at[places, ..., np.arange(3)].set(1)
     picks = picks.at[:, 1:].set(0) if operator.block_shape else picks
     columns, squares = operator.multiply(picks), operator.multiply(picks, 2)
-    own = columns[places, ..., np.arange(3)]
+    diagonal = columns[places, ..., np.arange(3)]
     return {
         "is not symmetric": ~(gap > slack * (norm(y) * norm(wx) + norm(x) * norm(wy))),
-        "couples a unit to itself": by_unit(jnp.abs(own) <= slack * peak(columns)).all(),
+        "couples a unit to itself": by_unit(jnp.abs(diagonal) <= slack * peak(columns)).all(),
         "does not square each coupling for power=2": (
             peak(squares - columns**2) <= slack * peak(squares)
         ),
@@ -267,28 +349,34 @@ def _test_products(operator: AbstractOperator, like: Array) -> dict[str, Array]:
 
 
 def as_operand(operator: AbstractOperator, x: ArrayLike) -> Array:
-    """Return a user's x as an array, and refuse one whose shape the operator cannot take."""
+    """Convert `x` to an array, and raise an error if its shape does not match the operator."""
     array = jnp.asarray(x)
     operator.check_shape(array.shape[: 1 + len(operator.block_shape)])
     return array
 
 
 def check_size(operator: AbstractOperator, n: int, shape: tuple[int, ...]) -> None:
-    """Refuse fields of a shape that does not suit an operator on n units."""
+    """Raise an error if an array of this shape does not match an operator on `n` units."""
     block = operator.block_shape
     if shape[:1] != (n,) or (block and shape[1:] != block):
         size = f"{n} units" + "".join(f" of {q} entries" for q in block)
         raise ValueError(
-            f"This {type(operator).__name__} couples {size}, but is given shape {shape}. Put the "
-            "units on the first axis, with an image flattened, and use jax.vmap for a batch."
+            f"This {type(operator).__name__} couples {size}, but was given an array of shape "
+            f"{shape}. Put the units on the first axis (flatten an image), and use jax.vmap for a "
+            "batch."
         )
 
 
 def check_dense_size(shape: tuple[int, ...], dtype: np.dtype) -> None:
-    """Refuse to form a matrix of all pairs that would not fit in memory."""
+    """Raise an error if a dense coupling matrix of this shape would not fit in memory."""
+    remedy = (
+        "Use Weiss, TAP or response, which need only products with the couplings. Bethe and the "
+        "sampler also avoid the matrix if the operator is Sparse or defines the method `pairs`."
+    )
+    if in_command():
+        remedy = "Use a smaller model, or a method that needs no dense matrix."
     check_device_memory(
         3.0 * np.prod(shape, dtype=float) * dtype.itemsize,
         f"A dense matrix for {shape[0]:,} units",
-        "Keep to Weiss, TAP and response, which need only products. Bethe and the sampler need "
-        "no matrix if the operator has edges, or the extra `pairs`.",
+        remedy,
     )

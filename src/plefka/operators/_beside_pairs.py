@@ -1,4 +1,4 @@
-"""What the couplings share that add terms of higher order to dense pairs."""
+"""The base class of couplings that add higher-order terms to dense pairwise couplings."""
 
 import dataclasses
 from typing import ClassVar, Self
@@ -11,7 +11,7 @@ from ._dense import Dense
 
 
 class AbstractBesidePairs(AbstractCouplings):
-    """Terms of higher order, beside the pair couplings ½ sᵀWs that `pairs` holds."""
+    """Higher-order terms in addition to the pairwise term ½ sᵀWs, whose W is stored in `pairs`."""
 
     pairs: eqx.AbstractVar[Dense]
     _unnamed_part: ClassVar[str] = "pairs"

@@ -1,4 +1,4 @@
-"""Sweeps over a graph, in which units of one colour share no edge and so move at once."""
+"""Graph colouring for sweeps: units of one colour share no edge, so they update together."""
 
 from typing import Any, NamedTuple
 
@@ -9,35 +9,41 @@ from .._support.device import is_accelerator
 
 
 class Blocks(NamedTuple):
-    """Groups of units of one colour, padded to one size, with the arcs that end in each."""
+    """Groups of units of one colour, padded to equal size, with their incoming directed edges."""
 
-    units: Int[Array, "blocks width"]  # padded with n
-    sources: Int[Array, "blocks arcs"]
-    slots: Int[Array, "blocks arcs"]  # each arc's target, as a place in `units`; padded with width
-    per_edge: Int[Array, "blocks arcs"]  # as places in the flattened arcs
+    units: Int[Array, "blocks width"]  # Padded with n.
+    sources: Int[Array, "blocks edges"]  # The source unit of each directed edge.
+    slots: Int[
+        Array, "blocks edges"
+    ]  # Each edge's target, as an index in `units`; padding is width.
+    per_edge: Int[Array, "blocks edges"]  # Each edge's index in the flattened directed edges.
 
 
 def plan_blocks(pairs: np.ndarray, n: int, ends: np.ndarray | None = None) -> Blocks:
-    """Blocks that cost O(edges) a sweep. `ends` gives the targets of other terms than the arcs."""
+    """Colour a graph and group its units into blocks, so that a sweep costs O(edges).
+
+    `pairs` lists the edges. If the terms to be summed are not the directed edges themselves, as in
+    a factor graph, `ends` gives the target unit of each term.
+    """
     sources, targets = pairs.T.ravel(), pairs.T[::-1].ravel()
     colours = _colours(targets, sources, n)
     if ends is not None:
         sources = targets = ends
     degrees = np.bincount(targets, minlength=n)
-    # A colour with more than its share of the work is cut up, which bounds the padding.
+    # A colour with much more than the average work is split into blocks, to limit the padding.
     order = np.argsort(colours, kind="stable")
     work = np.cumsum(degrees[order] + 1) - degrees[order] - 1
     work -= work[np.searchsorted(colours[order], colours[order])]
     mean = (len(targets) + n) / (colours.max() + 1)
 
-    def cut_up(share: float) -> tuple[np.ndarray, float]:
-        """Return each unit's block, and the work of a sweep once the blocks are padded."""
+    def cut_up(work_per_block: float) -> tuple[np.ndarray, float]:
+        """Return each unit's block, and the cost of a sweep over the padded blocks."""
         block = np.empty(n, int)
-        pieces = colours[order] * n + (work // share).astype(int)
+        pieces = colours[order] * n + (work // work_per_block).astype(int)
         block[order] = np.unique(pieces, return_inverse=True)[1]
         return block, (block.max() + 1) * np.bincount(block, degrees + 1).max()
 
-    # Colours of very different sizes need less padding in smaller blocks, which a CPU repays.
+    # If the colours differ greatly in size, smaller blocks need less padding and are faster on CPU.
     (block, padded), (smaller, less) = cut_up(1.1 * mean), cut_up(0.4 * mean)
     block = smaller if less < 0.85 * padded and not is_accelerator() else block
     units, slot = ragged_table(block, np.arange(n), n, block.max() + 1)
@@ -54,7 +60,7 @@ def plan_blocks(pairs: np.ndarray, n: int, ends: np.ndarray | None = None) -> Bl
 def ragged_table(
     rows: np.ndarray, values: np.ndarray, padding: int, height: int
 ) -> tuple[Any, Any]:
-    """The values laid out in their rows, and the column that each got."""
+    """Arrange `values` in the given `rows` of a padded table. Also return each value's column."""
     order, columns = np.argsort(rows, kind="stable"), np.empty_like(rows)
     columns[order] = np.arange(len(rows)) - np.searchsorted(rows[order], rows[order])
     table = np.full((height, columns.max() + 1), padding, np.int32)
@@ -63,11 +69,12 @@ def ragged_table(
 
 
 def _colours(targets: np.ndarray, sources: np.ndarray, n: int) -> np.ndarray:
-    """Two colours if they suffice, and otherwise the lowest free one for each unit in turn."""
+    """Colour the units with two colours if the graph is bipartite, and otherwise greedily."""
     from scipy.sparse import block_array, csgraph, csr_array
 
     graph = csr_array((np.ones(len(targets), bool), (targets, sources)), (n, n))
-    # With no odd cycle, the two copies of a unit fall apart in the graph's double cover.
+    # A graph is bipartite if, in its bipartite double cover, the two copies of every unit are in
+    # different connected components.
     parts = csgraph.connected_components(block_array([[None, graph], [graph, None]]))[1]
     if np.all(parts[:n] != parts[n:]):
         return (parts[:n] > parts[n:]).astype(int)

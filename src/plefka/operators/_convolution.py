@@ -1,4 +1,4 @@
-"""The same couplings around every site of a lattice."""
+"""Translation-invariant couplings on a lattice."""
 
 import functools
 import itertools
@@ -26,17 +26,22 @@ from .._support.checks import check_count, check_finite
 from ._base import AbstractOperator, as_operand, check_size
 from ._sparse import Sparse
 
-_MAX_ENTRIES = 1000  # of a kernel: each is a term to compile
+# The size of a kernel is limited because each entry becomes a separate term to compile.
+_MAX_ENTRIES = 1000
 
 
 class Convolution(AbstractOperator):
-    """An image or a lattice, whose sites are numbered in C order.
+    """Translation-invariant couplings on a lattice or an image, defined by a convolution kernel.
+
+    The sites are numbered in C (row-major) order.
 
     Args:
-        kernel: A site's couplings to those around it, with odd sides and up to 1,000 entries. It is
-            zero at its centre, and the same when all its axes are flipped. So is its gradient.
-        shape: The lattice's sides, one for each axis of the kernel.
-        periodic: Whether the lattice wraps around. No side may then be shorter than the kernel's.
+        kernel: The couplings of a site to the sites around it, with at most 1,000 entries. Every
+            axis must have odd length. The kernel must be zero at its centre, and unchanged when all
+            its axes are flipped. Gradients with respect to it have the same two properties.
+        shape: The shape of the lattice, with one length for each axis of the kernel.
+        periodic: Whether the lattice wraps around at its boundaries. If so, it must be at least as
+            long as the kernel along every axis.
     """
 
     kernel: Float[Array, "*sides"]
@@ -54,11 +59,14 @@ class Convolution(AbstractOperator):
         self.kernel = cast(array, float_dtype(kernel))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, for x with the sites on its first axis, and any further ones."""
+        """Return `(W**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has the flattened sites on its first axis, and may have any further axes.
+        """
         return Convolution.multiply(self.with_valid_tangents(), as_operand(self, x), power)
 
     def pairs(self, n: int) -> tuple[Int[Array, "E 2"], Float[Array, " E"]]:
-        """Return each two sites that the kernel reaches across, and their coupling."""
+        """Return `(edges, couplings)` for the pairs of the `n` sites that the kernel connects."""
         sites = jnp.arange(n, dtype=jnp.int32).reshape(self.shape)
         edges, couplings = [jnp.zeros((0, 2), jnp.int32)], [self.kernel.ravel()[:0]]
         for place, shifts in _half(self.kernel):
@@ -77,7 +85,7 @@ class Convolution(AbstractOperator):
         return with_members(self, kernel=factor * self.kernel)
 
     def as_graph(self, like: Array) -> Sparse:
-        # No pair is listed twice, so the default's search for repeats is not needed.
+        # No pair is listed twice, so this skips the default method's search for duplicates.
         return unchecked(Sparse, *self.pairs(len(like)), len(like))
 
     def with_valid_tangents(self) -> Self:
@@ -99,13 +107,13 @@ class Convolution(AbstractOperator):
         sides = np.array(kernel.shape)
         if kernel.ndim != len(self.shape) or np.any(sides % 2 == 0) or kernel.size > _MAX_ENTRIES:
             raise ValueError(
-                f"kernel has shape {kernel.shape}. Pass an odd side for each of the lattice's "
-                f"{len(self.shape)} axes, and at most {_MAX_ENTRIES:,} entries."
+                f"kernel has shape {kernel.shape}. It must have an odd length along each of the "
+                f"lattice's {len(self.shape)} axes, and at most {_MAX_ENTRIES:,} entries."
             )
         if self.periodic and np.any(sides > self.shape):
             raise ValueError(
                 f"A kernel of shape {kernel.shape} would wrap onto itself on a periodic lattice "
-                f"of shape {self.shape}. Make the kernel smaller, or the lattice open."
+                f"of shape {self.shape}. Use a smaller kernel, or pass periodic=False."
             )
 
 
@@ -121,13 +129,13 @@ def _check_values(kernel: Any) -> None:
 
 
 def _half(kernel: Array) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """Yield one of each two opposite places in the kernel, and its distances from the centre."""
+    """Yield the index, and the offset from the centre, of one of each two opposite entries."""
     for place in itertools.islice(np.ndindex(kernel.shape), kernel.size // 2):
         yield place, np.subtract(place, np.array(kernel.shape) // 2)
 
 
 def _neighbours(periodic: bool, kernel: Array, image: Array) -> Callable[[Any], Array]:
-    """Return a function from distances to the sum of the image shifted by them either way."""
+    """Return a function that maps an offset to the sum of the image shifted by ± that offset."""
     reach = np.array([*kernel.shape, 0]) // 2
     padded = jnp.pad(image, np.c_[reach, reach], "wrap" if periodic else "constant")
 
@@ -140,13 +148,13 @@ def _neighbours(periodic: bool, kernel: Array, image: Array) -> Callable[[Any], 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _convolve(periodic: bool, kernel: Array, image: Array) -> Array:
-    # XLA fuses these shifted sums into one pass, many times faster than its own convolution.
+    # XLA fuses these shifted sums into one pass, many times faster than XLA's convolution.
     both = _neighbours(periodic, kernel, image)
     return sum((kernel[place] * both(by) for place, by in _half(kernel)), jnp.zeros_like(image))
 
 
 def _by_kernel(periodic: bool, change: Array, kernel: Array, image: Array) -> Array:
-    """Convolve in a loop, so that reverse mode does not keep a shifted image for each entry."""
+    """Convolve in a loop, so that reverse mode does not store a shifted image per kernel entry."""
     both, shifts = _neighbours(periodic, kernel, image), [by for _, by in _half(kernel)]
     term = jax.checkpoint(lambda weight, by: weight * both(by))
     items = change.ravel()[: len(shifts)], np.array(shifts, int).reshape(-1, kernel.ndim)

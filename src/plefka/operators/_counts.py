@@ -1,4 +1,4 @@
-"""A potential on the number of spins at +1, beside dense pair couplings."""
+"""A potential on the number of spins at +1, in addition to dense pairwise couplings."""
 
 import dataclasses
 from typing import Any, ClassVar, Self
@@ -21,8 +21,9 @@ class Counts(AbstractBesidePairs):
 
     pairs: Dense
     potential: Float[Array, " n+1"]
-    beyond_pairs: ClassVar[str] = (
-        "the model has a potential on the number of spins at +1. Use Weiss, Exact or plefka.infer."
+    beyond_pairs: ClassVar[tuple[str, str]] = (
+        "this model has a potential on the number of spins at +1",
+        "Weiss, Exact or plefka.infer",
     )
 
     def scaled(self, factor: Array) -> Self:
@@ -30,7 +31,8 @@ class Counts(AbstractBesidePairs):
         return dataclasses.replace(self, pairs=pairs, potential=potential)
 
     def absolute(self) -> Self:
-        # A local field holds a difference of two entries, whose rounding follows the larger one.
+        # A local field contains a difference of two entries of the potential, so its rounding error
+        # scales with the entries rather than with their difference.
         rising = jnp.abs(self.potential).max() * jnp.arange(len(self.potential))
         return dataclasses.replace(self, pairs=self.pairs.absolute(), potential=2 * rising)
 
@@ -47,7 +49,7 @@ class Counts(AbstractBesidePairs):
         return self.pairs.multiply(columns) + count_fields(self.potential, others)
 
     def pairs_at(self, means: Array) -> None:
-        """Return None, since the second order of Plefka's expansion is not implemented."""
+        """Return None, because the second order of Plefka's expansion is not implemented here."""
 
     def row_sums(self, like: Array) -> Array:
         return self.pairs.row_sums(like) + jnp.diff(self.potential).mean() / 2
@@ -59,10 +61,10 @@ class Counts(AbstractBesidePairs):
         return self.pairs.highest_log_weight(like, table) + self.potential.max()
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        """Update each spin in turn, and keep a running count of those at +1.
+        """Update each spin in turn, keeping a running count of the spins at +1.
 
-        A mean-field sweep passes means for the states. It then sees the potential at the mean
-        count of the other spins, rounded.
+        A mean-field sweep passes means instead of states. The potential is then evaluated at the
+        mean count of the other spins, rounded to an integer.
         """
 
         def visit(unit: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -81,7 +83,7 @@ class Counts(AbstractBesidePairs):
         if self.potential.shape != (shape[0] + 1,):
             raise ValueError(
                 f"potential has shape {self.potential.shape}, for {shape[0]:,} spins. Pass "
-                f"{shape[0] + 1:,} numbers, one for each count of spins at +1 from 0 up."
+                f"{shape[0] + 1:,} numbers, one for each count of spins at +1 from 0 to n."
             )
 
     def check_values(self) -> None:
@@ -99,7 +101,7 @@ def count_active(columns: Array) -> Array:
 
 
 def count_fields(potential: Array, others: Array) -> Array:
-    """Return the field that a potential exerts on a spin, when `others` other spins are +1."""
+    """Return the field that the potential exerts on a spin when `others` other spins are +1."""
     return _at(jnp.diff(potential) / 2, others)
 
 

@@ -31,14 +31,20 @@ from ._base import AbstractOperator, as_operand, check_size, probe_vector
 from ._couplings import MAX_TERMS, Scopes, unit_by_unit
 from ._graph import AbstractGraph
 
-_FEW = 20  # up to so many units, elimination plans for all pairs, whatever their values
+# Up to this many units, variable elimination treats all pairs as coupled, whatever their values.
+_FEW = 20
 
 
 class Dense(AbstractGraph, AbstractOperator):
-    """A matrix W of shape `(n, n)`, or `(n, q, n, q)` for a block between each two vector units.
+    """Couplings that are stored as a full matrix W.
 
-    It is symmetric and finite, with no unit coupled to itself. So is a gradient by `couplings`,
-    in which each of a pair's two entries holds half of the pair's derivative.
+    A gradient with respect to `couplings` is symmetric with a zero diagonal, like W itself. Each
+    pair of units has two entries, and each entry holds half of the derivative for that pair.
+
+    Args:
+        couplings: The matrix W, of shape `(n, n)`. For vector units it can instead have shape `(n,
+            q, n, q)`, with a q × q block for each pair. It must be symmetric and finite, and zero
+            wherever a unit would be coupled to itself.
     """
 
     couplings: Float[Array, "n n"] | Float[Array, "n q n q"]
@@ -51,11 +57,14 @@ class Dense(AbstractGraph, AbstractOperator):
 
     @staticmethod
     def of_matrix(matrix: Array) -> "Dense":
-        """Return the operator of a matrix that is known to be valid, without the checks."""
+        """Wrap a matrix that is known to be valid, skipping the checks."""
         return unchecked(Dense, matrix)
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, for x with any further axes."""
+        """Return `(W**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has the units on its first axis, and may have any further axes.
+        """
         return Dense.multiply(self.with_valid_tangents(), as_operand(self, x), power)
 
     def multiply(self, x: Array, power: int = 1) -> Array:
@@ -65,7 +74,7 @@ class Dense(AbstractGraph, AbstractOperator):
         return self.row_times(unit, x)[0]
 
     def row_times(self, unit: Array, x: Array) -> Array:
-        """Return `(W @ x)[unit]` with a first axis of one, which is quicker inside a sweep."""
+        """Return `(W @ x)[unit]` with a first axis of length 1, which is faster inside a sweep."""
         return _times(jax.lax.dynamic_slice_in_dim(self.couplings, unit, 1), x)
 
     def raised(self, power: int) -> "Dense":
@@ -118,14 +127,14 @@ class Dense(AbstractGraph, AbstractOperator):
         return _is_symmetric(self.couplings, self.row_sums(like), self._probe(like))
 
     def _probe(self, like: Array) -> Array:
-        # Under vmap, each matrix then has its own vector. To multiply them all by one shared
-        # vector, XLA would transpose them.
+        # Adding zero times a coupling gives each matrix a separate vector under vmap. XLA would
+        # transpose the matrices in order to multiply them all by one shared vector.
         return probe_vector(like, self.block_shape) + 0 * self.couplings[(0,) * self.couplings.ndim]
 
-    # As a graph, whose arcs have the axes (target, source).
+    # The methods of `AbstractGraph`. An array over the directed edges has axes (target, source).
 
     def edge_couplings(self) -> Array:
-        return self.matrix_of(self.couplings)  # which is its own inverse
+        return self.matrix_of(self.couplings)  # `matrix_of` is its own inverse.
 
     def with_edge_couplings(self, per_edge: Array) -> Self:
         return self.with_couplings(self.matrix_of(per_edge))
@@ -149,10 +158,13 @@ class Dense(AbstractGraph, AbstractOperator):
         upper = np.triu(self.couplings, 1)
         return np.argwhere(upper), upper[upper != 0]
 
-    # As tables, for variable elimination.
+    # The methods of `Tables`, for variable elimination.
 
     def term_scopes(self, like: Array) -> Scopes | None:
-        """Return the coupled pairs, or all pairs if they are few or traced; None if too many."""
+        """Return the coupled pairs, or None if there are too many.
+
+        If the couplings are traced or the units are few, all pairs count as coupled.
+        """
         known, n = concrete(self.couplings), len(like)
         if known is None or n <= _FEW:
             return tuple(itertools.combinations(range(n), 2)) if n <= MAX_TERMS else None
@@ -162,11 +174,11 @@ class Dense(AbstractGraph, AbstractOperator):
         return tuple(map(tuple, np.argwhere(np.triu(coupled, 1)).tolist()))
 
     def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
-        """Return the log-weights of these pairs' states, flattened one after another."""
+        """Return the log-weight tables of these pairs, flattened and concatenated."""
         return self.edge_tables(table)[*np.array(scopes, int).reshape(-1, 2).T].ravel()
 
     def left_out(self, like: Array, scopes: Scopes) -> Array:
-        """Return zero, or NaN if a pair that is not listed has a coupling or a derivative."""
+        """Return zero, or NaN if a pair outside `scopes` has a non-zero coupling or tangent."""
         listed, per_edge = np.eye(len(like), dtype=bool), self.edge_couplings()
         listed[*np.array(scopes, int).reshape(-1, 2).T] = True
         return _must_be_zero(jnp.where(aligned(listed | listed.T, per_edge), 0, per_edge))
@@ -192,7 +204,7 @@ def _check_shape(couplings: Any) -> None:
     shape, half = couplings.shape, couplings.ndim // 2
     if half not in (1, 2) or shape[:half] != shape[half:] or 0 in shape:
         raise ValueError(
-            f"couplings has shape {shape}. Pass a square matrix, or blocks in the shape "
+            f"couplings has shape {shape}. Pass a square matrix, or blocks of shape "
             "(n, q, n, q), and use jax.vmap for a batch."
         )
 
@@ -212,7 +224,7 @@ def without_self(couplings: Array) -> Array:
 
 @jax.custom_jvp
 def symmetric_tangent(couplings: Array) -> Array:
-    """Return the couplings, with derivatives only in the directions that keep them valid."""
+    """Return the couplings unchanged, but make their tangents symmetric with a zero diagonal."""
     return couplings
 
 
@@ -225,22 +237,30 @@ symmetric_tangent.defjvp(
 
 
 def _is_symmetric(couplings: Array, right: Array, weights: Array) -> Bool[Array, " n"]:
-    """Run the tests of `check_symmetric` on each row. `right` is the couplings times `weights`."""
+    """Run the tests of `check_symmetric` on each row, in a form that can be traced.
+
+    `right` is the product of the couplings with the vector `weights`.
+    """
     # Comparing Wx with xW reads the matrix in order, which is many times faster than comparing
     # it with its transpose. NaN and infinity show in the products too.
     left = matmul(weights.ravel(), couplings.reshape(weights.size, -1)).reshape(right.shape)
     slack = 10 * _rounding(right.dtype) * peak(right)
-    if couplings.ndim == 2:  # a slice needs no kernel of its own for its indices
-        own = jax.lax.slice(couplings.ravel(), (0,), (couplings.size,), (len(couplings) + 1,))
+    if couplings.ndim == 2:  # A strided slice needs no separate kernel to compute its indices.
+        diagonal = jax.lax.slice(couplings.ravel(), (0,), (couplings.size,), (len(couplings) + 1,))
     else:
-        own = jnp.moveaxis(jnp.diagonal(couplings, 0, 0, 2), -1, 0)
-    return by_unit(jnp.abs(right - left) <= slack) & by_unit(own == 0)
+        diagonal = jnp.moveaxis(jnp.diagonal(couplings, 0, 0, 2), -1, 0)
+    return by_unit(jnp.abs(right - left) <= slack) & by_unit(diagonal == 0)
 
 
 def check_symmetric(
-    couplings: Any, own_term: str = "for scalar units, pass it to Model as self_couplings"
+    couplings: Any,
+    diagonal_advice: str = "For scalar units, pass the diagonal to Model as self_couplings.",
 ) -> Any:
-    """Refuse bad concrete couplings, and return good ones without the asymmetry of rounding."""
+    """Check concrete couplings, and return them with any rounding asymmetry removed.
+
+    Raise an error unless they are finite and symmetric with a zero diagonal. `diagonal_advice` ends
+    the message about a non-zero diagonal.
+    """
     known = concrete(couplings)
     if known is None:
         return couplings
@@ -252,7 +272,7 @@ def check_symmetric(
         index = [unit, *rest[: half - 1], unit, *rest[half - 1 :]]
         raise ValueError(
             f"couplings has a non-zero diagonal: couplings{index} is {known[tuple(index)]:g}. "
-            f"Set the diagonal to zero; {own_term}."
+            f"Set the diagonal to zero. {diagonal_advice}"
         )
     if np.array_equal(known, transposed(known)):
         return couplings
@@ -269,5 +289,5 @@ def check_symmetric(
 
 
 def _rounding(dtype: Any) -> float:
-    """Return the relative asymmetry that is put down to rounding, as left by a matrix inverse."""
+    """Return the relative asymmetry that is accepted as rounding, such as from a matrix inverse."""
     return epsilon(dtype) ** (2 / 3)

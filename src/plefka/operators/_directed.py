@@ -24,24 +24,27 @@ from ._softplus_bound import SoftplusBound
 
 
 class Directed(AbstractCouplings):
-    """The log-probability of layers of 0/1 units, each of which is drawn from the one above.
+    """The log-probability of layers of 0/1 units, each of which is drawn given the layer above.
 
-    A unit's *input* z is its bias plus the weighted sum of its parents.
+    The *input* z of a unit is its bias plus the weighted sum of its parents.
     """
 
-    weights: tuple[Array, ...]  # each has a row for each child, and a column for each parent
+    weights: tuple[Array, ...]  # Each matrix has a row per child and a column per parent.
     biases: tuple[Array, ...]
-    factor: Array  # multiplies the whole log-probability, as 1/T does
-    beyond_pairs: ClassVar[str] = "a BeliefNetwork is directed. Use Weiss, TAP or Exact."
+    factor: Array  # This multiplies the whole log-probability, as 1/T does.
+    beyond_pairs: ClassVar[tuple[str, str]] = (
+        "a BeliefNetwork is a directed model",
+        "Weiss, TAP or Exact",
+    )
 
     @property
     def slices(self) -> list[slice]:
-        """The units of each layer."""
+        """The slice of the units that belongs to each layer."""
         return layer_slices([matrix.T for matrix in self.weights])
 
     @property
     def pair_operator(self) -> Layered:
-        """The weights, without their direction."""
+        """The weights as undirected couplings between the layers."""
         return unchecked(Layered, tuple(self.factor * w.T for w in self.weights))
 
     def product_cost(self, n: int) -> int:
@@ -61,19 +64,19 @@ class Directed(AbstractCouplings):
         return self.factor * jnp.sum(columns * inputs - jax.nn.softplus(inputs), axis=0)
 
     def mean_log_weight(self, x: Array, axes: int) -> Array:
-        """Return Saul, Jaakkola and Jordan's lower bound, since the mean has no closed form."""
+        """Return Saul, Jaakkola and Jordan's lower bound, because the mean has no closed form."""
         if x.ndim > 1:
             return jax.vmap(self.mean_log_weight, (-1, None), -1)(x, axes)
         return self._bound(x, [SoftplusBound(*family).good_xi() for family in self._families(x)])
 
     def estimated_log_weight(self, means: Array) -> Array:
-        """Return the mean log-weight with each unit's input taken as Gaussian."""
+        """Return the mean log-weight, approximating each unit's input as Gaussian."""
         inputs = self._inputs(means)
         costs = inputs / 2 + smoothed(0, inputs / 2, self._variances(means) / 4)
         return self.factor * jnp.sum(means * inputs - costs)
 
     def pairs_at(self, means: Array) -> AbstractOperator:
-        """Couple children to their parents, and the parents of one child to each other."""
+        """Return couplings between children and parents, and among the parents of each child."""
         gains = smoothed(2, self._inputs(means) / 2, self._variances(means) / 4) / 4
         within = tuple(
             self.factor * without_diagonal(-matmul(w.T, gains[below, None] * w))
@@ -91,9 +94,9 @@ class Directed(AbstractCouplings):
 
     def induced_fields(self, columns: Array, axes: int) -> Array:
         inputs, parts = self._inputs(columns), []
-        for w, own, below in zip(self.weights, self.slices, self.slices[1:], strict=False):
+        for w, layer, below in zip(self.weights, self.slices, self.slices[1:], strict=False):
             each = jax.vmap(_from_children, (1, 0, None, None))
-            parts.append(each(w, columns[own], columns[below], inputs[below]))
+            parts.append(each(w, columns[layer], columns[below], inputs[below]))
         parts.append(jnp.zeros_like(columns[self.slices[-1]]))
         return self.factor * (inputs + jnp.concatenate(parts))
 
@@ -124,26 +127,27 @@ class Directed(AbstractCouplings):
         return states.at[last].set(update(local, jnp.arange(last.start, last.stop)))
 
     def annealed_bound(self, fixed: Self, clamp: Clamp, temperatures: Array) -> tuple[Array, Array]:
-        """Sweep from means of ½ at each temperature. Return a bound on T log Z, and the means.
+        """Run a mean-field sweep at each temperature. Return a bound on T log Z, and the means.
 
-        The last layer must be clamped. The sweeps use `fixed`, as `Normalised` explains.
+        The means start at ½, and the last layer must be clamped. The sweeps use `fixed`, a copy of
+        the couplings that is not differentiated.
         """
 
         def sweep(carry: tuple[Array, list[Array]], temperature: Array) -> tuple[Any, None]:
             return fixed._mean_field_sweep(carry[0], 1 / temperature), None
 
         start = clamp.impose(jnp.full_like(clamp.values, 0.5))
-        blank_xis = [start[layer] for layer in self.slices[1:]]  # the first sweep replaces these
+        blank_xis = [start[layer] for layer in self.slices[1:]]  # The first sweep replaces these.
         means, xis = jax.lax.scan(sweep, (start, blank_xis), temperatures)[0]
         entropy = jnp.sum(entr(means) + entr(1 - means))
         return self._bound(means, xis) + temperatures[-1] * entropy, means
 
     def ancestral(self, key: PRNGKeyArray, count: int) -> Array:
-        """Draw columns of independent states at T = 1, each layer from the one above."""
+        """Draw `count` independent states at T = 1 as columns, one layer at a time from the top."""
         layers: list[Array] = []
-        for k, own in enumerate(jax.random.split(key, len(self.biases))):
+        for k, subkey in enumerate(jax.random.split(key, len(self.biases))):
             inputs = self.biases[k][:, None] + (matmul(self.weights[k - 1], layers[-1]) if k else 0)
-            drawn = jax.random.bernoulli(own, jax.nn.sigmoid(inputs), (len(inputs), count))
+            drawn = jax.random.bernoulli(subkey, jax.nn.sigmoid(inputs), (len(inputs), count))
             layers.append(drawn.astype(inputs.dtype))
         return jnp.concatenate(layers)
 
@@ -154,9 +158,10 @@ class Directed(AbstractCouplings):
         return self.factor * jnp.sum(means * self._inputs(means) - jnp.concatenate(costs))
 
     def _mean_field_sweep(self, means: Array, beta: Array) -> tuple[Array, list[Array]]:
-        """Choose each layer's ξ, and update each mean above the last layer once. Return both."""
+        """Update each layer's ξ and each mean above the last layer once. Return the means and ξ."""
         layers, xis = [means[part] for part in self.slices], list[Array]()
-        for k in reversed(range(len(self.weights))):  # upward, since the evidence is at the bottom
+        # Sweep upwards, because the evidence is in the bottom layer.
+        for k in reversed(range(len(self.weights))):
             inputs = self.biases[k] + (matmul(self.weights[k - 1], layers[k - 1]) if k else 0)
             bound = SoftplusBound(self.weights[k], self.biases[k + 1], layers[k])
             xis.insert(0, bound.good_xi())
@@ -164,7 +169,7 @@ class Directed(AbstractCouplings):
         return jnp.concatenate(layers), xis
 
     def _families(self, x: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Return for each layer with parents its weights, its biases, and the parents' x."""
+        """Return `(weights, biases, parents' part of x)` for each layer that has parents."""
         return zip(self.weights, self.biases[1:], (x[part] for part in self.slices), strict=False)
 
     def _inputs(self, x: Array) -> Array:
@@ -188,8 +193,8 @@ class _Fluctuations(AbstractOperator):
     def apply(self, x: Array, power: int = 1) -> Array:
         total, start = self.between.multiply(x, power), 0
         for matrix in self.within:
-            own = slice(start, start := start + len(matrix))
-            total = total.at[own].add(matmul(matrix**power, x[own]))
+            layer = slice(start, start := start + len(matrix))
+            total = total.at[layer].add(matmul(matrix**power, x[layer]))
         return total
 
     def raised(self, power: int) -> "_Fluctuations":
@@ -197,37 +202,37 @@ class _Fluctuations(AbstractOperator):
 
 
 def layer_sizes(weights: Sequence[Any]) -> list[int]:
-    """Return the number of units in each layer, and refuse matrices that do not chain."""
+    """Return the number of units in each layer. Raise an error if the shapes do not match."""
     shapes = [matrix.shape for matrix in weights]
     matrices = all(len(shape) == 2 and 0 not in shape for shape in shapes)
     if not matrices or any(a[0] != b[1] for a, b in itertools.pairwise(shapes)):
         raise ValueError(
-            f"weights has the shapes {shapes}. Pass matrices of (children, parents) from the top "
-            "layer down, and use jax.vmap for a batch."
+            f"weights has the shapes {shapes}. Pass matrices of shape (children, parents), "
+            "ordered from the top layer down, and use jax.vmap for a batch."
         )
     return [shapes[0][1], *(shape[0] for shape in shapes)]
 
 
 def check_layers(weights: Sequence[Any], biases: Sequence[Any]) -> None:
-    """Refuse weights and biases whose shapes do not make layers."""
+    """Raise an error if the shapes of the weights and biases do not form a stack of layers."""
     sizes, shapes = layer_sizes(weights), [vector.shape for vector in biases]
     if shapes != [(size,) for size in sizes]:
         raise ValueError(
-            f"biases has the shapes {shapes}, and the layers have {sizes} units. Pass a vector for "
-            f"each layer, or one of {sum(sizes)}."
+            f"biases has the shapes {shapes}, but the layers have {sizes} units. Pass a vector for "
+            f"each layer, or a single vector of length {sum(sizes)}."
         )
 
 
 def check_parameters(weights: Sequence[Any], biases: Sequence[Any]) -> None:
-    """Refuse concrete weights and biases that are not finite."""
+    """Raise an error if concrete weights or biases are not finite."""
     for name, arrays in {"weights": weights, "biases": biases}.items():
         for array in arrays:
             check_finite(array, name, "To fix a unit's state, use a clamp.")
 
 
-def _from_children(weights: Array, own: Array, children: Array, inputs: Array) -> Array:
-    """Return what one unit's children add to its log-odds, in each chain."""
+def _from_children(weights: Array, parent: Array, children: Array, inputs: Array) -> Array:
+    """Return the contribution of one unit's children to its log-odds, in each chain."""
     weights = weights[:, None]
-    without = inputs - weights * own[None]
+    without = inputs - weights * parent[None]
     costs = jax.nn.softplus(without + weights) - jax.nn.softplus(without)
     return jnp.sum(weights * children - costs, axis=0)

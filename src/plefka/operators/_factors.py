@@ -1,4 +1,4 @@
-"""Tables over any number of categorical units, flattened one after another."""
+"""The factors of a factor graph: tables of log-weights over any number of categorical units."""
 
 import dataclasses
 import functools
@@ -18,23 +18,28 @@ from ..units._table import StateTable
 from ._colouring import plan_blocks
 from ._couplings import AbstractCouplings, Scopes
 
-_HARD, _SOFT = 1e6, 40  # what stands for -inf in a sweep; and where e⁻⁴⁰ is as good as zero
+_HARD = 1e6  # The penalty that replaces a log-weight of -inf in a sweep.
+_SOFT = 40  # The margin of a softened penalty, in units of T. A weight of e⁻⁴⁰ is negligible.
 
 
 class FactorLayout(NamedTuple):
-    """A slot is a place in a factor's scope. Those past its end hold the unit n, with one state."""
+    """The index arrays that locate each factor in the flattened, concatenated tables.
 
-    units: np.ndarray  # (slots, factors), as are the next two
-    sides: np.ndarray
+    A *slot* is one position in a factor's scope. Scopes are padded to equal length with a dummy
+    unit, which has index n and one state.
+    """
+
+    units: np.ndarray  # The unit in each slot. This and the next two have shape (slots, factors).
+    sides: np.ndarray  # The number of states of that unit.
     strides: np.ndarray
-    starts: np.ndarray  # each factor's first entry
-    factors: np.ndarray  # each entry's factor
-    states: np.ndarray  # (slots, entries)
+    starts: np.ndarray  # The index of each factor's first entry.
+    factors: np.ndarray  # The factor that each entry belongs to.
+    states: np.ndarray  # The state of each slot at each entry, of shape (slots, entries).
 
 
 @functools.lru_cache(16)
 def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> FactorLayout:
-    """Return the layout of these factors, on the host."""
+    """Compute the layout of these factors, in NumPy."""
     n, arity = len(cardinalities), max([1, *map(len, scopes)])
     units = np.array([[*x, *[n] * (arity - len(x))] for x in scopes], int).reshape(-1, arity).T
     sides = np.take([*cardinalities, 1], units)
@@ -48,30 +53,38 @@ def layout_of(cardinalities: tuple[int, ...], scopes: Scopes) -> FactorLayout:
 
 
 class Factors(AbstractCouplings):
-    """The log-tables of a factor graph, flattened one after another.
+    """The tables of log-weights of a factor graph, flattened and concatenated.
 
-    For message passing it has the methods of a graph, with slots in the place of arcs.
+    A *zero* is an entry of weight zero, which forbids its combination of states. For message
+    passing, this class has the methods of `AbstractGraph`, with slots (see `FactorLayout`) in place
+    of directed edges.
     """
 
-    tables: Float[Array, " entries"]  # NEVER stands for a zero, until they are softened
+    tables: Float[Array, " entries"]  # A zero is stored as NEVER, until `softened` replaces it.
     cardinalities: tuple[int, ...] = eqx.field(static=True)
     scopes: Scopes = eqx.field(static=True)
-    penalised: Bool[Array, " entries"] | None = None  # the zeros, once they have a finite penalty
-    beyond_pairs: ClassVar[str] = "a FactorGraph has tables. Use Exact, Bethe, Weiss or infer."
+    penalised: Bool[Array, " entries"] | None = None  # The mask of the zeros, once softened.
+    beyond_pairs: ClassVar[tuple[str, str]] = (
+        "this model is a factor graph",
+        "Exact, Bethe, Weiss or infer",
+    )
 
     @property
     def factor_scopes(self) -> Scopes:
-        """The scopes. Nothing can be gathered from no entries, so a flat factor stands for none."""
+        """The scopes, or the scope of one constant dummy factor if there are no factors.
+
+        The dummy is needed because a gather from an empty array fails.
+        """
         return self.scopes or ((0,),)
 
     @property
     def zeros(self) -> Bool[Array, " entries"]:
-        """Which entries cannot occur."""
+        """A mask of the entries that have zero weight."""
         return self._entries() <= NEVER / 2 if self.penalised is None else self.penalised
 
     @property
     def values(self) -> Float[Array, " entries"]:
-        """The entries, all finite. A zero has its penalty if softened, and otherwise 0."""
+        """The entries, made finite: a zero becomes its penalty if softened, and otherwise 0."""
         return jnp.where(self.zeros, 0, self._entries()) if self.penalised is None else self.tables
 
     @property
@@ -89,13 +102,16 @@ class Factors(AbstractCouplings):
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if shape != (len(self.cardinalities), max(self.cardinalities)):
-            raise ValueError(f"fields has shape {shape}. Use jax.vmap for a batch.")
+            raise ValueError(
+                f"fields has shape {shape}, which does not match the cardinalities. Use jax.vmap "
+                "for a batch."
+            )
 
     def check_values(self) -> None:
         check_entries(self.tables, "tables")
 
     def softened(self, fields: Array, temperature: Any = 1) -> Self:
-        # A penalty outweighs all that a factor's units could gain from their other terms.
+        # Each penalty exceeds the most that the factor's units could gain from their other terms.
         slots = jnp.broadcast_to(self._ranges(), self.layout.units.shape)
         stakes = self.at_targets(self.into_targets(slots) + jnp.ptp(fields, axis=1)).sum(axis=0)
         penalties = jax.lax.stop_gradient(_SOFT * temperature + stakes)
@@ -161,7 +177,7 @@ class Factors(AbstractCouplings):
         return jax.nn.one_hot(numbers, states.shape[1], dtype=states.dtype, axis=1)
 
     def at_targets(self, x: Array) -> Array:
-        """Return for each slot its unit's entry of x; past a scope's end, zero or True."""
+        """Return for each slot its unit's entry of `x`. Padding slots get zero, or True."""
         return jnp.concatenate([x, jnp.full_like(x[:1], x.dtype == bool)])[self.layout.units]
 
     at_sources = at_targets
@@ -183,7 +199,7 @@ class Factors(AbstractCouplings):
         return top + bottom
 
     def _hardened(self, penalty: float) -> Array:
-        """Return the entries with this penalty at the zeros, unless they are softened."""
+        """Return the entries with log-weight `-penalty` at the zeros, unless already softened."""
         if self.penalised is not None:
             return self.tables
         return jnp.where(self.zeros, -penalty, self._entries())
@@ -197,31 +213,33 @@ class Factors(AbstractCouplings):
         return dataclasses.replace(self, tables=tables)
 
     def _chances(self, x: Array) -> Array:
-        """Return each entry's probability, for independent units."""
+        """Return the probability of each entry, for independent units with means `x`."""
         layout, padded = self.layout, jnp.concatenate([x, jnp.ones_like(x[:1])])
         return functools.reduce(
             jnp.multiply, padded[layout.units[:, layout.factors], layout.states]
         )
 
     def _places(self, numbers: Array, factors: Any = slice(None)) -> Array:
-        """Return the entry of each of these factors that each column of states picks."""
+        """Return the index of the entry that each column of states selects in each factor."""
         units, sides, strides, starts = (jnp.asarray(x)[..., factors] for x in self.layout[:4])
         states = jnp.minimum(numbers.at[units].get(mode="clip"), sides[..., None] - 1)
         return starts[:, None] + jnp.sum(strides[..., None] * states, axis=0, dtype=jnp.int32)
 
     def _inputs(self, slots: Any, numbers: Array) -> Float[Array, "slots q chains"]:
-        """Return what each of these slots' factors gives to each state of its unit."""
+        """Return the log-weight that each slot's factor gives to each state of the slot's unit."""
         unit, side, stride = (jnp.asarray(x).ravel()[slots][:, None] for x in self.layout[:3])
-        own = jnp.minimum(numbers.at[unit[:, 0]].get(mode="clip"), side - 1)
-        first = self._places(numbers, slots % max(len(self.factor_scopes), 1)) - stride * own
+        state = jnp.minimum(numbers.at[unit[:, 0]].get(mode="clip"), side - 1)
+        first = self._places(numbers, slots % max(len(self.factor_scopes), 1)) - stride * state
         steps = stride * jnp.minimum(np.arange(max(self.cardinalities))[None], side - 1)
         return self._hardened(_HARD)[first[:, None] + steps[..., None]]
 
 
 def check_entries(table: Any, name: str) -> None:
-    """Refuse a concrete log-table that holds NaN or +inf."""
+    """Raise an error if a concrete table of log-weights contains NaN or +inf."""
     if (known := concrete(table)) is not None and not np.all(known < np.inf):
-        raise ValueError(f"{name} holds NaN or +inf. Pass logarithms, with -inf for a zero.")
+        raise ValueError(
+            f"{name} contains NaN or +inf. Pass log-weights, with -inf for a weight of zero."
+        )
 
 
 def _numbers(columns: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Couplings that fall off with the distance between the units' features."""
+"""Couplings that decay with the distance between the feature vectors of two units."""
 
 from typing import Any, Self
 
@@ -13,21 +13,26 @@ from .._support.device import sized
 from ._base import AbstractOperator, as_operand, check_dense_size, check_size
 from ._dense import Dense
 
-_KEPT = 2**22  # a kernel of up to this many entries is one tile, which a solve computes only once
-_TILE_ON_CPU, _TILE_ON_ACCELERATOR = 2**19, 2**24  # entries in one tile of a larger kernel
-_UNROLLED = 16  # the most features whose squared differences are added up term by term
+# A solve computes a kernel of up to this many entries once, and stores it.
+_KEPT = 2**22
+# A larger kernel is computed in tiles of rows, with about this many entries per tile.
+_TILE_ON_CPU, _TILE_ON_ACCELERATOR = 2**19, 2**24
+# For up to this many features, the sum of the squared differences is unrolled.
+_UNROLLED = 16
 
 
 class GaussianKernel(AbstractOperator):
-    """Couples every two units by K[i, j] = strength · exp(-|fᵢ - fⱼ|²/2), for features f.
+    """Couplings K[i, j] = strength · exp(-|fᵢ - fⱼ|²/2) between all units, given features f.
 
-    A product is exact. It computes K a few rows at a time, so it takes O(n²d) time but little
-    memory, and so does its gradient. Up to 2,048 units, a solve computes K once and keeps it.
+    Products with K are exact. They compute K a few rows at a time, so a product and its gradient
+    take O(n²d) time but little memory. For up to 2,048 units, a solve computes K once and stores
+    it.
 
     Args:
-        features: Of shape `(n, d)`, such as the position and the colour of each pixel. Divide each
-            feature by the distance over which units should interact.
-        strength: The coupling of two units with the same features.
+        features: The feature vector f of each unit, of shape `(n, d)`, such as the position and
+            colour of each pixel. Divide each feature by the distance over which units should
+            interact.
+        strength: The coupling between two units that have identical features.
     """
 
     features: Float[Array, "n d"]
@@ -40,7 +45,10 @@ class GaussianKernel(AbstractOperator):
         self.features, self.strength = cast(array, dtype), cast(strength, dtype)
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(K**power) @ x`, for x with any further axes."""
+        """Return `(K**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has the units on its first axis, and may have any further axes.
+        """
         return GaussianKernel.multiply(self, as_operand(self, x), power)
 
     def multiply(self, x: Array, power: int = 1) -> Array:
@@ -55,7 +63,7 @@ class GaussianKernel(AbstractOperator):
             count = -(-(n**2) // sized(_TILE_ON_CPU, _TILE_ON_ACCELERATOR))
             height = -(-n // count)
             tiles = jnp.minimum(jnp.arange(n + -n % height), n - 1).reshape(-1, height)
-            # A gradient computes each tile again, rather than keep them all.
+            # The checkpoint makes a gradient recompute each tile instead of storing them all.
             product = jax.lax.collapse(jax.lax.map(jax.checkpoint(times_rows), tiles), 0, 2)[:n]
         return self.strength**power * product.reshape(x.shape)
 
@@ -91,13 +99,13 @@ class GaussianKernel(AbstractOperator):
         return jnp.isfinite(self.features).all() & jnp.isfinite(self.strength)
 
     def _rows(self, units: Int[Array, " rows"], power: int = 1) -> Float[Array, "rows n"]:
-        """Return these units' rows of `K**power`, at a strength of 1."""
-        # Expanding the square would allow a matrix product, but loses digits far from the origin.
-        own, others = self.features[units].T[:, :, None], self.features.T[:, None]
-        if len(own) <= _UNROLLED:
-            squares = sum((a - b) ** 2 for a, b in zip(own, others, strict=True))
+        """Return the rows of `K**power` for these units, with the strength set to 1."""
+        # Expanding the square would allow a matrix product, but is inaccurate for large features.
+        selected, others = self.features[units].T[:, :, None], self.features.T[:, None]
+        if len(selected) <= _UNROLLED:
+            squares = sum((a - b) ** 2 for a, b in zip(selected, others, strict=True))
         else:
-            squares = jnp.sum((own - others) ** 2, axis=0)
+            squares = jnp.sum((selected - others) ** 2, axis=0)
         is_diagonal = units[:, None] == jnp.arange(len(self.features))[None]
         return jnp.where(is_diagonal, 0, jnp.exp(-power / 2 * squares))
 
@@ -111,5 +119,5 @@ def _check_shape(features: Any) -> None:
 
 
 def _check_values(features: Any, strength: Any) -> None:
-    check_finite(features, "features", "Fill in missing values, and divide by no zero.")
+    check_finite(features, "features", "Fill in missing values, and check for a division by zero.")
     check_scalar(strength, "strength", "finite", np.isfinite)

@@ -1,4 +1,4 @@
-"""What an operator that stores a coupling for each pair offers to message passing."""
+"""The operations on directed edges that message passing needs from an operator."""
 
 import abc
 from typing import ClassVar, Self
@@ -13,67 +13,68 @@ from ..units._table import StateTable
 
 
 class AbstractGraph(eqx.Module):
-    """Gathers and sums over the directed edges of a graph. Mix it into an `AbstractOperator`.
+    """A mixin for operators that provides gathers and sums over the directed edges of a graph.
 
-    An arc is a directed edge, from its source unit to its target unit, so each pair has two. An
-    array over the arcs has two axes for them, and may hold pairs whose coupling is zero. A block of
-    couplings has the target's axis first.
+    A directed edge runs from a source unit to a target unit, so each coupled pair has two. In an
+    array over the directed edges (`per_edge`), the first two axes index the edges. Such an array
+    may include pairs whose coupling is zero. In a block of couplings, the target's axis comes
+    first.
     """
 
     couplings: eqx.AbstractVar[Array]
-    entries_a_pair: ClassVar[int] = 1  # how often `couplings` holds each pair
+    entries_a_pair: ClassVar[int] = 1  # The number of times that `couplings` stores each pair.
 
     @abc.abstractmethod
     def edge_couplings(self) -> Array:
-        """Return the coupling of each arc."""
+        """Return the coupling of each directed edge."""
 
     @abc.abstractmethod
     def at_sources(self, x: Array) -> Array:
-        """Return for each arc its source's entry of x."""
+        """Return for each directed edge the entry of `x` at its source."""
 
     @abc.abstractmethod
     def into_targets(self, per_edge: Array) -> Array:
-        """Return for each unit the sum over the arcs that end there."""
+        """Return for each unit the sum of `per_edge` over its incoming directed edges."""
 
     @abc.abstractmethod
     def reversed(self, per_edge: Array) -> Array:
-        """Return for each arc the entry of the opposite arc."""
+        """Return for each directed edge the entry of the edge in the opposite direction."""
 
     @abc.abstractmethod
     def by_pair(self, per_edge: Array) -> Array:
-        """Return for each pair (i, j) that `couplings` lists the entry of the arc from j to i."""
+        """Return the entry of the directed edge from j to i, for each stored pair (i, j)."""
 
     @abc.abstractmethod
     def matrix_of(self, per_edge: Array) -> Array:
-        """Return an array over the arcs as a matrix, with a row for each target."""
+        """Convert an array over the directed edges to a matrix, with a row for each target."""
 
     @abc.abstractmethod
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return each coupled pair once as a row, and its coupling, on the host."""
+        """Return the coupled pairs, one per row, and their couplings, as NumPy arrays."""
 
     def at_targets(self, x: Array) -> Array:
-        """Return for each arc its target's entry of x."""
+        """Return for each directed edge the entry of `x` at its target."""
         return self.reversed(self.at_sources(x))
 
     def total(self, per_edge: Array) -> Array:
-        """Return the sum over all arcs."""
+        """Return the sum over all directed edges."""
         return per_edge.sum()
 
     def with_couplings(self, couplings: Array) -> Self:
-        """Return the same graph with another array in the place of `couplings`."""
+        """Return the graph with its `couplings` array replaced."""
         return eqx.tree_at(lambda graph: graph.couplings, self, couplings)
 
     def with_edge_couplings(self, per_edge: Array) -> Self:
-        """Return the same graph with these couplings of the arcs, which must be symmetric."""
+        """Return the graph with new couplings, given per directed edge. They must be symmetric."""
         return self.with_couplings(self.by_pair(per_edge))
 
     def without(self, units: Bool[Array, " n"]) -> Self:
-        """Return the same graph with the couplings of these units set to zero."""
+        """Return the graph with all couplings of the masked `units` set to zero."""
         cut, per_edge = self.at_sources(units) | self.at_targets(units), self.edge_couplings()
         return self.with_edge_couplings(jnp.where(aligned(cut, per_edge), 0, per_edge))
 
     def edge_tables(self, table: StateTable) -> Array:
-        """Return for each arc the log-weight of each state of its target and of its source."""
+        """Return for each directed edge a table of log-weights, by target and source state."""
         per_edge, (n, k) = self.edge_couplings(), table.log_weights.shape
         has_blocks = per_edge.ndim == 4
         if table.states is None and has_blocks:
@@ -90,7 +91,7 @@ class AbstractGraph(eqx.Module):
             targets[:, :, :, None] * sources[:, :, None], axis=4
         )
 
-    # The methods of an operator that follow from the arcs.
+    # Methods of `AbstractOperator` that can be computed from the directed edges.
 
     def as_graph(self, like: Array) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""Checks of a list of coupled groups of spins: the edges of a graph, or triplets."""
+"""Validation of lists of coupled spins: the edges of a graph, or triplets."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,10 @@ from .._support.checks import check_finite
 
 
 class Groups(NamedTuple):
-    """A kind of group, by the names of its two arguments."""
+    """A validator for groups of `size` coupled spins, such as edges or triplets.
+
+    `members` and `strengths` are the names of the user's two arguments, for error messages.
+    """
 
     size: int
     members: str
@@ -29,13 +32,14 @@ class Groups(NamedTuple):
         return groups, values
 
     def count_spins(self, members: Any, fields: Any) -> int:
-        """Return the number of fields, or with no array of them, the number of spins named."""
+        """Return the length of `fields` if it is an array, or else the highest member plus one."""
         if fields is not None and (array := as_array(fields, "fields")).ndim:
             return array.size
         known = concrete(members)
         if known is None:
             raise ValueError(
-                f"Traced {self.members} do not tell the number of spins. Pass a field for each."
+                f"The number of spins cannot be inferred from traced {self.members}. Pass fields "
+                "with one entry for each spin."
             )
         return int(known.max(initial=-1)) + 1
 
@@ -61,7 +65,7 @@ class Groups(NamedTuple):
         if at := first_index((ordered[:, 0] < 0) | (ordered[:, -1] >= n)):
             raise ValueError(
                 f"{self.members}[{at[0]}] is {known[at].tolist()}, but there are {n} fields. "
-                "Number the spins from 0."
+                f"Number the spins from 0 to {n - 1}."
             )
         if at := first_index(np.diff(ordered) == 0):
             raise ValueError(
@@ -70,20 +74,23 @@ class Groups(NamedTuple):
         keys = np.sort(np.ravel_multi_index(tuple(ordered.T), (n,) * self.size))
         if at := first_index(keys[1:] == keys[:-1]):
             spins = tuple(map(int, np.unravel_index(keys[at], (n,) * self.size)))
-            raise ValueError(f"The {name} {spins} appears twice. List each once, in any order.")
+            raise ValueError(
+                f"The {name} {spins} appears twice. List each {name} only once, whatever the "
+                "order of its spins."
+            )
 
     def are_valid(self, members: Array, strengths: Array, n: int) -> Bool[Array, ""]:
-        """Run the tests of `check_values` in a form that can be traced, but for that of repeats."""
+        """Run the tests of `check_values` in a traceable form, except the test for duplicates."""
         apart = (members != jnp.roll(members, 1, axis=1)) & (members >= 0) & (members < n)
         return jnp.all(apart) & jnp.all(jnp.isfinite(strengths))
 
     def unless_repeated(self, members: Array, strengths: Array) -> Array:
-        """Return the strengths, or NaN if the members are traced and list a group twice.
+        """Return the strengths, or NaN if the members are traced and contain a duplicate group.
 
-        Finding a repeat takes a sort, which would slow every solve. So a constructor looks once,
-        and the NaN makes `are_valid` false from then on.
+        Finding duplicates takes a sort, which would slow down every solve. So the constructor
+        checks once, and the NaN makes `are_valid` false from then on.
         """
-        if is_concrete(members):  # then `check_values` has looked
+        if is_concrete(members):  # `check_values` has already checked concrete members.
             return strengths
         keys = jax.lax.sort([*jnp.sort(members, axis=1).T], num_keys=self.size, is_stable=False)
         is_repeated = jnp.stack([key[1:] == key[:-1] for key in keys]).all(axis=0).any()

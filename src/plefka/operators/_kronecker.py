@@ -1,4 +1,4 @@
-"""Couplings between labels that are the same for every pair of units, up to a factor."""
+"""Couplings that factorise into a matrix over units and a matrix over labels."""
 
 from typing import Any, Self
 
@@ -27,15 +27,19 @@ from ._sparse import Sparse
 
 
 class Kronecker(AbstractOperator):
-    """W[i, a, j, b] = K[i, j] · compatibility[a, b], for units with q labels or q entries.
+    """Couplings W[i, a, j, b] = K[i, j] · compatibility[a, b], for categorical or vector units.
 
-    `Weiss` and `TAP` never form W. A step of Weiss multiplies K by q columns, and a step of TAP
-    also multiplies its square by q(q + 1)/2 columns. On a `GaussianKernel` this is a dense CRF.
+    Each unit has q labels (categories) or q entries. With a `GaussianKernel` as K, the model is a
+    dense conditional random field (CRF).
+
+    `Weiss` and `TAP` never form W. A step of `Weiss` multiplies K by q columns. A step of `TAP`
+    also multiplies the elementwise square of K by q(q + 1)/2 columns.
 
     Args:
-        operator: K: any operator that has one number for each pair of units.
-        compatibility: A symmetric matrix of shape `(q, q)`; its gradient is symmetric too. Where K
-            is positive, a larger entry makes those two labels more likely together.
+        operator: The couplings K between units. Any operator with one number per pair will do.
+        compatibility: A symmetric matrix of shape `(q, q)`. Where K is positive, a larger entry
+            makes its two labels more likely to occur together. Gradients with respect to this
+            matrix are also symmetric.
     """
 
     operator: AbstractOperator
@@ -53,7 +57,10 @@ class Kronecker(AbstractOperator):
         return self.compatibility.shape[-1:]
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, for x of shape `(n, q)` with any further axes."""
+        """Return `(W**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has shape `(n, q)`, and may have any further axes.
+        """
         return Kronecker.multiply(self.with_valid_tangents(), as_operand(self, x), power)
 
     def multiply(self, x: Array, power: int = 1) -> Array:
@@ -65,7 +72,10 @@ class Kronecker(AbstractOperator):
         return matmul(self.compatibility, row.reshape(len(row), -1)).reshape(row.shape)
 
     def field_covariances(self, covariances: Float[Array, "n q q"]) -> Float[Array, "n q q"]:
-        """Return Σⱼ Wᵢⱼ Cⱼ Wᵢⱼᵀ for each unit i, from one triangle of each covariance Cⱼ."""
+        """Return Σⱼ Wᵢⱼ Cⱼ Wᵢⱼᵀ, the covariance of the field on each unit i.
+
+        `covariances` holds the symmetric matrix Cⱼ of each unit. Only its upper triangle is read.
+        """
         rows, columns = np.triu_indices(len(self.compatibility))
         places = np.zeros(self.compatibility.shape, int)
         places[rows, columns] = places[columns, rows] = np.arange(len(rows))
@@ -107,11 +117,12 @@ class Kronecker(AbstractOperator):
         if shape[1:] != self.block_shape:
             q = len(self.compatibility)
             raise ValueError(
-                f"compatibility is for {q} labels, but is given shape {shape}. Use units such as "
-                f"Categorical({q}) and the shape (n, {q}), with an image flattened."
+                f"compatibility is for {q} labels, but was given an array of shape {shape}. Use "
+                f"units such as Categorical({q}), and shape (n, {q}). Flatten an image first."
             )
         self.operator.check_shape(shape)
-        if is_concrete(self) and is_eager():  # testing a user's K takes the number of units
+        # K is tested here because the test needs the number of units, which `check_values` lacks.
+        if is_concrete(self) and is_eager():
             check_products(self.operator, cast(np.zeros(shape[0]), self.compatibility.dtype))
 
     def check_values(self) -> None:

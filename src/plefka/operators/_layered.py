@@ -1,4 +1,4 @@
-"""Layers, each coupled to the next."""
+"""Couplings between consecutive layers of units."""
 
 import itertools
 from collections.abc import Sequence
@@ -16,9 +16,14 @@ from ._sparse import Sparse
 
 
 class Layered(AbstractOperator):
-    """Layers of units, numbered in order. One matrix is an RBM, and more a deep machine.
+    """Couplings between consecutive layers of units, with none inside a layer.
 
-    `weights[l]` has a row for each unit of layer l, and a column for each of layer l + 1.
+    One matrix gives a restricted Boltzmann machine, and several give a deep Boltzmann machine. The
+    units are numbered layer by layer.
+
+    Args:
+        weights: A list of matrices. `weights[l]` has a row for each unit of layer l, and a column
+            for each unit of layer l + 1.
     """
 
     weights: tuple[Float[Array, "lower upper"], ...]
@@ -33,7 +38,10 @@ class Layered(AbstractOperator):
         self.weights = tuple(cast(matrix, float_dtype(*weights)) for matrix in matrices)
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, for x with any further axes."""
+        """Return `(W**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has the units on its first axis, and may have any further axes.
+        """
         return Layered.multiply(self, as_operand(self, x), power)
 
     def multiply(self, x: Array, power: int = 1) -> Array:
@@ -133,7 +141,7 @@ def _times(matrix: Array, x: Array) -> Array:
 
 
 def layer_slices(weights: Sequence[Array]) -> list[slice]:
-    """Return the units of each layer."""
+    """Return the slice of the units that belongs to each layer."""
     sizes = [0, len(weights[0]), *(matrix.shape[1] for matrix in weights)]
     return [*itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes)))]
 
@@ -143,6 +151,6 @@ def _check_shapes(weights: Sequence[Any]) -> None:
     matrices = all(len(shape) == 2 and 0 not in shape for shape in shapes)
     if not matrices or any(a[1] != b[0] for a, b in itertools.pairwise(shapes)):
         raise ValueError(
-            f"weights has the shapes {shapes}. Pass matrices that each have as many rows as the "
-            "last has columns, and use jax.vmap for a batch."
+            f"weights has the shapes {shapes}. Each matrix must have as many rows as the previous "
+            "matrix has columns. Use jax.vmap for a batch."
         )

@@ -1,9 +1,9 @@
-"""The triangles and squares of a graph, listed on the host.
+"""A NumPy search for the triangles and squares (loops of three and four units) of a graph.
 
-Units are ranked by their degree, and each loop is found from its unit of highest rank, through
-paths of two edges that stay below that rank (Chiba and Nishizeki 1985). A path whose ends are
-coupled closes a triangle, and two paths with the same ends close a square. The ranking keeps the
-paths few where a graph has hubs.
+The method is that of Chiba and Nishizeki (1985). Units are ranked by degree. Each loop is found
+from its highest-ranked unit, through paths of two edges that stay below that rank. A path whose
+ends are coupled closes a triangle, and two paths with the same ends close a square. The ranking
+keeps the number of paths small in a graph with hubs.
 """
 
 from typing import NamedTuple
@@ -13,31 +13,32 @@ from jaxtyping import Int
 
 from .._support.memory import check_memory
 
-_BYTES_A_PATH = 80  # the peak while the paths are sorted
+_BYTES_PER_PATH = 80  # The peak memory use, which is reached while the paths are sorted.
 
 
 class Loops(NamedTuple):
     """Loops of one length, each listed once."""
 
-    units: Int[np.ndarray, "loops length"]  # in cyclic order
-    edges: Int[np.ndarray, "loops length"]  # edge k joins unit k to the next, cyclically
+    units: Int[np.ndarray, "loops length"]  # The units of each loop, in cyclic order.
+    edges: Int[np.ndarray, "loops length"]  # Edge k joins unit k to the next unit of the loop.
 
 
 def short_loops(
-    edges: np.ndarray, job: str, remedy: str, *, bytes_a_loop: float = 128, limit: float = np.inf
+    edges: np.ndarray, job: str, remedy: str, *, bytes_per_loop: float = 128, limit: float = np.inf
 ) -> tuple[Loops, Loops]:
     """Return all triangles and all squares of a graph. A square may have chords.
 
     Args:
-        edges: Unit numbers of shape `(E, 2)`. Each pair appears once, in either order.
-        job: What needs the loops, as the subject of an error message.
+        edges: Unit indices of shape `(E, 2)`. Each pair appears once, in either order.
+        job: The name of the computation that needs the loops, as the subject of an error message.
         remedy: The sentence that ends an error message.
-        bytes_a_loop: The memory that the job needs for each loop. Listing one takes about 128.
-        limit: The most loops that the job accepts.
+        bytes_per_loop: The memory that the job needs per loop. Listing a loop takes about 128
+            bytes.
+        limit: The largest number of loops that the job accepts.
 
     Raises:
-        ValueError: If the loops are more than `limit`, or would not fit in memory. They are counted
-            before they are listed.
+        ValueError: If there are more than `limit` loops, or they would not fit in memory. The loops
+            are counted before they are listed.
     """
 
     def check(count: float) -> None:
@@ -46,25 +47,26 @@ def short_loops(
                 f"{job} is limited to {limit:,.0f} loops of three or four units, and this graph "
                 f"has at least {count:,.0f}. {remedy}"
             )
-        check_memory(count * bytes_a_loop, job, remedy)
+        check_memory(count * bytes_per_loop, job, remedy)
 
     edges = np.asarray(edges, np.int64).reshape(-1, 2)
     by_rank = np.argsort(np.bincount(edges.ravel(), minlength=1), kind="stable")
     n, ranks = len(by_rank), np.argsort(by_rank)[edges]
-    # Both directions of each edge, sorted by source and then by target.
+    # List both directions of each edge, sorted by source and then by target.
     keys = np.concatenate([ranks @ (n, 1), ranks @ (1, n)])
     order = np.argsort(keys)
     keys, edge_of = keys[order], order % max(len(edges), 1)
     sources, targets = np.divmod(keys, n)
 
-    # A path goes down one arc, and on along any arc that ends below the path's first unit.
+    # A path follows one directed edge down in rank, and then any edge that ends below its start.
     down = np.flatnonzero(targets < sources)
     starts = np.searchsorted(keys, targets[down] * n)
     counts = np.searchsorted(keys, targets[down] * n + sources[down]) - starts
-    # The paths from the unit of rank r have at most r ends, which bounds its squares from below.
+    # Paths from the unit of rank r can end at only r units, which gives a lower bound on the number
+    # of squares.
     paths = np.bincount(sources[down], counts, n)
     check(float(np.sum(paths * np.maximum(paths / np.maximum(np.arange(n), 1) - 1, 0)) // 2))
-    check_memory(_BYTES_A_PATH * float(counts.sum()), job, remedy)
+    check_memory(_BYTES_PER_PATH * float(counts.sum()), job, remedy)
     owners, second = ranges(starts, counts)
     first = down[owners]
     ends = sources[first] * n + targets[second]
@@ -91,6 +93,6 @@ def short_loops(
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Concatenate the ranges with these starts and lengths. Return each entry's range and value."""
-    owners = np.repeat(np.arange(len(counts)), counts)
-    return owners, np.arange(len(owners)) + (starts - np.cumsum(counts) + counts)[owners]
+    """Concatenate ranges of these starts and lengths. Return each entry's range index and value."""
+    range_of = np.repeat(np.arange(len(counts)), counts)
+    return range_of, np.arange(len(range_of)) + (starts - np.cumsum(counts) + counts)[range_of]

@@ -1,4 +1,4 @@
-"""Hebbian couplings, which are never formed."""
+"""Low-rank (Hebbian) couplings, which are stored as patterns rather than as a matrix."""
 
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from ..units._base import Update
 from ._base import AbstractOperator, as_operand, check_dense_size, check_size, probe_vector
 from ._dense import Dense
 
-_CELLS = 2**22  # of the rows of W that exist at once
+_CELLS = 2**22  # The most entries of W that are held in memory at once.
 
 
 class _Patterns(eqx.Module):
@@ -29,7 +29,10 @@ class _Patterns(eqx.Module):
         self.patterns = cast(array, float_dtype(patterns))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, for x with any further axes."""
+        """Return `(W**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has the units on its first axis, and may have any further axes.
+        """
         return _Patterns.multiply(self, as_operand(self, x), power)  # type: ignore[arg-type]
 
     def multiply(self, x: Array, power: int = 1) -> Array:
@@ -39,8 +42,8 @@ class _Patterns(eqx.Module):
             return jnp.sum(xi * matmul(matmul(xi * column[None], xi.T), xi), axis=0)
 
         @jax.checkpoint
-        def by_row(own: Array) -> Array:
-            return matmul(matmul(own, xi) ** power, columns)
+        def by_row(unit_patterns: Array) -> Array:
+            return matmul(matmul(unit_patterns, xi) ** power, columns)
 
         if power == 1:
             whole = matmul(matmul(xi, columns).T, xi).T
@@ -61,15 +64,15 @@ class _Patterns(eqx.Module):
         return self._sign, self.patterns
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        """Update each unit in turn at O(p), by keeping track of the overlaps with the patterns."""
+        """Update each unit in turn in O(p) time, by tracking the overlaps with the patterns."""
         xi, n = self.patterns, len(states)
 
         def visit(overlaps: Array, item: tuple[Array, ...]) -> tuple[Array, Array]:
-            unit, own, bias, state = item
-            own = aligned(own, overlaps)
-            others = overlaps - own * state[None]
-            new = update((self._sign * jnp.sum(own * others, axis=0) + bias)[None], unit[None])
-            return others + own * new, new[0]
+            unit, entries, bias, state = item
+            entries = aligned(entries, overlaps)
+            others = overlaps - entries * state[None]
+            new = update((self._sign * jnp.sum(entries * others, axis=0) + bias)[None], unit[None])
+            return others + entries * new, new[0]
 
         overlaps = matmul(xi, states.reshape(n, -1)).reshape(-1, *states.shape[1:])
         return jax.lax.scan(visit, overlaps, (jnp.arange(n), xi.T, biases, states))[1]
@@ -86,19 +89,28 @@ class _Patterns(eqx.Module):
 
 
 class LowRank(_Patterns, AbstractOperator):
-    """W = ξᵀξ without its diagonal, for patterns ξ of shape `(p, n)`, in O(pn) memory.
+    """Low-rank (Hebbian) couplings W = ξᵀξ with the diagonal removed, stored in O(pn) memory.
 
-    For a Hopfield network, divide ±1 patterns by √n. A product costs O(pn), one with W² O(p²n), and
-    one with a higher power O(pn²).
+    A product with W costs O(pn), a product with its elementwise square O(p²n), and a product with a
+    higher power O(pn²).
+
+    Args:
+        patterns: The matrix ξ of shape `(p, n)`, with one pattern per row. For a Hopfield network,
+            pass ±1 patterns divided by √n.
     """
 
     _sign: ClassVar[int] = 1
 
 
 class NegativeLowRank(_Patterns, AbstractOperator):
-    """W = -ξᵀξ without its diagonal, at the same costs as `LowRank`.
+    """Low-rank couplings W = -ξᵀξ with the diagonal removed, stored in O(pn) memory.
 
-    These are the couplings of p noisy linear measurements of the units, as in `linear_regression`.
+    These couplings arise from p noisy linear measurements of the units, as in `linear_regression`.
+    A product with W costs O(pn), a product with its elementwise square O(p²n), and a product with a
+    higher power O(pn²).
+
+    Args:
+        patterns: The matrix ξ of shape `(p, n)`, with one measurement vector per row.
     """
 
     _sign: ClassVar[int] = -1
@@ -107,6 +119,6 @@ class NegativeLowRank(_Patterns, AbstractOperator):
 def _check_shape(patterns: Any) -> None:
     if patterns.ndim != 2 or not patterns.size:
         raise ValueError(
-            f"patterns has shape {patterns.shape}. Pass one pattern a row, and use jax.vmap for a "
-            "batch."
+            f"patterns has shape {patterns.shape}. Pass a matrix with one pattern per row, and use "
+            "jax.vmap for a batch."
         )

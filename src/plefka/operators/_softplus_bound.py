@@ -11,9 +11,10 @@ from .._support.averages import reacted
 
 
 class SoftplusBound(NamedTuple):
-    """⟨softplus z⟩ ≤ ξ⟨z⟩ + log⟨exp(-ξz) + exp((1 - ξ)z)⟩, for each child and any ξ.
+    """The bound ⟨softplus z⟩ ≤ ξ⟨z⟩ + log⟨exp(-ξz) + exp((1 - ξ)z)⟩, for each child in a layer.
 
-    A child's input is z = Ws + b, and the average is over independent 0/1 parents s.
+    A child's input is z = Ws + b, and the averages are over independent 0/1 parents s. The bound
+    holds for any value of the variational parameter ξ.
     """
 
     weights: Float[Array, "children parents"]
@@ -25,7 +26,7 @@ class SoftplusBound(NamedTuple):
         return xi * self._mean_inputs() + jnp.logaddexp(*self._tilted(xi)[0])
 
     def good_xi(self) -> Float[Array, " children"]:
-        """Return the best ξ for a Gaussian z, after one Newton step on the true bound."""
+        """Return the optimal ξ for a Gaussian z, refined by one Newton step on the true bound."""
         variance = matmul(self.weights**2, self.means * (1 - self.means))
         xi = jax.nn.sigmoid(2 * reacted(self._mean_inputs() / 2, variance / 4))
         (logs, p), w = self._tilted(xi), self.weights.T[None]
@@ -37,24 +38,23 @@ class SoftplusBound(NamedTuple):
         return jnp.clip(xi + slope / (curvature + 1e-3), 0, 1)
 
     def sweep(self, xi: Array, children: Array, inputs: Array, beta: Array) -> Array:
-        """Return the parents' means after one mean-field update of each, in turn.
+        """Update the mean of each parent in turn, and return the new means.
 
-        `children` holds the children's means, and `inputs` the parents' own mean inputs. At a
-        fixed ξ, the children's part of the log-weight's lower bound is convex in each mean. An
-        update maximises with its tangent instead, which lies below it, and so cannot lower the
-        bound.
+        `children` holds the children's means, and `inputs` holds the mean input of each parent. At
+        fixed ξ, the children's part of the lower bound on the log-weight is convex in each mean. An
+        update replaces that part by its tangent, and maximises the result. The tangent lies below
+        the convex function, so an update cannot lower the bound.
         """
 
         def visit(log_odds: Array, parent: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            w, old, own = parent
+            w, old, mean_input = parent
             factors = [jnp.exp(tilt * w) for tilt in (-xi, 1 - xi)]
             before = [1 - old + old * x for x in factors]
             first, second = ((x - 1) / mean for x, mean in zip(factors, before, strict=True))
-            fraction = jax.nn.sigmoid(
-                log_odds
-            )  # that the second of the two averages has of their sum
+            # This is ⟨exp((1 - ξ)z)⟩ as a fraction of the sum of the two averages.
+            fraction = jax.nn.sigmoid(log_odds)
             slopes = w * (children - xi) - (1 - fraction) * first - fraction * second
-            new = jax.nn.sigmoid(beta * (own + slopes.sum()))
+            new = jax.nn.sigmoid(beta * (mean_input + slopes.sum()))
             after = [1 - new + new * x for x in factors]
             return log_odds + jnp.log(after[1] / before[1] * (before[0] / after[0])), new
 
@@ -65,8 +65,11 @@ class SoftplusBound(NamedTuple):
         return matmul(self.weights, self.means) + self.biases
 
     def _tilted(self, xi: Array) -> tuple[Float[Array, "2 children"], Array]:
-        """Return the logarithms of the two averages, and the parents' means under each tilt."""
-        # The children go last, since there are usually enough of them to fill the vector lanes.
+        """Return log⟨exp(-ξz)⟩ and log⟨exp((1 - ξ)z)⟩, and the parents' tilted means.
+
+        The tilted means are the means under the distribution reweighted by each exponential.
+        """
+        # The children's axis is last, because it is usually long enough to fill the SIMD lanes.
         tilts, m = jnp.stack([-xi, 1 - xi]), self.means[None, :, None]
         on = m * jnp.exp(tilts[:, None] * self.weights.T[None])
         return tilts * self.biases[None] + jnp.log(1 - m + on).sum(axis=1), on / (1 - m + on)

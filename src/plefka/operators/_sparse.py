@@ -1,4 +1,4 @@
-"""The operator that lists the edges of a graph."""
+"""The operator that stores couplings as a list of edges."""
 
 from typing import Any, Self
 
@@ -29,25 +29,30 @@ from ._graph import AbstractGraph
 from ._groups import Groups
 
 EDGES = Groups(2, "edges", "couplings")
-# A sweep is quicker by a matrix from this many neighbours, if gathering along an arc costs as much
-# as this many entries of the matrix.
+# A sweep is faster with a dense matrix once the mean degree reaches both _CROWDED and n / _GATHER.
+# A gather along one directed edge costs about as much as _GATHER entries of the matrix.
 _CROWDED, _GATHER = 16, 12
 
 
 class Sparse(AbstractGraph, AbstractOperator):
-    """A graph, in O(edges) memory. Differentiate it with `equinox.filter_grad`.
+    """Couplings on the edges of a graph, stored in O(edges) memory.
+
+    The edges are an integer array, so use `equinox.filter_grad` to differentiate with respect to
+    the whole operator.
 
     Args:
-        edges: Unit numbers from 0, of shape `(E, 2)`. Each pair appears once, in either order.
-        couplings: Of shape `(E,)`, or one number for all. Or `(E, q, q)`: for each edge a block,
-            whose rows belong to its first unit.
+        edges: The two units of each edge, numbered from 0, of shape `(E, 2)`. Each pair appears
+            once, in either order.
+        couplings: The coupling of each edge, of shape `(E,)`, or one number for all edges. For
+            vector units it can have shape `(E, q, q)`, with a block for each edge whose rows belong
+            to the first unit of the edge.
         n: The number of units.
     """
 
     edges: Int[Array, "E 2"]
     couplings: Float[Array, " E *q_q"]
     n: int = eqx.field(static=True)
-    # `for_sweeps` stores the plan of a sweep here, and `for_loops` the target of each arc.
+    # `for_sweeps` caches the colouring here, and `for_loops` the target of each directed edge.
     _blocks: Blocks | None = eqx.field(default=None, init=False, kw_only=True, repr=False)
     _targets: Array | None = eqx.field(default=None, init=False, kw_only=True, repr=False)
 
@@ -60,14 +65,17 @@ class Sparse(AbstractGraph, AbstractOperator):
 
     @staticmethod
     def of_pairs(edges: Any, couplings: Any, like: Array) -> "Sparse":
-        """Return the operator of what `pairs` gave, for fields like these."""
+        """Build the operator from the result of an operator's `pairs` method."""
         pairs, weights = EDGES.read(edges, couplings, blocks=True)
         pairs = as_indices(pairs)
         weights = EDGES.unless_repeated(pairs, jnp.asarray(weights, like.dtype))
         return unchecked(Sparse, pairs, weights, len(like))
 
     def apply(self, x: ArrayLike, power: int = 1) -> Array:
-        """Return `(W**power) @ x`, for x with any further axes."""
+        """Return `(W**power) @ x`, where `power` is applied to each coupling separately.
+
+        `x` has the units on its first axis, and may have any further axes.
+        """
         return Sparse.multiply(self, as_operand(self, x), power)
 
     def multiply(self, x: Array, power: int = 1) -> Array:
@@ -76,8 +84,8 @@ class Sparse(AbstractGraph, AbstractOperator):
 
     def multiply_row(self, unit: Array, x: Array) -> Array:
         terms = self._inputs(self.edge_couplings(), self.at_sources(x))
-        own = aligned(self.reversed(self.edges.T) == unit, terms)
-        return jnp.sum(jnp.where(own, terms, 0), axis=(0, 1))
+        incoming = aligned(self.reversed(self.edges.T) == unit, terms)
+        return jnp.sum(jnp.where(incoming, terms, 0), axis=(0, 1))
 
     def raised(self, power: int) -> Self:
         return self if power == 1 else self.with_couplings(self.couplings**power)
@@ -134,7 +142,8 @@ class Sparse(AbstractGraph, AbstractOperator):
 
         return jax.lax.scan(visit, states, self._blocks)[0]
 
-    # As a graph, whose arcs have the shape (2, edges). The first row starts at the first units.
+    # The methods of `AbstractGraph`. An array over the directed edges has shape (2, edges). Row 0
+    # runs from the first unit of each edge to the second, and row 1 runs the other way.
 
     def edge_couplings(self) -> Array:
         if self.block_shape:
@@ -146,7 +155,7 @@ class Sparse(AbstractGraph, AbstractOperator):
 
     def into_targets(self, per_edge: Array) -> Array:
         sums = jnp.zeros_like(per_edge, shape=(self.n, *per_edge.shape[2:]))
-        # In one dimension, XLA need not transpose the arcs at each use.
+        # With a flat array of indices, XLA does not have to transpose the edges at each use.
         targets, flat = self._edge_targets(), jax.lax.collapse(per_edge, 0, 2)
         return sums.at[targets].add(flat, wrap_negative_indices=False)
 
@@ -164,7 +173,7 @@ class Sparse(AbstractGraph, AbstractOperator):
     def edge_list(self) -> tuple[np.ndarray, np.ndarray]:
         return np.asarray(self.edges), np.asarray(self.couplings)
 
-    # As tables, for variable elimination.
+    # The methods of `Tables`, for variable elimination.
 
     def term_scopes(self, like: Array) -> Scopes | None:
         """Return the edges, or None if they are traced or too many."""
@@ -174,9 +183,11 @@ class Sparse(AbstractGraph, AbstractOperator):
         return tuple(map(tuple, edges.tolist()))
 
     def log_tables(self, like: Array, table: StateTable, scopes: Scopes) -> Array:
-        """Return the log-weights of each edge's states, flattened one after another."""
+        """Return the log-weight table of each edge, flattened and concatenated."""
         if len(scopes) != len(self.edges):
-            raise ValueError("This Exact was planned for other edges. Call Exact.for_graph again.")
+            raise ValueError(
+                "This Exact was prepared for other edges. Call Exact.for_graph on this model."
+            )
         return self.by_pair(self.edge_tables(table)).ravel()
 
     def left_out(self, like: Array, scopes: Scopes) -> Array:
@@ -193,7 +204,11 @@ class Sparse(AbstractGraph, AbstractOperator):
         return jnp.sum(aligned(per_edge, sources[:, :, None]) * sources[:, :, None], axis=3)
 
     def _sweep_unplanned(self, biases: Array, states: Array, update: Update) -> Array:
-        """Sweep in rounds of O(edges). A unit moves once no neighbour of higher rank waits."""
+        """Sweep without a precomputed colouring, in rounds that each cost O(edges).
+
+        The units have a fixed random ranking. A unit is updated once all its neighbours of higher
+        rank have been updated.
+        """
         units = jnp.arange(self.n)
         ranks = self.at_sources(jnp.argsort(fixed_noise(jnp.zeros(self.n))))
         outranks = ranks > self.reversed(ranks)

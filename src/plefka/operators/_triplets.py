@@ -1,4 +1,4 @@
-"""Terms of three spins, beside dense pair couplings."""
+"""Three-spin interactions, in addition to dense pairwise couplings."""
 
 import dataclasses
 from typing import ClassVar, Self
@@ -27,8 +27,9 @@ class Triplets(AbstractBesidePairs):
     triplets: Int[Array, "T 3"]
     strengths: Float[Array, " T"]
     pairs: Dense
-    places: Int[Array, "n most"] | None = None  # where each spin stands in the flattened triplets
-    beyond_pairs: ClassVar[str] = "the model has triplets. Use Weiss, TAP or Exact."
+    # `for_sweeps` caches each spin's positions in the flattened triplets here, padded with -1.
+    places: Int[Array, "n most"] | None = None
+    beyond_pairs: ClassVar[tuple[str, str]] = ("this model has triplets", "Weiss, TAP or Exact")
 
     def product_cost(self, n: int) -> int:
         return self.pairs.product_cost(n) + self.triplets.size
@@ -50,7 +51,7 @@ class Triplets(AbstractBesidePairs):
         return self.pairs.mean_log_weight(x, axes) + matmul(self.strengths, first * second * third)
 
     def pairs_at(self, means: Array) -> Dense:
-        """Return the pairs, plus what each triplet adds when its third spin is at its mean."""
+        """Return the pairwise couplings, plus those from each triplet with one spin at its mean."""
         rows, columns = (jnp.roll(self.triplets.T, shift, axis=0) for shift in (1, 2))
         added, pairs = self.strengths[None] * self._members(means), self.pairs.couplings
         half = jnp.zeros_like(added, shape=pairs.shape).at[rows, columns].add(added)
@@ -101,18 +102,18 @@ class Triplets(AbstractBesidePairs):
         return dataclasses.replace(self, places=places)
 
     def sweep(self, biases: Array, states: Array, update: Update) -> Array:
-        """Update each spin in turn. Without `places`, each looks through all the triplets."""
+        """Update each spin in turn. Without `places`, each update scans all the triplets."""
         spins, strengths = self.triplets.ravel(), jnp.repeat(self.strengths, 3)
         second, third = (jnp.roll(self.triplets, shift, axis=1).ravel() for shift in (1, 2))
 
         def local_field(unit: Array, states: Array) -> Array:
-            own = jnp.arange(spins.size) if self.places is None else self.places[unit]
-            weights = jnp.where((own >= 0) & (spins[own] == unit.astype(int)), strengths[own], 0)
-            local = matmul(weights, states[second[own]] * states[third[own]]) + biases[unit]
+            at = jnp.arange(spins.size) if self.places is None else self.places[unit]
+            weights = jnp.where((at >= 0) & (spins[at] == unit.astype(int)), strengths[at], 0)
+            local = matmul(weights, states[second[at]] * states[third[at]]) + biases[unit]
             return self.pairs.row_times(unit, states) + local[None]
 
         return unit_by_unit(states, local_field, update)
 
     def _members(self, x: Array) -> Array:
-        """Return for each place in a triplet, and each triplet, that spin's entry of x."""
+        """Return the entries of `x` at the three spins of each triplet, shaped `(3, T, ...)`."""
         return x.at[self.triplets.T].get(mode="clip", wrap_negative_indices=False)

@@ -1,4 +1,4 @@
-"""What one variable of a `plefka.Model` is."""
+"""The types of variable that a `plefka.Model` can have, such as spins or categories."""
 
 from ._base import AbstractUnits, Hint
 from ._categorical import Categorical

@@ -1,4 +1,4 @@
-"""A root of the covariance of independent units."""
+"""A square root of the covariance matrix of independent units."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,11 @@ def _unchanged(y: Array) -> Array:
 
 
 class CovarianceRoot(NamedTuple):
-    """S = diag(deviation)·mix, with the covariance SSᵀ. Only a vector unit's entries are mixed."""
+    """A matrix S = diag(deviation)·mix such that SSᵀ is the covariance of independent units.
+
+    `mix` is a linear map that combines the entries within each vector unit. For scalar units it is
+    the identity.
+    """
 
     deviation: Array
     mix: Operator = _unchanged
@@ -37,12 +41,12 @@ class CovarianceRoot(NamedTuple):
         return self.mix_transposed(self.deviation * y)
 
     def inside(self, matrix: Array) -> Array:
-        """Return SᵀMS, for a symmetric matrix over the flattened means."""
+        """Return SᵀMS, where M is a symmetric matrix over the flattened means."""
         scale = jnp.outer(self.deviation, self.deviation)
         return self._on_both_sides(self.mix_transposed, scale * jnp.where(scale == 0, 0, matrix))
 
     def outside(self, matrix: Array) -> Array:
-        """Return SMSᵀ, in the shape of the means twice."""
+        """Return SMSᵀ, with the shape `means.shape + means.shape`."""
         scale = jnp.outer(self.deviation, self.deviation)
         return (scale * self._on_both_sides(self.mix, matrix)).reshape(2 * self.deviation.shape)
 
@@ -58,7 +62,7 @@ class CovarianceRoot(NamedTuple):
 
 
 def blocks_of(operator: Operator, like: Array) -> Array:
-    """Return the diagonal entries, or `(d, d)` blocks, of a linear map that mixes no units."""
+    """Return the diagonal entries or `(d, d)` blocks of a linear map that acts unit by unit."""
     if like.ndim == 1:
         return operator(jnp.ones_like(like))
     basis = jnp.eye(like.shape[1], dtype=like.dtype)
@@ -66,5 +70,5 @@ def blocks_of(operator: Operator, like: Array) -> Array:
 
 
 def times(blocks: Array, y: Array) -> Array:
-    """Multiply each unit's part of y by that unit's number or block."""
+    """Multiply each unit's part of `y` by that unit's scalar or matrix in `blocks`."""
     return blocks * y if y.ndim == 1 else jnp.sum(blocks * y[:, None], axis=2)

@@ -1,4 +1,4 @@
-"""Units that take one of a few numbers."""
+"""Scalar units with a finite set of states."""
 
 from collections.abc import Sequence
 
@@ -17,11 +17,11 @@ class Binary(AbstractUnits):
     """Units whose states are 0 and 1."""
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Return log(1 + exp(field))."""
+        """Return log(1 + exp(`field`)). It does not depend on `beta`."""
         return jax.nn.softplus(field)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Return zero for both states."""
+        """Return zero for any `state` and any `beta`: the base measure is uniform."""
         return jnp.zeros_like(state)
 
     @property
@@ -30,17 +30,18 @@ class Binary(AbstractUnits):
         return np.array([0.0, 1.0])
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuse fields that are not one number for each unit."""
+        """Raise an error unless the fields have shape `(n,)`."""
         check_unit_shape(self, shape)
 
 
 class Discrete(AbstractUnits):
-    """Units that take one of k numbers, such as a spin-1, an ordinal answer or a count.
+    """Units that each take one of k numerical values, such as spin-1 units, ratings or counts.
 
     Args:
-        values: The states, of shape `(k,)`. `train` leaves them as they are.
-        log_weights: The base measure, of shape `(k,)`, or `(n, k)` if it differs between units.
-            It is zero by default. -inf rules a state out, and is kept as -1e30.
+        values: The states, of shape `(k,)`. `train` does not change them.
+        log_weights: The log-weights of the states under the base measure, of shape `(k,)`, or `(n,
+            k)` if they differ between units. They are zero by default. A log-weight of -inf rules a
+            state out, and is stored as -1e30.
     """
 
     values: Float[Array, " k"]
@@ -52,38 +53,40 @@ class Discrete(AbstractUnits):
         weights = as_array(weights, "log_weights")
         if states.ndim != 1 or not states.size or weights.shape[-1:] != states.shape:
             raise ValueError(
-                f"values has shape {states.shape}, and log_weights {weights.shape}. Pass a list "
-                "of k values, and k log-weights or a row of k for each unit."
+                f"values has shape {states.shape}, and log_weights has shape {weights.shape}. "
+                "Pass k values, and either k log-weights or an array of shape (n, k)."
             )
         weights = (np if isinstance(weights, np.ndarray) else jnp).maximum(weights, NEVER)
         check_finite(states, "values", "List the numbers that a unit can take.")
         check_finite(weights, "log_weights", "Use -inf to rule a state out.")
         if (known := concrete(states)) is not None and len(np.unique(known)) < len(known):
-            raise ValueError("values holds a number twice. List each once, with its whole weight.")
+            raise ValueError(
+                "values contains a duplicate. List each value once, with its total weight."
+            )
         self.values, self.log_weights = cast(states, dtype), cast(weights, dtype)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Return log Σ exp(field·values + beta·log_weights)."""
-        field, values, own = self._broadcast(field, beta)
-        return jax.nn.logsumexp(field * values + own, axis=-1)
+        """Return log Σ exp(`field`·values + `beta`·log_weights) over the k states."""
+        field, values, base = self._broadcast(field, beta)
+        return jax.nn.logsumexp(field * values + base, axis=-1)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Return beta times the log-weight of the nearest value."""
-        state, values, own = self._broadcast(state, beta)
+        """Return `beta` times the log-weight of the value that is nearest to `state`."""
+        state, values, base = self._broadcast(state, beta)
         nearest = jnp.argmin(jnp.abs(values - state), axis=-1, keepdims=True)
-        return jnp.take_along_axis(own, nearest, axis=-1)[..., 0]
+        return jnp.take_along_axis(base, nearest, axis=-1)[..., 0]
 
     @property
     def states(self) -> Float[Array, " k"]:
-        """The values."""
+        """The k states, which are the same as `values`."""
         return self.values
 
     def _broadcast(self, x: Array, beta: Array) -> Sequence[Array]:
-        own = jnp.where(self.log_weights <= NEVER / 2, NEVER, beta * self.log_weights)
-        return jnp.broadcast_arrays(jnp.asarray(x)[..., None], self.values, own)
+        base = jnp.where(self.log_weights <= NEVER / 2, NEVER, beta * self.log_weights)
+        return jnp.broadcast_arrays(jnp.asarray(x)[..., None], self.values, base)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuse fields that are not one number for each unit, or do not match the log-weights."""
+        """Raise an error unless the fields have shape `(n,)` and match the log-weights."""
         check_unit_shape(self, shape)
         if self.log_weights.shape[:-1] not in ((), shape):
             raise ValueError(

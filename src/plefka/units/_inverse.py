@@ -1,4 +1,4 @@
-"""The fields in which independent units have given means."""
+"""A numerical search for the local fields that give independent units their required means."""
 
 import jax
 import jax.numpy as jnp
@@ -13,15 +13,15 @@ _MAX_STEPS = 200
 
 
 def lengths(x: Array) -> Float[Array, " n"]:
-    """Return the length of each unit's part of x."""
+    """Return the Euclidean norm of each unit's part of `x`."""
     return jnp.abs(x) if x.ndim == 1 else jnp.linalg.norm(x, axis=1)
 
 
 def search(gap: Operator, start: Array, tol: Array, floor: Array) -> Array:
-    """Return the fields at which `gap`, an increasing function, is nearest to zero.
+    """Return the fields at which the increasing function `gap` is closest to zero.
 
-    It takes Newton steps within a radius for each unit, since a plain step can land deep in
-    saturation. The result has no derivatives.
+    The search takes Newton steps within a trust radius for each unit, because a full step can land
+    where the mean has saturated. The result has no derivatives.
     """
     eps = epsilon(start.dtype)
 
@@ -43,19 +43,19 @@ def search(gap: Operator, start: Array, tol: Array, floor: Array) -> Array:
         x, _, size, radius, steps = carry
         return (steps == 0) | (~every(~is_open(x, size, radius)) & (steps <= _MAX_STEPS))
 
-    # The first step does not move, and so evaluates the start: `gap` is compiled only once.
+    # The first step has zero length and only evaluates the start, so `gap` is compiled just once.
     ones = jnp.ones_like(lengths(start))
     first: tuple[Array, ...] = (start, jnp.zeros_like(start), ones, ones, jnp.int32(0))
     return jax.lax.while_loop(unfinished, advance, first)[0]
 
 
 def differentiable(gap: Operator, x: Array, floor: Array) -> Array:
-    """Give x, a zero of `gap`, its derivatives by all that `gap` closes over."""
+    """Attach implicit derivatives to `x`, a root of `gap`, for all that `gap` closes over."""
     return jax.lax.custom_root(gap, x, lambda _, x: x, lambda slope, y: _solve(slope, y, floor, x))
 
 
 def _solve(slope: Operator, y: Array, floor: Array, like: Array | None = None) -> Array:
-    """Solve slope(x) = y for each unit, with variances below `floor` treated as rounding."""
+    """Solve slope(x) = y for each unit, treating variances below `floor` as rounding error."""
     blocks = blocks_of(slope, y if like is None else like)
     if y.ndim == 1:
         return y / jnp.maximum(blocks, floor)

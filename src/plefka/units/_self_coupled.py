@@ -1,4 +1,4 @@
-"""Self-couplings, kept as a part of the units' base measure so that no algorithm need know them."""
+"""Self-couplings, stored in the units' base measure so that no algorithm has to handle them."""
 
 from typing import Any
 
@@ -15,7 +15,10 @@ from ._table import StateTable
 
 
 class SelfCoupled(AbstractUnits):
-    """Scalar `units` whose base measure has a further ½ dᵢsᵢ². Build it with `self_coupled`."""
+    """Scalar `units` whose base measure has the additional log-weight ½ dᵢsᵢ².
+
+    Construct it with `self_coupled`.
+    """
 
     units: Any
     self_couplings: Float[Array, " n"]
@@ -46,7 +49,7 @@ class SelfCoupled(AbstractUnits):
 
     @property
     def from_noise(self) -> Any:
-        """The way to draw units that have no list of states, and None for those that have one."""
+        """The function that samples the units from noise, or None if they have `states`."""
 
         def draw(fields: Array, noise: Array, indices: Any, beta: Array) -> Array:
             precisions = -beta * self.self_couplings[indices, None]
@@ -68,19 +71,23 @@ class SelfCoupled(AbstractUnits):
         self.units.check_shape(shape)
         if shape != self._shape:
             raise ValueError(
-                f"fields has shape {shape}, but self_couplings has {self._shape}. Pass one of each "
-                "for each scalar unit, and use jax.vmap for a batch."
+                f"fields has shape {shape}, but self_couplings has shape {self._shape}. Pass one "
+                "field and one self-coupling for each scalar unit, and use jax.vmap for a batch."
             )
 
     def check_fields(self, fields: Array) -> None:
         check_finite(self.self_couplings, "self_couplings", "Use 0 for a unit that has none.")
         if at := first_index(np.isinf(fields)):
-            raise ValueError(f"fields{list(at)} is infinite. With self-couplings, use a clamp.")
+            raise ValueError(
+                f"fields{list(at)} is infinite, which is not allowed with self-couplings. To fix "
+                "the state of a unit, use a clamp."
+            )
         self.units.check_fields(fields)
         if at := first_index(~np.asarray(self.are_valid(fields))):
             raise ValueError(
-                f"self_couplings{list(at)} is {self.self_couplings[at]:g}, with which that "
-                f"{type(self.units).__name__} unit has no distribution. Keep it below 1/variance."
+                f"self_couplings{list(at)} is {self.self_couplings[at]:g}, so the distribution "
+                f"of that {type(self.units).__name__} unit cannot be normalised. Keep the "
+                "self-coupling below 1/variance."
             )
 
     @property
@@ -89,7 +96,10 @@ class SelfCoupled(AbstractUnits):
 
 
 def self_coupled(units: AbstractUnits, added: Float[Array, " n"]) -> AbstractUnits:
-    """Return the units with `added` to their self-couplings. A stack stays a stack."""
+    """Return the units with their self-couplings increased by `added`.
+
+    The parts of `Stacked` units are wrapped separately, so that the result is still `Stacked`.
+    """
     if isinstance(units, Stacked):
         parts = tuple(self_coupled(part, added[run]) for part, run in units._runs())
         return with_members(units, parts=parts)
@@ -99,11 +109,11 @@ def self_coupled(units: AbstractUnits, added: Float[Array, " n"]) -> AbstractUni
 
 
 def self_couplings_of(units: AbstractUnits, like: Array) -> Array | None:
-    """Return the units' self-couplings in the shape of the fields `like`, or None for none."""
+    """Return the units' self-couplings in the shape of `like`, or None if they have none."""
     if not isinstance(units, Stacked):
         return units.self_couplings if isinstance(units, SelfCoupled) else None
     found = [(self_couplings_of(part, like[..., run]), run) for part, run in units._runs()]
-    if all(own is None for own, _ in found):
+    if all(d is None for d, _ in found):
         return None
-    pieces = [jnp.zeros_like(like[..., run]) if own is None else own for own, run in found]
+    pieces = [jnp.zeros_like(like[..., run]) if d is None else d for d, run in found]
     return jnp.concatenate(pieces, axis=-1)

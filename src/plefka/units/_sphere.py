@@ -1,7 +1,8 @@
-"""Unit vectors.
+"""Units whose states are unit vectors.
 
-With t = |field|² and ν = d/2 - 1, a unit's partition function is g_ν(t) = Γ(ν + 1) (2/r)^ν I_ν(r)
-at r = √t. All its derivatives follow from ρ_ν = I_ν₊₁/(r I_ν), and are smooth at a zero field.
+Let t = |field|², r = √t and ν = d/2 - 1. The partition function of one unit is
+g_ν(t) = Γ(ν + 1) (2/r)^ν I_ν(r), where I_ν is a modified Bessel function. All its derivatives
+follow from the ratio ρ_ν = I_ν₊₁/(r I_ν), and are smooth at zero field.
 """
 
 import functools
@@ -16,13 +17,19 @@ from .._support.checks import check_count
 from ._base import AbstractUnits, check_unit_shape
 from ._spin import log_2cosh
 
-_TERMS = 56  # of Perron's continued fraction, which is slowest near r = 15
+# The number of terms of Perron's continued fraction, which converges most slowly near r = 15.
+_TERMS = 56
 
 
 class Sphere(AbstractUnits):
-    """A unit vector in `d` dimensions, under the uniform measure of mass 1. Fields are `(n, d)`.
+    """Units that are vectors of length 1 in `d` dimensions, as in the XY and Heisenberg models.
 
-    d = 2 is the XY model, and d = 3 Heisenberg's.
+    Fields and means have shape `(n, d)`. The base measure is uniform on the sphere, with total mass
+    1.
+
+    Args:
+        d: The number of dimensions, at least 2. Use 2 for the XY model, and 3 for the Heisenberg
+            model.
     """
 
     d: int = eqx.field(static=True)
@@ -31,16 +38,25 @@ class Sphere(AbstractUnits):
         self.d = check_count(d, "d", minimum=2)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Return log ⟨exp(field·s)⟩ over the sphere, which is log I₀(|field|) for d = 2."""
+        """Return the logarithm of the average of exp(`field`·s) over the sphere.
+
+        For d = 2 this is log I₀(|field|). It does not depend on `beta`.
+        """
         return _log_partition(self.d / 2 - 1, jnp.sum(field**2, axis=-1))
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Return zero on the sphere, to within 1e-4, and -inf off it."""
+        """Return zero if `state` has length 1 to within 1e-4, and -inf otherwise.
+
+        The result does not depend on `beta`.
+        """
         square = jnp.sum(state**2, axis=-1)
         return jnp.where(jnp.abs(square - 1) <= 2e-4, jnp.zeros_like(square), -jnp.inf)
 
     def sample(self, key: PRNGKeyArray, field: Array, beta: Array) -> Array:
-        """Draw from the von Mises-Fisher distribution, by Wood's rejection method (1994)."""
+        """Use `key` to draw a state from the von Mises-Fisher distribution in this `field`.
+
+        This uses the rejection method of Wood (1994), and does not depend on `beta`.
+        """
         r, k, dtype = jnp.linalg.norm(field), self.d - 1, field.dtype
         b = k / (2 * r + jnp.sqrt(4 * r**2 + k**2))
 
@@ -49,7 +65,7 @@ class Sphere(AbstractUnits):
             uniform = jax.random.normal(direction_key, (self.d,), dtype)
             z = (1 + uniform[0] / jnp.linalg.norm(uniform)) / 2  # Beta(k/2, k/2)
             below = 1 - (1 - b) * z
-            drop = 2 * b * z / below  # 1 - cos, which keeps its digits in a strong field
+            drop = 2 * b * z / below  # This is 1 - cos θ, which stays accurate in a strong field.
             chance = r * (2 * b / (1 + b) - drop) + k * jnp.log((1 + b) / (2 * below))
             rejected = chance < jnp.log(jax.random.uniform(test_key, (), dtype))
             aside = jnp.sqrt(jnp.maximum(drop * (2 - drop), 0)) / jnp.linalg.norm(uniform[1:])
@@ -57,13 +73,13 @@ class Sphere(AbstractUnits):
 
         start: tuple[Array, ...] = (key, field, r >= 0)
         state = jax.lax.while_loop(lambda carry: carry[2], propose, start)[1]
-        # A reflection takes the first axis to the field's, or to its opposite.
+        # The state was drawn around the first axis. Reflect it so that it lies around the field.
         sign = jnp.where(field[0] < 0, -1, 1).astype(dtype)
         mirror = (field / jnp.where(r > 0, r, 1)).at[0].add(sign)
         return sign * (2 * inner(mirror, state) / inner(mirror, mirror) * mirror - state)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuse fields that are not a vector of length d for each unit."""
+        """Raise an error unless the fields have shape `(n, d)`."""
         check_unit_shape(self, shape, (self.d,))
 
 
@@ -76,7 +92,7 @@ def _log_partition(order: float, t: Array) -> Array:
 
     def lower(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         twice = 2 * (order - k.astype(t.dtype))
-        ratio = 1 / (twice + t * carry[0])  # ρ_ν₋₁, from ρ_ν; in this direction it is stable
+        ratio = 1 / (twice + t * carry[0])  # The recurrence from ρ_ν down to ρ_ν₋₁ is stable.
         return ratio, carry[1] + jnp.log(twice * ratio)
 
     return jax.lax.fori_loop(0, int(order + 0.5), lower, (_ratio(order, t), lowest))[1]

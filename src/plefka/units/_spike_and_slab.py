@@ -14,14 +14,17 @@ from ._gaussian import as_variance, check_parameter_shapes, for_rows
 
 
 class SpikeAndSlab(AbstractUnits):
-    """Units that are 0 with probability 1 - density, and otherwise normal: a sparse prior.
+    """A sparse prior: units that are exactly 0 (the spike) or else Gaussian (the slab).
 
-    The base measure is normalised. Its log-weight is log(1 - density) at zero, and elsewhere
-    log(density) plus the log of the normal density. A temperature divides both.
+    The base measure is normalised. Its log-weight is log(1 - density) at zero, and elsewhere it is
+    log(density) plus the logarithm of the Gaussian probability density. A temperature divides both
+    log-weights.
 
     Args:
-        density: The probability of not being zero: one number, or one for each unit.
-        variance: The variance of a unit that is not zero, in the same form. Its mean is zero.
+        density: The probability that a unit is not zero, strictly between 0 and 1. Pass one number,
+            or one for each unit.
+        variance: The variance of the slab, whose mean is zero. Pass one number, or one for each
+            unit.
     """
 
     density: Float[Array, "*n"]
@@ -32,34 +35,56 @@ class SpikeAndSlab(AbstractUnits):
         known = concrete(array)
         if known is not None and (wrong := known[~((known > 0) & (known < 1))]).size:
             raise ValueError(
-                f"density holds {wrong[0]}. Make it above 0 and below 1; units that are never "
-                "zero are Gaussian."
+                f"density contains {wrong[0]}, but must be strictly between 0 and 1. For units "
+                "that are never zero, use Gaussian."
             )
         self.density, self.variance = cast(array, dtype), cast(as_variance(variance), dtype)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Return the log of the spike's weight plus the integral over the slab."""
+        """Return the log partition function of spike plus slab in `field`, with `beta` = 1/T."""
         return self.tilted_log_partition(field, 0, beta)
 
     def tilted_log_partition(self, field: Array, precision: Any, beta: Array) -> Array:
-        """Return `log_partition` with `precision` added to that of the slab."""
+        """Return `log_partition` with the additional log-weight -`precision`·s²/2.
+
+        `field` is the local field divided by T, and `beta` is 1/T.
+        """
         odds, _ = _slab(self.density, self.variance, field, precision, beta)
         return beta * jnp.log1p(-self.density) + _softplus(odds)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Return beta times the log of the probability of zero, or of the density elsewhere."""
+        """Return `beta` times the log-weight of `state` under the base measure.
+
+        The weight is the probability of the spike at zero, and a probability density elsewhere.
+        """
         normal = -(state**2 / self.variance + jnp.log(2 * np.pi * self.variance)) / 2
         slab = jnp.log(self.density) + normal
         return beta * jnp.where(state == 0, jnp.log1p(-self.density), slab)
 
     def from_noise(self, fields: Array, noise: Array, indices: Any, beta: Array) -> Array:
-        """Return states by the inverse of their distribution function, with the slab first."""
+        """Turn uniform noise into states by inverse transform sampling, with the slab first.
+
+        Args:
+            fields: The local fields divided by T, with a row per unit and a column per chain.
+            noise: Random numbers that are uniform on (-1, 1), in the shape of `fields`.
+            indices: The index of the unit in each row.
+            beta: The inverse temperature 1/T.
+        """
         return self.tilted_from_noise(fields, 0, noise, indices, beta)
 
     def tilted_from_noise(
         self, fields: Array, precisions: Any, noise: Array, indices: Any, beta: Array
     ) -> Array:
-        """Return states as `from_noise` does, with `precisions` added to that of the slab."""
+        """Turn uniform noise into states whose slab has an additional precision.
+
+        Args:
+            fields: The local fields divided by T, with a row per unit and a column per chain.
+            precisions: The coefficient of an additional term -precision·s²/2 in each unit's
+                log-weight, already divided by T.
+            noise: Random numbers that are uniform on (-1, 1), in the shape of `fields`.
+            indices: The index of the unit in each row.
+            beta: The inverse temperature 1/T.
+        """
         density, variance = (for_rows(x, indices) for x in (self.density, self.variance))
         odds, v = _slab(density, variance, fields, precisions, beta)
         within, edge = (1 + noise) / jax.nn.sigmoid(odds) - 1, 1 - epsilon(noise.dtype) / 2
@@ -75,24 +100,24 @@ class SpikeAndSlab(AbstractUnits):
         return abs(means) < np.inf
 
     def check_fields(self, fields: Array) -> None:
-        """Refuse infinite fields, and parameters that are out of range."""
+        """Raise an error if a field is infinite, or a parameter is out of range."""
         _checks.check_fields(self, fields)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuse fields that are not one number for each unit, or do not match the parameters."""
+        """Raise an error unless the fields have shape `(n,)` and match the parameters."""
         check_parameter_shapes(self, shape, density=self.density, variance=self.variance)
 
 
 def _slab(
     density: Array, variance: Array, field: Array, precision: Any, beta: Array
 ) -> tuple[Array, Array]:
-    """Return the log of the odds of the slab against the spike, and the slab's variance."""
+    """Return the log-odds of the slab against the spike, and the variance of the slab."""
     v = 1 / (beta / variance + precision)
     prior = jnp.log(density / (1 - density)) - jnp.log(2 * np.pi * variance) / 2
     return beta * prior + (v * field**2 + jnp.log(2 * np.pi * v)) / 2, v
 
 
-# The derivatives of jax.nn.softplus round more coarsely, and take several times as long to compile.
+# jax.nn.softplus has less accurate derivatives, which take several times as long to compile.
 @jax.custom_jvp
 def _softplus(x: Array) -> Array:
     return jnp.maximum(x, 0) + jnp.log1p(jnp.exp(-jnp.abs(x)))

@@ -1,4 +1,4 @@
-"""Spins of ±1."""
+"""Ising spins, whose states are ±1."""
 
 import functools
 from typing import Any, ClassVar
@@ -17,16 +17,16 @@ from ._clamp import Clamp
 
 
 class Spin(AbstractUnits):
-    """Units whose states are s = ±1. An infinite field clamps its spin."""
+    """Ising spins, whose states are s = ±1. An infinite field clamps a spin to the field's sign."""
 
     means_rule: ClassVar[str] = "means between -1 and 1"
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Return log 2 cosh(field)."""
+        """Return log 2 cosh(`field`). It does not depend on `beta`."""
         return log_2cosh(field)
 
     def log_weight(self, state: Array, beta: Array) -> Array:
-        """Return zero, since spins have no base measure."""
+        """Return zero for any `state` and any `beta`: the base measure is uniform."""
         return abs(0 * state)
 
     @property
@@ -35,7 +35,14 @@ class Spin(AbstractUnits):
         return np.array([-1.0, 1.0])
 
     def from_noise(self, fields: Array, noise: Array, indices: Any, beta: Array) -> Array:
-        """Return +1 where tanh(field) exceeds the noise, and -1 elsewhere."""
+        """Sample spins: return +1 where tanh(field) exceeds the noise, and -1 elsewhere.
+
+        Args:
+            fields: The local fields divided by T, with a row per unit and a column per chain.
+            noise: Random numbers that are uniform on (-1, 1), in the shape of `fields`.
+            indices: The index of the unit in each row.
+            beta: The inverse temperature 1/T, which spins do not need.
+        """
         return spins_from_noise(jnp.tanh(fields), noise)
 
     def log_partitions_at(self, fields: Array, beta: Array) -> Array:
@@ -47,12 +54,13 @@ class Spin(AbstractUnits):
         return tanh(fields)
 
     def deviations_at(self, fields: Array, beta: Array) -> Array:
-        """Return 1/cosh(fields), which keeps its digits where the mean rounds to ±1."""
+        """Return 1/cosh(fields), which stays accurate even where the mean rounds to ±1."""
         return _sech(fields)
 
     def entropies_at(self, fields: Array, beta: Array, clamp: Clamp) -> Array:
         """Return each spin's entropy, which is zero if it is clamped."""
-        # Only values and first derivatives at fixed fields are taken, so |·| does no harm.
+        # The kink of |·| is harmless, because callers take only values, and first derivatives at
+        # fixed fields.
         size = jnp.abs(fields)
         odds = jnp.exp(-2 * size)
         return clamp.free(jnp.log(1 + odds) + 2 * size * odds / (1 + odds))
@@ -61,7 +69,8 @@ class Spin(AbstractUnits):
         """Return arctanh(means), kept finite."""
         edge = 1 - epsilon(means.dtype)
         m = jnp.clip(means, -edge, edge)
-        return jnp.log((1 + m) / (1 - m)) / 2  # arctanh takes three times as long to compile
+        # jnp.arctanh would take three times as long to compile.
+        return jnp.log((1 + m) / (1 - m)) / 2
 
     def entropy_of(self, means: Array, beta: Array, hint: Hint) -> Float[Array, ""]:
         """Return -Σ p log p, with p = (1 ± m)/2."""
@@ -88,11 +97,11 @@ class Spin(AbstractUnits):
         return Clamp(mask, jnp.where(mask, jnp.sign(means), 0))
 
     def scale_of(self, means: Array) -> int:
-        """Return 1, since no mean is larger."""
+        """Return 1, the largest possible mean."""
         return 1
 
     def base_log_weights(self, columns: Array, beta: Array) -> Array:
-        """Return zeros."""
+        """Return zeros, because the base measure is uniform."""
         return jnp.zeros_like(columns)
 
     def as_columns(self, states: Any, like: Array, name: str) -> Array:
@@ -100,7 +109,7 @@ class Spin(AbstractUnits):
         return jax.lax.collapse(jnp.atleast_2d(as_spins(states, name, like.dtype)), 0, -1).T
 
     def as_clamp(self, mask: Any, values: Any, fields: Array) -> Clamp:
-        """Check that the values are ±1 and oppose no infinite field, and return their clamp."""
+        """Return a `Clamp`, after checking that the values are ±1 and obey any infinite field."""
         _check_clamp(concrete(mask), concrete(values), concrete(fields))
         return Clamp(jnp.asarray(mask), jnp.where(mask, jnp.asarray(values, fields.dtype), 0))
 
@@ -117,20 +126,21 @@ class Spin(AbstractUnits):
         """Return the update that gives +1 in a positive field, and -1 otherwise."""
 
         def update(fields: Array, indices: Array) -> Array:
-            lowered = fields - margin[indices, None]  # so a field of only rounding counts as zero
+            # Subtracting the margin makes a field that is only rounding error count as zero.
+            lowered = fields - margin[indices, None]
             return jnp.where(lowered == 0, -1, jnp.sign(lowered))
 
         return update
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
-        """Refuse fields that are not one number for each spin."""
+        """Raise an error unless the fields have shape `(n,)`."""
         check_unit_shape(self, shape)
 
     def check_fields(self, fields: Array) -> None:
-        """Accept any fields, since an infinite one is a clamp."""
+        """Accept any fields, because an infinite field clamps its spin."""
 
     def are_valid(self, fields: Array) -> Bool[Array, " n"]:
-        """Return whether each field is a number or infinite."""
+        """Return for each spin whether its field is not NaN. The field may be infinite."""
         return ~jnp.isnan(fields)
 
 
@@ -146,19 +156,22 @@ def _check_clamp(mask: Any, values: Any, fields: Any) -> None:
     against = fields is not None and np.isinf(fields) & (np.sign(fields) != values)
     if at := first_index(mask & against):
         raise ValueError(
-            f"Spin {at[0]} is clamped to {values[at]:g} against its field of {fields[at]}. "
+            f"Spin {at[0]} is clamped to {values[at]:g}, but its field is {fields[at]}. "
             "Remove the clamp or make the field finite."
         )
 
 
 def spins_from_noise(means: Array, noise: Array) -> Array:
-    """Return ±1 with these means, from noise that is uniform on (-1, 1). NaN stays NaN."""
+    """Sample ±1 spins with these means, from noise that is uniform on (-1, 1). NaN propagates."""
     return jnp.where(means > noise, 1, jnp.where(means <= noise, -1, means))
 
 
 @functools.cache
 def cumulant_ratio(k: int) -> np.ndarray:
-    """Return κₖ/v for k ≥ 2, as the coefficients of 1, m, m², …. It uses κₖ₊₁ = v dκₖ/dm."""
+    """Return κₖ/v, a spin's k-th cumulant over its variance, as a polynomial in its mean m.
+
+    The result lists the coefficients of 1, m, m², …, for k ≥ 2. It follows from κₖ₊₁ = v dκₖ/dm.
+    """
     if k == 2:
         return np.array([1], object)
     return polynomial.polyder(polynomial.polymul(cumulant_ratio(k - 1), VARIANCE))
@@ -175,9 +188,10 @@ def log_2cosh(x: Array) -> Array:
 
 @jax.custom_jvp
 def tanh(x: Array) -> Array:
-    """Return tanh(x), with a derivative that keeps its digits.
+    """Return tanh(x), with a derivative that stays accurate for large x.
 
-    In float32 it rounds to ±1 from about 8, where the usual derivative 1 - tanh² is exactly zero.
+    In float32, tanh(x) rounds to ±1 above about |x| = 8, so the usual derivative 1 - tanh² would be
+    exactly zero there.
     """
     return jnp.tanh(x)
 

@@ -1,4 +1,4 @@
-"""Scalar units of several kinds."""
+"""Scalar units of several types in one model."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -17,9 +17,17 @@ from ._table import StateTable
 
 
 class Stacked(AbstractUnits):
-    """Runs of scalar units, one after another: `Stacked((Gaussian(), 784), (Binary(), 100))`.
+    """Groups of scalar units of different types, numbered one group after another.
 
-    It has the extras that all its `parts` have. `counts` holds the length of each run.
+    For example, `Stacked((Gaussian(), 784), (Binary(), 100))` is 784 Gaussian units followed by 100
+    binary units. An algorithm works on stacked units if it works on every group.
+
+    Args:
+        *runs: A pair `(units, count)` for each group.
+
+    Attributes:
+        parts: The `units` of each group.
+        counts: The number of units in each group.
     """
 
     parts: tuple[AbstractUnits, ...]
@@ -27,28 +35,33 @@ class Stacked(AbstractUnits):
 
     def __init__(self, *runs: tuple[AbstractUnits, int]) -> None:
         if not runs or not all(isinstance(run, tuple | list) and len(run) == 2 for run in runs):
-            raise ValueError("Stacked takes pairs. Pass Stacked((units, count), (units, count)).")
+            raise ValueError(
+                "Stacked takes pairs of (units, count), as in Stacked((Spin(), 3), (Binary(), 2))."
+            )
         for units, _ in runs:
             check_instance(units, AbstractUnits, "Each part", "plefka.units.Gaussian()")
         self.parts = tuple(units for units, _ in runs)
         self.counts = tuple(check_count(count, "Each count") for _, count in runs)
 
     def log_partition(self, field: Array, beta: Array) -> Array:
-        """Return each unit's `log_partition`, for one field or for one at each unit."""
+        """Return the log partition function of every unit, with shape `(n,)`.
+
+        `field` is one number for all units, or one for each unit. `beta` is 1/T.
+        """
         fields = jnp.broadcast_to(field, sum(self.counts))
         beta = jnp.asarray(beta, fields.dtype)
         return self._joined(lambda part, run: part.log_partitions_at(fields[run], beta))
 
     def offers(self, extra: str) -> bool:
-        """Return whether all the parts have this extra."""
+        """Return whether every part has the optional member named `extra`."""
         return all(part.offers(extra) for part in self.parts)
 
     def require(self, extra: str, user: str) -> None:
-        """Raise the error of the first part that lacks this extra."""
+        """Raise `ValueError` for the first part that lacks the optional member named `extra`."""
         for part in self.parts:
             part.require(extra, user)
 
-    # Each of the methods below asks every part about its own run of units.
+    # Each method below calls the same method of every part, on that part's slice of the units.
 
     def log_partitions_at(self, fields: Array, beta: Array) -> Array:
         return self.log_partition(fields, beta)
@@ -117,7 +130,7 @@ class Stacked(AbstractUnits):
         if shape != (sum(self.counts),):
             raise ValueError(
                 f"fields has shape {shape}, but the stack has {sum(self.counts)} scalar units. "
-                "Pass one field for each."
+                "Pass one field for each unit."
             )
         for part, count in zip(self.parts, self.counts, strict=True):
             part.check_shape((count,))
@@ -128,21 +141,22 @@ class Stacked(AbstractUnits):
 
         def update(fields: Array, indices: Array) -> Array:
             states, indices = fields, indices.astype(jnp.int32)
-            for own, run in updates:
+            for part_update, run in updates:
                 inside = (indices >= run.start) & (indices < run.stop)
-                places = jnp.where(inside, indices, run.stop) - run.start  # others are out of range
-                states = jnp.where(inside[:, None], own(fields, places), states)
+                # The units of other parts get an index that is out of range.
+                places = jnp.where(inside, indices, run.stop) - run.start
+                states = jnp.where(inside[:, None], part_update(fields, places), states)
             return states
 
         return update
 
     def _joined(self, compute: Callable[[AbstractUnits, slice], Any]) -> Any:
-        """Concatenate what `compute(part, run)` gives for each part."""
+        """Concatenate the results of `compute(part, run)` over the parts."""
         results = itertools.starmap(compute, self._runs())
         return jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *results)
 
     def _runs(self) -> Iterator[tuple[AbstractUnits, slice]]:
-        """Return each part, with the slice of the units that it describes."""
+        """Return each part, paired with the slice of the units that it covers."""
         ends = itertools.pairwise([0, *itertools.accumulate(self.counts)])
         return zip(self.parts, itertools.starmap(slice, ends), strict=True)
 

@@ -1,4 +1,4 @@
-"""Units with a list of states."""
+"""Computations for units that have a finite list of states."""
 
 import functools
 import math
@@ -13,29 +13,30 @@ from .._support.arrays import aligned
 from .._support.noise import Seed, unit_noise
 from ._clamp import NEVER, Clamp
 
-_FEW = 8  # states, over which a reduction is written out, so that it needs no kernel of its own
+# A reduction over at most this many states is unrolled, so that it needs no separate kernel.
+_FEW = 8
 
 
 class StateTable(NamedTuple):
-    """Each unit's k states, and the log-weights of its base measure.
+    """The k states of each unit, and their log-weights under the base measure.
 
-    The arrays that its methods take may have a last axis of chains.
+    The array arguments of the methods may have an additional last axis for the Markov chains.
     """
 
-    states: Any  # (n, k) or (n, k, d); None if they are the indicators of k categories
+    states: Any  # Shape (n, k) or (n, k, d), or None for the one-hot vectors of k categories.
     log_weights: Float[Array, "n k"]
 
     def of(self, units: Any) -> "StateTable":
-        """Return the rows of these units."""
+        """Return the table of only the units that `units` indexes."""
         return jax.tree.map(lambda x: x[units], self)
 
     def within(self, clamp: Clamp) -> "StateTable":
-        """Return the table with the states that break a clamp ruled out."""
+        """Return the table with the states that violate the clamp ruled out."""
         if self.states is None:
             broken = clamp.mask & (clamp.values == 0)
         else:
-            held = clamp.mask.reshape(len(clamp.mask), -1)[:, :1]
-            broken = held & (self.indicators(self.nearest(clamp.values)) == 0)
+            clamped = clamp.mask.reshape(len(clamp.mask), -1)[:, :1]
+            broken = clamped & (self.indicators(self.nearest(clamp.values)) == 0)
         return self._replace(log_weights=jnp.where(broken, NEVER, self.log_weights))
 
     def logits(self, local: Array) -> Float[Array, "n k *chains"]:
@@ -44,7 +45,7 @@ class StateTable(NamedTuple):
         return aligned(self.log_weights, linear) + linear
 
     def log_partitions(self, local: Array) -> Float[Array, " n *chains"]:
-        """Return the log of the sum of the states' weights in these local fields."""
+        """Return each unit's log partition function in these local fields."""
         weights, highest = self._weights(local)
         return highest + jnp.log(_over_states(jnp.add, weights))
 
@@ -65,7 +66,7 @@ class StateTable(NamedTuple):
         return jnp.maximum(-jnp.minimum(above, below), 0)
 
     def indicators(self, numbers: Array) -> Float[Array, "n k *chains"]:
-        """Return 1 at the states with these indices, and 0 at the others."""
+        """Return the one-hot encoding of these state indices."""
         k, dtype = self.log_weights.shape[1], self.log_weights.dtype
         return jax.nn.one_hot(numbers, k, dtype=dtype, axis=1)
 
@@ -86,37 +87,42 @@ class StateTable(NamedTuple):
         p = weights / _over_states(jnp.add, weights)[:, None]
         p = p if self.states.ndim == 2 else p[:, :, None]
         states = aligned(self.states, p)
-        # Measured from the means themselves, derivatives keep their digits in saturation.
+        # Centring the states on the means keeps the derivatives accurate when a mean saturates.
         centre = jax.lax.stop_gradient(_over_states(jnp.add, states * p))
         return centre + _over_states(jnp.add, (states - centre[:, None]) * p)
 
     def greedy_update(self, present: Array, margin: Array) -> Callable[[Array, Array], Array]:
-        """Return the update that picks each unit's likeliest state, with ties left as they are."""
+        """Return the update that picks each unit's most probable state. Ties keep `present`."""
         reach = 1 if self.states is None else jnp.max(jnp.abs(self.states)) ** 2
         bonus = 2 * reach * jnp.max(margin) * self.indicators(self.nearest(present))
 
         def update(fields: Array, indices: Array) -> Array:
-            own = self.of(indices)
-            return own.pick(jnp.argmax(own.logits(fields) + bonus[indices], axis=1))
+            table = self.of(indices)
+            return table.pick(jnp.argmax(table.logits(fields) + bonus[indices], axis=1))
 
         return update
 
     def draw(self, local: Array, units: Array, seed: Seed, betas: Array | None = None) -> Array:
-        """Draw a state for each of `units` in each chain. `betas` temper the base measure."""
+        """Draw a state for each of `units` in each chain.
+
+        `betas`, if given, multiplies the log-weights of the base measure by a factor for each
+        chain.
+        """
         table = self.of(units)
-        logits, own = table.logits(local), table.log_weights[..., None]
+        logits, base = table.logits(local), table.log_weights[..., None]
         if betas is not None:
-            logits += jnp.where(own <= NEVER / 2, 0, (betas[None, None] - 1) * own)
+            logits += jnp.where(base <= NEVER / 2, 0, (betas[None, None] - 1) * base)
         weights = jnp.exp(logits - logits.max(axis=1, keepdims=True))
-        # Rounding can make the sums rise at a state of weight zero, which must never be drawn.
+        # Rounding can increase the cumulative sum at a state of zero weight, which must never be
+        # drawn.
         sums = jnp.where(weights > 0, jnp.cumsum(weights, axis=1), 0)
-        share = (1 + unit_noise(seed, units, local.shape[-1], local.dtype)) / 2
-        reached, count = sums >= (share * sums.max(axis=1))[:, None], sums.shape[1]
+        uniform = (1 + unit_noise(seed, units, local.shape[-1], local.dtype)) / 2
+        reached, count = sums >= (uniform * sums.max(axis=1))[:, None], sums.shape[1]
         numbers = jnp.arange(count, dtype=jnp.int32)[None, :, None]
         return table.pick(jnp.min(jnp.where(reached, numbers, count - 1), axis=1))
 
     def cumulants(self, local: Float[Array, " n"], order: int) -> list[Array]:
-        """Return κ₂ to κ_order of scalar units, from their central moments."""
+        """Return the cumulants κ₂ to κ_order of scalar units, from their central moments."""
         p = jax.nn.softmax(self.logits(local), axis=1)
         centred = self.states - self.average(p)[:, None]
         moments = {k: jnp.sum(p * centred**k, axis=1) for k in range(2, order + 1)}
@@ -127,7 +133,7 @@ class StateTable(NamedTuple):
         return [*found.values()]
 
     def _weights(self, local: Array) -> tuple[Array, Array]:
-        """Return the states' weights over that of the likeliest, and the log of that one."""
+        """Return the state weights divided by the largest weight, and the log of the largest."""
         logits = self.logits(local)
         highest = _over_states(jnp.maximum, jax.lax.stop_gradient(logits))
         return jnp.exp(logits - highest[:, None]), highest
@@ -139,7 +145,7 @@ class StateTable(NamedTuple):
 
 
 def _over_states(operation: Any, x: Array) -> Array:
-    """Reduce the second axis of x by `jnp.add` or `jnp.maximum`."""
+    """Reduce axis 1 of `x` with `operation`, which is `jnp.add` or `jnp.maximum`."""
     if x.shape[1] > _FEW:
         return operation.reduce(x, axis=1)
     return functools.reduce(operation, jnp.unstack(x, axis=1))
