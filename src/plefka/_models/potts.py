@@ -23,8 +23,8 @@ class Potts(Model):
     entries holds half of the derivative for that coupling.
 
     Args:
-        couplings: The array W, of shape `(n, q, n, q)`. It must be finite, satisfy W[i, a, j, b] =
-            W[j, b, i, a], and be zero where i = j.
+        couplings: The array W, of shape `(n, q, n, q)`. It must be finite, be zero where i = j,
+            and satisfy W[i, a, j, b] = W[j, b, i, a].
         fields: The fields h, of shape `(n, q)`. They are zero by default. A field of -inf rules a
             state out, which lets a unit have fewer than q states. A field of +inf clamps its unit
             to that state.

@@ -108,8 +108,8 @@ class RBM(AbstractModel):
     def features(self, data: ArrayLike) -> Float[Array, "*batch hidden"]:
         """Return the exact means of the hidden units, given the visible states in `data`.
 
-        `data` holds ±1 values, and has shape `(..., visible)`. The result has shape `(...,
-        hidden)`.
+        `data` holds ±1 values, and has shape `(..., visible)`. The result has shape
+        `(..., hidden)`.
         """
         visible = as_spins(data, "data", self.weights.dtype)
         if visible.shape[-1:] != self.weights.shape[:1]:

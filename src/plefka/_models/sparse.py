@@ -146,8 +146,8 @@ def _attribute(items: list[dict], name: str | None, kind: str) -> np.ndarray:
     option, default = ("weight", 1.0) if kind == "edge" else ("field", 0.0)
     if name is not None and items and not any(name in item for item in items):
         numeric = {key for item in items for key, x in item.items() if isinstance(x, Real)}
-        # Nodes often have numerical attributes that are not fields, so only dimod's "bias", which
-        # is a field, counts as a sign of a mistake.
+        # Nodes often have numerical attributes that are not fields, so those are ignored. The
+        # exception is "bias", which is dimod's name for a field.
         if name != option or (numeric if kind == "edge" else "bias" in numeric):
             found = ", ".join(sorted({repr(key) for item in items for key in item})) or "none"
             energy = " dimod's 'bias' is an energy, so negate it first." * ("bias" in numeric)

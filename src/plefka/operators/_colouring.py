@@ -13,9 +13,7 @@ class Blocks(NamedTuple):
 
     units: Int[Array, "blocks width"]  # Padded with n.
     sources: Int[Array, "blocks edges"]  # The source unit of each directed edge.
-    slots: Int[
-        Array, "blocks edges"
-    ]  # Each edge's target, as an index in `units`; padding is width.
+    slots: Int[Array, "blocks edges"]  # Each edge's target within `units`, padded with the width.
     per_edge: Int[Array, "blocks edges"]  # Each edge's index in the flattened directed edges.
 
 

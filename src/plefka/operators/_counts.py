@@ -83,7 +83,7 @@ class Counts(AbstractBesidePairs):
         if self.potential.shape != (shape[0] + 1,):
             raise ValueError(
                 f"potential has shape {self.potential.shape}, for {shape[0]:,} spins. Pass "
-                f"{shape[0] + 1:,} numbers, one for each count of spins at +1 from 0 to n."
+                f"{shape[0] + 1:,} numbers, one for each count of spins at +1, starting from 0."
             )
 
     def check_values(self) -> None:

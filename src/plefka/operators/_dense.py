@@ -42,9 +42,9 @@ class Dense(AbstractGraph, AbstractOperator):
     pair of units has two entries, and each entry holds half of the derivative for that pair.
 
     Args:
-        couplings: The matrix W, of shape `(n, n)`. For vector units it can instead have shape `(n,
-            q, n, q)`, with a q × q block for each pair. It must be symmetric and finite, and zero
-            wherever a unit would be coupled to itself.
+        couplings: The matrix W, of shape `(n, n)`. For vector units it can instead have shape
+            `(n, q, n, q)`, with a q × q block for each pair. It must be symmetric and finite, and
+            zero wherever a unit would be coupled to itself.
     """
 
     couplings: Float[Array, "n n"] | Float[Array, "n q n q"]

@@ -113,8 +113,8 @@ class GaussianKernel(AbstractOperator):
 def _check_shape(features: Any) -> None:
     if features.ndim != 2 or not features.size:
         raise ValueError(
-            f"features has shape {features.shape}. Pass a row of features for each unit, with an "
-            "image reshaped to (pixels, features), and use jax.vmap for a batch."
+            f"features has shape {features.shape}. Pass a row of features for each unit. An image "
+            "must be reshaped to (pixels, features). Use jax.vmap for a batch."
         )
 
 

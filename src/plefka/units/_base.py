@@ -85,13 +85,13 @@ class AbstractUnits(eqx.Module):
     """The base class of all units. A unit is one random variable s of a model.
 
     To define custom units, subclass this class and implement `log_partition`. A unit has a *base
-    measure*, which weights its states before any field or coupling acts. Its log-weight is written
-    b(s).
+    measure*, which weights its states before any field or coupling acts. We write b(s) for the
+    log-weight of the base measure.
 
-    A unit is a scalar if the model's fields have shape `(n,)`, and a vector if they have shape `(n,
-    d)`. Array attributes of the subclass are parameters, which can be differentiated, batched and
-    trained. If a parameter has a value for each unit, your methods are called with all n units at
-    once, and must broadcast.
+    A unit is a scalar if the model's fields have shape `(n,)`, and a vector if they have shape
+    `(n, d)`. Array attributes of the subclass are parameters, which can be differentiated, batched
+    and trained. If a parameter has a value for each unit, your methods are called with all n units
+    at once, and must broadcast.
 
     `Weiss` and `TAP` need only `log_partition`. Other algorithms need some of the following
     optional members, and raise an error that names any that are missing.
@@ -589,8 +589,8 @@ def check_unit_shape(
     if shape[1:] != entries:
         raise ValueError(
             f"fields has shape {shape}, but {type(units).__name__} units need "
-            f"{f'(n, {entries[0]})' if entries else '(n,)'}. Pass a row for each unit, with an "
-            "image flattened, or use jax.vmap for a batch."
+            f"{f'(n, {entries[0]})' if entries else '(n,)'}. Put the units on the first axis "
+            "(flatten an image), and use jax.vmap for a batch."
         )
 
 

@@ -12,8 +12,8 @@ NEVER = -1e30
 class Clamp(NamedTuple):
     """A clamp, which fixes some units at given values, in the form that methods of units receive.
 
-    Both arrays have the shape of the means. Functions such as `plefka.solve` take a plain `(mask,
-    values)` pair, and convert it to this form.
+    Both arrays have the shape of the means. Functions such as `plefka.solve` take a plain
+    `(mask, values)` pair, and convert it to this form.
 
     Attributes:
         mask: True at each clamped entry of the means.
