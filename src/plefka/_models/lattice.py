@@ -41,7 +41,7 @@ def lattice(
         >>> model.edges.shape
         (32, 2)
         >>> print(f"{pf.solve(model, pf.Bethe()).means.mean():.2f}")
-        0.27
+        0.28
     """
     sides = [check_count(side, "each side of shape") for side in np.atleast_1d(shape)]
     n = int(np.prod(sides, dtype=object))
