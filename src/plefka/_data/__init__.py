@@ -1,1 +1,1 @@
-"""From cells and sequences as people write them to spins or states. Runs on the host, in NumPy."""
+"""Conversion of table cells and sequences to spins or states. It runs on the host, in NumPy."""

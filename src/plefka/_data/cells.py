@@ -1,4 +1,4 @@
-"""What a single cell says."""
+"""Interpretation of a single cell of a table."""
 
 import functools
 import math
@@ -9,26 +9,26 @@ from typing import Any
 
 from .numbers import as_number
 
-# A cell means a number, a truth value, a label in lower case, or nothing.
+# The value of a cell is a number, a truth value, a label in lower case, or None if it is missing.
 Value = float | bool | str | None
 
-# Cells that stand for what a file holds, where that is no value.
-NO_ANSWER = "(no answer)"  # a code that is declared as missing, and so is no blank
+# Placeholders for contents of a file that are not ordinary values.
+NO_ANSWER = "(no answer)"  # a code that the file declares as missing; it differs from a blank
 NESTED = "(nested)"  # a list, a matrix, a long text or another object
 UNCOMPUTED = "#UNCOMPUTED!"  # a formula whose value was not stored
 
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "?", "null", "#n/a", "<na>", "nat", ".", "\\n"}
 _MISSING.add(NO_ANSWER)
-# These mean "missing" too, unless the column needs them as one of its two labels.
+# These also mean a missing value, unless the column needs one of them as its second label.
 PERHAPS_MISSING = {"none", "-", "--", "–", "—", "missing"}
 _PAIRS = (
     "no/yes n/y false/true f/t off/on nay/yea absent/present disagree/agree incorrect/correct "
     "falsch/wahr faux/vrai nein/ja"
 )
 _TRUTH = {word: bool(side) for pair in _PAIRS.split() for side, word in enumerate(pair.split("/"))}
-# What a spreadsheet shows for a formula that failed, in any language.
+# The error values that a spreadsheet shows for a failed formula, in any language.
 ERROR_VALUE = re.compile(r"#¡?¿?[^\W\d]+(/0)?[!?]|#n/?[abdv]|err:5\d\d", re.IGNORECASE)
-# The apostrophe that keeps a spreadsheet from running a cell, and what needs one.
+# The start of a cell that a spreadsheet would run as a formula, after any protective apostrophes.
 FORMULA = re.compile(r"'*\s*[=+@-]")
 _DENIAL = re.compile(r"\b(no|not|non|none|never|without|nee|nej|nicht|keine?|pas|sin)\b|n['’]t\b")
 _WHOLE = re.compile(r"\+?(-?\d+)([.,]0*)?", re.ASCII)
@@ -37,13 +37,13 @@ _PREFIXES = ("un", "non", "dis", "in", "im", "ir", "il", "ab", "mis")
 
 
 def tidy(text: str) -> str:
-    """Text without the blanks and invisible marks around it."""
+    """Strip whitespace and invisible characters from both ends of the text."""
     return text.strip().strip("\ufeff\u200b\u200e\u200f\x1a").strip()
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
 def meaning(cell: Any) -> Value:
-    """The value of a cell, whatever its type, letter case or spelling."""
+    """Return the value of a cell, in a form that does not depend on its type, case or spelling."""
     if cell is None or isinstance(cell, bool):
         return cell
     if isinstance(cell, int | float):
@@ -58,12 +58,12 @@ def meaning(cell: Any) -> Value:
 
 
 def spelled(cell: Any) -> str:
-    """A cell as it should appear in a message or a coding."""
+    """Return a cell as the text that should appear in a message or a coding."""
     return f"{cell:.15g}" if isinstance(cell, float) else _unguarded(tidy(str(cell)))
 
 
 def as_name(cell: Any) -> str:
-    """A cell as a name: 7, +7 and 7.0 are one name, but 1, 01 and 1E0 are three."""
+    """Return a cell as a name, so that 7, +7 and 7.0 are the same but 1, 01 and 1E0 differ."""
     text = unicodedata.normalize("NFC", spelled(cell))
     if _PRINTED.fullmatch(text) and (value := float(text)).is_integer() and abs(value) < 2**53:
         return str(int(value))
@@ -75,22 +75,22 @@ def _unguarded(text: str) -> str:
 
 
 def is_filled(cell: Any) -> bool:
-    """Whether a cell holds anything but blanks."""
+    """Return whether a cell holds anything other than whitespace."""
     return cell is not None and (not isinstance(cell, str) or bool(tidy(cell)))
 
 
 def is_datum(cell: Any) -> bool:
-    """Whether a cell is a number or a truth value, and so is unlikely to be a name."""
+    """Return whether a cell is a number or a truth value, and so is unlikely to be a name."""
     return isinstance(meaning(cell), float | bool)
 
 
 def is_box(values: Iterable[Value]) -> bool:
-    """Whether a column has one mark at most, and blanks, as a tick box does."""
+    """Return whether a column could be a tick box: blanks, and at most one mark (not 0 or -1)."""
     return len(marks := {*values} - {None}) <= 1 and not marks & {0, -1}
 
 
 def affirmative(first: Value, second: Value) -> Value:
-    """Of two labels, the one that the other negates; None if neither does."""
+    """Return the label that the other label negates, or None if neither negates the other."""
     if not (isinstance(first, str) and isinstance(second, str)):
         return True if {first, second} == {False, True} and type(first) is bool else None
     for low, high in (first, second), (second, first):

@@ -1,26 +1,28 @@
-"""Codes such as 99 and -99, which mean no answer but would count as the most extreme one."""
+"""Detection of missing-value codes such as 99 and -99, which would be read as extreme answers."""
 
 import itertools
 import re
 from collections.abc import Mapping, Sequence
 
+from .._support.options import in_command
 from .cells import meaning, spelled
-from .table import listed
+from .table import listed, table_option
 
 _USUAL = re.compile(r"-?(9+[6-9]|55+|66+|77+|88+)|-[789]")
-_LONGEST = 11  # levels of a rating scale, which may run from 0 to 10
+_LONGEST = 11  # the most levels of a rating scale, which may run from 0 to 10
 
 
 def check_codes(
     names: Sequence[str], columns: Sequence[Mapping[float, str]], *, ratings: bool
 ) -> None:
-    """Refuse values that stand far outside the scale that the other values of the table form.
+    """Raise an error if some values lie far outside the scale that the table's other values form.
 
-    Each column gives the label of each of its values. If they are not known to be `ratings`, they
-    could be counts or measurements, and only the usual codes beside a short scale are refused.
+    Each entry of `columns` maps a column's values to their labels. Unless `ratings` is true, the
+    values could be counts or measurements, so only common codes next to a short scale are rejected.
 
-    A column on another scale, such as age, would hide a code in the others. So the columns that
-    look like ratings are checked by themselves first, and then those of them with a negative value.
+    A column on a different scale, such as age, would hide a code in the other columns. So the
+    columns that look like ratings are checked first by themselves, then those among them that have
+    a negative value, and then all columns together.
     """
     short = tuple(k for k, column in enumerate(columns) if _could_be_ratings(column))
     signed = tuple(k for k in short if min(columns[k]) < 0)
@@ -29,11 +31,14 @@ def check_codes(
 
 
 def _could_be_ratings(column: Mapping[float, str]) -> bool:
-    """Whether it holds a few whole numbers, at least half of them small, beside any usual codes."""
+    """Return whether a column holds a few whole numbers, at least half of them small.
+
+    The common missing-value codes are not counted.
+    """
     if len(column) > 2 * _LONGEST or any(x % 1 for x in column):
         return False
-    own = [x for x in column if not _USUAL.fullmatch(spelled(x))]
-    return 0 < len(own) <= min(_LONGEST, 2 * sum(abs(x) < _LONGEST for x in own))
+    answers = [x for x in column if not _USUAL.fullmatch(spelled(x))]
+    return 0 < len(answers) <= min(_LONGEST, 2 * sum(abs(x) < _LONGEST for x in answers))
 
 
 def _check_together(
@@ -46,33 +51,43 @@ def _check_together(
     scales = [run for run in runs if _stands_apart(run, values, columns, ratings)]
     if not scales:
         return
-    scale = min(scales, key=lambda run: (len(run), abs(run[0])))  # which leaves out every code
-    far = {x: (k, own[x]) for k, own in [*enumerate(columns)][::-1] for x in own if x not in scale}
+    # The shortest scale leaves out every code.
+    scale = min(scales, key=lambda run: (len(run), abs(run[0])))
+    far = {
+        x: (k, labels[x])
+        for k, labels in [*enumerate(columns)][::-1]
+        for x in labels
+        if x not in scale
+    }
     found = [
         f"{spelled(x)}{f' ({label!r})' * isinstance(meaning(label), str)} in column {names[k]!r}"
         for x, (k, label) in sorted(far.items())
     ]
-    options = " ".join(f"--missing {spelled(x)}" for x in sorted(far)[:5])
-    other = "write the ratings as consecutive numbers" if ratings else "code the spins as 0 and 1"
+    remedy = f"use {table_option('missing', [*map(spelled, sorted(far)[:5])])}"
+    remedy += "" if in_command() else " or replace them with NaN"
+    other = (
+        "write the ratings as consecutive numbers" if ratings else "code the variables as 0 and 1"
+    )
     raise ValueError(
-        f"Far outside the scale from {scale[0]:g} to {scale[-1]:g} stands {listed(found)}. "
-        f"If that means no answer, give {options} (in Python, missing= or NaN). Otherwise {other}."
+        f"Some values lie far outside the scale from {scale[0]:g} to {scale[-1]:g}: "
+        f"{listed(found)}. If they are codes for a missing answer, {remedy}. Otherwise {other}."
     )
 
 
 def _stands_apart(
     run: list[float], values: list[float], columns: Sequence[Mapping[float, str]], ratings: bool
 ) -> bool:
-    """Whether consecutive values form a scale, from which all of the others are far away."""
+    """Return whether the neighbouring values in `run` form a scale far from all other values."""
     low, high = run[0], run[-1]
     far = [x for x in values if not low <= x <= high]
     if not far or (len(run) > _LONGEST and not ratings):
         return False
     span, step = high - low, (high - low) / (len(run) - 1)
-    # A scale that counts from 1 has no negative side, unless that is about as long, as in -2 to 2.
+    # Next to a scale that starts at 1, negative values are codes, unless there are about as many of
+    # them as positive values, as in a scale from -2 to 2.
     negative = [x for x in far if x < 0]
     is_unsigned = low == step == 1 and len(run) > len(negative) + 1
-    if is_unsigned and any(own and min(own) < 0 and max(own) > 1 for own in columns):
+    if is_unsigned and any(column and min(column) < 0 and max(column) > 1 for column in columns):
         far = [x for x in far if x >= 0]
     if not far:
         return True
@@ -83,5 +98,5 @@ def _stands_apart(
         return gap >= 3 * step if is_short_scale else gap >= span and gap >= 4 * step
     if not (ratings and len(run) > len(far) and gap > 2 * span and gap >= 8 * step):
         return False
-    # A column that has none of the scale's values is on another scale, and holds no code.
-    return all(not own.keys().isdisjoint(run) for own in columns)
+    # A column with none of the scale's values is on a different scale, so its values are not codes.
+    return all(not column.keys().isdisjoint(run) for column in columns)

@@ -1,4 +1,4 @@
-"""From columns to a table: which cells are +1 and which -1, or which are which state."""
+"""Coding of a table's columns as ±1 spins or as the states of categories."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,12 +7,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from .._support.options import option
 from .cells import PERHAPS_MISSING, Value, as_name, meaning, spelled
 from .codes import check_codes
 from .columns import FEW, MAX_LEVELS, Column, check_size, read_columns
 from .grid import Grid, is_sparse
 from .names import distinct
-from .table import BLANK, CategoricalTable, Coding, Table, listed
+from .table import BLANK, CategoricalTable, Coding, Table, listed, table_option
 
 AnyTable = TypeVar("AnyTable", Table, CategoricalTable)
 
@@ -25,7 +26,10 @@ def encode(
     positive: Sequence[str] = (),
     strict: bool = False,
 ) -> Table:
-    """The grid as spins. Id and text columns are left out with a note, or refused if `strict`."""
+    """Code the grid as spins.
+
+    Columns of IDs or free text are left out with a note, or raise an error if `strict` is true.
+    """
     check_size(*grid.cells.shape)
     plain = not (missing or positive or grid.vocabulary is not None or grid.orders)
     if plain and (quick := _plain_numbers(grid, threshold)):
@@ -44,7 +48,7 @@ def encode(
 def categorise(
     grid: Grid, *, missing: Sequence[str] = (), strict: bool = False
 ) -> CategoricalTable:
-    """The grid as states, each column with levels of its own."""
+    """Code the grid as states, with a separate set of levels for each column."""
     check_size(*grid.cells.shape)
     columns, notes = read_columns(grid, missing, strict, categorical=True)
     states, names = np.stack([*map(_states, columns)], axis=1), [c.name for c in columns]
@@ -56,22 +60,23 @@ def categorise(
         for state in np.flatnonzero(np.bincount(column[column >= 0]) == 1)
     ]
     if lone and len(states) > 2 * FEW:
-        notes.append(f"Some levels occur once, as a typo or a total would: {listed(lone)}.")
+        notes.append(f"Some levels occur only once, and may be typos or totals: {listed(lone)}.")
     table = _finished(CategoricalTable, states, names, coding, notes)
     scores = [{c.label(x): c.scores[x] for x in c.levels if x in c.scores} for c in columns]
     return replace(table, _scores=tuple(scores))
 
 
 def categorise_together(grid: Grid) -> CategoricalTable:
-    """A matrix of numbers as states, with one sorted set of levels for all of its columns."""
+    """Code a matrix of numbers as states, with the same sorted levels for every column."""
     check_size(*grid.cells.shape)
     cells = grid.cells.toarray() if is_sparse(grid.cells) else grid.cells
     levels, gaps = np.unique(cells), np.isnan(cells)
     levels = levels[~np.isnan(levels)]
     if len(levels) > MAX_LEVELS:
         raise ValueError(
-            f"The array holds {len(levels):,} different values, and the limit is {MAX_LEVELS} "
-            "levels. Bin them, or pass a DataFrame, whose columns each have levels of their own."
+            f"The array holds {len(levels):,} different values, but the limit is {MAX_LEVELS} "
+            "levels. Group the values into bins, or pass a DataFrame, in which each column has "
+            "separate levels."
         )
     if (empty := gaps.all(axis=0)).any():
         raise ValueError(f"Column {empty.argmax() + 1} is empty. Remove it.")
@@ -81,25 +86,29 @@ def categorise_together(grid: Grid) -> CategoricalTable:
 
 
 def places_of(grid: Grid, names: Sequence[str]) -> list[int]:
-    """Return where the columns of an earlier table are in new rows: by name, or else in order."""
+    """Return the index in `grid` of each column of an earlier table.
+
+    Columns are matched by name if possible, and otherwise by position.
+    """
     labels = [*distinct(grid.labels)]
     if grid.names is not None and set(names) <= set(labels):
         return [labels.index(name) for name in names]
     if len(labels) == len(names) and (grid.names is None or all(map(str.isdecimal, names))):
         return list(range(len(names)))
     raise ValueError(
-        f"The data has the columns {listed(labels)}. Pass the {len(names)} that were fitted: "
-        f"{listed(list(names))}."
+        f"The data has the columns {listed(labels)}. Pass the {len(names)} columns that were "
+        f"fitted: {listed(list(names))}."
     )
 
 
 def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.ndarray:
-    """New rows as spins, by the coding of an earlier table rather than by their own values."""
+    """Code new rows as spins with the coding of an earlier table, instead of inferring one."""
     places = places_of(grid, names)
     spins = np.empty((grid.cells.shape[0], len(names)), np.int8)
     for j, (place, pair) in enumerate(zip(places, coding, strict=True)):
         cells, which = grid.column(place)
-        key = as_name if meaning(pair[0]) == meaning(pair[1]) else meaning  # as for A and a
+        # Labels such as A and a have the same meaning, so they must be compared as names.
+        key = as_name if meaning(pair[0]) == meaning(pair[1]) else meaning
         known: dict[Value, int] = {
             key(label): side for label, side in zip(pair, (-1, 1), strict=True) if label
         }
@@ -117,7 +126,10 @@ def recode(grid: Grid, names: Sequence[str], coding: Sequence[Coding]) -> np.nda
 
 
 def _plain_numbers(grid: Grid, threshold: float | None) -> tuple[np.ndarray, Coding] | None:
-    """The whole matrix at once, if it is all 0/1 or all ±1, or is sparse and has a threshold."""
+    """Code the whole matrix in one step if possible, and otherwise return None.
+
+    This is possible if the matrix is all 0/1 or all ±1, or if it is sparse and has a threshold.
+    """
     cells = grid.cells
     coding: Coding
     stored = cells.data if is_sparse(cells) else cells
@@ -141,18 +153,25 @@ def _plain_numbers(grid: Grid, threshold: float | None) -> tuple[np.ndarray, Cod
 
 
 def _preferring(positive: Sequence[str], columns: list[Column]) -> list[Column]:
-    """The columns, with these labels as their upper level."""
+    """Return the columns, with each label in `positive` ranked so that it becomes +1."""
     wanted = {key(label): label for label in positive for key in (meaning, str.casefold)}
     used, result = set(), []
     for column in columns:
-        exact = [level for level in column.levels if level in positive]  # A beside a
-        own = exact or [level for level in column.levels if level in wanted]
-        if len(own) > 1:
-            raise ValueError(f"--positive names both labels of column {column.name!r}. Name one.")
-        used |= {*exact} or {wanted[level] for level in own}
-        result.append(replace(column, ranks={own[0]: 1}) if own else column)
+        # An exact match tells A from a.
+        exact = [level for level in column.levels if level in positive]
+        chosen = exact or [level for level in column.levels if level in wanted]
+        if len(chosen) > 1:
+            raise ValueError(
+                f"The {option('positive')} option names both labels of column {column.name!r}. "
+                "Name only the label that should be +1."
+            )
+        used |= {*exact} or {wanted[level] for level in chosen}
+        result.append(replace(column, ranks={chosen[0]: 1}) if chosen else column)
     if unused := [repr(label) for label in positive if label not in used]:
-        raise ValueError(f"No column holds {listed(unused)}. Give --positive a label of the table.")
+        raise ValueError(
+            f"No column holds {listed(unused)}. The {option('positive')} option must name a label "
+            "that occurs in the table."
+        )
     return result
 
 
@@ -162,7 +181,8 @@ def _spins(column: Column, threshold: float | None, pairs: Counter) -> tuple[np.
         up, coding = {level for level in levels if level > threshold}, _threshold_coding(threshold)
     else:
         if len(levels) == 1:
-            # A constant column takes its side from the others: 1 is -1 in a table of 1 and 2.
+            # A constant column is coded like the other columns. For example, 1 becomes -1 in a
+            # table of 1s and 2s.
             (only,) = levels
             shared = [pair for pair, _ in pairs.most_common() if only in pair]
             is_up = column.ranks.get(only) or isinstance(only, str) or only > 0
@@ -186,17 +206,21 @@ def _states(column: Column) -> np.ndarray:
 def _notes_on_spins(
     columns: list[Column], threshold: float | None, pairs: Counter
 ) -> Iterator[str]:
-    """Notes on codings that follow the rules, but may not be what was meant."""
+    """Yield notes on codings that follow the rules, but may not be what the user intended."""
     numeric = [column for column in columns if column.is_numeric]
     ticked = [repr(c.name) for c in columns if len(c.levels) == 1 and None in c.values]
     if ticked:
-        yield f"Only one value and gaps are in {listed(ticked)}. If a gap means no, write 0 there."
+        yield (
+            f"These columns hold only one value, apart from missing values: {listed(ticked)}. If a "
+            "missing value there means no, write 0 instead."
+        )
     unranked = [c for c in columns if len(c.levels) == 2 and not c.ranks]
     taken = [f"{c.label(c.levels[1])!r} in {c.name!r}" for c in unranked if _has_words(c)]
     if taken:
         yield (
-            f"Neither label is plainly the affirmative, so the later in the alphabet is +1: "
-            f"{listed(taken)}. Choose with --positive."
+            "In some columns, neither label clearly means yes, so the later one in the alphabet "
+            f"was coded as +1: {listed(taken)}. To choose the label, use "
+            f"{table_option('positive')}."
         )
     if threshold is not None:
         two = [c for c in numeric if len(c.levels) == 2]
@@ -209,8 +233,9 @@ def _notes_on_spins(
         if len(column.levels) == 2 and len({*column.levels} & {*usual[0]}) == 1:
             low, high = map(column.label, column.levels)
             yield (
-                f"Column {column.name!r} is coded {low}/{high}, unlike others, so {high} is +1. "
-                "If one of them means no answer, name it with --missing."
+                f"Column {column.name!r} is coded {low}/{high}, unlike other columns, and {high} "
+                "was read as +1. If one of these values means a missing answer, name it with "
+                f"{table_option('missing')}."
             )
 
 
@@ -219,12 +244,13 @@ def _has_words(column: Column) -> bool:
 
 
 def _notes_on_levels(column: Column) -> Iterator[str]:
-    """Notes on levels that follow the rules, but may not be what was meant."""
+    """Yield notes on levels that follow the rules, but may not be what the user intended."""
     words = [level for level in column.levels if isinstance(level, str) and level != BLANK]
     if 0 < len(words) <= len(column.levels) / 2:
         yield (
-            f"Column {column.name!r} has {listed([repr(column.label(x)) for x in words])} among "
-            "its numbers, as a level. If that means no answer, name it with --missing."
+            f"Column {column.name!r} has text among its numbers, which was kept as a level: "
+            f"{listed([repr(column.label(x)) for x in words])}. If it means a missing answer, name "
+            f"it with {table_option('missing')}."
         )
 
 
@@ -235,14 +261,14 @@ def _finished(
     coding: Sequence[Coding],
     notes: Sequence[str] = (),
 ) -> AnyTable:
-    """A table with distinct names, and notes on those and on the missing cells."""
+    """Build a table with unique column names, and add notes on renaming and on missing values."""
     table = kind(cells, distinct(names), tuple(coding), ())
     more: list[str] = [
-        f"Another column is also named {old!r}; this one is {new!r}."
+        f"More than one column is named {old!r}, so a later one was renamed {new!r}."
         for old, new in zip(names, table.names, strict=True)
         if old != new
     ]
     if table.n_missing:
         rows = np.any(cells == (0 if kind is Table else -1), axis=1).sum()
-        more.append(f"{table.n_missing:,} cells are missing, in {rows:,} of {len(cells):,} rows.")
+        more.append(f"{table.n_missing:,} values are missing, in {rows:,} of {len(cells):,} rows.")
     return replace(table, notes=(*notes, *more))

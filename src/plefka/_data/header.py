@@ -1,4 +1,4 @@
-"""Telling a header from a first row of data."""
+"""Detection of whether the first row of a table is a header or data."""
 
 import itertools
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ import numpy as np
 from .cells import is_box, is_datum, is_filled, meaning, spelled
 from .grid import Grid
 
-_SAMPLE = 300  # rows, and columns, by which a header is judged
+_SAMPLE = 300  # the number of rows and of columns that are examined
 
 
 def numbers_columns(cells: Sequence[Any], start: int = 0) -> bool:
-    """Whether a row counts its columns, as pandas (0, 1, 2) and R (V1, V2, V3) name unnamed ones.
+    """Return whether a row is the default header of pandas (0, 1, 2) or R (V1, V2, V3).
 
-    Empty cells, such as the corner above an index, do not count. Whether such a row could also be
-    data depends on the kind of file, so the caller decides that.
+    Empty cells, such as the one above an index, are ignored. Whether such a row could also be data
+    depends on the type of file, so the caller decides that.
     """
     values = [value for value in map(meaning, cells) if value is not None]
     by_pandas = all(type(x) is float and x == k for k, x in enumerate(values, start))
@@ -25,12 +25,15 @@ def numbers_columns(cells: Sequence[Any], start: int = 0) -> bool:
 
 
 def with_header(grid: Grid, header: bool | None) -> Grid:
-    """Take the first row as the columns' names, if `header` says so or is None and it looks so."""
+    """Use the first row as the column names, if `header` is true or a header is detected.
+
+    Detection is used only if `header` is None.
+    """
     sample = grid.rows(_SAMPLE, _SAMPLE)
     if not (_is_header(sample) if header is None else header):
         return grid
     (names,) = grid.rows(1)
-    # Files joined end to end repeat their header.
+    # Files that were concatenated repeat their header, so drop every copy of it.
     kept = np.flatnonzero((grid.cells != grid.cells[0]).any(axis=1))
     ticks = all(is_box(map(meaning, column)) for column in zip(*sample[1:], strict=True))
     if (ticks and len(sample) > 2) or not any(isinstance(meaning(name), str) for name in names):
@@ -42,7 +45,7 @@ def with_header(grid: Grid, header: bool | None) -> Grid:
 
 
 def _is_header(sample: list[list]) -> bool:
-    """Whether the first row is unlike the rest in at least half of the columns that can tell."""
+    """Return whether the first row is unlike the rest in at least half the informative columns."""
     first = [meaning(cell) for cell in sample[0]]
     filled = [value for value in first if value is not None]
     if len(filled) > 2 and (numbers_columns(sample[0]) or numbers_columns(sample[0], 1)):
@@ -55,7 +58,7 @@ def _is_header(sample: list[list]) -> bool:
     named = len(index) > 3 and len({*first}) == len(first)
     numbered = first[0] is None and index == [*range(len(index))]
     if numbered and (named or first[1:] == [0] or numbers_columns(sample[0])):
-        return True  # pandas leaves the corner above its row numbers empty
+        return True  # pandas writes no heading above its row numbers.
     used = [any(map(is_filled, column)) for column in zip(*sample[1:], strict=True)]
     gaps = None in itertools.compress(first[1:], used[1:])
     votes, weak_votes = [], []
@@ -63,7 +66,7 @@ def _is_header(sample: list[list]) -> bool:
         rest = {meaning(row[j]) for row in sample[1:] if row != sample[0]} - {None}
         column = [row[j] for row in sample[1:]]
         if isinstance(value, str) and rest == {value} and not all(map(is_filled, column)):
-            # A tick box may be named as its mark is spelled, and then no other has that mark.
+            # A tick box may use its column name as its mark. If so, no other column has that mark.
             votes.append(first.count(value) == 1 and not gaps)
             continue
         if value is None or not rest:
@@ -79,7 +82,8 @@ def _is_header(sample: list[list]) -> bool:
         elif not isinstance(value, str):
             votes.append(False)
         elif len(rest) < len(column):
-            # Among many words that recur, a new one may be a name, but also just a rare answer.
+            # In a column of many recurring words, a new word may be a heading or just a rare
+            # answer.
             weak_votes.append(word)
     if not votes:
         return 2 * sum(weak_votes) > len(weak_votes)

@@ -1,4 +1,4 @@
-"""Matching the cells of new rows with the labels of an earlier table."""
+"""Matching of the cells in new rows to the labels of an earlier table."""
 
 from typing import Any
 
@@ -12,12 +12,15 @@ from .table import BLANK, CategoricalTable, Coding, listed, scores_of
 
 
 def find_label(cell: Any, labels: Coding) -> int | None:
-    """Return the index of the label that is spelled like a cell, or else that means the same."""
+    """Return the index of the label that matches a cell, or None if there is no unique match.
+
+    A label with the same spelling is preferred to one that only has the same value.
+    """
     if cell is None:
         return None
     value = meaning(cell)
     same = [k for k, label in enumerate(labels) if label and as_name(label) == as_name(cell)]
-    if not same and value is not None:  # the types tell True from 1, which Python finds equal
+    if not same and value is not None:  # Compare the types too, because in Python True equals 1.
         meanings = enumerate(map(meaning, labels))
         same = [k for k, other in meanings if other == value and type(other) is type(value)]
     return same[0] if len(same) == 1 else None
@@ -36,9 +39,9 @@ def as_labelled(grid: Grid) -> CategoricalTable:
 def recode_states(
     table: CategoricalTable, names: tuple[str, ...], coding: tuple[Coding, ...], *, ordinal: bool
 ) -> np.ndarray:
-    """Return new rows as indices into an earlier table's coding, with -1 for a missing cell.
+    """Return new rows as indices into an earlier table's coding, with -1 for a missing value.
 
-    With `ordinal`, that coding holds numbers, and a word counts as the score that it has.
+    If `ordinal` is true, that coding holds numbers, and each word is matched by its score.
     """
     places = places_of(Grid(table.states, names=table.names or None), names)
     cells: list[Any] = [table.coding[place] for place in places]
@@ -49,7 +52,9 @@ def recode_states(
         values = [
             dict(zip(x, y.tolist(), strict=True)) for x, y in zip(present, scales, strict=True)
         ]
-        cells = [[*map(own.get, column)] for own, column in zip(values, cells, strict=True)]
+        cells = [
+            [*map(value_of.get, column)] for value_of, column in zip(values, cells, strict=True)
+        ]
     columns = [
         np.array([*(_state_of(cell, name, labels) for cell in column), -1])[table.states[:, place]]
         for column, name, labels, place in zip(cells, names, coding, places, strict=True)
@@ -66,7 +71,7 @@ def _state_of(cell: Any, name: str, labels: Coding) -> int:
         return -1
     raise ValueError(
         f"Column {name!r} holds {spelled(cell)!r}, but was fitted with "
-        f"{listed([*map(repr, labels)], 25)}. Use the same coding, or make that cell missing."
+        f"{listed([*map(repr, labels)], 25)}. Use the same coding, or mark that value as missing."
     )
 
 

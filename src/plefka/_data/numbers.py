@@ -1,11 +1,13 @@
-"""Numbers as people write them: with a point or a comma, and perhaps in groups of three."""
+"""Parsing of numbers with a decimal point or a decimal comma, and with thousands separators."""
 
 import re
 from collections.abc import Iterable
 from typing import Any
 
+from .._support.options import option
+
 _PLAIN = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|[+-]?inf", re.ASCII)
-# By their decimal mark.
+# The pattern of a number with thousands separators, for each decimal mark.
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?", re.ASCII),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?", re.ASCII),
@@ -15,17 +17,21 @@ _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 
 
 def as_number(text: str) -> float | None:
-    """Its value, where a lone mark is a decimal one; or None."""
+    """Return the number that `text` holds, or None. A lone point or comma is a decimal mark."""
     text = text.replace("−", "-").replace("–", "-")
     if _PLAIN.fullmatch(text) or _SPACED.fullmatch(text):
         return float(text.replace(",", ".").replace(" ", ""))
-    # Groups with no fraction could be a row of cells, or a version.
+    # Accept separators only before a decimal mark, since 1,310,000 could be several cells and
+    # 1.310.000 a version number.
     mark = next((x for x, form in _GROUPED.items() if x in text and form.fullmatch(text)), None)
     return None if mark is None else float(with_mark(text, mark))
 
 
 def with_mark(cell: Any, decimal: str) -> Any:
-    """The cell as a float, if it has marks that make a number with `decimal` as the decimal one."""
+    """Parse a cell as a float, with `decimal` as the decimal mark.
+
+    The cell is returned unchanged if it has no point or comma, or is not such a number.
+    """
     if not isinstance(cell, str):
         return cell
     text = cell.strip().replace("−", "-")
@@ -37,34 +43,36 @@ def with_mark(cell: Any, decimal: str) -> Any:
 
 
 def check_decimal(decimal: str | None) -> None:
-    """Refuse any other mark."""
+    """Raise an error unless `decimal` is a point, a comma or None."""
     if decimal not in (None, *_GROUPED):
-        raise ValueError(f"--decimal is {decimal!r}. Give a point or a comma.")
+        raise ValueError(f"{option('decimal')} must be a point or a comma, but it is {decimal!r}.")
 
 
 def check_marks(cells: Iterable[Any], column: str, others: Iterable[Any] = ()) -> None:
-    """Refuse a column in which a number such as 1,310 or 1.310 could be a thousand times larger.
+    """Raise an error if a column has an ambiguous number such as 1,310 or 1.310.
 
-    A mark is a decimal one if the column, or else the `others` of its table, has it in a number
-    such as 0.512 or 1.31, and has no number with the other mark.
+    The mark counts as a decimal mark if the column also has it in an unambiguous number, such as
+    0.512 or 1.31, and has no number with the other mark. If the column does not settle the
+    question, the same test is applied to `others`, the remaining cells of the table.
     """
-    own = _marked(cells)
-    doubtful = [x for numbers in own.values() for x in numbers if _EITHER.fullmatch(x)]
-    if not doubtful:
+    in_column = _marked(cells)
+    ambiguous = [x for numbers in in_column.values() for x in numbers if _EITHER.fullmatch(x)]
+    if not ambiguous:
         return
-    mark = "," if "," in doubtful[0] else "."
+    mark = "," if "," in ambiguous[0] else "."
 
     def settles(marked: dict[str, list[str]]) -> bool:
         return not all(marked.values()) and not all(map(_EITHER.fullmatch, marked[mark]))
 
-    if not settles(own) and (all(own.values()) or not settles(_marked(others))):
+    if not settles(in_column) and (all(in_column.values()) or not settles(_marked(others))):
         raise ValueError(
-            f"Column {column!r} holds {doubtful[0]!r}, whose {mark!r} could mark thousands or "
-            "decimals. Name the decimal mark with --decimal . or --decimal ,"
+            f"Column {column!r} holds {ambiguous[0]!r}, in which {mark!r} could mark thousands or "
+            f"decimals. Pass {option('decimal', '.')} if the decimal mark is a point, or "
+            f"{option('decimal', ',')} if it is a comma."
         )
 
 
 def _marked(cells: Iterable[Any]) -> dict[str, list[str]]:
-    """The cells that are numbers written with a comma, and those written with a point."""
+    """Return, for the comma and for the point, the cells that are numbers written with it."""
     texts = [x.strip().replace("−", "-") for x in cells if isinstance(x, str)]
     return {mark: [x for x in texts if mark in x and as_number(x) is not None] for mark in ",."}

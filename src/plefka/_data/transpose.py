@@ -1,4 +1,4 @@
-"""Tables that have a row for each spin."""
+"""Transposition of tables that have a row for each variable."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,10 +12,11 @@ from .names import items_of, named
 
 
 def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple[Grid, list[str]]:
-    """The grid with its rows as columns, and the items of `exclude` that are left to name those.
+    """Return the transposed grid, and the items of `exclude` that refer to its new columns.
 
-    The other items name columns of the file, such as its metadata, which are left out first. If
-    the file does not name its rows, the first column that remains may, as `header` says.
+    The other items of `exclude` name columns of the file, such as metadata, which are left out
+    before transposing. If the file has no row names, its first remaining column may supply the
+    names of the variables; `header` says whether it does, or is None to detect that.
     """
     names = [*(grid.names or _headings(grid))]
     headings = [] if grid.names else [name for name in names[1:] if name]
@@ -24,12 +25,12 @@ def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple
         spins = [name for name in spins if name != names[0]]
     dropped, rest = set(), []
     for item in items_of(exclude, [*names, *spins]):
-        # A number, or a name that a row has too, means a spin, as it does in any other table.
+        # A number, or a name that a row also has, refers to a variable, as in any other table.
         found = [] if item.isdecimal() or item in spins else named(item, names)
         dropped.update(found)
         rest += [] if found else [item]
     if grid.names is None and grid.vocabulary is not None:
-        # A separator at the end of each line leaves an empty column, which is no sample.
+        # A separator at the end of each line leaves an empty column, which is not a sample.
         filled = np.array([*map(is_filled, grid.vocabulary)])[grid.cells].any(axis=0)
         dropped.update(np.flatnonzero(~filled).tolist())
     if dropped:
@@ -41,18 +42,19 @@ def transposed(grid: Grid, header: bool | None, exclude: Sequence[str]) -> tuple
     if grid.row_names is not None or is_array or not turned.cells.size:
         return turned, rest
     turned = with_header(turned, header)
-    if len({*headings}) > len(headings) / 2:  # they name the samples, and so are no spin
+    # The headings name the samples, so they are not a variable.
+    if len({*headings}) > len(headings) / 2:
         turned = turned.take([*range(1, turned.cells.shape[1])], turned.names)
     return turned, rest
 
 
 def _headings(grid: Grid) -> list[str]:
-    """The first line of a text file or a sheet, if that names its columns or numbers them."""
+    """Return the first line of a text file or a sheet if it names or numbers the columns."""
     if grid.vocabulary is None or len(grid.cells) < 2:
         return []
     values = [*map(meaning, grid.rows(1)[0])]
     numbers = [x for x in values[1:] if type(x) is float and x % 1 == 0]
-    # Under fewer rows, any line of large numbers would pass for a header.
+    # With fewer rows below it, any line of increasing numbers could be mistaken for a header.
     counts = len(numbers) > 1 and bool((np.diff(numbers) > 0).all())
     counts = counts and len(grid.cells) > (2 if numbers[0] in (0, 1) else 3)
     may_name = counts or sum(isinstance(x, str) for x in values) > 1
@@ -61,7 +63,7 @@ def _headings(grid: Grid) -> list[str]:
 
 
 def _shared_order(grid: Grid) -> list | None:
-    """For each row, the order of labels that all ordered columns have, if there is one."""
+    """Return an order of labels for each row, if all ordered columns have the same order."""
     orders = [order for order in grid.orders or () if order]
     shared = orders and all(order == orders[0] for order in orders)
     return [orders[0]] * grid.cells.shape[0] if shared else None

@@ -1,4 +1,4 @@
-"""Files in and out."""
+"""Functions that read data and models from files, and that save and export models."""
 
 from .._data.alignment import Alignment
 from .._data.table import CategoricalTable, Table

@@ -1,4 +1,4 @@
-"""Reading a multiple sequence alignment."""
+"""The reader of multiple sequence alignments."""
 
 import os
 
@@ -19,18 +19,25 @@ def read_alignment(
     drop_duplicates: bool = False,
     encoding: str | None = None,
 ) -> Alignment:
-    """Read aligned protein or RNA sequences: FASTA, A2M, A3M, Stockholm or one sequence a line.
+    """Read a multiple sequence alignment of proteins or RNA.
 
-    Inserts are left out and ambiguous letters become gaps; the result's `notes` count them.
-    A file that cannot be used raises `ValueError`.
+    The file may be FASTA, A2M, A3M, Stockholm, or plain text with one sequence per line. Inserts
+    are left out, and ambiguous letters are read as gaps. The result's `notes` count both.
 
     Args:
-        path: The file, compressed or not, whose format is told from its content.
-        reference: A record's name, or a FASTA file of one sequence. Only the columns in which it
-            has a residue are kept, and they take its residue numbers.
-        alphabet: "protein" or "rna"; detected by default.
-        drop_duplicates: Keep only the first of the sequences that are the same in every column.
-        encoding: By default UTF-8, UTF-16 or Windows-1252 is detected.
+        path: The file to read, which may be compressed. Its format is detected from the content.
+        reference: The name of a sequence in the alignment, or the path of a FASTA file with one
+            sequence. Only the columns in which this sequence has a residue are kept, and they are
+            numbered by its residues.
+        alphabet: "protein" or "rna". By default it is detected from the letters.
+        drop_duplicates: If true, keep only the first of any sequences that agree in every column.
+        encoding: The encoding of the file. By default UTF-8, UTF-16 and Windows-1252 are detected.
+
+    Returns:
+        An `Alignment`, which `plefka.fit` and `plefka.contact_scores` accept.
+
+    Raises:
+        ValueError: If the file cannot be read as one alignment.
     """
     return read_family(path, reference, alphabet, drop_duplicates, encoding)[0]
 
@@ -43,14 +50,16 @@ def read_family(
     drop_duplicates: bool,
     encoding: str | None,
 ) -> tuple[Alignment, np.ndarray]:
-    """`read_alignment`, and for each of the file's columns whether it was kept."""
+    """Return the result of `read_alignment`, and a mask of the file's columns that were kept."""
     if alphabet is not None and alphabet not in ALPHABETS:
         raise ValueError(f"There is no alphabet {alphabet!r}. Choose protein or rna.")
     with naming(path):
         records, marks, notes = split_records(read_unzipped(path), encoding, reference)
         if len(records) < 2 or not any(record.text for record in records):
-            held = "one sequence" if any(record.text for record in records) else "no sequences"
-            raise ValueError(f"It holds {held}. Give it a whole family of aligned sequences.")
+            found = (
+                "only one sequence" if any(record.text for record in records) else "no sequences"
+            )
+            raise ValueError(f"The file holds {found}. It must hold a family of aligned sequences.")
         codes, rule, on_columns = find_columns(records, marks)
         states, alphabet, on_letters = to_states(codes, alphabet)
         notes += on_columns + on_letters
@@ -61,7 +70,10 @@ def read_family(
             states, used = states[:, kept], np.isin(np.arange(len(used)), kept)
             notes.append(note)
         if len(positions) < 2:
-            raise ValueError("Fewer than two columns are left, so no pair. Give longer sequences.")
+            raise ValueError(
+                "The alignment is left with fewer than two columns, so it has no pairs to analyse. "
+                "Use longer sequences."
+            )
     if drop_duplicates:
         first = np.sort(distinct_rows(states)[0])
         notes.append(f"Left out {len(states) - len(first):,} duplicate sequences.")
@@ -69,7 +81,7 @@ def read_family(
     coding = (tuple(ALPHABETS[alphabet]),) * len(positions)
     table = (states, tuple(map(str, positions)), coding, tuple(notes))
     names = tuple(record.name for record in records)
-    reading = f"{len(names):,} {alphabet} sequences, of {len(positions):,} columns."
+    reading = f"{len(names):,} {alphabet} sequences with {len(positions):,} columns."
     return Alignment(*table, alphabet, names, tuple(positions), letters, reading=reading), used
 
 
@@ -77,20 +89,24 @@ def read_family(
 def read_aligned_to(
     path: str | os.PathLike, alphabet: str, used: np.ndarray, encoding: str | None
 ) -> tuple[tuple[str, ...], np.ndarray, list[str]]:
-    """The names and states of sequences that have all of a family's columns, or its `used` ones.
+    """Read sequences that are aligned to a family, and return their names, states and notes.
 
-    The last result is notes.
+    `used` is the mask from `read_family`. The sequences may have all of the family's columns, or
+    only the columns in that mask.
     """
     with naming(path):
         records, marks, notes = split_records(read_unzipped(path), encoding)
         if not any(record.text for record in records):
-            raise ValueError("It holds no sequences. Give it some, aligned to the family.")
+            raise ValueError(
+                "The file holds no sequences. It must hold sequences that are aligned to the "
+                "family."
+            )
         codes, _, on_columns = find_columns(records, marks)
         if codes.shape[1] not in (len(used), used.sum()):
             fewer = "" if used.all() else f", of which the reference has {used.sum():,}"
             raise ValueError(
-                f"Its sequences have {codes.shape[1]:,} columns, and the alignment has "
-                f"{len(used):,}{fewer}. Align them to the family, as with hmmalign."
+                f"The sequences in this file have {codes.shape[1]:,} columns, but the alignment "
+                f"has {len(used):,}{fewer}. Align them to the family, for example with hmmalign."
             )
         codes = codes[:, used] if codes.shape[1] == len(used) else codes
         states, _, on_letters = to_states(codes, alphabet)

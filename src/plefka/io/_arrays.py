@@ -1,4 +1,7 @@
-"""The arrays of NumPy and HDF5 files, which are listed first, so that only the table is read."""
+"""The arrays in NumPy and HDF5 files.
+
+A file's arrays are listed without being loaded, so that only the chosen array takes up memory.
+"""
 
 import functools
 import math
@@ -11,15 +14,15 @@ import numpy as np
 from ._binary import choose, parsing
 from ._files import check_content
 
-_SMALL = 1e6  # bytes of a cell array that may be read just to see what it holds
+_SMALL = 1e6  # The largest cell array, in bytes, that may be loaded only to check what it contains.
 
 
 class Stored(NamedTuple):
-    """An array that is not yet in memory."""
+    """An array in a file, which is loaded only when `read` is called."""
 
     shape: tuple[int, ...]
-    kind: str  # as in NumPy's dtypes
-    size: Callable[[], int]  # in bytes, unpacked
+    kind: str  # NumPy's `dtype.kind`
+    size: Callable[[], int]  # in bytes, after decompression
     read: Callable[[], Any]
 
 
@@ -31,25 +34,30 @@ class Arrays(NamedTuple):
     is_nwb: bool = False
 
 
-def take(source: Arrays, name: str | None, spikes: bool) -> tuple[Any, str]:
-    """Return the chosen array, and where it was. Only that array counts towards the limit."""
+def take(source: Arrays, name: str | None, *, spikes: bool) -> tuple[Any, str]:
+    """Load the chosen array, and return it with a description of where it was found.
+
+    Only that array counts towards the memory limit. `spikes` says that spike times are wanted.
+    """
     with parsing(source.kind):
         name = _table_among(source.by_name, name, spikes)
         size = source.by_name[name].size()
     check_content(size)
+    how = f"the array {name!r} in {source.kind}" if name else source.kind
     with parsing(source.kind):
-        return source.by_name[name].read(), f"{name!r} of {source.kind}" if name else source.kind
+        return source.by_name[name].read(), how
 
 
 def _table_among(arrays: Mapping[str, Stored], variable: str | None, spikes: bool) -> str:
-    """The name of the array that was asked for, or of the only one that can be meant."""
+    """Return the name of the requested array, or else of the only array that could be the data."""
     for name in variable, "":
         if name is not None and name in arrays:
             return name
     cells = [name for name, x in arrays.items() if x.kind == "O" and spikes]
     numeric = [name for name, x in arrays.items() if x.kind in "biuf" and len(x.shape) == 2]
     matrices = [name for name in numeric if min(arrays[name].shape) > 1]
-    if matrices:  # which may be of stimuli, beside the spikes
+    # The matrix may hold stimuli, and a cell array the spikes, so both are candidates.
+    if matrices:
         matrices += [name for name in cells if _may_hold_numbers(arrays[name])]
     return choose([*arrays], matrices or cells or numeric or [*arrays], variable, "variable")
 
@@ -61,7 +69,7 @@ def _may_hold_numbers(cells: Stored) -> bool:
 
 
 def npy_arrays(file: Any) -> Arrays:
-    """List the one array of an npy file. Nothing is unpickled."""
+    """List the single array of an npy file. Nothing is unpickled."""
 
     def rewound() -> Any:
         file.seek(0)
@@ -71,7 +79,7 @@ def npy_arrays(file: Any) -> Arrays:
 
 
 def npz_arrays(file: Any) -> Arrays:
-    """List the arrays of an npz file. Those of Python objects count only if there is no other."""
+    """List the arrays of an npz file. Object arrays are listed only if there are no others."""
     import scipy.sparse
 
     archive = zipfile.ZipFile(file)
@@ -111,7 +119,7 @@ def hdf5_arrays(file: Any) -> Arrays:
     def visit(path: str, item: Any) -> None:
         if path.startswith("#") or "MATLAB_sparse" in item.parent.attrs:
             return
-        if "MATLAB_object_decode" in item.attrs:  # a string, a date or a table
+        if "MATLAB_object_decode" in item.attrs:  # a MATLAB string, date or table
             return
         if "MATLAB_sparse" in item.attrs:
             is_complex = "data" in item and item["data"].dtype.names
@@ -134,7 +142,7 @@ def _sparse_shape(group: Any) -> tuple[int, int]:
 
 
 def _hdf5_size(item: Any) -> int:
-    """The bytes of a dataset, of a sparse matrix's parts, or of all that a cell array holds."""
+    """Return the size in bytes of a dataset, a sparse matrix, or a cell array and its contents."""
     if not hasattr(item, "dtype"):
         return sum(map(_hdf5_size, item.values()))
     if item.attrs.get("MATLAB_class") != b"cell" or item.attrs.get("MATLAB_empty"):
@@ -143,7 +151,7 @@ def _hdf5_size(item: Any) -> int:
 
 
 def _hdf5_values(item: Any) -> Any:
-    """An array in memory, oriented as its author saw it."""
+    """Load an HDF5 item as an array, with its axes in the order that the writing program used."""
     import scipy.sparse
 
     if "MATLAB_sparse" in item.attrs:
@@ -152,7 +160,7 @@ def _hdf5_values(item: Any) -> Any:
         return scipy.sparse.csc_array(parts, _sparse_shape(item))
     if not hasattr(item, "dtype"):  # a struct within a cell array
         return None
-    if item.attrs.get("MATLAB_empty"):  # it stores its shape in place of values
+    if item.attrs.get("MATLAB_empty"):  # An empty array stores its shape instead of values.
         return np.zeros(0)
     values = item[()]
     if item.attrs.get("MATLAB_class") == b"char":
@@ -160,6 +168,6 @@ def _hdf5_values(item: Any) -> Any:
     elif item.attrs.get("MATLAB_class") == b"cell":
         for place, reference in np.ndenumerate(values):
             values[place] = _hdf5_values(item.file[reference])
-    # MATLAB stores columns first, so HDF5 sees the transpose.
+    # MATLAB stores arrays in column-major order, so they appear transposed in HDF5.
     by_matlab = item.file.userblock_size == 512 or "MATLAB_class" in item.attrs
     return values.T if by_matlab else values

@@ -1,4 +1,4 @@
-"""Models and samples for other tools."""
+"""Export of models and samples in formats that other tools read."""
 
 import csv
 import io
@@ -17,6 +17,7 @@ from .._models.kinetic_ising import KineticIsing, check_chain
 from .._models.model import AbstractModel, check_model
 from .._models.potts import Potts, possible_states
 from .._support.memory import check_memory
+from .._support.options import option
 from ..units._base import are_spins
 from ._files import write_atomically
 from ._read_model import NamedModel
@@ -28,13 +29,23 @@ def write_edges(
     *,
     intervals: Intervals | None = None,
 ) -> None:
-    """Write the non-zero couplings as CSV, strongest first: source, target, coupling.
+    """Write a model's non-zero couplings to a CSV file, strongest first.
 
-    `intervals` adds the columns low and high, and the pairs whose coupling is zero. Spins have
-    their names, or in a bare model their indices from 0. A name that a spreadsheet would run as a
-    formula gets a leading quote.
-    A Potts pair has a strength in place of a coupling: the norm of its zero-sum block. In a
-    kinetic model the source acts on the target, and may be the same spin.
+    The columns are `source`, `target` and `coupling`. For a Potts model, the third column is
+    `strength` instead: the Frobenius norm of the pair's block of couplings in the zero-sum gauge.
+    In a kinetic model the source acts on the target, and the two may be the same spin.
+
+    A name that a spreadsheet would run as a formula is written with a leading apostrophe.
+
+    Args:
+        path: The file to write.
+        model: A pairwise model, a fit, or the result of `read_model`. Units are written by name, or
+            by their index from 0 if the model has no names.
+        intervals: Bootstrap intervals for this fit. They add the columns `low` and `high`, and the
+            pairs whose coupling is zero are then listed too.
+
+    Raises:
+        ValueError: If the model has self-couplings, or interactions that are not pairwise.
     """
     names, model = named_pairwise(model)
     _refuse_self_couplings(model, "write_edges")
@@ -52,9 +63,12 @@ def write_edges(
 
 
 def check_intervals(intervals: Intervals, n: int) -> None:
-    """Refuse intervals that are not those of n units."""
+    """Raise an error unless the intervals belong to a model of `n` units."""
     if intervals.couplings.shape[1:] != (n, n):
-        raise ValueError("The intervals belong to a model of another size. Bootstrap this fit.")
+        raise ValueError(
+            "The intervals belong to a model of a different size. Pass the result of "
+            "plefka.bootstrap for this fit."
+        )
 
 
 def all_pairs(n: int, directed: bool) -> np.ndarray:
@@ -65,10 +79,11 @@ def all_pairs(n: int, directed: bool) -> np.ndarray:
 def write_pairs(
     path: str | os.PathLike, names: Sequence[Any], pairs: np.ndarray, columns: dict[str, Any]
 ) -> None:
-    """Write a CSV file with the two names of each pair, and its entry in each of these columns."""
+    """Write a CSV file with a row per pair: its two names, and its value in each of `columns`."""
     header, values = ["source", "target", *columns], columns.values()
     rows = ([names[i], names[j], *rest] for (i, j), *rest in zip(pairs, *values, strict=True))
-    marked = any(re.search(r"^[#%]|\s# ", str(x)) for x in names)  # bare, they start comments
+    # Names that contain a comment mark must be quoted, or they would be read back as comments.
+    marked = any(re.search(r"^[#%]|\s# ", str(x)) for x in names)
     text = as_csv([header, *rows], csv.QUOTE_NONNUMERIC if marked else csv.QUOTE_MINIMAL)
     write_atomically(path, text.encode(encoding_for([*names, *header])))
 
@@ -76,38 +91,61 @@ def write_pairs(
 def write_matrix(
     path: str | os.PathLike, model: AbstractModel | Fit | NamedModel, *, coding: str = "spin"
 ) -> None:
-    """Write the adjacency matrix as CSV, with names along both sides and a zero diagonal.
+    """Write a model's couplings to a CSV file, as an adjacency matrix.
 
-    `coding` is "spin", the model's own couplings, or "binary": those of the same spins as 0/1,
-    which are four times as large. A Potts pair has the strength that `write_edges` gives. A
-    kinetic model's has a row for each source, so it is its couplings transposed, with a diagonal.
+    The first row and the first column hold the names of the units, and the diagonal is zero. For a
+    Potts model, each entry is the pair's strength, as in `write_edges`. For a kinetic model, each
+    row is a source and each column a target. That matrix is the transpose of the model's
+    `couplings`, and it keeps their diagonal.
+
+    Args:
+        path: The file to write.
+        model: A pairwise model, a fit, or the result of `read_model`.
+        coding: "spin" writes the model's couplings as they are. "binary" writes the couplings of
+            the equivalent model of 0/1 variables, which are four times as large; it needs a model
+            of ±1 spins.
+
+    Raises:
+        ValueError: If the model has self-couplings, or interactions that are not pairwise.
     """
     names, model = named_pairwise(model)
     _refuse_self_couplings(model, "write_matrix")
     if coding not in ("spin", "binary") or (coding == "binary" and not is_of_spins(model)):
-        raise ValueError(f"coding is {coding!r}. Choose 'spin', or for ±1 spins 'binary'.")
+        raise ValueError(
+            f"{option('coding', coding)} is not valid for this model. Choose 'spin', or 'binary' "
+            "if the units are ±1 spins."
+        )
     matrix = (4 if coding == "binary" else 1) * as_matrix(model, "Writing")
     rows = ([name, *row] for name, row in zip(names, matrix.tolist(), strict=True))
     write_atomically(path, as_csv([["", *names], *rows]).encode(encoding_for(names)))
 
 
 def as_matrix(model: Any, job: str) -> np.ndarray:
-    """Each pair's coupling or strength."""
+    """Return a matrix of each pair's coupling, or of its strength for a Potts model."""
     if is_directed(model):
         return np.asarray(model.couplings).T
     n = len(model.fields)
-    check_memory(50.0 * n**2, f"{job} a matrix of {n:,} units", "Take a part, or list the edges.")
+    check_memory(
+        50.0 * n**2,
+        f"{job} a matrix of {n:,} units",
+        "Use a part of the model, or a list of its edges.",
+    )
     matrix, (pairs, weights) = np.zeros((n, n)), strongest_first(model)
     matrix[tuple(pairs.T)] = weights
     return matrix + matrix.T
 
 
 def to_networkx(model: AbstractModel | Fit | NamedModel) -> Any:
-    """A `networkx.Graph` with a `field` on each node and a `weight` on each non-zero coupling.
+    """Convert a model to a networkx graph.
 
-    For a Potts model, a field is a list, and a weight is the strength that `write_edges` gives. A
-    kinetic model gives a `DiGraph`. If the model has self-couplings, each node also has its
-    `self_coupling`.
+    Args:
+        model: A pairwise model, a fit, or the result of `read_model`.
+
+    Returns:
+        A `networkx.Graph`, or a `networkx.DiGraph` for a kinetic model. Each node has the
+            attribute `field`, and also `self_coupling` if the model has self-couplings. Each
+            non-zero coupling is an edge with the attribute `weight`. For a Potts model, `field`
+            is a list and `weight` is the pair's strength, as in `write_edges`.
     """
     import networkx
 
@@ -130,24 +168,26 @@ def _has_self_couplings(model: Any) -> bool:
 
 
 def _refuse_self_couplings(model: Any, writer: str) -> None:
-    """Refuse self-couplings, since a reader would take a loop or a diagonal for a field."""
+    """Raise an error for self-couplings, which would be read back from the file as fields."""
     if _has_self_couplings(model):
         raise ValueError(
-            f"This model has self_couplings, which {writer} has no place for. Keep it with "
-            "plefka.io.save, or use plefka.io.to_networkx."
+            f"This model has self_couplings, which {writer} cannot represent. Save it with "
+            "plefka.io.save, or convert it with plefka.io.to_networkx."
         )
 
 
 def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs with a non-zero coupling, each once as a row; and their couplings or strengths."""
+    """Return the coupled pairs, strongest first, and their couplings (or Potts strengths).
+
+    Each pair appears once, as a row of two indices.
+    """
     if is_directed(model):
         pairs = np.argwhere(matrix := as_matrix(model, "Listing"))
         weights = matrix[tuple(pairs.T)]
     elif isinstance(model, Potts):
         norms = np.linalg.norm(np.asarray(model.zero_sum_gauge().couplings), axis=(1, 3))
-        varies = (
-            np.asarray(possible_states(model)).sum(axis=1) > 1
-        )  # else the norm is only rounding
+        # For a unit with only one possible state, the norm is nothing but rounding error.
+        varies = np.asarray(possible_states(model)).sum(axis=1) > 1
         pairs = np.argwhere(np.triu(norms) * np.outer(varies, varies))
         weights = norms[tuple(pairs.T)]
     else:
@@ -157,17 +197,17 @@ def strongest_first(model: AbstractModel) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_directed(model: Any) -> bool:
-    """Whether a pair has a coupling each way."""
+    """Return whether the model has a separate coupling for each direction of a pair."""
     return isinstance(model, KineticIsing)
 
 
 def is_of_spins(model: Any) -> bool:
-    """Whether its units are ±1."""
+    """Return whether the model's units are ±1 spins."""
     return is_directed(model) or are_spins(model.units)
 
 
 def as_csv(rows: Iterable[Sequence[Any]], quoting: Any = csv.QUOTE_MINIMAL) -> str:
-    """CSV in which text stays text."""
+    """Format rows as CSV, with an apostrophe before any text that looks like a formula."""
 
     def inert(cell: Any) -> Any:
         return "'" + cell if isinstance(cell, str) and FORMULA.match(cell) else cell
@@ -179,12 +219,15 @@ def as_csv(rows: Iterable[Sequence[Any]], quoting: Any = csv.QUOTE_MINIMAL) -> s
 
 
 def encoding_for(names: Sequence[Any]) -> str:
-    """UTF-8, with the mark that Excel needs if a name goes beyond ASCII."""
+    """Return the encoding for a CSV file with these names.
+
+    It is UTF-8, with the byte order mark that Excel needs if a name is not ASCII.
+    """
     return "utf-8" if all(str(name).isascii() for name in names) else "utf-8-sig"
 
 
 def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
-    """The units' names, and a model whose units are coupled in pairs alone."""
+    """Return the names of the units and the model, and raise an error unless it is pairwise."""
     is_named = isinstance(source, Fit | NamedModel)
     model = source.model if is_named else source
     if is_directed(model):
@@ -194,7 +237,8 @@ def named_pairwise(source: Any) -> tuple[Sequence[Any], Any]:
     model = without_potential(model)
     if not model.is_pairwise or (model.operator.block_shape and not isinstance(model, Potts)):
         raise ValueError(
-            f"This {type(model).__name__} is no list of coupled pairs. Keep it with plefka.io.save."
+            f"This {type(model).__name__} cannot be described by one coupling per pair of units. "
+            "Save it with plefka.io.save instead."
         )
     names = source.names if is_named else range(len(model.fields))
     return names, model

@@ -1,4 +1,4 @@
-"""From factor graphs, in the UAI and libDAI formats, to models."""
+"""The readers of factor graphs in the UAI and libDAI formats, and their conversion to models."""
 
 import math
 import re
@@ -13,16 +13,17 @@ from .._models.factor_graph import FactorGraph
 from .._models.potts import Potts
 from .._models.sparse import SparseIsing
 from .._support.memory import check_memory, memory_limit
+from .._support.options import option
 
-_MAX_POTTS = 1000  # states
-_ROUNDING = 0.0101  # of a sum of probabilities, such as 0.33 + 0.33 + 0.33
-_LINE_COST, _CHARACTER_COST = 400, 15  # bytes, up to the finished model
-COMMENT = re.compile(r"#.*|^\s*c(\s.*)?$")  # within one line
-Variables = dict[int, int]  # each one's number of states
+_MAX_POTTS = 1000  # the most states per variable for which a Potts model is built
+_ROUNDING = 0.0101  # how far probabilities may sum from 1, as in 0.33 + 0.33 + 0.33
+_LINE_COST, _CHARACTER_COST = 400, 15  # peak bytes of memory, including building the model
+COMMENT = re.compile(r"#.*|^\s*c(\s.*)?$")  # applied to one line at a time
+Variables = dict[int, int]  # the number of states of each variable
 
 
 class Factor(NamedTuple):
-    """A table with an axis for each of its variables."""
+    """A factor, whose table has one axis for each variable in its scope."""
 
     name: str  # for messages
     scope: tuple[int, ...]
@@ -30,12 +31,12 @@ class Factor(NamedTuple):
 
 
 class _Words:
-    """The words of a file, taken one at a time, with errors that name their line."""
+    """A stream of the words in a file, whose errors name the line that was being read."""
 
     def __init__(self, text: str) -> None:
         count = text.count("\n") + 1
-        job = f"A factor graph of {count:,} lines"
-        check_memory(_LINE_COST * count + _CHARACTER_COST * len(text), job, "Use a smaller one.")
+        job = f"Reading a factor graph of {count:,} lines"
+        check_memory(_LINE_COST * count + _CHARACTER_COST * len(text), job, "Use a smaller model.")
         lines = enumerate(text.split("\n"), 1)
         self.words = ((n, word) for n, line in lines for word in COMMENT.sub("", line).split())
         self.line = 1
@@ -43,27 +44,34 @@ class _Words:
     def take(self, what: str, kind: Any = int, below: float = math.inf) -> Any:
         self.line, word = next(self.words, (self.line, ""))
         if not word:
-            raise ValueError(f"It ends at line {self.line}, before {what}. Copy the file again.")
+            raise ValueError(
+                f"The file ends at line {self.line}, before {what}. It may have been cut off, so "
+                "copy it again."
+            )
         try:
             if 0 <= (value := kind(word)) < below:
                 return value
         except ValueError:
             pass
         rule = "a whole number" if kind is int else "a finite number"
-        limit = "or more" if below == math.inf else f"to {below - 1}"
+        limit = "that is 0 or more" if below == math.inf else f"from 0 to {below - 1}"
         raise ValueError(
-            f"Line {self.line} has {word[:20]!r} for {what}. Make it {rule}, 0 {limit}."
+            f"Line {self.line} has {word[:20]!r} for {what}. It must be {rule} {limit}."
         )
 
     def finish(self) -> None:
         for line, word in self.words:
             raise ValueError(
-                f"Line {line} goes on with {word[:20]!r} after the end. Correct the counts above."
+                f"Line {line} continues with {word[:20]!r} where the file should end. Check the "
+                "counts earlier in the file."
             )
 
 
 def read_uai(text: str) -> tuple[Variables, list[Factor]]:
-    """The variables and factors of a MARKOV or BAYES file, where the last variable runs fastest."""
+    """Parse a UAI file of type MARKOV or BAYES, and return its variables and factors.
+
+    In this format, the last variable of a factor varies fastest in its table.
+    """
     words = _Words(text)
     is_bayes = next(words.words)[1].upper() == "BAYES"
     n = words.take("the number of variables")
@@ -71,15 +79,16 @@ def read_uai(text: str) -> tuple[Variables, list[Factor]]:
     _check_size(variables)
     scopes = []
     for k in range(words.take("the number of factors")):
-        size = words.take(f"the size of factor {k}")
+        size = words.take(f"the number of variables of factor {k}")
         scope = tuple(words.take(f"a variable of factor {k}", int, n) for _ in range(size))
         scopes.append((_checked_name(k, scope, words.line), scope))
     factors = []
     for name, scope in scopes:
         shape = [variables[variable] for variable in scope]
-        if (count := words.take(f"the length of {name}")) != math.prod(shape):
+        if (count := words.take(f"the number of values of {name}")) != math.prod(shape):
             raise ValueError(
-                f"Line {words.line} gives {count} values for {name}. Give {math.prod(shape)}."
+                f"Line {words.line} says that {name} has {count} values, but its variables need "
+                f"{math.prod(shape)}. Correct the count or the table."
             )
         table = np.array([words.take(f"a value of {name}", float) for _ in range(count)])
         factors.append(Factor(name, scope, table.reshape(shape)))
@@ -90,38 +99,41 @@ def read_uai(text: str) -> tuple[Variables, list[Factor]]:
 
 
 def _check_conditional(factor: Factor, line: int) -> None:
-    """Refuse a table that is no distribution of its last variable, the child, given the others."""
+    """Raise an error unless the table is a conditional distribution of its last variable."""
     sums = factor.table.sum(axis=-1).ravel()
-    # Some writers leave zeros under a combination of parents that cannot occur.
+    # Some programs write all zeros for a combination of parents that cannot occur.
     wrong = sums[(np.abs(sums - 1) > _ROUNDING) & (sums > 0)]
     if wrong.size:
         raise ValueError(
-            f"It is a BAYES file, but the values of {factor.name}, up to line {line}, sum to "
-            f"{wrong[0]:.4g} over the child, and not to 1. The child must be the last variable, "
-            "and vary fastest; some programs write it slowest. Reorder the tables, or change "
-            "BAYES to MARKOV to use them as they stand."
+            f"This is a BAYES file, but the values of {factor.name}, which end on line {line}, sum "
+            f"to {wrong[0]:.4g} over the child variable instead of 1. The child must be the last "
+            "variable and vary fastest, but some programs make it vary slowest. Reorder the "
+            "tables, or change BAYES to MARKOV to use them as they are."
         )
 
 
 def read_libdai(text: str) -> tuple[Variables, list[Factor]]:
-    """The same for a .fg file, where the first variable runs fastest and zeros are left out."""
+    """Parse a libDAI .fg file, and return its variables and factors.
+
+    In this format, the first variable of a factor varies fastest, and zero entries are left out.
+    """
     words, factors = _Words(text), []
     variables: Variables = {}
     for k in range(words.take("the number of factors")):
-        size = words.take(f"the size of factor {k}")
+        size = words.take(f"the number of variables of factor {k}")
         scope = tuple(words.take(f"a variable of factor {k}") for _ in range(size))
         name = _checked_name(k, scope, words.line)
         for variable in scope:
             states = _states(words, variable)
             if variables.setdefault(variable, states) != states:
                 raise ValueError(
-                    f"Line {words.line} gives variable {variable} {states} states, and an earlier "
-                    f"factor {variables[variable]}. Make them agree."
+                    f"Line {words.line} says that variable {variable} has {states} states, but an "
+                    f"earlier factor says {variables[variable]}. Make them agree."
                 )
         shape = [variables[variable] for variable in scope]
         _check_size(dict(zip(scope, shape, strict=True)), math.prod(shape))
         table = np.zeros(math.prod(shape))
-        for _ in range(words.take(f"the length of {name}", int, len(table) + 1)):
+        for _ in range(words.take(f"the number of values of {name}", int, len(table) + 1)):
             index = words.take(f"an index of {name}", int, len(table))
             table[index] = words.take(f"a value of {name}", float)
         factors.append(Factor(name, scope, table.reshape(shape, order="F")))
@@ -131,11 +143,15 @@ def read_libdai(text: str) -> tuple[Variables, list[Factor]]:
 
 
 def read_evidence(text: str, variables: Variables, case: int | None) -> list[Factor]:
-    """A case is a count, then each variable and its state. Their number may come first."""
+    """Parse a UAI evidence file, and return the chosen case as one factor per observed variable.
+
+    A case is the number of observed variables, followed by each variable and its state. The file
+    may start with the number of cases.
+    """
     lines = [cells for line in text.split("\n") if (cells := COMMENT.sub("", line).split())]
     total, words = sum(map(len, lines)), _Words(text)
     is_one = not lines or lines[0][0] == str(total // 2) * (total % 2)
-    # Where the numbers fit either form, a case on each line tells.
+    # If the numbers fit both one case and several, the file has several if each is on one line.
     by_line = len(lines) > 1 and len(lines[0]) == 1 and all(len(line) % 2 for line in lines)
     by_line = by_line and lines[0][0] == str(len(lines) - 1)
     count = min(total, 1) if is_one and not by_line else words.take("the number of cases")
@@ -143,8 +159,8 @@ def read_evidence(text: str, variables: Variables, case: int | None) -> list[Fac
     words.finish()
     if not 1 <= (case if case is not None else len(cases) == 1) <= len(cases):
         raise ValueError(
-            f"It holds {len(cases)} case{'s' * (len(cases) > 1)} of evidence. Choose one with "
-            f"--case, from 1 to {len(cases)}."
+            f"The file holds {len(cases)} case{'s' * (len(cases) > 1)} of evidence. Set the "
+            f"{option('case')} option to a number from 1 to {len(cases)}."
         )
     return cases[(case or 1) - 1]
 
@@ -153,16 +169,17 @@ def _observations(words: _Words, variables: Variables) -> Iterator[Factor]:
     for _ in range(words.take("the number of observed variables")):
         if (variable := words.take("an observed variable")) not in variables:
             raise ValueError(
-                f"Line {words.line} has variable {variable}, which the model lacks. Correct it."
+                f"Line {words.line} refers to variable {variable}, which is not in the model. "
+                "Correct that line."
             )
         state = words.take(f"the state of variable {variable}", int, variables[variable])
         yield Factor("the evidence", (variable,), 1.0 * (np.arange(variables[variable]) == state))
 
 
 def _states(words: _Words, variable: int) -> int:
-    states = words.take(f"the states of variable {variable}")
+    states = words.take(f"the number of states of variable {variable}")
     if not states:
-        raise ValueError(f"Variable {variable} has 0 states. Give it at least one.")
+        raise ValueError(f"Variable {variable} has 0 states. Every variable needs at least one.")
     return states
 
 
@@ -179,24 +196,32 @@ def _check_size(variables: Variables, entries: int = 0) -> None:
 def _checked_name(index: int, scope: tuple[int, ...], line: int) -> str:
     name = f"factor {index} (variables {listed([*map(str, scope)])})"
     if len(set(scope)) < len(scope):
-        raise ValueError(f"Line {line} has {name}, with a variable twice. List each once.")
+        raise ValueError(
+            f"Line {line} defines {name}, which has the same variable twice. List each variable "
+            "once."
+        )
     return name
 
 
 def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts | FactorGraph:
-    """The model with the same Z, of couplings if it can be. Infinite fields forbid states."""
+    """Convert factors to a model with the same partition function.
+
+    The result is a `SparseIsing` or a `Potts` where possible, and a `FactorGraph` otherwise. A
+    state that the zeros of the factors rule out gets an infinite field.
+    """
     if not variables:
-        raise ValueError("It has no variables. Give it at least one.")
+        raise ValueError("The file defines no variables. A model needs at least one.")
     possible = _possible_states(variables, factors)
     number = {variable: i for i, variable in enumerate(variables)}
     terms = []
     for _, scope, table in factors:
-        # A forbidden state takes the entries of one that is possible, to keep them finite.
-        stand_ins = (
+        # Copy the entries of a possible state to each forbidden state, so that the logarithms stay
+        # finite. The infinite field still rules the state out.
+        substitutes = (
             [k if k in possible[x] else possible[x][0] for k in range(variables[x])] for x in scope
         )
         with np.errstate(divide="ignore"):
-            terms.append(([number[x] for x in scope], np.log(table[np.ix_(*stand_ins)])))
+            terms.append(([number[x] for x in scope], np.log(table[np.ix_(*substitutes)])))
     n, q = len(variables), max(variables.values())
     if all(len(scope) <= 2 and np.isfinite(logs).all() for scope, logs in terms):
         if _is_binary(variables):
@@ -209,7 +234,7 @@ def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts
 
 
 def _as_spins(possible: list[list[int]], terms: list[tuple[list[int], Any]]) -> SparseIsing:
-    """State 1 is +1."""
+    """Build a `SparseIsing` from log-factors of binary variables, with state 1 as +1."""
     fields, offset = np.zeros(len(possible)), 0.0
     couplings: dict[tuple[int, ...], float] = defaultdict(float)
     for spins, logs in terms:
@@ -242,7 +267,11 @@ def _as_potts(possible: list[list[int]], terms: list[tuple[list[int], Any]], q: 
 
 
 def _possible_states(variables: Variables, factors: list[Factor]) -> dict[int, list[int]]:
-    """What the zeros leave of each variable, where one clamp can force the next."""
+    """Return the states of each variable that the zeros in the factors do not rule out.
+
+    Ruling out a state of one variable can rule out states of others, so this repeats until nothing
+    changes.
+    """
     possible = {variable: [*range(states)] for variable, states in variables.items()}
     pending = [factor for factor in factors if not factor.table.all()]
     touching = defaultdict(list)
@@ -254,8 +283,8 @@ def _possible_states(variables: Variables, factors: list[Factor]) -> dict[int, l
         allowed = table[np.ix_(*(possible[variable] for variable in scope))] > 0
         if not allowed.any():
             raise ValueError(
-                f"No state is possible: {name} is zero wherever the rest allows. Check the zeros "
-                "and the evidence."
+                f"No state is possible: {name} is zero in every state that the other factors "
+                "allow. Check the zeros in the tables, and the evidence."
             )
         for variable, used in zip(scope, np.argwhere(allowed).T, strict=True):
             if len(left := sorted({possible[variable][k] for k in used})) < len(possible[variable]):

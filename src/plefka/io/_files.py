@@ -1,4 +1,4 @@
-"""Errors that name their file, reads within the memory limit, and atomic writes."""
+"""File helpers: errors that name the file, reading within the memory limit, and atomic writes."""
 
 import bz2
 import contextlib
@@ -23,13 +23,14 @@ from .._support.memory import check_memory, memory_limit
 _COMPRESSIONS = {"gzip": gzip, "bzip2": bz2, "xz": lzma}
 _SIGNATURE = re.compile(rb"(?P<gzip>\x1f\x8b)|(?P<bzip2>BZh[1-9](1AY|\x17rE))|(?P<xz>\xfd7zXZ)")
 _BLOCK, _PACKED_BLOCK = 2**20, 2**13
-# The least memory that a reader needs for each byte. Those that need more check again.
+# The minimum memory that a reader needs per byte of content. A reader that needs more makes a
+# further check.
 _TEXT_COST, _BINARY_COST = 6, 3
 
 
 @contextlib.contextmanager
 def naming(path: str | os.PathLike) -> Iterator[None]:
-    """Put the file's name before the message of any `ValueError`."""
+    """Prefix the message of any `ValueError` with the file's name."""
     try:
         yield
     except ValueError as error:
@@ -38,10 +39,11 @@ def naming(path: str | os.PathLike) -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_collection() -> Iterator[None]:
-    """Pause the cyclic garbage collector during a read.
+    """Pause the cyclic garbage collector while a file is read.
 
-    A reader makes a few small objects for each line, and no cycles. The collector would walk them,
-    and all of JAX's objects, again and again, so that the time grew faster than the file.
+    A reader creates a few small objects per line, and no reference cycles. The collector would
+    repeatedly scan them, along with all of JAX's objects, and the reading time would grow faster
+    than the size of the file.
     """
     was_enabled = gc.isenabled()
     gc.disable()
@@ -59,7 +61,8 @@ def read_unzipped(path: str | os.PathLike) -> bytes:
     """
     with open(path, "rb") as file:
         kind, content, limit = _compression(file), io.BytesIO(), memory_limit()
-        # Short reads keep the file's position close to what has been unpacked, for the estimate.
+        # Small reads keep the position in the compressed file close to the data that has been
+        # decompressed. The estimate of the total size depends on that.
         packed = SimpleNamespace(read=lambda size: file.read(min(size, _PACKED_BLOCK)))
         stream = file if kind is None else _COMPRESSIONS[kind].open(packed)
         cost = None
@@ -68,15 +71,16 @@ def read_unzipped(path: str | os.PathLike) -> bytes:
             content.write(block)
             size: float = content.tell()
             if file.seekable() and (kind is None or cost * size > limit):
-                size *= max(os.fstat(file.fileno()).st_size / file.tell(), 1)  # the rest is alike
+                # Assume that the rest of the file is compressed by the same ratio.
+                size *= max(os.fstat(file.fileno()).st_size / file.tell(), 1)
             if cost * size > limit:
                 check_content(size, cost)
         return content.getvalue()
 
 
 def check_content(size: float, cost: float = _BINARY_COST) -> None:
-    """Refuse `size` unpacked bytes, if they will not fit at `cost` bytes of memory each."""
-    job = f"Reading its content, about {size / 1e6:,.0f} MB,"
+    """Raise an error if `size` bytes of content, at `cost` bytes of memory each, will not fit."""
+    job = f"Reading the file's content (about {size / 1e6:,.0f} MB)"
     check_memory(cost * size, job, "Use a part of the file.")
 
 
@@ -98,7 +102,7 @@ def _next_block(stream: Any, compression: str | None) -> bytes:
 
 @contextlib.contextmanager
 def unzipped_path(path: str | os.PathLike) -> Iterator[Path]:
-    """Give a plain file with this one's content, for a library that opens files by their path."""
+    """Yield the path of an uncompressed version of the file, for libraries that need a path."""
     if Path(path).is_file():
         with open(path, "rb") as file:
             is_plain = _compression(file) is None
@@ -111,16 +115,16 @@ def unzipped_path(path: str | os.PathLike) -> Iterator[Path]:
 
 
 def check_writable(path: str | os.PathLike) -> None:
-    """Raise the `OSError` that writing there would, and change nothing."""
+    """Raise the `OSError` that writing to `path` would raise, without changing any file."""
     if Path(path).is_file() or not Path(path).exists():
         with _draft(path):
             pass
 
 
 def write_atomically(path: str | os.PathLike, content: bytes) -> None:
-    """Replace the file in one step, so that a failure leaves what was there."""
+    """Replace the file in one step, so that a failure leaves the old file unchanged."""
     if Path(path).exists() and not Path(path).is_file():
-        Path(path).write_bytes(content)  # a pipe or a device must not be replaced
+        Path(path).write_bytes(content)  # A pipe or a device must not be replaced.
         return
     with _draft(path) as (draft, target):
         with draft.open("wb") as file:
@@ -134,11 +138,12 @@ def write_atomically(path: str | os.PathLike, content: bytes) -> None:
 
 @contextlib.contextmanager
 def _draft(path: str | os.PathLike) -> Iterator[tuple[Path, Path]]:
-    """An empty file beside the one that it may replace."""
+    """Yield an empty temporary file in the target's folder, and the resolved path of the target."""
     target = Path(path).resolve()
     draft = target.with_name(f".plefka-{secrets.token_hex(6)}.tmp")
     try:
-        # Renaming asks only the folder's permission, and the superuser has every one.
+        # Check explicitly for a read-only file, because renaming needs only permission for the
+        # folder, and because `os.access` always succeeds for the superuser.
         if target.exists() and not (target.stat().st_mode & 0o222 and os.access(target, os.W_OK)):
             raise PermissionError(errno.EACCES, "The file is read-only")
         draft.touch(exist_ok=False)

@@ -1,4 +1,4 @@
-"""Labelled arrays as a pandas table."""
+"""Conversion of labelled arrays to a pandas DataFrame."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from .._support.trees import is_private, named_leaves
 
 
 def to_frame(labels: dict[str, list], values: Any, flags: dict[str, np.ndarray]) -> Any:
-    """A row for each combination of labels, which index the first axes of each leaf and flag."""
+    """Return a DataFrame with a row for each combination of labels.
+
+    The labels index the leading axes of each leaf of `values`, and of each array in `flags`.
+    """
     import pandas
 
     shape = tuple(map(len, labels.values()))
@@ -21,7 +24,7 @@ def to_frame(labels: dict[str, list], values: Any, flags: dict[str, np.ndarray])
     results: dict[str, Any] = {}
     for name, leaf in _public(values).items():
         rows = leaf.reshape(positions.shape[1], *leaf.shape[len(shape) :])
-        if leaf.dtype == object:  # each row has a tree of its own
+        if leaf.dtype == object:  # Each row holds a separate pytree.
             results |= dict(pandas.DataFrame([_public(row, name) for row in rows]).items())
         else:
             results[name] = rows if rows.ndim == 1 else pandas.Series(list(rows))
@@ -41,7 +44,7 @@ def _public(tree: Any, name: str = "") -> dict[str, Any]:
 
 
 def _status_names(leaf: Any) -> Any:
-    """Return the name of each `Status` code. Anything else is the user's own, and is kept."""
+    """Return the name of each `Status` code. Other values are the user's, and stay unchanged."""
     codes = np.asarray(leaf)
     if codes.dtype.kind not in "iu" or not np.isin(codes, list(Status)).all():
         return leaf

@@ -1,4 +1,4 @@
-"""The variables of SPSS, Stata, R and Parquet files, each handed over as its file states it."""
+"""The readers of SPSS, Stata, R and Parquet files, which return each column as it is stored."""
 
 import importlib
 import io
@@ -12,12 +12,13 @@ import numpy as np
 from .._data.cells import NESTED, spelled
 from .._data.columns import table_bytes
 from .._support.memory import check_memory, memory_limit
+from .._support.options import option
 from ._binary import parsing
 from ._r import read_r
 from ._variables import Variable
 
-_SAMPLE = 100  # rows by which the length of an SPSS or Stata text is judged
-_LONGEST_LABEL = 500  # bytes
+_SAMPLE = 100  # the number of rows used to estimate the length of SPSS and Stata text
+_LONGEST_LABEL = 500  # the largest average size of a text cell, in bytes
 _KINDS = {
     "an SPSS table": re.compile(rb"\$FL[23]"),
     "a Stata table": re.compile(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01\x00"),
@@ -29,19 +30,22 @@ _KINDS = {
 
 
 def kind_of(content: bytes) -> str | None:
-    """Which of these formats the file has, if any."""
+    """Return a description of the file's format, or None if it is not one of these formats."""
     return next((kind for kind, start in _KINDS.items() if start.match(content)), None)
 
 
 def read_variables(
     content: bytes, variable: str | None, encoding: str | None
 ) -> tuple[list[Variable], list[str] | None]:
-    """The variables of the table, and the names of its rows if it has any."""
+    """Return the columns of the table, and the names of its rows if it has any."""
     kind = str(kind_of(content))
     if kind == "an R table":
         return read_r(_library("rdata", kind), content, variable, encoding)
     if variable is not None:
-        raise ValueError("It holds one table. Choose columns with --columns, not --variable.")
+        raise ValueError(
+            f"The file holds only one table, so the {option('variable')} option does not apply. To "
+            f"choose columns, use the {option('columns')} option."
+        )
     if kind == "a Parquet table":
         return _of_parquet(content, kind)
     return _of_spss_or_stata(content, kind, encoding), None
@@ -52,20 +56,25 @@ def _library(name: str, kind: str) -> Any:
         return importlib.import_module(name)
     except ImportError:
         raise ValueError(
-            f"It is {kind}, which needs the extra 'tables'. In plefka's folder run "
-            'pip install ".[tables]", or save the table as CSV.'
+            f"Reading {kind} needs plefka's optional dependencies for tables. Run "
+            'pip install ".[tables]" in the folder of plefka, or save the table as CSV.'
         ) from None
 
 
 def _longest(rows: int) -> float:
-    """The most bytes that a variable's text can take. A longer column is left unread."""
+    """Return the most bytes of text that a column may hold. A larger column is not read."""
     return 1e6 + _LONGEST_LABEL * rows
 
 
 def _check_size(rows: int, width: int, text: float) -> None:
-    """Refuse a table that will not fit, with `text` bytes of text. Its file may be tiny."""
+    """Raise an error if a table with `text` bytes of text will not fit in memory.
+
+    The size of the file is no guide, because these formats can be highly compressed.
+    """
     needed = table_bytes(rows, width, cell=30) + 4 * text
-    check_memory(needed, f"A table of {rows:,} × {width:,}", "Use fewer rows or columns.")
+    check_memory(
+        needed, f"A table of {rows:,} rows and {width:,} columns", "Use fewer rows or columns."
+    )
 
 
 def _of_spss_or_stata(content: bytes, kind: str, encoding: str | None) -> list[Variable]:
@@ -73,20 +82,22 @@ def _of_spss_or_stata(content: bytes, kind: str, encoding: str | None) -> list[V
 
     def read(**options: Any) -> tuple[Any, Any]:
         with parsing(kind):
-            # The labels come last, and would be lost.
+            # Stata stores value labels last, so a truncated file would silently lose them.
             if content.startswith(b"<stata_dta>") and b"</stata_dta>" not in content[-64:]:
                 raise EOFError("its closing tag is missing")
             parse = library.read_sav if "SPSS" in kind else library.read_dta
             return parse(io.BytesIO(content), encoding=encoding, user_missing=True, **options)
 
-    # A declared width says little, since survey programs declare thousands of bytes for any text.
+    # Measure the text in the first rows. The declared widths are of little use, because survey
+    # programs declare thousands of bytes for any text.
     head = read(row_limit=_SAMPLE)[0]
     widths = {
         name: sum(len(x) for x in cells if isinstance(x, str)) / max(len(head), 1)
         for name, cells in head.items()
     }
     rows = read(metadataonly=True)[1].number_rows
-    if rows is None:  # the file does not say, so count as far as could fit
+    # The file does not state its number of rows, so count up to as many as could fit.
+    if rows is None:
         most = min(memory_limit() / table_bytes(1, len(widths), cell=30), 2**30)
         rows = len(read(usecols=[min(widths, key=widths.__getitem__)], row_limit=int(most) + 1)[0])
     kept = [name for name, width in widths.items() if rows * width <= _longest(rows)]
@@ -99,13 +110,13 @@ def _of_spss_or_stata(content: bytes, kind: str, encoding: str | None) -> list[V
         missing = [(span["lo"], span["hi"]) for span in about.missing_ranges.get(name, ())]
         letters = any(isinstance(x, str) for x in labels) or name in about.missing_user_values
         if letters and "Stata" in kind:
-            missing.append(("a", "z"))  # the missing codes .a to .z come as letters
+            missing.append(("a", "z"))  # Stata's missing codes .a to .z are read as letters.
         variables.append(Variable(name, values, labels, missing))
     return variables
 
 
 def _of_parquet(content: bytes, kind: str) -> tuple[list[Variable], list[str] | None]:
-    """The variables, and the rows' names if pandas stored an index."""
+    """Return the columns of a Parquet file, and the row names if pandas stored an index."""
     parquet, arrow = _library("pyarrow.parquet", kind), _library("pyarrow", kind)
     with parsing(kind):
         file = parquet.ParquetFile(io.BytesIO(content))
@@ -132,9 +143,10 @@ def _of_parquet(content: bytes, kind: str) -> tuple[list[Variable], list[str] | 
 
 
 def _text_sizes(file: Any, arrow: Any) -> Counter[str]:
-    """The unpacked bytes of each column of text, counted until it is too long to be read.
+    """Return the uncompressed size in bytes of each text column.
 
-    The sizes in the file's footer count a text that repeats only once.
+    Counting stops once a column is too large to be read. The sizes in the file's footer are not
+    enough, because they count a repeated string only once.
     """
     about, sizes = file.metadata, Counter[str]()
     for group in map(about.row_group, range(about.num_row_groups)):
@@ -146,7 +158,8 @@ def _text_sizes(file: Any, arrow: Any) -> Counter[str]:
     longest, room = _longest(about.num_rows), min(memory_limit() / 8, 1e9)
     for name, stored in sizes.items():
         if 0 < stored <= longest and not arrow.types.is_dictionary(flat[name]):
-            sizes[name], count = 0, max(int(room / stored), 16)  # no cell is longer than `stored`
+            # No cell is longer than `stored` bytes, so a batch of this many rows fits in memory.
+            sizes[name], count = 0, max(int(room / stored), 16)
             for batch in file.iter_batches(count, columns=[name], use_threads=False):
                 sizes[name] += batch.nbytes
                 if sizes[name] > longest:
@@ -155,19 +168,20 @@ def _text_sizes(file: Any, arrow: Any) -> Counter[str]:
 
 
 def _is_flat(kind: Any, arrow: Any) -> bool:
-    """Whether each cell of this type is one value, and no list, map or struct."""
+    """Return whether each cell of this type is a single value, and not a list, map or struct."""
     return not arrow.types.is_nested(getattr(kind, "storage_type", kind))
 
 
 def _of_arrow(name: str, column: Any, arrow: Any) -> Variable:
     kind = column.type
-    # Python's own dates end with the year 9999, and its times with microseconds.
+    # Convert dates and times to text, because Python's dates end at the year 9999 and its times
+    # have no nanoseconds.
     if arrow.types.is_date(kind) or arrow.types.is_timestamp(kind):
         return Variable(name, column.to_numpy().astype(str))
     if arrow.types.is_time(kind):
         column = column.cast(arrow.string())
     values = column.to_pandas()
-    if arrow.types.is_binary(kind):  # as older writers store text
+    if arrow.types.is_binary(kind):  # Older programs store text as binary.
         values = values.map(lambda x: x.decode(errors="backslashreplace"), na_action="ignore")
     ordered = getattr(values.dtype, "ordered", False)
     return Variable(name, values, order=[*values.dtype.categories] if ordered else ())

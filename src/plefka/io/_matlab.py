@@ -1,7 +1,7 @@
-"""Listing the arrays of a MAT-file up to v7, without reading their values.
+"""A listing of the arrays in a MAT-file (up to v7) that does not load their values.
 
-SciPy decodes the one that is chosen. Its `whosmat` cannot list them: it gives no sizes, does not
-look inside structs, and fails on MATLAB's objects.
+SciPy then decodes the chosen array. SciPy's `whosmat` is not used for the listing, because it gives
+no sizes in bytes, does not look inside structs, and fails on MATLAB objects.
 """
 
 import io
@@ -14,14 +14,15 @@ from typing import Any
 from ._arrays import Arrays, Stored
 
 _HEADER, _BLOCK = 128, 2**16
-_MATRIX, _COMPRESSED = 14, 15  # types of elements
-_STRUCT, _COMPLEX = 2, 0x800  # a class of arrays, and a flag
-# By class. The others are strings, dates, tables and function handles, which hold no values.
+_MATRIX, _COMPRESSED = 14, 15  # data element types of the MAT-file format
+_STRUCT, _COMPLEX = 2, 0x800  # the array class of structs, and the flag for complex arrays
+# The NumPy kind of each MATLAB array class. The remaining classes (strings, dates, tables and
+# function handles) do not store their values in the variable.
 _KINDS = {1: "O", _STRUCT: "V", 4: "U"} | dict.fromkeys(range(5, 16), "f")
 
 
 class _Variable:
-    """The unpacked bytes of the variable at `start`, which can be read only forwards."""
+    """A forward-only stream of the decompressed bytes of the variable at offset `start`."""
 
     def __init__(self, file: Any, order: str, start: int) -> None:
         file.seek(start)
@@ -56,7 +57,7 @@ class _Variable:
         return struct.unpack(f"{self.order}{len(data) // 4}I", data)
 
     def element(self) -> bytearray:
-        """The data of the next element. Up to four bytes may be stored within its tag."""
+        """Read the next element's data. Data of up to four bytes may be stored inside the tag."""
         kind, size = self.numbers(tag := self.read(8))
         return tag[4 : 4 + (kind >> 16)] if kind >> 16 else self.read(size + -size % 8)[:size]
 
@@ -66,7 +67,7 @@ class _Variable:
 
 
 def matlab_arrays(file: Any) -> Arrays:
-    """List the arrays. Fields of structs are named `outer.inner`."""
+    """List the arrays of a MAT-file. A field of a struct is named `outer.inner`."""
     header, size = file.read(_HEADER), file.seek(0, io.SEEK_END)
     arrays: dict[str, Stored] = {}
     start = _HEADER
@@ -75,26 +76,26 @@ def matlab_arrays(file: Any) -> Arrays:
         arrays.update(_arrays_in(variable, header, "", variable.numbers(variable.read(8))[1]))
         start = variable.end
     if start > size:
-        raise EOFError("its last variable is not whole")
+        raise EOFError("its last variable is incomplete")
     return Arrays(arrays, "a MATLAB file")
 
 
 def _arrays_in(
     variable: _Variable, header: bytes, name: str, size: int
 ) -> Iterator[tuple[str, Stored]]:
-    """List the array of `size` bytes whose tag has just been read, or its fields."""
+    """Yield the array of `size` bytes whose tag was just read, or its fields if it is a struct."""
     end = variable.position + size
     if not size or (form := variable.numbers(flags := variable.element())[0] & 0xFF) not in _KINDS:
         return
-    shape, own = variable.numbers(dimensions := variable.element()), variable.element()
-    name, values = name or own.decode("latin1"), variable.position
+    shape, stored_name = variable.numbers(dimensions := variable.element()), variable.element()
+    name, values = name or stored_name.decode("latin1"), variable.position
 
     def read() -> Any:
         import scipy.io
 
         again = _Variable(variable.file, variable.order, variable.start)
         again.skip_to(values)
-        # A MAT-file of this array alone, named x.
+        # Build a MAT-file that holds only this array, under the name x.
         parts = again.tagged(6, flags), again.tagged(5, dimensions), again.tagged(1, b"x")
         alone = header + again.tagged(_MATRIX, b"".join([*parts, again.read(end - values)]))
         return scipy.io.loadmat(io.BytesIO(alone), spmatrix=False)["x"]
@@ -108,6 +109,6 @@ def _arrays_in(
             size = variable.numbers(variable.read(8))[1]
             following = variable.position + size
             yield from _arrays_in(variable, header, f"{name}.{field}", size)
-    elif name:  # MATLAB keeps the insides of its objects in a variable with no name
+    elif name:  # A variable with no name holds the internal data of MATLAB's objects.
         kind = "c" if variable.numbers(flags)[0] & _COMPLEX else _KINDS[form]
         yield name, Stored(shape, kind, size=lambda: size, read=read)

@@ -1,4 +1,7 @@
-"""A model's units and operator as JSON and named arrays. Their fields are the format."""
+"""Conversion of a model's units and operator to and from JSON and named arrays.
+
+The dataclass fields of these classes define the saved format.
+"""
 
 import dataclasses
 from typing import Any
@@ -18,7 +21,10 @@ _KINDS = {
 
 
 def describe(part: Any, name: str, arrays: dict[str, Any]) -> Any:
-    """The part as JSON, in which null stands for an array. Those go into `arrays`."""
+    """Return a JSON description of `part`, and add its arrays to `arrays`.
+
+    In the description, null stands for an array.
+    """
     if eqx.is_array(part):
         arrays[name] = part
         return None
@@ -33,7 +39,7 @@ def describe(part: Any, name: str, arrays: dict[str, Any]) -> Any:
 
 
 def rebuild(described: Any, name: str, arrays: dict[str, Any]) -> Any:
-    """The inverse of `describe`."""
+    """Rebuild a part from the description and the arrays that `describe` produced."""
     if described is None:
         array = arrays[name]
         return cast(array, float_dtype(array) if array.dtype.kind == "f" else array.dtype)
@@ -43,20 +49,21 @@ def rebuild(described: Any, name: str, arrays: dict[str, Any]) -> Any:
         return described
     if (kind := _KINDS.get(described["kind"])) is None:
         raise ValueError(
-            f"It holds a part of the newer kind {described['kind']!r}. Upgrade plefka."
+            f"The file holds units or an operator of the class {described['kind']!r}, which needs "
+            "a newer version of plefka. Upgrade plefka."
         )
     values = (rebuild(described[x], f"{name}.{x}", arrays) for x in _saved_fields(kind))
     return unchecked(kind, *values)
 
 
 def _saved_fields(part: Any) -> list[str]:
-    """Return the names of a part's fields, without those that only cache something."""
+    """Return the names of a part's fields, except the private ones, which are only caches."""
     return [field.name for field in dataclasses.fields(part) if not field.name.startswith("_")]
 
 
 def not_built_in(part: Any) -> ValueError:
-    """The error for a class whose code a file cannot hold."""
+    """Return the error for a user-defined class, which cannot be saved."""
     return ValueError(
-        f"{type(part).__name__} is your own class, and a model file holds no code. Save its "
-        "arrays with equinox.tree_serialise_leaves."
+        f"{type(part).__name__} is a user-defined class, which cannot be saved because a model "
+        "file holds no code. Save its arrays with equinox.tree_serialise_leaves instead."
     )

@@ -1,7 +1,8 @@
-"""A data frame or a matrix in an R file.
+"""The reader of data frames and matrices in R files.
 
-rdata parses the file. Its converter is not used: that converts every object of a workspace, merges
-columns of one name, and drops the attributes in which haven keeps labels and missing codes.
+The rdata library parses the file, but its converter is not used. That converter processes every
+object in a workspace, merges columns that have the same name, and drops the attributes in which
+haven stores labels and missing codes.
 """
 
 import sys
@@ -21,14 +22,14 @@ _VECTORS = ("LGL", "INT", "REAL", "STR", "ALTREP")
 def read_r(
     rdata: Any, content: bytes, variable: str | None, encoding: str | None
 ) -> tuple[list[Variable], list[str] | None]:
-    """The variables of the chosen or the only table, and the names of its rows if it has any."""
+    """Return the columns of the chosen table (or the only one), and its row names if it has any."""
     workspace = content.startswith(b"RD")
     with parsing(_KIND):
         if content.startswith((b"A", b"RDA")) and not content.endswith(b"\n"):
-            raise EOFError("its last line is not whole")
+            raise EOFError("its last line is incomplete")
         extension = ".rda" if workspace else ".rds"
         depth = sys.getrecursionlimit()
-        try:  # rdata goes one call deeper for each object of a workspace
+        try:  # rdata recurses once for each object in a workspace.
             sys.setrecursionlimit(depth + min(len(content) // 8, 10**9))
             parsed = rdata.parser.parse_data(content, expand_altrep=False, extension=extension)
         finally:
@@ -48,11 +49,11 @@ def read_r(
 
 
 class _Object(NamedTuple):
-    """A parsed R object, of which only the parts that are asked for are converted."""
+    """A parsed R object, whose parts are converted only on request."""
 
     node: Any
     parser: Any  # the module rdata.parser
-    encoding: str  # of the strings that do not state their own
+    encoding: str  # the default for strings that declare no encoding
 
     @property
     def kind(self) -> str:
@@ -68,11 +69,11 @@ class _Object(NamedTuple):
         return self._replace(node=node.referenced_object or node)
 
     def items(self) -> list["_Object"]:
-        """The elements of a list."""
+        """Return the elements of a list."""
         return [*map(self.child, self.node.value)]
 
     def pairs(self) -> Iterator[tuple[str, "_Object"]]:
-        """The named elements of a pairlist, which is how workspaces and attributes are stored."""
+        """Yield the named elements of a pairlist, in which R stores workspaces and attributes."""
         node = self.node
         while node is not None and node.info.type.name == "LIST":
             name = self.text(self.child(node.tag).node.value)
@@ -84,18 +85,19 @@ class _Object(NamedTuple):
         return next((x for key, x in self._replace(node=node).pairs() if key == name), None)
 
     def get(self, name: str) -> list[Any]:
-        """The values of an attribute that is a vector; none if there is no such attribute."""
+        """Return the values of a vector attribute, or an empty list if there is no such vector."""
         found = self.attribute(name)
         return [] if found is None or found.kind not in _VECTORS else found.values().tolist()
 
     def text(self, node: Any) -> str | None:
         flags = self.parser.CharFlags
         stated = "utf-8" if node.info.gp & flags.UTF8 else self.encoding
-        stated = "cp1252" if node.info.gp & flags.LATIN1 else stated  # as R itself reads it
+        # R also reads Latin-1 as cp1252.
+        stated = "cp1252" if node.info.gp & flags.LATIN1 else stated
         return None if node.value is None else node.value.decode(stated, "backslashreplace")
 
     def values(self) -> np.ndarray:
-        """The elements of a vector, with NaN or None for NA."""
+        """Return the elements of a vector, with NaN or None for NA."""
         values = self.node.value
         if self.kind == "ALTREP":  # a compact form: 1:n, or a wrapper around another vector
             form, state = self.child(values[0].value[0]).node.value.value, values[1]
@@ -108,7 +110,7 @@ class _Object(NamedTuple):
         if self.kind == "STR":
             return np.array([*map(self.text, values)], object)
         if self.kind == "LGL":
-            return np.array(values.tolist(), object)  # a masked element becomes None
+            return np.array(values.tolist(), object)  # A masked element becomes None.
         return (
             values.astype(float).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values)
         )
@@ -116,7 +118,7 @@ class _Object(NamedTuple):
 
 def _of_frame(frame: _Object) -> tuple[list[Variable], list[str] | None]:
     rows, columns = frame.get("row.names"), frame.items()
-    # Rows that are only counted are stored as NA and their number.
+    # If the rows have no names, R stores NA followed by the number of rows.
     counted = len(rows) == 2 and rows[0] != rows[0]
     count = int(abs(rows[1])) if counted else len(rows)
     variables = [
@@ -146,7 +148,7 @@ def _of_vector(name: str, vector: _Object) -> Variable:
         levels = vector.get("levels")
         values = np.array([None, *levels], object)[np.nan_to_num(values).astype(int)]
         return Variable(name, values, order=levels if "ordered" in classes else ())
-    if "integer64" in classes:  # bit64 keeps integers in the bits of doubles
+    if "integer64" in classes:  # The bit64 package stores integers in the bits of doubles.
         whole = np.ma.masked_equal(values.view(np.int64), np.iinfo(np.int64).min)
         values = np.array(whole.tolist(), object)
     elif "Date" in classes or "POSIXct" in classes:

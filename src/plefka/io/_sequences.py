@@ -1,6 +1,7 @@
-"""Splitting FASTA, A2M, A3M, Stockholm and PSICOV text into records.
+"""Parsers that split FASTA, A2M, A3M, Stockholm and PSICOV text into records.
 
-Biopython's readers give no line numbers, and do not say which record is of the wrong length.
+Biopython's readers are not used, because they give no line numbers and do not say which record has
+the wrong length.
 """
 
 import re
@@ -14,7 +15,7 @@ from ._text import decode
 # HH-suite writes secondary structure and a consensus as if they were sequences.
 _ANNOTATION = re.compile(r"(ss|sa|aa)_(pred|conf|dssp)|.*_consensus|Consensus")
 _MOST_ANNOTATIONS = 8
-_LINE_COST, _BYTE_COST = 350, 12  # bytes, up to the finished states
+_LINE_COST, _BYTE_COST = 350, 12  # peak bytes of memory, including building the array of states
 _UNREAD = {
     "Clustal": re.compile(r"(CLUSTAL|MUSCLE) "),
     "PHYLIP": re.compile(r"\d+\s+\d+$"),
@@ -26,27 +27,32 @@ _STRAY = re.compile(r"[^A-Za-z.~_*?-]")
 def split_records(
     content: bytes, encoding: str | None, wanted: Any = None
 ) -> tuple[list[Record], str, list[str]]:
-    """The records, the consensus columns if a Stockholm file marks them, and notes.
+    """Return the file's records, its marks of the consensus columns, and notes.
 
-    A record whose name is `wanted` is never taken for an annotation.
+    The marks are the `#=GC RF` line of a Stockholm file, or empty. A record named `wanted` is never
+    left out as an annotation.
     """
     count = max(content.count(b"\n"), content.count(b"\r"))
-    job = f"An alignment of {count:,} lines"
+    job = f"Reading an alignment of {count:,} lines"
     check_memory(_LINE_COST * count + _BYTE_COST * len(content), job, "Use fewer sequences.")
-    # MMseqs2 and ColabFold end each query's alignment with a NUL, which is no part of the text.
-    # In UTF-16, a NUL is half of a character, and comes within the first four bytes.
+    # MMseqs2 and ColabFold end the alignment of each query with a NUL byte, which is not part of
+    # the text. In UTF-16, however, NUL bytes belong to characters, and one appears within the first
+    # four bytes.
     text = decode(content if b"\0" in content[:4] else content.replace(b"\0", b"\f"), encoding)
     parts = [part for part in re.split("[\0\f]", text.text) if part.strip()]
     if sum(part.count(">") > 1 for part in parts) > 1 or len({*map(_width, parts)}) > 1:
         queries = listed([repr(part.split(">", 1)[-1].split()[0]) for part in parts])
         raise ValueError(
-            f"It holds {len(parts)} alignments, separated by NUL, of the queries {queries}. Give "
-            "each its own file, as mmseqs unpackdb does."
+            f"The file holds {len(parts)} alignments, separated by NUL bytes, for the queries "
+            f"{queries}. Put each in a separate file, for example with mmseqs unpackdb."
         )
     stripped = (line.strip(" \t\xa0\ufeff") for line in "".join(parts).split("\n"))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
     if not lines:
-        raise ValueError("The file is empty. Give it aligned sequences, as FASTA or Stockholm.")
+        raise ValueError(
+            "The file is empty. It must hold aligned sequences, in a format such as FASTA or "
+            "Stockholm."
+        )
     notes: list[str]
     if any(line.upper().startswith("# STOCKHOLM") for _, line in lines[:10]):
         (records, marks), notes = _stockholm(lines), []
@@ -57,14 +63,14 @@ def split_records(
     for record in records:
         if stray := _STRAY.search(record.text):
             raise ValueError(
-                f"Record {record.name!r}, from line {record.line}, holds {stray[0]!r}, which is "
-                "neither a letter nor a gap. Correct or remove it."
+                f"Record {record.name!r}, which starts on line {record.line}, holds {stray[0]!r}. "
+                "That is neither a letter nor a gap, so correct or remove it."
             )
     return records, marks, notes + text.notes_on(record.name for record in records)
 
 
 def _width(part: str) -> int:
-    """The columns of the first record."""
+    """Return the number of alignment columns in the first record."""
     return len(re.findall(r"[A-Z-]", part.partition(">")[2].partition("\n")[2].partition(">")[0]))
 
 
@@ -81,7 +87,8 @@ def _fasta(lines: list[tuple[int, str]], wanted: Any) -> tuple[list[Record], lis
         else:
             above += 1
     names = [name for name, _, _ in entries if name != wanted and _ANNOTATION.fullmatch(name)]
-    # A file of one record is a reference, and one with many such names is a set of consensuses.
+    # Keep these records if there are no others, as in a reference file, or if there are many of
+    # them, as in a set of consensus sequences.
     dropped = set(names) if len(names) <= min(_MOST_ANNOTATIONS, len(entries) - 1) else set()
     records = [Record(x, at, "".join(parts)) for x, at, parts in entries if x not in dropped]
     notes = [f"Skipped {above:,} lines above the first record."] if above else []
@@ -91,17 +98,20 @@ def _fasta(lines: list[tuple[int, str]], wanted: Any) -> tuple[list[Record], lis
 
 
 def _one_sequence_a_line(lines: list[tuple[int, str]]) -> tuple[list[Record], list[str]]:
-    """Read the format of PSICOV and CCMpred. It has no names, so records are numbered from 1."""
+    """Parse the format of PSICOV and CCMpred, which has no names, and number its records from 1."""
     if other := next((name for name, start in _UNREAD.items() if start.match(lines[0][1])), None):
-        raise ValueError(f"It is in {other} format, which is not read. Save it as FASTA.")
+        raise ValueError(
+            f"The file is in {other} format, which plefka cannot read. Save it as FASTA."
+        )
     lines = [(number, line) for number, line in lines if line[0] not in "#;"]
     if 2 * sum(not _STRAY.search(line) for _, line in lines) <= len(lines):
         raise ValueError(
-            "It holds no sequences: no line starts with '>', it has no Stockholm header, and its "
-            "lines are not one sequence each. Save the alignment as FASTA, A2M, A3M or Stockholm."
+            "The file holds no sequences: no line starts with '>', there is no Stockholm header, "
+            "and the lines are not plain sequences. Save the alignment as FASTA, A2M, A3M or "
+            "Stockholm."
         )
     records = [Record(str(k), number, line) for k, (number, line) in enumerate(lines, 1)]
-    return records, ["Took each line as one sequence, and numbered them from 1."]
+    return records, ["Read each line as one sequence, and numbered the sequences from 1."]
 
 
 def _stockholm(lines: list[tuple[int, str]]) -> tuple[list[Record], str]:
@@ -117,12 +127,18 @@ def _stockholm(lines: list[tuple[int, str]]) -> tuple[list[Record], str]:
             continue
         elif ended:
             raise ValueError(
-                f"A second alignment follows the first, on line {number}. Give each its own file."
+                f"A second alignment starts on line {number}. Put each alignment in a separate "
+                "file."
             )
         else:
             entries.setdefault(words[0], (number, []))[1].extend(words[1:])
     if not ended:
-        raise ValueError("It lacks Stockholm's last line, '//', so may be cut off. Copy it again.")
+        raise ValueError(
+            "The Stockholm file does not end with the line '//', so it may have been cut off. Copy "
+            "it again."
+        )
     if not marks.isascii():
-        raise ValueError("Its #=GC RF line is not plain ASCII. Correct or remove that line.")
+        raise ValueError(
+            "The #=GC RF line has characters that are not ASCII. Correct or remove that line."
+        )
     return [Record(name, at, "".join(parts)) for name, (at, parts) in entries.items()], marks

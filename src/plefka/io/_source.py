@@ -1,4 +1,4 @@
-"""From the bytes of a file in any format to a grid of cells, or to its arrays."""
+"""Detection of a file's format, and conversion of its bytes to a grid of cells or to arrays."""
 
 import contextlib
 import io
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .._data.grid import Grid
 from .._support.memory import check_memory
+from .._support.options import in_command, option
 from . import _binary, _labelled
 from ._arrays import Arrays, hdf5_arrays, npy_arrays, npz_arrays
 from ._files import check_content, read_unzipped
@@ -26,7 +27,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 20, 20_000
 
 
 class ReadOptions(NamedTuple):
-    """Those of `read_table` that decide what the cells are."""
+    """The arguments of `read_table` that affect how a file is split into cells."""
 
     variable: str | None
     header: bool | None
@@ -34,12 +35,12 @@ class ReadOptions(NamedTuple):
     encoding: str | None
     decimal: str | None
     missing: Sequence[str]
-    codes: bool  # whether labelled values are wanted as numbers
+    codes: bool  # whether to read labelled values as their numeric codes
     categorical: bool
 
 
 class Source(NamedTuple):
-    """What a file holds, how it was read, and notes."""
+    """The cells of a file, a description of how it was read, and notes for the user."""
 
     grid: Grid
     how: str
@@ -48,9 +49,10 @@ class Source(NamedTuple):
 
 @contextlib.contextmanager
 def opened(path: str | os.PathLike) -> Iterator[Arrays | bytes]:
-    """Give the arrays of a file that is made of them, and the content of any other file."""
+    """Yield a listing of the arrays in a NumPy, MATLAB or HDF5 file, or any other file's bytes."""
     if os.path.isfile(path):
-        with open(path, "rb") as file:  # it may hold gigabytes of recordings beside the table
+        # Do not load the whole file, which may hold gigabytes of recordings besides the table.
+        with open(path, "rb") as file:
             if arrays := _as_arrays(file):
                 yield arrays
                 return
@@ -73,24 +75,33 @@ def _as_arrays(file: Any) -> Arrays | None:
 
 
 def _is_npz(file: Any) -> bool:
-    """Tell npz from xlsx. Refuse any other zip archive, and a workbook too large to unpack."""
+    """Return whether a zip archive is an npz file rather than an xlsx workbook.
+
+    Raise an error for any other archive, and for a workbook that is too large to decompress.
+    """
     with _binary.parsing("a zip archive"):
         sizes = {member.filename: member.file_size for member in zipfile.ZipFile(file).infolist()}
     if any(name.startswith("xl/workbook") for name in sizes):
         check_content(sum(sizes.values()))
         return False
     if not any(name.endswith(".npy") for name in sizes):
-        raise ValueError("It is a zip archive, but no xlsx or npz. Unpack it, or save as CSV.")
+        raise ValueError(
+            "The file is a zip archive, but not an xlsx or npz file. Unzip it, or save the table "
+            "as CSV."
+        )
     return True
 
 
 def read_cells(content: bytes, options: ReadOptions, each: Any = None) -> Source:
-    """A file that is not made of arrays. `each` may first change any cell of a text or a sheet."""
+    """Read the cells of a text file, a workbook, or an SPSS, Stata, R or Parquet file.
+
+    If `each` is given, it is first applied to every cell of a text file or a workbook.
+    """
     variable, header, transpose, encoding, decimal, missing, codes, categorical = options
     rows: Iterable[Row]
     text = None
     if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError("It is an old or encrypted Excel file. Save it as xlsx or CSV.")
+        raise ValueError("The file is an old or encrypted Excel workbook. Save it as xlsx or CSV.")
     if kind := _labelled.kind_of(content):
         variables, row_names = _labelled.read_variables(content, variable, encoding)
         grid, notes = labelled_grid(variables, missing, codes, categorical)
@@ -100,14 +111,19 @@ def read_cells(content: bytes, options: ReadOptions, each: Any = None) -> Source
             name, rows = _binary.sheet_rows(content, variable)
         how = f"sheet {name!r} of a workbook"
     elif variable is not None:
-        raise ValueError("A text file has no variables. Choose columns with --columns.")
+        raise ValueError(
+            f"The {option('variable')} option does not apply to a text file. To choose columns, "
+            f"use the {option('columns')} option."
+        )
     else:
         text = decode(content, encoding)
         if _ALIGNMENT.match(text.text):
-            raise ValueError(
-                "It is an alignment of sequences, not a table. Use plefka contacts, whose --model "
-                "saves a fit; or in Python, io.read_alignment."
+            remedy = (
+                "Use the command plefka contacts, which can also save a fitted model."
+                if in_command()
+                else "Read it with plefka.io.read_alignment."
             )
+            raise ValueError(f"The file is a sequence alignment, not a table. {remedy}")
         rows, split = split_rows(text.text, decimal, runs=True)
         rows = _within_memory(rows, text.text)
         how = f"{text.encoding} text, {split}"
@@ -121,7 +137,7 @@ def read_cells(content: bytes, options: ReadOptions, each: Any = None) -> Source
 
 
 def _within_memory(rows: Iterator[Row], text: str) -> Iterator[Row]:
-    """Pass the rows on, unless the first of them show that the table will not fit in memory."""
+    """Return the rows, after estimating from the first few that the table will fit in memory."""
     head, seen, cells = [], Counter[Any](), 0
     for row in rows:
         head.append(row)
@@ -130,11 +146,12 @@ def _within_memory(rows: Iterator[Row], text: str) -> Iterator[Row]:
             break
     lines = text.count("\n") + 1
     scale = lines / head[-1][0] if head else 0
-    # The share of cells seen only once is the rate at which new ones come, up to what digits allow.
+    # The fraction of cells seen only once estimates the rate at which new values appear. Their
+    # number is also limited by how many values that many digits can express.
     lengths = [len(str(cell)) for cell, count in seen.items() if count == 1]
     distinct = min(scale * len(lengths), 10 ** min(max(lengths, default=0), 12))
     needed = 6 * (len(text) + scale * cells) + 80 * lines + 200 * distinct
-    check_memory(needed, f"A table of {lines:,} lines", "Use fewer rows or columns.")
+    check_memory(needed, f"Reading a table of {lines:,} lines", "Use fewer rows or columns.")
     return itertools.chain(head, rows)
 
 

@@ -1,4 +1,7 @@
-"""Models on disk: a safetensors file, with a JSON description in its header. See docs/files.md."""
+"""Saving and loading of models, fits and trainings.
+
+The format is safetensors, with a JSON description in the header. docs/files.md specifies it.
+"""
 
 import os
 from collections.abc import Callable
@@ -32,7 +35,7 @@ FORMAT_VERSION = 1
 
 
 class _Family(NamedTuple):
-    """How a family of models is saved."""
+    """The specification of how one family of models is saved and rebuilt."""
 
     kind: Any
     names: tuple[str, ...]  # the attributes that are saved, in the order that `build` takes them
@@ -57,19 +60,22 @@ _FAMILIES = {
     ),
     "belief-network": _Family(BeliefNetwork, ("weights", "biases")),
     "kinetic-ising": _Family(KineticIsing, ("couplings", "fields")),
-    # This comes last, since most of the others are its subclasses.
+    # `Model` must come last, because most of the other classes are its subclasses.
     "model": _Family(Model, ("units", "operator", "fields", "offset"), partial(unchecked, Model)),
 }
 _FORMAT = Format(
     "plefka",
     FORMAT_VERSION,
-    foreign="It is not a plefka model file. Write one with plefka fit --out or plefka.io.save.",
+    foreign=(
+        "The file is not a plefka model. Use a file that was saved by the command plefka fit or "
+        "by plefka.io.save."
+    ),
     remedy="Copy it again from its source, or save the model again.",
 )
 
 
 class Saved(NamedTuple):
-    """What a file holds."""
+    """The contents of a saved file."""
 
     model: Any
     fit: Fit | None
@@ -78,38 +84,92 @@ class Saved(NamedTuple):
 
 
 def save(path: str | os.PathLike, model: AbstractModel | KineticIsing | Fit | Training) -> None:
-    """Write a model, a fit with its names and settings, or a training that can be taken up again.
+    """Save a model, a fit or a training to a safetensors file.
 
-    A failure changes no file.
+    The file is replaced in one step, so a failure leaves any existing file unchanged. Every later
+    release of plefka can load it.
+
+    Args:
+        path: The file to write.
+        model: A model, a `Fit` or a `Training`. A fit is saved with its names, coding and settings,
+            and a training with the state needed to resume it.
+
+    Raises:
+        ValueError: If the model has user-defined units or a user-defined operator, or if this is
+            called on traced values under `jit`, `vmap` or `grad`.
+
+    Examples:
+        >>> model = pf.Ising([[0.0, 0.5], [0.5, 0.0]], [0.25, -1.0])
+        >>> pf.io.save("model.safetensors", model)
+        >>> pf.io.load("model.safetensors").fields.tolist()
+        [0.25, -1.0]
     """
     write_saved(path, model)
 
 
 def load(path: str | os.PathLike) -> Any:
-    """Read the model of any file that `save` wrote. Float64 needs JAX's 64-bit mode to stay so."""
+    """Load the model from a file that `save` wrote.
+
+    Float64 arrays are rounded to float32 unless JAX's 64-bit mode is enabled.
+
+    Args:
+        path: The file to read. It may hold a model, a fit or a training.
+
+    Returns:
+        The model alone. Use `load_fit` or `load_training` to get a whole fit or training.
+
+    Raises:
+        ValueError: If the file is not a plefka model, is damaged, or needs a newer plefka.
+
+    Examples:
+        >>> pf.io.save("model.safetensors", pf.Ising([[0.0, 0.5], [0.5, 0.0]]))
+        >>> pf.io.load("model.safetensors").couplings.tolist()
+        [[0.0, 0.5], [0.5, 0.0]]
+    """
     return read_saved(path).model
 
 
 def load_fit(path: str | os.PathLike) -> Fit:
-    """Read a saved fit: the model, with its names, its coding and how it was fitted."""
+    """Load a fit from a file that `save` wrote.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The `Fit`: the model, with its names, its coding and the settings of the fit.
+
+    Raises:
+        ValueError: If the file does not hold a fit, or cannot be read.
+    """
     return _required(read_saved(path).fit, path, "fit")
 
 
 def load_training(path: str | os.PathLike) -> Training:
-    """Read a saved training, to pass to `train` with the arguments that it was made with."""
+    """Load a training from a file that `save` wrote, so that it can be resumed.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The `Training`. To resume it, pass it to `plefka.train` with the same arguments as before.
+
+    Raises:
+        ValueError: If the file does not hold a training, or cannot be read.
+    """
     return _required(read_saved(path).training, path, "training")
 
 
 def _required(part: Any, path: str | os.PathLike, name: str) -> Any:
     if part is None:
         raise ValueError(
-            f"{os.fspath(path)} holds a model that was saved without a {name}. Use load."
+            f"{os.fspath(path)} holds a model that was saved without a {name}. Read it with "
+            "plefka.io.load."
         )
     return part
 
 
 def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None = None) -> None:
-    """`save`, with the settings of a run."""
+    """Save as `save` does. For a training, also store `run`, the settings of the command."""
     model = source.model if isinstance(source, Fit | Training) else source
     if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")
@@ -132,14 +192,15 @@ def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None
 
 
 def read_saved(path: str | os.PathLike) -> Saved:
-    """All that `write_saved` wrote."""
+    """Load everything that `write_saved` wrote."""
     with naming(path):
         arrays, about = _read(path)
         family = _FAMILIES[about["family"]]
         model = (family.build or family.kind)(
             *(rebuild(about.get(name), name, arrays) for name in family.names)
         )
-        _check(model, values=family.build is not None)  # a constructor has checked them already
+        # A family's constructor checks the values, but a custom `build` function does not.
+        _check(model, values=family.build is not None)
 
     def array(*key: Any) -> Any:
         return jax.tree.map(jnp.asarray, arrays.get(_key(*key)))
@@ -176,6 +237,7 @@ def _read(path: str | os.PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any
     arrays, about = _FORMAT.read(path)
     if about["family"] not in _FAMILIES:
         raise ValueError(
-            f"It holds a model of the newer family {about['family']!r}. Upgrade plefka."
+            f"The file holds a model of the family {about['family']!r}, which needs a newer "
+            "version of plefka. Upgrade plefka."
         )
     return arrays, about

@@ -1,4 +1,4 @@
-"""What plefka's files share: safetensors, with a version, a description and a checksum."""
+"""The container of all plefka's files: safetensors with a version, a description and a checksum."""
 
 import hashlib
 import json
@@ -13,11 +13,15 @@ from ._files import unzipped_path, write_atomically
 
 
 class NewerFormatError(ValueError):
-    """The file may well be sound, but a later release wrote it."""
+    """An error for a file that may be valid, but was written in a later version of the format."""
 
 
 class Format(NamedTuple):
-    """A kind of file, and what to say of one that is of another kind or damaged."""
+    """A file format, with its version and the text of its errors.
+
+    `foreign` is the message for a file in another format, and `remedy` the advice for a damaged
+    file.
+    """
 
     name: str
     version: int
@@ -25,7 +29,7 @@ class Format(NamedTuple):
     remedy: str
 
     def write(self, path: str | os.PathLike, arrays: dict[str, Any], about: dict[str, Any]) -> None:
-        """Write the whole file, or change nothing."""
+        """Write the arrays and their description. A failure leaves any existing file unchanged."""
         import safetensors.numpy
 
         arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -36,7 +40,7 @@ class Format(NamedTuple):
         )
 
     def read(self, path: str | os.PathLike) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        """Return the arrays and the description, once they have passed the checksum."""
+        """Return the arrays and their description, after verifying the checksum."""
         import safetensors
 
         with unzipped_path(path) as plain:
@@ -47,15 +51,15 @@ class Format(NamedTuple):
             try:
                 with safetensors.safe_open(plain, "numpy") as file:
                     self._check_header(header := file.metadata() or {})
-                    check_memory(2 * size, "Loading it", "Use a machine with more memory.")
+                    check_memory(2 * size, "Loading the file", "Use a machine with more memory.")
                     arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             except safetensors.SafetensorError:
                 raise ValueError(
-                    f"It is cut off or damaged ({size} bytes). {self.remedy}"
+                    f"The file is cut off or damaged ({size} bytes). {self.remedy}"
                 ) from None
         if _digest(arrays, header.get("about", "")) != header.get("sha256"):
             raise ValueError(
-                f"It is damaged: its content does not match its checksum. {self.remedy}"
+                f"The file is damaged: its content does not match its checksum. {self.remedy}"
             )
         return arrays, json.loads(header["about"])
 
@@ -64,13 +68,13 @@ class Format(NamedTuple):
             raise ValueError(self.foreign)
         if int(header["version"]) > self.version:
             raise NewerFormatError(
-                f"It has format version {header['version']}, which is newer than this plefka's "
-                f"{self.version}. Upgrade plefka."
+                f"The file has format version {header['version']}, but this release of plefka "
+                f"reads only up to version {self.version}. Upgrade plefka."
             )
 
 
 def is_safetensors(content: bytes) -> bool:
-    """Whether the content starts with a header's length, and then its JSON."""
+    """Return whether the content starts as safetensors does: a header length, followed by JSON."""
     return content[5:9] == b"\0\0\0{"
 
 

@@ -1,4 +1,4 @@
-"""From bytes to text, and from text to rows of cells."""
+"""Decoding of bytes into text, and splitting of text into rows of cells."""
 
 import csv
 import io
@@ -9,42 +9,52 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .._data.numbers import as_number, with_mark
+from .._support.options import option
 
 Row = tuple[int, list]  # a line number, and that line's cells
 
-# A tie goes to the first: "1,0;0,0" has decimals.
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "blanks"}
-_SEPARATORS[":"] = "colons"
+# A tie goes to the earlier separator, so "1,0;0,0" is read as two numbers with decimal commas.
+_SEPARATORS = {
+    "\t": "tabs",
+    ";": "semicolons",
+    "|": "vertical bars",
+    ",": "commas",
+    " ": "whitespace",
+    ":": "colons",
+}
 _SAMPLE = 200
 _DIGITS = re.compile(r"[0-9?+.-]{2,}|[ynYN?]{2,}|[tfTF?]{2,}")
 _QUOTED = re.compile(r'(?<![^\s,;|:])"([^"]|"")*"')
-# Other code pages cannot be told from Windows-1252 by a few names, so they need --encoding.
+# Other code pages cannot be distinguished from Windows-1252 when only a few names are not ASCII, so
+# the user must name them.
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
 class Text(NamedTuple):
-    """A file's text, with plain line ends and no byte order mark."""
+    """A file's decoded text, with newlines as line endings and no byte order mark."""
 
     text: str
     encoding: str
-    may_be_garbled: bool  # it was taken for Windows-1252, as most other code pages would be
+    # True if the encoding was detected as Windows-1252, as most other code pages would be too.
+    may_be_garbled: bool
 
     def notes_on(self, names: Iterable[Any]) -> list[str]:
-        """Return a note that shows the first name that a wrong code page would have garbled."""
+        """Return a note that shows the first non-ASCII name, if the encoding may be wrong."""
         suspects = (x for x in names if isinstance(x, str) and not x.isascii())
         if not self.may_be_garbled or (name := next(suspects, None)) is None:
             return []
         return [
-            f"Read the text as Windows-1252, which gives {name!r}. If that is garbled, name the "
-            "encoding with --encoding, such as cp1250, cp1251, gbk or shift_jis."
+            f"Read the text as Windows-1252, which gives {name!r}. If that looks garbled, set the "
+            f"{option('encoding')} option to the right encoding, such as cp1250, cp1251, gbk or "
+            "shift_jis."
         ]
 
 
 def decode(content: bytes, encoding: str | None) -> Text:
-    """Turn bytes into text. Without an `encoding`, it is UTF-8, UTF-16 or Windows-1252."""
+    """Decode a file's bytes. If `encoding` is None, detect UTF-8, UTF-16 or Windows-1252."""
     import chardet
 
-    content = content.removesuffix(b"\x1a")  # DOS ends a file with that byte
+    content = content.removesuffix(b"\x1a")  # DOS marks the end of a file with this byte.
     if not content:
         return Text("", "ascii", may_be_garbled=False)
     used = encoding or chardet.detect(
@@ -52,15 +62,15 @@ def decode(content: bytes, encoding: str | None) -> Text:
     ).get("encoding")
     if used is None:
         raise ValueError(
-            "It is neither in a known format, nor text in UTF-8, UTF-16 or Windows-1252. If it "
-            "is text, name its encoding with --encoding, such as utf-32."
+            "The file is not in a known format, and is not text in UTF-8, UTF-16 or Windows-1252. "
+            f"If it is text, set the {option('encoding')} option to its encoding, such as utf-32."
         )
     try:
         text = content.decode(used).lstrip("\ufeff").rstrip("\x1a")
     except (LookupError, UnicodeError) as error:
         raise ValueError(
-            f"It is not {used} text ({error}). Name its encoding with --encoding, such as cp1251, "
-            "gbk or shift_jis."
+            f"The file cannot be decoded as {used} ({error}). Set the {option('encoding')} option "
+            "to its encoding, such as cp1251, gbk or shift_jis."
         ) from None
     used = "ascii" if content.isascii() and b"\0" not in content else used.lower()
     text = text.replace("\r\n", "\n").replace("\r", "\n")
@@ -68,11 +78,13 @@ def decode(content: bytes, encoding: str | None) -> Text:
 
 
 def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[Iterator[Row], str]:
-    """The cells of each line, and how they were split. With `runs`, a digit can be a cell.
+    """Return the cells of each line, and a description of how the lines were split.
 
-    The separator is chosen here because `csv.Sniffer` is misled by titles and decimal commas.
+    If `runs` is true, a line such as 0110 may be read as one cell per character. The separator is
+    detected here because `csv.Sniffer` is misled by titles and decimal commas.
     """
-    if "\0" in text:  # after a word it pads a name to a fixed width, and elsewhere it is damage
+    # After a word, NUL pads a name to a fixed width. Anywhere else it is a sign of damage.
+    if "\0" in text:
         text = re.sub(r"(?<=[^\W\d])\0++(?!\w)", "", text).replace("\0", "\ufffd")
     if declared := re.match(r'"?sep=(.)"?[^\n\w]*\n', text, re.IGNORECASE):
         text, separator = text[declared.end() - 1 :], declared[1]
@@ -82,7 +94,7 @@ def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[I
         bare = [line.strip().strip('"') for line in body]
         digits = [line for line in bare if _DIGITS.fullmatch(line)]
         if runs and len(digits) > len(bare) / 2 and not _is_one_column(digits):
-            return _characters(text), "a character a cell"
+            return _characters(text), "one character per cell"
         body = [_QUOTED.sub("text", line) for line in body]
         separator = max(_SEPARATORS, key=lambda separator: _regularity(body, separator))
         if separator == "," and decimal != "." and _has_decimal_commas(body, decimal == ","):
@@ -90,16 +102,16 @@ def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[I
     rows = _split(text, separator)
     if decimal is not None:
         rows = ((number, [_ungrouped(x, decimal) for x in cells]) for number, cells in rows)
-    return rows, f"split at {_SEPARATORS.get(separator, repr(separator))}"
+    return rows, f"separated by {_SEPARATORS.get(separator, repr(separator))}"
 
 
 def _ungrouped(cell: str, decimal: str) -> Any:
-    """Turn a cell such as 1,310,000 into a number. Others stay text, since 1.10 may be a name."""
+    """Convert a cell such as 1,310,000 to a number. Others stay text, since 1.10 may be a name."""
     return with_mark(cell, decimal) if cell.count("," if decimal == "." else ".") > 1 else cell
 
 
 def _has_decimal_commas(lines: list[str], stated: bool) -> bool:
-    """Whether blanks separate the cells, and the commas are within numbers, as in "1 2 0,5"."""
+    """Return whether whitespace separates the cells and commas mark decimals, as in "1 2 0,5"."""
 
     def fits(line: str) -> bool:
         words = line.split()
@@ -112,17 +124,19 @@ def _has_decimal_commas(lines: list[str], stated: bool) -> bool:
         return False
     words, commas = fitting[-1].split(), fitting[-1].count(",")
     if any(line.count(",") == commas and ", " not in line for line in others):
-        return False  # such as the header of "unit 1,50"
+        # Another line, such as a header above "unit 1,50", shows that commas separate the cells.
+        return False
     if stated or len(words) > 2 or as_number(words[0]) is not None or "," not in lines[0]:
         return True
     raise ValueError(
-        f"In {fitting[-1].strip()!r}, the comma could end a cell or mark decimals. Name the "
-        "decimal mark with --decimal . or --decimal ,"
+        f"In the line {fitting[-1].strip()!r}, the comma could separate two cells or be a decimal "
+        f"mark. Pass {option('decimal', '.')} if it separates cells, or {option('decimal', ',')} "
+        "if it is a decimal mark."
     )
 
 
 def _is_one_column(runs: list[str]) -> bool:
-    """Whether lines such as -1, +1 and 1.0 are whole numbers rather than runs of cells."""
+    """Return whether each line is one number, such as -1 or 1.0, and not one cell per character."""
     return all(re.fullmatch(r"[+-]\d+|[+-]?\d+\.\d+", run) for run in runs)
 
 
@@ -136,7 +150,10 @@ def _characters(text: str) -> Iterator[Row]:
 
 
 def _regularity(lines: list[str], separator: str) -> float:
-    """The share of lines that split into the commonest number of cells, to one decimal."""
+    """Score a separator by the fraction of lines that have the most common number of cells.
+
+    The fraction is rounded to one decimal place.
+    """
     try:
         widths = [len(cells) for _, cells in _split("\n".join(lines), separator)]
     except ValueError:
@@ -144,7 +161,7 @@ def _regularity(lines: list[str], separator: str) -> float:
     width, count = Counter(widths or [1]).most_common(1)[0]
     if width == 1:
         return 0
-    # Blanks and colons also occur inside cells, and so lose to any separator that mostly works.
+    # Spaces and colons also occur inside cells, so any other separator that mostly works wins.
     return round(count / len(widths), 1) * (0.45 if separator in " :" else 1)
 
 

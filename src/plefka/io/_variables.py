@@ -1,4 +1,4 @@
-"""Variables with value labels and missing codes, as SPSS, Stata, R and Parquet store them."""
+"""Columns with value labels and missing codes, as stored in SPSS, Stata, R and Parquet files."""
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -8,28 +8,28 @@ import numpy as np
 
 from .._data.cells import NO_ANSWER, affirmative, is_filled, meaning, spelled
 from .._data.grid import Grid, Order, distinguishable, has_long_integers, intern, ranked
-from .._data.table import listed
-from .._data.twins import named_by
+from .._data.table import listed, table_option
+from .._data.variants import named_by
 
 
 class Variable(NamedTuple):
-    """A column as its file states it. No reader decides what the values mean."""
+    """A column as its file stores it. The readers of the formats do not interpret its values."""
 
     name: str
     values: Any  # an array or a pandas Series, with NaN or None for an empty cell
-    labels: Mapping[Any, str] = {}  # by code
-    missing: Sequence[tuple[Any, Any]] = ()  # closed ranges of the codes that mean no answer
-    order: Sequence[Any] = ()  # the values of an ordered factor, from the lowest
+    labels: Mapping[Any, str] = {}  # the label of each code
+    missing: Sequence[tuple[Any, Any]] = ()  # closed ranges of the codes that mean a missing value
+    order: Sequence[Any] = ()  # the levels of an ordered factor, lowest first
 
 
 def labelled_grid(
     variables: Sequence[Variable], missing: Sequence[str], codes: bool, categorical: bool
 ) -> tuple[Grid, list[str]]:
-    """The grid that a text file of the same table would give, and notes.
+    """Return the grid that a text file of the same table would give, and notes.
 
-    Labels replace codes, unless `codes` are wanted as numbers. `missing` names codes or labels.
-    Codes order their labels only as `categorical` levels. They do not say which label is +1, since
-    a text file of the same labels could not.
+    Codes are replaced by their labels, unless `codes` is true. `missing` may name codes or labels.
+    The codes determine the order of the labels only if `categorical` is true. They never decide
+    which label is +1, so that a text file of the same labels gives the same spins.
     """
     import pandas
 
@@ -40,24 +40,30 @@ def labelled_grid(
     if all(map(_is_plain, variables)):
         return Grid(np.column_stack([x.values for x in variables]), names=header), []
     cells = np.empty((len(variables[0].values), len(names)), np.int32, order="F")
-    # Every label joins the vocabulary, so that `missing` names the same cells there as here.
+    # Add every label to the vocabulary, even an unused one, so that `missing` matches the same
+    # cells here and when the grid is coded.
     words = [label for x in variables for label in (*x.labels.values(), *x.order)]
     absent = named_by(missing, words)
     orders, unused = [], []
     for j, variable in enumerate(variables):
-        which, distinct = pandas.factorize(variable.values)  # -1 is an empty cell
-        own, order, ignored = _labelled(variable, distinct.tolist(), absent, codes)
+        which, distinct = pandas.factorize(variable.values)  # An empty cell gets the index -1.
+        column_words, order, ignored = _labelled(variable, distinct.tolist(), absent, codes)
         cells[:, j] = which + len(words) + 1
-        words += [None, *own]
+        words += [None, *column_words]
         orders.append(order if categorical or variable.order else {})
-        unused += [f"{spelled(x)} is {variable.labels[x]!r} in {names[j]!r}" for x in ignored[-1:]]
+        unused += [
+            f"{spelled(x)} means {variable.labels[x]!r} in {names[j]!r}" for x in ignored[-1:]
+        ]
     places, vocabulary = intern(map(distinguishable, words))
-    note = f"Kept some columns' codes, where {listed(unused)}. --missing takes a code or a label."
+    note = (
+        f"Some columns were read as codes instead of their value labels: {listed(unused)}. If a "
+        f"value means a missing answer, name its code or its label with {table_option('missing')}."
+    )
     return Grid(places[cells], vocabulary, header, orders=orders), [note] * bool(unused)
 
 
 def _is_plain(variable: Variable) -> bool:
-    """Whether it is numbers and nothing else, which need no vocabulary."""
+    """Return whether a column holds only numbers, with no labels, order or missing values."""
     dtype = variable.values.dtype
     numeric = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
     numeric = numeric and not has_long_integers(variable.values)
@@ -68,7 +74,7 @@ def _is_plain(variable: Variable) -> bool:
 def _labelled(
     variable: Variable, values: list[Any], absent: Callable[[Any], bool], codes: bool
 ) -> tuple[list[Any], Order, list[Any]]:
-    """A cell for each distinct value, the cells' order, and the codes whose labels are not used."""
+    """Return the cell for each distinct value, the cells' order, and codes with ignored labels."""
     labels = {code: text for code, text in variable.labels.items() if is_filled(text)}
     if not (labels or variable.missing or variable.order):
         return values, {}, []
@@ -86,7 +92,7 @@ def _labelled(
     texts = {*map(meaning, said)}
     pair = texts if len(texts) == 2 else {meaning(labels[code]) for code in answers}
     is_yes_or_no = len(pair) == 2 and affirmative(*pair) is not None
-    # Each value needs a label of its own, or else two values would become one.
+    # Use the labels only if every value has a different one. Otherwise two values would be merged.
     if not labels or len(said) < len(used) or (codes and not is_yes_or_no):
         cells = [value if value in used else NO_ANSWER for value in values]
         order = ranked([x for x in variable.order if x is not None and is_answer(x)])
@@ -94,5 +100,5 @@ def _labelled(
     cells = [labels[value] if value in used else NO_ANSWER for value in values]
     if any(isinstance(code, str) for code in answers):
         return cells, ranked([labels[code] for code in answers]), []
-    # A code that does not occur may repeat the label of one that does.
+    # An unused code may have the same label as a used one. The used codes come last, and so win.
     return cells, {labels[x]: float(x) for x in sorted(answers, key=used.__contains__)}, []
