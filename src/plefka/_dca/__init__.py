@@ -1,1 +1,1 @@
-"""Direct coupling analysis: from an alignment or its Potts model to contacts and mutations."""
+"""Direct coupling analysis (DCA): contacts and mutation effects from a sequence alignment."""

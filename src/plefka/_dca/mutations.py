@@ -1,4 +1,4 @@
-"""What each point mutation does to a sequence's energy."""
+"""The change in a sequence's energy under each point mutation."""
 
 from collections.abc import Sequence
 
@@ -15,28 +15,39 @@ from ..units._categorical import as_numbers
 
 
 def mutation_energies(model: AbstractModel | Fit, sequence: str | ArrayLike) -> Float[Array, "n q"]:
-    """E(the sequence with state a at i) - E(the sequence), where E is minus the log-weight.
+    """Compute the change in a sequence's energy for every single-site mutation.
 
-    A positive entry is a mutant that is less likely, and the sequence's own states get 0. The
-    result is the same in every gauge, and costs one product with the couplings.
+    The energy E is minus the unnormalised log-probability. The result is the same in every gauge,
+    and costs one product with the couplings.
 
     Args:
-        model: A model of categories, such as a `Potts`, or a fit of one.
-        sequence: `(n,)` states; or for a fit, a string with each column's letter. Use `jax.vmap`
-            for several.
+        model: A model with categorical units, such as a `Potts`, or a fit of such a model.
+        sequence: The state of each column, as an array of shape `(n,)`. If `model` is a fit, it may
+            also be a string with one letter per column. Use `jax.vmap` for several sequences.
+
+    Returns:
+        An array of shape `(n, q)`, whose entry `[i, a]` is E(the sequence with state a at column
+            i) - E(the sequence). A positive entry means that the mutant is less likely than the
+            sequence. The entries for the sequence's current states are 0.
     """
     if isinstance(sequence, str) and not isinstance(model, Fit):
-        raise ValueError("A bare model has no letters. Pass the fit, or states numbered from 0.")
+        raise ValueError(
+            "sequence is a string, but a model does not store the letters of its states. Pass the "
+            "fit instead of the model, or give the states as numbers from 0."
+        )
     coding, potts = (model.coding, model.model) if isinstance(model, Fit) else ((), model)
     check_model(potts)
     potts, n = potts.with_valid_tangents(), len(potts.fields)
     if not are_categories(potts.units):
-        raise ValueError("model has no categories. Pass plefka.fit(alignment, method).")
+        raise ValueError(
+            "model does not have categorical units. Pass a Potts model, or the result of "
+            "plefka.fit(alignment, method)."
+        )
     given = list(sequence) if isinstance(sequence, str) else as_array(sequence, "sequence")
     if np.shape(given) != (n,):
         raise ValueError(
             f"sequence has shape {np.shape(given)}. Pass one state for each of the {n} columns, "
-            "with gaps and without inserts."
+            "including gaps but not inserts."
         )
     states = as_numbers(
         _numbered(given, coding) if isinstance(given, list) else given,
@@ -47,13 +58,13 @@ def mutation_energies(model: AbstractModel | Fit, sequence: str | ArrayLike) -> 
     local = potts.fields + potts.pairwise_operator().multiply(
         potts.state_table("A mutation").pick(states)
     )
-    own = local[columns, states]
-    if (known := concrete(own)) is not None and np.isinf(known).any():
+    current = local[columns, states]
+    if (known := concrete(current)) is not None and np.isinf(known).any():
         raise ValueError(
-            f"The field of the sequence's own state at index {np.isinf(known).argmax()} is "
-            "infinite, so it has no finite energy. Fit with a pseudocount."
+            "The sequence has no finite energy, because the field of its state at index "
+            f"{np.isinf(known).argmax()} is infinite. Fit the model with a pseudocount."
         )
-    return jnp.where(jnp.all(states >= 0), own[:, None] - local, jnp.nan)
+    return jnp.where(jnp.all(states >= 0), current[:, None] - local, jnp.nan)
 
 
 def _numbered(letters: list[str], coding: Sequence[Coding]) -> list[int]:

@@ -1,4 +1,4 @@
-"""One number for each pair of columns, from its block of couplings. State 0 is the gap."""
+"""Scores that reduce each pair's block of couplings to one number. State 0 is the gap."""
 
 import jax
 import jax.numpy as jnp
@@ -7,13 +7,18 @@ from jaxtyping import Array, Float
 
 from .._support.arrays import epsilon
 
-_STEPS = 8  # of scaling in a round, after which the scales go into the logits, lest they overflow
+# The number of scaling steps per round. After each round the scales are absorbed into the logits,
+# so that they cannot overflow.
+_STEPS = 8
 _MAX_ROUNDS = 1000
-NEIGHBOURS = 4  # pairs up to this far apart along the chain touch in any fold
+NEIGHBOURS = 4  # Residues up to this far apart along the chain are in contact in any fold.
 
 
 def frobenius(blocks: Float[Array, "... q q"]) -> Float[Array, "..."]:
-    """The norm of the couplings between letters, in the zero-sum gauge of all states."""
+    """Return the Frobenius norm of each block of couplings, without the gap's row and column.
+
+    The block is first put in the zero-sum gauge of all states, including the gap.
+    """
     blocks -= blocks.mean(axis=-1, keepdims=True)
     blocks -= blocks.mean(axis=-2, keepdims=True)
     return jnp.sqrt(jnp.sum(blocks[..., 1:, 1:] ** 2, axis=(-2, -1)))
@@ -24,10 +29,12 @@ def direct_information(
     first: Float[Array, "... q"],
     second: Float[Array, "... q"],
 ) -> Float[Array, "..."]:
-    """The letters' part of the mutual information of a pair alone, in nats; NaN if not found.
+    """Return the direct information of each pair in nats, or NaN if the iteration fails.
 
-    The pair keeps its couplings, and gets the fields at which it has the frequencies `first` and
-    `second`. Those are found by scaling rows and columns in turn.
+    This is the mutual information of a model of the pair alone, summed over the letters but not the
+    gap. That model has the pair's couplings, and the fields for which its marginals equal the
+    frequencies `first` and `second`. The fields are found by alternately scaling the rows and the
+    columns of the joint distribution.
     """
     logits = blocks - blocks.max(axis=-1, keepdims=True)
     logits -= logits.max(axis=-2, keepdims=True)
@@ -57,7 +64,11 @@ def direct_information(
 
 
 def without_average_product(scores: Float[np.ndarray, "n n"]) -> Float[np.ndarray, "n n"]:
-    """Each score less the product of its two columns' mean scores over the mean of all (APC)."""
+    """Apply the average product correction (APC).
+
+    It subtracts from each score the product of its two columns' mean scores, divided by the mean of
+    all scores.
+    """
     means = scores.sum(axis=1) / max(len(scores) - 1, 1)
     corrected = scores - np.outer(means, means) / (means.mean() or 1)
     np.fill_diagonal(corrected, 0)
@@ -65,7 +76,10 @@ def without_average_product(scores: Float[np.ndarray, "n n"]) -> Float[np.ndarra
 
 
 def ranked_pairs(scores: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair i < j as a row, best first; and those of them that are no neighbours."""
+    """Return all pairs i < j as rows, highest score first, and the pairs that are far apart.
+
+    The second result keeps only the pairs whose positions differ by more than `NEIGHBOURS`.
+    """
     pairs = np.transpose(np.triu_indices(len(scores), 1))
     pairs = pairs[np.argsort(-scores[tuple(pairs.T)], kind="stable")]
     return pairs, pairs[np.ptp(positions[pairs], axis=1) > NEIGHBOURS]
