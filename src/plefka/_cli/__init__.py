@@ -11,7 +11,7 @@ from . import contacts, fit, infer, reproduce, sample
 from .console import say
 from .setup import configure_jax
 
-# The library's arguments whose flags have other names.
+# These flags are named differently from the library's arguments that they set.
 _ARGUMENTS = {
     "--bootstrap": "n_resamples",
     "--hidden": "n_hidden",
@@ -41,7 +41,9 @@ def _options(
     context: typer.Context,
     _: Annotated[
         bool,
-        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+        typer.Option(
+            "--version", help="Show the version and exit.", callback=_show_version, is_eager=True
+        ),
     ] = False,
 ) -> None:
     """Mean-field inference and learning in Boltzmann machines."""
@@ -54,10 +56,10 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Run the command line."""
+    """Run the `plefka` command with these arguments, or by default with those of the process."""
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
+            stream.reconfigure(errors="backslashreplace")  # the terminal may lack a name's letters
     configure_jax()
     try:
         app(arguments, prog_name="plefka")
@@ -69,5 +71,5 @@ def main(arguments: list[str] | None = None) -> None:
         say(f"Error: {place}{error.strerror or error}. Check the path and its permissions.")
         sys.exit(2)
     except MemoryError:
-        say("Error: out of memory. Use fewer rows or columns.")
+        say("Error: The command ran out of memory. Use fewer rows or columns.")
         sys.exit(1)

@@ -1,4 +1,7 @@
-"""What the commands print. Results go to standard output, and all else to standard error."""
+"""Shared options and output of the commands.
+
+Results go to standard output. Progress, notes, warnings and errors go to standard error.
+"""
 
 import contextlib
 import dataclasses
@@ -16,10 +19,16 @@ import typer
 from .._support.progress import bar, is_watched, listening
 from ..io._files import check_writable
 
-_QUIET = 10  # seconds between the lines of a log whose stages are not counted
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Encoding = Annotated[str | None, typer.Option(help="Of a text file, such as cp1251.")]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
+_QUIET = 10  # the minimum seconds between progress lines in a log, unless stages are numbered
+ENCODING_HELP = (
+    "Read a text file in this encoding, such as cp1251. By default UTF-8, UTF-16 or Windows-1252 "
+    "is detected."
+)
+AsJson = Annotated[bool, typer.Option("--json", help="Print the results as one JSON object.")]
+Encoding = Annotated[str | None, typer.Option(help=ENCODING_HELP)]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, help="Use this seed for all random numbers.")
+]
 
 
 def is_given(context: typer.Context, name: str) -> bool:
@@ -29,12 +38,12 @@ def is_given(context: typer.Context, name: str) -> bool:
 
 
 def say(message: str) -> None:
-    """A note, a warning or an error."""
+    """Print a note, a warning or an error to standard error."""
     print(message, file=sys.stderr)
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """Aligned columns, in which no cell is cut or read as markup."""
+    """Print a table with aligned columns. No cell is truncated or interpreted as markup."""
     from rich.cells import cell_len
 
     cells = [[_printable(cell) for cell in row] for row in (header, *rows)]
@@ -52,7 +61,7 @@ def _printable(text: str) -> str:
 
 
 def to_json(value: Any) -> str:
-    """Strict JSON: a number that is not finite becomes null."""
+    """Return a value as strict JSON, in which NaN and infinities become null."""
 
     def plain(item: Any) -> Any:
         if dataclasses.is_dataclass(item):
@@ -64,7 +73,7 @@ def to_json(value: Any) -> str:
             return [plain(entry) for entry in item]
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
-    try:  # most results need no more than this, which is far quicker
+    try:  # this is far faster than `plain`, and is enough for most results
         return json.dumps(value, allow_nan=False, default=lambda item: item.tolist())
     except (AttributeError, ValueError):
         return json.dumps(plain(value), allow_nan=False)
@@ -72,7 +81,12 @@ def to_json(value: Any) -> str:
 
 @contextlib.contextmanager
 def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
-    """A function to call as each stage begins: a bar on a terminal, and lines in a log."""
+    """Yield a function to call with the name of each stage as it begins.
+
+    A terminal shows a progress bar, and a log gets lines of text. If the number of stages is given
+    as `total`, the stages are numbered. Otherwise the progress that the library reports is shown
+    too.
+    """
     numbers, last = itertools.count(1), [time.monotonic()]
 
     def log(stage: str) -> None:
@@ -88,8 +102,22 @@ def progress(total: int | None = None) -> Iterator[Callable[[str], None]]:
             yield announce
 
 
+@contextlib.contextmanager
+def labelled(label: str, announce: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+    """Put a label before the library's progress messages, and yield an `announce` that adds it."""
+
+    def with_label(stage: str) -> None:
+        announce(f"{label}, {stage}")
+
+    with listening(with_label):
+        yield with_label
+
+
 def check_outputs(source: Path, *targets: Path | None) -> None:
-    """Refuse, before any work is done, outputs that cannot be written or would destroy a file."""
+    """Raise an error if a target cannot be written, or would overwrite `source` or another target.
+
+    Commands call this before they do any work.
+    """
     taken = [source]
     for target in filter(None, targets):
         if target.is_dir() or not target.resolve().parent.is_dir():

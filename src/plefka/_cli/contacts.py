@@ -1,4 +1,4 @@
-"""plefka contacts"""
+"""`plefka contacts`: direct coupling analysis (DCA) of a sequence alignment."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +12,7 @@ from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
 from .._dca.scores import NEIGHBOURS, ranked_pairs
 from .._fit.data.reweighting import sequence_weights
 from .._fit.diagnostics.correlations import figures_of, in_words
+from .._fit.methods.table import method_title
 from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically
@@ -39,51 +40,111 @@ def _option(text: str, *names: str) -> Any:
 def command(
     context: typer.Context,
     file: Annotated[
-        Path, typer.Argument(help="An alignment: FASTA, A2M, A3M, Stockholm or a sequence a line.")
+        Path,
+        typer.Argument(
+            help="An alignment of protein or RNA sequences, in FASTA, A2M, A3M or Stockholm "
+            "format, or with one sequence per line."
+        ),
     ],
     method: Annotated[
-        str, _option("nmf (mean field), pseudolikelihood, or monte-carlo for samples.")
+        str,
+        _option(
+            "Fit the couplings by this method: nmf (naive mean field), pseudolikelihood (plmDCA) "
+            "or monte-carlo (bmDCA). Use monte-carlo if the model is to generate sequences."
+        ),
     ] = "nmf",
-    score: Annotated[str, _option("frobenius, or di for direct information.")] = "frobenius",
+    score: Annotated[
+        str,
+        _option(
+            "Score each pair by this measure: frobenius (the norm of its couplings) or di (direct "
+            "information, which needs --method nmf)."
+        ),
+    ] = "frobenius",
     pseudocount: Annotated[
         float,
-        _option(f"Share of uniform sequences to mix in; {potts.PSEUDOCOUNT} unless by nmf."),
+        _option(
+            "Regularise the fit by mixing this fraction of uniformly random sequences into the "
+            f"data. For methods other than nmf, the default is {potts.PSEUDOCOUNT}."
+        ),
     ] = PSEUDOCOUNT,
     l2: Annotated[
-        float | None, _option(f"Penalty on couplings; {potts.L2} for pseudolikelihood, else 0.")
+        float | None,
+        _option(
+            f"Apply an L2 penalty of this strength to the couplings. The default is {potts.L2} "
+            "for pseudolikelihood and 0 for monte-carlo. It does not apply to nmf."
+        ),
     ] = None,
-    identity: Annotated[float, _option("Sequences this alike share one weight.")] = 0.8,
-    apc: Annotated[bool, _option("Subtract the average product.")] = True,
+    identity: Annotated[
+        float,
+        _option(
+            "Weight each sequence by one over the number of sequences that match it in at least "
+            "this fraction of the columns."
+        ),
+    ] = 0.8,
+    apc: Annotated[
+        bool, _option("Apply the average product correction (APC) to the scores.")
+    ] = True,
     drop_duplicates: Annotated[
-        bool, _option("Keep one copy of each sequence.", "--drop-duplicates")
+        bool, _option("Keep only the first copy of identical sequences.", "--drop-duplicates")
     ] = False,
     reference: Annotated[
-        str | None, _option("Number residues by this record, or this FASTA file.")
+        str | None,
+        _option(
+            "Number the residues by this sequence, and keep only the columns in which it has a "
+            "residue. Give the name of a record, or a FASTA file."
+        ),
     ] = None,
-    alphabet: Annotated[str | None, _option("protein or rna; detected by default.")] = None,
-    out: Annotated[Path | None, _option("Write the ranked pairs as CSV.")] = None,
-    plot: Annotated[Path | None, _option("Draw the contact map: png, pdf or svg.")] = None,
-    model: Annotated[Path | None, _option("Save the Potts model, for plefka sample.")] = None,
+    alphabet: Annotated[
+        str | None,
+        _option("Read the sequences in this alphabet: protein or rna. By default it is detected."),
+    ] = None,
+    out: Annotated[
+        Path | None, _option("Write all pairs to this CSV file, with the highest score first.")
+    ] = None,
+    plot: Annotated[
+        Path | None, _option("Draw the contact map in this .png, .pdf or .svg file.")
+    ] = None,
+    model: Annotated[
+        Path | None,
+        _option("Save the fitted Potts model to this file, which plefka sample can read."),
+    ] = None,
     mutations: Annotated[
-        Path | None, _option("Write each mutation's effect on the reference or first sequence.")
+        Path | None,
+        _option(
+            "Write the energy change of every point mutation to this CSV file. The wild type is "
+            "the --reference, or else the first sequence."
+        ),
     ] = None,
-    sequence_scores: Annotated[Path | None, _option("Write each sequence's log-weight.")] = None,
+    sequence_scores: Annotated[
+        Path | None,
+        _option(
+            "Write the log-weight (unnormalised log-probability) of each sequence to this CSV file."
+        ),
+    ] = None,
     sequences: Annotated[
-        Path | None, _option("For --sequence-scores: these aligned sequences, not the family's.")
+        Path | None,
+        _option(
+            "With --sequence-scores, score the sequences in this file instead of those in the "
+            "alignment. They must be aligned to it."
+        ),
     ] = None,
     as_json: AsJson = False,
     encoding: Encoding = None,
     seed: Seed = 0,
 ) -> None:
-    """Rank the pairs of an alignment's columns as contacts, and score mutations, by DCA."""
+    """Predict contacts and score mutations from an alignment, by direct coupling analysis."""
     mean_field = method == "nmf"
     if not mean_field and not is_given(context, "pseudocount"):
         pseudocount = potts.PSEUDOCOUNT
     potts.check_settings(method, score, pseudocount, l2)
     if sequences is not None and sequence_scores is None:
-        raise ValueError("The scores of --sequences need a file. Add --sequence-scores scores.csv.")
-    own_file = Path(reference) if reference is not None and Path(reference).is_file() else None
-    for source in filter(None, (file, own_file, sequences)):
+        raise ValueError(
+            "--sequences needs a file to write the scores to. Add --sequence-scores scores.csv."
+        )
+    reference_file = (
+        Path(reference) if reference is not None and Path(reference).is_file() else None
+    )
+    for source in filter(None, (file, reference_file, sequences)):
         check_outputs(source, out, plot, model, mutations, sequence_scores)
     check_picture(plot)
     alignment, used = read_family(file, reference, alphabet, drop_duplicates, encoding)
@@ -100,12 +161,12 @@ def command(
         if needs_model:
             potts.check_fits_in_memory(alignment, method)
         check_job(alignment, score, pseudocount, np.dtype(np.float32))
-        announce("reweighting")
+        announce("weighting the sequences by their similarity")
         weights = sequence_weights(alignment, identity=identity)
         if needs_model:
-            announce("fitting")
+            announce("fitting the Potts model")
             found = potts.fitted(alignment, weights, method, pseudocount, l2, key)
-        announce("scoring")
+        announce("scoring the pairs")
         if found is None or mean_field:
             scores = contact_scores(
                 alignment, score=score, pseudocount=pseudocount, weights=weights, apc=apc
@@ -118,7 +179,7 @@ def command(
             table = potts.sequence_table(found, alignment, names, states)
             write_atomically(sequence_scores, as_csv(table).encode(encoding_for(names)))
         if found is not None and (model is not None or method == "monte-carlo"):
-            announce("checking the model's samples")
+            announce("comparing the model's samples with the alignment")
             found, samples = potts.with_samples(found, alignment, weights, key)
         if found is not None and model is not None:
             io.save(model, found)
@@ -144,11 +205,15 @@ def command(
         print(to_json(record | {"notes": notes, "warnings": warnings, "pairs": ranked}))
     else:
         print(
-            f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns."
+            f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns. "
+            f"Method: {method_title(method)}."
         )
         if samples:
             print(in_words(figures_of(samples)))
-        print(f"The best pairs over {NEIGHBOURS} apart, by {title}; --out writes them all.\n")
+        print(
+            f"Highest-scoring pairs with |i - j| > {NEIGHBOURS}, by {title}. --out writes all "
+            "pairs.\n"
+        )
         header, *best = _table(alignment, scores, distant[:20])
         show_table(header, [[str(i), str(j), f"{x:.4f}", *rest] for i, j, x, *rest in best])
     for warning in warnings:
@@ -156,7 +221,7 @@ def command(
 
 
 def _table(alignment: io.Alignment, scores: np.ndarray, pairs: np.ndarray) -> list[tuple]:
-    """A header, and a row for each pair."""
+    """Return the table of scores: a header, and then a row for each pair."""
     i, j = np.array(alignment.positions)[pairs.T].tolist()
     columns = {"i": i, "j": j, "score": scores[tuple(pairs.T)].tolist()}
     if alignment.reference is not None:
@@ -169,12 +234,13 @@ def _warnings(alignment: io.Alignment, effective: float) -> list[str]:
     warnings, n = [], len(alignment.positions)
     if effective < n:
         warnings.append(
-            f"Too few sequences: {effective:,.1f} effective for {n:,} columns, where one for each "
-            "column is a low bar. Expect many false contacts, or search for more of the family."
+            f"Too few sequences: the alignment has {effective:,.1f} effective sequences for {n:,} "
+            "columns, and needs at least one per column. Expect many false contacts, unless you "
+            "add more sequences of the family."
         )
     if gapped := np.count_nonzero((alignment.states == 0).mean(axis=0) > 0.5):
         warnings.append(
-            f"Gaps fill most of {gapped:,} of the {n:,} columns, and their runs look like "
-            "contacts. --reference keeps only the columns of one sequence."
+            f"In {gapped:,} of the {n:,} columns, most sequences have a gap. Runs of gaps can be "
+            "mistaken for contacts. Use --reference to keep only the columns of one sequence."
         )
     return warnings

@@ -1,4 +1,4 @@
-"""The Potts model behind plefka contacts, and its tables of mutations and of whole sequences."""
+"""The Potts model of `plefka contacts`, and its tables of mutations and of sequence scores."""
 
 import warnings
 
@@ -15,24 +15,28 @@ from .._fit.methods.table import check_size
 from .._fit.result import Fit, with_warnings
 from .._support.checks import check_scalar
 
-L2 = 0.01  # of pseudolikelihood
-PSEUDOCOUNT = 0.001  # of the methods other than nmf; it keeps unseen letters possible
-_CELLS = 2**22  # the indicators of the sequences that are scored at once
+L2 = 0.01  # the default for pseudolikelihood
+PSEUDOCOUNT = 0.001  # the default except for nmf; it keeps unseen letters possible
+_CELLS = 2**22  # sequences are scored in batches of about this many one-hot entries
 
 
 def check_settings(method: str, score: str, pseudocount: float, l2: float | None) -> None:
-    """Refuse what the method does not offer."""
+    """Raise an error if the method is unknown, or if an option is invalid for it."""
     if method not in ("nmf", "pseudolikelihood", "monte-carlo"):
         raise ValueError(
-            f"There is no method {method!r}. Choose nmf, pseudolikelihood or monte-carlo."
+            f"There is no method {method!r}. Set --method to nmf, pseudolikelihood or monte-carlo."
         )
     if method == "nmf":
         if l2 is not None:
-            raise ValueError("nmf takes no --l2. Add --method pseudolikelihood, or leave it out.")
+            raise ValueError(
+                "--l2 does not apply to --method nmf. Add --method pseudolikelihood, or leave out "
+                "--l2."
+            )
         return
     if score != "frobenius":
         raise ValueError(
-            f"{method.capitalize()} has no score {score!r}. Use frobenius, or di with --method nmf."
+            f"--method {method} does not support --score {score!r}. Use --score frobenius, or "
+            "--score di with --method nmf."
         )
     rule = f"above 0 and below 1, such as {PSEUDOCOUNT}"
     check_scalar(pseudocount, "--pseudocount", rule, lambda x: 0 < x < 1)
@@ -41,8 +45,10 @@ def check_settings(method: str, score: str, pseudocount: float, l2: float | None
 
 
 def check_fits_in_memory(alignment: Alignment, method: str) -> None:
-    """Refuse a model that is too large, before any long step."""
-    remedy = "Cut the alignment to one domain, or to one sequence's columns with --reference."
+    """Raise an error if the model would not fit in memory, before any slow step has run."""
+    remedy = (
+        "Cut the alignment to one domain, or keep only one sequence's columns with --reference."
+    )
     shape = len(alignment.coding), len(alignment.coding[0])
     try:
         check_size(CATEGORICAL, method, shape, np.dtype(np.float32))
@@ -58,7 +64,7 @@ def fitted(
     l2: float | None,
     key: PRNGKeyArray,
 ) -> Fit:
-    """The model, which has converged."""
+    """Fit the Potts model, and raise an error if the fit does not converge."""
     l2 = L2 if l2 is None and method == "pseudolikelihood" else l2
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The .* did not converge")
@@ -74,7 +80,7 @@ def fitted(
 def with_samples(
     found: Fit, alignment: Alignment, weights: np.ndarray, key: PRNGKeyArray
 ) -> tuple[Fit, Correlations]:
-    """Compare the model's samples with the alignment, and keep any warning in the fit."""
+    """Compare the model's samples with the alignment, and add any warning to the fit."""
     inputs = as_inputs(alignment, weights, found.model.fields.dtype, categorical=True)
     samples = compare_correlations(found.model, inputs, key)
     messages = [*found.warnings, *correlation_warnings(samples, found.method)]
@@ -82,13 +88,13 @@ def with_samples(
 
 
 def mutation_table(found: Fit, alignment: Alignment) -> list[tuple]:
-    """A header, and a row for each state of each column of the wild type."""
+    """Return the table of `--mutations`: a header, and a row for each letter at each position."""
     wild = _wild_type(alignment)
     changes = np.asarray(mutation_energies(found, wild)).tolist()
     labels = ["gap" if label == GAP else label for label in alignment.coding[0]]
     rows = [
-        (position, labels[own], label, change)
-        for position, own, row in zip(alignment.positions, wild, changes, strict=True)
+        (position, labels[state], label, change)
+        for position, state, row in zip(alignment.positions, wild, changes, strict=True)
         for label, change in zip(labels, row, strict=True)
     ]
     return [("position", "wild_type", "mutant", "energy_change"), *rows]
@@ -97,7 +103,7 @@ def mutation_table(found: Fit, alignment: Alignment) -> list[tuple]:
 def sequence_table(
     found: Fit, alignment: Alignment, names: tuple[str, ...], states: np.ndarray
 ) -> list[tuple]:
-    """A header, and a row for each sequence."""
+    """Return the table of `--sequence-scores`: a header, and a row for each sequence."""
     states = np.vstack([_wild_type(alignment), states])
     step = max(1, _CELLS // found.model.fields.size)
     parts = [found.model.log_weight(states[k : k + step]) for k in range(0, len(states), step)]
@@ -107,7 +113,10 @@ def sequence_table(
 
 
 def _wild_type(alignment: Alignment) -> np.ndarray:
-    """The states of the reference, whose unusual letters are gaps; or of the first sequence."""
+    """Return the states of the reference sequence, or of the first sequence if there is none.
+
+    Letters of the reference that are not in the alphabet become gaps.
+    """
     if alignment.reference is None:
         return alignment.states[0]
     letters = "".join(alignment.coding[0])

@@ -1,4 +1,4 @@
-"""plefka fit --group: a network for each of two groups, and tests of their differences."""
+"""`plefka fit --group`: fit a network to each of two groups, and test their differences."""
 
 import dataclasses
 import warnings
@@ -18,7 +18,7 @@ from .._fit.diagnostics.networks import Comparison, compare
 from .._fit.fit import fit
 from ..io._export import all_pairs, write_pairs
 from ..io._files import naming
-from .console import say, show_table, to_json
+from .console import labelled, say, show_table, to_json
 from .fit_report import analysis_record, conclude, show_fit
 from .fit_run import AnyTable, Request, analyse, precision_of_refits, working_on
 from .picture import write_pages
@@ -27,12 +27,12 @@ _FEWEST_ROWS, _MAX_PAIRS = 5, 10
 
 
 def numbered(path: Path | None, number: int) -> Path | None:
-    """Return the name of one group's file: model-1.safetensors for model.safetensors."""
+    """Return the file name for one group, such as model-1.safetensors for model.safetensors."""
     return path and path.parent / f"{path.stem}-{number}{path.suffix}"
 
 
 def checked_request(request: Request, is_other_kind: bool, is_weighted: bool) -> Request:
-    """Refuse what a comparison does not offer, and name the method that both groups get."""
+    """Reject options that a comparison does not support, and choose one method for both groups."""
     settings = request.settings
     if is_other_kind:
         raise ValueError(
@@ -40,7 +40,10 @@ def checked_request(request: Request, is_other_kind: bool, is_weighted: bool) ->
         )
     if is_weighted or "refit" in settings:
         flag = "--weights" if is_weighted else "--refit"
-        raise ValueError(f"The permutation tests of --group take no {flag}. Leave one of them out.")
+        raise ValueError(
+            f"The permutation tests of --group do not support {flag}. Leave out either --group or "
+            f"{flag}."
+        )
     if request.method != "auto":
         return request
     is_penalised = settings["l1"] is not None or settings["l2"] is not None
@@ -49,28 +52,29 @@ def checked_request(request: Request, is_other_kind: bool, is_weighted: bool) ->
 
 
 def run(table: AnyTable, column: str, request: Request, permutations: int) -> None:
-    """Fit and compare the two groups, report on them, and write the files that were asked for."""
+    """Fit and compare the two groups, print the report, and write the requested files."""
     with naming(request.file):
         if isinstance(table, io.CategoricalTable):
             table = on_one_scale(table)[0]  # so that both groups have all the levels
         members = _members(table.aside[column], column)
-        tables = {f"{column} = {label}": _rows(table, own) for label, own in members.items()}
-        for title, own in tables.items():
-            _check_answered(own, title)
+        tables = {f"{column} = {label}": _rows(table, rows) for label, rows in members.items()}
+        for title, group in tables.items():
+            _check_answered(group, title)
     groups: dict[str, Analysis] = {}
     with working_on(table, request) as announce:
         request = _with_shared_settings(table, np.any([*members.values()], axis=0), request)
-        for number, (title, own) in enumerate(tables.items(), 1):
-            with naming(f"Where {title}"):
-                asked = request._replace(out=numbered(request.out, number))
-                groups[title] = analyse(own, asked, None, announce, f"Where {title}: ")
+        for number, (title, group) in enumerate(tables.items(), 1):
+            with naming(f"Where {title}"), labelled(f"group {number}", announce) as in_group:
+                group_request = request._replace(out=numbered(request.out, number))
+                groups[title] = analyse(group, group_request, None, in_group, f"Where {title}: ")
         for title, done in groups.items():
             if not done.fit.converged:
                 conclude(done.fit, [f"Where {title}: {x}" for x in done.warnings])
-        announce("permuting the groups")
+        announce("running the permutation tests")
         options = {name: x for name, x in request.settings.items() if x is not None}
         options |= {"key": jax.random.key(request.seed), "n_permutations": permutations}
-        warnings.filterwarnings("ignore", "(Both|The .* group's) network")  # the report repeats it
+        # The report prints these warnings itself, so they would otherwise appear twice.
+        warnings.filterwarnings("ignore", "(Both|The .* group's) network")
         first, second = tables.values()
         with precision_of_refits(request.method):
             found = compare(first, second, request.method, **options)
@@ -82,7 +86,7 @@ def run(table: AnyTable, column: str, request: Request, permutations: int) -> No
             print(to_json({"groups": records, "comparison": vars(found)}))
         else:
             _show(groups, found, permutations)
-    finally:  # a closed pipe, as after `| head`, must not cost the figures
+    finally:  # write the figures even if printing fails on a closed pipe, as after `| head`
         if request.plot is not None:
             from ..plot._report import pages_of_groups
 
@@ -94,23 +98,25 @@ def run(table: AnyTable, column: str, request: Request, permutations: int) -> No
 
 
 def _members(cells: np.ndarray, column: str) -> dict[str, np.ndarray]:
-    """Return each group's label, and which rows it has."""
+    """Return a boolean mask of the rows in each group, keyed by the group's label."""
     known = np.array([x is not None and x == x for x in cells])
     members = {spelled(x): cells == x for x in sorted({*cells[known].tolist()})}
     if len(members) != 2:
         raise ValueError(
             f"--group compares two groups, but column {column!r} has {len(members):,}: "
-            f"{listed([*map(repr, members)]) or 'it is empty'}. Name a column of two values. Rows "
-            "in which it is empty, or holds a value that --missing names, are left out."
+            f"{listed([*map(repr, members)]) or 'it is empty'}. Name a column with exactly two "
+            "values, or "
+            "mark the other values with --missing. Rows whose group is missing are left out."
         )
-    for label, own in members.items():
-        if own.sum() < _FEWEST_ROWS:
+    for label, rows in members.items():
+        if rows.sum() < _FEWEST_ROWS:
             raise ValueError(
-                f"Column {column!r} is {label!r} in only {own.sum()} of the rows. A group needs at "
-                f"least {_FEWEST_ROWS}, and far more for its network to mean much."
+                f"Column {column!r} is {label!r} in only {rows.sum()} of the rows. A group needs "
+                "at "
+                f"least {_FEWEST_ROWS}, and far more for a reliable network."
             )
     if lost := np.count_nonzero(~known):
-        say(f"Note: Left out {lost:,} of the rows, in which {column!r} is missing.")
+        say(f"Note: Left out {lost:,} of the rows, because their value of {column!r} is missing.")
     return members
 
 
@@ -121,33 +127,38 @@ def _rows(table: AnyTable, chosen: np.ndarray) -> AnyTable:
 
 
 def _check_answered(table: AnyTable, title: str) -> None:
-    """Refuse a column that one group never answered: its edges would count as differences."""
+    """Raise an error if a group has no value in some column, whose edges would seem to differ."""
     is_answered = table.spins != 0 if isinstance(table, io.Table) else table.states >= 0
     if empty := [repr(table.names[k]) for k in np.flatnonzero(~is_answered.any(axis=0))]:
         raise ValueError(
-            f"Where {title}, every cell of {listed(empty)} is missing, so the groups cannot be "
-            "compared there. Leave such a column out with --exclude."
+            f"Where {title}, every value of {listed(empty)} is missing, so the groups cannot be "
+            "compared. Leave out each such column with --exclude."
         )
 
 
 def _with_shared_settings(table: AnyTable, kept: np.ndarray, request: Request) -> Request:
-    """Give each group's fit the settings of the permutations, so that it is the one tested.
+    """Return the request with the penalties that both groups and all permutations will use.
 
-    They depend only on the rows of both groups together, which no permutation changes.
+    The networks that are reported are then the ones that are tested. The penalties depend only on
+    the pooled rows of both groups, which a permutation does not change.
     """
     settings = dict(request.settings)
     if isinstance(settings["l1"], str):
         key = jax.random.key(request.seed)
         settings["l1"] = float(fit(_rows(table, kept), request.method, key=key, **settings).l1)
-        say(f"Note: Both groups get --l1 {settings['l1']:.3g}, which EBIC chose on all the rows.")
-    least = 1 / (int(kept.sum()) + 1)  # one imaginary row, which elasso adds by itself if need be
+        say(
+            f"Note: Both groups are fitted with --l1 {settings['l1']:.3g}, which the extended BIC "
+            "chose on their pooled rows."
+        )
+    # This pseudocount equals one uniformly random row. eLasso adds it by itself when needed.
+    least = 1 / (int(kept.sum()) + 1)
     if request.method != "elasso" and 0 <= (settings["pseudocount"] or 0) < least:
         settings["pseudocount"] = least
     return request._replace(settings=settings)
 
 
 def _by_difference(found: Comparison) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Return all pairs, the largest difference first, with their couplings and p-values."""
+    """Return all pairs with their couplings and p-values, sorted by decreasing difference."""
     pairs, (first, second) = all_pairs(len(found.names), False), found.couplings
     pairs = pairs[np.argsort(-np.abs(second - first)[tuple(pairs.T)], kind="stable")]
     columns = {"coupling_1": first, "coupling_2": second, "difference": second - first}
@@ -175,9 +186,14 @@ def _show(groups: dict[str, Analysis], found: Comparison, permutations: int) -> 
         show_fit(done)
         print()
     first, second = found.strengths
-    print(f"Comparison, by {permutations:,} permutations")
-    print(f"Structure (the largest difference of a coupling): p = {found.p_structure:.3g}")
-    print(f"Total strength ({first:.4g} against {second:.4g}): p = {found.p_strength:.3g}")
+    print(f"Tests of whether the groups differ, from {permutations:,} permutations")
+    print(
+        f"Network structure (the largest difference in any coupling): p = {found.p_structure:.3g}"
+    )
+    print(
+        f"Total strength ({first:.4g} in group 1, {second:.4g} in group 2): p = "
+        f"{found.p_strength:.3g}"
+    )
     pairs, columns = _by_difference(found)
     rows = [
         [found.names[i], found.names[j], *(f"{x:+.4f}" for x in values), f"{p:.3g}"]
@@ -188,3 +204,4 @@ def _show(groups: dict[str, Analysis], found: Comparison, permutations: int) -> 
         print()
         header = ["Largest differences", "", "Group 1", "Group 2", "Difference", "Corrected p"]
         show_table(header, rows)
+        print("Differences are group 2 minus group 1, and p is corrected for the number of pairs.")

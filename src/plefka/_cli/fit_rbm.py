@@ -1,4 +1,4 @@
-"""plefka fit --hidden"""
+"""`plefka fit --hidden`: train a model with hidden units, and print the report."""
 
 import math
 from typing import Any
@@ -16,37 +16,45 @@ from .rbm_run import ESTIMATORS, Layer, final_scores, train_in_stages
 
 _MAX_HELD_OUT = 2000
 _WORSE = (
-    "On held-out rows the model is worse than one with no couplings. Lower --learning-rate or "
-    "--hidden, or use --method tap."
+    "The model scores worse on held-out rows than a model with no couplings. Lower "
+    "--learning-rate or --hidden, or use --method tap."
 )
 
 
 def sizes_of(hidden: str | None) -> tuple[int, ...]:
-    """The hidden layers, from the visible one up."""
+    """Parse `--hidden` into the sizes of the hidden layers, starting next to the visible layer."""
     sizes = [] if hidden is None else [size.strip() for size in hidden.split(",")]
     if not all(size.isdecimal() and int(size) for size in sizes):
-        raise ValueError(f"--hidden is {hidden!r}. Give a count of 1 or more, or several: 64,16.")
+        raise ValueError(
+            f"--hidden is {hidden!r}. Give a positive number of units, such as 32, or a number "
+            "for each layer, such as 64,16."
+        )
     return tuple(map(int, sizes))
 
 
 def check_request(request: Request, layer: Layer) -> None:
-    """Refuse, before the table is read, what a training does not offer."""
+    """Raise an error if an option does not apply to a model with hidden units."""
     if request.method not in ("auto", *ESTIMATORS):
         raise ValueError(
-            f"There is no method {request.method!r} for hidden units. Choose from auto, "
+            f"There is no method {request.method!r} for hidden units. Set --method to one of auto, "
             f"{', '.join(ESTIMATORS)}."
         )
     if len(layer.hidden) > 1 and request.method in ("cd", "pcd"):
-        raise ValueError(f"--method {request.method} is for one hidden layer. Use tap or weiss.")
+        raise ValueError(
+            f"--method {request.method} trains only one hidden layer. Use --method tap or "
+            "--method weiss."
+        )
     others = request.settings | {"plot": request.plot, "bootstrap": request.resamples}
     if given := [name for name, value in others.items() if value is not None]:
-        raise ValueError(f"--{given[0]} is for fits with no hidden units. Leave it out.")
+        raise ValueError(f"--{given[0]} cannot be combined with --hidden. Leave one of them out.")
     if layer.learning_rate is not None and not 0 < layer.learning_rate < math.inf:
-        raise ValueError(f"--learning-rate is {layer.learning_rate}. Make it positive.")
+        raise ValueError(
+            f"--learning-rate is {layer.learning_rate}, but must be positive and finite."
+        )
 
 
 def run(table: Table, request: Request, layer: Layer) -> None:
-    """Train an RBM or a deep machine, report on it, and write the files that were asked for."""
+    """Train a restricted or deep Boltzmann machine, print the report, and write the files."""
     method = "tap" if request.method == "auto" else request.method
     with jax.enable_x64(False):
         rows, held_out = _split(table, request)
@@ -79,23 +87,32 @@ def run(table: Table, request: Request, layer: Layer) -> None:
 
 
 def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:
-    """Shuffled rows to train on, and those held out. Gaps are drawn from their column's mean."""
+    """Shuffle the rows, and return the training rows and the held-out rows.
+
+    Each missing value is drawn at random, with the mean of its column.
+    """
     generator = np.random.default_rng(request.seed)
     rows = table.spins[generator.permutation(len(table.spins))].astype(np.float32, order="C")
     if table.n_missing:
-        means, gaps = rows.sum(axis=0) / np.count_nonzero(rows, axis=0), np.nonzero(rows == 0)
-        rows[gaps] = np.where(generator.uniform(-1, 1, len(gaps[1])) < means[gaps[1]], 1, -1)
-        say("Note: Missing cells were drawn at random from their columns, which weakens features.")
-    held = min(len(rows) // 10, _MAX_HELD_OUT) if request.check else 0
-    return rows[held:], rows[:held]
+        means, missing = rows.sum(axis=0) / np.count_nonzero(rows, axis=0), np.nonzero(rows == 0)
+        draws = generator.uniform(-1, 1, len(missing[1]))
+        rows[missing] = np.where(draws < means[missing[1]], 1, -1)
+        say(
+            "Note: Each missing value was drawn at random from the other values in its column. "
+            "This weakens the correlations that the hidden units can learn."
+        )
+    n_held_out = min(len(rows) // 10, _MAX_HELD_OUT) if request.check else 0
+    return rows[n_held_out:], rows[:n_held_out]
 
 
 def _show(scores: dict[str, Any]) -> None:
     print(
-        "{steps:,} steps of {batch_size:,} rows, from a learning rate of {learning_rate:.3g}.\n\n"
-        "TAP log-likelihood: {tap_log_likelihood:.5f} nats a row".format(**scores)
+        "Trained for {steps:,} steps with {batch_size:,} rows per step, and an initial learning "
+        "rate of {learning_rate:.3g}.\n\nMean log-likelihood in the TAP approximation: "
+        "{tap_log_likelihood:.5f} nats per row".format(**scores)
     )
     if "log_z_by" in scores:
-        print("Mean log-likelihood, by {log_z_by}: {log_likelihood:.5f}".format(**scores))
+        line = "Mean log-likelihood: {log_likelihood:.5f} nats per row (log Z by {log_z_by})"
+        print(line.format(**scores))
     if "held_out" in scores:
         show_held_out("log-likelihood", scores["held_out"], scores["held_out_independent"])

@@ -1,4 +1,4 @@
-"""What `plefka fit` prints."""
+"""The report of `plefka fit`, as text and as JSON."""
 
 import math
 from collections.abc import Sequence
@@ -11,20 +11,21 @@ from .._data.table import listed
 from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.bootstrap import Intervals
 from .._fit.diagnostics.correlations import in_words
-from .._fit.diagnostics.networks import Strength
+from .._fit.diagnostics.networks import CORRELATION, Strength
 from .._fit.kinds.kind import Kind
-from .._fit.methods.table import kind_for
+from .._fit.methods.table import kind_for, method_title
 from .._fit.result import Fit
 from ..io._export import is_directed, is_of_spins, strongest_first
 from ..units._base import are_categories
 from .console import say, show_table
 
 _MAX_COLUMNS, _MAX_PAIRS = 30, 10
+_PENALTIES = {"pseudocount": "pseudocount", "l2": "L2 penalty", "l1": "L1 penalty"}
 Cells = list[list[str]]  # a table, with its header first
 
 
 def kind_of_model(found: Fit) -> Kind:
-    """The kind of data that it was fitted to."""
+    """Return the kind of data that the model was fitted to: binary, categorical or ordinal."""
     if is_of_spins(found.model):
         return kind_for(False, False)
     categorical = are_categories(found.model.units)
@@ -32,7 +33,7 @@ def kind_of_model(found: Fit) -> Kind:
 
 
 def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
-    """A fit, for --json."""
+    """Return the entries of `--json` that describe the fitted model."""
     settings = ("method", "reason", "pseudocount", "l2", "l1", "converged", "rootless", "notes")
     if found.method.startswith("dbm"):
         couplings, fields = found.model.operator.weights, found.model.fields
@@ -53,7 +54,7 @@ def fit_record(found: Fit, rows: int, n_missing: int) -> dict[str, Any]:
 
 
 def analysis_record(done: Analysis) -> dict[str, Any]:
-    """A fit with its diagnostics, for --json."""
+    """Return the entries of `--json` for a fitted model and its diagnostics."""
     record = fit_record(done.fit, done.rows, done.n_missing) | done.figures
     if done.intervals:
         record["intervals"] = {k: x for k, x in vars(done.intervals).items() if "draws" not in k}
@@ -63,15 +64,16 @@ def analysis_record(done: Analysis) -> dict[str, Any]:
 
 
 def show_fit(done: Analysis) -> None:
-    """Print the method, the figures of its check, the columns and the strongest pairs."""
+    """Print the method, the results of the checks, the columns and the strongest pairs."""
     found, rows, figures, intervals = done.fit, done.rows, done.figures, done.intervals
     n, kind = len(found.names), kind_of_model(found).name
     size = f"{rows:,} {'transitions' if is_directed(found.model) else 'rows'}"
     show_method(found, f"{size}, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
     if figures.get("block_length", 1) > 1:
         print(
-            "Rows are held out and resampled in blocks of {block_length:,}. They are worth about "
-            "{effective_rows:,.0f} independent rows.".format(**figures)
+            "Rows are held out and resampled in blocks of {block_length:,}. Allowing for their "
+            "autocorrelation, the effective sample size is about {effective_rows:,.0f} "
+            "rows.".format(**figures)
         )
     if "held_out" in figures:
         print()
@@ -83,14 +85,15 @@ def show_fit(done: Analysis) -> None:
         print(in_words(figures["correlations"]))
     if "moments_by" in figures:
         print(
-            "RMS error by {moments_by} (sampling error): means {means_error:.2g} "
-            "({means_noise:.2g}), covariances {covariance_error:.2g} "
-            "({covariance_noise:.2g})".format(**figures)
+            "RMS difference between the model's moments (found by {moments_by}) and the data's:\n"
+            "  means {means_error:.2g} (sampling noise alone would give {means_noise:.2g})\n"
+            "  covariances {covariance_error:.2g} (sampling noise alone would give "
+            "{covariance_noise:.2g})".format(**figures)
         )
         whose = " of the penalised model" if figures["is_penalised"] else ""
-        line = "Entropy{}: {entropy:.4g} nats; multi-information: {multi_information:.4g}"
+        line = "Entropy{}: {entropy:.4g} nats; multi-information: {multi_information:.4g} nats"
         if whose and figures["multi_information_bound"] is not None:
-            line += " (with no penalty, at least {multi_information_bound:.4g})"
+            line += " (with no penalty it would be at least {multi_information_bound:.4g})"
         print(line.format(whose, **figures))
     columns, pairs = _state_tables(found) if kind == "categorical" else _tables(found, intervals)
     if done.strength:
@@ -98,11 +101,13 @@ def show_fit(done: Analysis) -> None:
     print()
     show_table(columns[0], columns[1:])
     if n > _MAX_COLUMNS:
-        print(f"and {n - _MAX_COLUMNS:,} more; --json lists them all")
+        print(f"{n - _MAX_COLUMNS:,} more columns are not shown. --json lists them all.")
     if done.strength:
         print(
-            f"\nStability (the CS coefficient): {done.strength.stability:.2f} for strength, "
-            f"{done.strength.influence_stability:.2f} for expected influence."
+            f"\nStability of centrality (CS coefficient): {done.strength.stability:.2f} for "
+            f"strength, {done.strength.influence_stability:.2f} for expected influence.\n"
+            "This is the largest fraction of the rows that can be dropped while, in 95% of the\n"
+            f"subsets, the centralities correlate above {CORRELATION} with those of all rows."
         )
     if pairs[1:]:
         print()
@@ -110,7 +115,7 @@ def show_fit(done: Analysis) -> None:
 
 
 def _with_centrality(columns: Cells, found: Strength) -> Cells:
-    """Add each centrality that the table of columns lacks."""
+    """Add the strength and the expected influence to the table, unless it already has them."""
     for title, values in ("Strength", found.strengths), ("Expected influence", found.influences):
         if title not in columns[0]:
             cells = [title, *(f"{value:.4f}" for value in values)]
@@ -131,12 +136,14 @@ def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
     names, extra = found.names, ["95% interval"] if intervals else []
     shown, strengths = range(min(len(names), _MAX_COLUMNS)), np.abs(parts["couplings"]).sum(axis=1)
     if parts["fields"].ndim == 1:
-        columns = [["Spin", "-1 is", "+1 is", "Field", *extra]]
+        columns = [["Spin", "Coded as -1", "Coded as +1", "Field", *extra]]
         columns += [[names[i], *found.coding[i], *cells("fields", i)] for i in shown]
     else:
         columns = [["Column", "Strength"], *([names[i], f"{strengths[i]:.4f}"] for i in shown)]
     directed = is_directed(found.model)
-    pairs = [[*(("Strongest from", "To") if directed else ("Strongest pairs", "")), "Coupling"]]
+    pairs = [
+        [*(("Strongest edges: from", "to") if directed else ("Strongest pairs", "")), "Coupling"]
+    ]
     pairs[0] += extra
     for i, j in strongest_first(found.model)[0][:_MAX_PAIRS]:
         pairs.append([names[i], names[j], *cells("couplings", *((j, i) if directed else (i, j)))])
@@ -146,7 +153,7 @@ def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
 def _state_tables(found: Fit) -> tuple[Cells, Cells]:
     names, coding, couplings = found.names, found.coding, np.asarray(found.model.couplings)
     columns = [[x, listed(list(y), 8)] for x, y in zip(names[:_MAX_COLUMNS], coding, strict=False)]
-    pairs = [["Strongest pairs", "", "Strength", "Most favoured"]]
+    pairs = [["Strongest pairs", "", "Strength", "Most favoured levels (coupling)"]]
     for (i, j), strength in zip(
         *(x[:_MAX_PAIRS] for x in strongest_first(found.model)), strict=True
     ):
@@ -158,24 +165,24 @@ def _state_tables(found: Fit) -> tuple[Cells, Cells]:
 
 
 def show_method(found: Fit, size: str) -> None:
-    """The first lines of a report."""
-    penalties = {name: float(getattr(found, name)) for name in ("pseudocount", "l2", "l1")}
-    settings = "".join(f", {name} {value:.3g}" for name, value in penalties.items() if value)
-    print(f"{size}. Method: {found.method}{settings}.")
+    """Print the size of the data, the fitting method, and why that method was chosen."""
+    penalties = {title: float(getattr(found, name)) for name, title in _PENALTIES.items()}
+    settings = " and ".join(f"{title} {value:.3g}" for title, value in penalties.items() if value)
+    print(f"{size}. Method: {method_title(found.method)}{settings and f', with {settings}'}.")
     if found.reason:
         print(f"Why: {found.reason}.")
 
 
 def show_held_out(measure: str, held_out: float, held_out_independent: float) -> None:
-    """The held-out score beside its baseline."""
-    held = f"{held_out:.5f}" if math.isfinite(held_out) else "not available"
-    print(f"Held-out {measure}: {held} (no couplings: {held_out_independent:.5f})")
+    """Print the held-out score, beside that of a model with no couplings."""
+    score = f"{held_out:.5f} nats per row" if math.isfinite(held_out) else "not available"
+    print(f"Held-out {measure}: {score} (with no couplings: {held_out_independent:.5f})")
 
 
 def conclude(found: Fit, warnings: Sequence[str]) -> None:
-    """Give the warnings, and fail if the fit did."""
+    """Print the warnings, and exit with status 1 if the fit did not converge."""
     for warning in warnings:
         say(f"Warning: {warning}")
     if not found.converged:
-        say("Error: the fit did not converge, so no file was written for it.")
+        say("Error: The fit did not converge, so no file was written for it.")
         raise typer.Exit(1)

@@ -1,4 +1,4 @@
-"""plefka fit with no hidden units: fit, check, report and write the files."""
+"""`plefka fit` without hidden units: fit the model, check it, print a report and write files."""
 
 import contextlib
 import dataclasses
@@ -28,20 +28,22 @@ from .._fit.result import Fit, with_warnings
 from .._fit.selection.held_out import held_out_scores
 from ..io._export import is_directed
 from ..io._files import naming
-from .console import progress, say, to_json
+from .console import labelled, progress, say, to_json
 from .fit_report import analysis_record, conclude, show_fit
 from .picture import write_pages
 
-FLOAT64_CELLS = 2_000_000  # or indicators; more are fitted in float32, at twice the speed
+# A table with more cells than this is fitted in float32, which is twice as fast. A categorical or
+# ordinal cell counts once for each level.
+FLOAT64_CELLS = 2_000_000
 AnyTable = io.Table | io.CategoricalTable
 
 
 class Request(NamedTuple):
-    """The options that are not about reading the table."""
+    """The options of `plefka fit`, except those for reading the table."""
 
     file: Path
     method: str
-    settings: dict[str, Any]  # of `fit`; pseudocount, l2 and l1 are None where not given
+    settings: dict[str, Any]  # arguments of `fit`; pseudocount, l2 and l1 are None if not given
     seed: int
     out: Path | None
     edges: Path | None
@@ -55,25 +57,31 @@ class Request(NamedTuple):
 
 
 def check_request(request: Request, categorical: bool) -> None:
-    """Refuse, before the table is read, what its kind of data does not offer."""
+    """Raise an error if an option does not apply to this kind of data. It needs no table."""
     settings, ordinal = request.settings, "ordinal" in request.settings
     if categorical and ordinal:
-        raise ValueError("The columns are either --categorical or --ordinal. Leave one out.")
+        raise ValueError("--categorical cannot be combined with --ordinal. Leave one of them out.")
     check_method(kind := kind_for(categorical, ordinal, request.method), request.method, settings)
     check_refit("refit" in settings, kind, request.method, settings["l1"])
     if request.coding != "spin" and (request.coding != "binary" or categorical or ordinal):
-        raise ValueError(f"--coding is {request.coding!r}. Choose spin, or for binary data binary.")
+        raise ValueError(
+            f"--coding is {request.coding!r}. Choose 'spin', or 'binary' if the data is binary."
+        )
     if categorical and (request.plot is not None or request.resamples is not None):
         raise ValueError(
-            "--plot and --bootstrap are for binary or ordinal data. With --categorical, "
-            "--edges writes each pair's strength; or make the data binary with --threshold."
+            "--plot and --bootstrap need binary or ordinal data, so they cannot be combined with "
+            "--categorical. Use --edges to write the strength of each pair, or make the data "
+            "binary with --threshold."
         )
     if categorical and request.stability:
-        raise ValueError("--stability is for binary or ordinal data. Use --ordinal or --threshold.")
+        raise ValueError(
+            "--stability needs binary or ordinal data. Replace --categorical by --ordinal, or "
+            "make the data binary with --threshold."
+        )
 
 
 def run(table: AnyTable, request: Request, weights: np.ndarray | None) -> None:
-    """Fit a model with no hidden units, report on it, and write the files that were asked for."""
+    """Fit a model without hidden units, print the report, and write the requested files."""
     with working_on(table, request) as announce:
         done = analyse(table, request, weights, announce)
     if done.fit.converged:
@@ -86,7 +94,7 @@ def run(table: AnyTable, request: Request, weights: np.ndarray | None) -> None:
             print(to_json(analysis_record(done)))
         else:
             show_fit(done)
-    finally:  # a closed pipe, as after `| head`, must not cost the figures
+    finally:  # write the figures even if printing fails on a closed pipe, as after `| head`
         if done.fit.converged and request.plot is not None:
             from ..plot._report import pages_of
 
@@ -96,7 +104,7 @@ def run(table: AnyTable, request: Request, weights: np.ndarray | None) -> None:
 
 @contextlib.contextmanager
 def working_on(table: AnyTable, request: Request) -> Iterator[Callable[[str], None]]:
-    """Set the precision for this table, and give a function that announces each stage."""
+    """Set the precision for this table, and yield a function that announces each stage."""
     if isinstance(table, io.Table):
         cells = table.spins.size
     else:
@@ -108,7 +116,7 @@ def working_on(table: AnyTable, request: Request) -> Iterator[Callable[[str], No
         warnings.catch_warnings(),
         progress() as announce,
     ):
-        # The report repeats these.
+        # The report prints these warnings itself, so they would otherwise appear twice.
         warnings.filterwarnings(
             "ignore",
             "Two values (are )?never|elasso uses|The .* did not converge|"
@@ -124,13 +132,14 @@ def analyse(
     announce: Callable[[str], None],
     where: str = "",
 ) -> Analysis:
-    """Fit the table, save the model, and make the checks and refits that were asked for.
+    """Fit the table, save the model, and run the requested checks and refits.
 
-    `where` names the group in a warning that cannot wait for the report.
+    A warning that the model's samples differ from the data is printed at once, before any slow
+    refits. `where` goes before that warning, to name the group.
     """
     rows = len(table.spins if isinstance(table, io.Table) else table.states)
     key, intervals, strength = jax.random.key(request.seed), None, None
-    announce("fitting")
+    announce("fitting the model")
     found = fit(
         table, request.method, key=key, weights=weights, **_settings(table, request, weights)
     )
@@ -141,7 +150,9 @@ def analyse(
     if request.out is not None and found.converged:
         io.save(request.out, found)
     announce("checking the fit")
-    report, figures, messages = _check(found, table, request, key, weights)
+    # The check fits the model again without the held-out rows, so the count of steps restarts.
+    with labelled("refitting for the held-out check", announce):
+        report, figures, messages = _check(found, table, request, key, weights)
     for warning in filter(is_unlike, messages):
         say(f"Warning: {where}{warning}")
     if request.check:
@@ -151,21 +162,27 @@ def analyse(
     with precision_of_refits(found.method):
         start = in_default_precision(found)
         if count := request.resamples:
-            announce("resampling")
+            announce("refitting the bootstrap resamples")
             intervals = bootstrap(start, table, key=key, n_resamples=count, weights=weights)
             if intervals.n_failed:
                 kind = kind_for(False, "ordinal" in request.settings, found.method)
                 flags = regularising_flags(kind, found.method)
-                messages.append(f"{intervals.n_failed} resamples did not converge. Add {flags}.")
+                messages.append(
+                    f"The fits of {intervals.n_failed:,} of the {count:,} bootstrap resamples did "
+                    f"not converge. Add {flags}."
+                )
         if request.stability:
-            announce("dropping rows")
+            announce("refitting subsets of the rows, for --stability")
             strength = node_strength(start, table, key=key, weights=weights)
             messages += stability_warnings(strength)
     return Analysis(found, rows, table.n_missing, figures, messages, report, intervals, strength)
 
 
 def precision_of_refits(method: str) -> contextlib.AbstractContextManager:
-    """Refit regressions in float32: that is far faster, and rounds far less than the rows vary."""
+    """Return a context in which the refits of a regression method run in float32.
+
+    This is far faster, and the rounding error is far below the sampling error.
+    """
     regresses = method in ("elasso", "pseudolikelihood")
     return jax.enable_x64(False) if regresses else contextlib.nullcontext()
 
@@ -175,8 +192,9 @@ def _settings(table: Any, request: Request, weights: np.ndarray | None) -> dict[
     bare = request.method == "pseudolikelihood" and isinstance(table, io.Table) and not given
     if bare and (l2 := needed_l2(as_inputs(table, weights))):
         say(
-            "Note: Some values are never seen together, so no finite fit is best, and on a "
-            f"table this large the search is very long. Using --l2 {l2:.2g}; --l2 0 insists."
+            f"Note: Using --l2 {l2:.2g}, because some values never occur together. Without a "
+            "penalty their couplings would grow without limit, which takes very long on a table "
+            "this large. Pass --l2 0 to fit without a penalty anyway."
         )
         return request.settings | {"l2": l2}
     return request.settings
@@ -185,7 +203,10 @@ def _settings(table: Any, request: Request, weights: np.ndarray | None) -> dict[
 def _check(
     found: Fit, table: Any, request: Request, key: Any, weights: np.ndarray | None
 ) -> tuple[Report | None, dict[str, Any], list[str]]:
-    """The full report, which only spins have; the figures to print; and the warnings."""
+    """Check the fit, and return the full report, the numbers to print, and the warnings.
+
+    The report is None unless the data is binary and `--check` or `--plot` needs it.
+    """
     ordinal = "ordinal" in request.settings
     categorical = isinstance(table, io.CategoricalTable) and not ordinal
     if isinstance(table, io.Table) and (request.check or request.plot):

@@ -1,4 +1,4 @@
-"""plefka fit --weights"""
+"""`plefka fit --weights`: read the weights of the rows from a column."""
 
 import numpy as np
 
@@ -8,10 +8,10 @@ from .fit_run import AnyTable
 
 
 def weights_of(table: AnyTable, column: str) -> np.ndarray:
-    """Return the weights in a column that was set aside, and say what they were taken to mean.
+    """Return the weights in a column of `table.aside`, and print how they were interpreted.
 
-    Whole numbers count copies of a row. Others are survey weights, whose scale means nothing: they
-    become shares, which a fit counts by their effective number.
+    Whole numbers count copies of a row. Other numbers are survey weights, whose scale is arbitrary.
+    These are normalised to sum to 1, and the fit then uses their effective sample size.
     """
     cells = table.aside[column]
     numbers = cells
@@ -21,20 +21,25 @@ def weights_of(table: AnyTable, column: str) -> np.ndarray:
         cell = cells.tolist()[wrong[0]]
         is_missing = cell is None or cell != cell
         fault = "is missing" if is_missing else f"is {cell!r}"
-        hint = " A value that --missing names is missing in this column too." * is_missing
+        hint = " Note that --missing also applies to this column." * is_missing
         raise ValueError(
             f"The weight in column {column!r} {fault} in row {wrong[0] + 1:,} of the data. Give "
-            f"each row a number of 0 or more; 0 leaves it out.{hint}"
+            f"each row a weight of 0 or more. A weight of 0 leaves the row out.{hint}"
         )
     if not (total := numbers.sum()):
-        raise ValueError(f"Every weight in column {column!r} is 0. Give some rows a larger one.")
-    shares = numbers / total
+        raise ValueError(
+            f"Every weight in column {column!r} is 0. Give at least one row a positive weight."
+        )
+    fractions = numbers / total
     if np.any(numbers % 1):
-        worth = 1 / np.sum(shares**2)
-        say(f"Note: Took {column!r} as survey weights. The rows are worth {worth:,.0f} equal ones.")
-        return shares
+        effective = 1 / np.sum(fractions**2)
+        say(
+            f"Note: The weights in {column!r} are not all whole numbers, so they are treated as "
+            f"survey weights. The effective sample size is {effective:,.0f} rows."
+        )
+        return fractions
     say(
-        f"Note: The weights in {column!r} are whole numbers, so they count copies: {total:,.0f} "
-        "rows in all. If they are survey weights, divide them by their sum."
+        f"Note: The weights in {column!r} are whole numbers, so they are treated as counts, which "
+        f"gives {total:,.0f} rows in all. If they are survey weights, divide them by their sum."
     )
     return numbers

@@ -1,4 +1,4 @@
-"""plefka infer"""
+"""`plefka infer`: estimate the marginals and log Z of a model, and find its most probable state."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -18,56 +18,149 @@ from .._support.checks import check_scalar, check_temperature
 from ..io._files import naming
 from ..io._read_model import read_model
 from .console import AsJson, Encoding, Seed, is_given, progress, say, to_json
-from .infer_methods import NAMES, by_name, chosen_by_auto, free_energy_named
+from .infer_methods import NAMES, by_name, chosen_by_auto, free_energy_named, title_of
 from .infer_question import as_max_cut, clamp_of, weigh
 from .infer_report import show
 
-_BRIEF = 10  # seconds of exact sums, up to which the best state is found beside them
+# If the exact sums take fewer seconds than this, the most probable state is found in parallel.
+_BRIEF = 10
 
 
 def command(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="A saved model, factor graph, QUBO or edge list.")],
-    method: Annotated[str, typer.Option(help=f"{NAMES}.")] = "auto",
-    evidence: Annotated[Path | None, typer.Option(help="A UAI evidence file.")] = None,
-    temperature: Annotated[float, typer.Option(help="1 is the model as it stands.")] = 1.0,
-    starts: Annotated[
-        int | None, typer.Option(min=1, help="For a named method; 64 or fewer.")
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="The model: a file saved by plefka fit --out, a factor graph (UAI or libDAI), a "
+            "QUBO, a Matrix Market file or an edge list."
+        ),
+    ],
+    method: Annotated[
+        str,
+        typer.Option(
+            help=f"Compute the marginals and log Z by this method: {NAMES}. The method auto is "
+            "exact if that fits in --budget, and otherwise checks approximations against "
+            "sampling."
+        ),
+    ] = "auto",
+    evidence: Annotated[
+        Path | None,
+        typer.Option(help="Clamp the variables that are observed in this UAI evidence file."),
     ] = None,
-    max_steps: Annotated[int, typer.Option(min=0, max=2**31 - 1, help="For each start.")] = 1000,
+    temperature: Annotated[
+        float,
+        typer.Option(
+            help="Compute the marginals and log Z at this temperature. A temperature of 1 gives "
+            "the model as it is in the file."
+        ),
+    ] = 1.0,
+    starts: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Solve from this many starting points, and report the best solution. The default "
+            "is 64, or fewer for a large model. It does not apply to --method auto.",
+        ),
+    ] = None,
+    max_steps: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=2**31 - 1,
+            help="Let the solver take at most this many steps from each starting point. It does "
+            "not apply to --method auto.",
+        ),
+    ] = 1000,
     max_cut: Annotated[
-        bool, typer.Option("--max-cut", help="Find the best cut, by the weights of the edges.")
+        bool,
+        typer.Option(
+            "--max-cut",
+            help="Search for the maximum cut of the graph, with the numbers in the file as edge "
+            "weights.",
+        ),
     ] = False,
-    ais: Annotated[bool, typer.Option("--ais", help="Check log Z by sampling.")] = False,
+    ais: Annotated[
+        bool,
+        typer.Option(
+            "--ais",
+            help="Also estimate log Z by annealed importance sampling, as an independent check.",
+        ),
+    ] = False,
     seed: Seed = 0,
     as_json: AsJson = False,
     budget: Annotated[
-        float, typer.Option(help="About the most seconds for auto, or for the cut.")
+        float,
+        typer.Option(
+            help="Limit --method auto, or the search of --max-cut, to about this many seconds."
+        ),
     ] = 30.0,
-    case: Annotated[int | None, typer.Option(help="Which case of the evidence, from 1.")] = None,
+    case: Annotated[
+        int | None,
+        typer.Option(help="Use this case, counted from 1, if the --evidence file holds several."),
+    ] = None,
     columns: Annotated[
-        list[str] | None, typer.Option(help="An edge list's two nodes, and then its weight.")
+        list[str] | None,
+        typer.Option(
+            help="Read an edge list from these columns, given by name or position: the two nodes, "
+            "and then the weight."
+        ),
     ] = None,
     header: Annotated[
-        bool | None, typer.Option(help="Whether an edge list starts with names or counts.")
+        bool | None,
+        typer.Option(
+            help="Say whether the first line of an edge list holds names or counts instead of an "
+            "edge. By default this is detected."
+        ),
     ] = None,
     comments: Annotated[
-        bool | None, typer.Option(help="Whether a # that could be in a name starts a comment.")
+        bool | None,
+        typer.Option(
+            help="Say whether a # or % in an edge list starts a comment, where it could also be "
+            "part of a node's name."
+        ),
     ] = None,
     vartype: Annotated[
-        str | None, typer.Option(help="binary or spin for energies, as in dimod; or couplings.")
+        str | None,
+        typer.Option(
+            help="Say what the weights in the file are: 'binary' or 'spin' for energies of 0/1 or "
+            "±1 variables, as in dimod, or 'couplings' for the couplings of an Ising model."
+        ),
     ] = None,
-    decimal: Annotated[str | None, typer.Option(help="The mark, if thousands are grouped.")] = None,
+    decimal: Annotated[
+        str | None,
+        typer.Option(
+            help="Take this character, '.' or ',', as the decimal mark of an edge list in which "
+            "the other character groups thousands."
+        ),
+    ] = None,
     encoding: Encoding = None,
     given: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=STATE", help="Clamp a unit; can be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=STATE",
+            help="Clamp the unit NAME to STATE, so that the results are conditional on it. The "
+            "option can be repeated.",
+        ),
     ] = None,
     sweeps: Annotated[
-        int | None, typer.Option(min=1, max=MAX_SWEEPS, help="Anneal for so many sweeps.")
+        int | None,
+        typer.Option(
+            min=1,
+            max=MAX_SWEEPS,
+            help="Search for the most probable state by simulated annealing, with this many "
+            "sweeps in each restart.",
+        ),
     ] = None,
-    restarts: Annotated[int | None, typer.Option(min=1, help="Anneal so many restarts.")] = None,
+    restarts: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Search for the most probable state by simulated annealing, with this many "
+            "independent restarts.",
+        ),
+    ] = None,
 ) -> None:
-    """Estimate a model's marginals and log Z, with their error, and find its best state."""
+    """Estimate the marginals and log Z of a model, and find its most probable state."""
     check_temperature(temperature)
     check_scalar(budget, "--budget", "a positive number of seconds", lambda x: x > 0)
     if method != "auto":
@@ -92,11 +185,11 @@ def command(
             is_brief = cheapest(model, clamp)[1] < min(budget, _BRIEF)
             search = beside.submit(search).result if is_brief else search
         if method != "auto":
-            announce(method)
+            announce(f"solving by {title_of(method)}")
             record, problem = by_name(model, clamp, method, key, starts, temperature, max_steps)
         elif not only_cut:
             record, problem = chosen_by_auto(model, clamp, key, temperature, budget, announce)
-        announce("the best state")
+        announce("searching for the most probable state")
         best: Best = jax.device_get(search())
         if best.is_exact and not best.is_allowed:
             raise ValueError(IMPOSSIBLE)
@@ -106,7 +199,7 @@ def command(
         record = _of_best(model, best, max_cut) | record
         record |= {"names": source.names, "coding": source.coding}
         if ais:
-            announce("annealed importance sampling")
+            announce("estimating log Z by annealed importance sampling")
             conditions: Any = {"temperature": temperature, "clamp": clamp}
             record["ais"] = annealed_importance_sampling(model, key, **conditions)
     if as_json:
@@ -122,17 +215,26 @@ def _note_unused_flags(context: typer.Context, method: str, only_cut: bool) -> N
         return any(is_given(context, name) for name in names)
 
     if method != "auto" and has("budget"):
-        say("Note: --budget is for auto. A named --method takes --starts and --max-steps.")
+        say(
+            f"Note: --budget has no effect on --method {method}. It applies to --method auto, and "
+            "other methods use --starts and --max-steps."
+        )
     if method == "auto" and has("starts", "max_steps"):
-        say("Note: --starts and --max-steps are for a named --method. auto takes --budget.")
+        say(
+            "Note: --starts and --max-steps have no effect on --method auto, which uses --budget "
+            "instead."
+        )
     if only_cut and has("temperature"):
-        say("Note: --temperature does not change the best cut. For marginals, add --method auto.")
+        say(
+            "Note: --temperature does not change the maximum cut. To get marginals as well, add "
+            "--method auto."
+        )
     if only_cut and has("sweeps") and has("budget"):
         say("Note: --sweeps sets the length of the search, so --budget has no effect.")
 
 
 def _of_best(model: Any, best: Best, with_cut: bool) -> dict[str, Any]:
-    """Return what the report says of the best state."""
+    """Return the entries of the report that describe the most probable state found."""
     log_weight, cut = weigh(model, best.state, with_cut) if best.is_allowed else (-np.inf, None)
     record: dict[str, Any] = {"cut": cut} if with_cut else {}
     record |= {"state": best.state if best.is_allowed else None, "state_is_exact": best.is_exact}
@@ -144,18 +246,19 @@ def _of_best(model: Any, best: Best, with_cut: bool) -> dict[str, Any]:
 
 
 def _qualify(record: dict[str, Any], problem: str | None, symmetric: bool) -> None:
-    """Say how far the marginals and log Z hold, and exit with 1 if they did not converge."""
+    """Print any caveats about the marginals and log Z, and exit with 1 if the run failed."""
     if symmetric:
         say(
-            "Note: with no fields, flipping all spins changes nothing, so each marginal is exactly "
-            "one half. Clamp a spin with --given to see how the others follow it."
+            "Note: The model has no fields, so it is symmetric under flipping all spins, and each "
+            "marginal is exactly one half. Clamp a spin with --given to see how the others depend "
+            "on it."
         )
     figures = "log Z" if symmetric else "the marginals and log Z"
     if problem:
-        say(f"Error: the run did not converge, so do not trust {figures}. {problem}")
+        say(f"Error: The run did not converge, so do not trust {figures}. {problem}")
         raise typer.Exit(1)
     if record.get("n_solutions", 0) > 1:
         say(
-            f"Warning: there are at least {record['n_solutions']} distinct solutions. Only the "
-            f"best one gave {figures}, so the weight of the others is left out."
+            f"Warning: The method found {record['n_solutions']} distinct solutions. Only the best "
+            f"one was used for {figures}, so the probability of the other modes is left out."
         )

@@ -1,4 +1,4 @@
-"""Figures as files."""
+"""Writing figures to files."""
 
 import warnings
 from collections.abc import Callable
@@ -10,20 +10,23 @@ from .console import say
 
 
 def check_picture(path: Path | None) -> None:
-    """Refuse, before any work is done, a kind of picture that cannot be drawn."""
+    """Raise an error if the file name has a suffix other than .png, .pdf or .svg."""
     if path is not None and _kind(path) not in ("png", "pdf", "svg"):
-        raise ValueError(f"Cannot draw {path}. End the name in .png, .pdf or .svg.")
+        raise ValueError(
+            f"Cannot write a figure to {path}. Give --plot a file name that ends in .png, .pdf or "
+            ".svg."
+        )
 
 
 def write_picture(path: Path, figure: Any) -> None:
-    """Write a figure in the format that its name ends in."""
+    """Write a figure in the format given by the suffix of the file name."""
     from ..plot._canvas import render
 
     write_atomically(path, render(figure, _kind(path)))
 
 
 def write_pages(path: Path, make_pages: Callable[[], Any]) -> None:
-    """Write several figures in one file, and warn once of any names that no font can draw."""
+    """Write several figures to one file, and print each warning, such as a missing font, once."""
     from ..plot._canvas import render_pages
 
     with warnings.catch_warnings(record=True) as caught:

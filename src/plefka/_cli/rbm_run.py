@@ -1,4 +1,4 @@
-"""Training layers in stages, with progress and a checkpoint, and scoring it."""
+"""The training run of `plefka fit --hidden`, with its progress, checkpoints and final scores."""
 
 import hashlib
 import itertools
@@ -39,7 +39,7 @@ _UPPER_SCALE = 0.3
 
 
 class Layer(NamedTuple):
-    """The options of a training. None stands for a default."""
+    """The options for training hidden layers. None means that the default is used."""
 
     hidden: tuple[int, ...]
     epochs: int | None
@@ -51,20 +51,27 @@ class Layer(NamedTuple):
 def train_in_stages(
     rows: np.ndarray, method: str, seed: int, layer: Layer
 ) -> tuple[Any, dict[str, Any]]:
-    """In stages of one length, after each of which the checkpoint is written."""
+    """Train the model, and return it with a summary of the run.
+
+    The steps are divided into stages of equal length. Progress is shown before each stage, and the
+    checkpoint is written after it.
+    """
     import optax
 
     batch, checkpoint = layer.batch_size or 32, layer.checkpoint
     rate = min(0.02, 0.5 / (rows.shape[1] * layer.hidden[0]) ** 0.5)
-    # Persistent samples must mix faster than the model changes, or the weights run away.
+    # Persistent chains must mix faster than the model changes, or the weights diverge.
     rate = layer.learning_rate or (rate / 10 if method == "pcd" else rate)
     steps = _STEPS if layer.epochs is None else math.ceil(layer.epochs * len(rows) / batch)
     check_device_memory(
-        40.0 * batch * (rows.shape[1] + sum(layer.hidden)), "A batch", "Lower --batch-size."
+        40.0 * batch * (rows.shape[1] + sum(layer.hidden)),
+        f"A batch of {batch:,} rows",
+        "Lower --batch-size.",
     )
     if steps > _MAX_STEPS:
         raise ValueError(
-            f"That is {steps:,} steps, and the limit is {_MAX_STEPS:,}. Lower --epochs."
+            f"The training would take {steps:,} steps, but the limit is {_MAX_STEPS:,}. Lower "
+            "--epochs."
         )
     stages = min(steps, max(_STAGES, math.ceil(steps / _STAGE_STEPS)))
     length = math.ceil(steps / stages)
@@ -85,7 +92,7 @@ def train_in_stages(
     scored, patterns = rows[:_MAX_SCORED], jnp.asarray(rows)
     with progress(stages - done) as announce:
         for _ in range(done, stages):
-            announce(f"TAP log-likelihood {_monitor(model, scored):.3f}")
+            announce(f"training; the TAP log-likelihood is {_monitor(model, scored):.3f} per row")
             state = train(state or model, patterns, optimizer, key=key, **options)
             model = state.model
             if not model.passes_checks():
@@ -101,7 +108,7 @@ def _start(key: Any, rows: np.ndarray, sizes: tuple[int, ...]) -> Any:
     if len(sizes) == 1:
         return machine
     size = sum(a * b for a, b in itertools.pairwise(sizes))
-    check_device_memory(32.0 * size, f"A machine of {size:,} weights", "Lower --hidden.")
+    check_device_memory(32.0 * size, f"A model with {size:,} couplings", "Lower --hidden.")
     upper = [
         jax.random.normal(jax.random.fold_in(key, k), shape) * _UPPER_SCALE / max(shape) ** 0.5
         for k, shape in enumerate(itertools.pairwise(sizes))
@@ -115,11 +122,14 @@ def _resumed(checkpoint: Path | None, run: dict[str, Any]) -> Any:
         return None
     saved = read_saved(checkpoint)
     if saved.training is None or saved.run is None:
-        raise ValueError(f"{checkpoint} is no checkpoint of this command. Name another file.")
+        raise ValueError(
+            f"{checkpoint} is not a checkpoint of plefka fit. Give --checkpoint another file name."
+        )
     if changed := [name.replace("_", " ") for name in run if saved.run.get(name) != run[name]]:
         raise ValueError(
-            f"The checkpoint {checkpoint} is of a run that differs in its {', '.join(changed)}. "
-            "Repeat that run's command, or remove the file to start afresh."
+            f"The checkpoint {checkpoint} comes from a run that differs in its "
+            f"{', '.join(changed)}. Repeat the command of that run to resume it, or delete the "
+            "file to start again."
         )
     say(f"Note: Resuming from {checkpoint}, after {int(saved.training.steps):,} steps.")
     return saved.training
@@ -134,7 +144,7 @@ _monitor = jax.jit(tap_log_likelihood)
 
 
 def final_scores(model: Any, rows: np.ndarray, held_out: np.ndarray, key: Any) -> dict[str, Any]:
-    """Log-likelihoods with log Z exact or sampled, rather than by mean-field theory."""
+    """Return the mean log-likelihoods, with log Z summed exactly or estimated by sampling."""
     first, *upper = model.operator.weights
 
     def clamped(rows: np.ndarray) -> Any:
@@ -148,7 +158,10 @@ def final_scores(model: Any, rows: np.ndarray, held_out: np.ndarray, key: Any) -
         sampled = annealed_importance_sampling(model, key, steps=5000)
         log_z, how = sampled.log_z, f"sampling, ± {float(sampled.standard_error):.2g}"
         if sampled.effective_chains < 10:
-            say("Warning: Few chains carry the sampled log Z, so both scores may be too high.")
+            say(
+                "Warning: The sampled log Z rests on fewer than 10 effective chains, so the "
+                "log-likelihoods that use it may be too high."
+            )
     scores = {"log_z_by": how, "log_likelihood": float(clamped(rows[:_MAX_SCORED]) - log_z)}
     if len(held_out):
         held_out = held_out[: _MAX_SAMPLED if upper else None]

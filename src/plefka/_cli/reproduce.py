@@ -1,4 +1,4 @@
-"""plefka reproduce"""
+"""`plefka reproduce`: run the experiments of the two papers."""
 
 import enum
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ from .._support.memory import check_memory
 from ..io._files import check_writable, write_atomically
 from .console import AsJson, Seed, progress, say, show_table, to_json
 
+_FAILURES = {"singular": "singular", "rootless": "no root", "not_converged": "not converged"}
+
 
 class Paper(enum.StrEnum):
     peterson_anderson = "peterson-anderson"
@@ -18,18 +20,30 @@ class Paper(enum.StrEnum):
 
 
 def command(
-    paper: Annotated[Paper | None, typer.Argument(help="One paper; both by default.")] = None,
-    out: Annotated[Path, typer.Option(help="The folder for figures and results.")] = Path(
-        "results"
-    ),
-    experiments: Annotated[int, typer.Option(min=1, help="Runs of each setting.")] = 100,
+    paper: Annotated[
+        Paper | None,
+        typer.Argument(
+            help="The paper to reproduce: Peterson and Anderson (1987), or Kappen and Rodríguez "
+            "(1998). By default both are run."
+        ),
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(help="Write the figures and the results to this folder.")
+    ] = Path("results"),
+    experiments: Annotated[
+        int, typer.Option(min=1, help="Run this many independent experiments for each setting.")
+    ] = 100,
     seed: Seed = 0,
     open_questions: Annotated[
-        bool, typer.Option("--open-questions", help="Also study what the papers left open.")
+        bool,
+        typer.Option(
+            "--open-questions",
+            help="Also run experiments on the questions that the papers left open.",
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run the two papers, draw their figures, and test their claims."""
+    """Rerun the experiments of two papers on mean-field learning, and test their claims."""
     from ..papers._reproduce import EXPERIMENT_BYTES, STAGES, Reproduction
     from ..plot._canvas import render
 
@@ -49,7 +63,7 @@ def command(
         if run.seconds:
             timing = {"seconds": run.seconds, "claims": run.timed_claims}
             write_atomically(out / "timing.json", to_json(timing).encode())
-        announce("figures")
+        announce("drawing the figures")
         for name, figure in _figures(run.results):
             write_atomically(out / f"{name}.png", render(figure))
     say(f"Wrote the figures and results.json to {out}")
@@ -73,24 +87,38 @@ def _figures(results: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _show(results: dict[str, Any], claims: list) -> None:
+    from ..papers._learning import TITLES
+    from ..papers._spin_glass import PAPER_NAMES
+
     if "learned" in results:
         rows = [
-            [task, f"{x['mft']:.0f}", f"{x['bm']:.0f}"] for task, x in results["learned"].items()
+            [TITLES[task], f"{x['mft']:.0f}", f"{x['bm']:.0f}"]
+            for task, x in results["learned"].items()
         ]
-        show_table(["Learned completely (%)", "MFT", "BM"], rows)
+        print("Peterson and Anderson: the percentage of experiments that learned each task")
+        show_table(["Task", "Mean field (MFT)", "Stochastic Boltzmann machine (BM)"], rows)
         print()
     if "kl" in results:
-        rows = [[name, *(f"{x:.2g}" for x in kl.values())] for name, kl in results["kl"].items()]
+        rows = [
+            [PAPER_NAMES[name], *(f"{x:.2g}" for x in kl.values())]
+            for name, kl in results["kl"].items()
+        ]
         rows += [
-            [f"{name}: {flaw.replace('_', ' ')}", *map(str, counts.values())]
-            for flaw in ("singular", "rootless", "not_converged")
+            [f"{PAPER_NAMES[name]}: {words}", *map(str, counts.values())]
+            for flaw, words in _FAILURES.items()
             for name, counts in results[flaw].items()
             if any(counts.values()) or (name, flaw) == ("nmf", "singular")
         ]
-        show_table(["Mean KL, and counts, at J =", *results["kl"]["exact"]], rows)
+        print(
+            "Kappen and Rodríguez: the mean KL divergence in nats at each coupling strength J,\n"
+            "followed by the numbers of fits that were singular, had no root or did not converge"
+        )
+        show_table(["Method, at J =", *results["kl"]["exact"]], rows)
         print()
     rows = [
         [c.claim, c.measure, f"{c.value:.3g}", f"{c.low:.3g} to {c.high:.3g}", c.verdict]
         for c in claims
     ]
-    show_table(["The paper's claim", "Measure", "Ours", "95% interval", "Agrees"], rows)
+    show_table(["The paper's claim", "Measure", "This run", "95% interval", "Agrees"], rows)
+    if any(c.verdict == "exceeded" for c in claims):
+        print("The verdict 'exceeded' means that the effect is larger than the paper claims.")

@@ -1,4 +1,4 @@
-"""plefka sample"""
+"""`plefka sample`: draw samples from a saved model."""
 
 import gzip
 import sys
@@ -20,22 +20,41 @@ from ..io._files import write_atomically
 from ..io._store import read_saved
 from .console import AsJson, Seed, check_outputs, say, to_json
 
-_BURN_IN = 1000  # steps of a kinetic model
+_BURN_IN = 1000  # the initial steps of a kinetic model that are discarded
 _FASTA = (".fa", ".fasta", ".fas", ".faa", ".fna", ".afa")
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A model saved by plefka fit --out.")],
-    samples: Annotated[int, typer.Option("--samples", "-n", min=1, help="How many rows.")] = 1000,
-    temperature: Annotated[float, typer.Option(help="1 is the model as it was fitted.")] = 1.0,
+    model: Annotated[
+        Path,
+        typer.Argument(help="A model saved by plefka fit --out or by plefka contacts --model."),
+    ],
+    samples: Annotated[
+        int,
+        typer.Option(
+            "--samples",
+            "-n",
+            min=1,
+            help="Draw this many samples. For a kinetic model they are consecutive time steps.",
+        ),
+    ] = 1000,
+    temperature: Annotated[
+        float,
+        typer.Option(
+            help="Sample at this temperature. A temperature of 1 gives the model as it was fitted."
+        ),
+    ] = 1.0,
     out: Annotated[
         Path | None,
-        typer.Option(help="Write here, not to the screen: CSV, or sequences as .fa or .fasta."),
+        typer.Option(
+            help="Write the samples to this CSV file instead of printing them. For a model of an "
+            "alignment, a name that ends in .fa or .fasta gives a FASTA file."
+        ),
     ] = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Draw rows from a saved model: numbers, labels, sequences or a run in time."""
+    """Draw samples from a saved model, and print them as CSV or write them to a file."""
     check_outputs(model, out)
     machine, fit, *_ = read_saved(model)
     kinetic = is_directed(machine)
@@ -43,8 +62,8 @@ def command(
     as_fasta = out is not None and out.name.lower().removesuffix(".gz").endswith(_FASTA)
     if as_fasta and not _is_of_alignment(fit):
         raise ValueError(
-            f"{model} is no fit of an alignment, so its samples are no sequences for {out}. Name "
-            "a .csv file, or save a model with plefka contacts --model."
+            f"{model} was not fitted to an alignment, so its samples cannot be written to {out} "
+            "as sequences. Give --out a .csv file, or save a model with plefka contacts --model."
         )
     for warning in fit.warnings if fit else ():
         say(f"Warning: {warning}")
@@ -59,7 +78,10 @@ def command(
         else:
             drawn = sample(machine, key, samples, temperature=temperature)
     if drawn.ndim > 2:
-        raise ValueError(f"{model} has vector units, which fit in no table. Use plefka.sample.")
+        raise ValueError(
+            f"The units of {model} are vectors, so its samples cannot be written as a table. Draw "
+            "them in Python, with plefka.sample."
+        )
     cells = np.asarray(drawn)
     rows = (cells.astype(int) if np.all(cells % 1 == 0) else cells).tolist()
     table, words = [names, *rows], [*names]

@@ -1,1 +1,1 @@
-"""Learning with hidden units."""
+"""Training Boltzmann machines that have hidden units."""

@@ -41,14 +41,14 @@ def _as_schedule(value: Schedule) -> Schedule:
 
 
 class _AbstractAnnealed(AbstractEstimator):
-    """An estimator whose ⟨sᵢsⱼ⟩ is the mean product of the states at the end of its schedule."""
+    """An estimator that averages sᵢsⱼ over the last sweeps of an annealing schedule."""
 
     schedule: Schedule = eqx.field(default_factory=_default_schedule, converter=_as_schedule)
     _is_noisy: eqx.AbstractClassVar[bool]  # whether sweeps draw states, or set units to their means
 
     @abc.abstractmethod
     def _measure(self, model: Any, fixed: Any, phase: Phase) -> Measurement:
-        """Measure one phase. `fixed` is the same model, for what has no gradient."""
+        """Measure one phase. `fixed` is a copy of the model through which no gradient is taken."""
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
         check_takes_inputs(model, n_inputs)
@@ -61,7 +61,7 @@ class _AbstractAnnealed(AbstractEstimator):
 
     @property
     def _n_measured(self) -> int:
-        """How many of the last sweeps are measured."""
+        """The number of sweeps at the end of the schedule that are measured."""
         return self.schedule.sweeps[-1] if self._is_noisy else 1
 
     def _temperatures(self, like: Array) -> Float[Array, " sweeps"]:
@@ -70,8 +70,8 @@ class _AbstractAnnealed(AbstractEstimator):
     def _dense_gap(self, model: Any, fixed: Any, batch: Batch) -> tuple[Array, Phases]:
         """Return a gap with the same gradient as `potential_gap`, for spins on a stored matrix.
 
-        Their statistics have a closed form, so a `vmap` batch keeps one layout from the sweeps to
-        the sums, which is several times faster for small networks.
+        The statistics of such spins have a closed form. A `vmap` batch can therefore stay on the
+        last axis from the sweeps to the sums, which is several times faster for small networks.
         """
         fixed, columns = fixed.with_valid_tangents(), batch.patterns.T
         annealing = DenseAnnealing(len(columns), batch.mask, self._is_noisy, self._n_measured)
@@ -120,11 +120,15 @@ class _AbstractAnnealed(AbstractEstimator):
 
 
 class ProductOfMeans(_AbstractAnnealed):
-    """Estimate ⟨sᵢsⱼ⟩ as mᵢmⱼ: the mean-field rule of Peterson and Anderson (eqs. 3.11 and 3.15).
+    """An estimator for `train` that approximates ⟨sᵢsⱼ⟩ by the product of the means, mᵢmⱼ.
 
-    The means come from the sweeps of `schedule`, and are not solved to a tolerance. The default
-    schedule cools from T = 4 to T = 1 in 46 sweeps. For a `BeliefNetwork`, the sweeps and the
-    training both climb the lower bound of `Weiss`, which holds at any means.
+    This is the mean-field learning rule of Peterson and Anderson (eqs. 3.11 and 3.15). The means
+    come from a fixed number of sweeps, and are not solved to a tolerance. For a `BeliefNetwork`,
+    both the sweeps and the training maximise the lower bound of `Weiss`, which holds at any means.
+
+    Args:
+        schedule: The temperatures and numbers of sweeps to run in each phase, from a random state.
+            The default cools from T = 4 to T = 1 in 46 sweeps.
     """
 
     _is_noisy: ClassVar[bool] = False
@@ -142,10 +146,14 @@ class ProductOfMeans(_AbstractAnnealed):
 
 
 class HeatBath(_AbstractAnnealed):
-    """Estimate ⟨sᵢsⱼ⟩ by Gibbs sampling, over the sweeps at the last temperature of `schedule`.
+    """An estimator for `train` that measures ⟨sᵢsⱼ⟩ by Gibbs sampling.
 
-    This is the stochastic Boltzmann machine. The default schedule cools from T = 4 in 14 sweeps,
-    and then measures 32 sweeps at T = 1.
+    This is the stochastic Boltzmann machine. It averages over all sweeps at the last temperature of
+    the schedule. It cannot train a `BeliefNetwork`.
+
+    Args:
+        schedule: The temperatures and numbers of sweeps to run in each phase, from a random state.
+            The default cools from T = 4 in 14 sweeps, and then measures 32 sweeps at T = 1.
     """
 
     _is_noisy: ClassVar[bool] = True
@@ -155,7 +163,7 @@ class HeatBath(_AbstractAnnealed):
         if model.normalised_operator is not None:  # its step needs the clamped log Z itself
             raise ValueError(
                 f"A {type(model).__name__} needs ProductOfMeans, FreeEnergyGradient or "
-                "Enumeration. Pass one of them as the estimator."
+                "Enumeration as its estimator. HeatBath cannot train it."
             )
 
     def _measure(self, model: Any, fixed: Any, phase: Phase) -> Measurement:
@@ -167,11 +175,16 @@ class HeatBath(_AbstractAnnealed):
 
 
 class PairEquations(AbstractEstimator):
-    """Estimate ⟨sᵢsⱼ⟩ from eq. 3.14 of Peterson and Anderson, at O(n³) per sweep and pattern.
+    """An estimator for `train` that finds ⟨sᵢsⱼ⟩ from eq. 3.14 of Peterson and Anderson.
 
-    The means come from `schedule`, as for `ProductOfMeans`. The pairs then take one damped step
-    for each of its sweeps, at its last temperature. Strong biases make the equations inexact, even
-    without couplings.
+    The means are computed as in `ProductOfMeans`. The equations for the pairs are then iterated at
+    the last temperature of the schedule, with one damped step for each sweep in the schedule. Each
+    step costs O(n³) per pattern. The equations are inexact in strong fields, even without
+    couplings. The model must be spins with dense couplings.
+
+    Args:
+        schedule: The temperatures and numbers of sweeps to run in each phase, from a random state.
+            The default cools from T = 4 to T = 1 in 46 sweeps.
     """
 
     schedule: Schedule = eqx.field(default_factory=_default_schedule, converter=_as_schedule)
@@ -179,8 +192,8 @@ class PairEquations(AbstractEstimator):
     def _check_use(self, model: Any, n_inputs: int) -> None:
         if not is_dense_ising(model):
             raise ValueError(
-                "PairEquations needs an Ising model, or spins on a Dense operator. Use "
-                "plefka.FreeEnergyGradient()."
+                "PairEquations needs an Ising model, or spins on a Dense operator. For other "
+                "models, use plefka.FreeEnergyGradient()."
             )
 
     def _step(self, model: AbstractModel, batch: Batch, chains: None) -> Step:

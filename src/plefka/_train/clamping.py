@@ -27,15 +27,15 @@ from ..units._clamp import Clamp
 
 
 class Measurement(NamedTuple):
-    """What was measured with the visible units clamped. Each array has a row for each pattern.
+    """The result of measuring a model with its visible units clamped, with a row for each pattern.
 
     Attributes:
-        potential: A function of the model, such as log Z, whose gradient by the couplings and the
-            fields is the statistics ⟨sᵢsⱼ⟩ and ⟨sᵢ⟩.
+        potential: A function of the model, such as log Z, whose gradients with respect to the
+            couplings and the fields are the statistics ⟨sᵢsⱼ⟩ and ⟨sᵢ⟩.
         means: The means of all the units.
         solved: False where a solve failed.
-        covariances: The covariances among the free units, if they were asked for and the free
-            units are coupled; otherwise None.
+        covariances: The covariances among the free units. It is None unless they were requested and
+            the free units are coupled to each other.
     """
 
     potential: Float[Array, " patterns"]
@@ -45,10 +45,10 @@ class Measurement(NamedTuple):
 
 
 class FreeNetwork(NamedTuple):
-    """The dense network of the free spins, in the order of their updates: hidden, then outputs."""
+    """The dense network of the unclamped spins, in update order: hidden units, then outputs."""
 
     couplings: Float[Array, "free free *batch"]
-    fields: Float[Array, "free patterns *batch"]  # with those that the clamped spins exert
+    fields: Float[Array, "free patterns *batch"]  # including the fields from the clamped spins
 
 
 def patterns_at_once() -> int:
@@ -70,7 +70,7 @@ def pattern_clamps(model: AbstractModel, patterns: Array) -> Clamp:
 
 
 def hidden_fields(model: AbstractModel, patterns: Array) -> Float[Array, "patterns hidden"]:
-    """Return the local fields of the second layer, with the first clamped to each pattern."""
+    """Return the local fields of the second layer, with the first layer clamped to each pattern."""
     weights = model.operator.stored_layers[0]
     return matmul(patterns, weights) + model.fields[None, len(weights) : sum(weights.shape)]
 
@@ -99,7 +99,8 @@ def free_network(couplings: Array, fields: Array, columns: Array, n_visible: int
         ends = (n_visible, len(fields)), (n_clamped, n_visible)
         return jnp.concatenate([jax.lax.slice_in_dim(array, *x, axis=axis) for x in ends], axis)
 
-    # Without `once`, XLA would join the fields inside the product, and then not vectorise it.
+    # Without `once`, XLA would fuse the concatenation of the fields into the product, and would
+    # then fail to vectorise the product.
     rows, local = free(couplings), once(free(fields))[:, None]
     local = jnp.broadcast_to(local, (len(rows), columns.shape[1], *fields.shape[1:]))
     if n_clamped:
@@ -157,7 +158,7 @@ def _base_terms(model: AbstractModel, patterns: Array, beta: Array) -> Float[Arr
 
 
 def _among_all_units(model: AbstractModel, patterns: Array) -> Float[Array, "patterns n *d"]:
-    """Return the patterns at the places of the visible units, with zeros at the free ones."""
+    """Pad the patterns to the size of the model, with zeros at the units that are not visible."""
     visible = model.visible_units(patterns.shape[1])
     padding = (visible.start, len(model.fields) - visible.stop)
     return jnp.pad(patterns, [(0, 0), padding] + [(0, 0)] * (patterns.ndim - 2))

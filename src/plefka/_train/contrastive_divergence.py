@@ -21,10 +21,15 @@ from .step import Batch
 
 
 class ContrastiveDivergence(AbstractLayerwise):
-    """Estimate an RBM's free phase by `sweeps` sweeps of the heat bath that start from the batch.
+    """An estimator for `train` that trains a restricted Boltzmann machine by Gibbs sampling.
 
-    Its layers may be of any scalar units that can be drawn. With `persistent`, up to 256 chains go
-    on from step to step instead.
+    The free phase is estimated from a few sweeps that start at the rows of the batch. The two
+    layers can be of any scalar units that can be sampled. The training cannot have inputs.
+
+    Args:
+        sweeps: The number of sweeps in each training step.
+        persistent: If true, up to 256 chains continue from step to step instead of restarting at
+            the batch. This is persistent contrastive divergence.
     """
 
     sweeps: int = eqx.field(static=True)
@@ -36,7 +41,10 @@ class ContrastiveDivergence(AbstractLayerwise):
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
         if not is_restricted(model):
-            raise ValueError("ContrastiveDivergence is for two layers. Use PersistentMeans().")
+            raise ValueError(
+                "ContrastiveDivergence trains only models with two layers. For more layers, use "
+                "plefka.PersistentMeans()."
+            )
         model.units.require("sample", "ContrastiveDivergence")
 
     def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers | None:

@@ -1,6 +1,7 @@
-"""Fast forms of the annealed phases, for spins with dense couplings.
+"""Fast implementations of the annealed phases, for spins with dense couplings.
 
-Patterns are columns here. Every array may end in the batch axes that `batch_last` adds.
+In this module each pattern is a column. Every array may end in the batch axes that `batch_last`
+adds.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Using a machine with hidden units: the likelihood of patterns, and outputs for inputs."""
+"""Using a model with hidden units: the likelihood of patterns, and the outputs for inputs."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ from .patterns import as_patterns, check_inputs
 from .step import AbstractEstimator
 from .two_phases import Phase, check_takes_inputs
 
-_MAX_STARTS = 32  # of the search for an RBM's best mode
+_MAX_STARTS = 32  # the search for an RBM's best mode starts from at most this many rows
 
 
 def log_likelihood(
@@ -34,15 +34,28 @@ def log_likelihood(
     temperature: ArrayLike = 1.0,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, " rows"]:
-    """Return log p(outputs | inputs) for each row of `data`, in nats; with no inputs, log p(row).
+    """Compute log p(outputs | inputs) for each row of data, with the hidden units summed out.
 
-    Units are ordered as in `train`, and the hidden ones are summed out. Each value is a difference
-    of two log Z under `free_energy`, which is `Exact()` by default. It is differentiable, and NaN
-    where a solve did not converge. An `RBM`'s approximate log Z is the highest of the solves that
-    start from up to 32 of the rows.
+    With no inputs, the result is log p(row). The units are ordered as in `train`. Each value is a
+    difference of two values of log Z: with the whole row clamped, and with only its inputs clamped.
+    With a free energy, the result is differentiable.
 
-    With a `key` in place of the free energy, both values of log Z come from annealed importance
-    sampling, which a deep machine needs. The result is then more often too high than too low.
+    For an `RBM` with an approximate free energy, the log Z with no unit clamped is the highest that
+    is found by solves that start from up to 32 of the rows.
+
+    Args:
+        model: The model.
+        data: The patterns, of shape `(rows, inputs + outputs)`, or a table, as in `train`.
+        free_energy: The free energy that gives both values of log Z. The default is `Exact()`.
+        n_inputs: How many of the first columns are inputs.
+        temperature: The temperature, which must be positive.
+        key: A random key, to pass instead of `free_energy`. Both values of log Z are then estimated
+            by annealed importance sampling, as is needed for a deep Boltzmann machine. The result
+            is then more often too high than too low.
+
+    Returns:
+        The log-likelihood of each row in nats, of shape `(rows,)`. It is NaN where a solve did not
+        converge.
     """
     patterns = as_patterns(data, model)
     n_inputs = check_inputs(n_inputs, patterns.shape[1])
@@ -50,7 +63,10 @@ def log_likelihood(
     check_takes_inputs(model, n_inputs)
     if key is not None:
         if free_energy is not None:
-            raise ValueError("log Z is either sampled or solved for. Pass key or free_energy.")
+            raise ValueError(
+                "Pass either key, to estimate log Z by sampling, or free_energy, to solve for it, "
+                "but not both."
+            )
         check_key(key)
         clamped_key, free_key = jax.random.split(key)
         log_z = sampled_log_z(model, patterns, clamped_key, temperature)
@@ -108,7 +124,10 @@ def _log_likelihood(
 def _best_mode_log_z(
     model: AbstractModel, patterns: Array, free_energy: AbstractFreeEnergy, temperature: Array
 ) -> Array:
-    """Return the highest log Z of several starts, since training puts a mode near each pattern."""
+    """Return the highest log Z among solves that start near the patterns.
+
+    Training puts a mode near each pattern, so a single start could miss the most probable mode.
+    """
     rows = jax.lax.stop_gradient(patterns[:: -(-len(patterns) // _MAX_STARTS)])
     near = solve_clamped(stop_gradient(model), rows, free_energy, jnp.ones_like(temperature)).means
     starts = jnp.vstack([stop_gradient(model.units).means_at(0 * near[0], model.beta), near])
@@ -125,18 +144,28 @@ def predict(
     estimator: AbstractEstimator | None = None,
     key: PRNGKeyArray | None = None,
 ) -> Float[Array, "rows n_outputs"]:
-    """Return the means of the `n_outputs` units that follow the inputs, for each row of `inputs`.
+    """Compute the means of the output units, with the inputs clamped to each row.
 
-    For spins, their signs are the prediction. Pass the `estimator` that the machine was trained
-    with, if it takes inputs; the default is `ProductOfMeans()`. `key` is fixed by default. A failed
-    solve gives NaN.
+    Args:
+        model: The trained model. Its units are ordered as in `train`: inputs, outputs, and then
+            hidden units.
+        inputs: The states of the input units, of shape `(rows, inputs)`.
+        n_outputs: The number of output units.
+        estimator: How the means are computed. The default is `ProductOfMeans()`. Pass the estimator
+            that the model was trained with, unless that was `PersistentMeans` or
+            `ContrastiveDivergence`, which take no inputs.
+        key: The random key for starting states and sampling. By default a fixed key is used.
+
+    Returns:
+        The means of the outputs, of shape `(rows, n_outputs)`. For spins, their signs are the
+        prediction. A row whose solve failed is NaN.
     """
     patterns = as_patterns(inputs, model, "inputs")
     n_visible = patterns.shape[1] + check_count(n_outputs, "n_outputs")
     if n_visible > len(model.fields):
         raise ValueError(
             f"{patterns.shape[1]} inputs and {n_outputs} outputs exceed the model's "
-            f"{len(model.fields)} units. Pass the input columns alone."
+            f"{len(model.fields)} units. Pass only the input columns as inputs, or lower n_outputs."
         )
     estimator = ProductOfMeans() if estimator is None else estimator
     check_instance(estimator, AbstractEstimator, "estimator", "plefka.ProductOfMeans()")

@@ -1,4 +1,4 @@
-"""The centred gradient for layers, whose units are independent given the neighbouring layers."""
+"""The centred gradient for models in layers, where no two units of a layer are coupled."""
 
 import abc
 from itertools import pairwise
@@ -23,7 +23,7 @@ Layers = tuple[Array, ...]  # states or means, from the visible layer up, with a
 
 
 class LayeredModel(NamedTuple):
-    """A model of layers, with its couplings and its fields split by layer."""
+    """A model in layers, with its couplings and its fields split by layer."""
 
     model: AbstractModel
     couplings: tuple[Array, ...]  # a matrix between each layer and the next
@@ -39,8 +39,9 @@ class LayeredModel(NamedTuple):
         """Apply an update of the units to one layer, whose local fields have a row per chain."""
         first, (n_chains, size) = layer_slices(self.couplings)[layer].start, local.shape
         if are_spins(self.model.units):
-            # All spins are alike, so chains can stand in for units, which saves two transpositions.
-            # Their indices start where the noise of the layers below ends.
+            # All spins have the same update, so the axis of chains can be passed as the axis of
+            # units, which saves two transpositions. The indices select random numbers, and start
+            # after those that the layers below have used.
             return update(local, -(-n_chains * first // size) + jnp.arange(n_chains))
         return update(local.T, first + jnp.arange(size)).T
 
@@ -59,15 +60,15 @@ class LayeredModel(NamedTuple):
 
 
 class LayerStatistics(NamedTuple):
-    """What was measured in one phase.
+    """The statistics of the layers in one phase.
 
     Attributes:
         means: The means or the states of each layer, with a row for each chain or pattern.
         weights: The weight of each row. They sum to 1.
-        covariances: For each matrix of couplings, what ⟨sᵢsⱼ⟩ has besides the products of `means`.
+        covariances: For each matrix of couplings, ⟨sᵢsⱼ⟩ minus the mean product of `means`.
         log_z: An estimate of log Z without the offset, or None. In the clamped phase it is the mean
             over the patterns.
-        chains: What persists to the next step, or None.
+        chains: The persistent chains for the next step, or None.
     """
 
     means: Layers
@@ -80,8 +81,9 @@ class LayerStatistics(NamedTuple):
 class AbstractLayerwise(AbstractEstimator):
     """An estimator for layers, which centres each layer on its means in the clamped phase.
 
-    Without centring, the fields would have to follow every change of the couplings. In an RBM the
-    optimiser thus works on W, a + Wλ and b + Wᵀμ, for visible means μ and hidden means λ.
+    Without centring, the fields would have to compensate for every change of the couplings. In an
+    RBM with fields a and b, the optimiser therefore works on W, a + Wλ and b + Wᵀμ, where μ are the
+    visible means and λ the hidden means.
     """
 
     @abc.abstractmethod
@@ -97,8 +99,9 @@ class AbstractLayerwise(AbstractEstimator):
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
         if not model.operator.stored_layers or model.fields.ndim > 1 or n_inputs:
             raise ValueError(
-                f"{type(self).__name__} trains an RBM, with no inputs. Use another estimator, "
-                "such as plefka.ProductOfMeans()."
+                f"{type(self).__name__} trains an RBM or another model with layers of scalar "
+                "units, and takes no inputs. Use another estimator, such as "
+                "plefka.ProductOfMeans()."
             )
 
     def _step(self, model: AbstractModel, batch: Batch, chains: Layers | None) -> Step:
@@ -140,7 +143,7 @@ def equal_weights(layers: Layers) -> Float[Array, " chains"]:
 def _centred_gradient(
     model: AbstractModel, free: LayerStatistics, clamped: LayerStatistics, centres: list[Array]
 ) -> Any:
-    """Return the free statistics minus the clamped ones, about `centres`, in the model's shape."""
+    """Return the free minus the clamped statistics about `centres`, as a pytree like the model."""
     # The rows of both phases go into one matrix product.
     weights = jnp.concatenate([free.weights, -clamped.weights])
     rows = [jnp.concatenate(x) for x in zip(free.means, clamped.means, strict=True)]
@@ -153,7 +156,7 @@ def _centred_gradient(
     by_fields = jnp.concatenate([matmul(weights, x) for x in centred])
 
     def potential(varied: AbstractModel) -> Array:
-        """Return a function whose gradient is those statistics, wherever the model stores each."""
+        """Return a scalar whose gradient puts each statistic at its parameter in the model."""
         total = inner(varied.fields, by_fields)
         total += sum(map(inner, varied.operator.stored_layers, by_couplings))
         if not jax.tree.leaves(varied.units):

@@ -1,4 +1,4 @@
-"""Checking and converting the data that training, prediction and the likelihood take."""
+"""Checking and converting the data for `train`, `predict` and `log_likelihood`."""
 
 from typing import Any
 
@@ -15,11 +15,14 @@ from ..units._base import are_spins
 def as_patterns(
     data: Any, model: AbstractModel, name: str = "data"
 ) -> Float[Array, "rows visible *d"]:
-    """Check rows of states of the model's visible units, and return them in the form of means."""
+    """Check that each row holds states of the visible units, and convert the rows to means.
+
+    The conversion matters for units such as categories, whose means are one-hot vectors.
+    """
     check_model(model, values=True)
     n = len(model.fields)
     if getattr(data, "n_missing", 0):
-        raise ValueError(f"{name} has missing cells. Pass its complete rows.")
+        raise ValueError(f"{name} has missing values. Pass only its complete rows.")
     if hasattr(data, "spins"):
         data = in_coding_of(model, data.spins)
     rows = as_array(getattr(data, "states", data), name)
@@ -30,8 +33,8 @@ def as_patterns(
         or rows.shape[1] > n
     ):
         raise ValueError(
-            f"{name} has shape {rows.shape}. Pass a row for each pattern, with a column for each "
-            f"of the first units of the model, which has {n}."
+            f"{name} has shape {rows.shape}. Pass a row for each pattern and a column for each "
+            f"visible unit. The model has {n} units in all."
         )
     layers = model.operator.stored_layers
     if len(layers) == 1 and name == "data" and rows.shape[1] != len(layers[0]):
@@ -40,9 +43,12 @@ def as_patterns(
             "visible units."
         )
     visible, fields = model.visible_units(rows.shape[1]), concrete(model.fields)
-    # In a vector unit, a field of -inf only rules a category out. It stays so, with no gradient.
+    # In a vector unit, a field of -inf is allowed. It rules out one category and gets no gradient.
     if fields is not None and np.any(np.isinf(fields) if fields.ndim == 1 else fields == np.inf):
-        raise ValueError("The model has an infinite field. Make that unit an input instead.")
+        raise ValueError(
+            "The model has an infinite field, which clamps a unit. Make the field finite, and "
+            "make that unit an input instead."
+        )
     if are_spins(model.units):  # this saves transposing a large table twice
         return as_spins(rows, name, model.fields.dtype)
     patterns = jnp.moveaxis(model.units.as_columns(rows, model.fields, name), -1, 0)
@@ -50,23 +56,23 @@ def as_patterns(
         ruled_out = np.isinf(fields[visible])
         if ruled_out.any() and known[:, ruled_out].any():
             raise ValueError(
-                f"{name} holds a state that a field of -inf rules out. Make it finite."
+                f"{name} contains a state that a field of -inf rules out. Make that field finite."
             )
     return patterns
 
 
 def in_coding_of(model: AbstractModel, spins: Any) -> Any:
-    """Return a table's ±1 cells as 0 and 1 if those are the units' states, and else unchanged."""
+    """Convert a table's ±1 values to 0 and 1 if those are the states of the model's units."""
     states: Any = concrete(getattr(model.units, "states", None))
     return spins > 0 if np.array_equal(states, [0, 1]) else spins
 
 
 def check_inputs(n_inputs: int, n_visible: int) -> int:
-    """Return the number of input units, and refuse one that leaves no output."""
+    """Return the number of input units, or raise an error if it leaves no column as an output."""
     n_inputs = check_count(n_inputs, "n_inputs", minimum=0)
     if n_inputs >= n_visible:
         raise ValueError(
-            f"n_inputs is {n_inputs}, but data has {n_visible} columns. Put the outputs after the "
-            "inputs in each row."
+            f"n_inputs is {n_inputs}, but data has only {n_visible} columns, which leaves no "
+            "output. Put the outputs after the inputs in each row."
         )
     return n_inputs

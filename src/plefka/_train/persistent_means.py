@@ -1,8 +1,9 @@
 """Training layers of spins by Plefka's expansion, from means that persist between steps.
 
-Layers have no triangles, so through order 3 the expansion is only its `pair_term` of each order.
-Its derivatives are taken here by autodiff, a layer at a time and with the matrix products held
-fixed. Differentiating the whole free energy would repeat every product for each layer.
+A layered graph has no triangles, so up to order 3 the expansion consists only of the `pair_term` of
+each order. Its derivatives are taken here by autodiff, one layer at a time and with the matrix
+products treated as constants. Differentiating the whole free energy would repeat every product for
+each layer.
 """
 
 from itertools import pairwise
@@ -37,18 +38,22 @@ ByOrder = list[Array]  # an array for each order of the expansion, from the firs
 
 
 class PersistentMeans(AbstractLayerwise):
-    """Train layers of spins by mean-field theory, from means that persist from step to step.
+    """An estimator for `train` that trains layers of spins by persistent mean-field iteration.
 
-    There is a chain for each row of a batch, up to 256, and ⟨vh⟩ is -∂G/∂W at its means. Half of
-    the total weight is divided equally among the chains, and half by the exp(-G) of their modes.
-    In a deep machine the clamped phase uses the same free energy, with twice as many sweeps from
-    an upward pass.
+    It is the mean-field counterpart of persistent contrastive divergence. Each chain is a set of
+    means that is carried from step to step, and there is one chain for each row of a batch, up to
+    256. In the free phase, ⟨sᵢsⱼ⟩ is a weighted average of -∂G/∂Wᵢⱼ over the chains, where G is the
+    free energy. Half of the total weight is divided equally among the chains, and the other half in
+    proportion to exp(-G) of the minima that they are in.
+
+    In a deep Boltzmann machine the clamped phase uses the same free energy. It starts from an
+    upward pass through the layers, and runs twice as many sweeps. The training cannot have inputs.
 
     Args:
-        free_energy: `Weiss()`, `TAP()`, which is the default, or `Plefka(3)`.
-        sweeps: The number of damped sweeps of all layers at each step.
-        restart: The fraction of the chains that start again from the batch at each step. Means
-            have no noise, so with 0 the chains all end in one mode and never separate.
+        free_energy: `Weiss()`, `TAP()` or `Plefka(3)`. The default is `TAP()`.
+        sweeps: The number of damped sweeps of all layers in each training step.
+        restart: The fraction of the chains that restart from rows of the batch at each step. The
+            iteration has no noise, so with 0 the chains all end in one minimum and never separate.
     """
 
     free_energy: Plefka
@@ -64,14 +69,18 @@ class PersistentMeans(AbstractLayerwise):
         is_low_order = isinstance(self.free_energy, Plefka) and self.free_energy.order <= 3
         if not (is_low_order and type(self.free_energy).interaction is Plefka.interaction):
             raise ValueError(
-                "free_energy must be plefka.Weiss(), TAP() or Plefka(3). For any other, use "
+                "free_energy must be plefka.Weiss(), TAP() or Plefka(3). For other free energies, "
+                "use "
                 "plefka.FreeEnergyGradient(free_energy)."
             )
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
         if not are_spins(model.units):
-            raise ValueError("PersistentMeans is for spins. Use plefka.ContrastiveDivergence().")
+            raise ValueError(
+                "PersistentMeans is for spins only. For other units, use "
+                "plefka.ContrastiveDivergence()."
+            )
 
     def _first_chains(self, model: AbstractModel, batch: Batch) -> Layers:
         return start_chains(model, batch)
@@ -105,7 +114,7 @@ class PersistentMeans(AbstractLayerwise):
         return [means, v, *(v * ratio for ratio in ratios)][:order]
 
     def _pair_terms(self, means: Array, products: ByOrder) -> Float[Array, " chains"]:
-        """Return the terms of -G that couple a layer to others, given Wᵏκₖ from those others."""
+        """Return the terms of -G that couple a layer to its neighbours, given Wᵏκₖ from them."""
         pairs = enumerate(zip(self._cumulants(means), products, strict=True), start=1)
         return sum(pair_term(order, *pair) for order, pair in pairs).sum(axis=1)  # type: ignore[union-attr]
 
@@ -137,7 +146,8 @@ class PersistentMeans(AbstractLayerwise):
                 means[layer] = updated(means[layer], layered.fields[layer], sides)
             return tuple(means), from_below
 
-        # A sweep goes upward, so its products from below are still right afterwards, and give G.
+        # A sweep goes upward, so each product with the layer below is still up to date when the
+        # sweep ends, and can be reused to compute G.
         blank = [[jnp.zeros_like(layer) for _ in orders] for layer in start[1:]]
         means, from_below = jax.lax.fori_loop(0, sweeps, sweep, (start, blank))
         minus_g = jax.vmap(layered.model.entropy)(jnp.hstack(means[first_free:]))
@@ -161,7 +171,8 @@ class PersistentMeans(AbstractLayerwise):
 
 def _log_chains_in_mode(means: Layers) -> Float[Array, " chains"]:
     """Estimate for each chain the logarithm of the number of chains that are in its mode."""
-    # In these angles, the overlap of two product distributions is near exp(-distance²/8).
+    # In terms of the angles arcsin(m), the overlap of two product distributions is close to
+    # exp(-distance²/8).
     angles = jnp.arcsin(jnp.hstack(means))
     angles -= angles[:1]
     products = matmul(angles, angles.T)

@@ -1,4 +1,4 @@
-"""Filling in and cleaning patterns with a trained machine."""
+"""Filling in missing values and removing noise from patterns, with a trained model."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ from .patterns import as_patterns, in_coding_of
 def solve_rows(
     model: AbstractModel, data: Any, free_energy: AbstractFreeEnergy | None, noise: ArrayLike
 ) -> Float[Array, "rows visible"]:
-    """Return the means of the visible units given each damaged row, by one solve for each."""
+    """Return the means of the visible units given each incomplete or noisy row, by a solve each."""
     free_energy = Weiss() if free_energy is None else free_energy
     check_instance(free_energy, AbstractFreeEnergy, "free_energy", "plefka.Weiss()")
     check_scalar(noise, "noise", "a probability from 0 to below 0.5", lambda p: 0 <= p < 0.5)
@@ -36,10 +36,16 @@ def solve_rows(
     if isinstance(data, CategoricalTable):
         data = np.where(data.states < 0, np.nan, data.states)
     if model.normalised_operator is not None:
-        raise ValueError("reconstruct is for undirected machines. Use solve with a clamp.")
+        raise ValueError(
+            "reconstruct is for undirected models only. For a belief network, call solve with a "
+            "clamp."
+        )
     cells = as_array(data, "data")
     if not are_spins(model.units) and concrete(noise) != 0:
-        raise ValueError("noise is for spins. Leave it out, or add the evidence to the fields.")
+        raise ValueError(
+            "noise is for spins only. For other units, leave it out and add the evidence from the "
+            "noisy observations to the model's fields."
+        )
     placeholders = _placeholders(model, cells)
     library = np if is_concrete((cells, placeholders)) else jnp
     missing = library.isnan(cells)
@@ -51,9 +57,10 @@ def solve_rows(
 
 
 def _placeholders(model: AbstractModel, cells: Any) -> Any:
-    """Return valid states that stand in for the missing cells while the others are checked."""
+    """Return valid states to replace the missing values while the other values are checked."""
     fits = cells.ndim == len(model.state_shape) + 1 and cells.shape[1] <= len(model.fields)
-    if are_spins(model.units) or not fits:  # spins need no draw, and a wrong shape is refused later
+    # For spins, +1 is always a valid state. A wrong shape raises an error later.
+    if are_spins(model.units) or not fits:
         return 1
     units = model.units
     units.require("sample", "reconstruct")

@@ -58,31 +58,50 @@ class _AbstractSolved(AbstractEstimator):
 
 
 class FreeEnergyGradient(_AbstractSolved):
-    """Estimate ⟨sᵢsⱼ⟩ as -∂G/∂Wᵢⱼ, which needs no inverse. The default is `TAP()`.
+    """An estimator for `train` that takes ⟨sᵢsⱼ⟩ to be -∂G/∂Wᵢⱼ, for a free energy G.
 
-    Under TAP that is mᵢmⱼ + Wᵢⱼvᵢvⱼ/T, for variances v. Training climbs `log_likelihood` under the
-    same free energy.
+    For TAP this is mᵢmⱼ + Wᵢⱼvᵢvⱼ/T, where m are the means and v the variances. It costs one solve
+    per pattern and phase, and needs no matrix inverse. The training maximises `log_likelihood`
+    under the same free energy. A pattern whose solve fails is left out, and counted in
+    `Training.skipped`.
+
+    Args:
+        free_energy: The approximation to solve. The default is `TAP()`.
+        temperature: The temperature at which both phases are measured.
     """
 
 
 class Enumeration(_AbstractSolved):
-    """Compute exact statistics by summing over the free units, within the limits of `Exact`."""
+    """An estimator for `train` that computes ⟨sᵢsⱼ⟩ exactly, by summing over the unclamped units.
+
+    It uses `Exact`, and has the same limits on the size of the model.
+
+    Args:
+        temperature: The temperature at which both phases are measured.
+    """
 
     def __init__(self, *, temperature: ArrayLike = 1.0) -> None:
         self.free_energy, self.temperature = Exact(), _as_temperature(temperature)
 
 
 class LinearResponse(_AbstractSolved):
-    """Estimate ⟨sᵢsⱼ⟩ as mᵢmⱼ + `covariance`: the rule of Kappen and Rodríguez.
+    """An estimator for `train` that adds the linear-response `covariance` to mᵢmⱼ to get ⟨sᵢsⱼ⟩.
 
-    It costs O(n³) per pattern, and takes any free energy. The default is `TAP()`.
+    This is the learning rule of Kappen and Rodríguez. It costs O(n³) per pattern, and needs scalar
+    units with pairwise couplings. A pattern whose solve fails is left out, and counted in
+    `Training.skipped`.
+
+    Args:
+        free_energy: The approximation to solve, which can be any free energy. The default is
+            `TAP()`.
+        temperature: The temperature at which both phases are measured.
     """
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
         if model.fields.ndim > 1 or not model.is_pairwise:
             raise ValueError(
-                "LinearResponse needs scalar units that are coupled in pairs. Use "
-                "plefka.FreeEnergyGradient()."
+                "LinearResponse needs scalar units that are coupled in pairs. For other models, "
+                "use plefka.FreeEnergyGradient()."
             )
 
     def _measure(self, model: Any, fixed: Any, phase: Phase) -> Measurement:

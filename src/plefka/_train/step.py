@@ -1,4 +1,4 @@
-"""What `train` gives an estimator at each step, and what it gets back."""
+"""The interface between `train` and an estimator: the input and the result of one step."""
 
 import abc
 from collections.abc import Callable
@@ -14,11 +14,11 @@ from .._support.noise import Seed
 
 
 class Batch(NamedTuple):
-    """The patterns of one step, and what an estimator must know about them."""
+    """The patterns of one training step, with their weights and the settings for measuring them."""
 
     patterns: Float[Array, "rows visible *d"]
     weights: Float[Array, " rows"]  # they sum to 1
-    seeds: list[Seed]  # for the clamped phase, and for the free one
+    seeds: list[Seed]  # one for the clamped phase, and one for the free phase
     n_inputs: int
     mask: np.ndarray | None  # which couplings can be non-zero, if that is known
 
@@ -28,11 +28,11 @@ class Step(NamedTuple):
 
     Attributes:
         gradient: The free phase's statistics minus the clamped phase's, in the shape of the model.
-            Both entries of a pair in a matrix of couplings hold the pair's whole difference.
+            In a coupling matrix, entries (i, j) and (j, i) each hold the full difference.
         errors: This step's entry of `Training.errors`, or None.
         skipped: This step's entry of `Training.skipped`, or None.
         log_likelihood: This step's entry of `Training.log_likelihoods`, or None.
-        chains: What the estimator needs at the next step.
+        chains: The state of any persistent chains, which is passed to the next step.
         to_model: Converts the optimiser's update into a change of the model, for an estimator
             whose gradient is in other coordinates.
     """
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 
 class AbstractEstimator(eqx.Module):
-    """A way to estimate the gradient of the likelihood."""
+    """The base class of the estimators of the likelihood's gradient, which `train` takes."""
 
     @abc.abstractmethod
     def _step(self, model: Any, batch: Batch, chains: Any) -> Step:
@@ -57,7 +57,7 @@ class AbstractEstimator(eqx.Module):
         """Raise `ValueError` if the estimator cannot train this model with this many inputs."""
 
     def _first_chains(self, model: Any, batch: Batch) -> Any:
-        """Return the start of the chains that persist from step to step, or None if none do."""
+        """Return the initial state of the persistent chains, or None if the estimator has none."""
         return None
 
     def _prepared(self, model: Any) -> Any:
@@ -71,9 +71,9 @@ def has_matrix(model: AbstractModel) -> bool:
 
 
 def scale_matrix(tree: Any, factors: Any, model: AbstractModel) -> Any:
-    """Multiply the matrix of couplings by `(n, n)` factors, in a tree of the model's shape.
+    """Multiply the coupling matrix by `(n, n)` factors, in a pytree with the model's structure.
 
-    The tree is returned unchanged if the model stores no such matrix.
+    The pytree is returned unchanged if the model stores no such matrix.
     """
     if not has_matrix(model):
         return tree

@@ -1,4 +1,4 @@
-"""The training loop, which hands an estimator's gradient to an optimiser."""
+"""The training loop, which passes an estimator's gradient to an optimiser."""
 
 import re
 from typing import Any, NamedTuple
@@ -26,7 +26,8 @@ from .solved import FreeEnergyGradient
 from .step import AbstractEstimator, Batch, has_matrix, scale_matrix
 from .training import Training
 
-_BOUND_COOLING = (3, 2, 1.4, 1, 1, 1)  # a bound holds at any means, so a few sweeps are enough
+# A belief network is trained on a lower bound that holds at any means, so a few sweeps are enough.
+_BOUND_COOLING = (3, 2, 1.4, 1, 1, 1)
 
 
 def train(
@@ -42,32 +43,57 @@ def train(
     batch_size: int | None = None,
     weights: ArrayLike | None = None,
 ) -> Training:
-    """Train a Boltzmann machine, whose units are its inputs, then its outputs, then hidden ones.
+    """Train a Boltzmann machine, with or without hidden units, by gradient steps.
 
-    Each step measures ⟨sᵢsⱼ⟩ with inputs and outputs clamped, and with the inputs alone, and hands
-    the optimiser minus the mean difference. `optax.sgd(η)` is thus eq. 2.9 of Peterson and
-    Anderson, with no ½ and no 1/T. It is one `lax.scan`: `vmap` it over keys, models, learning
-    rates or schedules.
+    The model's units are ordered as inputs, then outputs, then hidden units. Each step measures
+    ⟨sᵢsⱼ⟩ in two phases: the clamped phase, with the inputs and outputs clamped to the data, and
+    the free phase, with only the inputs clamped. The gradient that the optimiser gets is the free
+    value minus the clamped value, averaged over the rows. With `optax.sgd(η)` this is eq. 2.9 of
+    Peterson and Anderson, with no factor of ½ or 1/T.
+
+    The whole training is one `lax.scan`, so you can `vmap` it over keys, models, learning rates or
+    schedules.
 
     Args:
-        model: The starting point. All its parameters are trained, except the units' list of states.
-            Hidden units need non-zero couplings to tell them apart. An earlier `Training` goes on
-            as if it had never stopped, given the same other arguments.
-        data: States as `sample` gives them, in the shape `(rows, inputs + outputs)`; or a table.
-            For a `BeliefNetwork` they are its last units.
+        model: The model to start from. All its parameters are trained, except the units' list of
+            states. Hidden units need non-zero initial couplings, or they would all stay identical.
+            You can instead pass an earlier `Training`, which continues as if it had never stopped
+            if the other arguments are the same.
+        data: The patterns, as states like those that `sample` returns, of shape `(rows, inputs +
+            outputs)`. It can also be a table from `io.read_table`. For a `BeliefNetwork`, the
+            columns are the last units of the model instead of the first.
         optimizer: Any optax optimiser that needs only gradients and parameters.
         key: The random key for minibatches, starting states and the heat bath.
         steps: The number of updates.
-        n_inputs: How many of the first columns are inputs. With 0, the machine learns the joint
-            distribution of the columns.
-        estimator: How the phases are measured. By default `ProductOfMeans()`. With no inputs,
-            layers of spins get `PersistentMeans()`, and two of other units
-            `ContrastiveDivergence()`. Units that cannot be drawn get `FreeEnergyGradient()`, and a
-            `BeliefNetwork` gets `ProductOfMeans(Schedule([3, 2, 1.4, 1, 1, 1]))`.
-        mask: Symmetric booleans of shape `(n, n)`, true where units are connected. Other couplings
-            are set to zero. A concrete mask lets unconnected units be updated at once.
-        batch_size: Rows drawn, with replacement, for each step. By default all rows are used.
-        weights: How much each row counts, or with `batch_size` how often it is drawn.
+        n_inputs: How many of the first columns are inputs. With 0, the model learns the joint
+            distribution of all the columns.
+        estimator: How ⟨sᵢsⱼ⟩ is estimated in each phase. The default is `ProductOfMeans()`, with
+            these exceptions. If there are no inputs, layers of spins get `PersistentMeans()`, and
+            two layers of other units get `ContrastiveDivergence()`. Units that cannot be sampled
+            get `FreeEnergyGradient()`. A `BeliefNetwork` gets `ProductOfMeans(Schedule([3, 2, 1.4,
+            1, 1, 1]))`.
+        mask: Symmetric booleans of shape `(n, n)`, true where two units are connected. All other
+            couplings are set to zero. If the mask is not traced, units that are not connected can
+            be updated at the same time, which is faster.
+        batch_size: The number of rows to draw, with replacement, for each step. By default every
+            step uses all rows.
+        weights: The weight of each row in the gradient. With `batch_size`, the weights instead set
+            how often each row is drawn.
+
+    Returns:
+        A `Training`, which holds the trained model and a record of each step.
+
+    Examples:
+        Learn XOR, and predict the output for each of the four inputs.
+
+        >>> import optax
+        >>> task = pf.papers.parity(2)
+        >>> start = task.random_model(jax.random.key(0), 1.0)
+        >>> options = {"n_inputs": task.n_inputs, "mask": task.mask, "steps": 200}
+        >>> training = pf.train(start, task.data, optax.sgd(0.2), key=jax.random.key(1), **options)
+        >>> outputs = pf.predict(training.model, task.data[:, :2], n_outputs=1)
+        >>> print(np.sign(outputs[:, 0]).astype(int))
+        [-1  1  1 -1]
     """
     import optax
 
@@ -98,7 +124,7 @@ def train(
 
 
 def _default_estimator(model: AbstractModel, n_inputs: int, n_visible: int) -> AbstractEstimator:
-    """Return the estimator that the docstring of `train` gives as this model's default."""
+    """Return the default estimator for this model, as described in the docstring of `train`."""
     if model.normalised_operator is not None:
         return ProductOfMeans(Schedule(_BOUND_COOLING))
     if not model.units.offers("sample"):
@@ -115,8 +141,8 @@ def _as_mask(mask: Any, model: AbstractModel) -> Any:
         return as_mask(mask, len(model.fields))
     if mask is not None:
         raise ValueError(
-            f"A {type(model).__name__} has its own connections. Leave out mask, or train "
-            "model.to_dense()."
+            f"A {type(model).__name__} has a fixed set of connections, so mask does not apply to "
+            "it. Leave out mask, or train model.to_dense()."
         )
     return None
 
@@ -144,7 +170,10 @@ def _train(
     estimator: AbstractEstimator,
     static: _Static,
 ) -> Training:
-    """Run the loop. `resumed` holds an earlier training's steps, optimiser state and chains."""
+    """Run the training loop.
+
+    `resumed` is None, or holds the step count, optimiser state and chains of an earlier training.
+    """
     known_mask = None
     if static.mask_bytes is not None:
         known_mask = np.frombuffer(static.mask_bytes, bool).reshape(mask.shape)
@@ -181,7 +210,8 @@ def _train(
         return (moved, state, step.chains), (step.errors, step.skipped, step.log_likelihood)
 
     model, first = masked(model), jnp.int32(0) if resumed is None else resumed[0]
-    state_lists = {*map(id, state_arrays(model))}  # if these moved, the data would not be states
+    # The units' lists of states are not trained, or the data would no longer be valid states.
+    state_lists = {*map(id, state_arrays(model))}
     learns = jax.tree.map(lambda x: eqx.is_inexact_array(x) and id(x) not in state_lists, model)
     parameters, constants = eqx.partition(model, learns)
     state = optimizer.init(jax.tree.map(jnp.atleast_1d, parameters))
@@ -206,8 +236,9 @@ def _update(optimizer: Any, gradient: Any, state: Any, parameters: Any) -> tuple
         if not re.search(r"required keyword-only .*'(value|grad|value_fn|obj_fn)'", str(error)):
             raise
         raise ValueError(
-            f"The optimizer needs more than gradients and parameters ({error}). Learning gives no "
-            "value to search along: use one such as optax.adam, or lbfgs with linesearch=None."
+            f"The optimizer needs more than gradients and parameters ({error}). Training computes "
+            "no loss, so it cannot run a line search. Use an optimiser such as optax.adam, or "
+            "optax.lbfgs with linesearch=None."
         ) from error
     update = jax.tree.map(lambda dx, x: dx.reshape(x.shape).astype(x.dtype), update, parameters)
     return update, state
@@ -222,8 +253,8 @@ def _from_arrays(tree: Any, arrays: list[Array], what: str) -> Any:
     """Return `tree` with its leaves replaced by arrays from `_to_arrays`, if their shapes agree."""
     if [x.shape or (1,) for x in _to_arrays(tree)] != [x.shape or (1,) for x in arrays]:
         raise ValueError(
-            f"This Training was made with another {what}. Pass the same, or start afresh from its "
-            "model."
+            f"This Training was made with another {what}. Pass the same {what} to continue it, or "
+            "pass training.model to start a new training."
         )
 
     def restored(blank: Any, x: Array) -> Array:

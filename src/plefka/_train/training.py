@@ -13,20 +13,23 @@ TRAINING_LISTS = ("_optimizer", "_chains")
 
 
 class Training(eqx.Module):
-    """A trained model. Pass it to `train` to go on, or to `io.save` as a checkpoint.
+    """The result of `train`: a trained model, with a record of each step.
 
-    The records have an entry for each step of the last call, and are None if the estimator
-    keeps no such record.
+    Pass it to `train` to continue the training, or to `io.save` to write a checkpoint. `errors`,
+    `skipped` and `log_likelihoods` each have an entry for every step of the last call to `train`,
+    or are None if the estimator does not record them.
 
     Attributes:
         model: The trained model.
-        steps: The number of updates so far, over all calls.
-        errors: The fraction of a step's patterns in which the mean of some output, in the free
-            phase and before the update, was nearer to another state than to the target.
-        skipped: How many of a step's patterns were left out because a solve failed.
-        log_likelihoods: For `PersistentMeans`, a step's mean log-likelihood, with Z summed over
-            the modes of the free energy that the chains are in. For a `BeliefNetwork`, the
-            bound that its sweeps reached, or the log-likelihood under the estimator's free energy.
+        steps: The number of updates so far, over all calls to `train`.
+        errors: The fraction of each step's patterns that the model got wrong before the update. A
+            pattern is wrong if, in the free phase, the mean of any output is nearer to another
+            state than to its target.
+        skipped: The number of each step's patterns that were left out because a solve failed.
+        log_likelihoods: An estimate of the mean log-likelihood of each step's patterns. With
+            `PersistentMeans`, Z is summed over the minima of the free energy that the chains have
+            found. For a `BeliefNetwork`, it is the lower bound that the sweeps reached, or the
+            log-likelihood under the estimator's free energy.
     """
 
     model: Any

@@ -1,8 +1,9 @@
-"""The Boltzmann rule, which compares the statistics of two phases.
+"""The Boltzmann learning rule, which compares the statistics of two phases.
 
-In the clamped phase the inputs and the outputs are clamped, and in the free phase only the inputs.
-An estimator measures a potential in each phase, whose gradient by the model is that phase's
-statistics. The gradient of the gap between the two potentials is then the rule, for any parameters.
+In the clamped phase the inputs and the outputs are clamped, and in the free phase only the inputs
+are. In each phase an estimator computes a potential: a scalar, such as log Z, whose gradient with
+respect to the model is the statistics of that phase. The gap is the free potential minus the
+clamped one, and its gradient is the learning rule for any parameter of the model.
 """
 
 from collections.abc import Callable
@@ -32,26 +33,30 @@ class Phase(NamedTuple):
 
 
 class Phases(NamedTuple):
-    """What is known about each pattern once both phases are measured."""
+    """The results for each pattern after both phases have been measured."""
 
     free_means: Float[Array, "rows n *d"]
-    solved: Bool[Array, " rows"]  # in both phases
+    solved: Bool[Array, " rows"]  # whether the solves of both phases succeeded
 
 
-# Both kinds of function take the model twice. The gradient is by the first, and the second is for
-# whatever that gradient must treat as constant, such as sampled states. Unlike `stop_gradient`,
-# this leaves the training as a whole differentiable.
+# Both kinds of function take the model twice. The gradient is taken with respect to the first copy.
+# The second copy computes whatever that gradient must treat as constant, such as sampled states.
+# Unlike `stop_gradient`, this leaves the training as a whole differentiable.
 Measure = Callable[[Any, Any, Phase], Measurement]
 Gap = Callable[[Any, Any, Batch], tuple[Array, Phases]]
 
 
 def boltzmann_step(model: AbstractModel, batch: Batch, measure: Measure, gap: Gap) -> Step:
-    """Return the gradient of `gap`. If the model's Z is 1, only `measure` the clamped phase."""
+    """Return a training step whose gradient is that of `gap`.
+
+    A model whose Z is 1 needs no free phase, so `measure` is called on the clamped phase instead.
+    """
     if model.normalised_operator is not None:
         return _clamped_step(model, batch, measure)
     gradient, (means, solved) = eqx.filter_grad(gap, has_aux=True)(model, model, batch)
-    # The inputs are the same in both phases, so their own parameters would get only rounding. The
-    # factor 2 gives both entries of a pair the pair's whole derivative.
+    # The inputs are the same in both phases, so the gradient of their fields and of the couplings
+    # among them is only rounding error, and is set to zero. The factor 2 gives entries (i, j) and
+    # (j, i) each the full derivative for that pair.
     learns = np.arange(len(model.fields)) >= batch.n_inputs
     gradient = scale_matrix(gradient, (learns[:, None] | learns[None]) * 2, model)
     gradient = gradient.with_fields(gradient.fields.at[: batch.n_inputs].set(0))
@@ -64,7 +69,7 @@ def boltzmann_step(model: AbstractModel, batch: Batch, measure: Measure, gap: Ga
 def potential_gap(
     measure: Measure, model: Any, fixed: Any, batch: Batch, *, is_deterministic: bool = False
 ) -> tuple[Array, Phases]:
-    """Return the mean over the patterns of the free phase's potential minus the clamped one's."""
+    """Return the free phase's potential minus the clamped phase's, averaged over the patterns."""
     # Without inputs every pattern has the same free phase, which a solver need find only once.
     n_free_runs = 1 if is_deterministic and batch.n_inputs == 0 else len(batch.patterns)
     inputs = batch.patterns[:n_free_runs, : batch.n_inputs]
@@ -79,15 +84,18 @@ def potential_gap(
 
 
 def check_takes_inputs(model: AbstractModel, n_inputs: int) -> None:
-    """Refuse inputs for a model whose Z is 1, since it is trained with no free phase."""
+    """Raise an error if a model whose Z is 1 has inputs, since it is trained with no free phase."""
     if n_inputs and model.normalised_operator is not None:
-        raise ValueError(f"A {type(model).__name__} takes no inputs. Use solve with a clamp.")
+        raise ValueError(
+            f"A {type(model).__name__} takes no inputs. To condition on some of its units, call "
+            "solve with a clamp."
+        )
 
 
 def independent_potential(
     model: AbstractModel, means: Array, patterns: Array, temperature: Array
 ) -> Float[Array, " rows"]:
-    """Return for each row of means a potential that gives the statistics of independent units."""
+    """Return a potential for each row of means, whose gradient treats the units as independent."""
     potential = model.mean_log_weights(jnp.moveaxis(means, 0, -1))
     if not jax.tree.leaves(model.units):  # at fixed means, the entropy then has no gradient
         return potential
@@ -97,7 +105,7 @@ def independent_potential(
 
 
 def with_covariances(found: Measurement, couplings: Array, covariances: Array) -> Measurement:
-    """Add the free units' covariances to the ⟨sᵢsⱼ⟩ that a potential gives for their couplings."""
+    """Add a term to the potential, so that its gradient includes the free units' covariances."""
     pairs = jnp.sum(couplings[None] * covariances, axis=(1, 2))
     return found._replace(potential=found.potential + pairs / 2)
 

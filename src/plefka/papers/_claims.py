@@ -1,4 +1,4 @@
-"""A paper's claim, held against a figure of this run and its 95% confidence interval."""
+"""Testing a paper's claim against a result of this run and its 95% confidence interval."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True)
 class Claim:
-    """One row of the closing table."""
+    """A claim with its result and verdict: one row of the last table of `plefka reproduce`."""
 
     claim: str
     measure: str
@@ -29,33 +29,36 @@ class Claim:
 
 
 def about(claim: str, measure: str, found: Interval, low: float, high: float) -> Claim:
-    """A claim that a gain lies in a range. It holds if the interval meets that range."""
+    """Test a claim that a quantity is from `low` to `high`. It holds if the interval overlaps."""
     verdict = "exceeded" if found.low > high else "no" if found.high < low else "yes"
     return Claim(claim, measure, *found, verdict if math.isfinite(found.value) else "unclear")
 
 
 def above(claim: str, measure: str, found: Interval, bound: float = 0) -> Claim:
-    """A claim that a quantity exceeds a bound. It holds if the whole interval does."""
+    """Test a claim that a quantity is above `bound`. It holds if the whole interval is."""
     verdict = "yes" if found.low > bound else "no" if found.high < bound else "unclear"
     return Claim(claim, measure, *found, verdict)
 
 
 def below(claim: str, measure: str, found: Interval, bound: float = 0) -> Claim:
-    """A claim that a quantity stays under a bound."""
+    """Test a claim that a quantity is below `bound`. It holds if the whole interval is."""
     flipped = Interval(-found.value, -found.high, -found.low)
     return Claim(claim, measure, *found, above(claim, measure, flipped, -bound).verdict)
 
 
 def percentage(successes: np.ndarray) -> Interval:
-    """The percentage of true entries, with Wilson's interval, which is sound at 0 and 100 too."""
-    n, share, z = len(successes), float(np.mean(successes)), 1.96
-    centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
-    half = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
-    return Interval(100 * share, 100 * max(centre - half, 0), 100 * min(centre + half, 1))
+    """Return the percentage of true entries with Wilson's interval, which is valid at 0 and 100."""
+    n, fraction, z = len(successes), float(np.mean(successes)), 1.96
+    centre = (fraction + z**2 / (2 * n)) / (1 + z**2 / n)
+    half = z * math.sqrt(fraction * (1 - fraction) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
+    return Interval(100 * fraction, 100 * max(centre - half, 0), 100 * min(centre + half, 1))
 
 
 def bootstrap(statistic: Callable[..., float], *samples: np.ndarray, rounds: int = 400) -> Interval:
-    """The percentile interval of a statistic of independent samples, each resampled by rows."""
+    """Return a statistic of independent samples, with its percentile bootstrap interval.
+
+    The rows of each sample are resampled separately.
+    """
     generator = np.random.default_rng(0)
 
     def resampled() -> list[np.ndarray]:

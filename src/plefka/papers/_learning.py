@@ -1,4 +1,9 @@
-"""Peterson and Anderson, section 4: mean-field learning against the stochastic machine."""
+"""Peterson and Anderson, section 4: mean-field learning against the stochastic machine.
+
+The names follow the paper. MFT is mean-field learning, and BM the stochastic Boltzmann machine. A
+cycle is one update of the couplings, from one set of input patterns. A cycle is completed if the
+network gives the right output for all its patterns.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,12 +21,12 @@ from ._tasks import Task, encoder, parity, symmetry
 CYCLES = 500
 TEMPERATURES = (30, 25, 20, 15, 10, 5, 1, 0.5)
 SWEEPS = {"mft": (1,) * 8, "bm": (1, 2, 4, 8, 8, 8, 16, 16)}  # eqs. 4.2 and 4.1
-WINDOW = 25  # cycles over which the curves of completed input sets are averaged
-STREAK = 300  # successive completed patterns that count as completely learned
+WINDOW = 25  # the curves of completed cycles are averaged over this many cycles
+STREAK = 300  # a task counts as learned after this many consecutive correct patterns
 
 
 class Protocol(NamedTuple):
-    """The paper's settings for one task, by algorithm."""
+    """The paper's settings for one task. The dicts have an entry for each algorithm."""
 
     task: Task
     rates: dict[str, float]
@@ -30,6 +35,7 @@ class Protocol(NamedTuple):
 
     @property
     def streak(self) -> int:
+        """The number of consecutive completed cycles after which the task counts as learned."""
         return -(-STREAK // (self.batch_size or len(self.task.data)))
 
 
@@ -40,12 +46,18 @@ PROTOCOLS = {
     "encoder-4-3-4": Protocol(encoder(4, n_hidden=3), _HALVED, _TINY),
     "symmetry": Protocol(symmetry(6), _RATES, _RATES, batch_size=10),
 }
+TITLES = {
+    "xor": "XOR",
+    "encoder-4-2-4": "4-2-4 encoder",
+    "encoder-4-3-4": "4-3-4 encoder",
+    "symmetry": "Line symmetry",
+}
 
 
 def experiment(
     protocol: Protocol, algorithm: str, cycles: int = CYCLES
 ) -> Callable[[Array], Array]:
-    """From a key to whether each cycle's input set was completed."""
+    """Return a function that trains a network from a key, and says which cycles were completed."""
     import optax
 
     schedule = Schedule(np.asarray(TEMPERATURES, np.float32), SWEEPS[algorithm])
@@ -70,12 +82,12 @@ def experiment(
 
 
 def has_learned(completed: np.ndarray, streak: int) -> np.ndarray:
-    """Whether each experiment has had `streak` completed cycles in a row, by each cycle."""
+    """Return whether each experiment has completed `streak` consecutive cycles, at each cycle."""
     return np.logical_or.accumulate(_trailing_sum(completed, streak) == streak, axis=-1)
 
 
 def completed_curve(completed: np.ndarray) -> np.ndarray:
-    """The percentage of input sets completed over the last `WINDOW` cycles."""
+    """Return the percentage of completed cycles, as a moving average over `WINDOW` cycles."""
     cycles = np.arange(1, completed.shape[1] + 1)
     return 100 * _trailing_sum(completed.mean(axis=0), WINDOW) / np.minimum(cycles, WINDOW)
 
@@ -87,7 +99,7 @@ def _trailing_sum(values: np.ndarray, length: int) -> np.ndarray:
 
 
 def speed_up(runs: dict[str, np.ndarray], costs: dict[str, float]) -> Interval:
-    """The cost for BM over that for MFT of reaching nine tenths of BM's final completion."""
+    """Return BM's cost divided by MFT's, to reach 90% of BM's final rate of completed cycles."""
 
     def ratio(mft: np.ndarray, bm: np.ndarray) -> float:
         curves = {"mft": completed_curve(mft), "bm": completed_curve(bm)}
@@ -101,7 +113,7 @@ def speed_up(runs: dict[str, np.ndarray], costs: dict[str, float]) -> Interval:
 
 
 def summary(runs: dict[str, dict[str, np.ndarray]]) -> dict[str, Any]:
-    """The percentages that learned, and the curves of figures 8 to 16."""
+    """Return the percentage of experiments that learned, and the curves of figures 8 to 16."""
     results: dict[str, Any] = {"learned": {}, "curves": {}}
     for name, by_algorithm in runs.items():
         results["learned"][name], results["curves"][name] = {}, {}
@@ -119,7 +131,7 @@ def summary(runs: dict[str, dict[str, np.ndarray]]) -> dict[str, Any]:
 
 
 def settings() -> dict[str, Any]:
-    """The protocols, for the record."""
+    """Return the settings of the experiments, which are recorded in results.json."""
     tasks = {
         name: {k: v for k, v in p._asdict().items() if k != "task"} for name, p in PROTOCOLS.items()
     }
@@ -127,7 +139,7 @@ def settings() -> dict[str, Any]:
 
 
 def claims(runs: dict[str, dict[str, np.ndarray]]) -> list[Claim]:
-    """The claims of section 4 that depend on the seed alone."""
+    """Test the claims of section 4, except those that depend on timings."""
     history = {
         name: {k: has_learned(completed, PROTOCOLS[name].streak) for k, completed in run.items()}
         for name, run in runs.items()
@@ -141,33 +153,49 @@ def claims(runs: dict[str, dict[str, np.ndarray]]) -> list[Claim]:
     sooner = bootstrap(lambda mft, bm: bm.mean() - mft.mean(), *waits)
     oftener = bootstrap(lambda mft, bm: 100 * (mft.mean() - bm.mean()), *final["xor"].values())
     costs = {algorithm: float(sum(sweeps)) for algorithm, sweeps in SWEEPS.items()}
-    ratio, learned = "ratio that learned", "% that learned"
+    ratio, learned = "ratio of success rates", "% that learned"
     return [
-        above("XOR: MFT learns sooner", "cycles saved", sooner),
-        above("XOR: MFT learns more often", "points gained", oftener),
-        about("4-2-4: MFT nearly 3 times BM", ratio, gain("encoder-4-2-4"), 2.5, 3),
+        above("XOR: MFT learns sooner than BM", "cycles saved", sooner),
+        above("XOR: MFT learns more often than BM", "percentage points gained", oftener),
         about(
-            "4-3-4: MFT nearly perfect", learned, percentage(final["encoder-4-3-4"]["mft"]), 95, 100
+            "4-2-4 encoder: MFT learns nearly 3 times as often",
+            ratio,
+            gain("encoder-4-2-4"),
+            2.5,
+            3,
         ),
-        about("4-3-4: MFT 2.5 times BM", ratio, gain("encoder-4-3-4"), 2.5, 2.5),
-        about("Symmetry: MFT nearly 90%", learned, percentage(final["symmetry"]["mft"]), 85, 90),
-        below("Symmetry: BM under 20%", learned, percentage(final["symmetry"]["bm"]), 20),
-        *(
-            about(f"{name}: MFT 10 to 30 times faster", "in sweeps", speed_up(run, costs), 10, 30)
-            for name, run in runs.items()
+        about(
+            "4-3-4 encoder: MFT nearly always learns",
+            learned,
+            percentage(final["encoder-4-3-4"]["mft"]),
+            95,
+            100,
         ),
+        about(
+            "4-3-4 encoder: MFT learns 2.5 times as often", ratio, gain("encoder-4-3-4"), 2.5, 2.5
+        ),
+        about(
+            "Line symmetry: MFT learns in nearly 90% of runs",
+            learned,
+            percentage(final["symmetry"]["mft"]),
+            85,
+            90,
+        ),
+        below(
+            "Line symmetry: BM learns in under 20% of runs",
+            learned,
+            percentage(final["symmetry"]["bm"]),
+            20,
+        ),
+        *(_faster(name, "sweeps", speed_up(run, costs)) for name, run in runs.items()),
     ]
 
 
 def timed_claims(runs: dict[str, dict], seconds: dict[str, dict[str, float]]) -> list[Claim]:
-    """The speed-up in wall time. Its interval covers the experiments, not the clock."""
-    return [
-        about(
-            f"{name}: MFT 10 to 30 times faster",
-            "in wall time",
-            speed_up(run, seconds[name]),
-            10,
-            30,
-        )
-        for name, run in runs.items()
-    ]
+    """Test the claimed speed-up in wall time. The interval ignores the noise of the timings."""
+    return [_faster(name, "wall time", speed_up(run, seconds[name])) for name, run in runs.items()]
+
+
+def _faster(task: str, cost: str, found: Interval) -> Claim:
+    claim = f"{TITLES[task]}: MFT is 10 to 30 times faster"
+    return about(claim, f"speed-up in {cost}", found, 10, 30)

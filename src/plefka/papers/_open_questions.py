@@ -1,4 +1,4 @@
-"""The questions that the two papers left open."""
+"""Experiments on the questions that the two papers left open."""
 
 import functools
 from collections.abc import Callable
@@ -29,7 +29,10 @@ from ._tasks import encoder, symmetry
 
 
 def ferromagnet(key: PRNGKeyArray, count: int) -> dict[str, Any]:
-    """Does mean-field learning survive a ferromagnet's two modes? J = 1.5, as J₀ grows."""
+    """Test whether mean-field learning works on a ferromagnet, which has two modes.
+
+    The spread of the couplings is J = 1.5, and their mean J₀ is varied.
+    """
     means = (0.0, 1.0, 1.5, 2.0, 3.0, 4.0)
     targets = _spin_glass.draw_targets(key, count, 1.5, means)
     methods = ("independent", "weiss-lsq", "nmf", "tap-lsq", "bethe")
@@ -38,7 +41,10 @@ def ferromagnet(key: PRNGKeyArray, count: int) -> dict[str, Any]:
 
 
 def higher_orders(key: PRNGKeyArray, count: int) -> dict[str, Any]:
-    """Do orders 3 and 4 help in the spin glass? Eq. 7 by least squares, at each order."""
+    """Test whether orders 3 and 4 of Plefka's expansion improve learning in the spin glass.
+
+    At each order, eq. 7 of Kappen and Rodríguez is solved by least squares.
+    """
     scales = (0.3, 0.5, 1.0, 1.5, 2.0, 3.0)
     targets = _spin_glass.draw_targets(key, count, scales)
 
@@ -63,9 +69,10 @@ def higher_orders(key: PRNGKeyArray, count: int) -> dict[str, Any]:
 
 
 def hidden_units(key: PRNGKeyArray, count: int) -> dict[str, Any]:
-    """Does linear response beat the product of means when units are hidden? By exact KL.
+    """Test whether linear response learns better than the product of means with hidden units.
 
-    Teacher and student have 5 visible and 3 hidden units. The teacher is SK with J = 0.7.
+    The teacher and the student each have 5 visible and 3 hidden units, and the teacher is an SK
+    model with J = 0.7. The student is scored by the exact KL divergence over the visible units.
     """
     visible, size, stages, steps = 5, 8, 10, 20
     patterns, states = all_states(visible), all_states(size)
@@ -107,7 +114,10 @@ def hidden_units(key: PRNGKeyArray, count: int) -> dict[str, Any]:
 
 
 def larger_tasks(key: PRNGKeyArray, count: int) -> dict[str, Any]:
-    """Does MFT scale? The paper's settings on larger tasks, beside back-propagation."""
+    """Compare mean-field learning with back-propagation on larger tasks than the paper's.
+
+    Mean-field learning keeps the paper's settings.
+    """
     cycles = 3000
     protocols = {
         "encoder-8-3-8": PROTOCOLS["encoder-4-2-4"]._replace(task=encoder(8)),
@@ -128,7 +138,10 @@ def larger_tasks(key: PRNGKeyArray, count: int) -> dict[str, Any]:
 
 
 def _back_propagation(protocol: Protocol, cycles: int) -> Callable[[Array], Array]:
-    """The same layers, fed forward and trained on cross-entropy by SGD with momentum."""
+    """Return an experiment that trains a feed-forward network with the same layers as the task.
+
+    The loss is the cross-entropy, and the optimiser is SGD with momentum.
+    """
     task, optimizer = protocol.task, optax.sgd(0.1, momentum=0.9)
     data = jnp.asarray(task.data, np.float32)
     inputs, outputs = slice(task.n_inputs), slice(task.n_inputs, data.shape[1])

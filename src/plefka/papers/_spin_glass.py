@@ -1,4 +1,4 @@
-"""Kappen and Rodríguez, section 5: learning an SK model from its exact moments."""
+"""Kappen and Rodríguez, section 5: learning a Sherrington-Kirkpatrick model from its moments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,10 +20,19 @@ from ._claims import Claim, above, below, bootstrap
 SIZE = 10
 SCALES = (0.1, 0.3, 0.5, 0.75, 1.0, 1.5, 2.0, 2.5, 3.0)
 METHODS = ("independent", "weiss-lsq", "nmf", "tap-lsq", "exact")
+# Tables and figures name the methods as the paper does.
+PAPER_NAMES = {
+    "independent": "factorised",
+    "weiss-lsq": "Weiss",
+    "nmf": "Weiss with diagonal weights",
+    "tap-lsq": "TAP",
+    "bethe": "Bethe",
+    "exact": "exact learning",
+}
 
 
 def divergence(target: Ising, model: Ising) -> Array:
-    """KL(target ‖ model), eq. 2."""
+    """Return the exact KL(target ‖ model), which is eq. 2 of the paper."""
     states = all_states(target.fields.size)
     log_p, log_q = (jax.nn.log_softmax(m.log_weight(states)) for m in (target, model))
     return jnp.sum(jnp.exp(log_p) * (log_p - log_q))
@@ -32,7 +41,10 @@ def divergence(target: Ising, model: Ising) -> Array:
 def draw_targets(
     key: PRNGKeyArray, count: int, scales: ArrayLike, means: ArrayLike = 0.0
 ) -> tuple[Ising, Moments]:
-    """Models in zero field and their moments: a row of `count` for each J and J₀."""
+    """Draw `count` models in zero field for each J and J₀, and return them with their moments.
+
+    `scales` holds the values of J and `means` those of J₀. The results have a row for each setting.
+    """
     settings = np.stack(np.broadcast_arrays(scales, means), axis=1)
 
     def one(key: PRNGKeyArray, row: Array) -> tuple[Ising, Moments]:
@@ -47,7 +59,10 @@ def draw_targets(
 def run_learner(
     learn: Callable[[Moments], tuple[Ising, Array, Array]], targets: tuple[Ising, Moments]
 ) -> dict[str, np.ndarray]:
-    """Each target's KL divergence, and the learner's flags: converged, and without a root."""
+    """Learn each target from its moments, and return the KL divergences and the learner's flags.
+
+    `learn` returns a model, whether it converged, and whether its equations had no root.
+    """
     rows, count = targets[0].offset.shape
 
     def one(_: PRNGKeyArray, row: Array, column: Array) -> dict[str, Array]:
@@ -55,14 +70,14 @@ def run_learner(
         model, converged, rootless = learn(moments)
         return {"kl": divergence(target, model), "converged": converged, "rootless": rootless}
 
-    # One chunk for each J, so that easy instances do not wait for the hardest.
+    # Each J gets its own chunk, so that easy instances do not wait for the hardest ones.
     grid = {"row": np.arange(rows), "column": np.arange(count)}
     results = sweep(one, grid, chunk_size=count, progress=False).values
     return {name: values[..., 0] for name, values in results.items()}
 
 
 def run_method(method: str, targets: tuple[Ising, Moments]) -> dict[str, np.ndarray]:
-    """`run_learner` for one of `fit`'s methods."""
+    """Call `run_learner` with one of the methods of `fit`."""
 
     def learn(moments: Moments) -> tuple[Ising, Array, Array]:
         found = fit(moments, method)
@@ -72,13 +87,13 @@ def run_method(method: str, targets: tuple[Ising, Moments]) -> dict[str, np.ndar
 
 
 def finite_mean(values: np.ndarray) -> float:
-    """The mean of the finite entries; NaN if there are none."""
+    """Return the mean of the finite entries, or NaN if there are none."""
     finite = values[np.isfinite(values)]
     return float(finite.mean()) if finite.size else np.nan
 
 
 def summary(runs: dict[str, dict[str, np.ndarray]], settings: tuple[float, ...]) -> dict[str, Any]:
-    """Mean divergences over the finite instances, and counts of all that went amiss."""
+    """Return the mean KL divergences of the finite fits, and counts of each kind of failure."""
 
     def by_setting(values: Any) -> dict[str, Any]:
         return {str(setting): value for setting, value in zip(settings, values, strict=True)}
@@ -93,19 +108,21 @@ def summary(runs: dict[str, dict[str, np.ndarray]], settings: tuple[float, ...])
 
 
 def claims(runs: dict[str, dict[str, np.ndarray]]) -> list[Claim]:
-    """The conclusions of sections 5 and 6. Differences are paired by instance."""
+    """Test the conclusions of sections 5 and 6. Methods are compared on the same instances."""
     kl = {name: dict(zip(SCALES, run["kl"], strict=True)) for name, run in runs.items()}
 
     def gain(worse: str, better: str, scale: float) -> Any:
         return bootstrap(finite_mean, kl[worse][scale] - kl[better][scale])
 
     def beats(claim: str, worse: str, better: str, scales: tuple[float, ...]) -> list[Claim]:
-        return [above(f"{claim}, J = {j:g}", "KL saved", gain(worse, better, j)) for j in scales]
+        return [
+            above(f"{claim}, J = {j:g}", "reduction in KL", gain(worse, better, j)) for j in scales
+        ]
 
-    share = bootstrap(finite_mean, kl["tap-lsq"][0.5] / kl["independent"][0.5])
+    ratio = bootstrap(finite_mean, kl["tap-lsq"][0.5] / kl["independent"][0.5])
     worst = bootstrap(np.max, np.abs(runs["exact"]["kl"]).max(axis=0))
     return [
-        below("Works well on paramagnets, J = 0.5", "TAP's KL / factorised", share, 0.1),
+        below("TAP works well on paramagnets, J = 0.5", "TAP's KL / factorised KL", ratio, 0.1),
         *beats("TAP beats Weiss", "weiss-lsq", "tap-lsq", (0.5, 1.0, 2.0, 3.0)),
         *beats("Diagonal weights help", "weiss-lsq", "nmf", (0.3, 0.5)),
         *beats("Diagonal weights hurt", "nmf", "weiss-lsq", (1.5, 2.0)),

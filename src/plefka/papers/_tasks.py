@@ -1,4 +1,4 @@
-"""Patterns and connectivities."""
+"""The patterns and the network connectivity of each learning task."""
 
 from dataclasses import dataclass
 
@@ -17,13 +17,16 @@ _MAX_BITS = 20
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What to pass to `plefka.train`. Units are the inputs, then the outputs, then hidden ones.
+    """A supervised learning task, with the arguments that `plefka.train` needs for it.
 
-    Attributes:
-        data: Every ±1 pattern, of shape `(rows, inputs + outputs)`.
+    The network's units are ordered as inputs, then outputs, then hidden units. The arguments are
+    also available as attributes.
+
+    Args:
+        data: All the ±1 patterns, of shape `(rows, inputs + outputs)`.
         n_inputs: The number of input columns.
-        mask: Which units are connected, of shape `(n, n)`.
-        weights: How often each pattern is presented; None if all equally.
+        mask: Booleans of shape `(n, n)`, true where two units are connected.
+        weights: How often each pattern is presented, or None if all are presented equally often.
     """
 
     data: np.ndarray
@@ -41,7 +44,18 @@ class Task:
     def random_model(
         self, key: PRNGKeyArray, scale: ArrayLike, *, dtype: DTypeLike = float
     ) -> Ising:
-        """A machine whose couplings and biases are uniform on [-scale, scale]."""
+        """Return a network for this task with random couplings and fields.
+
+        Units that `mask` does not connect have no coupling, and the inputs have no field.
+
+        Args:
+            key: The random key.
+            scale: The couplings and fields are drawn uniformly from [-scale, scale].
+            dtype: The floating-point type of the model.
+
+        Returns:
+            An `Ising` model, from which `plefka.train` can start.
+        """
         draws = jax.random.uniform(key, self.mask.shape, dtype, -1, 1)
         draws *= jnp.asarray(scale, draws.dtype)
         upper = jnp.where(self.mask, jnp.triu(draws, 1), 0)
@@ -50,7 +64,18 @@ class Task:
 
 
 def parity(size: int = 2, *, n_hidden: int | None = None) -> Task:
-    """Whether an odd number of `size` inputs is on: by default XOR, with 2·size hidden units."""
+    """Return the task of deciding whether an odd number of the inputs are +1.
+
+    The default, with two inputs, is XOR. Each hidden unit is connected to every input and to the
+    single output.
+
+    Args:
+        size: The number of inputs, at most 20.
+        n_hidden: The number of hidden units. The default is `2 * size`.
+
+    Returns:
+        A `Task` with all 2^`size` patterns. The output is +1 if the number is odd.
+    """
     inputs = _all_inputs(size)
     odd = np.sum(inputs > 0, axis=1) % 2
     return Task(
@@ -61,9 +86,17 @@ def parity(size: int = 2, *, n_hidden: int | None = None) -> Task:
 
 
 def encoder(size: int = 4, *, n_hidden: int | None = None) -> Task:
-    """Copy which one of `size` inputs is on through `n_hidden` units, log₂ size by default.
+    """Return the task of copying a one-hot input to the outputs, through a narrow hidden layer.
 
-    Hidden units are linked to each other, and so are outputs.
+    Each hidden unit is connected to every input and every output. The hidden units are also
+    connected to each other, and so are the outputs.
+
+    Args:
+        size: The number of inputs, and also of outputs. It must be at least 2.
+        n_hidden: The number of hidden units. The default is log₂ `size`, rounded up.
+
+    Returns:
+        A `Task` with `size` patterns, in each of which one input and the matching output are +1.
     """
     size = check_count(size, "size", minimum=2)
     hidden = (size - 1).bit_length() if n_hidden is None else n_hidden
@@ -72,13 +105,21 @@ def encoder(size: int = 4, *, n_hidden: int | None = None) -> Task:
 
 
 def symmetry(size: int = 6, *, n_hidden: int | None = None) -> Task:
-    """Whether an even number of inputs reads the same backwards; `size` hidden units by default.
+    """Return the task of deciding whether the inputs read the same forwards and backwards.
 
-    The weights present symmetric patterns as often as the others.
+    Each hidden unit is connected to every input and to the single output.
+
+    Args:
+        size: The number of inputs. It must be even, and at most 20.
+        n_hidden: The number of hidden units. The default is `size`.
+
+    Returns:
+        A `Task` with all 2^`size` patterns. The output is +1 if the pattern is symmetric. The
+        `weights` present symmetric patterns as often as asymmetric ones.
     """
     inputs = _all_inputs(size)
     if size % 2:
-        raise ValueError(f"size is {size}. Line symmetry needs an even number of inputs.")
+        raise ValueError(f"size is {size}, but the symmetry task needs an even number of inputs.")
     mirrored = np.all(inputs == inputs[:, ::-1], axis=1)
     weights = 0.5 / np.where(mirrored, mirrored.sum(), (~mirrored).sum())
     mask = _layers(size, 1, size if n_hidden is None else n_hidden)
@@ -87,7 +128,10 @@ def symmetry(size: int = 6, *, n_hidden: int | None = None) -> Task:
 
 def _all_inputs(size: int) -> np.ndarray:
     if check_count(size, "size") > _MAX_BITS:
-        raise ValueError(f"size is {size}, which lists 2^{size} patterns. Use at most {_MAX_BITS}.")
+        raise ValueError(
+            f"size is {size}, which would give 2^{size} patterns. Use a size of at most "
+            f"{_MAX_BITS}."
+        )
     return all_states(size)
 
 

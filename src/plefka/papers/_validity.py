@@ -1,4 +1,4 @@
-"""Peterson and Anderson, section 3.2: how close the mean field is in the XOR network."""
+"""Peterson and Anderson, section 3.2: the accuracy of mean-field theory in the XOR network."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ _LENGTHS = np.unique(np.geomspace(1, 10_000, 60).astype(int))
 
 
 def _measure(model: Ising, key: PRNGKeyArray, sweeps: int, chains: int) -> tuple[Array, ...]:
-    """States of the heat bath; then means and pair products, by mean field and exactly."""
+    """Return heat-bath samples, the mean-field ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩, and the exact ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩."""
     n = model.fields.size
     clamp = (np.arange(n) < 2, np.pad(_INPUTS, (0, n - 2)))
     schedule = Schedule(TEMPERATURES, 10)
@@ -37,15 +37,15 @@ def _measure(model: Ising, key: PRNGKeyArray, sweeps: int, chains: int) -> tuple
     )
     estimator = ProductOfMeans(Schedule(TEMPERATURES))
     field = jnp.r_[_INPUTS, predict(model, _INPUTS[None], n - 2, estimator=estimator, key=key)[0]]
-    held = as_clamp(clamp, model)
-    _, means, covariance = exact_moments(conditioned(model, held))
-    means = held.impose(means)
+    clamped = as_clamp(clamp, model)
+    _, means, covariance = exact_moments(conditioned(model, clamped))
+    means = clamped.impose(means)
     pairs = covariance + jnp.outer(means, means)
     return states.reshape(sweeps, chains, n), field, jnp.outer(field, field), means, pairs
 
 
 def convergence(key: PRNGKeyArray) -> dict[str, Any]:
-    """Figures 3 to 6: running averages of the heat bath in one random network."""
+    """Compute figures 3 to 6: running averages of the heat bath in one random network."""
     task, (model_key, key) = parity(2), jax.random.split(key)
 
     @jax.jit
@@ -65,31 +65,35 @@ def convergence(key: PRNGKeyArray) -> dict[str, Any]:
     def unit(k: int) -> dict[str, Any]:
         return series(running(states[..., k]), mft=field[k], exact=means[k])
 
-    link = (_OUTPUT, _FIRST_HIDDEN)
+    edge = (_OUTPUT, _FIRST_HIDDEN)
     product = running(states[..., _OUTPUT] * states[..., _FIRST_HIDDEN])
     deviation = np.abs(running(states[..., i] * states[..., j]) - field_pairs[i, j]).mean(axis=-1)
     return {
         "sweeps": _LENGTHS,
         "output": unit(_OUTPUT),
         "hidden": unit(_FIRST_HIDDEN),
-        "pair": series(product, mft=field_pairs[link], exact=pairs[link]),
+        "pair": series(product, mft=field_pairs[edge], exact=pairs[edge]),
         "deviation": series(deviation, exact=np.abs(pairs - field_pairs)[i, j].mean()),
     }
 
 
 def size_dependence(key: PRNGKeyArray, count: int) -> dict[str, Any]:
-    """Figure 7: eq. 3.17, as a mean over links, for each number of hidden units and network."""
+    """Compute figure 7: the mean-field error Δ of `count` random networks of each size.
+
+    Δ is eq. 3.17, taken as a mean over the edges.
+    """
     task = parity(2, n_hidden=max(HIDDEN))
 
     def one(key: PRNGKeyArray, hidden: Array) -> tuple[Array, ...]:
-        # Smaller networks are the largest with units cut off, so that all share compiled code.
+        # A smaller network is the largest one with some units disconnected, so that all sizes use
+        # the same compiled code.
         used = jnp.arange(len(task.mask)) < _FIRST_HIDDEN + hidden
-        links, (model_key, key) = task.mask & used[:, None] & used[None], jax.random.split(key)
+        edges, (model_key, key) = task.mask & used[:, None] & used[None], jax.random.split(key)
         full = task.random_model(model_key, SCALE, dtype=np.float32)
-        model = Ising(jnp.where(links, full.couplings, 0), full.fields)
+        model = Ising(jnp.where(edges, full.couplings, 0), full.fields)
         states, _, field_pairs, _, pairs = _measure(model, key, 1000, 1)
         sampled = matmul(states[:, 0].T, states[:, 0]) / len(states)
-        return tuple(jnp.abs(x - field_pairs).mean(where=links) for x in (sampled, pairs))
+        return tuple(jnp.abs(x - field_pairs).mean(where=edges) for x in (sampled, pairs))
 
     grid = {"hidden": np.array(HIDDEN)}
     sampled, exact = sweep(one, grid, n_seeds=count, key=key, progress=False).values
@@ -97,12 +101,14 @@ def size_dependence(key: PRNGKeyArray, count: int) -> dict[str, Any]:
 
 
 def claims(sizes: dict[str, Any]) -> list[Claim]:
-    """The claims of section 3.2."""
+    """Test the claims of section 3.2."""
     four = HIDDEN.index(4)
     fall = bootstrap(np.mean, sizes["bm"][-1] - sizes["bm"][four])
     return [
         above(
-            "MFT deviates systematically", "Δ from exact", bootstrap(np.mean, sizes["exact"][four])
+            "MFT has a systematic error Δ in correlations",
+            "Δ from exact values",
+            bootstrap(np.mean, sizes["exact"][four]),
         ),
-        below("Δ falls with more hidden units", f"Δ at {HIDDEN[-1]} minus at 4", fall),
+        below("The error Δ falls with more hidden units", f"Δ at {HIDDEN[-1]} minus Δ at 4", fall),
     ]

@@ -1,4 +1,7 @@
-"""Pictures. Each function draws on `ax`, by default matplotlib's current axes, and returns them."""
+"""Figures of models, fits and their diagnostics.
+
+Each drawing function draws on `ax`, by default matplotlib's current axes, and returns those axes.
+"""
 
 from ._branch import branch
 from ._contacts import contacts

@@ -1,4 +1,4 @@
-"""Where a network's units go: their positions in the plane, and their order by community."""
+"""The layout of a network: the positions of its units, their communities, and its edges' paths."""
 
 import numpy as np
 from scipy.cluster import hierarchy
@@ -7,23 +7,23 @@ from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist, pdist
 
-_NEIGHBOURS = 6  # the strongest couplings of each unit and sign that count
-_CLEARED = 30  # the strongest edges, which no unit should lie on
-_BENDS = np.array([0, 2, -2, 4, -4, 6, -6, 9, -9, 13, -13]) / 100  # as shares of an edge's length
-_MOST_AVOIDED = 60  # units, past which no edge could miss them all
-_OPTIMAL_ORDER = 300  # units, up to which the cubic time of the best order is negligible
+_NEIGHBOURS = 6  # the layout uses this many of each unit's strongest couplings of each sign
+_CLEARED = 30  # units are moved off this many of the strongest edges
+_BENDS = np.array([0, 2, -2, 4, -4, 6, -6, 9, -9, 13, -13]) / 100  # fractions of an edge's length
+_MOST_AVOIDED = 60  # with more units than this, edges stay straight, since no bend avoids them all
+_OPTIMAL_ORDER = 300  # optimal leaf ordering takes cubic time, so it is used up to this many units
 
 
 def positions_of(couplings: np.ndarray) -> np.ndarray:
-    """Lay out the units in [-1, 1]², with positive pairs near each other and negative ones apart.
+    """Place the units in [-1, 1]², close if positively coupled and far apart if negatively.
 
-    Units with no coupling stand in rows below the others.
+    Units with no coupling are placed in rows below the others.
     """
     signed = _symmetric(couplings)
     coupled, places = signed.any(axis=1), np.zeros((len(signed), 2))
     if coupled.any():
-        own = signed[np.ix_(coupled, coupled)]
-        places[coupled] = _upright(_spread_out(_least_stress(*_distances(own)), own))
+        core = signed[np.ix_(coupled, coupled)]
+        places[coupled] = _upright(_spread_out(_least_stress(*_distances(core)), core))
     if count := np.count_nonzero(~coupled):
         width = max(int(1.2 * len(signed) ** 0.5), 2)
         rows, columns = np.divmod(np.arange(count), width)
@@ -35,10 +35,10 @@ def positions_of(couplings: np.ndarray) -> np.ndarray:
 
 
 def communities_of(couplings: np.ndarray) -> list[list[int]]:
-    """Split the units by Louvain's method on the positive couplings, the largest community first.
+    """Return the communities that the Louvain method finds in the positive couplings.
 
-    Within each, units that are coupled alike are neighbours. A unit with no positive coupling is a
-    community of its own.
+    The largest community comes first. Within each, units with similar couplings are next to each
+    other. A unit with no positive coupling forms a community by itself.
     """
     import networkx
 
@@ -86,11 +86,12 @@ def _strongest(signed: np.ndarray, count: int) -> np.ndarray:
 
 
 def _distances(signed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far apart each pair should be, and how much that matters.
+    """Return the target distance of each pair of units, and the weight of that target.
 
-    The distance is the shortest path along positive couplings, of which strong ones are short. A
-    negative coupling lengthens it in proportion to its size. Many weak couplings can also add up to
-    two camps, so the distance grows as the correlation that they imply falls.
+    The distance is the length of the shortest path along positive couplings, where a stronger
+    coupling is a shorter step. A negative coupling lengthens the distance in proportion to its
+    size. Many weak couplings together can also split the units into two groups, so the distance
+    grows as the correlation that the couplings imply falls.
     """
     typical = np.median(np.abs(signed).max(axis=1))
     attract, repel = (_strongest(x, _NEIGHBOURS) / typical for x in (signed, -signed))
@@ -106,21 +107,22 @@ def _distances(signed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _correlations(signed: np.ndarray) -> np.ndarray:
-    """Return the correlations of Gaussian units with these couplings, close to where they order."""
+    """Return the correlations of Gaussian units with these couplings, near their critical point."""
     values, vectors = np.linalg.eigh(signed)
     covariance = (vectors / (1.02 * values[-1] - values)) @ vectors.T
     return covariance / np.sqrt(np.outer(covariance.diagonal(), covariance.diagonal()))
 
 
 def _least_stress(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Minimise Σ weight (|xᵢ − xⱼ| − distance)² by majorisation, from classical scaling.
+    """Minimise Σ weight (|xᵢ − xⱼ| − distance)² by majorisation, starting from classical scaling.
 
-    This is Kamada and Kawai's layout. networkx's takes no weights, which negative couplings need.
+    This is the layout of Kamada and Kawai. The version in networkx cannot weight the terms, which
+    is needed for negative couplings.
     """
     n, squares = len(distances), distances**2
     inner = (squares.mean(axis=0) + squares.mean(axis=1)[:, None] - squares - squares.mean()) / 2
     values, vectors = eigh(inner, subset_by_index=(n - 2, n - 1))
-    # The noise parts units that start at one place.
+    # The noise separates units that start at the same position.
     places = vectors * np.abs(values) ** 0.5 + np.random.default_rng(0).normal(0, 0.01, (n, 2))
     laplacian = cho_factor(np.diag(weights.sum(axis=1)) - weights + 1 / n)
     wanted = weights * distances
@@ -131,10 +133,10 @@ def _least_stress(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _spread_out(places: np.ndarray, signed: np.ndarray) -> np.ndarray:
-    """Push apart the units that are much closer than they would be if they filled a disc evenly.
+    """Push apart units that are much closer than they would be if they filled a disc evenly.
 
-    Units that lie far out are first drawn in, since they would squeeze the rest. All are also
-    pushed off the strongest edges of others, which would seem to end at them.
+    Outlying units are first pulled in, since they would squeeze the rest. Units are also pushed off
+    the strongest edges between other units, since such an edge would seem to end at them.
     """
     places = places - places.mean(axis=0)
     places /= np.mean(np.sum(places**2, axis=1)) ** 0.5
@@ -156,7 +158,7 @@ def _spread_out(places: np.ndarray, signed: np.ndarray) -> np.ndarray:
 
 
 def _off_edges(places: np.ndarray, edges: np.ndarray, margin: float) -> np.ndarray:
-    """Return the move that takes each unit to `margin` from the edges that pass by it."""
+    """Return the shift that moves each unit `margin` away from the edges that pass near it."""
     starts, ways = places[edges[:, 0]], places[edges[:, 1]] - places[edges[:, 0]]
     lengths = np.maximum(np.linalg.norm(ways, axis=1), 1e-9)
     normals, offsets = ways[:, ::-1] * [-1, 1] / lengths[:, None], places[:, None] - starts
@@ -166,7 +168,7 @@ def _off_edges(places: np.ndarray, edges: np.ndarray, margin: float) -> np.ndarr
 
 
 def _upright(places: np.ndarray) -> np.ndarray:
-    """Turn the longest direction horizontal, with the first unit at the upper left."""
+    """Rotate the layout so that its longest axis is horizontal, with unit 0 at the upper left."""
     places = places - places.mean(axis=0)
     places = places @ np.linalg.svd(places, full_matrices=False)[2].T
     places *= np.where(places[0] * [-1, 1] < 0, -1, 1)

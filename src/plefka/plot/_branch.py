@@ -14,29 +14,37 @@ from ._canvas import or_current
 def branch(
     branch: Branch, values: ArrayLike | None = None, *, ax: Axes | None = None, **style: Any
 ) -> Axes:
-    """Draw a curve from `continuation`: solid where it is stable, and dashed where it is not.
+    """Draw a branch of solutions from `continuation`, solid where stable and dashed where not.
 
-    A dot marks each critical point, which is interpolated between the curve's points.
+    A dot marks each critical point, where the stability changes. Its position is interpolated
+    between the neighbouring points of the branch.
 
     Args:
-        branch: One result of `continuation`.
-        values: What to draw against the parameter, with an entry for each row of the branch, such
-            as `branch.log_z`. By default it is the average of the units' means; for vector units,
-            of their first entries.
-        ax: The axes to draw on.
+        branch: A result of `continuation`. It cannot be a batch.
+        values: The quantity to draw against the parameter, with an entry for each point of the
+            branch, such as `branch.log_z`. The default is the average of the units' means, or for
+            vector units the average of their first entries.
+        ax: The axes to draw on. By default, matplotlib's current axes.
         **style: Options for matplotlib's `plot`, such as `color` and `label`.
+
+    Returns:
+        The axes that were drawn on.
     """
     check_instance(branch, Branch, "branch", "plefka.continuation(family, start, stop)")
     if branch.count.ndim:
         raise ValueError(
-            "branch is a batch. Draw one member: jax.tree.map(lambda x: x[0], branch)."
+            "branch is a batch of branches. Draw one at a time, such as jax.tree.map(lambda x: "
+            "x[0], branch)."
         )
     if not (count := int(branch.count)):
-        raise ValueError("branch has no points. Its status says why.")
+        raise ValueError("branch has no points to draw. See branch.status for the reason.")
     means = np.asarray(branch.means)
     heights = np.atleast_3d(means)[..., 0].mean(axis=1) if values is None else np.asarray(values)
     if heights.shape != branch.parameters.shape:
-        raise ValueError(f"values has shape {heights.shape}. Pass {branch.parameters.shape}.")
+        raise ValueError(
+            f"values has shape {heights.shape}, but needs shape {branch.parameters.shape}, with "
+            "an entry for each point of the branch."
+        )
     points, lowest = (
         np.c_[branch.parameters, heights][:count],
         np.asarray(branch.eigenvalues)[:count],

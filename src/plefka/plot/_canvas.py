@@ -1,4 +1,4 @@
-"""Figures that need no display and change no global setting."""
+"""Making and rendering figures, without a display and without changing any global setting."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -11,24 +11,24 @@ _DPI, _MAX_PIXELS = 200, 2e7
 
 
 class Page(NamedTuple):
-    """A figure that is yet to be drawn: its size in inches, and a function that fills it."""
+    """A figure that has not been drawn yet: its size in inches, and a function that draws it."""
 
     width: float
     height: float
-    draw: Callable[[Any], Any]  # which takes a figure, or a part of one
+    draw: Callable[[Any], Any]  # it takes a figure or a subfigure
 
 
 def canvas(
     title: str, columns: int = 1, rows: int = 1, width: float = 6.0
 ) -> tuple[Figure, list[Any]]:
-    """A figure and its panels, in reading order."""
+    """Return a new figure and its panels, ordered from left to right and then downwards."""
     figure = Figure(figsize=(width * columns + 0.6, 4.3 * rows + 0.3), layout="constrained")
     figure.suptitle(title, parse_math=False)
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
 def or_current(ax: Any) -> Any:
-    """The given axes, or pyplot's current ones."""
+    """Return `ax`, or pyplot's current axes if it is None."""
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -45,14 +45,14 @@ def finish(axes: Any, x: str, y: str, title: str = "") -> None:
 
 
 def render(figure: Figure, kind: str = "png") -> bytes:
-    """The figure as the content of a file."""
+    """Return the figure as the bytes of a file in the format `kind`."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=130)
     return buffer.getvalue()
 
 
 def render_pages(pages: Sequence[Page], kind: str) -> bytes:
-    """Return the content of one file: a PDF with a page for each, or else one sheet of them all."""
+    """Return the bytes of one file with all the pages: a PDF, or else a single large image."""
     buffer = io.BytesIO()
     if kind == "pdf":
         from matplotlib.backends.backend_pdf import PdfPages

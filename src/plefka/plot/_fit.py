@@ -1,4 +1,4 @@
-"""How a fitted model compares with the data."""
+"""Figures that compare a fitted model with the data."""
 
 import functools
 
@@ -18,7 +18,20 @@ _MAX_POINTS = 20_000
 def moments(
     report: Report | PottsReport, *, kind: str = "covariances", ax: Axes | None = None
 ) -> Axes:
-    """The model's "means", "covariances" or "triplets" against the data's, from `assess`."""
+    """Draw a scatter plot of the model's moments against the data's.
+
+    The points of a model that matches the data lie on the diagonal line.
+
+    Args:
+        report: The result of `assess`.
+        kind: The moments to draw: "means", "covariances", or "triplets" for third central moments.
+            A Potts fit has only "means", its frequencies, and "covariances", its connected
+            correlations.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
+    """
     if isinstance(report, PottsReport):
         return against_data(report.correlations, kind, ax)
     check_instance(report, Report, "report", "plefka.assess(fit, data)")
@@ -38,24 +51,33 @@ def moments(
         slope=1,
         color="black",
         lw=0.8,
-        label="equal",
+        label="model = data",
     )
     finish(ax, "data", "model", kind.capitalize())
     return ax
 
 
 def activity(report: Report, *, ax: Axes | None = None) -> Axes:
-    """Draw P(K), the chance that K spins are +1: in the data, the model, and independent spins.
+    """Draw P(K), the probability that exactly K spins are +1, for the model and the data.
 
-    The data's is over its complete rows, if it has any, with bars of one standard error.
+    A third curve is for independent spins with the data's means. The data's P(K) is counted over
+    the rows that have no missing values, and is left out if there are none. Its bars show one
+    standard error.
+
+    Args:
+        report: The result of `assess`, for binary data.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     check_instance(report, Report, "report", "plefka.assess(fit, data)")
     ax, rates = or_current(ax), (1 + report.data_means) / 2
-    alone = functools.reduce(np.convolve, np.c_[1 - rates, rates])
+    independent = functools.reduce(np.convolve, np.c_[1 - rates, rates])
     seen = np.nan_to_num(report.data_activity)
-    curves = (("model", report.model_activity, "-"), ("independent", alone, ":"))
-    for label, chances, style in curves:
-        ax.semilogy(np.where(chances > 0, chances, np.nan), style, label=label)
+    curves = (("model", report.model_activity, "-"), ("independent", independent, ":"))
+    for label, probabilities, style in curves:
+        ax.semilogy(np.where(probabilities > 0, probabilities, np.nan), style, label=label)
     if len(counts := np.flatnonzero(seen)):
         errors = report.data_activity_error[counts]
         ax.errorbar(counts, seen[counts], errors, fmt="ko", ms=3, elinewidth=0.8, label="data")
@@ -63,5 +85,5 @@ def activity(report: Report, *, ax: Axes | None = None) -> Axes:
     last = np.flatnonzero(np.maximum(seen, report.model_activity) > floor).max(initial=1)
     ax.set(xlim=(-0.5, last + 0.5), ylim=(floor, 1.5))
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
-    finish(ax, "K, the spins at +1", "P(K)", "Activity")
+    finish(ax, "K, the number of spins at +1", "P(K)", "Activity")
     return ax

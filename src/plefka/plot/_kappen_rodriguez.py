@@ -6,20 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..papers._spin_glass import PAPER_NAMES
 from ._canvas import canvas, finish
 
 _KL, _SCALE = "KL divergence (nats)", "coupling strength J"
-_NAMES = {
-    "independent": "factorised",
-    "weiss-lsq": "Weiss",
-    "nmf": "Weiss with diagonal weights",
-    "tap-lsq": "TAP",
-    "bethe": "Bethe",
-}
 
 
 def figure_one(results: dict[str, Any]) -> Figure:
-    """Panels a to d."""
+    """Return figure 1 of the paper, with its panels a to d."""
     count = results["settings"]["experiments"]
     title = f"Kappen and Rodríguez, figure 1: learning SK models of 10 spins, {count} for each J"
     figure, (a, b, c, d) = canvas(title, 2, 2, width=5.4)
@@ -27,10 +21,10 @@ def figure_one(results: dict[str, Any]) -> Figure:
     finish(a, _SCALE, f"mean {_KL}", "a) All methods; exact learning gives zero")
     scales, tap = _instances(results, "tap-lsq")
     b.fill_between(
-        scales, tap.min(axis=1), tap.max(axis=1), color="C3", alpha=0.2, label="least to most"
+        scales, tap.min(axis=1), tap.max(axis=1), color="C3", alpha=0.2, label="minimum to maximum"
     )
     b.plot(scales, tap.mean(axis=1), "o-", color="C3", label="mean")
-    finish(b, _SCALE, _KL, "b) TAP, by instance")
+    finish(b, _SCALE, _KL, "b) TAP: the range over instances")
     weiss, diagonal = (_instances(results, method)[1] for method in ("weiss-lsq", "nmf"))
     for axes, gain, title in (
         (c, weiss - tap, "c) Weiss minus TAP"),
@@ -44,7 +38,7 @@ def figure_one(results: dict[str, Any]) -> Figure:
 
 
 def open_questions(answers: dict[str, Any]) -> Iterator[tuple[str, Figure]]:
-    """One figure a question."""
+    """Yield the name and the figure of each open question."""
     figure, (axes,) = canvas("Learning a ferromagnet (SK, 10 spins, J = 1.5)")
     _mean_divergences(axes, answers["ferromagnet"])
     finish(axes, "mean coupling J₀", f"mean {_KL}")
@@ -81,7 +75,7 @@ def _mean_divergences(axes: Any, results: dict[str, Any]) -> None:
     for method in results["kl"]:
         if method != "exact":
             settings, values = _instances(results, method)
-            label = _NAMES.get(method, method)
+            label = PAPER_NAMES.get(method, method)
             for flaw in ("singular", "not_converged"):
                 if count := sum(results[flaw][method].values()):
                     label += f" ({count} of {values.size} {flaw.replace('_', ' ')})"

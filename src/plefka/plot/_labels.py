@@ -15,30 +15,32 @@ from ._names import small_size
 
 # All lengths are in points.
 _SMALLEST, _PAD, _CELL = 4.5, 0.8, 2.0
-_GAPS = np.array([0.5, 4, 9, 16])  # between a node and its label; past the first, a line joins them
+# The gaps to try between a node and its label. With any but the first, a line joins the two.
+_GAPS = np.array([0.5, 4, 9, 16])
 _ANGLES = np.pi / 2 + np.arange(16) * np.pi / 8
-_SHORT = 3  # letters, up to which a name can stand inside its node
+_SHORT = 3  # names of up to this many letters can go inside their nodes
 MAX_LABELS = 400
 
 
 class NodeLabels(Artist):
-    """Sizes the nodes and places their labels, each time that the axes are drawn at a new size.
+    """An artist that sizes the nodes and places their labels whenever the axes change size.
 
-    Only then is it known how much room there is. Short names go inside their nodes. Others take,
-    one by one, the free place beside their node that covers the fewest edges. The font shrinks
-    until all have a place; at the smallest size the rest are hidden, and a note counts them.
+    The available room is known only when the figure is drawn. Short names go inside their nodes.
+    Longer names are placed one at a time, each at the free position beside its node that covers the
+    fewest edges. The font shrinks until every label has a position. Labels that do not fit at the
+    smallest size are hidden, and a note says how many are shown.
 
     Args:
-        axes: Where the network is.
-        places: The nodes' positions, in data coordinates.
-        names: The nodes' labels. An empty one is left out.
-        style: Their text properties.
-        fills: The nodes' colours.
-        marks: The collections that draw the nodes, and any arrows that must end at their rims.
-        edges: The two ends of each edge as indices, and how heavily it is drawn.
+        axes: The axes that hold the network.
+        places: The positions of the nodes, in data coordinates.
+        names: The labels of the nodes. An empty label is not drawn.
+        style: The text properties of the labels.
+        fills: The colours of the nodes.
+        marks: The collections that draw the nodes, and any arrows that must end at a node's rim.
+        edges: The indices of the two nodes of each edge, and the width times the opacity of each.
     """
 
-    zorder = 0  # so that it comes before the artists that it changes
+    zorder = 0  # it must be drawn before the artists that it changes
 
     def __init__(
         self,
@@ -54,13 +56,13 @@ class NodeLabels(Artist):
         self.places, self.marks, self.edges, self.fills = places, marks, edges, fills
         strengths = np.bincount(edges[0].ravel(), edges[1].repeat(2), len(places))
         named = [k for k in np.argsort(-strengths, kind="stable") if names[k]]
-        self.total, self.owners, self.size = len(named), named[:MAX_LABELS], small_size()
+        self.total, self.labelled, self.size = len(named), named[:MAX_LABELS], small_size()
         centred = {"ha": "center", "va": "center", "zorder": 4, "in_layout": False, **style}
         backing = {"boxstyle": "round,pad=0.08", "color": "white", "alpha": 0.75, "lw": 0}
         x, y = places.T
         self.texts = {
             k: axes.text(x[k], y[k], names[k], bbox=backing, linespacing=1.0, **centred)
-            for k in sorted(self.owners)
+            for k in sorted(self.labelled)
         }
         self.are_short = all(len(name) <= _SHORT for name in names)
         self.leaders = LineCollection([], colors="black", linewidths=0.6, zorder=2.5)
@@ -97,16 +99,16 @@ class NodeLabels(Artist):
         self.note.set_text(f"{shown} of {self.total:,} names fit" if shown < self.total else "")
 
     def _halves(self, size: float, renderer: Any) -> np.ndarray:
-        """Set the font's size, and return half the width and height of each owner's label."""
+        """Set the font size, and return half the width and half the height of each label."""
         for text in self.texts.values():
             text.set(fontsize=size, visible=True)
-        boxes = [self.texts[k].get_window_extent(renderer).size for k in self.owners]
+        boxes = [self.texts[k].get_window_extent(renderer).size for k in self.labelled]
         return np.reshape(boxes, (-1, 2)) / renderer.points_to_pixels(2.0)
 
     def _put_inside(self, radius: float, renderer: Any) -> bool:
         reach = np.linalg.norm(self._halves(self.size, renderer), axis=1).max(initial=1)
         size = self.size * min(radius / reach, 1)
-        if not self.owners or size < 1.2 * _SMALLEST:
+        if not self.labelled or size < 1.2 * _SMALLEST:
             return False
         for k, text in self.texts.items():
             text.set(fontsize=size, position=self.places[k], va="center_baseline")
@@ -123,7 +125,7 @@ class NodeLabels(Artist):
         while True:
             size = max(size, _SMALLEST)
             halves = self._halves(size, renderer) + _PAD
-            spots, starts = _placed(centres, radius, self.owners, halves, frame, ink)
+            spots, starts = _placed(centres, radius, self.labelled, halves, frame, ink)
             if size == _SMALLEST or not np.isnan(spots).any():
                 break
             size *= 0.9
@@ -132,15 +134,15 @@ class NodeLabels(Artist):
         def in_data(points: np.ndarray) -> np.ndarray:
             return axes.transData.inverted().transform(points * renderer.points_to_pixels(1.0))
 
-        for k, spot in zip(self.owners, in_data(spots), strict=True):
+        for k, spot in zip(self.labelled, in_data(spots), strict=True):
             fits = not np.isnan(spot).any()
             self.texts[k].set(visible=fits, position=spot if fits else self.places[k], va="center")
-        lines = np.stack([in_data(starts), self.places[self.owners]], axis=1)
+        lines = np.stack([in_data(starts), self.places[self.labelled]], axis=1)
         self.leaders.set_segments([*lines[~np.isnan(starts[:, 0])]])
 
 
 class _Ink:
-    """The area of the edges within any box, from a table of cumulative sums."""
+    """A summed-area table, which gives the area that edges cover within any rectangle."""
 
     def __init__(self, ends: np.ndarray, widths: np.ndarray, frame: np.ndarray) -> None:
         along = np.linspace(0, 1, 64)[:, None, None]
@@ -162,22 +164,27 @@ class _Ink:
 def _placed(
     centres: np.ndarray,
     radius: float,
-    owners: Sequence[int],
+    labelled: Sequence[int],
     halves: np.ndarray,
     frame: np.ndarray,
     ink: _Ink,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return each label's centre, and where its line to the node starts. NaN stands for none."""
+    """Return the centre of each label, and the start of the line that joins it to its node.
+
+    The centre is NaN if the label does not fit, and the start is NaN if it needs no line.
+    """
     ways = np.tile(np.c_[np.cos(_ANGLES), np.sin(_ANGLES)], (len(_GAPS), 1))
     gaps = _GAPS.repeat(len(_ANGLES))
-    spots, starts = np.full((2, len(owners), 2), np.nan)
-    for label in [*range(len(owners))] * 2:  # the second round can use the room that was left
-        own, half = centres[owners[label]], halves[label]
+    spots, starts = np.full((2, len(labelled), 2), np.nan)
+    for label in [*range(len(labelled))] * 2:  # a second pass can use any room left over
+        centre, half = centres[labelled[label]], halves[label]
         spots[label] = starts[label] = np.nan
-        touching = own + ways * (radius + gaps)[:, None]
+        touching = centre + ways * (radius + gaps)[:, None]
         tried = touching + half * np.clip(2**0.5 * ways, -1, 1)
-        others = np.delete(centres, owners[label], axis=0)
-        others = others[np.all(np.abs(others - own) < 2 * half + 3 * radius + 2 * gaps[-1], axis=1)]
+        others = np.delete(centres, labelled[label], axis=0)
+        others = others[
+            np.all(np.abs(others - centre) < 2 * half + 3 * radius + 2 * gaps[-1], axis=1)
+        ]
         outside = np.maximum(np.abs(tried[:, None] - others) - half, 0)
         clearance = np.linalg.norm(outside, axis=2).min(axis=1, initial=np.inf) - radius
         free = (clearance > 0.5) & np.all(
@@ -185,9 +192,11 @@ def _placed(
         )
         free &= ~np.all(np.abs(tried[:, None] - spots) < half + halves, axis=2).any(axis=1)
         if free.any():
-            # A label that is about as near to another node could be taken for that one's.
-            doubt = np.maximum(6 - clearance, 0) * 4
-            costs = ink.within(tried - half - 2, tried + half + 2) * 3 / half[1] + 3 * gaps + doubt
+            # Penalise positions close to another node, where the label could seem to belong to it.
+            ambiguity = np.maximum(6 - clearance, 0) * 4
+            costs = (
+                ink.within(tried - half - 2, tried + half + 2) * 3 / half[1] + 3 * gaps + ambiguity
+            )
             best = np.argmin(np.where(free, costs + 2 * np.abs(ways.prod(axis=1)), np.inf))
             spots[label] = tried[best]
             starts[label] = touching[best] if gaps[best] > _GAPS[0] else np.nan

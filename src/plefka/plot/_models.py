@@ -1,4 +1,4 @@
-"""A model's couplings as a matrix, and its hidden units as pictures."""
+"""Figures of a model's parameters: its coupling matrix, and the weights of its hidden units."""
 
 import math
 from collections.abc import Sequence
@@ -16,14 +16,17 @@ from ._arrange import communities_of
 from ._canvas import or_current
 from ._names import Labels, drawable, name_ticks, wrapped
 
-ONE_WAY = "coupling of the row on the column (±1 coding)"
+ONE_WAY = "coupling from row to column (±1 coding)"
 POSITIVE, NEGATIVE = "#b2182b", "#2166ac"
-_LONG = 24  # letters, past which names stand on only one side of a matrix
+_LONG = 24  # if a name has more letters than this, the columns of a matrix show numbers instead
 Source = AbstractModel | Fit | NamedModel
 
 
 def named_matrix(source: Source) -> tuple[np.ndarray, list[str], str]:
-    """Return the pairs' couplings or strengths, the units' names, and the name of that quantity."""
+    """Return the matrix of couplings, the names of the units, and an axis label for the entries.
+
+    If each pair has a block of couplings, its entry is the norm of that block, called its strength.
+    """
     names, model = named_pairwise(source)
     quantity = "coupling (±1 coding)" if is_of_spins(model) else "coupling"
     if is_directed(model):
@@ -36,14 +39,22 @@ def named_matrix(source: Source) -> tuple[np.ndarray, list[str], str]:
 def couplings(
     model: Source, *, order: str | None = None, labels: Labels = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the matrix of pair couplings; for `Potts`, of the norms of their zero-sum blocks.
+    """Draw the matrix of couplings as a heat map.
+
+    For a `Potts` model, each entry is the norm of a pair's block of couplings in the zero-sum
+    gauge.
 
     Args:
-        model: A model of pairs, or a fit.
-        order: "community" puts the units of each community together, in a frame, and is the default
-            for a fit. "given" keeps the units' own order, and is the default for a model.
-        labels: A text for each unit, in place of its name: a list, or a dict by name.
-        ax: The axes to draw on.
+        model: A model with pairwise couplings, or a fit.
+        order: The order of the units. "community" groups them by community and frames each
+            community, and is the default for a fit. "given" keeps their order in the model, and is
+            the default for a model.
+        labels: Text to show in place of each unit's name: a list in the order of the units, or a
+            dict keyed by name.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     matrix, names, quantity = named_matrix(model)
     if order not in (None, "community", "given"):
@@ -66,9 +77,9 @@ def heat_map(
     quantity: str,
     limit: float | None = None,
 ) -> None:
-    """Draw a signed matrix with its units in the order of `blocks`, and a frame around each.
+    """Draw a signed matrix with its units in the order of `blocks`, and a frame around each block.
 
-    The colours reach from `-limit` to `limit`, which by default is the largest entry.
+    The colour scale runs from `-limit` to `limit`, which by default is the largest absolute entry.
     """
     order, limit = np.concatenate(blocks), limit or np.abs(matrix).max() or 1
     scale: Any = {"cmap": "RdBu_r", "vmin": -limit, "vmax": limit}
@@ -89,11 +100,24 @@ def heat_map(
 
 
 def features(model: AbstractModel | Fit, shape: tuple[int, int], *, ax: Axes | None = None) -> Axes:
-    """Each hidden unit's weights, as a picture of `shape`, which holds the visible units."""
+    """Draw the weights of each hidden unit as a small image, with all the images in a grid.
+
+    Args:
+        model: A model with layers, such as an `RBM`, or a fit of one. Only the first hidden layer
+            is drawn.
+        shape: The height and width of one image. Their product is the number of visible units.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
+    """
     machine: Any = model.model if isinstance(model, Fit) else model
     check_model(machine)
     if not (layers := machine.operator.stored_layers):
-        raise ValueError("model must have layers, such as plefka.RBM(weights). Use couplings.")
+        raise ValueError(
+            "model must have layers, such as plefka.RBM(weights). For other models, use "
+            "plefka.plot.couplings."
+        )
     visible, hidden = layers[0].shape
     if np.shape(shape) != (2,) or math.prod(shape) != visible:
         raise ValueError(f"shape is {shape}. Pass a height and a width whose product is {visible}.")

@@ -1,4 +1,4 @@
-"""A model as a network of nodes and edges."""
+"""Drawing a model as a network of nodes and edges."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,19 +18,27 @@ from ._models import NEGATIVE, ONE_WAY, POSITIVE, Source, named_matrix
 from ._names import Labels, drawable, for_each, wrapped
 
 _DENSE, _MAX_SPARSE, _MAX_KEYS = (45, 200), 5000, 12
-# Neither red nor blue, which are the edges'. Past these, the shape of the nodes changes.
+# Node colours avoid red and blue, which the edges use. If there are more groups than colours, the
+# colours repeat with another shape of node.
 _FILLS = ("#f2c744", "#59b88a", "#c3aae8", "#a07d50", "#d3e88f", "#707070")
 _PLAIN, _SHAPES, _ALONE = "#e4e4e4", "oshDp^v", "no community"
 
 
 def layout(model: Source, *others: Source) -> np.ndarray:
-    """Return the positions at which `network` draws the units, of shape `(n, 2)`.
+    """Compute the positions at which `network` draws the units.
 
-    Positive couplings pull units together, and negative ones push them apart. Several models of
-    the same units get one layout, from their mean couplings, so that their figures can be compared.
+    Positive couplings pull units together, and negative couplings push them apart.
+
+    Args:
+        model: A model with pairwise couplings, or a fit.
+        *others: More models of the same units. The layout then comes from the mean couplings of all
+            the models, so that their figures can be compared.
+
+    Returns:
+        The x and y of each unit, of shape `(n, 2)`, to pass to `network` as `positions`.
     """
     matrices, names, _ = zip(*map(named_matrix, (model, *others)), strict=True)
-    if any(own != names[0] for own in names):
+    if any(other != names[0] for other in names):
         raise ValueError("The models have different units. Fit them to the same columns.")
     return positions_of(np.mean(matrices, axis=0))
 
@@ -47,31 +55,44 @@ def network(
     maximum: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the units as nodes, and the couplings as edges whose width shows their size.
+    """Draw the model as a network, with a node for each unit and an edge for each coupling.
 
-    No label overlaps another or a node, at any size of the figure. Labels shrink to fit, and if
-    some still do not, a note says how many are shown. A kinetic model has arrows, and none from a
-    spin to itself. What is given for each unit may be a list in their order, or a dict by name.
+    A stronger coupling has a wider edge. A kinetic model is drawn with arrows, and without its
+    self-couplings.
+
+    Labels never overlap each other or a node, at any size of the figure. They shrink to fit, and if
+    some still do not fit, a note says how many are shown.
+
+    An argument with an entry for each unit can be a list in the order of the units, or a dict keyed
+    by their names.
 
     Args:
-        model: A model of pairs, or a fit.
-        groups: A group for each unit, which sets its colour. "community" finds groups by Louvain's
-            method on the positive couplings.
-        positions: An x and a y for each unit, which are drawn to scale. By default, from `layout`.
-        labels: A text for each unit, in place of its name. An empty one is left out.
-        colors: One colour for all nodes, or one for each; with `groups`, a dict of each group's.
+        model: A model with pairwise couplings, or a fit.
+        groups: The group of each unit, which sets its colour. "community" finds the groups by the
+            Louvain method on the positive couplings.
+        positions: The x and y of each unit, which are drawn to scale. By default they come from
+            `layout`.
+        labels: Text to show in place of each unit's name. An empty string hides the label.
+        colors: One colour for all nodes, or a colour for each unit. With `groups`, a dict gives the
+            colour of each group.
         edge_colors: The colours of positive and of negative couplings.
-        max_edges: How many of the strongest couplings to draw. By default a sparse network shows
-            all, up to 5,000, and one in which nearly all pairs are coupled two a unit, but at
-            least 45 and at most 200.
-        maximum: The coupling that gets the widest edge; by default the largest. Give two figures
-            the same one to compare them.
-        ax: The axes to draw on.
+        max_edges: The number of couplings to draw, starting from the strongest. By default a sparse
+            network shows all of them, up to 5,000. If nearly all pairs are coupled, the default is
+            twice the number of units, but at least 45 and at most 200.
+        maximum: The size of coupling that gets the widest edge. The default is the largest
+            coupling. Pass the same value for two figures to make their widths comparable.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     couplings, names, quantity = named_matrix(model)
     n, directed = len(names), quantity == ONE_WAY
     if np.ndim(edge_colors) == 0 or [*map(is_color_like, edge_colors)] != [True, True]:
-        raise ValueError(f"edge_colors is {edge_colors!r}. Pass two colours: positive, negative.")
+        raise ValueError(
+            f"edge_colors is {edge_colors!r}. Pass two colours, for positive and for negative "
+            "couplings."
+        )
     if maximum is not None:
         check_scalar(maximum, "maximum", "positive", lambda x: 0 < x < np.inf)
     members = _members(groups, couplings, names)
@@ -86,7 +107,7 @@ def network(
     most = check_count(max_edges, "max_edges")
     pairs = pairs[np.argsort(np.abs(couplings[tuple(pairs.T)]), kind="stable")[-most:]]
     weights = couplings[tuple(pairs.T)]
-    # Where weaker edges are left out, those that are drawn fade towards the cut.
+    # If weak edges are left out, the edges that are drawn fade as they approach that threshold.
     cut = 0.8 * abs(weights[0]) if len(pairs) < total and maximum is None else 0
     maximum = maximum or np.abs(weights).max(initial=0) or 1
 
@@ -146,7 +167,10 @@ def _fills(colors: Any, members: dict[str, list[int]], names: Sequence[str]) -> 
         is_one = not isinstance(colors, Mapping) and is_color_like(colors)
         fills = [colors] * len(names) if is_one else for_each(colors, names, "colors", fills)
     if wrong := [x for x in fills if not is_color_like(x)]:
-        raise ValueError(f"colors holds {wrong[0]!r}. Pass colours, such as 'gold' or '#59b88a'.")
+        raise ValueError(
+            f"colors contains {wrong[0]!r}, which is not a colour. Pass colours such as 'gold' or "
+            "'#59b88a'."
+        )
     return fills
 
 
@@ -155,7 +179,7 @@ def _given_places(positions: Any, names: Sequence[str]) -> np.ndarray:
         positions if isinstance(positions, Mapping) else np.asarray(positions), names, "positions"
     )
     if any(np.shape(x) != (2,) for x in each) or not np.isfinite(np.array(each, float)).all():
-        raise ValueError("positions needs two finite numbers for each unit. Pass its x and y.")
+        raise ValueError("positions needs two finite numbers for each unit, its x and its y.")
     return np.array(each, float)
 
 
@@ -181,7 +205,10 @@ def _draw_edges(
 
 
 def _frame(axes: Axes, places: np.ndarray, texts: Sequence[str], to_scale: bool) -> None:
-    """Set the limits, with a margin for the labels. A layout of ours may stretch to fill them."""
+    """Set the limits of the axes, with a margin for the labels.
+
+    Unless `to_scale` is true, the layout is stretched to fill the axes.
+    """
     middle, spans = (places.max(axis=0) + places.min(axis=0)) / 2, np.ptp(places, axis=0)
     longest = spans.max() or 1
     letters = min(max(len(line) for text in texts for line in text.split("\n")), 20)

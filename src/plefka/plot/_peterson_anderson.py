@@ -10,12 +10,12 @@ from ._canvas import canvas, finish
 
 _BM: dict[str, Any] = {"color": "C1", "label": "stochastic machine (BM)"}
 _MFT: dict[str, Any] = {"color": "C0", "label": "mean field (MFT)"}
-_DEVIATION = "Δ: mean distance from MFT's ⟨sᵢsⱼ⟩"
+_DEVIATION = "Δ: mean deviation from MFT's ⟨sᵢsⱼ⟩"
 _AVERAGES = {
     3: ("output", "the output unit's mean", "⟨s_out⟩"),
     4: ("hidden", "a hidden unit's mean", "⟨s_hidden⟩"),
     5: ("pair", "a hidden-output correlation", "⟨s_hidden s_out⟩"),
-    6: ("deviation", "BM's distance from MFT", _DEVIATION),
+    6: ("deviation", "BM's deviation from MFT", _DEVIATION),
 }
 _TASKS = {
     9: ("xor", "XOR"),
@@ -24,13 +24,13 @@ _TASKS = {
     15: ("symmetry", "line symmetry"),
 }
 _MEASURES = {
-    "completed": "input sets completed in the last 25 cycles (%)",
+    "completed": "error-free cycles among the last 25 (%)",
     "learned": "experiments that have learned completely (%)",
 }
 
 
 def figures(results: dict[str, Any]) -> Iterator[tuple[int, Figure]]:
-    """Each figure, with its number in the paper."""
+    """Yield each figure, preceded by its number in the paper."""
     validity, count = results["validity"], results["settings"]["experiments"]
     for number, (name, subject, label) in _AVERAGES.items():
         yield number, _running_average(number, subject, label, validity["sweeps"], validity[name])
@@ -82,5 +82,5 @@ def _learning(number: int, subject: str, curves: dict[str, Any], measure: str) -
         cycles = np.arange(1, len(curve[measure]) + 1)
         axes.plot(cycles * (1 if by_cycle else curve["sweeps_per_cycle"]), curve[measure], **style)
     axes.set(ylim=(-2, 102), xscale="linear" if by_cycle else "log")
-    finish(axes, "learning cycles" if by_cycle else "sweeps for each pattern", _MEASURES[measure])
+    finish(axes, "learning cycles" if by_cycle else "sweeps per pattern", _MEASURES[measure])
     return figure

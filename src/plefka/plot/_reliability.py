@@ -1,4 +1,4 @@
-"""Figures of a network's intervals and central nodes, and of how two groups differ."""
+"""Figures of a network's bootstrap intervals and centralities, and of how two groups differ."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ from ._canvas import or_current
 from ._models import ONE_WAY, Source, heat_map, named_matrix
 from ._names import MAX_TICKS, Labels, drawable, name_ticks, wrapped
 
-# The second marker is smaller, since with no negative coupling it lies on the first.
+# The second marker is smaller, since it lies on top of the first if no coupling is negative.
 _MEASURES = (("strength", "#1b7f5c", "o", 1), ("expected influence", "#e89c1c", "s", 0.5))
 _LEVEL = 0.05
 
@@ -28,14 +28,19 @@ def intervals(
     labels: Labels = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw each pair's coupling with its interval from `bootstrap`, from the largest down.
+    """Draw the coupling of each pair with its bootstrap interval, from the largest coupling down.
 
     Args:
         model: The fit that was resampled.
         intervals: The result of `bootstrap`.
-        part: Which rows to draw, such as `slice(30)` for the first 30. Up to 150 have names.
-        labels: A text for each unit, in place of its name: a list, or a dict by name.
-        ax: The axes to draw on.
+        part: The range of the sorted pairs to draw, such as `slice(30)` for the first 30. The pairs
+            are labelled with their names if there are at most 150.
+        labels: Text to show in place of each unit's name: a list in the order of the units, or a
+            dict keyed by name.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     check_instance(intervals, Intervals, "intervals", "plefka.bootstrap(fit, data)")
     check_instance(part, slice, "part", "slice(30)")
@@ -43,7 +48,7 @@ def intervals(
     check_intervals(intervals, len(names))
     (texts, style), directed = drawable(names, labels), quantity == ONE_WAY
     pairs = all_pairs(len(names), directed)
-    # The intervals are indexed as the model's couplings, which is by target and then source.
+    # The intervals are indexed by target and then source, like the model's couplings.
     columns = [matrix, intervals.coupling_draws.mean(axis=0).T, *(x.T for x in intervals.couplings)]
     table = np.array([column[tuple(pairs.T)] for column in columns])
     order = np.lexsort(-table[1::-1])[part]
@@ -54,14 +59,14 @@ def intervals(
     dots: Any = {"ls": "", "rasterized": len(rows) > 5000}
     if is_named:
         axes.hlines(rows, low, high, color="0.72", lw=2.2, label=span)
-        link = " → " if directed else " – "
-        words = [wrapped(texts[i] + link + texts[j], 72) for i, j in pairs[order]]
+        joiner = " → " if directed else " – "
+        words = [wrapped(texts[i] + joiner + texts[j], 72) for i, j in pairs[order]]
         name_ticks(axes.yaxis, words, style)
     else:
         axes.fill_betweenx(rows, low, high, color="0.8", lw=0, label=span, rasterized=True)
         axes.set_ylabel("pairs, by rank")
     axes.plot(means, rows, marker="|", color="0.15", ms=2 * size, label="bootstrap mean", **dots)
-    axes.plot(fitted, rows, marker="o", color="#b2182b", ms=size, label="fit", **dots)
+    axes.plot(fitted, rows, marker="o", color="#b2182b", ms=size, label="fitted value", **dots)
     axes.axvline(0, color="0.3", lw=0.6, zorder=1)
     axes.set(xlabel="coupling (±1 coding)" if directed else quantity, ylim=(len(rows), -1))
     axes.set_title("Edges")
@@ -71,17 +76,27 @@ def intervals(
 
 
 def centrality(model: Source, *, labels: Labels = None, ax: Axes | None = None) -> Axes:
-    """Draw each node's strength, Σⱼ |Wᵢⱼ|, and expected influence, Σⱼ Wᵢⱼ, from the strongest down.
+    """Draw the strength, Σⱼ |Wᵢⱼ|, and the expected influence, Σⱼ Wᵢⱼ, of each node.
 
-    In a kinetic model these sum the couplings that act on the node. `labels` is as in `network`.
+    The nodes are sorted from the strongest down. In a kinetic model, the sums are over the
+    couplings that act on the node.
+
+    Args:
+        model: A model with pairwise couplings, or a fit.
+        labels: Text to show in place of each unit's name: a list in the order of the units, or a
+            dict keyed by name.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     matrix, names, quantity = named_matrix(model)
     (texts, style), values, axes = drawable(names, labels), centralities(matrix.T), or_current(ax)
     order, rows = np.argsort(-values[0], kind="stable"), np.arange(len(names))
     size = float(np.clip(45 / len(names) ** 0.5, 2, 8))
     axes.hlines(rows, *values[:, order], color="0.75", lw=1)
-    for own, (measure, color, marker, scale) in zip(values, _MEASURES, strict=True):
-        axes.plot(own[order], rows, marker, color=color, ms=scale * size, label=measure)
+    for value, (measure, color, marker, scale) in zip(values, _MEASURES, strict=True):
+        axes.plot(value[order], rows, marker, color=color, ms=scale * size, label=measure)
     axes.axvline(0, color="0.3", lw=0.6, zorder=1)
     name_ticks(axes.yaxis, [wrapped(texts[k], 56) for k in order], style)
     coding = " (±1 coding)" * ("±1" in quantity)
@@ -92,10 +107,19 @@ def centrality(model: Source, *, labels: Labels = None, ax: Axes | None = None) 
 
 
 def stability(strength: Strength, *, ax: Axes | None = None) -> Axes:
-    """Draw how well the nodes' centralities stand when rows are dropped, from `node_strength`.
+    """Draw how stable the centralities of the nodes are when rows of the data are dropped.
 
-    Each line is the mean correlation with the centralities of all rows, and its band spans 95% of
-    the subsets. CS is the most that can be dropped while 95% of them stay above the dotted line.
+    Each line is the mean correlation between the centralities from a subset of the rows and those
+    from all rows. Its band covers 95% of the subsets. The legend gives the CS coefficient, which is
+    the largest fraction of rows that can be dropped while 95% of the subsets stay above the dotted
+    line.
+
+    Args:
+        strength: The result of `node_strength`.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     check_instance(strength, Strength, "strength", "plefka.node_strength(fit, data)")
     axes, dropped = or_current(ax), strength.dropped
@@ -113,7 +137,7 @@ def stability(strength: Strength, *, ax: Axes | None = None) -> Axes:
         axes.plot(dropped, correlations.mean(axis=1), label=label, **line)
     axes.axhline(CORRELATION, color="0.3", lw=0.8, ls=":")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    axes.set(xlabel="rows dropped", ylabel="correlation with all rows", xlim=(0, 0.8))
+    axes.set(xlabel="rows dropped", ylabel="correlation with the full data", xlim=(0, 0.8))
     axes.set(ylim=(min(axes.get_ylim()[0], 0), 1.02), title="Stability of centrality")
     axes.grid(alpha=0.2, lw=0.5)
     _legend_below(axes)
@@ -121,15 +145,25 @@ def stability(strength: Strength, *, ax: Axes | None = None) -> Axes:
 
 
 def differences(comparison: Comparison, *, labels: Labels = None, ax: Axes | None = None) -> Axes:
-    """Draw the second group's couplings less the first's, from `compare`, by community.
+    """Draw a heat map of the second group's couplings minus the first group's.
 
-    A star marks each pair whose corrected p-value is below 0.05. `labels` is as in `network`.
+    The units are ordered by community. A star marks each pair whose p-value, corrected for the
+    number of pairs, is below 0.05.
+
+    Args:
+        comparison: The result of `compare`.
+        labels: Text to show in place of each unit's name: a list in the order of the units, or a
+            dict keyed by name.
+        ax: The axes to draw on. By default, matplotlib's current axes.
+
+    Returns:
+        The axes that were drawn on.
     """
     check_instance(comparison, Comparison, "comparison", "plefka.compare(rows_a, rows_b)")
     (texts, style), axes = drawable(comparison.names, labels), or_current(ax)
     first, second = comparison.couplings
     blocks = communities_of(first + second)
-    heat_map(axes, second - first, blocks, texts, style, "second group less first")
+    heat_map(axes, second - first, blocks, texts, style, "second group minus first group")
     order = np.concatenate(blocks)
     marked = np.argwhere(comparison.p_edges[np.ix_(order, order)] < _LEVEL)
     if len(marked):

@@ -1,4 +1,4 @@
-"""The figures of `plefka fit`, as pages."""
+"""The pages of figures that `plefka fit --plot` writes."""
 
 import functools
 from collections.abc import Sequence
@@ -20,19 +20,22 @@ from ._models import couplings, heat_map, named_matrix
 from ._names import drawable, wrapped
 from ._network import layout, network
 
-_ROWS, _PANELS = 80, 3  # of named pairs, on the page of intervals
-_LETTER, _ROW = 0.06, 0.125  # inches
+_ROWS, _PANELS = 80, 3  # the page of intervals labels up to 80 pairs in each of 3 panels
+_LETTER, _ROW = 0.06, 0.125  # the width of a letter and the height of a row, in inches
 
 
 def pages_of(found: Analysis) -> list[Page]:
-    """Return the figures of one fit, the network first."""
+    """Return the figures of one fit, starting with the network."""
     side = _network_side(found.fit.names)
     first = _single(side, 0.9 * side, network, found.fit, groups="community")
     return [first, _single(*_matrix_size(found.fit.names), couplings, found.fit), *_details(found)]
 
 
 def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list[Page]:
-    """Return the two networks in one layout and scale, their differences, and their details."""
+    """Return the figures of `--group`: both networks, their differences, and each group's details.
+
+    The two networks have the same layout and the same scale of edge widths.
+    """
     fits, (titles, style) = [x.fit for x in groups.values()], drawable([*groups])
     titles = [wrapped(title, 50) for title in titles]
     largest = max(np.abs(named_matrix(x)[0]).max() for x in fits)
@@ -52,7 +55,7 @@ def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list
         values, names, quantity = named_matrix(fit)
         blocks = communities_of(comparison.couplings.sum(axis=0))  # as for the differences
         heat_map(ax, values, blocks, *drawable(names), quantity, largest)
-        ax.set_title("Couplings, by both groups' communities")
+        ax.set_title("Couplings, by community (both groups pooled)")
 
     def titled(draw: Any, title: str, figure: Any) -> None:
         draw(figure)
@@ -60,7 +63,7 @@ def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list
 
     side = 0.85 * _network_side(comparison.names)
     pages = [Page(2 * side, side, networks), Page(*_matrix_size(comparison.names), differences)]
-    # The same figure of the two groups is on neighbouring pages.
+    # Corresponding figures of the two groups go on neighbouring pages.
     matrices = [_single(*_matrix_size(fit.names), matrix, fit) for fit in fits]
     for pair in matrices, *zip(*map(_details, groups.values()), strict=True):
         for page, title in zip(pair, titles, strict=True):
@@ -94,7 +97,7 @@ def _checks(report: Report, figure: Any) -> None:
 
 
 def _edges(fit: Fit, intervals: Intervals) -> Page:
-    """Make the page of intervals, with the pairs in a few panels so that each has its name."""
+    """Make the page of intervals, in up to three panels so that each pair can be labelled."""
     pairs = all_pairs(len(fit.names), is_directed(fit.model))
     if (count := -(-len(pairs) // _ROWS)) > _PANELS:
         return _single(5.5, 6, _reliability.intervals, fit, intervals)
