@@ -105,15 +105,13 @@ def _members(cells: np.ndarray, column: str) -> dict[str, np.ndarray]:
         raise ValueError(
             f"--group compares two groups, but column {column!r} has {len(members):,}: "
             f"{listed([*map(repr, members)]) or 'it is empty'}. Name a column with exactly two "
-            "values, or "
-            "mark the other values with --missing. Rows whose group is missing are left out."
+            "values. Rows in which it is empty, or has a value given to --missing, are left out."
         )
     for label, rows in members.items():
         if rows.sum() < _FEWEST_ROWS:
             raise ValueError(
                 f"Column {column!r} is {label!r} in only {rows.sum()} of the rows. A group needs "
-                "at "
-                f"least {_FEWEST_ROWS}, and far more for a reliable network."
+                f"at least {_FEWEST_ROWS}, and far more for a reliable network."
             )
     if lost := np.count_nonzero(~known):
         say(f"Note: Left out {lost:,} of the rows, because their value of {column!r} is missing.")

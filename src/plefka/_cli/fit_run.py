@@ -57,7 +57,7 @@ class Request(NamedTuple):
 
 
 def check_request(request: Request, categorical: bool) -> None:
-    """Raise an error if an option does not apply to this kind of data. It needs no table."""
+    """Raise an error if an option does not apply to this kind of data, before the table is read."""
     settings, ordinal = request.settings, "ordinal" in request.settings
     if categorical and ordinal:
         raise ValueError("--categorical cannot be combined with --ordinal. Leave one of them out.")
@@ -151,7 +151,7 @@ def analyse(
         io.save(request.out, found)
     announce("checking the fit")
     # The check fits the model again without the held-out rows, so the count of steps restarts.
-    with labelled("refitting for the held-out check", announce):
+    with labelled("refit for the held-out check", announce):
         report, figures, messages = _check(found, table, request, key, weights)
     for warning in filter(is_unlike, messages):
         say(f"Warning: {where}{warning}")

@@ -58,7 +58,8 @@ def _unit_and_state(text: str, source: NamedModel) -> tuple[int, int]:
     if (number := find_label(label, labels)) is None:
         raise ValueError(
             f"{name!r} has no state {label!r}. Give one of "
-            f"{listed([repr(x) for x in labels if x], 25)}. To clamp several units, repeat --given."
+            f"{listed([repr(x) for x in labels if x], 25)}. To clamp several units, repeat "
+            "--given."
         )
     return unit, number
 

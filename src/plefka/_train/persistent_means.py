@@ -70,8 +70,7 @@ class PersistentMeans(AbstractLayerwise):
         if not (is_low_order and type(self.free_energy).interaction is Plefka.interaction):
             raise ValueError(
                 "free_energy must be plefka.Weiss(), TAP() or Plefka(3). For other free energies, "
-                "use "
-                "plefka.FreeEnergyGradient(free_energy)."
+                "use plefka.FreeEnergyGradient(free_energy)."
             )
 
     def _check_use(self, model: AbstractModel, n_inputs: int) -> None:

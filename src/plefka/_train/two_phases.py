@@ -49,7 +49,8 @@ Gap = Callable[[Any, Any, Batch], tuple[Array, Phases]]
 def boltzmann_step(model: AbstractModel, batch: Batch, measure: Measure, gap: Gap) -> Step:
     """Return a training step whose gradient is that of `gap`.
 
-    A model whose Z is 1 needs no free phase, so `measure` is called on the clamped phase instead.
+    A normalised model, such as a belief network, has Z = 1 and needs no free phase. For such a
+    model, `measure` is called on the clamped phase instead.
     """
     if model.normalised_operator is not None:
         return _clamped_step(model, batch, measure)
