@@ -40,7 +40,7 @@ def command(
         typer.Option(
             help=f"Compute the marginals and log Z by this method: {NAMES}. The method auto is "
             "exact if that fits in --budget, and otherwise checks approximations against "
-            "sampling."
+            "sampling. The method weiss is naive mean field, and bethe is belief propagation."
         ),
     ] = "auto",
     evidence: Annotated[

@@ -13,7 +13,8 @@ _CACHE_BYTES = 200_000_000  # above this size, the least recently used code is d
 
 def configure_jax() -> None:
     """Allow float64, and keep compiled code on disk so that later runs start quickly."""
-    gc.freeze()  # tracing triggers many collections, which need not scan the imported modules
+    # Tracing triggers many garbage collections, which need not scan the imported modules.
+    gc.freeze()
     # JAX has not loaded LAPACK yet, so this setting still takes effect. On small matrices, extra
     # LAPACK threads only busy-wait, which stalls a machine that is under load.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -160,7 +160,7 @@ class HeatBath(_AbstractAnnealed):
 
     def _check_use(self, model: Any, n_inputs: int) -> None:
         super()._check_use(model, n_inputs)
-        if model.normalised_operator is not None:  # its step needs the clamped log Z itself
+        if model.normalised_operator is not None:  # training it needs the clamped log Z
             raise ValueError(
                 f"A {type(model).__name__} needs ProductOfMeans, FreeEnergyGradient or "
                 "Enumeration as its estimator. HeatBath cannot train it."

@@ -81,7 +81,7 @@ def pair_covariances(
     """Return ⟨sᵢsⱼ⟩ - mᵢmⱼ of free spins, by damped steps of Peterson and Anderson's eq. 3.14."""
     diagonal = aligned(np.eye(len(means), dtype=bool), means[None])
     # The paper treats fields as couplings to a bias unit, whose row of the pair matrix is the
-    # means. Each spin's own entry of that matrix is 1.
+    # means. The diagonal of the pair matrix is 1.
     constant = fields[:, None] * means[None] + couplings[:, :, None]
 
     def step(_: int, pairs: Array) -> Array:

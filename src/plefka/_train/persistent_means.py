@@ -99,7 +99,7 @@ class PersistentMeans(AbstractLayerwise):
         noise = unit_noise(seed, np.arange(len(chains[0])), 1, clamped.weights.dtype)
         start = select(noise < 2 * self.restart - 1, rows_for_chains(clamped.means), chains)
         means, log_z = self._relax(layered, start, first_free=0, sweeps=self.sweeps)
-        log_z -= _log_chains_in_mode(means)  # so that the sum over the chains counts a mode once
+        log_z -= _log_chains_in_mode(means)  # so that a sum over chains counts each mode once
         # Chains visit each mode as often as the data does, so equal weights would never correct a
         # mode's probability. Weights of exp(-G) alone often fall on one chain, which is noisy.
         weights = (equal_weights(means) + jax.nn.softmax(log_z)) / 2

@@ -202,7 +202,8 @@ def _train(
         step = estimator._step(eqx.combine(parameters, constants), batch_at(number), chains)
         gradient = masked(eqx.filter(step.gradient, learns))
         update, state = _update(optimizer, gradient, state, parameters)
-        # An optimiser that adds noise, or clips by rows, would make the couplings asymmetric.
+        # Symmetrise the update, since an optimiser that adds noise or clips by rows would otherwise
+        # make the couplings asymmetric.
         update = step.to_model(jax.jvp(with_valid_tangents, (parameters,), (update,))[1])
         moved = masked(jax.tree.map(lambda x, dx: (x + dx).astype(x.dtype), parameters, update))
         if model.normalised_operator is None:  # a model whose Z is 1 stores no offset

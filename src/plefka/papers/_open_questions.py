@@ -50,7 +50,7 @@ def higher_orders(key: PRNGKeyArray, count: int) -> dict[str, Any]:
 
     def learn(order: int, moments: Moments) -> tuple[Ising, Array, Array]:
         def model(x: Array) -> Ising:
-            return Ising(without_diagonal(x + x.T) / 2)  # zero means need zero fields
+            return Ising(without_diagonal(x + x.T) / 2)  # the means are 0, so the fields are 0
 
         def loss(x: Array) -> Array:
             curvature = jax.hessian(lambda m: Plefka(order).interaction(model(x), m))(0 * x[0])

@@ -23,8 +23,8 @@ from ._open_questions import QUESTIONS
 
 Stage = Callable[[PRNGKeyArray], Any]
 
-EXPERIMENT_BYTES = 1e5  # the memory that each experiment adds to a run
-_COMPILER_BYTES = 5e8  # the memory that compiling one stage can take
+EXPERIMENT_BYTES = 1e5  # the bytes of memory that each experiment adds to a run
+_COMPILER_BYTES = 5e8  # the bytes of memory that compiling one stage can take
 
 
 @dataclass

@@ -142,7 +142,8 @@ def _spread_out(places: np.ndarray, signed: np.ndarray) -> np.ndarray:
     places /= np.mean(np.sum(places**2, axis=1)) ** 0.5
     radii = np.linalg.norm(places, axis=1, keepdims=True)
     places *= np.minimum(1.3 / np.maximum(radii, 1e-9), 1) ** 0.8
-    evenness = np.interp(len(places), [20, 100], [0.85, 0.7])  # many units need room for gaps
+    # A large network is spread less evenly, which leaves room for gaps between its clusters.
+    evenness = np.interp(len(places), [20, 100], [0.85, 0.7])
     least = evenness * (2 * np.pi / len(places)) ** 0.5
     edges = np.argwhere(np.triu(signed))
     edges = edges[np.argsort(-np.abs(signed[tuple(edges.T)]))[: min(len(places), _CLEARED)]]

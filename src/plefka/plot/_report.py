@@ -53,7 +53,7 @@ def pages_of_groups(groups: dict[str, Analysis], comparison: Comparison) -> list
 
     def matrix(fit: Fit, ax: Any) -> None:
         values, names, quantity = named_matrix(fit)
-        blocks = communities_of(comparison.couplings.sum(axis=0))  # as for the differences
+        blocks = communities_of(comparison.couplings.sum(axis=0))  # the order of the differences
         heat_map(ax, values, blocks, *drawable(names), quantity, largest)
         ax.set_title("Couplings, by community (both groups pooled)")
 
