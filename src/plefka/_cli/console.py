@@ -27,7 +27,8 @@ ENCODING_HELP = (
 AsJson = Annotated[bool, typer.Option("--json", help="Print the results as one JSON object.")]
 Encoding = Annotated[str | None, typer.Option(help=ENCODING_HELP)]
 Seed = Annotated[
-    int, typer.Option(min=0, max=2**32 - 1, help="Use this seed for all random numbers.")
+    int,
+    typer.Option(min=0, max=2**32 - 1, metavar="N", help="Use this seed for all random numbers."),
 ]
 
 

@@ -33,8 +33,8 @@ from .picture import check_picture, write_picture
 _TITLES = {"frobenius": "Frobenius norm", "di": "direct information"}
 
 
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text)
+def _option(panel: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel)
 
 
 def command(
@@ -49,83 +49,100 @@ def command(
     method: Annotated[
         str,
         _option(
+            "Fit and scores",
             "Fit the couplings by this method: nmf (naive mean field), pseudolikelihood (plmDCA) "
-            "or monte-carlo (bmDCA). Use monte-carlo if the model is to generate sequences."
+            "or monte-carlo (bmDCA). Use monte-carlo if the model is to generate sequences.",
         ),
     ] = "nmf",
     score: Annotated[
         str,
         _option(
+            "Fit and scores",
             "Score each pair by this measure: frobenius (the norm of its couplings) or di (direct "
-            "information, which needs --method nmf)."
+            "information, which needs --method nmf).",
         ),
     ] = "frobenius",
     pseudocount: Annotated[
         float,
         _option(
+            "Fit and scores",
             "Regularise the fit by mixing this fraction of uniformly random sequences into the "
-            f"data. For methods other than nmf, the default is {potts.PSEUDOCOUNT}."
+            f"data. For methods other than nmf, the default is {potts.PSEUDOCOUNT}.",
         ),
     ] = PSEUDOCOUNT,
     l2: Annotated[
         float | None,
         _option(
+            "Fit and scores",
             f"Apply an L2 penalty of this strength to the couplings. The default is {potts.L2} "
-            "for pseudolikelihood and 0 for monte-carlo. It does not apply to nmf."
+            "for pseudolikelihood and 0 for monte-carlo. It does not apply to nmf.",
         ),
     ] = None,
     identity: Annotated[
         float,
         _option(
+            "Fit and scores",
             "Weight each sequence by one over the number of sequences that match it in at least "
-            "this fraction of the columns."
+            "this fraction of the columns.",
         ),
     ] = 0.8,
     apc: Annotated[
-        bool, _option("Apply the average product correction (APC) to the scores.")
+        bool, _option("Fit and scores", "Apply the average product correction (APC) to the scores.")
     ] = True,
     drop_duplicates: Annotated[
-        bool, _option("Keep only the first copy of identical sequences.", "--drop-duplicates")
+        bool,
+        _option("Input", "Keep only the first copy of identical sequences.", "--drop-duplicates"),
     ] = False,
     reference: Annotated[
         str | None,
         _option(
+            "Input",
             "Number the residues by this sequence, and keep only the columns in which it has a "
-            "residue. Give the name of a record, or a FASTA file."
+            "residue. Give the name of a record, or a FASTA file.",
         ),
     ] = None,
     alphabet: Annotated[
         str | None,
-        _option("Read the sequences in this alphabet: protein or rna. By default it is detected."),
+        _option(
+            "Input",
+            "Read the sequences in this alphabet: protein or rna. By default it is detected.",
+        ),
     ] = None,
     out: Annotated[
-        Path | None, _option("Write all pairs to this CSV file, with the highest score first.")
+        Path | None,
+        _option("Output", "Write all pairs to this CSV file, with the highest score first."),
     ] = None,
     plot: Annotated[
-        Path | None, _option("Draw the contact map in this .png, .pdf or .svg file.")
+        Path | None, _option("Output", "Draw the contact map in this .png, .pdf or .svg file.")
     ] = None,
     model: Annotated[
         Path | None,
-        _option("Save the fitted Potts model to this file, which plefka sample can read."),
+        _option(
+            "Output", "Save the fitted Potts model to this file, which plefka sample can read."
+        ),
     ] = None,
     mutations: Annotated[
         Path | None,
         _option(
+            "Output",
             "Write the energy change of every point mutation to this CSV file. The wild type is "
-            "the --reference, or else the first sequence."
+            "the --reference, or else the first sequence.",
         ),
     ] = None,
     sequence_scores: Annotated[
         Path | None,
         _option(
-            "Write the log-weight (unnormalised log-probability) of each sequence to this CSV file."
+            "Output",
+            "Write the log-weight (unnormalised log-probability) of each sequence to this CSV "
+            "file.",
         ),
     ] = None,
     sequences: Annotated[
         Path | None,
         _option(
+            "Output",
             "With --sequence-scores, score the sequences in this file instead of those in the "
-            "alignment. They must be aligned to it."
+            "alignment. They must be aligned to it.",
         ),
     ] = None,
     as_json: AsJson = False,

@@ -158,4 +158,6 @@ def with_help(name: str, *flags: str, **more: Any) -> Any:
     """Return the option for a parameter of the command, with its text and its panel."""
     panel = next(title for title, texts in _PANELS.items() if name in texts)
     text = _PANELS[panel][name]
+    if "min" in more:  # the default, "<int range>", would leave the text a narrow column
+        more["metavar"] = "N"
     return typer.Option(*flags, help=text, rich_help_panel=panel, show_default=False, **more)

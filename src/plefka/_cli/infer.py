@@ -40,18 +40,23 @@ def command(
         typer.Option(
             help=f"Compute the marginals and log Z by this method: {NAMES}. The method auto is "
             "exact if that fits in --budget, and otherwise checks approximations against "
-            "sampling. The method weiss is naive mean field, and bethe is belief propagation."
+            "sampling. The method weiss is naive mean field, and bethe is belief propagation.",
+            rich_help_panel="Marginals and log Z",
         ),
     ] = "auto",
     evidence: Annotated[
         Path | None,
-        typer.Option(help="Clamp the variables that are observed in this UAI evidence file."),
+        typer.Option(
+            help="Clamp the variables that are observed in this UAI evidence file.",
+            rich_help_panel="Evidence",
+        ),
     ] = None,
     temperature: Annotated[
         float,
         typer.Option(
             help="Compute the marginals and log Z at this temperature. A temperature of 1 gives "
-            "the model as it is in the file."
+            "the model as it is in the file.",
+            rich_help_panel="Marginals and log Z",
         ),
     ] = 1.0,
     starts: Annotated[
@@ -60,6 +65,8 @@ def command(
             min=1,
             help="Solve from this many starting points, and report the best solution. The default "
             "is 64, or fewer for a large model. It does not apply to --method auto.",
+            rich_help_panel="Marginals and log Z",
+            metavar="N",
         ),
     ] = None,
     max_steps: Annotated[
@@ -69,6 +76,8 @@ def command(
             max=2**31 - 1,
             help="Let the solver take at most this many steps from each starting point. It does "
             "not apply to --method auto.",
+            rich_help_panel="Marginals and log Z",
+            metavar="N",
         ),
     ] = 1000,
     max_cut: Annotated[
@@ -77,6 +86,7 @@ def command(
             "--max-cut",
             help="Search for the maximum cut of the graph, with the numbers in the file as edge "
             "weights.",
+            rich_help_panel="Most probable state",
         ),
     ] = False,
     ais: Annotated[
@@ -84,6 +94,7 @@ def command(
         typer.Option(
             "--ais",
             help="Also estimate log Z by annealed importance sampling, as an independent check.",
+            rich_help_panel="Marginals and log Z",
         ),
     ] = False,
     seed: Seed = 0,
@@ -91,46 +102,55 @@ def command(
     budget: Annotated[
         float,
         typer.Option(
-            help="Limit --method auto, or the search of --max-cut, to about this many seconds."
+            help="Limit --method auto, or the search of --max-cut, to about this many seconds.",
+            rich_help_panel="Marginals and log Z",
         ),
     ] = 30.0,
     case: Annotated[
         int | None,
-        typer.Option(help="Use this case, counted from 1, if the --evidence file holds several."),
+        typer.Option(
+            help="Use this case, counted from 1, if the --evidence file holds several.",
+            rich_help_panel="Evidence",
+        ),
     ] = None,
     columns: Annotated[
         list[str] | None,
         typer.Option(
             help="Read an edge list from these columns, given by name or position: the two nodes, "
-            "and then the weight."
+            "and then the weight.",
+            rich_help_panel="Input",
         ),
     ] = None,
     header: Annotated[
         bool | None,
         typer.Option(
             help="Say whether the first line of an edge list holds names or counts instead of an "
-            "edge. By default this is detected."
+            "edge. By default this is detected.",
+            rich_help_panel="Input",
         ),
     ] = None,
     comments: Annotated[
         bool | None,
         typer.Option(
             help="Say whether a # or % in an edge list starts a comment, where it could also be "
-            "part of a node's name."
+            "part of a node's name.",
+            rich_help_panel="Input",
         ),
     ] = None,
     vartype: Annotated[
         str | None,
         typer.Option(
             help="Say what the weights in the file are: 'binary' or 'spin' for energies of 0/1 or "
-            "±1 variables, as in dimod, or 'couplings' for the couplings of an Ising model."
+            "±1 variables, as in dimod, or 'couplings' for the couplings of an Ising model.",
+            rich_help_panel="Input",
         ),
     ] = None,
     decimal: Annotated[
         str | None,
         typer.Option(
             help="Take this character, '.' or ',', as the decimal mark of an edge list in which "
-            "the other character groups thousands."
+            "the other character groups thousands.",
+            rich_help_panel="Input",
         ),
     ] = None,
     encoding: Encoding = None,
@@ -140,6 +160,7 @@ def command(
             metavar="NAME=STATE",
             help="Clamp the unit NAME to STATE, so that the results are conditional on it. The "
             "option can be repeated.",
+            rich_help_panel="Evidence",
         ),
     ] = None,
     sweeps: Annotated[
@@ -149,6 +170,8 @@ def command(
             max=MAX_SWEEPS,
             help="Search for the most probable state by simulated annealing, with this many "
             "sweeps in each restart.",
+            rich_help_panel="Most probable state",
+            metavar="N",
         ),
     ] = None,
     restarts: Annotated[
@@ -157,6 +180,8 @@ def command(
             min=1,
             help="Search for the most probable state by simulated annealing, with this many "
             "independent restarts.",
+            rich_help_panel="Most probable state",
+            metavar="N",
         ),
     ] = None,
 ) -> None:
