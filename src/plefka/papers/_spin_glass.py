@@ -114,10 +114,11 @@ def claims(runs: dict[str, dict[str, np.ndarray]]) -> list[Claim]:
     def gain(worse: str, better: str, scale: float) -> Any:
         return bootstrap(finite_mean, kl[worse][scale] - kl[better][scale])
 
-    def beats(claim: str, worse: str, better: str, scales: tuple[float, ...]) -> list[Claim]:
-        return [
-            above(f"{claim}, J = {j:g}", "reduction in KL", gain(worse, better, j)) for j in scales
-        ]
+    def beats(
+        claim: str, worse: str, better: str, scales: tuple[float, ...], change: str = "reduction"
+    ) -> list[Claim]:
+        measure = f"{change} in KL"
+        return [above(f"{claim}, J = {j:g}", measure, gain(worse, better, j)) for j in scales]
 
     ratio = bootstrap(finite_mean, kl["tap-lsq"][0.5] / kl["independent"][0.5])
     worst = bootstrap(np.max, np.abs(runs["exact"]["kl"]).max(axis=0))
@@ -125,7 +126,7 @@ def claims(runs: dict[str, dict[str, np.ndarray]]) -> list[Claim]:
         below("TAP works well on paramagnets, J = 0.5", "TAP's KL / factorised KL", ratio, 0.1),
         *beats("TAP beats Weiss", "weiss-lsq", "tap-lsq", (0.5, 1.0, 2.0, 3.0)),
         *beats("Diagonal weights help", "weiss-lsq", "nmf", (0.3, 0.5)),
-        *beats("Diagonal weights hurt", "nmf", "weiss-lsq", (1.5, 2.0)),
+        *beats("Diagonal weights hurt", "nmf", "weiss-lsq", (1.5, 2.0), change="increase"),
         *beats("TAP beats diagonal weights too", "nmf", "tap-lsq", (0.5, 1.0, 2.0)),
         below("Exact learning gives zero KL", "largest KL at any J", worst, 1e-6),
     ]
