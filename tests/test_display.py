@@ -38,7 +38,10 @@ DATA = Enumerated(random_model(0, 3)).draw(0, 200)
             lambda: jax.vmap(lambda t: pf.solve(PAIR, temperature=t))(np.array([1.0, 2, -1])),
             "<Solution: TAP, batch of 3, 2 converged, 1 invalid input; log Z 1.",
         ),
-        (lambda: pf.fit(DATA, "nmf", pseudocount=0.1), "naive mean field, pseudocount 0.1, 200 rows, converged"),
+        (
+            lambda: pf.fit(DATA, "nmf", pseudocount=0.1),
+            "naive mean field, pseudocount 0.1, 200 rows, converged",
+        ),
         (
             lambda: pf.train(PAIR, DATA[:, :2], optax.sgd(0.1), key=jax.random.key(0), steps=2),
             "<Training: 2 steps, last errors ",
@@ -172,7 +175,7 @@ def test_the_diagnostics_of_a_fit_print_their_figures_and_warnings():
 def test_tables_alignments_and_tasks_print_their_sizes(tmp_path):
     (table := tmp_path / "table.csv").write_text("a,b\n0,1\n1,0\n1,1\n")
     (family := tmp_path / "family.fa").write_text(">x\nMKLE\n>y\nMRLF\n")
-    assert repr(pf.io.read_table(table)) == "<Table: 3 rows, 2 columns (a, b), 0 missing cells>"
+    assert repr(pf.io.read_table(table)) == "<Table: 3 rows, 2 columns (a, b), 0 missing values>"
     assert "3 rows, 2 columns (a, b) of 2 states" in repr(pf.io.read_table(table, categorical=True))
     assert repr(pf.io.read_alignment(family)) == "<Alignment: 2 protein sequences, 4 columns>"
     assert repr(pf.papers.parity()) == "<Task: 4 patterns; 2 input, 1 output and 4 hidden units>"

@@ -215,10 +215,10 @@ def test_rows_that_repeat_do_not_narrow_the_error_bars():
     ("options", "message"),
     [
         ({"positions": np.zeros((4, 3))}, "two finite numbers"),
-        ({"positions": {"0": (0, 0)}}, "lacks '1'"),
+        ({"positions": {"0": (0, 0)}}, "has no entry for '1'"),
         ({"labels": {"x": "y"}}, "names 'x'"),
         ({"labels": "abcd"}, "each of 4"),
-        ({"colors": ["red", "green", "blue", "sad"]}, "holds 'sad'"),
+        ({"colors": ["red", "green", "blue", "sad"]}, "contains 'sad'"),
         ({"edge_colors": "red"}, "two colours"),
         ({"max_edges": 0}, "max_edges"),
     ],

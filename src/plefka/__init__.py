@@ -80,7 +80,7 @@ from ._train.solved import Enumeration, FreeEnergyGradient, LinearResponse
 from ._train.train import train
 from ._train.training import Training
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "RBM",

@@ -239,7 +239,7 @@ def test_a_subclasses_own_methods_reach_samples_and_are_never_saved_without_them
     w, h, _ = jax.tree.leaves(random_model(0, 5, 0.1))
     doubled = pf.Model(pf.units.Spin(), DoubledDense(w), h)
     close(pf.sample(doubled, KEY, 50), pf.sample(pf.Ising(2 * w, h), KEY, 50), 0)
-    with pytest.raises(ValueError, match="your own class"):
+    with pytest.raises(ValueError, match="user-defined class"):
         pf.io.save(tmp_path / "model", doubled)
     found = pf.solve(pf.Model(DoubledSpin(), pf.operators.Dense(w), h))
     close(found.means, 2 * pf.solve(pf.Ising(4 * w, 2 * h)).means, 1e-10)
@@ -318,7 +318,7 @@ def test_a_faulty_operator_is_flagged_under_a_trace():
         (lambda: with_spins(Faulty(lambda x, p: jnp.roll(x, 1))), "not symmetric"),
         (lambda: with_spins(Faulty(lambda x, p: x.sum() + 0 * x)), "to itself"),
         (lambda: with_spins(Faulty(lambda x, p: 0.5 * (x.sum() - x))), "power=2"),
-        (lambda: with_spins(Faulty(lambda x, p: x.sum())), "gave shape"),
+        (lambda: with_spins(Faulty(lambda x, p: x.sum())), "returned shape"),
         (lambda: with_spins(Ring(np.inf)), "NaN or infinity"),
         (lambda: with_spins(pf.operators.Dense(np.zeros((5, 5)))), "couples 5 units"),
         (lambda: with_spins(pf.operators.Dense(np.zeros((6, 2, 6, 2)))), "of 2 entries"),
@@ -330,9 +330,9 @@ def test_a_faulty_operator_is_flagged_under_a_trace():
         (lambda: pf.operators.LowRank(np.zeros(3)), "one pattern per row"),
         (lambda: pf.operators.Convolution(np.ones((3, 3)), (5, 5)), "centre"),
         (lambda: pf.operators.Convolution([1, 0, 2], 5), "not symmetric"),
-        (lambda: pf.operators.Convolution(np.zeros((2, 2)), (5, 5)), "odd side"),
+        (lambda: pf.operators.Convolution(np.zeros((2, 2)), (5, 5)), "odd length"),
         (lambda: pf.operators.Convolution([1, 0, 1], 2, periodic=True), "wrap onto itself"),
-        (lambda: pf.solve(with_spins(Ring(0.1), 10**6), pf.Bethe()), "the extra `pairs`"),
+        (lambda: pf.solve(with_spins(Ring(0.1), 10**6), pf.Bethe()), "the method `pairs`"),
         (lambda: pf.pair_marginals(x := with_spins(Ring(0.1)), pf.solve(x)), "Dense or Sparse"),
     ],
 )

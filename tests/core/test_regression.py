@@ -233,8 +233,8 @@ def test_a_step_with_few_rows_factorises_nothing_larger():
         (lambda: pf.linear_regression(SPARSE, [[1, 2]], [1], 0), "noise_variance is 0"),
         (lambda: pf.linear_regression(0.2, [[1, 2]], [1], 1), "SpikeAndSlab"),
         (lambda: pf.linear_regression(pf.units.Sphere(2), [[1, 2]], [1], 1), "Sphere"),
-        (lambda: pf.units.SpikeAndSlab(1), "density holds 1"),
-        (lambda: pf.units.SpikeAndSlab(0.1, -1), "variance holds -1"),
+        (lambda: pf.units.SpikeAndSlab(1), "density contains 1"),
+        (lambda: pf.units.SpikeAndSlab(0.1, -1), "variance contains -1"),
         (
             lambda: pf.linear_regression(pf.units.SpikeAndSlab([0.1] * 3), [[1, 2]], [1], 1),
             "density has shape",

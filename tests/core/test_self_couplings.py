@@ -97,7 +97,12 @@ def test_exports_keep_them_or_refuse(tmp_path):
 @pytest.mark.parametrize(
     ("units", "fields", "given", "message"),
     [
-        (pf.units.Gaussian(), FIELDS, [0, 0, 2, 0], r"self_couplings\[2\] is 2.*no distribution"),
+        (
+            pf.units.Gaussian(),
+            FIELDS,
+            [0, 0, 2, 0],
+            r"self_couplings\[2\] is 2.*cannot be normalised",
+        ),
         (pf.units.Binary(), FIELDS, [0, np.nan, 0, 0], r"self_couplings\[1\] is NaN"),
         (pf.units.Binary(), FIELDS, [1, 2], "one for each unit"),
         (pf.units.Sphere(2), np.zeros((4, 2)), D, "scalar units"),

@@ -200,7 +200,7 @@ def test_a_solution_holds_no_copy_of_the_couplings():
         ({"temperature": 0}, "temperature is 0.*positive.*anneal"),
         ({"temperature": -1.0}, "temperature is -1.0.*positive"),
         ({"temperature": [1, 2]}, "one number.*vmap"),
-        ({"clamp": (np.ones(3, bool), np.ones(3))}, "needs shape.*each spin an entry"),
+        ({"clamp": (np.ones(3, bool), np.ones(3))}, "needs shape.*each unit an entry"),
         ({"clamp": (CLAMP[0], np.zeros(8))}, r"clamped to 0.*2 \* x - 1"),
         ({"clamp": (np.arange(8), np.ones(8))}, "dtype.*booleans"),
         ({"init": np.zeros(3)}, "init has shape.*one mean for each spin"),

@@ -84,7 +84,7 @@ def test_nucleotides_are_detected_and_duplicates_dropped(read):
         (FASTA + ">blank\n", "'blank' on line 7 has 0"),
         (">a\nMK-V\n>b\nMKggAV\n>c\nMKgV\n", "without their inserts, but 'c' on line 5 has 3"),
         (">a\nMKVLE\n>b\nMRVALE\n>c\nKIAL\n", "not aligned"),
-        (FASTA.replace("MRV", "M3V"), "'b', from line 3, holds '3'"),
+        (FASTA.replace("MRV", "M3V"), "'b', which starts on line 3, holds '3'"),
         (">a\n---\n>b\n---\n", "only gaps"),
         (">a\nM\n>b\nK\n", "two columns"),
         ("# STOCKHOLM 1.0\na MKV\nb MRV\n", "cut off"),
@@ -103,7 +103,7 @@ def test_a_record_numbers_the_columns_from_its_range_and_past_its_inserts(read):
     alignment = read(FASTA.replace("MKV", "MKggV"), reference="a")
     assert (alignment.positions, alignment.reference) == ((11, 12, 15, 16, 17), "MKVLE")
     assert spelled(alignment) == ["MKVLE", "MRVLE", "-KIL-"]
-    with pytest.raises(ValueError, match="neither a record nor a file"):
+    with pytest.raises(ValueError, match="neither a record of the alignment nor a file"):
         read(FASTA, reference="z")
     with pytest.raises(ValueError, match="Several records"):
         read(FASTA + ">a/40-45\nMRVALE\n", reference="a")

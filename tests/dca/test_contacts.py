@@ -135,7 +135,7 @@ def test_the_command_numbers_residues_by_a_reference(command, path, alignment, t
         (["--pseudocount", "0"], "above 0"),
         (["--identity", "80"], "such as 0.8"),
         (["--alphabet", "dna"], "protein or rna"),
-        (["--alphabet", "rna"], "not of the rna alphabet"),
+        (["--alphabet", "rna"], "not in the rna alphabet"),
         (["--plot", "map.bmp"], ".png"),
     ],
 )

@@ -116,14 +116,14 @@ def test_other_sequences_may_have_all_columns_or_those_of_the_reference(command,
     first = rows_of(tmp_path / "mutations.csv")[0]
     assert (first["position"], first["wild_type"]) == ("11", LETTERS[states[0, 0]])
     other.write_text(">one\nACG\n")
-    assert "3 columns, and the alignment has 7" in command("contacts", path, *options).err
+    assert "3 columns, but the alignment has 7" in command("contacts", path, *options).err
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         (["--method", "plm"], "nmf, pseudolikelihood or monte-carlo"),
-        (["--l2", 1], "nmf takes no --l2"),
+        (["--l2", 1], "--l2 does not apply to --method nmf"),
         ([*PL, "--l2", 0], "above 0"),
         ([*PL, "--pseudocount", 0], "above 0"),
         ([*PL, "--score", "di"], "--method nmf"),
@@ -140,7 +140,7 @@ def test_sample_refuses_fasta_for_a_table_and_prints_warnings_plainly(command, f
     fit, path = pf.fit(family[1], "independent", categorical=True), tmp_path / "m"
     pf.io.save(path, dataclasses.replace(fit, _warnings=("Saved.",)))
     done = command("sample", path, "--out", tmp_path / "x.fasta")
-    assert (done.code, "no fit of an alignment" in done.err) == (2, True)
+    assert (done.code, "was not fitted to an alignment" in done.err) == (2, True)
     assert not (tmp_path / "x.fasta").exists()
 
     def stuck(*_, **__):

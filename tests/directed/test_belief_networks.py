@@ -177,7 +177,7 @@ def test_a_bad_member_of_a_batch_has_its_own_status():
     [
         (lambda: pf.BeliefNetwork(np.ones((2, 3))), "list of matrices"),
         (lambda: pf.BeliefNetwork([np.ones((2, 3)), np.ones((2, 4))]), "children, parents"),
-        (lambda: pf.BeliefNetwork([np.ones((2, 3))], np.ones(4)), "one of 5"),
+        (lambda: pf.BeliefNetwork([np.ones((2, 3))], np.ones(4)), "vector of length 5"),
         (lambda: pf.BeliefNetwork([[[np.nan]]]), "weights.* is NaN"),
         (lambda: pf.solve(NET, pf.Bethe()), "Weiss, TAP or Exact"),
         (lambda: pf.solve(NET, pf.Plefka(3)), "Weiss, TAP or Exact"),

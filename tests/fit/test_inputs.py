@@ -52,7 +52,7 @@ def test_a_frames_names_codings_and_gaps_reach_the_fit():
     with pytest.warns(UserWarning, match="Left out column 'id'"):
         found = pf.fit(frame, "independent")
     assert (found.names, found.coding) == (("a", "b"), (("False", "True"), ("f", "m")))
-    assert "10 cells are missing" in found.notes[-1]
+    assert "10 values are missing" in found.notes[-1]
     close(np.tanh(found.model.fields), np.array([DATA[10:, 0].mean(), DATA[:, 1].mean()]), 1e-12)
 
 
@@ -123,11 +123,11 @@ def test_a_pair_never_seen_together_is_warned_of():
         (DATA, {"mask": np.ones((2, 2))}, r"shape \(5, 5\)"),
         (DATA[0], {}, "a row for each sample"),
         (DATA[:0], {}, "empty"),
-        (DATA + np.eye(600, 5), {}, "not binary.*--threshold"),
+        (DATA + np.eye(600, 5), {}, "not binary.*data > threshold"),
         ([[0, 1], [1]], {}, "differ in length"),
         ("table.csv", {}, "read_table"),
         (np.tile(DATA, 5), {"method": "exact"}, "limit is 24.*pseudolikelihood"),
-        (np.zeros((2, 30_000), bool), {}, "limit is 20,000.*--transpose"),
+        (np.zeros((2, 30_000), bool), {}, "limit is 20,000.*transpose=True.*data.T"),
         (Enumerated(MODEL).moments(), {"method": "pseudolikelihood"}, "needs samples"),
     ],
     ids=lambda x: x if isinstance(x, str) else "",

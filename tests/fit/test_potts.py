@@ -131,7 +131,7 @@ def test_what_cannot_be_fitted_is_refused():
             fit(method, None, data, **options)
     with pytest.raises(ValueError, match="cannot be traced"):
         jax.jit(lambda data: fit("nmf", None, data))(STATES)
-    with pytest.raises(ValueError, match="--categorical"):
+    with pytest.raises(ValueError, match="categorical=True"):
         pf.fit(STATES)
     with pytest.warns(UserWarning, match="never seen together in the columns '3' and '4'"):
         fit(PL, (STATES[:, 2] + STATES[:, 3] > 0) * 1.0)

@@ -45,7 +45,9 @@ def test_a_report_has_one_score_for_no_couplings_and_labels_a_penalised_model(co
     printed = command("fit", table, "--seed", 3).out
     scores = re.findall(r"(?:no couplings: |(?=\S+ for the independent))(-[\d.]+)", printed)
     assert (len(scores), len(set(scores))) == (2, 1)
-    assert re.search("Entropy of the penalised model.*with no penalty, at least", printed)
+    assert re.search(
+        "Entropy of the penalised model.*with no penalty it would be at least", printed
+    )
 
 
 def test_the_bound_on_the_multi_information_is_tight_without_a_penalty():

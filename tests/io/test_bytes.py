@@ -70,20 +70,20 @@ def test_another_code_page_gets_a_note_that_shows_the_name(file, names, encoding
     ):
         found = reader(path := file(text.encode(encoding)))
         said = " ".join([found.reading, *getattr(found, "notes", ())])
-        assert f"{garbled!r}. If that is garbled, name the encoding with --encoding" in said
+        assert f"{garbled!r}. If that looks garbled, set the encoding option" in said
         found = reader(path, encoding=encoding)
         assert getattr(found, "records", found.names) == names
         assert "garbled" not in " ".join([found.reading, *getattr(found, "notes", ())])
 
 
 def test_the_cyrillic_case_points_to_the_option():
-    assert "--encoding" in read_table(CASES / "cyrillic-1251.csv").notes[0]
+    assert "the encoding option" in read_table(CASES / "cyrillic-1251.csv").notes[0]
 
 
 @pytest.mark.parametrize("encoding", ["shift_jis", "utf-32"])
 def test_text_that_fits_no_detected_encoding_is_refused(file, encoding):
     path = file(f"咳・,発熱,痛み\n{ROWS}".encode(encoding))
-    with pytest.raises(ValueError, match="--encoding"):
+    with pytest.raises(ValueError, match="the encoding option"):
         read_table(path)
     assert read_table(path, encoding=encoding).names == ("咳・", "発熱", "痛み")
 

@@ -36,7 +36,7 @@ def test_a_fit_is_reported_saved_drawn_and_sampled(command, table):
         "fit", table, "--out", model, "--edges", edges, "--plot", plot, "--bootstrap", 20
     )
     assert done.code == 0
-    for words in "Why:", "Held-out", "+1 is", "95% interval", *FRAME:
+    for words in "Why:", "Held-out", "Coded as +1", "95% interval", *FRAME:
         assert words in done.out
     assert imread(plot).std() > 0
     assert list(pd.read_csv(edges)) == ["source", "target", "coupling", "low", "high"]
@@ -51,7 +51,7 @@ def test_a_large_table_with_no_finite_fit_gets_a_penalty_and_a_note(command, tab
     assert json.loads(command(*arguments).out)["l2"] == 0
     FRAME[FRAME["=a"] + FRAME["[b]"] < 2].to_csv(table, index=False)
     done = command(*arguments)
-    assert f"Using --l2 {json.loads(done.out)['l2']:.2g};" in done.err
+    assert f"Using --l2 {json.loads(done.out)['l2']:.2g}, because" in done.err
     assert json.loads(command(*arguments, "--l2", 0).out)["l2"] == 0
 
 
@@ -59,7 +59,7 @@ AWKWARD = {
     "Constant columns": FRAME.assign(**{"[b]": 1}),
     "duplicates": FRAME.assign(**{"[b]": FRAME["=a"]}),
     "--transpose": FRAME[:3],
-    "400 cells are missing": FRAME.mask(np.arange(400)[:, None] % 4 == np.arange(4)),
+    "400 values are missing": FRAME.mask(np.arange(400)[:, None] % 4 == np.arange(4)),
     "Too few rows: 1 ": FRAME[:1],
 }
 
@@ -85,7 +85,7 @@ def test_an_awkward_table_gives_a_finite_fit_and_says_so(command, table, words):
         ("fit table.csv --plot p.doc", ".png"),
         ("fit table.csv --l1 some --out m", "'ebic'"),
         ("fit table.csv --method nmf --l2 1 --out m", "takes no --l2"),
-        ("sample table.csv", "table.csv: It is not a plefka model"),
+        ("sample table.csv", "table.csv: The file is not a plefka model"),
         ("reproduce --out table.csv", "table.csv"),
     ],
 )

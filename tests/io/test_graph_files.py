@@ -98,7 +98,7 @@ def test_a_header_is_no_edge_though_there_are_no_weights(read, header):
     ],
 )
 def test_a_line_that_may_be_an_edge_is_refused_until_an_option_decides(read, text, line, option):
-    with pytest.raises(ValueError, match=f"Line {line} .*--{option} .*--no-{option} "):
+    with pytest.raises(ValueError, match=f"Line {line} .*{option}=True .*{option}=False "):
         read(text)
     assert [len(read(text, **{option: x}).model.edges) for x in (True, False)] == [2, 3]
 
@@ -121,7 +121,7 @@ def test_a_first_edge_without_its_weight_is_no_header(read, weight, rest):
 def test_a_mark_within_a_name_starts_no_comment(read):
     text, names = "from,to\na,Item # 2\nb,Item # 3\n", ("a", "Item # 2", "b", "Item # 3")
     for doubtful in text, "# made by me # today\nTotal # of visits,b,1\nb,c,2\nc,d,3\n":
-        with pytest.raises(ValueError, match=r"Line 2 .*--comments .*--no-comments "):
+        with pytest.raises(ValueError, match=r"Line 2 .*comments=True .*comments=False "):
             read(doubtful)
     assert read(text, comments=False).names == names
     assert read(text, comments=True).names == ("a", "Item", "b")
@@ -149,7 +149,7 @@ def test_names_that_look_like_comments_survive_an_export(tmp_path, names):
 def test_the_attribute_of_networkx_is_the_weight_and_is_named(read):
     found = read(case("edges-networkx.txt"))
     assert found.model.couplings.tolist() == [0.5, -1]
-    assert "weights from 'J'" in found.reading
+    assert "weights in column 'J'" in found.reading
 
 
 @pytest.mark.parametrize("matrix", [CHAIN, scipy.sparse.coo_array(CHAIN)])
@@ -167,31 +167,37 @@ def test_a_first_line_is_counts_or_an_edge_as_the_option_says(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (case("unweighted.txt"), "--header.*--no-header"),
-        ("4 4 3\n1 2 0.5\n2 3 -1.25\n3 4 2\n", "--header"),
+        (case("unweighted.txt"), "header=True.*header=False"),
+        ("4 4 3\n1 2 0.5\n2 3 -1.25\n3 4 2\n", "header=True"),
         (case("rectangular.mtx"), "3 × 2"),
         (case("skew.mtx"), "skew-symmetric"),
-        ("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 1\n2 1 3\n", "another weight"),
-        ("%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 1\n", "do not fit its header"),
-        ("n,left,right,weight\n1,a,b,0.5\n2,b,c,1\n", "hold the nodes.*--columns"),
-        ("1,a,b,0.5\n2,b,c,1\n", "hold the nodes.*--columns"),
-        ("source,target,r,p\na,b,0.5,0.01\n", "hold the weights.*--columns"),
+        (
+            "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 1\n2 1 3\n",
+            "different weight",
+        ),
+        (
+            "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 2 1\n",
+            "do not match its header",
+        ),
+        ("n,left,right,weight\n1,a,b,0.5\n2,b,c,1\n", "hold the nodes.*columns option"),
+        ("1,a,b,0.5\n2,b,c,1\n", "hold the nodes.*columns option"),
+        ("source,target,r,p\na,b,0.5,0.01\n", "hold the weights.*columns option"),
         ("1 2 {'J': 0.5, 'p': 1}\n", "J, p hold the weights"),
         ("Title,\n" + case("edges-decimal-comma.txt"), "several cells"),
         ("0.5 1 2\n-1.25 2 3\n", "looks like a weight"),
         ("0,0.5,0\n0.5,0,-2\n0,-2,0\n", "looks like a weight"),
-        ("a;b;1,250\nb;c;3\n", "--decimal"),
-        (case("same.qubo").replace("3 3 2", "3 3 3"), "announces 6 terms"),
+        ("a;b;1,250\nb;c;3\n", "decimal=','"),
+        (case("same.qubo").replace("3 3 2", "3 3 3"), "there are 6 terms"),
         (case("binary.coo").replace("BINARY", "INTEGER"), "binary, spin or couplings"),
-        ('"V1" "V2"\n"1" 2 3\n"2" 3 4\n"3" 2 4\n', "one too many"),
+        ('"V1" "V2"\n"1" 2 3\n"2" 3 4\n"3" 2 4\n', "too many cells"),
         (case("sprinkler.bif"), "BIF format"),
         ("// by hand\n" + case("sprinkler.bif").split("\n", 2)[2], "BIF format"),
         ("net\n{\n}\nnode rain\n{\n", "Hugin format"),
         ("graph [\n  node [\n    id 0\n", "GML format"),
         ("strict graph G {\na -- b;\n}\n", "DOT format"),
         (case("child-first.uai"), r"factor 1 .*sum to 1.3 over the child.*slowest"),
-        (case("no-vartype.coo"), "--vartype binary.*--vartype couplings"),
-        (case("small.qs").split("\n", 1)[1], "--vartype"),
+        (case("no-vartype.coo"), "vartype='binary'.*vartype='couplings'"),
+        (case("small.qs").split("\n", 1)[1], "vartype="),
         (case("small.qs").replace("3 3 0.75", "2 1 0.75"), "one triangle"),
         ("PK\x03\x04xl/workbook", "as CSV"),
         ("", "is empty"),
@@ -238,14 +244,14 @@ def test_terms_that_declare_no_vartype_are_read_as_the_option_says(tmp_path):
         model = read_model(CASES / "no-vartype.coo", vartype=vartype).model
         close(logsumexp(log_weights(model, low)[1]), log_z, 5e-4)
     (tmp_path / "pairs.coo").write_text("0 1 2.0\n1 2 2.0\n")
-    with pytest.raises(ValueError, match="--vartype"):
+    with pytest.raises(ValueError, match="vartype="):
         read_model(tmp_path / "pairs.coo")
 
 
 @pytest.mark.parametrize("header", ["i,j,Q", "i,j,Q_ij", "u,v,bias", "i,j,value"])
 def test_a_header_does_not_turn_energies_into_couplings(read, header):
     text = f"{header}\n0,0,-1\n0,1,2\n1,1,0.5\n"
-    with pytest.raises(ValueError, match="--vartype"):
+    with pytest.raises(ValueError, match="vartype="):
         read(text)
     logs = log_weights(read(text, vartype="binary").model, 0)[1]
     close(logs, np.array([0, -0.5, 1, -1.5]), 1e-12)
@@ -255,7 +261,7 @@ def test_the_name_of_the_weights_tells_couplings_from_energies(read):
     for name in "J", "J_ij", "weight", "Coupling":
         assert read(f"i,j,{name}\n0,0,-1\n0,1,2\n").model.couplings.tolist() == [2]
     assert read("from,to,value\na,b,2\nb,c,1\n").model.couplings.tolist() == [2, 1]
-    with pytest.raises(ValueError, match="--vartype"):
+    with pytest.raises(ValueError, match="vartype="):
         read("from,to,Q\na,b,2\nb,c,1\n")
 
 
@@ -307,5 +313,5 @@ def test_a_case_of_evidence(read, evidence, number, clamps):
 
 @pytest.mark.parametrize("number", [None, 0, 3])
 def test_one_of_several_cases_must_be_chosen(read, number):
-    with pytest.raises(ValueError, match="--case, from 1 to 2"):
+    with pytest.raises(ValueError, match="case option to a number from 1 to 2"):
         read(UAI, "2\n1 0 1\n1 1 0\n", case=number)

@@ -26,7 +26,11 @@ def test_a_killed_training_resumes_to_the_result_of_an_unbroken_one(command, tab
     arguments = ["fit", table, *OPTIONS, "--checkpoint", checkpoint, "--out", resumed]
     program = [sys.executable, "-c", "from plefka._cli import main; main()", *map(str, arguments)]
     with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as child:
-        next(line for line in child.stderr if line.startswith("[3/20] TAP log-likelihood"))
+        next(
+            line
+            for line in child.stderr
+            if line.startswith("[3/20] training; the TAP log-likelihood")
+        )
         child.kill()
     assert 0 < pf.io.load_training(checkpoint).steps < 25_000
     assert not resumed.exists()
@@ -53,16 +57,16 @@ def test_gaps_are_noted_and_other_estimators_run(command, tmp_path):
     done = command("fit", tmp_path / "gaps.csv", "--hidden", 2, "--method", "pcd", "--no-check")
     assert done.code == 0
     assert "drawn at random" in done.err
-    assert "30 rows, 2 visible and 2 hidden units. Method: rbm-pcd." in done.out
+    assert "30 rows, 2 visible and 2 hidden units. Method: persistent contrastive" in done.out
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (("--hidden", 2, "--method", "nmf"), "Choose from auto, weiss"),
-        (("--hidden", 2, "--l2", 1), "--l2 is for fits with no hidden units"),
-        (("--hidden", 2, "--categorical"), "is for binary data"),
-        (("--hidden", 2, "--learning-rate", 0), "Make it positive"),
+        (("--hidden", 2, "--method", "nmf"), "Set --method to one of auto, weiss"),
+        (("--hidden", 2, "--l2", 1), "--l2 cannot be combined with --hidden"),
+        (("--hidden", 2, "--categorical"), "--hidden needs binary data"),
+        (("--hidden", 2, "--learning-rate", 0), "must be positive"),
         (("--hidden", 10**12), "needs about"),
         (("--epochs", 2), "Add --hidden"),
     ],
@@ -78,4 +82,4 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(command, table, tmp_path):
     before = (tmp_path / "model").read_bytes()
     done = command("fit", table, *OPTIONS, "--checkpoint", tmp_path / "model")
     assert (done.code, (tmp_path / "model").read_bytes()) == (2, before)
-    assert "is no checkpoint" in done.err
+    assert "is not a checkpoint" in done.err

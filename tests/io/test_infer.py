@@ -187,7 +187,7 @@ def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
     model, path = pf.lattice(3, [0.5, -1, 2], [0, 0.1, np.inf]), tmp_path / "model"
     pf.io.save(path, model)
     assert eqx.tree_equal(pf.io.load(path), model)
-    assert "3 units. Method: exact" in command("infer", path).out
+    assert "3 units. Method: exact summation" in command("infer", path).out
     assert len(json.loads(command("sample", path, "-n", 4, "--json").out)["samples"]) == 4
     pf.io.write_edges(path, model)
     close(pf.io.read_model(path).model.to_dense().couplings, model.to_dense().couplings, 0)
@@ -205,7 +205,7 @@ def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):
     done = command("infer", ring, "--max-cut", "--method", "weiss", "--ais")
     assert done.out.startswith("Cut: 8, proven optimal\n")
     assert "distinct solutions" in done.err
-    sampled = float(re.search(r"by sampling: (\S+)", done.out)[1])
+    sampled = float(re.search(r"by annealed importance sampling: (\S+)", done.out)[1])
     close(sampled, np.log(32 * (np.cosh(2) ** 5 - np.sinh(2) ** 5)), 0.1)
 
 
@@ -230,7 +230,8 @@ def test_a_search_for_a_cut_ends_once_all_restarts_agree_and_can_be_repeated(com
     assert json.loads(command("infer", path, "--max-cut", *effort, "--json").out) == found
     hurried = command("infer", path, "--max-cut", "--budget", 1e-9)
     assert hurried.code == 0
-    assert re.match(r"Cut: 937.5, found by \d+ of \d+ restarts of 4 sweeps, not", hurried.out)
+    found_by = r"found by \d+ of \d+ annealing restarts, each of 4 sweeps"
+    assert re.match(rf"Cut: 937.5, not proven optimal \({found_by}\)", hurried.out)
 
 
 def test_a_cut_leaves_out_fields_and_keeps_nodes_on_their_given_sides(command, file):
@@ -304,12 +305,12 @@ def test_the_table_shows_the_labels_of_a_fit(command, survey):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--given", "cough"], "Write NAME=STATE"),
+        (["--given", "cough"], "Write it as NAME=STATE"),
         (["--given", "fever=Yes"], "No unit is named 'fever'. The names are 'cough', 'a=b'"),
         (["--given", "cough=1"], "no state '1'. Give one of 'No', 'Yes'"),
         (["--given", "a=b=yes"], "no state 'yes'"),
         (["--given", "cough="], "no state ''"),
-        (["--given", "cough=Yes", "--given", "cough=No"], "two states for 'cough'"),
+        (["--given", "cough=Yes", "--given", "cough=No"], "sets 'cough' to two different states"),
         (["--evidence", "cough=Yes"], "use --given"),
     ],
 )
@@ -349,9 +350,9 @@ def test_only_a_named_method_reports_starts(command, file):
     [
         ([], None),
         (["--budget", 30], None),
-        (["--max-steps", 1000], "--max-steps are for a named --method"),
+        (["--max-steps", 1000], "--max-steps have no effect on --method auto"),
         (["--method", "exact", "--max-steps", 1000], None),
-        (["--method", "exact", "--budget", 30], "--budget is for auto"),
+        (["--method", "exact", "--budget", 30], "--budget has no effect on --method exact"),
         (["--max-cut", "--temperature", 1], "--temperature does not change"),
     ],
 )
@@ -369,21 +370,21 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (UAI.replace("2 0 1\n", "2 1 1\n"), r"Line 6 has factor 1 \(variables 1, 1\)"),
+        (UAI.replace("2 0 1\n", "2 1 1\n"), r"Line 6 defines factor 1 \(variables 1, 1\)"),
         (UAI.replace("2 2 2", "2 0 2"), "Variable 1 has 0 states"),
         (f"MARKOV 2 2 {10**12} 0", "2 variables with up to 1,000,000,000,000 states needs about"),
         (UAI.replace("1 3\n", "0 0\n"), "No state is possible: factor 0"),
         (UAI.replace("3 5", "3 -5"), "Line 13 has '-5'"),
         (UAI.replace("2 2 1", "2 7 1"), "Line 7 has '7'.*0 to 2"),
         (UAI[:-4], "ends at line 15"),
-        (UAI + "4\n", "Line 16 goes on"),
+        (UAI + "4\n", "Line 16 continues"),
         (LIBDAI.replace("3 7", "4 7"), "Line 24 has '4'"),
-        ("3 5\n1 2 1\n2 3 1\n", "announces 5 edges, but 2"),
+        ("3 5\n1 2 1\n2 3 1\n", "there are 5 edges, but 2"),
         ("1 2 1\n2 1 3\n", "Line 2 repeats"),
-        ("1 2 1\n2 3\n3 4 1\n", "Line 2 lacks"),
+        ("1 2 1\n2 3\n3 4 1\n", "Line 2 has too few"),
         ("source,target,weight\na,b,n/a\nb,c,1\n", "Line 2 has the weight"),
         ("a,b,n/a\nb,c,1\n", "Line 1 has the weight"),
-        ("source,target,weight\n,,-\nb,c,1\n", "Line 2 lacks"),
+        ("source,target,weight\n,,-\nb,c,1\n", "Line 2 has too few"),
         ("1 2 1\n2 3 nan\n", "Line 2 has the weight"),
         ("0,1,1,0\n1,0,0,1\n", "hold the nodes"),
         ("a b\nb c\nc d 0.5\n", "Line 2 starts like an edge"),

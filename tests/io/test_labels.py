@@ -211,7 +211,7 @@ def test_labelled_ratings_score_as_their_codes_beside_unlabelled_ones(tmp_path, 
     frame = pd.DataFrame({"a": [0, 1, 2, 1, 99.0], "b": [2, 1, 0, 0, 1.0]})
     labels = {"a": {0: "never", 1: "some", 2: "often", 99: "Unsure"}, "b": {0: "low", 2: "high"}}
     write(tmp_path / "t", frame, labels, -1)
-    with pytest.raises(ValueError, match=r"99 \('Unsure'\) in column 'a'.*--missing 99"):
+    with pytest.raises(ValueError, match=r"99 \('Unsure'\) in column 'a'.*missing=\['99'\]"):
         scores(read_table(tmp_path / "t", categorical=True))
     for missing in "99", "unsure":
         table = read_table(tmp_path / "t", categorical=True, missing=missing)

@@ -48,7 +48,7 @@ def labelled(low, high):
         ("checked.csv", ""),
         ("endorsed.csv", ""),
         ("label-or-blank.csv", "tick boxes"),
-        ("three-header-rows.csv", "line 3, a further row of headings"),
+        ("three-header-rows.csv", "line 3, which is a further row of headings"),
         ("clean.rds", ""),
     ],
 )
@@ -57,7 +57,7 @@ def test_each_is_the_clean_table(name, note):
     assert (CLEAN > 0).sum(axis=0).tolist() == [4, 7, 6]
     assert note in is_clean(table)
     assert "12 rows" in table.reading
-    assert "Kept 3: 'cough', 'fever', 'ache'" in table.reading
+    assert "Kept 3 columns: 'cough', 'fever', 'ache'" in table.reading
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_grouped_thousands_are_read_as_the_decimal_mark_says(read):
     assert (
         read("a;b\n1.200;5\n8,5;300\n900;200\n", threshold=99, decimal=",").spins.tolist() == wanted
     )
-    with pytest.raises(ValueError, match="--decimal"):
+    with pytest.raises(ValueError, match="decimal=','"):
         read("a;b\n1.200;5\n8,5;300\n900;200\n", threshold=99)
 
 
@@ -170,7 +170,7 @@ def test_the_index_of_pandas_is_no_spin_in_any_order(read, options):
     frame = frame.assign(spare=1) if options else frame
     for index in np.arange(12) * 5 % 12, np.arange(12) % 6:
         text = frame.set_axis(index).to_csv()
-        assert "looks like an id" in is_clean(read(text, threshold=0.5, **options))
+        assert "looks like a column of IDs" in is_clean(read(text, threshold=0.5, **options))
 
 
 def test_columns_named_by_numbers_beside_an_index(read):
@@ -187,7 +187,7 @@ def test_a_threshold_leaves_the_affirmative_of_two_labels_as_it_is(tmp_path):
 
 def test_an_r_workspace_gives_matrices_gaps_and_ordered_factors():
     path = CASES / "several.RData"
-    with pytest.raises(ValueError, match="--variable: m, gaps, likert"):
+    with pytest.raises(ValueError, match="variable option: m, gaps, likert"):
         read_table(path)
     is_clean(read_table(path, variable="m"))
     gaps = read_table(path, variable="gaps").spins
@@ -219,7 +219,7 @@ def test_spikes_on_the_edges_of_bins_fire_in_turn(name, width, bins):
 
 def test_times_stored_more_coarsely_than_a_bin_are_refused(tmp_path):
     np.save(tmp_path / "s.npy", np.float32([[1, 1e6 + 0.25], [2, 1e6 + 0.5], [1, 1e6 + 0.75]]))
-    with pytest.raises(ValueError, match="more than a bin"):
+    with pytest.raises(ValueError, match="coarser than a bin"):
         read_table(tmp_path / "s.npy", bin_width=0.01)
 
 
@@ -264,13 +264,13 @@ def test_spikes_as_people_write_them(read, text, options):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ((CASES / "spikes-thousands.csv").read_text(), "'1,310'.*--decimal"),
-        ("0.05,0.12\n0.31,0.58\n0.95,0.77\n", "--times"),
-        ("50,120\n310,580\n950,770\n", "--times"),
-        ("onset,offset\n0.1,0.3\n0.5,0.9\n", "--times"),
-        ("a 0,5\nb 1,5\na 2,5\n", "--decimal"),
-        ("unit,time\n1,early\n2,late\n1,later\n", "'early' on line 2 is no time"),
-        ("trial,unit,time\n1,1,0.5\n2,1,0.5\n", "--columns"),
+        ((CASES / "spikes-thousands.csv").read_text(), "'1,310'.*decimal=','"),
+        ("0.05,0.12\n0.31,0.58\n0.95,0.77\n", "times option"),
+        ("50,120\n310,580\n950,770\n", "times option"),
+        ("onset,offset\n0.1,0.3\n0.5,0.9\n", "times option"),
+        ("a 0,5\nb 1,5\na 2,5\n", "decimal=','"),
+        ("unit,time\n1,early\n2,late\n1,later\n", "'early' on line 2 is not a time"),
+        ("trial,unit,time\n1,1,0.5\n2,1,0.5\n", "columns option"),
     ],
 )
 def test_spikes_that_can_be_read_two_ways_are_refused(read, text, message):
@@ -281,7 +281,7 @@ def test_spikes_that_can_be_read_two_ways_are_refused(read, text, message):
 def test_a_matrix_beside_a_cell_array_is_the_spikes_only_if_that_holds_text(tmp_path):
     events, cells = [[1, 0.5], [2, 1.5], [1, 2.5]], np.array([[0.5, 2.5], [1.5]], object)
     scipy.io.savemat(tmp_path / "s.mat", {"stim": events, "spikes": cells})
-    with pytest.raises(ValueError, match="--variable: stim, spikes"):
+    with pytest.raises(ValueError, match="variable option: stim, spikes"):
         read_table(tmp_path / "s.mat", bin_width=1)
     scipy.io.savemat(tmp_path / "s.mat", {"st": events, "names": np.array(["a", "b"], object)})
     assert read_table(tmp_path / "s.mat", bin_width=1).spins.tolist() == TRAINS
@@ -309,7 +309,10 @@ def test_times_and_clusters_as_two_arrays(tmp_path):
         table = read_table(tmp_path / name, bin_width=30_000, **options)
         assert (table.names, table.spins.tolist()) == (("4", "11"), TRAINS)
     np.save(tmp_path / "clusters.npy", clusters[:2])
-    for options, message in ({}, "--clusters"), ({"clusters": tmp_path / "clusters.npy"}, "shapes"):
+    for options, message in (
+        ({}, "clusters option"),
+        ({"clusters": tmp_path / "clusters.npy"}, "shapes"),
+    ):
         with pytest.raises(ValueError, match=message):
             read_table(tmp_path / "times.npy", bin_width=1, **options)
 
@@ -333,7 +336,7 @@ def test_alignments_separated_by_nul_are_not_pooled(tmp_path):
     first = (CASES / "two-queries.a3m").read_bytes().split(b"\0")[0]
     (tmp_path / "one").write_bytes(first + b"\0")
     assert len(read_alignment(tmp_path / "one").states) == 3
-    with pytest.raises(ValueError, match="plefka contacts"):
+    with pytest.raises(ValueError, match="read_alignment"):
         read_table(tmp_path / "one")
 
 

@@ -62,9 +62,9 @@ def test_columns_are_chosen_by_names_or_by_positions(read, names, wanted, places
     [
         ("a|b|c|d|e", "a,2", "only names, or only positions"),
         ("a|b|1|d|e", ["1", "2"], "only names, or only positions"),
-        ("0|2|3|7|12", "3,4", "no column '4'. Choose by name: 0, 2, 3, 7, 12"),
+        ("0|2|3|7|12", "3,4", "no column '4'. Choose columns by name: 0, 2, 3, 7, 12"),
         ("0|2|3|7|12", "4", "no column '4'"),
-        ("0|2|3|7|12", "3-4", "could count positions"),
+        ("0|2|3|7|12", "3-4", "could refer to positions"),
         ("Ab|AB|c|d|e", "ab", "could mean 'AB', 'Ab'"),
     ],
 )
@@ -90,7 +90,7 @@ def test_levels_that_differ_only_in_case_stay_apart(read, labels):
         tuple(labels),
         [*range(len(labels))] * 2,
     )
-    assert "differ only in letter case, and were taken as different labels" in table.notes[0]
+    assert "differ only in letter case, and were read as different labels" in table.notes[0]
 
 
 @pytest.mark.parametrize(("low", "high"), [("A", "a"), ("Aa", "aa"), ("01", "1")])
@@ -142,7 +142,7 @@ def likeliest_couplings(rows):
 @pytest.mark.slow
 def test_99_is_no_rating():
     path = CASES / "ratings-99.csv"
-    with pytest.raises(ValueError, match=r"from 1 to 5 stands 99 in column .*--missing 99"):
+    with pytest.raises(ValueError, match=r"from 1 to 5: 99 in column .*missing=\['99'\]"):
         pf.fit(read_table(path, categorical=True), ordinal=True)
     table = read_table(path, categorical=True, missing="99")
     wanted = likeliest_couplings(np.loadtxt(path, delimiter=",", skiprows=1))
@@ -179,7 +179,7 @@ def ratings(scale, more):
     ],
 )
 def test_codes_far_outside_a_scale_are_named(scale, codes):
-    with pytest.raises(ValueError, match=" ".join(f"--missing {x}" for x in codes) + r" \("):
+    with pytest.raises(ValueError, match=rf"missing=\[{', '.join(repr(str(x)) for x in codes)}\]"):
         on_one_scale(as_categories(ratings(scale, codes)))
 
 
@@ -204,7 +204,7 @@ def test_an_uneven_scale_holds_no_code(scale):
 
 def test_a_code_does_not_pass_a_threshold_or_become_a_spin(read):
     for text, options in ("1,2\n3,4\n99,5\n3,1\n", {"threshold": 2}), ("0,0\n1,99\n1,0\n", {}):
-        with pytest.raises(ValueError, match="--missing 99"):
+        with pytest.raises(ValueError, match=r"missing=\['99'\]"):
             read("a,b\n" + text, **options)
     counts = read("a,b\n0,1\n2,0\n9,40\n0,0\n", threshold=0)
     assert counts.spins.T.tolist() == [[-1, 1, 1, -1], [1, -1, 1, -1]]
@@ -224,7 +224,7 @@ def test_a_code_does_not_pass_a_threshold_or_become_a_spin(read):
 def test_a_column_on_another_scale_hides_no_code(read, other, code):
     answers = ratings(range(1, 6), [code, 3] * 15)
     text = pd.DataFrame(answers, columns=[*"ab"]).assign(other=other).to_csv(index=False)
-    with pytest.raises(ValueError, match=f"from [01] to 5 stands {code} in column 'a'"):
+    with pytest.raises(ValueError, match=f"from [01] to 5: {code} in column 'a'"):
         read(text, threshold=3)
     spins = read(text, threshold=3, missing=str(code)).spins[:, :2]
     assert spins.tolist() == np.where(answers == code, 0, np.where(answers > 3, 1, -1)).tolist()
@@ -252,13 +252,13 @@ COUNTS = pd.DataFrame(np.random.default_rng(0).poisson(2, (12, 3)), columns=[*"a
 )
 def test_a_row_of_totals_is_no_sample(read, frame, line):
     for options in {}, {"columns": "a,b,c"}:
-        with pytest.raises(ValueError, match=f"row of totals seems to stand on line {line},"):
+        with pytest.raises(ValueError, match=f"row of totals on line {line},"):
             read(frame.to_csv(), threshold=2, **options)
 
 
 def test_a_row_of_totals_is_no_spin_of_a_transposed_table(read):
     text = COUNTS.assign(Total=COUNTS.sum(axis=1)).T.to_csv()
-    with pytest.raises(ValueError, match=r"'Total' seems to hold totals.*--exclude"):
+    with pytest.raises(ValueError, match=r"'Total' seems to hold totals.*exclude option"):
         read(text, threshold=2, transpose=True)
     table = read(text, threshold=2, transpose=True, exclude="Total")
     assert table.spins.tolist() == np.where(COUNTS > 2, 1, -1).tolist()
@@ -289,7 +289,7 @@ def test_blanks_may_group_thousands(read):
 
 
 def test_a_typo_among_two_labels_is_named_and_costs_no_column(read):
-    with pytest.raises(ValueError, match=r"stray value 'Checked\.' on line 14"):
+    with pytest.raises(ValueError, match=r"unexpected value 'Checked\.' on line 14"):
         read("a,b\n" + "Checked,Unchecked\nUnchecked,Checked\n" * 6 + "Checked.,Checked\n")
 
 
@@ -314,7 +314,7 @@ def test_metadata_is_left_out_before_the_table_is_transposed(tmp_path, suffix):
     assert table.spins.tolist() == SPINS[:, 1:].tolist()
     table = read_table(path, transpose=True, exclude="id,party,member")
     assert table.spins.tolist() == SPINS.tolist()
-    with pytest.raises(ValueError, match=r"column 'member' .*--exclude it by name"):
+    with pytest.raises(ValueError, match=r"column 'member' .*name it in the exclude option"):
         read_table(path, transpose=True)
 
 
@@ -340,7 +340,7 @@ def test_the_senate(shared):
 
 def test_a_wide_table_gets_the_hint_as_it_is_read(read):
     wide = pd.DataFrame(UP.T.astype(int)).to_csv(index=False, header=False)
-    assert "12 columns but only 5 rows. If those rows are the spins, use" in read(wide).notes[0]
+    assert "12 columns but only 5 rows. If those rows are variables" in read(wide).notes[0]
     assert read(wide, transpose=True).notes == ()
 
 

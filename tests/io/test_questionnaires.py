@@ -150,15 +150,15 @@ def test_unstable_centrality_is_a_warning(fit):
 @pytest.mark.parametrize(
     ("column", "options", "words"),
     [
-        (np.arange(500) % 5, "", "--ordinal if they are ratings"),
+        (np.arange(500) % 5, "", "Likert scale, use --ordinal"),
         (np.arange(500) % 3, "--group x", "has 3: '0', '1', '2'"),
         (np.arange(500) < 2, "--group x", "only 2 of the rows"),
         (ARM, "--group y", "no column 'y'"),
-        (ARM, "--group 4-5", "means 2 columns"),
-        (ARM, "--group x --weights b", "take no --weights"),
+        (ARM, "--group 4-5", "refers to 2 columns"),
+        (ARM, "--group x --weights b", "do not support --weights"),
         (ARM, "--group x --kinetic", "binary or ordinal"),
         (ARM, "--group x --out m.csv --edges m-2.csv", "would overwrite"),
-        (ARM, "--group x --hidden 2", "no hidden units"),
+        (ARM, "--group x --hidden 2", "--group cannot be combined with --hidden"),
         (ARM, "--permutations 9", "Add --group"),
         (ARM, "--stability --categorical", "binary or ordinal"),
         ([1] * 499 + ["many"], "--weights x", "is 'many' in row 500"),
@@ -177,7 +177,7 @@ def test_bad_input_is_named_and_nothing_is_written(fit, tmp_path, column, option
 def test_a_column_that_one_group_never_answered_is_not_compared(fit, options):
     frame = FRAME.assign(arm=ARM, d=FRAME.d[:300])
     done = fit(frame, "--group", "arm", *options)
-    assert (done.code, "Where arm = zählt, every cell of 'd' is missing" in done.err) == (2, True)
+    assert (done.code, "Where arm = zählt, every value of 'd' is missing" in done.err) == (2, True)
 
 
 @pytest.mark.parametrize(

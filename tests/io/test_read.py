@@ -110,7 +110,7 @@ def test_a_header_is_found_above_ordinal_data_and_words_for_missing(read):
     ("content", "options", "note"),
     [
         ("a,b,c\n0,1,1\n1,0,9\n1,1,1\n", {}, "'c' is coded 1/9"),
-        ("a,b\n1,0\n,1\n1,0\n", {}, "If a gap means no"),
+        ("a,b\n1,0\n,1\n1,0\n", {}, "If a missing value there means no"),
         ("a,b\n0,1\n1,5\n0,4\n", {"threshold": 3}, "binary columns constant: 'a'"),
     ],
 )
@@ -200,7 +200,7 @@ def test_binary_formats_are_read_and_refused_when_cut_off(tmp_path, read, name):
 
 def test_one_of_several_variables_must_be_named(tmp_path):
     np.savez(tmp_path / "two.npz", train=UP, test=~UP)
-    with pytest.raises(ValueError, match="--variable: train, test"):
+    with pytest.raises(ValueError, match="variable option: train, test"):
         read_table(tmp_path / "two.npz")
     same(read_table(tmp_path / "two.npz", variable="test"), -SPINS)
 
@@ -218,18 +218,18 @@ def test_nothing_is_unpickled(tmp_path):
         ("a,b,c\n", {}, "is empty"),
         (text() + "0,1\n1,1,1\n", {}, "Line 14 has 2 cells.*NA"),
         (text() + "0,1,0,1\n", {}, "Line 14 has 4 cells"),
-        (text() + "0,1,2\n", {}, "'d' is not binary.*line 14.*--threshold"),
-        (text() + "0,l,1\n", {}, "stray value 'l' on line 14.*--missing"),
+        (text() + "0,1,2\n", {}, "'d' is not binary.*line 14.*threshold="),
+        (text() + "0,l,1\n", {}, "unexpected value 'l' on line 14.*missing="),
         (text() + '0,"1,1\n0,0,0\n', {}, "quotation mark on line 14"),
-        (text() + "0,1\0,1\n" + "0,0,0\n" * 9, {}, "stray value .* on line 14"),
+        (text() + "0,1\0,1\n" + "0,0,0\n" * 9, {}, "unexpected value .* on line 14"),
         (text(names="ab"), {}, "Line 1 has 2 cells"),
         (text(labels=("left", "right")) + "left,right\n", {}, "Line 14 has 2 cells"),
         ("a;b\n1,200;5\n80;300\n", {"threshold": 100}, "thousands or decimals"),
         (text(), {"columns": ["z"]}, "no column 'z'.*café"),
-        (text(), {"variable": "x"}, "--columns"),
+        (text(), {"variable": "x"}, "columns option"),
         (gzip.compress(text().encode())[:-9], {}, "gzip data is damaged"),
         (bytes(range(256)), {}, "known format"),
-        ("unit,time\n1,0\n2,1e12\n", {"bin_width": 1e-3}, "GB of memory.*--bin-width"),
+        ("unit,time\n1,0\n2,1e12\n", {"bin_width": 1e-3}, "GB of memory.*bin_width"),
     ],
     ids=lambda x: x if isinstance(x, str) and "\n" not in x else "",
 )

@@ -43,7 +43,7 @@ def test_the_units_of_nwb(tmp_path, name):
     for path in CASES / name, tmp_path / "zipped":
         table = read_table(path, bin_width=0.1)
         assert (table.names, table.spins.tolist()) == (("4", "9", "17"), wanted)
-    with pytest.raises(ValueError, match=r"NWB.*--bin-width"):
+    with pytest.raises(ValueError, match=r"NWB.*bin_width"):
         read_table(CASES / name)
 
 
@@ -59,7 +59,7 @@ def test_a_recording_beside_the_units_is_not_read(tmp_path, monkeypatch):
 def test_an_nwb_file_without_sound_units_is_refused(tmp_path):
     with h5py.File(path := shutil.copy(CASES / "units.nwb", tmp_path), "r+") as file:
         file["units/spike_times_index"][2] = 999
-    with pytest.raises(ValueError, match="does not fit"):
+    with pytest.raises(ValueError, match="does not match"):
         read_table(path, bin_width=0.1)
     with h5py.File(path, "r+") as file:
         del file["units"]
@@ -72,7 +72,7 @@ def test_the_spike_vector_of_spikeinterface(tmp_path):
     trains = [vector["sample_index"][vector["unit_index"] == k] for k in range(3)]
     table = read_table(path, bin_width=3000)
     assert (table.names, table.spins.tolist()) == (("0", "1", "2"), raster(trains, 3000))
-    with pytest.raises(ValueError, match="--bin-width"):
+    with pytest.raises(ValueError, match="bin_width"):
         read_table(path)
     vector["segment_index"][100:] = 1
     np.save(tmp_path / "two.npy", vector)
@@ -122,23 +122,23 @@ def test_ids_of_18_digits_stay_apart_beside_fractional_times(tmp_path):
         ("unit,time\n" + "".join(f"a,{h % 24:02}:00:00\n" for h in range(9, 40)), "midnight"),
         ("unit1,unit2\n23:59:58,23:59:59\n00:00:01,00:00:02\n", "midnight"),
         ("unit,time\na,59:58.1\nb,59:59.2\na,00:00.3\n", "pass a full hour"),
-        (case("spikes-zero-padded.csv"), "'unit2' ends in 0.*--missing 0"),
-        ("unit1,unit2\n0.5,1.5\n2.5,-1\n", "--missing -1"),
-        ("unit1,unit2\n0.5,1.5\n2.5,9999\n3.5,9999\n", "--missing 9999"),
-        ("unit1,unit2\n0.5,0\n2.5,0\n", "--missing 0"),
-        ("".join(f"{k}.5,{k + 0.25 if k < 3 else 0}\n" for k in range(12)), "--times"),
+        (case("spikes-zero-padded.csv"), r"'unit2' ends in 0.*missing=\['0'\]"),
+        ("unit1,unit2\n0.5,1.5\n2.5,-1\n", r"missing=\['-1'\]"),
+        ("unit1,unit2\n0.5,1.5\n2.5,9999\n3.5,9999\n", r"missing=\['9999'\]"),
+        ("unit1,unit2\n0.5,0\n2.5,0\n", r"missing=\['0'\]"),
+        ("".join(f"{k}.5,{k + 0.25 if k < 3 else 0}\n" for k in range(12)), "times option"),
         ("unit,time\na,12:59:58.1\nb,12:59:59.2\na,01:00:00.3\n", "12-hour clock"),
         ("unit,time\na,11:59:58.1\nb,11:59:59.2\na,00:00:00.3\n", "12-hour clock"),
         ("unit,time\n" + "".join(f"a,{h % 12 + 1}:30:00\n" for h in range(8, 17)), "12-hour"),
         ("unit,time\n1,100.5\n2,101.5\n0,0\n", "0,0 on line 4 looks like padding"),
         ("unit,time\n0,100.5\n1,101.5\n0.0,0.0\n0.0,0.0\n", "0,0 on line 5"),
         ("unit,time\n1,100.5\n0,0\n0,0\n2,101.5\n2,102.5\n", "0,0 on line 4"),
-        ("unit,time\n1,100.5\n2,101.5\n-1,-1\n", "--missing -1"),
+        ("unit,time\n1,100.5\n2,101.5\n-1,-1\n", r"missing=\['-1'\]"),
         ("unit,time\n1,0.1\n2,1.2\n1,2.3\n2,3.4\n6,7.0\n", "totals .* line 6"),
         ("unit1,unit2\n0.5,1.5\n2.5,2.75\n3.5,\n6.5,4.25\n", "totals .* line 5"),
         ("unit1,unit2\n0.1,0.15\n0.2,0.25\n0.3,\n3,2\n", "totals .* line 5"),
         ("unit,time\n", "no spikes"),
-        (case("spikes-total.csv"), "'Total' on line 6 is no unit"),
+        (case("spikes-total.csv"), "'Total' on line 6 is not a unit"),
         ("unit,time\n1,0.1\n2,1.2\n1,2.3\nSUM:,3.6\n", "'SUM:' on line 5"),
         ("unit,time\na,100.5\nb,101.5\na,102.5\nTotal spikes,3\n", "'Total spikes' on line 5"),
         ("unit,time\n1,100.5\n2,101.5\n1,102.5\nAll,3\n", "'All' on line 5"),
@@ -181,7 +181,7 @@ def test_a_long_day_of_clock_times_is_read(read):
 
 def test_a_first_spike_that_could_be_the_header_of_pandas_is_refused(read):
     text = pd.DataFrame([(1 + k % 3, k % 3 + k / 100) for k in range(12)]).to_csv(index=False)
-    with pytest.raises(ValueError, match=r"line 1.*--header.*--no-header"):
+    with pytest.raises(ValueError, match=r"line 1.*header=True.*header=False"):
         read(text)
     assert read(text, header=True).spins.tolist() == (2 * np.eye(3) - 1).tolist()
     assert read(text, header=False).names == ("0", "1", "2", "3")

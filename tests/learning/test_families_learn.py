@@ -198,7 +198,7 @@ RBM = pf.RBM(np.zeros((4, 2)))
     [
         (lambda: move(RBM, None, DATA[:, :3]), "4 visible units"),
         (lambda: move(RBM, None, mask=np.ones((6, 6), bool)), "Leave out mask"),
-        (lambda: move(RBM, pf.PersistentMeans(), n_inputs=1), "with no inputs"),
+        (lambda: move(RBM, pf.PersistentMeans(), n_inputs=1), "takes no inputs"),
         (lambda: move(RBM.to_dense(), pf.ContrastiveDivergence()), "trains an RBM"),
         (lambda: move(RBM, pf.PairEquations()), "needs an Ising model"),
         (lambda: move(pf.Potts(np.zeros((4, 2, 4, 2))), None), "from 0 to 1"),
@@ -219,7 +219,7 @@ def test_a_table_is_taken_for_its_spins(tmp_path):
     np.savetxt(path, gaps := np.where(np.eye(5, 4), np.nan, DATA), "%g", ",")
     table = pf.io.read_table(path)
     close(pf.reconstruct(model, table, pf.Exact()), pf.reconstruct(model, gaps, pf.Exact()), 0)
-    with pytest.raises(ValueError, match="has missing cells"):
+    with pytest.raises(ValueError, match="has missing values"):
         pf.log_likelihood(model, table)
 
 

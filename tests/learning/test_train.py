@@ -197,7 +197,7 @@ def test_exact_prediction_is_the_conditional_mean():
     ("options", "message"),
     [
         ({"data": (DATA + 1) / 2}, r"2 \* x - 1"),
-        ({"data": np.ones((3, 7))}, "which has 6"),
+        ({"data": np.ones((3, 7))}, "has 6 units in all"),
         ({"n_inputs": 4}, "outputs after the inputs"),
         ({"mask": np.tri(6, dtype=bool)}, "symmetric"),
         ({"optimizer": 0.1}, r"optax.sgd\(0.1\)"),

@@ -93,7 +93,7 @@ def test_a_damaged_chunk_is_set_aside_and_run_again(finished, folder, damage):
     path = sorted(folder.iterdir())[-1]
     before, broken = contents(folder), damage(path.read_bytes())
     path.write_bytes(broken)
-    with pytest.warns(UserWarning, match=f"{path.name}: It is .*damaged") as caught:
+    with pytest.warns(UserWarning, match=f"{path.name}: The file is .*damaged") as caught:
         check_same(run(folder), finished[1])
     assert caught[0].filename == __file__
     assert contents(folder).keys() == {*before, path.with_suffix(".damaged").name}

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.lax.linalg import triangular_solve
 from jaxtyping import Array, ArrayLike, Float
 
+from . import device
 from .arrays import epsilon, matmul
-from .device import is_accelerator
 
 
 def lapack(function: Callable, *arrays: Array) -> Any:
@@ -18,7 +18,7 @@ def lapack(function: Callable, *arrays: Array) -> Any:
     jaxlib distributes a batch over XLA's threads and waits for them. If as many such calls run
     concurrently as there are cores, no thread is left to do the work, and the process hangs.
     """
-    if not is_accelerator():
+    if not device.is_accelerator():
         function = jax.custom_batching.sequential_vmap(function)
     return function(*jax.lax.stop_gradient(arrays))
 

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import jax
 from jax.extend.core import get_opaque_trace_state
 
-from .device import is_accelerator
+from . import device
 from .memory import memory_limit
 
 Chunk = TypeVar("Chunk")
@@ -41,7 +41,7 @@ def thread_count(bytes_each: float = 0) -> int:
     must not depend on the number of threads.
     """
     is_traced = get_opaque_trace_state() != _eager_state()
-    if is_accelerator() or is_traced or _pool_closed.get() is not None:
+    if device.is_accelerator() or is_traced or _pool_closed.get() is not None:
         return 1
     return max(1, int(min(_allowed_threads(), memory_limit() / 2 / max(bytes_each, 1))))
 

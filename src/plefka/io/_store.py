@@ -1,6 +1,6 @@
 """Saving and loading of models, fits and trainings.
 
-The format is safetensors, with a JSON description in the header. docs/files.md specifies it.
+The format is safetensors, with a JSON description in the header. docs/saving.md specifies it.
 """
 
 import os

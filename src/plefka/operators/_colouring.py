@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Int
 
-from .._support.device import is_accelerator
+from .._support import device
 
 
 class Blocks(NamedTuple):
@@ -43,7 +43,7 @@ def plan_blocks(pairs: np.ndarray, n: int, ends: np.ndarray | None = None) -> Bl
 
     # If the colours differ greatly in size, smaller blocks need less padding and are faster on CPU.
     (block, padded), (smaller, less) = cut_up(1.1 * mean), cut_up(0.4 * mean)
-    block = smaller if less < 0.85 * padded and not is_accelerator() else block
+    block = smaller if less < 0.85 * padded and not device.is_accelerator() else block
     units, slot = ragged_table(block, np.arange(n), n, block.max() + 1)
     columns = (
         (sources, 0),

@@ -14,8 +14,8 @@ from jaxtyping import Array, Bool, Float
 
 from ..._fixed_point.implicit import stop_gradient
 from ..._fixed_point.quasi_newton import Preconditioner
+from ..._support import device
 from ..._support.arrays import epsilon, inner, matmul
-from ..._support.device import is_accelerator
 from ...units._clamp import NEVER
 from ..data.states import States, apply, centred, log_where_possible, zero_sum
 from .estimate import Estimate, FitOptions
@@ -75,7 +75,9 @@ class _OnStates(Regression):
         options, (couplings, biases) = self.options, self.split(theta)
         biases = jnp.where(self.possible, biases, NEVER)
         # Derivatives need the matrix products, which are just as fast when they are transposed.
-        looks_up = biases.shape[1] >= _MANY_STATES and not (options.traced or is_accelerator())
+        looks_up = biases.shape[1] >= _MANY_STATES and not (
+            options.traced or device.is_accelerator()
+        )
         loss, products, sums = (_by_lookup if looks_up else _by_products)(couplings, biases, self)
         gradient = self.joined(products + options.l2 / 2 * couplings, sums)
         return loss + options.l2 / 4 * inner(couplings, couplings), gradient
