@@ -38,10 +38,10 @@ def peer(batch, epochs, rate, seed):
 
 
 METHODS = {
-    "Weiss": (ours, pf.PersistentMeans(pf.Weiss())),
+    "Naive mean field": (ours, pf.PersistentMeans(pf.Weiss())),
     "TAP": (ours, pf.PersistentMeans()),
-    "TAP, `restart=0`": (ours, pf.PersistentMeans(restart=0.0)),
-    "Order 3": (ours, pf.PersistentMeans(pf.Plefka(3))),
+    "TAP with `restart=0`": (ours, pf.PersistentMeans(restart=0.0)),
+    "`Plefka(3)`": (ours, pf.PersistentMeans(pf.Plefka(3))),
     "CD": (ours, pf.ContrastiveDivergence()),
     "PCD": (ours, pf.ContrastiveDivergence(persistent=True)),
     "`BernoulliRBM`, batches of 10": (peer, 10),

@@ -67,7 +67,7 @@ def steps():
 
 def fits():
     """Relative error of the couplings, from 100,000 steps of one model of 50 spins."""
-    warnings.filterwarnings("ignore", ".* has no root")
+    warnings.filterwarnings("ignore", "The equations of")
     for scale in 0.3, 1, 2:
         truth = chain(np.random.default_rng(0), 50, scale)
         rows, cells = pf.simulate(truth, jax.random.key(0), 100_000), []

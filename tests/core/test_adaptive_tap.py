@@ -167,7 +167,7 @@ def test_units_without_a_right_tilt_are_refused_by_its_name():
         def tilted_log_partition(self, field, precision, beta):
             return self.log_partition(field, beta) - precision
 
-    with pytest.raises(ValueError, match="AdaptiveTAP needs .* Define `tilted_log_partition`"):
+    with pytest.raises(ValueError, match=r"AdaptiveTAP needs .* Define `tilted_log_partition`"):
         pf.solve(pf.Model(BlumeCapel(0.3), Ring(0.1), np.zeros(3)), pf.AdaptiveTAP())
     with pytest.raises(ValueError, match="tilted_log_partition does not agree"):
         pf.Model(Forgetful(0.3), Ring(0.1), np.zeros(3))

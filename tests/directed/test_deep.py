@@ -38,7 +38,7 @@ def test_a_step_is_the_centred_gradient_of_the_solved_likelihood(free_energy):
 def test_the_sampled_likelihood_is_near_the_exact_one():
     model = machine(0.7)
     close(pf.log_likelihood(model, ROWS, key=KEY), pf.log_likelihood(model, ROWS), 0.2)
-    with pytest.raises(ValueError, match="either key, .* or free_energy"):
+    with pytest.raises(ValueError, match=r"either key, .* or free_energy"):
         pf.log_likelihood(model, ROWS, pf.TAP(), key=KEY)
     with pytest.raises(ValueError, match="two layers"):
         pf.train(model, ROWS, optax.sgd(1), key=KEY, estimator=pf.ContrastiveDivergence())

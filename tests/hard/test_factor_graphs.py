@@ -149,5 +149,5 @@ def test_a_plan_serves_no_other_cardinalities():
     def chain(sides):
         return pf.FactorGraph(sides, [((i, i + 1), np.ones(sides[i : i + 2])) for i in range(19)])
 
-    with pytest.raises(ValueError, match="planned for another model"):
+    with pytest.raises(ValueError, match="prepared for another model"):
         pf.solve(chain([2] + [3] * 19), pf.Exact.for_graph(chain([3] * 20)))

@@ -33,7 +33,7 @@ _TRACED = 2**17
 # Up to this many entries, it is not worth compiling a separate program for each clamp.
 _FEW = 2**20
 _OTHER_MODEL = (
-    "This Exact was planned for another model. Call Exact.for_graph with the model that you are "
+    "This Exact was prepared for another model. Call Exact.for_graph with the model that you are "
     "solving."
 )
 
