@@ -129,7 +129,7 @@ _TITLES = {
     "independent": "the independent model",
     "nmf": "naive mean field",
     "tap": "TAP",
-    "weiss-lsq": "least-squares Weiss mean field",
+    "weiss-lsq": "least-squares naive mean field",
     "tap-lsq": "least-squares TAP",
     "bethe": "the Bethe approximation",
     "sessak-monasson": "the Sessak-Monasson expansion",
@@ -146,7 +146,7 @@ _TITLES = {
 }
 # `plefka fit --hidden` names its method by the machine and the estimator, as in "rbm-tap".
 _TRAINING_TITLES = {
-    "weiss": "Weiss mean field",
+    "weiss": "naive mean field",
     "tap": "TAP",
     "plefka-3": "the third-order Plefka expansion",
     "cd": "contrastive divergence",
