@@ -23,10 +23,11 @@ class _History(NamedTuple):
 class Anderson(AbstractUpdateRule):
     """Anderson acceleration, which extrapolates from the last few steps, with a safeguard.
 
-    A step costs one evaluation. A move is kept only if it lowers the free energy. Under `Bethe`,
-    `Kikuchi` and `AdaptiveTAP`, it is kept unless it makes the update much larger. A rejected move
-    clears the history, and a rejected plain step is halved. The method therefore converges whenever
-    some amount of damping would.
+    Each step evaluates the equations x = F(x) once. A step is accepted only if it lowers the free
+    energy. Under `Bethe`, `Kikuchi` and `AdaptiveTAP`, it is instead accepted unless the norm of
+    F(x) - x grows by more than half. A rejected step clears the history, so the next step is a
+    damped update without extrapolation. If that is rejected too, its length is halved. The method
+    therefore converges whenever some amount of damping would.
 
     Args:
         history: The number of past steps to extrapolate from.
@@ -40,7 +41,7 @@ class Anderson(AbstractUpdateRule):
         self.history = check_count(history, "history")
 
     def init(self, point: Point) -> _History:
-        """Return the initial memory, which is an empty history for states like that of `point`."""
+        """Return the initial memory, an empty history whose size and dtype match `point.x`."""
         empty = jnp.zeros_like(point.x, shape=(self.history, point.x.size))
         return _History(
             moves=empty,
@@ -54,7 +55,7 @@ class Anderson(AbstractUpdateRule):
     ) -> tuple[Point, _History]:
         """Try one step of `problem` from `point`, and return the next point and the new memory.
 
-        `memory` holds the history of past steps. If the move is rejected, the next point is
+        `memory` holds the history of past steps. If the step is rejected, the next point is
         `point`.
         """
         move = _extrapolate(point, memory)

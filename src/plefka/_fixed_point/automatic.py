@@ -22,14 +22,16 @@ _MEDIUM_SIZES = range(17, 2**12)
 
 
 class Automatic(AbstractSolver):
-    """The default solver, which takes cheap steps while they converge fast, and then safer steps.
+    """The default solver, which starts with cheap steps and changes to safer ones if needed.
 
-    The cheap steps are those of `Lagged`. The safer steps use nonlinear conjugate gradients on the
-    free energy, or `Anderson` under `Bethe`. If a solve without `init` ends where Plefka's
-    expansion is not valid, the solver starts once more from the solution of `Weiss`.
+    The cheap steps are those of `Lagged`, and continue as long as the residual falls quickly. The
+    safer steps use nonlinear conjugate gradients on the free energy, or `Anderson` under `Bethe`.
+    If a solve without `init` ends where Plefka's expansion is not valid, the solver starts once
+    more from the solution of `Weiss`.
 
-    Under `AdaptiveTAP` this solver is `Anderson()`. Under `Kikuchi` it applies Anderson
-    acceleration to runs of several undamped updates. With `adjoint=Unrolled()` it is `Damped()`.
+    Under `AdaptiveTAP` this solver is `Anderson()`. Under `Kikuchi` it takes several undamped
+    updates between one Anderson extrapolation and the next. With `adjoint=Unrolled()` it is
+    `Damped()`.
     """
 
     def _run(
@@ -62,10 +64,10 @@ class _Line(NamedTuple):
 class Conjugate(AbstractUpdateRule):
     """An update rule that takes lagged steps while they converge fast, then conjugate gradients.
 
-    A step costs one evaluation, because there is no line search. Instead, the secant between the
-    base of a line and the trial point on it predicts the minimum along the line, and that
-    prediction is the base of the next line. A trial that raises the free energy G is rejected, and
-    the next trial is shorter.
+    A step evaluates the equations once, because there is no line search. Instead, the secant
+    between the base of a line and the trial point on it predicts the minimum along the line, and
+    that prediction is the base of the next line. A trial that raises the free energy G is rejected,
+    and the next trial is shorter.
 
     `Point.step` is the direction of steepest descent in the inner product weighted by the variances
     of the units. `Point.change` is approximately the step times those variances, so all the inner

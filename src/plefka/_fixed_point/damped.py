@@ -11,9 +11,10 @@ from .problem import AbstractProblem, Point
 class Damped(AbstractUpdateRule):
     """An update rule that updates all units at once, with damping.
 
-    The update is x ← damping·x + (1 - damping)·F(x), and costs one evaluation. With `damping=0` it
-    is eq. 3.11 of Peterson and Anderson, with synchronous updates. There is no safeguard, so with
-    too little damping the iteration oscillates until it runs out of steps.
+    To solve the equations x = F(x), it repeats x ← damping·x + (1 - damping)·F(x). Each step
+    evaluates F once. With `damping=0` it is eq. 3.11 of Peterson and Anderson (1987), with
+    synchronous updates. There is no safeguard, so with too little damping the iteration oscillates
+    until it runs out of steps.
 
     Args:
         damping: The fraction of the old state to keep. It must be at least 0 and below 1.

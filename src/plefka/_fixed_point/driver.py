@@ -105,8 +105,8 @@ class AbstractUpdateRule(AbstractSolver):
 
     To define a custom solver, subclass it and implement `step`. Also implement `init` if the rule
     keeps a memory between steps. The base class provides the loop, the stability test, status
-    codes, batching and derivatives. Array fields of the subclass can be batched with `vmap`, and
-    differentiated under `Unrolled`.
+    codes, batching and derivatives. Array attributes of the subclass can be batched with `vmap`,
+    and differentiated under `Unrolled`.
 
     Examples:
         This rule adds momentum to a damped update. Its memory is the previous move.

@@ -15,9 +15,10 @@ _MAX_BEND = 0.5
 class Flow(AbstractUpdateRule):
     """An update rule that integrates the continuous dynamics dx/dt = F(x) - x of the local fields.
 
-    These are the circuit dynamics of Peterson and Anderson, eq. 3.13. The integrator is Heun's
-    method, which costs two evaluations per step. The time step is halved whenever the velocity
-    changes by more than half of its size within one step.
+    Here x holds the local fields, and x = F(x) are the mean-field equations. These are the circuit
+    dynamics of Peterson and Anderson (1987), eq. 3.13. The integrator is Heun's method, which
+    evaluates F twice per step. The time step is halved whenever the velocity changes by more than
+    half of its size within one step.
 
     Args:
         step_size: The largest time step, which is also the first.

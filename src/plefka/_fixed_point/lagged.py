@@ -21,6 +21,6 @@ class Lagged(AbstractUpdateRule):
     def step(self, problem: AbstractProblem, point: Point, memory: Array) -> tuple[Point, Array]:
         """Take one step of `problem` from `point`, and return the next point and the new memory.
 
-        `memory` holds the means of the previous step. A step costs one evaluation.
+        `memory` holds the means of the previous step. A step evaluates the equations once.
         """
         return problem.evaluate(point.x + point.step + problem.lag(point, memory)), point.output

@@ -18,7 +18,7 @@ class Newton(AbstractUpdateRule):
 
     Each step solves the linearised equations iteratively, by conjugate gradients under `Weiss`,
     `TAP` and `Plefka`, so the Hessian is not formed. The method takes few steps, but each costs
-    many evaluations. It is a good choice close to a transition.
+    many evaluations of the equations. It is a good choice close to a transition.
     """
 
     _can_unroll: ClassVar[bool] = False

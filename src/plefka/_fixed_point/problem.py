@@ -19,15 +19,16 @@ class Point(NamedTuple):
     Attributes:
         x: The solver's state. For most free energies this is the local fields divided by T. Under
             `Bethe` it is the messages.
-        step: The plain, undamped update F(x) - x.
-        weight: How strongly each entry of `x` affects the means, or one number for all entries.
+        step: The change F(x) - x that one undamped update would make.
+        weight: A weight for each entry of `x`, which measures how strongly that entry affects the
+            means. It may be a single number for all entries.
         output: The means.
         value: The free energy G, which is stationary at every fixed point.
         residual: The number that `solve` compares with `tol`. A NaN residual ends the solve.
         saved: Intermediate results that the problem caches. Their content may change between
             versions.
-        change: The change of the means under the plain update. It is None under `Bethe`, `Kikuchi`
-            and `AdaptiveTAP`.
+        change: The change of the means under one undamped update. It is None under `Bethe`,
+            `TreeReweighted`, `Kikuchi` and `AdaptiveTAP`.
     """
 
     x: Array

@@ -7,8 +7,8 @@ from .problem import AbstractProblem, Point
 class Sequential(AbstractUpdateRule):
     """An update rule that updates one unit after another, in index order.
 
-    This is eq. 3.11 of Peterson and Anderson, with asynchronous updates. One step is a sweep over
-    all units. Under `Weiss`, a sweep never raises the free energy. A sweep costs O(n²) under
+    This is eq. 3.11 of Peterson and Anderson (1987), with asynchronous updates. One step is a sweep
+    over all units. Under `Weiss`, a sweep never raises the free energy. A sweep costs O(n²) under
     `Weiss`, and under `TAP` for spins. Otherwise it costs n evaluations of the equations.
     """
 

@@ -22,12 +22,13 @@ from .mean_field import MeanField
 class AbstractFreeEnergy(eqx.Module):
     """The base class of Gibbs free energies, G(m) = -entropy(m) - h·m - offset + interaction(m).
 
-    Here m is the means of the units, h is the fields, and the entropy is that of independent units.
+    Here m holds the means of the units and h the fields, and the entropy is that of independent
+    units. G is in units of the temperature T, so h, the offset and the couplings are divided by T.
 
     To define a custom approximation, subclass it and implement `interaction`. Then `solve`,
-    `covariance` and all derivatives work with it. Also override `is_valid`, unless your
-    approximation is limited by Plefka's condition. Array fields of the subclass are parameters that
-    can be differentiated and batched.
+    `covariance` and all derivatives work with it. By default, a solution counts as valid only if it
+    meets Plefka's condition of weak coupling. Override `is_valid` to change that. Array attributes
+    of the subclass are parameters that can be differentiated and batched.
 
     Examples:
         This free energy scales the Onsager term, so strength 0 is `Weiss` and 1 is `TAP`.
@@ -59,9 +60,9 @@ class AbstractFreeEnergy(eqx.Module):
         To support any units and any operator, write it with `model.apply` and `model.variances`.
 
         Args:
-            model: The model, already divided by the temperature T. The parameters of `model.units`
-                are not divided. Their methods take 1/T as an argument, which is available as
-                `model.beta`.
+            model: The model, with its couplings and fields already divided by the temperature T.
+                The parameters of `model.units` are not divided. Instead, the methods of the units
+                take 1/T as an argument, which is available as `model.beta`.
             m: The means, in the shape of the fields.
 
         Returns:
@@ -77,7 +78,7 @@ class AbstractFreeEnergy(eqx.Module):
         to return True if your approximation always holds.
 
         Args:
-            model: The model, already divided by the temperature.
+            model: The model, with its couplings and fields already divided by the temperature.
             m: The means, in the shape of the fields.
 
         Returns:
@@ -134,7 +135,10 @@ class AbstractFreeEnergy(eqx.Module):
         return max(np.size(leaf) for leaf in jax.tree.leaves(model))
 
     def _toward_weiss(self, model: AbstractModel, m: Array, strength: Array) -> Float[Array, ""]:
-        """Return `interaction` if `strength` is 1, and only its first-order term if it is 0."""
+        """Return `interaction` if `strength` is 1, and only its first-order term if it is 0.
+
+        For other strengths, interpolate linearly between the two.
+        """
         first = -model.operator.estimated_log_weight(m)
         return strength * self.interaction(model, m) + (1 - strength) * first
 

@@ -41,8 +41,8 @@ class Conditioned(AbstractFreeEnergy):
     mixes the results, weighted by each branch's Z. This finds modes of the distribution that a
     single solution misses. Under `Weiss`, the lower bound on log Z can only get tighter.
 
-    The branches run in a `vmap`. A solve has converged when all its branches have, ignoring those
-    whose weight is below the default tolerance.
+    The branches run in a `vmap`. A solve has converged when all its branches have, ignoring any
+    branch whose fraction of the total Z is below 2e-6 (1e-12 in float64).
 
     Args:
         free_energy: The approximation to use in each branch, such as `Bethe()`.

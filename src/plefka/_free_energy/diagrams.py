@@ -33,12 +33,13 @@ _LETTERS = "ijklpqrstuwxyz"
 class Diagram:
     """One term of Plefka's expansion for spins, as returned by `Plefka.diagrams`.
 
-    Its value is `weight` × Σ Π W^power × Π polynomial(m). The products run over the edges and the
-    vertices of the diagram, and in the sum each vertex runs over all spins.
+    To evaluate a diagram, assign a spin to each vertex. An edge between spins i and j gives a
+    factor Wᵢⱼ raised to the edge's power, and a vertex gives a polynomial in the mean m of its
+    spin. Multiply these factors, sum over all assignments, and multiply by `weight`.
 
     Attributes:
         weight: The coefficient, as an exact fraction.
-        edges: A tuple `(vertex, vertex, power)` for each factor of the couplings.
+        edges: A tuple `(vertex, vertex, power)` for each edge.
         vertices: For each vertex, the integer coefficients of 1, m, m², … in its polynomial.
     """
 

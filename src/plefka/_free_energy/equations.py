@@ -69,7 +69,7 @@ class AbstractEquations(eqx.Module):
 
     @abc.abstractmethod
     def hessian(self, x: Array) -> Operator:
-        """Return the product with SᵀHS, where H is the Hessian of G and S the `CovarianceRoot`."""
+        """Return the map y → SᵀHSy, where H is the Hessian of G and S the `CovarianceRoot`."""
 
 
 def beliefs_of(model: AbstractModel, clamp: Clamp, means: Array, logits: Array) -> Beliefs:
@@ -92,7 +92,7 @@ def log_marginals_of(model: AbstractModel, clamp: Clamp, beliefs: Beliefs) -> Fl
 def hessian_from_covariance(
     model: AbstractModel, clamp: Clamp, local: Array, covariance: Array
 ) -> Operator:
-    """Return the product with the scaled Hessian, computed by inverting the scaled covariance.
+    """Invert the scaled covariance, and return a function that multiplies by that Hessian.
 
     This is the fallback for equations with no better form of `hessian`. A saturated unit is treated
     as uncoupled, because its entries of the covariance are only rounding error.

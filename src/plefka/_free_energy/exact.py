@@ -27,13 +27,15 @@ from .equations import AbstractEquations, Beliefs, beliefs_of, hessian_from_cova
 class Exact(AbstractFreeEnergy):
     """The exact free energy, computed by variable elimination or enumeration, whichever is cheaper.
 
-    The cost of elimination is the number of states per unit to the power of the graph's treewidth,
-    and is limited to 2³² table entries. Enumeration is limited to 30 spins with pairwise couplings,
-    and otherwise to 2²⁶ states. In a model with two layers, such as an RBM, only the smaller layer
-    is enumerated, so only that layer needs a list of states and counts towards the limit.
+    With q states per unit, the cost of elimination grows as q to the power of the graph's
+    treewidth. It is limited to 2³² table entries. Enumeration is limited to 30 spins with pairwise
+    couplings, and otherwise to 2²⁶ states. In a model with two layers, such as an RBM, only the
+    smaller layer is enumerated, so only that layer needs a finite list of states and counts towards
+    the limit.
 
-    `solve` takes no steps with this free energy. Evaluating G at other means needs the Legendre
-    transform of log Z, which is found by Newton's method at the cost of one enumeration per step.
+    `solve` takes no steps with this free energy. Evaluating the free energy at means of your choice
+    needs the Legendre transform of log Z, which is found by Newton's method at the cost of one
+    enumeration per step.
 
     Examples:
         Two spins with coupling 0.5 have Z = 4 cosh(0.5).
@@ -55,7 +57,7 @@ class Exact(AbstractFreeEnergy):
         method outside `jit`.
 
         Args:
-            model: A model with the graph's edges. The edges of a dense model are its non-zero
+            model: A model on the graph to prepare for. The edges of a dense model are its non-zero
                 couplings. If a dense model is too large to enumerate, derivatives with respect to
                 its zero couplings are NaN.
 
@@ -67,7 +69,9 @@ class Exact(AbstractFreeEnergy):
         return Exact()._planned(model, None)
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """Return the exact interaction at the means `m`, for a `model` already divided by T.
+        """Return the exact interaction at the means `m`.
+
+        The couplings and fields of `model` must already be divided by the temperature.
 
         This is the maximum over the fields θ of θ·m - log Z(W, θ), plus the entropy of independent
         units. The result is NaN if the maximisation does not converge.

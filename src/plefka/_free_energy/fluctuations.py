@@ -15,14 +15,16 @@ from ..operators import AbstractOperator
 from ..units._base import AbstractUnits, Hint, are_categories
 from ..units._covariance_root import CovarianceRoot
 
-# Plefka's condition is tested by conjugate gradients, starting from variances of 1. The operator of
-# `_feedback` maps variances to variances, so its leading eigenvector has an overlap of at least 1
-# with that start. Any tolerance below 1 therefore makes the test exact.
+# Plefka's condition is tested by running conjugate gradients on I - A, where A is the map from
+# `_feedback`, with a right-hand side of ones. A preserves positivity, so its normalised leading
+# eigenvector has an overlap of at least 1 with that right-hand side. If the condition fails, the
+# residual therefore cannot fall below 1 before negative curvature is found. So any tolerance below
+# 1 makes the test exact.
 VALIDITY_TOLERANCE = 0.9
 
 
 def variance_entries(units: AbstractUnits, means: Array, beta: Array, hint: Hint) -> Array:
-    """Return each unit's covariance Cᵢ as a vector, such that the inner products are tr(CᵢCⱼ)."""
+    """Flatten each unit's covariance Cᵢ into a vector cᵢ, such that cᵢ·cⱼ = tr(CᵢCⱼ)."""
     if means.ndim == 1:
         return units.variances_of(means, beta, hint)
     (i, j), identity = np.triu_indices(means.shape[1]), np.eye(means.shape[1], dtype=means.dtype)
@@ -117,9 +119,10 @@ def meets_plefka_condition(
 def _feedback(
     pairs: AbstractOperator, means: Array, root: CovarianceRoot
 ) -> tuple[Operator, Array]:
-    """Return the symmetric map by which the couplings pass on variance, and a start for its test.
+    """Return the linear map in Plefka's condition, and the right-hand side for testing it.
 
-    The start has variances of 1, or identity matrices for vector units.
+    For scalar units with variances v, the map is diag(v) W² diag(v), and the right-hand side is a
+    vector of ones. For vector units, the right-hand side holds identity matrices.
     """
     if means.ndim == 1:
         v, squared = root.deviation**2, pairs.raised(2)

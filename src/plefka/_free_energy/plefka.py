@@ -67,7 +67,7 @@ class Plefka(AbstractFreeEnergy):
         method outside `jit` to list them in advance.
 
         Args:
-            model: A model with the graph's edges.
+            model: A model on the graph to prepare for.
 
         Returns:
             A free energy for any model that has the same edges in the same order. Using it with
@@ -80,13 +80,19 @@ class Plefka(AbstractFreeEnergy):
         return with_members(self, _loops=self._list_loops(model))
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
-        """Return the sum G₁ + … + G_order at the means `m`, for a `model` already divided by T."""
+        """Return the sum of the expansion's terms of orders 1 to `order`, at the means `m`.
+
+        The couplings and fields of `model` must already be divided by the temperature.
+        """
         return functools.reduce(operator.add, self._terms(model, m))
 
     def is_valid(self, model: AbstractModel, m: Float[Array, " n"]) -> Bool[ArrayLike, ""]:
-        """Return whether Plefka's condition holds at the means `m`, for a `model` divided by T.
+        """Return whether Plefka's condition holds at the means `m`.
 
-        Order 1 is always valid, because it gives a lower bound on log Z.
+        The couplings and fields of `model` must already be divided by the temperature.
+
+        The condition says that the couplings are weak enough for the expansion to converge. Order 1
+        is always valid, because it gives a lower bound on log Z.
         """
         return self.order == 1 or super().is_valid(model, m)
 
@@ -98,7 +104,7 @@ class Plefka(AbstractFreeEnergy):
             m: The means, in the shape of the fields, or a `Solution`.
 
         Returns:
-            An array of shape `(order,)` with the terms G₁ to G_order.
+            An array of shape `(order,)` with the terms of orders 1 to `order`.
         """
         check_model(model)
         return jnp.stack(self._terms(model.with_valid_tangents(), as_means(m, model, "m")))
@@ -216,9 +222,9 @@ class TAP(Plefka):
     """The Thouless-Anderson-Palmer approximation, which is Plefka's expansion to second order.
 
     It adds the Onsager term -¼ Σ W²ᵢⱼvᵢvⱼ to the naive mean-field free energy `Weiss`, where W is
-    the couplings and v the variances of the units (Kappen and Rodríguez, eq. 3). It is the default
-    free energy of `solve`, which reports `Status.OUTSIDE_VALIDITY` if the couplings are so strong
-    that the solution violates Plefka's condition.
+    the couplings and v the variances of the units (Kappen and Rodríguez 1998, eq. 3). It is the
+    default free energy of `solve`, which reports `Status.OUTSIDE_VALIDITY` if the couplings are so
+    strong that the solution violates Plefka's condition for the expansion to converge.
 
     Examples:
         With weak couplings, TAP is close to the exact log Z.

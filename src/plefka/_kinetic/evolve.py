@@ -58,8 +58,8 @@ def evolve(
         n_steps: The number of time steps.
         method: How each step is computed. `"weiss"` is naive mean field, and `"tap"` adds the
             Onsager term. `"gaussian"` treats the field on each spin as Gaussian. These three assume
-            that Jᵢⱼ and Jⱼᵢ are uncorrelated. `"exact"` evolves the whole distribution, for up to
-            14 spins.
+            that the couplings Jᵢⱼ and Jⱼᵢ are uncorrelated. `"exact"` evolves the whole
+            distribution, for up to 14 spins.
         covariances: Whether to compute the covariances as well as the means. A mean-field step then
             costs O(n³) instead of O(n²).
 

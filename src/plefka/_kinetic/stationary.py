@@ -36,10 +36,11 @@ class Stationary(eqx.Module):
         covariance: The equal-time covariance matrix, of shape `(n, n)`.
         delayed_covariance: The covariances D at a lag of one step. Entry `[i, j]` is the covariance
             of spin i with spin j one step earlier.
-        entropy_production: The entropy production Σᵢⱼ (Jᵢⱼ - Jⱼᵢ) Dᵢⱼ, in nats per step.
+        entropy_production: The entropy production Σᵢⱼ (Jᵢⱼ - Jⱼᵢ) Dᵢⱼ in nats per step, where J is
+            the coupling matrix and D is `delayed_covariance`.
         status: A `Status` code. `UNSTABLE` means that the dynamics move away from the fixed point,
             for example into a cycle. With the method `"exact"`, `OUT_OF_STEPS` can also mean that
-            the Markov chain mixes too slowly for the floating-point precision.
+            the Markov chain mixes so slowly that rounding error hides its stationary distribution.
     """
 
     means: Float[Array, " n"]

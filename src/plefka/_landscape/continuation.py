@@ -27,9 +27,9 @@ from .._support.memory import check_device_memory
 from .._support.summary import batch_of, span, summary
 from .family import Family, as_family, as_start
 
-# These are the targets for one step: the turn of the tangent in radians, the change of the
-# parameter as a fraction of its range, and the average and largest change of the means. A step that
-# exceeds twice a target is rejected.
+# The step size is adapted so that these quantities stay near or below their targets: the turn of
+# the tangent in radians, the change of the parameter as a fraction of its range, and the average
+# and largest change of the means. A step is rejected if any of them is more than twice its target.
 _TURN, _PARAMETER, _MEAN_CHANGE, _LARGEST_CHANGE = 0.2, 0.04, 0.05, 0.2
 _FIRST_LENGTH, _FIRST_STEPS, _CORRECTIONS = 0.01, 100, 8
 
@@ -38,11 +38,12 @@ class Branch(eqx.Module):
     """The result of `continuation`: a curve of solutions, with one row per point.
 
     The first `count` rows are the points, in order along the curve. The remaining rows are padding,
-    and are NaN (or false in `valid`). The derivatives of each row are taken at a fixed value of the
-    parameter.
+    and are NaN (or false in `valid`). The means, log Z and eigenvalues can be differentiated with
+    respect to the arrays from which `family` builds the model. In these derivatives, the parameter
+    of each point is kept fixed.
 
     Attributes:
-        parameters: The value of the family's parameter at each point.
+        parameters: The value of the parameter, which is the argument of `family`, at each point.
         means: The means of the units at each point.
         log_z: The estimate of log Z at each point, which is minus the free energy G.
         eigenvalues: The lowest eigenvalue at each point, as `stability` computes it. It is positive
@@ -90,12 +91,13 @@ def continuation(
     max_points: int = 200,
     tol: ArrayLike | None = None,
 ) -> Branch:
-    """Follow a solution as a parameter goes from `start` to `stop`, whether it is stable or not.
+    """Follow a stable or unstable solution as a parameter goes from `start` to `stop`.
 
-    The curve of solutions is followed by its arclength, so at a fold it turns back and continues
-    along the other side. Where another curve crosses it, such as where a symmetry breaks, it
-    continues straight on. The curve ends when the parameter reaches either end of its range. The
-    step size adapts to the curvature, so use `critical_point` to locate a fold precisely.
+    The method takes steps along the curve of solutions (pseudo-arclength continuation). It can
+    therefore pass a fold, where the curve turns back and the parameter reverses direction. Where
+    two curves cross, such as where a symmetry breaks, it continues straight on. The curve ends when
+    the parameter reaches either end of its range. The step size adapts to the curvature. In general
+    no point lies exactly on a fold, so use `critical_point` to locate one precisely.
 
     Args:
         family: A function that takes a scalar parameter and returns a model, or a pair
@@ -130,9 +132,9 @@ class _Curve(NamedTuple):
     """The family's equations, plus one equation that confines the unknowns z to a hyperplane.
 
     z contains the solver state, followed by one entry for the parameter. That entry increases from
-    `start` to `stop`, and is scaled to have as much weight as the whole state. It is measured from
-    the point of the range that is nearest to zero, so that it is as precise as the parameter
-    itself.
+    `start` to `stop` by the square root of the state's size, so that it counts as much in the
+    arclength as a change of 1 in every entry of the state. It is measured from the point of the
+    range that is nearest to zero, so that it is as precise as the parameter itself.
     """
 
     family: Family
@@ -184,7 +186,7 @@ class _Walk(NamedTuple):
 
 
 def _attempt(curve: _Curve, tol: Array, walk: _Walk) -> _Walk:
-    """Step along the tangent and correct back to the curve. If that fails, shorten the step."""
+    """Take one predictor-corrector step along the curve. If it fails, shorten the next step."""
     z, tangent, width, is_first = walk.z, walk.tangent, curve.width, walk.filled == 0
     length = jnp.where(is_first, 0, walk.length * width)
     # The last step lands on an end of the range, and is corrected at that fixed parameter.

@@ -36,12 +36,12 @@ _UNSATURATED = 2.0  # A second attempt starts from a state whose largest entry i
 class Transition(eqx.Module):
     """The result of `critical_point` or `coexistence`: the location of a phase transition.
 
-    `parameter`, `means` and `log_z` have implicit derivatives with respect to the arrays that the
-    family closes over. They are NaN if the search failed. The status `OUTSIDE_VALIDITY` means that
-    the point was found, but that the approximation cannot be trusted there.
+    `parameter`, `means` and `log_z` can be differentiated with respect to the arrays from which
+    `family` builds the model. All three are NaN if the search failed. The status `OUTSIDE_VALIDITY`
+    means that the point was found, but that the approximation cannot be trusted there.
 
     Attributes:
-        parameter: The value of the family's parameter at the transition.
+        parameter: The value of the parameter, which is the argument of `family`, at the transition.
         means: The means of the units at the transition. For `coexistence`, there is a first axis of
             length two for the two phases.
         log_z: The estimate of log Z at the transition, which is minus the free energy G. For
@@ -89,7 +89,8 @@ def critical_point(
     Args:
         family: A function that takes a scalar parameter and returns a model, or a pair
             `(model, temperature)`. It must work under `jit`.
-        near: An initial guess of the parameter. The solution need not exist at this value.
+        near: An initial guess of the parameter. If you pass `init`, the solution that it selects
+            need not exist at this value.
         free_energy: The approximation, `TAP()` by default.
         init: Means, or a `Solution`, on the branch to follow. By default the search starts from the
             solution that `solve` finds at `near`.

@@ -19,8 +19,8 @@ class BeliefNetwork(AbstractModel):
     """A sigmoid belief network: a directed model with layers of 0/1 units.
 
     Each layer is drawn given the layer above, with P(sᵢ = 1 | layer above) = σ(Σⱼ Wᵢⱼsⱼ + bᵢ).
-    Means, samples and clamps list the units from the top layer down. Data describe the bottom
-    layer.
+    Means, samples and clamps list the units from the top layer down. The columns of a data set are
+    the units of the bottom layer, or of the lowest few layers.
 
     The model is normalised, so Z = 1. With some units clamped, log Z is therefore the
     log-probability of the clamped values. `Weiss` gives a lower bound on it, and `TAP` an estimate.
@@ -59,7 +59,8 @@ class BeliefNetwork(AbstractModel):
     def fields(self) -> Float[Array, " n"]:  # type: ignore[override]
         """Zeros in the shape of the means. The biases are not fields, but part of `operator`.
 
-        Unlike a field, a bias also enters the normaliser of its unit's conditional probability.
+        A field adds only a linear term to the log-weight. A bias also changes the term that
+        normalises its unit's conditional probability.
         """
         return jnp.zeros_like(jnp.concatenate(self.biases, axis=-1))
 

@@ -22,8 +22,8 @@ def sherrington_kirkpatrick(
     """Draw a random Sherrington-Kirkpatrick spin glass.
 
     Each coupling is Gaussian with mean J₀/(n − 1) and variance J²/(n − 1), as in Kappen and
-    Rodríguez. In zero field, a large model is paramagnetic at T = 1 as long as both J and J₀ are
-    below 1.
+    Rodríguez (1998). In zero field, a large model is paramagnetic at T = 1 as long as both J and J₀
+    are below 1.
 
     Args:
         key: A JAX random key.

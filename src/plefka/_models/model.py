@@ -107,7 +107,8 @@ class AbstractModel(eqx.Module):
     def entropy(self, means: ArrayLike) -> Float[Array, ""]:
         """Return the total entropy of independent units with these `means`, in nats.
 
-        If the units have a non-uniform base measure, the result includes its mean log-weight.
+        If the units have a non-uniform base measure, as `Gaussian` units do, the mean log-weight of
+        that measure is added to the entropy.
         """
         array = jnp.asarray(means, self.fields.dtype)
         return self.units.entropy_of(array, self.beta, self.hint_for(means))
@@ -162,7 +163,10 @@ class AbstractModel(eqx.Module):
 
     @property
     def normalised_operator(self) -> Normalised | None:
-        """The operator if Z = 1 at T = 1 for any values of the parameters, or else None."""
+        """The operator of a model that is normalised by construction, or None for other models.
+
+        Such a model has Z = 1 at T = 1, for any values of its parameters.
+        """
         return None
 
     def visible_units(self, count: int) -> slice:
@@ -217,7 +221,10 @@ class AbstractModel(eqx.Module):
         return self.coupled_log_weights(columns) + base
 
     def validity(self) -> tuple[Bool[Array, " n"], Bool[Array, " *n"]]:
-        """Return two traceable validity flags: for the units and fields, and for the couplings."""
+        """Return whether the units and fields are valid, and whether the couplings are valid.
+
+        This works on traced values.
+        """
         units = self.units.are_valid(self.fields) & jnp.isfinite(self.offset)
         return units, self.operator.are_valid(self.fields)
 
@@ -275,10 +282,11 @@ class AbstractModel(eqx.Module):
 class Model(AbstractModel):
     """A model built from any units, coupling operator and fields.
 
-    The distribution is log p(s) = ½ sᵀWs + h·s + Σᵢ b(sᵢ) + offset - log Z, where b(s) is the
-    log-weight of the units' base measure. A temperature divides the whole log-weight. For vector
-    units, a scalar coupling multiplies the dot product sᵢ·sⱼ. The array attributes of the units and
-    of the operator are parameters of the model, and have gradients.
+    The log-probability is log p(s) = ½ sᵀWs + h·s + Σᵢ b(sᵢ) + offset - log Z, where b(s) is the
+    log-weight of the units' base measure, which weights their states before any field or coupling
+    acts. A temperature divides the whole log-weight. For vector units, a scalar coupling multiplies
+    the dot product sᵢ·sⱼ. The array attributes of the units and of the operator are parameters of
+    the model, and have gradients.
 
     Args:
         units: The type of the variables: an instance of a class in `plefka.units`, or custom units.
@@ -288,8 +296,8 @@ class Model(AbstractModel):
             floating-point array, its dtype becomes the dtype of the model.
         offset: A constant that is added to the log-weight of every state, and so to log Z.
         self_couplings: Coefficients d that add ½ Σ dᵢsᵢ² to the log-weight, for scalar units only.
-            Pass one number, or one for each unit. They take the place of the diagonal of W, which
-            must be zero, and are stored in the base measure of the model's `units`.
+            Pass one number, or one for each unit. Use them instead of the diagonal of W, which must
+            be zero. They become part of the base measure of the model's `units`.
 
     Examples:
         Two coupled units with states 0 and 1:
@@ -338,7 +346,7 @@ class Model(AbstractModel):
         self._beta = self._known = None
 
     def __check_init__(self) -> None:
-        # Higher-order terms work only with the units of their model family, which is a subclass.
+        # Higher-order terms work only with particular units, so only subclasses may have them.
         if type(self) is Model:
             check_instance(self.operator, AbstractOperator, "operator", "plefka.operators.Dense(W)")
         _check_shapes(self)
@@ -356,7 +364,8 @@ class Model(AbstractModel):
     def hint_for(self, means: Any) -> Hint:
         if self._known is None:
             return NO_HINT
-        # A free energy may also pass other means. The known fields then only start the search.
+        # The stored fields are exact only for the stored means. If a free energy passes other
+        # means, those fields are only the starting point of the search.
         return dataclasses.replace(self._known[1], is_exact=means is self._known[0])
 
     def replace(self, **parts: Any) -> Self:

@@ -32,8 +32,8 @@ class RBM(AbstractModel):
         offset: A constant that is added to the log-weight of every state, and so to log Z.
     """
 
-    # This is not a `Model`, which has a single array of fields. A saved training stores the state
-    # of the optimiser leaf by leaf, so the two arrays of fields must stay separate leaves.
+    # This is not a `Model`, which has a single array of fields. A saved training run stores the
+    # optimiser's state for each pytree leaf, so the two arrays of fields must stay separate leaves.
     weights: Float[Array, "visible hidden"]
     visible_fields: Float[Array, " visible"]
     hidden_fields: Float[Array, " hidden"]
@@ -63,9 +63,9 @@ class RBM(AbstractModel):
     ) -> Self:
         """Initialise an RBM from data, as a starting point for `train`.
 
-        The weights are small and random, and the visible fields reproduce the means of the data.
-        The hidden fields cancel the field that those means exert on the hidden units, so the hidden
-        units start unsaturated however sparse the data are.
+        The weights are small and random, and the visible fields match the means of the data, shrunk
+        by a pseudocount of one. The hidden fields cancel the field that those means exert on the
+        hidden units, so the hidden means start near zero even if most of the data are -1.
 
         Args:
             key: A JAX random key.

@@ -26,7 +26,7 @@ from .model import Model
 def linear_regression(
     units: AbstractUnits, design: ArrayLike, observations: ArrayLike, noise_variance: ArrayLike
 ) -> Model:
-    """Return the posterior of the coefficients s in `observations = design @ s + noise`.
+    """Build a model of the posterior of s in `observations = design @ s + noise`.
 
     Solve the model with `AdaptiveTAP`. At T = 1, its log Z is the log evidence: the logarithm of
     the probability density of the observations. So you can learn `noise_variance` and the
@@ -34,8 +34,8 @@ def linear_regression(
     the data first.
 
     Args:
-        units: The prior of the coefficients, such as `SpikeAndSlab` or `Gaussian`. This function
-            normalises the base measure of the units, so it need not have total mass 1.
+        units: The prior of the coefficients, such as `SpikeAndSlab` or `Gaussian`. The prior need
+            not be normalised, because this function normalises it.
         design: The design matrix, with a row for each observation and a column for each
             coefficient.
         observations: The observed values, one for each row of `design`.

@@ -25,8 +25,8 @@ class SparseIsing(Model):
             once, in either order.
         couplings: The coupling of each edge, of shape `(E,)`, or one number for all edges.
         fields: The fields h, of shape `(n,)`, or one number for all spins. They are zero by
-            default. Unless this is an array, the number of spins is the highest index in `edges`
-            plus one.
+            default. An array of fields sets the number of spins. Otherwise that number is the
+            highest index in `edges` plus one.
         offset: A constant that is added to the log-weight of every state, and so to log Z.
 
     Examples:

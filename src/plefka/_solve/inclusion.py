@@ -26,7 +26,8 @@ def inclusion_probabilities(model: AbstractModel, solution: Solution) -> Float[A
     Args:
         model: The model that was solved. Its units must be `SpikeAndSlab`, or a `Stacked`
             combination of `SpikeAndSlab` and `Gaussian` units.
-        solution: The result of `solve` on this model.
+        solution: The result of `solve` on this model. A saddle point from `solve` with
+            `stable=False` is also accepted.
 
     Returns:
         An array of `n` probabilities. The entries of `Gaussian` units are 1.

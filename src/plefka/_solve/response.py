@@ -23,8 +23,9 @@ from .status import Status
 def covariance(model: AbstractModel, solution: Solution) -> Float[Array, "..."]:
     """Compute the covariance ⟨sᵢsⱼ⟩ - ⟨sᵢ⟩⟨sⱼ⟩ of the units by linear response.
 
-    The covariance is the inverse Hessian of the free energy (Kappen and Rodríguez, eq. 5), and
-    costs O(n³). Divided by T², it is the Hessian of `log_z` with respect to the fields.
+    The covariance is the inverse Hessian of the free energy (Kappen and Rodríguez 1998, eq. 5).
+    Computing it costs O(n³). Divided by T², it is the Hessian of `log_z` with respect to the
+    fields.
 
     Args:
         model: The model that was solved.
@@ -61,7 +62,8 @@ def response(model: AbstractModel, solution: Solution, vector: ArrayLike) -> Flo
 
     Args:
         model: The model that was solved.
-        solution: The result of `solve` on this model.
+        solution: The result of `solve` on this model. A saddle point from `solve` with
+            `stable=False` is also accepted.
         vector: An array in the shape of the means.
 
     Returns:
@@ -91,9 +93,11 @@ def pair_marginals(model: AbstractModel, solution: Solution) -> Float[Array, "*p
     entries can be negative.
 
     Args:
-        model: The model that was solved. It must have spins, or categorical units with a block of
-            couplings for each pair, on a `Dense` or `Sparse` operator.
-        solution: The result of `solve` on this model.
+        model: The model that was solved. `Ising`, `SparseIsing` and `Potts` are supported. So is a
+            `Model` with a `Dense` or `Sparse` operator, if its units are spins, or are categorical
+            with a q × q block of couplings for each pair.
+        solution: The result of `solve` on this model. A saddle point from `solve` with
+            `stable=False` is also accepted.
 
     Returns:
         A table of probabilities for each pair. For spins the shape is that of the couplings
@@ -175,9 +179,9 @@ def recheck(model: AbstractModel, solution: Solution) -> tuple[Parameters, Root,
     """Check a solution against a model, and make it a differentiable function of that model.
 
     Return the parameters of the equations, the fixed point, and two flags. The first flag says
-    whether the point is a converged solution of this model. The second says only whether it came
-    from this model. Derivatives account for the movement of the solution, even if it was found
-    outside `grad`.
+    whether the point is a converged solution of this model. The second says whether the solution
+    came from this model, converged or not. Derivatives include the change of the solution with the
+    model, even if `solve` was called outside `grad`.
     """
     parameters, valid = prepare(model, solution._setting)
     frozen = stop_gradient(parameters)

@@ -22,8 +22,8 @@ class Solution(eqx.Module):
 
     Attributes:
         means: The means ⟨s⟩, in the shape of the fields. For categorical units these are the
-            probabilities of the categories. They are NaN if the input was invalid, the model has no
-            distribution, the iteration was not finite, or the status is `NOT_FOUND`.
+            probabilities of the categories. They are NaN if the status is `INVALID_INPUT`,
+            `NO_DISTRIBUTION`, `NOT_FINITE` or `NOT_FOUND`.
         log_z: The estimate of log Z in nats, including the model's offset. It is -G for the free
             energy G at the solution, and is NaN in the same cases as `means`.
         converged: Whether the status is `Status.CONVERGED`.
@@ -32,8 +32,9 @@ class Solution(eqx.Module):
         steps: The number of solver steps taken.
         residual: The largest change of any mean under one undamped update. If the largest mean is
             above 1, the change is relative to that mean. Under `AdaptiveTAP` the residual also
-            covers the standard deviations, and is relative at any scale. Under `Bethe` and
-            `Kikuchi` it is the largest change of a message or a multiplier.
+            covers the standard deviations, and changes are relative even for means below 1. Under
+            `Bethe` it is the largest change of a message, and under `Kikuchi` that of a Lagrange
+            multiplier.
         local_fields: The fields, divided by T, in which independent units would have these means.
         log_marginals: The log-probability of each state of each unit.
         history: A `History` if `solve` was called with `history=True`, and otherwise None.
@@ -67,8 +68,8 @@ class Solution(eqx.Module):
         """The log-probability of each state of each unit, with shape `(n, states)`.
 
         The states are in the order in which the units list them, so for spins -1 comes before +1.
-        Use these values to compute a cross-entropy. Units without a list of states raise
-        `ValueError`.
+        Use these values to compute a cross-entropy. Reading this property raises `ValueError`
+        unless the units have a finite list of states.
         """
         local, logits = self._local_fields, self._logits
         if logits is not None and not logits.shape[-1]:

@@ -55,8 +55,8 @@ def solve(
     Check `converged` before you use the result. At strong coupling the free energy has many local
     minima and `solve` finds only one, so `infer` gives a better answer.
 
-    The function works under `jit`, `vmap` and derivatives of any order. By default derivatives are
-    implicit, so their memory does not grow with the number of steps.
+    The function works under `jit` and `vmap`, and can be differentiated to any order. By default it
+    uses implicit differentiation, which needs the same memory for any number of steps.
 
     Args:
         model: The model, such as an `Ising`.
@@ -69,9 +69,9 @@ def solve(
             `Solution`.
         solver: The method of iteration: a built-in solver such as `Anderson()`, or a custom
             `AbstractUpdateRule`. The default is `Automatic()`.
-        tol: The residual to reach. The default is 2e-6 in float32 and 1e-12 in float64. It is
-            raised when the couplings are much larger than T, because large local fields have larger
-            rounding errors.
+        tol: The solver stops when `Solution.residual` is at most this tolerance. The default is
+            2e-6 in float32 and 1e-12 in float64. The default is larger when the couplings are much
+            larger than T, because large local fields have larger rounding errors.
         max_steps: The maximum number of solver steps.
         history: Whether to record the residual and the free energy at each step.
         adjoint: The method of differentiation: `Implicit()`, which is the default, or `Unrolled()`.

@@ -30,17 +30,19 @@ from .status import WITHOUT_MEANS, Status
 class Stability(eqx.Module):
     """The result of `stability`: the lowest eigenpairs of the free energy's scaled Hessian.
 
-    The scaled Hessian is D^½ ∇²G D^½, where G is the free energy and D is the covariance of
-    independent units with the same means. For vector units other than categories, D^½ is the
-    Cholesky factor of each unit's covariance.
+    The scaled Hessian is Sᵀ ∇²G S, where G is the free energy and SSᵀ is the covariance of
+    independent units with the same means. For scalar units, S is the diagonal matrix of standard
+    deviations. For categorical units with probabilities p, it is diag(√p)(I - √p √pᵀ). For other
+    vector units, it is the Cholesky factor of each unit's covariance.
 
     Attributes:
         eigenvalue: The lowest eigenvalue. It is 1 without couplings, 0 at a transition, and
             negative at a saddle point.
-        direction: The eigenvector of `eigenvalue`, with length 1 and in the shape of the means. For
-            spins, the corresponding change of the means is √(1 - m²) times this vector.
+        direction: The eigenvector that belongs to `eigenvalue`, with length 1 and in the shape of
+            the means. For spins, the corresponding change of the means is √(1 - m²) times this
+            vector.
         eigenvalues: The `k` lowest eigenvalues, in ascending order.
-        directions: The orthonormal eigenvectors of `eigenvalues`.
+        directions: The orthonormal eigenvectors, with one row for each of the `eigenvalues`.
     """
 
     eigenvalue: Float[Array, ""]
@@ -52,14 +54,14 @@ class Stability(eqx.Module):
     def eigenvalues(self) -> Float[Array, " k"]:
         """The `k` lowest eigenvalues, in ascending order.
 
-        If `k` exceeds the number of directions in which the means can move, the extra eigenvalues
-        are infinite.
+        If `k` exceeds the number of directions in which the means can move, for example because
+        some units are clamped, the extra eigenvalues are infinite.
         """
         return self._with_higher(self.eigenvalue, 0)
 
     @property
     def directions(self) -> Float[Array, "k n *q"]:
-        """The orthonormal eigenvectors of `eigenvalues`."""
+        """The orthonormal eigenvectors, with one row for each of the `eigenvalues`."""
         return self._with_higher(self.direction, 1)
 
     def _with_higher(self, lowest: Array, part: int) -> Array:
@@ -80,13 +82,13 @@ def stability(model: AbstractModel, solution: Solution, *, k: int = 1) -> Stabil
     """Find the lowest eigenvalues and eigenvectors of the free energy's Hessian at a solution.
 
     The solution is stable if the lowest eigenvalue is positive. The number of negative eigenvalues
-    is the index of a saddle point. The Hessian is scaled as described in `Stability`, and is used
-    through its products with vectors. Clamped units are left out.
+    is the index of a saddle point. The Hessian is scaled as described in `Stability`, and only its
+    products with vectors are needed. Clamped units are left out.
 
     Args:
         model: The model that was solved.
-        solution: The result of `solve` on this model. It need not have converged, but if it has
-            not, derivatives are NaN.
+        solution: The result of `solve` on this model. An unconverged solution is accepted, but the
+            derivatives of the result are then NaN.
         k: The number of eigenvalues to find.
 
     Returns:
@@ -146,7 +148,11 @@ def find_modes(at: State, k: int, *, needed: Any = True, guess: Array | None = N
 
 
 def smoothed(at: State, modes: Modes) -> Modes:
-    """Recompute the eigenvalues so that they match their derivatives, even away from a solution."""
+    """Recompute the eigenvalues with the Hessian that `with_derivatives` differentiates.
+
+    Unless the equations have `hessian_is_smooth`, that is not the Hessian that `find_modes` uses,
+    and the two can differ away from a solution.
+    """
     if bind(frozen := stop_gradient(at[0])).hessian_is_smooth:
         return modes
     hessian = _operators((frozen, stop_gradient(at[1])))[0]
@@ -154,7 +160,7 @@ def smoothed(at: State, modes: Modes) -> Modes:
 
 
 def with_derivatives(at: State, modes: Modes) -> Modes:
-    """Attach derivatives with respect to the state to the eigenpairs that were found there.
+    """Make `modes`, the eigenpairs found at the state `at`, a differentiable function of `at`.
 
     If the equations have a `hessian_softness`, also convert the eigenvalues back to those of the
     true Hessian.
@@ -193,7 +199,8 @@ def _softest(at: State, k: int, needed: Any, guess: Any) -> Modes:
         start += 100 * fields.size**0.5 * guess[None]
     equations = bind(at[0])
     hessian = equations.hessian(at[1])
-    # A softened Hessian comes from the linearised equations, so it is symmetric only at a solution.
+    # The softened Hessian H/(1 + δH) comes from the linearised equations, so it is symmetric only
+    # at a solution.
     if equations.hessian_softness:
         hessian = _symmetric_part(hessian)
     return Modes(*lowest_eigenpairs(hessian, start, _operators(at)[1], k, needed))

@@ -104,7 +104,7 @@ class InvalidInput(enum.IntEnum):
     Attributes:
         NONE: All inputs are valid.
         INIT: The starting means are invalid.
-        CLAMP: The clamp is invalid, or an infinite field cannot clamp its unit.
+        CLAMP: The clamp is invalid, or a field is infinite and the units do not allow that.
         UNITS_OR_FIELDS: A field, the offset or a parameter of the units is invalid.
         COUPLINGS: The couplings or their edges are invalid.
         TEMPERATURE: The temperature is not positive.

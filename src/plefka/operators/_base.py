@@ -42,8 +42,8 @@ class AbstractOperator(AbstractCouplings):
     units, override `block_shape`, so that each pair has a block of couplings.
 
     `Weiss` needs only `apply`, and so does `TAP` unless the couplings are blocks. Algorithms that
-    need the individual couplings build W from n products, which takes O(n²) memory. Two optional
-    methods avoid that cost:
+    need the individual couplings build W by calling `apply` on n basis vectors, which takes O(n²)
+    memory. Two optional methods avoid that cost:
 
     - `pairs(n)` returns `(edges, couplings)` in the form that `Sparse` takes. `Bethe` and the
       sampler use it.
@@ -165,8 +165,8 @@ class AbstractOperator(AbstractCouplings):
     def as_tables(self, like: Array) -> Tables | None:
         """Return the couplings in the form that variable elimination uses, or None.
 
-        The default is `as_graph`, or None for a large operator that couples all pairs. `like` has
-        the shape and dtype of the fields.
+        By default this is the result of `as_graph`. It is None if the operator couples all pairs of
+        more than 1,600 units. `like` has the shape and dtype of the fields.
         """
         return None if self.couples_all_pairs and len(like) > MAX_TERMS**2 else self.as_graph(like)
 
@@ -179,7 +179,8 @@ class AbstractOperator(AbstractCouplings):
     def couples_all_pairs(self) -> bool:
         """A flag that is True if every pair of units has a coupling, even one that is zero.
 
-        Every pair then has a derivative. The default is True unless the operator defines `pairs`.
+        Derivatives are then defined for the coupling of every pair. The default is True unless the
+        operator defines `pairs`.
         """
         return not getattr(self, "pairs", None)
 
@@ -216,10 +217,10 @@ class AbstractOperator(AbstractCouplings):
     def are_valid(self, like: Array) -> Bool[Array, " *n"]:
         """Return whether the couplings are valid, as one flag or one flag per unit.
 
-        This works on traced values. The default uses a few products to test that W is finite and
-        symmetric with a zero diagonal, and that `apply` handles its `power`. Override it if your W
-        is valid by construction, or has a cheaper test. `like` has the shape and dtype of the
-        fields.
+        This works on traced values. The default multiplies a few vectors by W to test that W is
+        finite and symmetric with a zero diagonal, and that `apply` handles its `power`. Override it
+        if your W is valid by construction, or has a cheaper test. `like` has the shape and dtype of
+        the fields.
         """
         passed = jnp.stack([*_test_products(self, like).values()])
         return super().are_valid(like).all() & passed.all()

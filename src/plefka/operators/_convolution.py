@@ -38,10 +38,11 @@ class Convolution(AbstractOperator):
     Args:
         kernel: The couplings of a site to the sites around it, with at most 1,000 entries. Every
             axis must have odd length. The kernel must be zero at its centre, and unchanged when all
-            its axes are flipped. Gradients with respect to it have the same two properties.
+            its axes are flipped. Gradients with respect to it are also zero at the centre and
+            unchanged by the flip.
         shape: The shape of the lattice, with one length for each axis of the kernel.
-        periodic: Whether the lattice wraps around at its boundaries. If so, it must be at least as
-            long as the kernel along every axis.
+        periodic: Whether the lattice wraps around at its boundaries. A periodic lattice must be at
+            least as long as the kernel along every axis.
     """
 
     kernel: Float[Array, "*sides"]
@@ -129,7 +130,7 @@ def _check_values(kernel: Any) -> None:
 
 
 def _half(kernel: Array) -> Iterator[tuple[tuple[int, ...], np.ndarray]]:
-    """Yield the index, and the offset from the centre, of one of each two opposite entries."""
+    """Yield the index and the offset from the centre of each entry in the kernel's first half."""
     for place in itertools.islice(np.ndindex(kernel.shape), kernel.size // 2):
         yield place, np.subtract(place, np.array(kernel.shape) // 2)
 

@@ -102,8 +102,8 @@ class AbstractCouplings(eqx.Module):
         """The shape `(q,)` if each pair of vector units has q × q couplings, and otherwise `()`.
 
         With `()`, a coupling is one number that multiplies the dot product sᵢ·sⱼ. `apply` is then
-        called on one entry of the units at a time, so it cannot mix entries. With `(q,)`, `apply`
-        receives an `x` of shape `(n, q)`.
+        called separately for each component of the vectors, so it cannot mix components. With
+        `(q,)`, `apply` receives an `x` of shape `(n, q)`.
         """
         return ()
 
@@ -152,7 +152,11 @@ class AbstractCouplings(eqx.Module):
         return self
 
     def for_loops(self) -> Self:
-        """Return equivalent couplings that cache anything that each product would recompute."""
+        """Return equivalent couplings that are prepared for repeated products with vectors.
+
+        For example, a small `GaussianKernel` computes its matrix once. The default returns the
+        couplings unchanged.
+        """
         return self
 
     def for_sweeps(self, like: Array) -> "AbstractCouplings":
@@ -200,7 +204,11 @@ class AbstractCouplings(eqx.Module):
         return jax.grad(lambda x: self.mean_log_weight(x, axes).sum())(columns)
 
     def pairs_at(self, means: Array) -> Any:
-        """Return the pairwise operator that couples fluctuations around `means`, or None."""
+        """Return the effective pairwise couplings at these `means`, which `TAP` uses, or None.
+
+        By default this is `pair_operator`. Higher-order terms can add to it. For example, a triplet
+        couples two of its spins in proportion to the mean of the third.
+        """
         return self.pair_operator
 
     def variance_beyond_pairs(self, means: Array) -> Any:
@@ -214,15 +222,17 @@ class AbstractCouplings(eqx.Module):
 
     @property
     def independent_layers(self) -> tuple[slice, ...]:
-        """The slices of the units that are conditionally independent given all the other units.
+        """The layers whose units are independent of each other, given the units outside the layer.
 
-        Each slice is at the start or the end of the units, as the layers of an RBM are. Such a
-        layer can be summed out exactly.
+        Each layer is a slice at the start or the end of the units, as the layers of an RBM are.
+        Such a layer can be summed out exactly.
         """
         return ()
 
     def given_others(self, layer: slice, others: Array) -> tuple[Any, Array]:
-        """Return the log-weight of the couplings with one layer at zero, and the fields on it.
+        """Return the log-weight of the couplings and the fields on `layer`, given the other units.
+
+        The log-weight is computed with the units of `layer` set to zero.
 
         Args:
             layer: One of the `independent_layers`.
@@ -233,19 +243,22 @@ class AbstractCouplings(eqx.Module):
     # Hard constraints, which forbid some combinations of states. Only factor tables have them.
 
     def allows(self, clamp: Clamp) -> Any:
-        """Return False if a single term forbids every state that obeys `clamp`, and else True."""
+        """Return False if a single term forbids every state that obeys `clamp`, and True if not."""
         return True
 
     def obeys(self, columns: Array) -> Any:
-        """Return for each state in `columns` whether no term forbids it, even after `softened`."""
+        """Return for each state in `columns` whether it meets every hard constraint.
+
+        A constraint still counts after `softened` has replaced it by a finite penalty.
+        """
         return True
 
     def softened(self, fields: Array, temperature: Any = 1) -> Self:
         """Return couplings in which forbidden states have a large but finite penalty.
 
-        Markov chains at high temperature can then pass through those states. The penalty is sized
-        from the model's `fields` and the `temperature`. The default returns the couplings
-        unchanged.
+        Markov chains at high temperature can then pass through those states. The size of the
+        penalty depends on the model's `fields` and the `temperature`. The default returns the
+        couplings unchanged.
         """
         return self
 

@@ -152,7 +152,10 @@ class Directed(AbstractCouplings):
         return jnp.concatenate(layers)
 
     def _bound(self, means: Array, xis: list[Array]) -> Array:
-        """Return a lower bound on the mean log-weight, given ξ for each layer that has parents."""
+        """Return a lower bound on the mean log-weight, given ξ for each layer that has parents.
+
+        ξ is the variational parameter of `SoftplusBound`.
+        """
         bounds = (SoftplusBound(*family) for family in self._families(means))
         costs = [jax.nn.softplus(self.biases[0]), *map(SoftplusBound.value, bounds, xis)]
         return self.factor * jnp.sum(means * self._inputs(means) - jnp.concatenate(costs))

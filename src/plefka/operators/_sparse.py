@@ -44,8 +44,8 @@ class Sparse(AbstractGraph, AbstractOperator):
         edges: The two units of each edge, numbered from 0, of shape `(E, 2)`. Each pair appears
             once, in either order.
         couplings: The coupling of each edge, of shape `(E,)`, or one number for all edges. For
-            vector units it can have shape `(E, q, q)`, with a block for each edge whose rows belong
-            to the first unit of the edge.
+            vector units it can have shape `(E, q, q)`, with a block for each edge. The rows of a
+            block belong to the first unit of its edge.
         n: The number of units.
     """
 

@@ -56,8 +56,8 @@ class Hint(eqx.Module):
     """Information about a set of means that a solver passes to the units, to save work.
 
     Attributes:
-        clamped: The mask of the clamped entries, or None. A clamped unit has no variance, which
-            cannot be seen from its mean alone.
+        clamped: The mask of the clamped entries, or None. A clamped unit has zero variance, but its
+            mean alone does not show that it is clamped.
         fields: Local fields that give approximately these means, or None. The search for the exact
             fields starts from them.
         is_exact: Whether `fields` give exactly these means, so that no search is needed.
@@ -163,12 +163,18 @@ class AbstractUnits(eqx.Module):
         """
 
     def offers(self, extra: str) -> bool:
-        """Return whether the units have the optional member named `extra`, or a substitute."""
+        """Return whether the units have the optional member named `extra`, or a substitute.
+
+        For example, `states` can substitute for `sample`. Except for `tilted_log_partition`, a
+        member counts only if the units also define `log_weight`.
+        """
         present = {name for name in _EXTRAS if inspect.getattr_static(self, name, None) is not None}
         return any(way <= present for way in _WAYS.get(extra, [{"log_weight", extra}]))
 
     def require(self, extra: str, user: str) -> None:
         """Raise `ValueError` unless the units have an optional member, or a substitute for it.
+
+        The test is that of `offers`. For example, `states` can substitute for `sample`.
 
         Args:
             extra: The name of the optional member, such as `"states"`.
@@ -217,8 +223,9 @@ class AbstractUnits(eqx.Module):
     def entropies_at(self, fields: Array, beta: Array, clamp: Clamp) -> Array:
         """Return the terms of the entropy of independent units, in the shape of the means.
 
-        The terms sum to the entropy plus ⟨beta·b(s)⟩, for units in the local `fields` that obey
-        `clamp`, with `beta` = 1/T.
+        The units are in the local `fields`, and are restricted by `clamp`. The terms sum to the
+        entropy plus ⟨beta·b(s)⟩, where b(s) is the log-weight of the base measure and `beta` is
+        1/T.
         """
         total = self.clamped_log_partitions(fields, beta, clamp)
         means = clamp.impose(self.means_at(fields, beta))
@@ -249,17 +256,18 @@ class AbstractUnits(eqx.Module):
     def project(self, direction: Array, y: Array) -> Array:
         """Remove the component along `direction` from `y`, for units whose means have a fixed sum.
 
-        Categorical units are an example, because their probabilities sum to 1. The default returns
-        `y` unchanged.
+        Categorical units are an example, because their probabilities sum to 1. `direction` has the
+        shape of the means, and must have length 1 or 0 for each unit. The default returns `y`
+        unchanged.
         """
         return y
 
     def tail_variances(self, like: Array, beta: Array) -> Array | None:
-        """Return the variance that each unit keeps in an infinitely strong field, or None.
+        """Return the limit of each unit's variance in an infinitely strong field, or None.
 
-        The default of None means that no unit is known to keep any. If units do, as Gaussian units
-        do, strong couplings can make Z infinite, so the library then tests whether the model can be
-        normalised. `like` has the shape and dtype of the fields, and `beta` is 1/T.
+        If the limit is positive, as for Gaussian units, strong couplings can make Z infinite. The
+        library therefore uses the limit to test whether the model can be normalised. The default of
+        None skips that test. `like` has the shape and dtype of the fields, and `beta` is 1/T.
         """
         return None
 
@@ -277,15 +285,15 @@ class AbstractUnits(eqx.Module):
     def entropy_of(self, means: Array, beta: Array, hint: Hint) -> Float[Array, ""]:
         """Return the total entropy of independent units with these `means`, plus ⟨beta·b(s)⟩.
 
-        This is the Legendre transform of `log_partition`. `beta` is 1/T, and `hint` marks the
-        clamped entries.
+        This is the Legendre transform of `log_partition`. Here b(s) is the log-weight of the base
+        measure, `beta` is 1/T, and `hint` marks the clamped entries.
         """
         fields = self.fields_for(means, beta, hint)
         total = self.clamped_log_partitions(fields, beta, self.saturated(means, hint)).sum()
         return total - jnp.sum(fields * means)
 
     def variances_of(self, means: Array, beta: Array, hint: Hint) -> Float[Array, " n *d_d"]:
-        """Return each unit's variance given its `means`, or its covariance matrix if a vector.
+        """Return the variances of units with these `means`, or covariances for vector units.
 
         `beta` is 1/T. Entries that `hint` marks as clamped have zero variance.
         """
@@ -328,19 +336,22 @@ class AbstractUnits(eqx.Module):
         return Clamp(mask, jnp.where(mask, means, 0))
 
     def scale_of(self, means: Array) -> Any:
-        """Return the scale of `means`. A solver's residual is their change divided by this."""
+        """Return the scale by which a change of the `means` is divided to give the residual."""
         return jnp.maximum(peak(means), 1)
 
     # States.
 
     @_traced_once
     def base_log_weights(self, columns: Array, beta: Array) -> Float[Array, "n count"]:
-        """Return `log_weight` for each unit in each state of `columns`, with `beta` = 1/T."""
+        """Return `log_weight` for each unit in each state of `columns`, with `beta` = 1/T.
+
+        `columns` is a batch of states, with the batch axis last.
+        """
         log_weight = self.log_weight  # type: ignore[attr-defined]
         return jax.vmap(lambda x: self._for_each_unit(log_weight, x, beta), -1, -1)(columns)
 
     def state_table(self, like: Any, beta: Array, part: slice = slice(None)) -> StateTable | None:
-        """Return a table of the states and their log-weights, or None if there is no `states`.
+        """Return a table of the states and their log-weights, or None if `states` is undefined.
 
         Args:
             like: An array with the shape and dtype of the fields.
@@ -356,7 +367,10 @@ class AbstractUnits(eqx.Module):
 
     @_traced_once
     def are_states(self, columns: Array) -> Bool[Array, "n count"]:
-        """Return for each unit and each state in `columns` whether the unit can take that value."""
+        """Return for each unit and each state in `columns` whether the unit can take that value.
+
+        `columns` is a batch of states, with the batch axis last.
+        """
         one: Any = np.ones((), columns.dtype)
         if (table := self.state_table(columns, one)) is None:
             return self.base_log_weights(columns, one) > NEVER / 2
@@ -380,7 +394,10 @@ class AbstractUnits(eqx.Module):
         return _checks.as_columns(self, states, like, name)
 
     def as_states(self, columns: Array) -> Array:
-        """Convert `columns` of states to the form that users see, with one state per row."""
+        """Convert `columns` of states to the form that users see, with one state per row.
+
+        `columns` is a batch of states, with the batch axis last.
+        """
         return jnp.moveaxis(columns, -1, 0)
 
     # Clamps.
@@ -413,7 +430,8 @@ class AbstractUnits(eqx.Module):
     def clamp_from_fields(self, fields: Array) -> Clamp:
         """Return the `Clamp` that the infinite entries of `fields` imply.
 
-        By default an infinite field is invalid, and the clamp has a NaN value there.
+        By default an infinite field is invalid. The clamp then has the value NaN at that entry, so
+        that it fails the validity check.
         """
         mask = jnp.isinf(fields)
         return Clamp(mask, jnp.where(mask, jnp.nan, jnp.zeros_like(fields)))
@@ -427,15 +445,16 @@ class AbstractUnits(eqx.Module):
     # The updates that a sweep over the units applies.
 
     def mean_update(self, like: Any, beta: Array) -> Update:
-        """Return a function `update(fields, indices)` that gives the means of those units.
+        """Return a function `update(fields, indices)` that gives means in given local fields.
 
-        Mean-field sweeps use it. `like` has the shape and dtype of the fields, and `beta` is 1/T.
+        Mean-field sweeps call it to update the units at `indices`. `like` has the shape and dtype
+        of the fields, and `beta` is 1/T.
         """
         means = jax.vmap(lambda fields: self.means_at(fields, beta), -1, -1)
         return _through_all_units(means, like) if self._varies(like) else lambda x, _: means(x)
 
     def heat_bath_update(self, like: Any, beta: Array, seed: Seed) -> Update:
-        """Return a function `update(fields, indices)` that samples those units in their fields.
+        """Return a function `update(fields, indices)` that samples the units at `indices`.
 
         Args:
             like: An array with the shape and dtype of the fields.

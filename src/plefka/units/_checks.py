@@ -13,7 +13,11 @@ from ._clamp import Clamp
 
 
 def check_fields(units: Any, fields: Array) -> None:
-    """Raise an error if a field is infinite, or the units' methods are not finite or disagree."""
+    """Raise an error if a field is infinite, or the units are invalid.
+
+    Units are invalid if a parameter or `log_partition` at zero field is not finite, if every state
+    of a unit is ruled out, or if `log_partition` disagrees with the sum over `states`.
+    """
     name = type(units).__name__
     if at := first_index(np.isinf(fields)):
         raise ValueError(

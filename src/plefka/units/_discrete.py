@@ -39,9 +39,9 @@ class Discrete(AbstractUnits):
 
     Args:
         values: The states, of shape `(k,)`. `train` does not change them.
-        log_weights: The log-weights of the states under the base measure, of shape `(k,)`, or
-            `(n, k)` if they differ between units. They are zero by default. A log-weight of -inf
-            rules a state out, and is stored as -1e30.
+        log_weights: The log-weights of the states under the base measure, that is, before any field
+            or coupling acts. They have shape `(k,)`, or `(n, k)` if they differ between units. They
+            are zero by default. A log-weight of -inf rules a state out, and is stored as -1e30.
     """
 
     values: Float[Array, " k"]

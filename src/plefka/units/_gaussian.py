@@ -15,8 +15,9 @@ from ._base import AbstractUnits, Hint, check_unit_shape
 class Gaussian(AbstractUnits):
     """Real-valued units whose base measure has the unnormalised log-weight -s²/(2·variance).
 
-    A model with these units can be normalised only if diag(1/variance) - W is positive definite.
-    Otherwise `solve` reports `Status.NO_DISTRIBUTION`.
+    The base measure weights a unit's states before any field or coupling acts. A model with these
+    units can be normalised only if diag(1/variance) - W is positive definite. Otherwise `solve`
+    reports `Status.NO_DISTRIBUTION`.
 
     Args:
         variance: The variance of the base measure: one positive number, or one for each unit.

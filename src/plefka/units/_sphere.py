@@ -24,8 +24,8 @@ _TERMS = 56
 class Sphere(AbstractUnits):
     """Units that are vectors of length 1 in `d` dimensions, as in the XY and Heisenberg models.
 
-    Fields and means have shape `(n, d)`. The base measure is uniform on the sphere, with total mass
-    1.
+    Fields and means have shape `(n, d)`. Before any field or coupling acts, all directions have the
+    same weight. This base measure has total mass 1.
 
     Args:
         d: The number of dimensions, at least 2. Use 2 for the XY model, and 3 for the Heisenberg

@@ -16,13 +16,13 @@ from ._gaussian import as_variance, check_parameter_shapes, for_rows
 class SpikeAndSlab(AbstractUnits):
     """A sparse prior: units that are exactly 0 (the spike) or else Gaussian (the slab).
 
-    The base measure is normalised. Its log-weight is log(1 - density) at zero, and elsewhere it is
-    log(density) plus the logarithm of the Gaussian probability density. A temperature divides both
-    log-weights.
+    The prior is the base measure of the units, and is normalised. Its log-weight is
+    log(1 - density) at zero, and elsewhere it is log(density) plus the logarithm of the Gaussian
+    probability density. A temperature divides both log-weights.
 
     Args:
-        density: The probability that a unit is not zero, strictly between 0 and 1. Pass one number,
-            or one for each unit.
+        density: The prior probability that a unit is not zero, strictly between 0 and 1. Pass one
+            number, or one for each unit.
         variance: The variance of the slab, whose mean is zero. Pass one number, or one for each
             unit.
     """
@@ -55,14 +55,16 @@ class SpikeAndSlab(AbstractUnits):
     def log_weight(self, state: Array, beta: Array) -> Array:
         """Return `beta` times the log-weight of `state` under the base measure.
 
-        The weight is the probability of the spike at zero, and a probability density elsewhere.
+        At zero, the weight is the probability of the spike. Elsewhere it is a probability density.
         """
         normal = -(state**2 / self.variance + jnp.log(2 * np.pi * self.variance)) / 2
         slab = jnp.log(self.density) + normal
         return beta * jnp.where(state == 0, jnp.log1p(-self.density), slab)
 
     def from_noise(self, fields: Array, noise: Array, indices: Any, beta: Array) -> Array:
-        """Turn uniform noise into states by inverse transform sampling, with the slab first.
+        """Turn uniform noise into states by inverse transform sampling.
+
+        Low values of the noise give a draw from the slab, and high values give zero.
 
         Args:
             fields: The local fields divided by T, with a row per unit and a column per chain.

@@ -17,7 +17,7 @@ from ._table import StateTable
 
 
 class Stacked(AbstractUnits):
-    """Groups of scalar units of different types, numbered one group after another.
+    """A concatenation of groups of scalar units, in which each group has its own type.
 
     For example, `Stacked((Gaussian(), 784), (Binary(), 100))` is 784 Gaussian units followed by 100
     binary units. An algorithm works on stacked units if it works on every group.

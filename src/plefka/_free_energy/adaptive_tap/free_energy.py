@@ -31,12 +31,14 @@ class AdaptiveTAP(AbstractFreeEnergy):
     other, such as those of a Hopfield network or a `linear_regression`. It is exact for Gaussian
     units. The units must be scalars, and must define `states` or `tilted_log_partition`.
 
-    A step costs O(n³), or O(p²n) if the couplings are stored as p < n patterns. The final stability
-    test costs O(n³), and so does each derivative of the means.
+    A step costs O(n³), or O(p²n) if the operator is a `LowRank` or `NegativeLowRank` with p < n
+    patterns. The final stability test costs O(n³), and so does each derivative of the means.
     """
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n"]) -> Float[Array, ""]:
-        """Return the adaptive TAP interaction at the means `m`, for a `model` divided by T.
+        """Return the adaptive TAP interaction at the means `m`.
+
+        The couplings and fields of `model` must already be divided by the temperature.
 
         For spins it is -½ mᵀWm + ½ max over V of (log det(I + D(V - W)) - tr DV), where V and
         D = 1 - m² are diagonal matrices. The Onsager coefficients V are found by iteration, and the

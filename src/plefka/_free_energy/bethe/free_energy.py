@@ -21,9 +21,9 @@ from .states import StateMessages
 class Bethe(AbstractFreeEnergy):
     """The Bethe approximation, which is solved by belief propagation and is exact on a tree.
 
-    It treats each coupled pair or factor exactly. The units must have a list of states. `solve`
-    passes messages in the log domain, at a cost per step proportional to the number of couplings.
-    Its residual is the largest change of a message.
+    It treats each coupled pair or factor exactly. The units must have a finite list of states.
+    `solve` passes messages in the log domain, at a cost per step proportional to the number of
+    couplings. Its residual is the largest change of a message.
 
     On a graph with strongly coupled, frustrated loops, the messages may never converge. They may
     also converge to a point with negative entropy, which `solve` reports as
@@ -38,7 +38,9 @@ class Bethe(AbstractFreeEnergy):
     """
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """Return the Bethe interaction at the means `m`, for a `model` already divided by T.
+        """Return the Bethe interaction at the means `m`.
+
+        The couplings and fields of `model` must already be divided by the temperature.
 
         This is the sum over coupled pairs of their mutual information plus their mean coupling
         energy. It is defined for spins and categorical units, and raises `ValueError` for other
@@ -49,7 +51,7 @@ class Bethe(AbstractFreeEnergy):
     def is_valid(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Bool[Array, ""]:
         """Return whether the Bethe entropy at the means `m` is non-negative.
 
-        `model` must already be divided by T.
+        The couplings and fields of `model` must already be divided by the temperature.
         """
         one, entropy = np.ones((), model.fields.dtype), model.entropy(m)
         value, slope = jax.jvp(lambda x: self.interaction(model.scaled(x), m), (one,), (one,))

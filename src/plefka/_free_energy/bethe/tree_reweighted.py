@@ -29,13 +29,15 @@ class TreeReweighted(AbstractFreeEnergy):
     spanning tree. The free energy is convex, so it has a single minimum. Once `solve` has
     converged, `log_z` is an upper bound on the true value.
 
-    The result is exact on a tree of up to 3,000 units. On other graphs, the means are usually less
-    accurate than those of `Bethe`. The units must have a list of states, and must be coupled in
-    pairs.
+    The result is exact on a tree of up to 3,000 units. Larger models use cheaper edge weights,
+    which loosen the bound. On graphs with loops, the means are usually less accurate than those of
+    `Bethe`. The units must have a finite list of states, and must be coupled in pairs.
     """
 
     def interaction(self, model: AbstractModel, m: Float[Array, " n *q"]) -> Float[Array, ""]:
-        """Return the reweighted interaction at the means `m`, for a `model` already divided by T.
+        """Return the reweighted interaction at the means `m`.
+
+        The couplings and fields of `model` must already be divided by the temperature.
 
         This is the sum over coupled pairs of their weighted mutual information plus their mean
         coupling energy.

@@ -42,8 +42,8 @@ class Kikuchi(AbstractFreeEnergy):
 
     The entropy is the sum of the entropies of the regions, with those of their intersections added
     or subtracted so that each is counted once. On a lattice this is far more accurate than `Bethe`,
-    and it is exact on a tree and on a ladder graph. The units must have a list of states. With q
-    states per unit, a region of k units costs O((q + 1)ᵏ) time and memory per step.
+    and it is exact on a tree and on a ladder graph. The units must have a finite list of states.
+    With q states per unit, a region of k units costs O((q + 1)ᵏ) time and memory per step.
 
     The residual of `solve` is the largest change of a Lagrange multiplier. A solution with negative
     entropy is reported as `Status.OUTSIDE_VALIDITY`.
@@ -71,7 +71,7 @@ class Kikuchi(AbstractFreeEnergy):
         are equivalent.
 
         Args:
-            model: A model with the graph's edges. The edges of a dense model are its non-zero
+            model: A model on the graph to prepare for. The edges of a dense model are its non-zero
                 couplings, and derivatives with respect to its zero couplings are NaN.
             regions: The regions, each a list of unit numbers, as in the constructor.
 

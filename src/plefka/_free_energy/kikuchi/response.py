@@ -40,13 +40,14 @@ def linear_response(means_at: Pushed, x: Array, clamp: Clamp) -> Array:
 
 
 def softened_hessian(local_at: Pushed, x: Array, model: AbstractModel, clamp: Clamp) -> Operator:
-    """Return the product with H/(1 + δH), which equals (C + δ)⁻¹ for the scaled covariance C.
+    """Return a function that multiplies by H/(1 + δH), a softened form of the scaled Hessian H.
 
-    With strong couplings, the scaled Hessian H has eigenvalues of about a million, which are too
-    large for an iterative solver. The eigenvalues of the softened form are all below 1/δ. Each
-    product solves one linear system for the changes of both the fields and the state. That system
-    stays non-singular at a transition, where the covariance diverges. A saturated entry is treated
-    as uncoupled.
+    This form equals (C + δ)⁻¹, where C is the scaled covariance. With strong couplings, H has
+    eigenvalues of about a million, which are too large for an iterative solver. The eigenvalues of
+    the softened form are all below 1/δ. Each product solves one linear system for the changes of
+    both the fields and the state. That system stays non-singular at a transition, where the
+    covariance diverges. An entry of the means whose variance is almost zero is treated as
+    uncoupled.
     """
     units, zero = model.units, jnp.zeros_like(clamp.values)
     (_, local), linear = jax.linearize(local_at, zero, x)
