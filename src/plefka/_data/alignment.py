@@ -32,8 +32,8 @@ class Alignment(CategoricalTable):
         notes: Messages that say what was left out or changed, with counts.
         alphabet: "protein" or "rna".
         records: The name of each sequence.
-        positions: The number of each column. This is the residue number in the reference sequence
-            if one was given, and otherwise counts from 1.
+        positions: The position of each column. This is the residue number in the reference sequence
+            if one was given. Otherwise the columns are numbered from 1.
         reference: The reference sequence's letter in each column, or None if there is no reference.
         reading: A description of what was read from the file.
         aside: An empty dictionary, because an alignment has no columns that are set aside.

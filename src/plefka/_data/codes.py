@@ -15,14 +15,15 @@ _LONGEST = 11  # the most levels of a rating scale, which may run from 0 to 10
 def check_codes(
     names: Sequence[str], columns: Sequence[Mapping[float, str]], *, ratings: bool
 ) -> None:
-    """Raise an error if some values lie far outside the scale that the table's other values form.
+    """Raise an error if some values lie far outside the range of the table's other values.
 
     Each entry of `columns` maps a column's values to their labels. Unless `ratings` is true, the
-    values could be counts or measurements, so only common codes next to a short scale are rejected.
+    values could be counts or measurements, so the only values rejected are common codes, such as
+    99, in a table whose other values span a short scale.
 
-    A column on a different scale, such as age, would hide a code in the other columns. So the
-    columns that look like ratings are checked first by themselves, then those among them that have
-    a negative value, and then all columns together.
+    A column on a different scale, such as age, would widen the range so that a code in another
+    column no longer stood out. So the columns that look like ratings are checked first by
+    themselves, then those among them that have a negative value, and then all columns together.
     """
     short = tuple(k for k, column in enumerate(columns) if _could_be_ratings(column))
     signed = tuple(k for k in short if min(columns[k]) < 0)
@@ -51,7 +52,7 @@ def _check_together(
     scales = [run for run in runs if _stands_apart(run, values, columns, ratings)]
     if not scales:
         return
-    # The shortest scale leaves out every code.
+    # A longer candidate scale could include some of the codes, so take the shortest.
     scale = min(scales, key=lambda run: (len(run), abs(run[0])))
     far = {
         x: (k, labels[x])
@@ -77,14 +78,14 @@ def _check_together(
 def _stands_apart(
     run: list[float], values: list[float], columns: Sequence[Mapping[float, str]], ratings: bool
 ) -> bool:
-    """Return whether the neighbouring values in `run` form a scale far from all other values."""
+    """Return whether `run`, a slice of the sorted `values`, is a scale far from all the rest."""
     low, high = run[0], run[-1]
     far = [x for x in values if not low <= x <= high]
     if not far or (len(run) > _LONGEST and not ratings):
         return False
     span, step = high - low, (high - low) / (len(run) - 1)
-    # Next to a scale that starts at 1, negative values are codes, unless there are about as many of
-    # them as positive values, as in a scale from -2 to 2.
+    # If the scale starts at 1, negative values are taken to be codes, unless there are about as
+    # many of them as positive values, as in a scale from -2 to 2.
     negative = [x for x in far if x < 0]
     is_unsigned = low == step == 1 and len(run) > len(negative) + 1
     if is_unsigned and any(column and min(column) < 0 and max(column) > 1 for column in columns):

@@ -80,7 +80,8 @@ def _positions(item: str, names: Sequence[str]) -> list[int]:
     first, last = int(match[1]), int(match[2] or match[1])
     places = [*range(first - 1, last)] if 1 <= first <= last <= len(names) else []
     if first == last:
-        # If the columns are named by numbers, as sorted spike units are, a number is always a name.
+        # If the columns are named by numbers, such as the IDs of neurons from spike sorting, a
+        # number is read as a name and not as a position.
         return [] if places and names[first - 1] and _are_numbers(names) else places
     within = [k for k, x in enumerate(names) if x.isdecimal() and first <= int(x) <= last]
     if within and within != places and len(places) < len(names):

@@ -30,8 +30,8 @@ class Table:
         trials: The trial number of each row, counted from 0, or None if there is only one trial. A
             trial is an unbroken run of rows in time order.
         aside: The columns named in the `aside` argument of `read_table`, such as weights or groups.
-            Each is an array of numbers with NaN for a missing value, or an array of labels with
-            None.
+            Each is an array of numbers or of labels. A missing number is NaN, and a missing label
+            is None.
         n_missing: The number of missing values.
     """
 
@@ -71,8 +71,8 @@ class CategoricalTable:
         notes: Messages that say what was left out, missing or changed.
         reading: A description of how the file was read, if the table came from a file.
         aside: The columns named in the `aside` argument of `read_table`, such as weights or groups.
-            Each is an array of numbers with NaN for a missing value, or an array of labels with
-            None.
+            Each is an array of numbers or of labels. A missing number is NaN, and a missing label
+            is None.
         n_missing: The number of missing values.
     """
 

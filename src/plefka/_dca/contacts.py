@@ -31,7 +31,7 @@ def contact_scores(
     """Score each pair of an alignment's columns by how likely its residues are to be in contact.
 
     Given an alignment, this runs mean-field direct coupling analysis (DCA). For n columns of q
-    states, that takes O(n³q³) time and memory for about n²q²/2 numbers. Given a fit, it scores the
+    states, that takes O(n³q³) time, and stores about n²q²/2 numbers. Given a fit, it scores the
     fitted couplings. It cannot be called under `jit`, `vmap` or `grad`.
 
     Args:
@@ -39,12 +39,13 @@ def contact_scores(
         score: "frobenius" is the Frobenius norm of a pair's couplings between letters, in the
             zero-sum gauge and without the gap state. "di" is the pair's direct information, and
             needs an alignment.
-        pseudocount: The weight of uniformly random sequences that is mixed into the frequencies,
-            above 0 and below 1. The default is 0.5. It applies only to an alignment.
+        pseudocount: The fraction of the total weight that is given to uniformly random sequences
+            when the frequencies are computed. It must be above 0 and below 1. The default is 0.5.
+            It applies only to an alignment.
         weights: The weight of each sequence. The default is `sequence_weights(source)`. It applies
             only to an alignment.
-        apc: Whether to apply the average product correction (APC), which subtracts the background
-            score that each column has with all others.
+        apc: Whether to apply the average product correction (APC), which subtracts from each score
+            the product of the two columns' mean scores, divided by the mean of all scores.
 
     Returns:
         A symmetric NumPy array of shape `(n, n)` with a zero diagonal. A higher score means a more

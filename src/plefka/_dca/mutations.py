@@ -18,7 +18,7 @@ def mutation_energies(model: AbstractModel | Fit, sequence: str | ArrayLike) -> 
     """Compute the change in a sequence's energy for every single-site mutation.
 
     The energy E is minus the unnormalised log-probability. The result is the same in every gauge,
-    and costs one product with the couplings.
+    and computing it takes one matrix-vector product with the couplings.
 
     Args:
         model: A model with categorical units, such as a `Potts`, or a fit of such a model.

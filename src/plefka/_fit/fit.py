@@ -62,9 +62,10 @@ def fit(
     """Fit an Ising model to binary data, or a model with more states to categories or ratings.
 
     The default method, "auto", compares several methods by cross-validation, and then checks that
-    samples from the chosen model resemble the data. It cannot run under `jit`, `vmap` or `grad`. A
-    method that you name runs under all three, and is not regularised unless you set `pseudocount`,
-    `l2` or `l1`.
+    samples from the chosen model resemble the data. "auto" and "kinetic" cannot run under `jit`,
+    `vmap` or `grad`. The other methods can, but categorical or ordinal `data` must not be traced.
+    Except for "elasso", these other methods are not regularised unless you set `pseudocount`, `l2`
+    or `l1`.
 
     The methods "pseudolikelihood", "monte-carlo" and "k-pairwise" fill in missing values by
     sampling, so they have no derivative if any value is missing. Differentiating such a fit raises
@@ -74,40 +75,42 @@ def fit(
         data: The samples, with one row per sample and one column per variable. Pass an array, a
             DataFrame, a sparse matrix, a table from `io.read_table`, or `Moments`. In each column
             of binary data, the larger of the two values becomes +1. NaN is a missing value.
-        method: The name of the fitting method, or "auto". The closed forms are "independent" (no
-            couplings), "nmf" (naive mean field), "tap", "bethe" and "sessak-monasson". "weiss-lsq"
-            and "tap-lsq" are the least-squares fits of Kappen and Rodríguez. "pseudolikelihood"
-            regresses each column on the others, and "elasso" is the sparse estimator of IsingFit.
-            "exact" (up to 24 spins) and "monte-carlo" maximise the likelihood. "k-pairwise" gives a
-            `KPairwise` model, which also matches the distribution of the number of spins at +1. For
-            rows in time order, "kinetic-likelihood", "kinetic-nmf", "kinetic-tap" and
-            "kinetic-gaussian" give a `KineticIsing`, and "kinetic" chooses among them by
-            cross-validation.
+        method: The name of the fitting method, or "auto". The methods with a closed-form solution
+            are "independent" (no couplings), "nmf" (naive mean field), "tap", "bethe" and
+            "sessak-monasson". "weiss-lsq" and "tap-lsq" are the least-squares fits of Kappen and
+            Rodríguez (1998). "pseudolikelihood" regresses each column on the others, and "elasso"
+            is the sparse estimator of the R package IsingFit. "exact" (up to 24 spins) and
+            "monte-carlo" maximise the likelihood. "k-pairwise" gives a `KPairwise` model, which
+            also matches the distribution of the number of spins at +1. For rows in time order,
+            "kinetic-likelihood", "kinetic-nmf", "kinetic-tap" and "kinetic-gaussian" give a
+            `KineticIsing`, and "kinetic" chooses among them by cross-validation.
         categorical: Whether to treat the values of each column as unordered states. The model is
             then a `Potts` in the zero-sum gauge, and the methods are "auto", "independent", "nmf",
             "pseudolikelihood" and "monte-carlo". This is implied if `data` is an alignment, or a
             table that was read as categorical.
         key: The random key for cross-validation, for the Monte Carlo methods and for sampling
             missing values. By default a fixed key is used.
-        pseudocount: The fraction of uniformly random samples that is mixed into the data. It must
-            be below 1. To add k such samples to N rows, pass k / (N + k).
+        pseudocount: The fraction of the total weight that is given to uniformly random samples,
+            which are mixed into the data to regularise the fit. It must be below 1. To add k such
+            samples to N rows, pass k / (N + k).
         l2: The strength of an L2 penalty, which adds l2/2 Σ_{i<j} Wᵢⱼ² to the mean loss of
             pseudolikelihood or maximum likelihood.
         l1: The strength of an L1 penalty, which adds l1 Σ_{i<j} |Wᵢⱼ| to the mean loss of
             pseudolikelihood or of the kinetic likelihood. Pass "ebic" to select the edges by the
             extended Bayesian information criterion (EBIC) along a path of L1 penalties, and then
             fit those edges without the penalty. "ebic" cannot run under `jit`, `vmap` or `grad`.
-        weights: How many times each row counts, of shape `(rows,)`. Fractions are also accepted,
-            and are scaled up to Kish's effective number of rows. The default for an alignment is
-            its `sequence_weights`.
+        weights: How many times each row counts, of shape `(rows,)`. The weights w need not be whole
+            numbers. If their sum is below the effective number of rows, (Σw)² / Σw², they are
+            scaled up to sum to that number. The weights of an alignment are never scaled, and are
+            its `sequence_weights` by default.
         mask: Symmetric booleans of shape `(n, n)`, which are true where a coupling is allowed. The
             mask of a kinetic fit need not be symmetric.
         tol: The size of the gradient at which an iterative method stops. The default depends on the
             dtype. For "monte-carlo" and "k-pairwise" it is the allowed error of the moments, in
             standard errors of the data, and the default is 1.
-        ordinal: Whether the values are ratings, with one signed coupling per pair of columns. The
-            model then has `Discrete` units, and the methods are "auto", "independent" and
-            "pseudolikelihood".
+        ordinal: Whether the values are ratings on an ordered scale. The model then has `Discrete`
+            units and one signed coupling per pair of columns, and the methods are "auto",
+            "independent" and "pseudolikelihood".
         gamma: For "elasso", the parameter γ of the EBIC. Larger values select fewer edges. The
             default is 0.25.
         rule: For "elasso", how the regressions of two columns are combined. With "and" (the
@@ -118,9 +121,9 @@ def fit(
         trials: For a kinetic fit, the label of each row's trial. Two consecutive rows count as a
             transition only if their labels are equal. Alternatively, `data` can be a list of
             trials, or an array with the trials on its first axis.
-        block_length: The number of consecutive rows that are held out or resampled together. By
-            default it is estimated from the autocorrelation of the rows. Pass 1 to treat the rows
-            as independent.
+        block_length: The number of consecutive rows that are kept together when autocorrelated rows
+            are cross-validated or resampled. By default it is estimated from the autocorrelation of
+            the rows. Pass 1 to treat the rows as independent.
 
     Returns:
         A `Fit`, which holds the model, the method and regularisation that were used, and any

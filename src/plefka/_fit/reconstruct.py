@@ -38,21 +38,23 @@ def reconstruct(
     If `model` is a `Fit`, the data must have the column names and labels that were fitted, and the
     columns of the result are in the order of `fit.names`. The result for a row is exact if its
     missing values can be filled in at most 65,536 ways, which allows 16 missing spins. Other rows
-    are sampled by parallel tempering, which leaves an error of about 0.01 in each probability. This
-    cannot run under `jit`, `vmap` or `grad`.
+    are sampled by parallel tempering, which leaves an error of about 0.01 in each probability. With
+    a `Fit`, the function cannot run under `jit`, `vmap` or `grad`.
 
-    If `model` is a model, the data must be coded as the states of its units. Each row takes one
-    mean-field solve, and this can run under `jit`, `vmap` and `grad`.
+    If `model` is not a `Fit` but a model such as an `RBM`, the data must hold states of its units,
+    such as ±1 for spins. The mean-field equations are then solved once per row, and the function
+    can run under `jit`, `vmap` and `grad`.
 
     Args:
         model: A `Fit` of binary, ordinal or categorical data, or a model whose first units
             correspond to the columns of `data`.
-        data: A table, or an array of shape `(rows, visible)` with NaN for each missing value.
-        free_energy: The mean-field approximation. For a model the default is `Weiss()`, which is
-            valid at any coupling strength. For a `Fit`, mean field is used only if you pass this
+        data: A table, or an array of shape `(rows, visible)` with NaN for each missing value, where
+            `visible` is the number of columns.
+        free_energy: The mean-field approximation. For a model the default is `Weiss()`, which has a
+            minimum at any coupling strength. For a `Fit`, mean field is used only if you pass this
             argument. A row whose solve does not converge is NaN.
-        noise: The probability that each observed spin was flipped, which must be below ½. With 0,
-            the observed values are clamped. It applies only to a model, and not to a `Fit`.
+        noise: The probability that noise has flipped an observed spin, which must be below ½. With
+            0, the observed values are clamped. It applies only to a model, and not to a `Fit`.
         key: The random key for the rows that are sampled. By default a fixed key is used.
 
     Returns:

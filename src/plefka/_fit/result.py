@@ -33,21 +33,22 @@ class Fit(eqx.Module):
 
     Attributes:
         model: The fitted model. Binary data gives an `Ising` in ±1 coding, categorical data a
-            `Potts` in the zero-sum gauge, and ordinal data a `Model` of `Discrete` units on a
+            `Potts` in the zero-sum gauge, and ordinal data a `Model` of `Discrete` units with a
             `Dense` operator. The kinetic methods give a `KineticIsing`, and "k-pairwise" gives a
-            `KPairwise`. A fit saved by `plefka fit --hidden` holds an `RBM`, or a `Model` on
-            `Layered`. Under `jit`, `vmap` or `grad`, the parameters are NaN if the data is
+            `KPairwise`. A fit saved by `plefka fit --hidden` holds an `RBM`, or a `Model` with a
+            `Layered` operator. Under `jit`, `vmap` or `grad`, the parameters are NaN if the data is
             singular.
         converged: Whether the model is finite and, for an iterative method, met the tolerance.
-        residual: The error that an iterative method left in its equations, such as the size of the
-            last gradient. It is zero for a closed form.
-        rootless: The number of pairs whose equation has no solution, for "tap", "bethe" and
-            "tap-lsq". In a kinetic fit it counts spins instead of pairs.
+        residual: How far an iterative method was from solving its equations when it stopped, such
+            as the size of the last gradient. It is zero for a closed-form method.
+        rootless: For "tap", "bethe" and "tap-lsq", the number of pairs of spins for which the
+            equation for the coupling has no solution, so that an approximate value was used. For
+            "kinetic-tap" and "kinetic-gaussian" it counts spins instead of pairs.
         n_samples: The number of rows, or their effective number if they are weighted. It is None if
             the number is unknown.
         block_length: The number of consecutive rows that are held out or resampled together, where
-            1 means independent rows. It is None unless you passed it, or the method had to estimate
-            it in order to select a model.
+            1 means independent rows. It is set only if you passed it to `fit`, or if it was
+            estimated for model selection, and is otherwise None.
         pseudocount: The pseudocount that was used.
         l2: The L2 penalty that was used.
         l1: The L1 penalty that was used. After `l1="ebic"` or `refit=True`, this penalty only

@@ -34,8 +34,8 @@ def ground_state(
     Args:
         model: A model whose units have a finite list of states, such as spins or categories.
         solutions: A `Solution`, or a batch of them such as `minima` returns. The result is at least
-            as probable as each solution rounded to its nearest state, and obeys the solutions'
-            clamp.
+            as probable as each solution rounded to its nearest state, and keeps the units that were
+            clamped in the solutions at their clamped values.
         key: The random key for annealing. By default a fixed key is used.
         clamp: A pair `(mask, values)` that fixes the units where `mask` is true, as in `solve`. It
             replaces the clamp of `solutions`.

@@ -36,19 +36,20 @@ class Answer:
     """The result of `infer`: marginals and log Z, with estimates of their errors.
 
     Attributes:
-        means: The mean of each unit, in the shape of the fields.
+        means: The mean of each unit, with the same shape as `model.fields`.
         marginals: The probability of each state of each unit, of shape `(n, states)`. For spins,
             the first column is for -1 and the second for +1.
         log_z: The logarithm of the partition function, in nats.
         method: The method that gave the marginals: "exact", "symmetry", "sampling", or the name of
-            an approximation, such as "bethe".
+            an approximation, such as "bethe". "symmetry" means that flipping all spins leaves the
+            model unchanged, so that every marginal is one half.
         error: The estimated mean absolute error of the marginals. It is 0 if they are exact.
         log_z_error: The estimated standard error of `log_z`. It is 0 if `log_z` is exact.
         log_z_bounds: A pair `(lower, upper)` of rigorous bounds on log Z, which hold whatever the
             sampling error is. A bound is infinite if none was found.
         doubt: None if all checks passed. Otherwise it is a warning message that says why the
-            estimates and their errors cannot be trusted. Marginals that follow from symmetry are
-            exact even then.
+            estimates and their errors cannot be trusted. If `method` is "symmetry", the warning
+            concerns only log Z.
     """
 
     means: Float[Array, " n *q"]
@@ -82,9 +83,11 @@ def infer(
 ) -> Answer:
     """Compute the marginals and log Z of a model at any coupling strength, with their errors.
 
-    The result is exact if the exact sums fit in the time budget. Otherwise `infer` runs parallel
-    tempering, and tries mean-field approximations in turn until one agrees with the samples to
-    within their noise. It returns that approximation, or the sampled estimate if none agrees. It
+    The result is exact if summing over all states, by enumeration or variable elimination, fits in
+    the time budget. Otherwise `infer` runs parallel tempering, and tries mean-field approximations
+    in turn until one agrees with the samples to within their noise. It returns the marginals of the
+    closest approximation that agrees, or the sampled marginals if none does. The log Z of that
+    approximation is used only if it is within one standard error of the sampled log Z. `infer`
     warns if the samples themselves cannot be trusted.
 
     The function chooses its methods while it runs, so it cannot be used under `jit`, `vmap` or

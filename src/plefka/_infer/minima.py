@@ -34,12 +34,13 @@ class Minima(Solution):
     `left_out`.
 
     Under `jit` or `vmap`, shapes cannot depend on values, so the arrays keep a row for every start.
-    The first `count` rows are then the distinct solutions, and only those rows are `converged`.
+    The first `count` rows are then the distinct solutions, and `converged` is false in all other
+    rows.
 
     Attributes:
         means: The mean of each unit in each solution.
         log_z: Each solution's estimate of log Z, in nats, which is minus its free energy.
-        local_fields: The local fields of each solution, in units of the temperature.
+        local_fields: The local fields of each solution, divided by the temperature.
         log_marginals: The log-probability of each state of each unit, in each solution.
         status: A `Status` code for each row.
         converged: True for each row that is a distinct, converged solution.
@@ -115,11 +116,11 @@ def minima(
 ) -> Minima:
     """Find the distinct local minima of a free energy, by solving from many starts.
 
-    Most starts are random. Each of these is annealed with naive mean field (`Weiss`), beginning at
-    a different temperature. One start is instead the default start of `solve`, unless `n_starts` is
-    1. If `n_starts` is at least 8, two of the starts are fully ordered states. Every start is then
-    solved with `free_energy`. Two solutions count as the same if none of their means differ by more
-    than 0.01.
+    Most starting points are random, and are annealed with naive mean field (`Weiss`), each from a
+    different temperature. If `n_starts` is at least 2, one of them is replaced by the default
+    starting point of `solve`. If it is at least 8, two more are ordered states, such as all spins
+    up and all spins down. `free_energy` is then minimised from each starting point. Two solutions
+    count as the same if none of their means differ by more than 0.01.
 
     The function works under `jit`, `vmap` and differentiation.
 

@@ -19,7 +19,7 @@ class Mixture(eqx.Module):
     """The result of `mixture`: the means and log Z of a weighted mixture of solutions.
 
     Attributes:
-        means: The mean of each unit under the mixture, in the shape of the fields.
+        means: The mean of each unit under the mixture, with the same shape as `model.fields`.
         log_z: The estimate of log Z, in nats. It is a lower bound if the solutions are minima of
             `Weiss`.
         weights: The weight of each solution in the mixture. The weights sum to 1, and a solution

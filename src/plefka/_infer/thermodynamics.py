@@ -39,7 +39,8 @@ class Thermodynamics(eqx.Module):
         heat_capacity: The derivative of the energy with respect to the temperature.
         magnetisation: The sum of the means. For vector units, it is the sum of their first entries.
         susceptibility: The derivative of the magnetisation with respect to a uniform field.
-        status: A `Status` code. Where a solve failed, the quantities that are derivatives are NaN.
+        status: A `Status` code. Where a solve failed, the energy, entropy, heat capacity and
+            susceptibility are NaN, because they come from derivatives of log Z.
         converged: True where the status is `CONVERGED`.
         method: The name of the free energy, such as "TAP" or "Plefka(3)", or "sampling" if the
             quantities were sampled.
@@ -90,10 +91,11 @@ def thermodynamics(
     log Z twice. Each solve starts from the last solution that converged, so the results follow one
     branch of solutions, and heating may give different results from cooling.
 
-    If you pass a `key` instead of a free energy, the quantities are estimated by sampling. Parallel
-    tempering runs down to the lowest temperature, and its samples are reweighted to each
-    temperature. The status is then `OUT_OF_STEPS` if the independent sets of replicas disagree, or
-    where the reweighting leaves fewer than 100 effective samples.
+    If you pass a `key` instead of a free energy, the quantities are estimated by sampling. If the
+    units have a finite list of states, one run of parallel tempering covers all the `temperatures`,
+    and its samples are reweighted to each of them. Other units need a separate run per temperature.
+    The status is `OUT_OF_STEPS` if the independent sets of replicas disagree, or if the reweighting
+    to that temperature leaves fewer than 100 effective samples.
 
     Args:
         model: The model, such as an `Ising`.

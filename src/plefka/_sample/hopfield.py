@@ -19,8 +19,8 @@ from .chains import Chains, clamped_chains, for_chains
 def hebb(patterns: ArrayLike) -> Ising:
     """Build a Hopfield network that stores the given patterns by Hebb's rule.
 
-    The couplings are Wᵢⱼ = Σ ξᵢξⱼ / n, summed over the patterns ξ, with a zero diagonal (eq. 1.1 of
-    Peterson and Anderson).
+    The couplings are Wᵢⱼ = Σ ξᵢξⱼ / n, summed over the patterns ξ, with a zero diagonal (Peterson
+    and Anderson 1987, eq. 1.1).
 
     Args:
         patterns: An array of ±1 values, of shape `(count, n)`, with one pattern per row.
@@ -42,8 +42,8 @@ def hebb(patterns: ArrayLike) -> Ising:
 def recall(model: AbstractModel, states: ArrayLike) -> Shaped[Array, "*batch n"]:
     """Recall stored patterns, by relaxing states at zero temperature until no unit changes.
 
-    Each spin in turn becomes +1 if its local field is positive, and -1 otherwise (eq. 2.3 of
-    Peterson and Anderson). A unit that is not a spin takes its most probable state given the
+    Each spin in turn becomes +1 if its local field is positive, and -1 otherwise (Peterson and
+    Anderson 1987, eq. 2.3). A unit that is not a spin takes its most probable state given the
     others. The energy never rises, so each state ends in a local minimum.
 
     Args:
@@ -71,10 +71,10 @@ def _recall(model: AbstractModel, columns: Array, clamp: Clamp) -> Array:
 
 
 def relaxed(chains: Chains, columns: Array, valid: Array) -> Array:
-    """Move each column of states downhill in energy, until it is in a local minimum.
+    """Lower the energy of each state (a column of `columns`) until it is a local minimum.
 
-    The states are left unchanged if `valid` is false, because asymmetric couplings could cycle
-    forever.
+    The states are left unchanged if `valid` is false, because an invalid model may have asymmetric
+    couplings, with which the updates could cycle forever.
     """
     margin, model = chains.rounding(), chains.model
 

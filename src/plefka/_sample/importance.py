@@ -52,9 +52,9 @@ def annealed_importance_sampling(
     """Estimate log Z by annealed importance sampling.
 
     The estimate uses no free energy, so it is an independent check on the mean-field
-    approximations. Each chain starts from independent units. The couplings and fields are then
-    turned on in equal steps, with one heat-bath sweep at each step. The derivatives of `log_z` are
-    Monte Carlo estimates too.
+    approximations. Each chain starts from a sample of the model without its couplings and fields.
+    The couplings and fields are then turned on in equal steps, with one heat-bath sweep at each
+    step. The derivatives of `log_z` are Monte Carlo estimates too.
 
     Args:
         model: The model, such as an `Ising`.

@@ -48,9 +48,9 @@ def sample(
 
     If neither `schedule` nor `init` is given, the samples are exact and independent in two cases:
     when the graph has a small enough treewidth for variable elimination, and when the model is a
-    `BeliefNetwork` with no clamp at T = 1. A two-layer model in which one layer is small enough to
-    enumerate is an exception: it uses the chains described next, but starts them from exact
-    samples.
+    `BeliefNetwork` with no clamp at T = 1. The exception is a two-layer model, such as an `RBM`, in
+    which one layer is small enough to enumerate. It is sampled by Markov chains as described below,
+    but the chains start from exact samples.
 
     Otherwise several Markov chains run the heat bath (Gibbs sampling). Each chain runs the burn-in
     schedule, and then gives one sample after every `thin` sweeps. A sweep updates each free unit
@@ -58,7 +58,7 @@ def sample(
 
     If the default burn-in leaves the chains stuck in different modes, the samples are drawn by
     `parallel_tempering` instead. If that would take more than about half a minute, or if `n_chains`
-    is given, the function only warns.
+    is given, the function warns and returns the samples of the stuck chains.
 
     Args:
         model: The model, such as an `Ising`.
@@ -75,10 +75,11 @@ def sample(
         thin: The number of sweeps between two samples of the same chain.
 
     Returns:
-        An array of shape `(n_samples, n)` with one state per row. Row r comes from chain
-            `r % n_chains`. States are floats, except for categories, which are integers from 0.
-            Other vector units add a last axis. A row is NaN, or -1 for categories, if the input was
-            invalid under `jit` or `vmap`, or if its chain found no state with non-zero probability.
+        An array of shape `(n_samples, n)` with one state per row. With Gibbs sampling, row r comes
+            from chain `r % n_chains`. States are floats, except for categories, which are integers
+            from 0. For units whose state is a vector, the array has a further last axis. A row is
+            NaN, or -1 for categories, if the input was invalid under `jit` or `vmap`, or if its
+            chain found no state with non-zero probability.
 
     Examples:
         Two spins with a coupling of 0.7 have a correlation of tanh(0.7), which is about 0.6.

@@ -22,19 +22,20 @@ from .replica_statistics import MAX_R_HAT, Replicas
 class Tempering(eqx.Module):
     """The result of `parallel_tempering`: samples, estimates and convergence diagnostics.
 
-    The errors are standard errors, computed from the spread between the independent sets of
-    replicas.
+    Parallel tempering runs `n_ladders` independent sets of replicas, each with one replica per
+    temperature. The standard errors are computed from the spread between these sets.
 
     Attributes:
         samples: The sampled states, one per row, in the same form as `sample` returns. Row r comes
-            from set `r % n_ladders`. A state that a zero entry of a factor forbids is replaced by a
-            row of -1, and is excluded from the estimates.
-        means: The mean of each unit, in the shape of the fields.
+            from set `r % n_ladders`. In a `FactorGraph`, a sampled state that has zero probability
+            is replaced by a row of -1, and is excluded from the estimates.
+        means: The mean of each unit, with the same shape as `model.fields`.
         means_error: The standard error of each mean.
         log_z: The estimate of log Z, in nats.
         log_z_error: The standard error of `log_z`.
-        r_hat: The largest split R-hat, over the units and the log-weight. A value above 1.1 means
-            that the sets of replicas disagree, and that none of the results can be trusted.
+        r_hat: The split R-hat convergence statistic, which is computed for each unit and for the
+            log-weight. This is the largest of those values. A value above 1.1 means that the sets
+            of replicas disagree, and that none of the results can be trusted.
         temperatures: The tuned temperatures, from infinity down to the requested temperature.
         swap_rates: The acceptance rate of swaps between each pair of neighbouring temperatures. If
             these rates are near zero, use more temperatures by raising `n_rungs`.

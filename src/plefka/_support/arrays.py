@@ -39,8 +39,8 @@ def matvec(matrix: Float[Array, "m n"], x: Float[Array, " n"]) -> Float[Array, "
 
 
 def _precision(a: Array, b: Array) -> str:
-    # Naming the algorithm gives the same precision as "highest", and from jax 0.12 it also keeps
-    # the product vectorised on a CPU.
+    # An explicit dot algorithm, such as F32_F32_F32, gives the same precision as "highest". From
+    # jax 0.12 it also keeps the product vectorised on a CPU.
     named = _ALGORITHMS.get(jnp.result_type(a, b).name) if _NAMES_ALGORITHM else None
     return "highest" if device.is_accelerator() or not named else named
 
@@ -62,8 +62,8 @@ def inner(a: Array, b: Array) -> Float[Array, ""]:
 def sums(*arrays: Array) -> Sequence[Array]:
     """Return the sum of each of several arrays that have the same shape.
 
-    On a CPU each reduction takes three kernels to compile and launch, whereas this function sums
-    all the arrays in one kernel if they are small. It is not meant to be differentiated.
+    On a CPU, XLA compiles and launches three kernels for each separate reduction. This function
+    sums all the arrays in one kernel if they are small. It is not meant to be differentiated.
     """
     return (
         _reduced(jax.lax.add, arrays) if arrays[0].size <= _ONE_BY_ONE else [*map(jnp.sum, arrays)]
@@ -73,7 +73,8 @@ def sums(*arrays: Array) -> Sequence[Array]:
 def peak(x: Array, beside: Array | None = None) -> Float[Array, ""]:
     """Return the largest absolute value in `x`, with no derivative.
 
-    The result is NaN if `beside`, which is `x` by default, has an entry that is not finite.
+    `beside` is an array that is only checked, and is `x` by default. If any of its entries is not
+    finite, the result is NaN.
     """
     x, flaws = jax.lax.stop_gradient((jnp.abs(x), jnp.abs(0 * (x if beside is None else beside))))
     if not _ONE_KERNEL < x.size <= _ONE_BY_ONE:
@@ -115,7 +116,7 @@ def once(x: Value) -> Value:
 
 
 def together(*arrays: Array) -> list[Array]:
-    """Return arrays of the same shape unchanged, and make XLA compute them once, in one kernel."""
+    """Return the arrays, which share one shape, and make XLA compute them once, in one kernel."""
     packing = Packing(arrays)
     return packing.unpack(once(packing.pack(arrays)))
 

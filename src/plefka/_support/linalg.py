@@ -13,7 +13,7 @@ from .arrays import epsilon, matmul
 
 
 def lapack(function: Callable, *arrays: Array) -> Any:
-    """Call a factorisation with no derivatives, and on a CPU with one matrix of a batch at a time.
+    """Call a factorisation without derivatives. On a CPU, `vmap` runs it one matrix at a time.
 
     jaxlib distributes a batch over XLA's threads and waits for them. If as many such calls run
     concurrently as there are cores, no thread is left to do the work, and the process hangs.
@@ -35,7 +35,7 @@ def _inverse_factor(matrix: Array) -> Array:
 
 
 def _inverse_lower(matrix: Array) -> Array:
-    """Return `_inverse_factor`, in the layout that needs the fewest kernels before a product."""
+    """Compute `_inverse_factor(matrix)` in the layout that is cheapest for a matrix product."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return triangular_solve(_cholesky(matrix), identity, left_side=True, lower=True)
 
@@ -122,7 +122,8 @@ def _inverse_tangent(tangent: Array, inverted: Array, _: Array) -> Array:
 
 
 def _factor_tangent(tangent: Array, factor: Array, _: Array) -> Array:
-    # A failed factorisation is NaN. Zeros keep it out of the derivatives if the caller masks it.
+    # A failed factorisation is NaN. Replace it by zeros, so that the derivatives stay finite if the
+    # caller masks that result.
     factor = jnp.where(jnp.isnan(factor), 0, factor)
     whitened = matmul(factor, matmul(tangent, factor.T))
     return -matmul(jnp.tril(whitened) + jnp.tril(whitened, -1), factor) / 2

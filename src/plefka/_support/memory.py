@@ -50,7 +50,7 @@ def _address_space_left() -> float:
 def _group_limits() -> Iterator[Path]:
     """Yield the files with the memory limits of this process's cgroup and its ancestors.
 
-    psutil does not read these limits.
+    They are read here because psutil does not report them.
     """
     lines = ["0::/", "0:memory:/"]
     with contextlib.suppress(OSError):
@@ -77,7 +77,7 @@ def device_memory() -> float:
 def check_memory(needed: float, job: str, remedy: str) -> None:
     """Raise `ValueError` if `needed` bytes exceed the memory limit of the host.
 
-    `job` is the subject of the message's first sentence, and `remedy` is its last sentence.
+    The message starts with "`job` needs about ...", and ends with the sentence `remedy`.
     """
     _check(needed, memory_limit, job, remedy)
 
@@ -85,7 +85,7 @@ def check_memory(needed: float, job: str, remedy: str) -> None:
 def check_device_memory(needed: float, job: str, remedy: str) -> None:
     """Raise `ValueError` if `needed` bytes of JAX arrays exceed the memory limit of the device.
 
-    `job` is the subject of the message's first sentence, and `remedy` is its last sentence.
+    The message starts with "`job` needs about ...", and ends with the sentence `remedy`.
     """
     _check(needed, device_memory, job, remedy)
 

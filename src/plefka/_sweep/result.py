@@ -20,13 +20,13 @@ class Sweep:
     Attributes:
         axes: A dictionary with the name and the values of each axis, in order. The last axis is
             `seed`.
-        values: The results, in the pytree structure that the function returns. Each array has the
-            sweep's axes first, followed by the array's original axes. A part whose shape or type
-            varies with a static parameter is an object array with only the sweep's axes. With one
-            parameter, `jax.tree.map(lambda x: x[i, seed], values)` selects the result of one
-            experiment.
+        values: The results, in the pytree structure that the function passed to `sweep` returns.
+            Each array has the sweep's axes first, followed by the array's original axes. A part
+            whose shape or type varies with a static parameter is an object array with only the
+            sweep's axes. With one parameter, `jax.tree.map(lambda x: x[i, seed], values)` selects
+            the result of one experiment.
         diverged: A boolean array with one entry per experiment. It is true if the result contains
-            NaN or infinity, or has a `converged` that is false.
+            NaN or infinity, or has a `converged` flag that is false.
         seconds: The wall-clock time that this call spent running experiments. Time spent only on
             compiling or saving is not counted.
     """
@@ -43,9 +43,10 @@ class Sweep:
         `diverged`. A part that is not a scalar has an array in each cell. A part named `status`
         that contains `Status` codes is shown by their names, such as "out_of_steps".
 
-        A parameter value that is an object is shown as text, or as its position on the axis if the
-        text would not identify it. A float parameter is rounded to the fewest digits that identify
-        it in its dtype, so a float32 0.6 is shown as 0.6.
+        A parameter value that is an object, such as a free energy, is shown as text. If the text
+        would not identify the value, its position on the axis is shown instead. A float parameter
+        is rounded to the fewest digits that identify it in its dtype, so a float32 0.6 is shown as
+        0.6.
         """
         labels = {name: _labels(values) for name, values in self.axes.items()}
         return to_frame(labels, self.values, {"diverged": self.diverged})

@@ -43,9 +43,9 @@ def sweep(
 ) -> Sweep:
     """Run `function(key, **parameters)` for each seed at each point of a grid, on all devices.
 
-    Seed `s` gets the key `jax.random.fold_in(key, s)` at every point of the grid, so comparisons
-    along a parameter are paired. The experiments run in batches called chunks. The chunk size and
-    the number of devices affect only the rounding of the results.
+    Seed `s` gets the key `jax.random.fold_in(key, s)` at every point of the grid, so experiments
+    that differ only in their parameters use the same random numbers. The experiments run in batches
+    called chunks. The chunk size and the number of devices affect only the rounding of the results.
 
     On a CPU, chunks run in parallel on all cores, or in the number of threads that the environment
     variable PLEFKA_THREADS sets. The results are bitwise identical for any number of threads.
@@ -57,10 +57,11 @@ def sweep(
         function: The experiment to run. It takes a random key, followed by the grid's parameters as
             keyword arguments, and returns a pytree. It must work under `jit` and `vmap`.
         grid: A dictionary from each parameter's name to its values, given as a list or along the
-            first axis of an array. Numeric arrays, floats, and pytrees of floats that all have the
-            same shapes are traced, so their values share compiled code. Any other parameter, such
-            as a list of integers, strings or free energies, is static. The function then receives
-            the value itself, and is compiled once per value.
+            first axis of an array. A parameter is traced, so that all its values share one compiled
+            program, if it is given as a numeric array, a list of floats, or a list of pytrees of
+            floats with the same structure and shapes. Any other parameter, such as a list of
+            integers, strings or free energies, is static. The function then receives the value
+            itself, and is compiled once per value.
         n_seeds: The number of experiments at each point of the grid.
         key: The random key from which the experiments' keys are derived, `jax.random.key(0)` by
             default.
@@ -70,9 +71,9 @@ def sweep(
         chunk_size: The maximum number of experiments that one device runs as one batch.
         memory_gb: The memory limit, in gigabytes, for the chunks that are running on one device. To
             meet it, fewer chunks are run at once, and if necessary the chunks are made smaller. By
-            default one chunk may use a quarter of a CPU's memory, and all running chunks together
-            may use half of any device's memory. The results are stored on the host, and do not
-            count towards this limit.
+            default all running chunks together may use half of the memory of the host or the
+            accelerator. On a CPU, one chunk may use at most a quarter. The results are stored on
+            the host, and do not count towards this limit.
         progress: By default a progress bar is shown in a terminal or a notebook. If true, progress
             is also printed when the output goes to a log. If false, nothing is shown.
 

@@ -21,14 +21,15 @@ def read_alignment(
 ) -> Alignment:
     """Read a multiple sequence alignment of proteins or RNA.
 
-    The file may be FASTA, A2M, A3M, Stockholm, or plain text with one sequence per line. Inserts
-    are left out, and ambiguous letters are read as gaps. The result's `notes` count both.
+    The file may be FASTA, A2M, A3M, Stockholm, or plain text with one sequence per line. Inserted
+    residues, which are usually written in lower case, are left out, and ambiguous letters are read
+    as gaps. The result's `notes` say how many of each there were.
 
     Args:
         path: The file to read, which may be compressed. Its format is detected from the content.
         reference: The name of a sequence in the alignment, or the path of a FASTA file with one
-            sequence. Only the columns in which this sequence has a residue are kept, and they are
-            numbered by its residues.
+            sequence. Only the columns in which this sequence has a residue are kept, and each is
+            numbered by the position of that residue in the sequence.
         alphabet: "protein" or "rna". By default it is detected from the letters.
         drop_duplicates: If true, keep only the first of any sequences that agree in every column.
         encoding: The encoding of the file. By default UTF-8, UTF-16 and Windows-1252 are detected.

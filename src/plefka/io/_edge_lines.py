@@ -93,7 +93,7 @@ def without_comments(lines: list[Row], text: str, comments: bool | None) -> list
 
 
 def _is_marked_edge(cells: list[str], edge: list[str], numbered: bool) -> bool:
-    """Return whether a line that opens with # or % starts with a name and resembles `edge`."""
+    """Return whether a line that starts with # or % could be an edge like the line `edge`."""
     name = cells[0].lstrip("#%")
     if len(cells) != len(edge) or len(cells) < 2 or not name[:1].strip() or name.endswith(":"):
         return False
@@ -105,11 +105,11 @@ def _is_marked_edge(cells: list[str], edge: list[str], numbered: bool) -> bool:
 
 
 def body(lines: list[Row], header: bool | None, by_whitespace: bool) -> tuple[list[Row], list[Row]]:
-    """Split the lines into those above the edges and the edges themselves.
+    """Return the header of an edge list and its edges, without any titles above them.
 
-    The first result holds the header, or the line with the numbers of nodes and edges, or nothing.
-    `by_whitespace` says that the lines were split at whitespace, in which case a title also has
-    several cells.
+    The header is a list of at most one line, which gives the column names or the numbers of nodes
+    and edges. `by_whitespace` is true if the lines were split at whitespace. Each word of a title
+    is then a cell, so the title can look like an edge.
     """
     counts = Counter(cell for _, cells in lines for cell in cells[:2])
     headers = [k for k, (_, cells) in enumerate(lines[:20]) if _is_header(cells, counts)]
@@ -245,7 +245,8 @@ def _names_a_column(cells: list[str]) -> bool:
 def pair_of(names: list[str]) -> list[int]:
     """Return the two columns whose names differ only in their last character.
 
-    The result is empty unless there is exactly one such pair.
+    Names of up to three characters are ignored. The result is empty unless there is exactly one
+    such pair.
     """
     stems = [name[:-1] if len(name) > 3 else k for k, name in enumerate(names)]
     matching = [k for k, stem in enumerate(stems) if stems.count(stem) == 2]

@@ -45,7 +45,8 @@ def write_edges(
             pairs whose coupling is zero are then listed too.
 
     Raises:
-        ValueError: If the model has self-couplings, or interactions that are not pairwise.
+        ValueError: If the model has interactions that are not pairwise, or if it has
+            self-couplings and is not kinetic.
     """
     names, model = named_pairwise(model)
     _refuse_self_couplings(model, "write_edges")
@@ -95,8 +96,8 @@ def write_matrix(
 
     The first row and the first column hold the names of the units, and the diagonal is zero. For a
     Potts model, each entry is the pair's strength, as in `write_edges`. For a kinetic model, each
-    row is a source and each column a target. That matrix is the transpose of the model's
-    `couplings`, and it keeps their diagonal.
+    row is a source and each column a target. The matrix is then the transpose of the model's
+    `couplings`, and its diagonal need not be zero.
 
     Args:
         path: The file to write.
@@ -106,7 +107,8 @@ def write_matrix(
             of ±1 spins.
 
     Raises:
-        ValueError: If the model has self-couplings, or interactions that are not pairwise.
+        ValueError: If the model has interactions that are not pairwise, or if it has self-couplings
+            and is not kinetic.
     """
     names, model = named_pairwise(model)
     _refuse_self_couplings(model, "write_matrix")

@@ -16,7 +16,7 @@ from .._support.memory import check_memory, memory_limit
 from .._support.options import option
 
 _MAX_POTTS = 1000  # the most states per variable for which a Potts model is built
-_ROUNDING = 0.0101  # how far probabilities may sum from 1, as in 0.33 + 0.33 + 0.33
+_ROUNDING = 0.0101  # how far a sum of probabilities may be from 1, as in 0.33 + 0.33 + 0.33
 _LINE_COST, _CHARACTER_COST = 400, 15  # peak bytes of memory, including building the model
 COMMENT = re.compile(r"#.*|^\s*c(\s.*)?$")  # applied to one line at a time
 Variables = dict[int, int]  # the number of states of each variable
@@ -151,7 +151,8 @@ def read_evidence(text: str, variables: Variables, case: int | None) -> list[Fac
     lines = [cells for line in text.split("\n") if (cells := COMMENT.sub("", line).split())]
     total, words = sum(map(len, lines)), _Words(text)
     is_one = not lines or lines[0][0] == str(total // 2) * (total % 2)
-    # If the numbers fit both one case and several, the file has several if each is on one line.
+    # The numbers can sometimes be read either as one case or as several. They are then read as
+    # several if a count is followed by that many lines, each with one case.
     by_line = len(lines) > 1 and len(lines[0]) == 1 and all(len(line) % 2 for line in lines)
     by_line = by_line and lines[0][0] == str(len(lines) - 1)
     count = min(total, 1) if is_one and not by_line else words.take("the number of cases")
@@ -206,8 +207,8 @@ def _checked_name(index: int, scope: tuple[int, ...], line: int) -> str:
 def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts | FactorGraph:
     """Convert factors to a model with the same partition function.
 
-    The result is a `SparseIsing` or a `Potts` where possible, and a `FactorGraph` otherwise. A
-    state that the zeros of the factors rule out gets an infinite field.
+    The result is a `SparseIsing` or a `Potts` where possible, and a `FactorGraph` otherwise. If the
+    zeros of the factors rule out a state of a variable, an infinite field excludes that state.
     """
     if not variables:
         raise ValueError("The file defines no variables. A model needs at least one.")
@@ -215,8 +216,8 @@ def as_model(variables: Variables, factors: list[Factor]) -> SparseIsing | Potts
     number = {variable: i for i, variable in enumerate(variables)}
     terms = []
     for _, scope, table in factors:
-        # Copy the entries of a possible state to each forbidden state, so that the logarithms stay
-        # finite. The infinite field still rules the state out.
+        # Replace the table entries for each forbidden state by those for an allowed state, so that
+        # the logarithms stay finite. The infinite field still rules the state out.
         substitutes = (
             [k if k in possible[x] else possible[x][0] for k in range(variables[x])] for x in scope
         )

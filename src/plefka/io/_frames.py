@@ -44,7 +44,7 @@ def _public(tree: Any, name: str = "") -> dict[str, Any]:
 
 
 def _status_names(leaf: Any) -> Any:
-    """Return the name of each `Status` code. Other values are the user's, and stay unchanged."""
+    """Return the name of each `Status` code, or the leaf unchanged if it holds other values."""
     codes = np.asarray(leaf)
     if codes.dtype.kind not in "iu" or not np.isin(codes, list(Status)).all():
         return leaf

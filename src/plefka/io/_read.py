@@ -70,8 +70,8 @@ def read_table(  # type: ignore[misc]
         columns: The columns to keep; by default, all. Give either only names, or only positions
             (counted from 1) and ranges such as "3-7".
         exclude: The columns to leave out, given in the same way as `columns`. With `transpose`, it
-            may also name columns of the untransposed file, such as metadata. These are left out
-            before the table is transposed.
+            may also name columns as they appear in the file, such as columns of metadata. These are
+            left out before the table is transposed.
         transpose: Set this if the file has a row for each variable and a column for each sample.
         variable: The name of the array, data frame or sheet to read, if the file has several.
         threshold: Code the numbers above this value as +1, and all other numbers as -1.
@@ -85,7 +85,8 @@ def read_table(  # type: ignore[misc]
             detected.
         decimal: The decimal mark, "." or ",". It is needed if the other mark separates thousands,
             or if a number such as 1,310 is ambiguous.
-        positive: Labels to code as +1 in the columns that contain them.
+        positive: Labels to code as +1, such as "yes". In each column that contains one of them, the
+            other label becomes -1.
         times: With `bin_width`, the column that holds the spike times. If you name several columns,
             each is read as the spike times of one unit.
         clusters: With `bin_width` and an array of spike times, the file or variable that gives the
@@ -96,8 +97,9 @@ def read_table(  # type: ignore[misc]
             returned in the table's `aside`.
 
     Returns:
-        A `Table` of spins, or a `CategoricalTable` if `categorical` is true. Its `reading` says
-            how the file was read, and its `notes` say what was left out or assumed.
+        A `Table` of spins, or a `CategoricalTable` if `categorical` is true. Its attribute
+            `reading` describes how the file was read, and `notes` says what was left out or
+            assumed.
 
     Raises:
         ValueError: If the file cannot be used, or can be read in more than one way. The message

@@ -72,10 +72,11 @@ def read_model(
 
     The format is detected from the content, and the file may be compressed.
 
-    - A factor graph in the UAI or libDAI format gives a model whose log Z is that of the factors as
-      written. Pairwise factors give a `SparseIsing` (in which state 1 is +1) if all variables are
-      binary, and otherwise a `Potts` if its couplings fit in memory. Larger factors, or zeros that
-      forbid a combination of states, give a `FactorGraph`.
+    - A factor graph in the UAI or libDAI format gives a model whose Z is the sum over all states of
+      the product of the factors, with no normalisation. Pairwise factors give a `SparseIsing` (in
+      which state 1 is +1) if all variables are binary, and otherwise a `Potts` if its couplings fit
+      in memory. Factors of three or more variables, or zeros that forbid a combination of states,
+      give a `FactorGraph`.
     - An edge list or a Matrix Market file of couplings gives a `SparseIsing`. An edge from a node
       to itself is that node's field.
     - Energies in dimod's COO format, or in a QUBO file of qbsolv or QOBLIB, give a `Model` of
@@ -90,12 +91,13 @@ def read_model(
         case: Which case of the evidence file to use, counted from 1, if it has several.
         columns: For an edge list, the two columns of nodes followed by the column of weights, if
             there is one. Give names, or positions counted from 1.
-        header: Whether an edge list starts with column names or with the numbers of nodes and
-            edges. By default this is detected.
-        comments: Whether a # or % starts a comment where it could also be part of a node's name. By
-            default such a line raises an error.
-        vartype: "binary" or "spin" if the weights are energies of 0/1 or ±1 variables, as in dimod.
-            Pass "couplings" if they are couplings, although the file looks like a QUBO.
+        header: Whether an edge list has a header line, which gives either the column names or the
+            numbers of nodes and edges. By default this is detected.
+        comments: How to read a # or % that could either start a comment or be part of a node's
+            name. True means a comment, and False a name. By default such a line raises an error.
+        vartype: What the weights in the file mean. Pass "binary" for energies of 0/1 variables, or
+            "spin" for energies of ±1 variables, as in dimod. Pass "couplings" for couplings, which
+            have the opposite sign; this is needed only if the file looks like a QUBO.
         decimal: The decimal mark of an edge list, "." or ",". It is needed if the other mark
             separates thousands, or if a number such as 1,310 is ambiguous.
         encoding: The encoding of the file. By default UTF-8, UTF-16 and Windows-1252 are detected.

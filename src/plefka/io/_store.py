@@ -84,15 +84,15 @@ class Saved(NamedTuple):
 
 
 def save(path: str | os.PathLike, model: AbstractModel | KineticIsing | Fit | Training) -> None:
-    """Save a model, a fit or a training to a safetensors file.
+    """Save a model, a `Fit` or a `Training` to a safetensors file.
 
-    The file is replaced in one step, so a failure leaves any existing file unchanged. Every later
+    The file is replaced atomically, so a failure leaves any existing file unchanged. Every later
     release of plefka can load it.
 
     Args:
         path: The file to write.
-        model: A model, a `Fit` or a `Training`. A fit is saved with its names, coding and settings,
-            and a training with the state needed to resume it.
+        model: A model, a `Fit` or a `Training`. A `Fit` is saved with its column names, labels and
+            settings. A `Training` is saved with the state that is needed to resume it.
 
     Raises:
         ValueError: If the model has user-defined units or a user-defined operator, or if this is
@@ -113,10 +113,10 @@ def load(path: str | os.PathLike) -> Any:
     Float64 arrays are rounded to float32 unless JAX's 64-bit mode is enabled.
 
     Args:
-        path: The file to read. It may hold a model, a fit or a training.
+        path: The file to read. It may hold a model, a `Fit` or a `Training`.
 
     Returns:
-        The model alone. Use `load_fit` or `load_training` to get a whole fit or training.
+        The model alone. Use `load_fit` or `load_training` to get the whole `Fit` or `Training`.
 
     Raises:
         ValueError: If the file is not a plefka model, is damaged, or needs a newer plefka.
@@ -145,7 +145,7 @@ def load_fit(path: str | os.PathLike) -> Fit:
 
 
 def load_training(path: str | os.PathLike) -> Training:
-    """Load a training from a file that `save` wrote, so that it can be resumed.
+    """Load a `Training` from a file that `save` wrote, so that it can be resumed.
 
     Args:
         path: The file to read.
@@ -154,7 +154,7 @@ def load_training(path: str | os.PathLike) -> Training:
         The `Training`. To resume it, pass it to `plefka.train` with the same arguments as before.
 
     Raises:
-        ValueError: If the file does not hold a training, or cannot be read.
+        ValueError: If the file does not hold a `Training`, or cannot be read.
     """
     return _required(read_saved(path).training, path, "training")
 
@@ -169,7 +169,7 @@ def _required(part: Any, path: str | os.PathLike, name: str) -> Any:
 
 
 def write_saved(path: str | os.PathLike, source: Any, run: dict[str, Any] | None = None) -> None:
-    """Save as `save` does. For a training, also store `run`, the settings of the command."""
+    """Save as `save` does. For a `Training`, also store `run`, the settings of the command."""
     model = source.model if isinstance(source, Fit | Training) else source
     if not is_concrete(source):
         raise ValueError("A traced model cannot be saved. Call save outside jit, vmap and grad.")

@@ -35,7 +35,7 @@ class Text(NamedTuple):
 
     text: str
     encoding: str
-    # True if the encoding was detected as Windows-1252, as most other code pages would be too.
+    # True if Windows-1252 was detected. Text in most other code pages is mistaken for it.
     may_be_garbled: bool
 
     def notes_on(self, names: Iterable[Any]) -> list[str]:
@@ -83,7 +83,8 @@ def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[I
     If `runs` is true, a line such as 0110 may be read as one cell per character. The separator is
     detected here because `csv.Sniffer` is misled by titles and decimal commas.
     """
-    # After a word, NUL pads a name to a fixed width. Anywhere else it is a sign of damage.
+    # NUL characters after a word are padding to a fixed width, and are removed. Anywhere else they
+    # show that the file is damaged, and become replacement characters.
     if "\0" in text:
         text = re.sub(r"(?<=[^\W\d])\0++(?!\w)", "", text).replace("\0", "\ufffd")
     if declared := re.match(r'"?sep=(.)"?[^\n\w]*\n', text, re.IGNORECASE):
@@ -106,7 +107,10 @@ def split_rows(text: str, decimal: str | None, *, runs: bool = False) -> tuple[I
 
 
 def _ungrouped(cell: str, decimal: str) -> Any:
-    """Convert a cell such as 1,310,000 to a number. Others stay text, since 1.10 may be a name."""
+    """Convert a cell with several thousands separators, such as 1,310,000, to a number.
+
+    Other cells stay as text, because a cell such as 1.10 may be a name.
+    """
     return with_mark(cell, decimal) if cell.count("," if decimal == "." else ".") > 1 else cell
 
 

@@ -17,8 +17,9 @@ def resample(inputs: Inputs, generator: np.random.Generator) -> np.ndarray:
     if length == 1:
         counts = inputs.rows.counts
         return generator.multinomial(round(total), counts / counts.sum())
-    # Drawing fewer blocks than the table has widens the spread. This compensates for the
-    # variance that is lost at the ends of blocks, and for estimating the spread from few blocks.
+    # Draw fewer blocks than the table has, which makes the resamples vary more. This compensates
+    # for two underestimates of the variance: blocks cut the correlations at their ends, and a
+    # variance estimated from few blocks is too small.
     rows = np.count_nonzero(inputs.weights)
     starts = generator.integers(rows, size=round(inputs.memory.captured * (rows / length - 2)))
     edges = np.bincount(starts, minlength=2 * rows) - np.bincount(starts + length, None, 2 * rows)
@@ -29,7 +30,8 @@ def resample(inputs: Inputs, generator: np.random.Generator) -> np.ndarray:
 def subset(inputs: Inputs, fraction: float, generator: np.random.Generator) -> np.ndarray:
     """Draw a fraction of the rows or blocks, without replacement.
 
-    Weights that are whole numbers count as copies. Otherwise a row is kept with its whole weight.
+    If the weights are whole numbers and the block length is 1, each copy of a row is drawn
+    separately. Otherwise a row is kept or dropped with all its weight.
     """
     length, weights = inputs.memory.block_length, inputs.weights
     if length == 1 and np.abs(weights - np.rint(weights)).max() < 1e-3:
@@ -41,9 +43,9 @@ def subset(inputs: Inputs, fraction: float, generator: np.random.Generator) -> n
 
 
 def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Split rows, blocks or families of sequences at random into `count` even parts.
+    """Split rows, blocks or clusters of similar sequences into `count` random folds.
 
-    Each row of the result holds the weights of one part.
+    The folds have about the same size. Each row of the result holds the weights of one fold.
     """
     if inputs.is_alignment and inputs.measured is None:
         weights, cells = inputs.rows.counts, np.asarray(inputs.rows.cells)
@@ -68,7 +70,7 @@ def partition(inputs: Inputs, count: int, generator: np.random.Generator) -> np.
 
 
 def block_numbers(rows: Any, length: int) -> np.ndarray:
-    """Cut the rows into even blocks of at least this length, and return the block of each row."""
+    """Return the block number of each row, for nearly equal blocks of at least `length` rows."""
     return np.arange(rows) * max(rows // length, 1) // rows
 
 

@@ -42,11 +42,11 @@ class Report:
         measure: The name of the held-out score. It is "log-likelihood" up to 20 spins and for a
             kinetic fit. It is "log-pseudolikelihood" for more spins, or if summing over the missing
             values would be slow.
-        held_out: On the training data, the cross-validated score of the method with the settings of
-            the fit. It is NaN if holding out rows makes the data singular. On new data, it is the
-            score of the fitted model.
-        held_out_independent: The corresponding score of independent spins, which are fitted with a
-            pseudocount of one row.
+        held_out: On the training data, this is the cross-validated score, for which the model is
+            refitted in each fold with the same method and settings. It is NaN if holding out rows
+            makes the data singular. On new data, it is the score of the fitted model.
+        held_out_independent: The same score for a model of independent spins, as a baseline. That
+            model is regularised by adding one uniformly random row.
         log_likelihood: The mean log-likelihood of the rows under the fitted model, or None if any
             value is missing.
         log_likelihood_error: The standard error of the estimate of log Z, and therefore of
@@ -61,14 +61,16 @@ class Report:
         warnings: The problems that were found, and what to do about them.
         entropy: The entropy of the model, in nats.
         multi_information: The entropy of independent spins with the same means as the model, minus
-            `entropy`. A penalty lowers it, often by a large amount.
+            `entropy`. A penalty on the couplings lowers the multi-information, often by a large
+            amount.
         is_penalised: Whether the couplings were shrunk by `l1`, `l2` or "elasso".
         multi_information_bound: A lower bound on the multi-information of an unpenalised fit of
-            these rows. It is the summed entropy of the columns plus `log_likelihood`, or None if
-            any value is missing.
+            these rows. It is `log_likelihood` plus the sum of the entropies of the single columns,
+            but at least zero. It is None if any value is missing.
         block_length: The number of consecutive rows that were held out together, which is 1 for
             independent rows.
-        effective_rows: The number of independent rows that would estimate the means equally well.
+        effective_rows: The number of independent rows that would estimate the means as precisely as
+            these possibly autocorrelated rows do.
         data_means: The means of the data, with any missing values sampled from the model.
         model_means: The means of the model.
         data_covariance: The covariance matrix of the data, with any missing values sampled from the
@@ -150,8 +152,9 @@ def assess(
         weights: How many times each row counts. For the training data, pass the same weights as you
             passed to `fit`.
         block_length: The number of consecutive rows that are held out together. By default it is
-            taken from the fit for the training data, or else estimated from the autocorrelation of
-            the rows. Pass 1 to treat the rows as independent.
+            `fit.block_length` if `data` is the training data and that attribute is set, and is
+            otherwise estimated from the autocorrelation of the rows. Pass 1 to treat the rows as
+            independent.
         trials: For a kinetic fit, the label of each row's trial. The fit stores the trials of its
             training data, so you need this only for new data.
 

@@ -29,8 +29,9 @@ class Intervals:
         level: The confidence level, which is the fraction of the resamples that each interval
             spans.
         n_resamples: The number of resamples that were drawn.
-        n_failed: The number of resamples whose fit did not converge or was not finite. Only the
-            fits that are not finite are left out of the intervals.
+        n_failed: The number of resamples whose fit did not converge or was not finite. Fits that
+            are not finite are left out of the intervals, but finite fits that did not converge are
+            included.
         coupling_draws: The couplings of each finite refit, stacked on the first axis.
         field_draws: The fields of each finite refit, stacked on the first axis.
         block_length: The number of consecutive rows that were resampled together.
@@ -70,9 +71,9 @@ def bootstrap(
     """Compute percentile bootstrap intervals for the couplings and fields of a fit.
 
     The training rows are resampled with replacement, and each resample is fitted with the method
-    and settings of `fit`. These refits run in batches on all cores. Each gets a pseudocount of at
-    least one row, so that its parameters stay finite if a column happens to be constant in the
-    resample. For a kinetic fit, the transitions are resampled.
+    and settings of `fit`. These refits run in batches on all cores. Each refit has a pseudocount
+    that adds at least one uniformly random row, so that its parameters stay finite if a column
+    happens to be constant in the resample. For a kinetic fit, the transitions are resampled.
 
     The intervals show the sampling error. They do not include the bias of a method or a penalty.
 
@@ -87,8 +88,8 @@ def bootstrap(
             taken from the fit, or else estimated from the autocorrelation of the rows. Pass 1 to
             treat the rows as independent.
         trials: For a kinetic fit, the label of each row's trial. The fit stores its trials, so you
-            need this only if it was made under `jit`, `vmap` or `grad`, or was saved by an earlier
-            release.
+            need this only if the fit was made under `jit`, `vmap` or `grad`, or was saved by an
+            earlier release.
 
     Returns:
         The `Intervals`, which also hold the parameters of every refit.

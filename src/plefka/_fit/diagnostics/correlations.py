@@ -26,12 +26,13 @@ _LEAST_OBSERVED = 0.05  # the floor on the fraction of the rows in which a pair 
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
-    """A comparison of the samples of a Potts model with the data.
+    """A comparison of samples from a Potts model with the data, as found in a `PottsReport`.
 
     A connected correlation is f(i, a, j, b) - f(i, a) f(j, b), where f is a frequency, i < j are
-    two columns, and a and b are their states. `pearson` and `error` are corrected for the noise of
-    the samples, so they estimate the values for infinitely many samples. The arrays are not
-    corrected. Two columns that are never observed in the same row are not compared.
+    two columns, and a and b are their states. `pearson` and `error` are corrected for the finite
+    number of samples from the model, so they estimate the values that infinitely many samples would
+    give. The arrays are not corrected. Two columns that are never observed in the same row are not
+    compared.
 
     Attributes:
         pearson: The Pearson coefficient r between the connected correlations of the model and of

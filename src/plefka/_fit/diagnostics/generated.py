@@ -1,7 +1,8 @@
 """Sampling from a fitted model, and checking that the samples resemble the data.
 
 A fitted model can put most of its probability in a mode that is far from the data. The held-out
-pseudolikelihood cannot detect this, because it involves only states that are next to the rows.
+pseudolikelihood cannot detect this, because it involves only states that differ from a row of the
+data in one unit.
 """
 
 import warnings
@@ -22,7 +23,7 @@ from ..._sample.tempering import parallel_tempering
 from .enumerated import MAX_ENUMERATED, exact_statistics
 
 UNLIKE = "The model does not reproduce the data"
-_OLD_UNLIKE = "The model does not generate its data"  # Earlier releases saved this opening.
+_OLD_UNLIKE = "The model does not generate its data"  # in fits saved by earlier releases
 _GROUPS = 16  # The spread between these independent groups of chains gives the standard errors.
 _SECONDS = 2  # the approximate time budget of each sampler
 _SIGMAS = 3
@@ -30,7 +31,7 @@ _SIMULATED_CELLS = 2**23
 
 
 class Drawn(NamedTuple):
-    """Samples on the host, of shape `(rounds, groups, n)`, with any estimate of log Z."""
+    """NumPy samples of shape `(rounds, groups, n)`, and an estimate of log Z if one was made."""
 
     states: np.ndarray
     log_z: float = np.nan
@@ -43,11 +44,11 @@ class Drawn(NamedTuple):
 
 
 def cooled(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
-    """Draw samples with `sample`, as a user would."""
+    """Draw samples with `sample` and its default burn-in, which cools the chains."""
     sweeps = _SECONDS / sweep_seconds(model)
     chains = _GROUPS * int(np.clip(sweeps / 400 / _GROUPS, 2, 64))
     rounds = int(np.clip(sweeps / 8 / chains, 16, 100))
-    with warnings.catch_warnings(action="ignore"):  # Stuck chains will show up as a large error.
+    with warnings.catch_warnings(action="ignore"):  # Stuck chains give large standard errors.
         states = sample(model, key, rounds * chains, n_chains=chains, thin=4)
     return Drawn(np.asarray(states).reshape(-1, _GROUPS, len(model.fields)))
 
@@ -81,7 +82,7 @@ def with_log_z(model: AbstractModel, key: PRNGKeyArray) -> Drawn:
 
 
 class Activity(NamedTuple):
-    """Each spin's probability of +1 and the variance of the number of +1, with standard errors."""
+    """Each spin's probability of +1, the variance of the count of +1 spins, and their errors."""
 
     rates: np.ndarray
     variance: float

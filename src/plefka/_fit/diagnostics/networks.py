@@ -33,9 +33,10 @@ class Strength:
     Attributes:
         strengths: The strength of each node, which is the sum of the absolute values of its
             couplings.
-        dropped: The fractions of the rows that were dropped.
-        correlations: The correlation between `strengths` and the strengths fitted to each subset,
-            of shape `(dropped, subsets)`. It is zero if either set of strengths is constant.
+        dropped: The eight fractions of the rows that were dropped to test the stability.
+        correlations: The correlation between `strengths` and the strengths from a refit of each
+            random subset of the rows, of shape `(len(dropped), n_subsets)`. It is zero if either
+            set of strengths is constant.
         stability: The correlation stability (CS) coefficient of Epskamp, Borsboom and Fried (2018).
             It is the largest fraction of the rows that can be dropped while 95% of the correlations
             stay above 0.7. If it is below 0.25, do not rank the nodes by strength.
@@ -83,8 +84,9 @@ def node_strength(
         data: The rows that were fitted.
         key: The random key for choosing the subsets. By default a fixed key is used.
         n_subsets: The number of subsets for each fraction, which must be at least 2.
-        weights: The weights that were passed to `fit`, if any. Weights that are whole numbers count
-            as copies of a row. Otherwise a row is kept or dropped with its whole weight.
+        weights: The weights that were passed to `fit`, if any. If all weights are whole numbers and
+            the block length is 1, they count copies of the rows, and each copy is kept or dropped
+            separately. Otherwise a row is kept or dropped with all its weight.
         block_length: The number of consecutive rows that are dropped together. The default is the
             same as in `bootstrap`.
         trials: For a kinetic fit, the label of each row's trial, as in `bootstrap`.
@@ -141,8 +143,9 @@ def centralities(couplings: np.ndarray) -> np.ndarray:
 class Comparison:
     """Permutation tests of the difference between two networks, as returned by `compare`.
 
-    Each p-value is the fraction of the permutations in which the groups differ at least as much as
-    the real groups do.
+    Each permutation reassigns the rows to the two groups at random. A p-value is the fraction of
+    the permutations in which the groups differ at least as much as the real groups do, where the
+    real assignment counts as one permutation.
 
     Attributes:
         couplings: The couplings of the two groups, of shape `(2, n, n)`.
@@ -190,8 +193,8 @@ def compare(
     """Test by permutation whether two groups of rows have the same network.
 
     The rows are repeatedly shuffled into two groups of the original sizes, and these are refitted
-    in batches on all cores. The tests can also reject equality for groups that differ only in the
-    frequencies of their columns.
+    in batches on all cores. A small p-value does not prove that the couplings differ: it can also
+    occur if the groups differ only in how often each value appears in a column.
 
     Args:
         rows_a: The data of the first group, in any form of rows that `fit` accepts.

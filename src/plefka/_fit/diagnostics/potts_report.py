@@ -28,8 +28,9 @@ class PottsReport:
 
     Attributes:
         measure: The name of the held-out score, which is always "log-pseudolikelihood".
-        held_out: On the training data, the cross-validated score of the method with the settings of
-            the fit. On new data, the score of the fitted model.
+        held_out: On the training data, this is the cross-validated score, for which the model is
+            refitted in each fold with the same method and settings. On new data, it is the score of
+            the fitted model.
         held_out_independent: The corresponding score of a model with independent columns.
         correlations: A comparison of the frequencies and connected correlations of samples from the
             model with those of the data.
@@ -70,7 +71,8 @@ def assess_potts(fit: Fit, data: Any, key: Any, weights: Any, block_length: Any)
         scores = _scores(fit, inputs, fitted)
     found = compare_correlations(fit.model, inputs, options.key)
     warnings = correlation_warnings(found, fit.method, is_training=is_training)
-    # An alignment always has too few rows, so it gets no warnings about the data.
+    # Every alignment has too few rows for its parameters, so warnings about its data would tell the
+    # user nothing.
     if inputs.is_alignment or not is_training:
         warnings += [*filter(is_unlike, fit._warnings), *convergence_warnings(fit, CATEGORICAL)]
     else:

@@ -99,7 +99,7 @@ def _local(couplings: Array, biases: Array, inputs: Array) -> Float[Array, "n q 
 
 
 def _softmax_errors(local: Array, target: Array, counted: Array) -> tuple[Array, Array]:
-    """Return the weighted cross-entropy over axis 1, and its gradient in the local fields."""
+    """Return the weighted cross-entropy over axis 1, and its gradient with respect to `local`."""
     local -= stop_gradient(local.max(axis=1, keepdims=True))
     odds = jnp.exp(local)
     total = odds.sum(axis=1, keepdims=True)

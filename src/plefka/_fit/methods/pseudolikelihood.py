@@ -60,7 +60,7 @@ class OnSpins(Regression):
 
 
 def logistic_errors(local: Array, target: Array, weights: Array) -> tuple[Array, Array]:
-    """Return the weighted cross-entropy of spins, and its gradient in the local fields."""
+    """Return the weighted cross-entropy of spins, and its gradient with respect to `local`."""
     predicted = jnp.tanh(local)
     # log 2cosh(u) = |u| + log 2 - log(1 + |tanh u|), which reuses the tanh.
     losses = jnp.abs(local) - target * local - jnp.log((1 + jnp.abs(predicted)) / 2)
@@ -69,7 +69,7 @@ def logistic_errors(local: Array, target: Array, weights: Array) -> tuple[Array,
 
 
 class _Curvature(NamedTuple):
-    """The curvature of each regression, in which rows are weighted by predictive variance."""
+    """The curvature of each regression, with rows weighted by the predicted spin's variance."""
 
     total: Float[Array, " n"]  # the sum of those weights, which is the curvature along the bias
     centres: Float[Array, "n n"]  # the weighted means of the predictors
@@ -80,9 +80,10 @@ def _preconditioner(rows: Spins, means: Array, options: FitOptions) -> Precondit
     """Return an approximate inverse Hessian, based on the Hessian at zero couplings.
 
     That Hessian maps Δ to (VΔC + CΔV)/2, where C is the covariance and V = diag(1 - m²). The
-    eigenvectors of the correlation matrix diagonalise this map, at a cost of O(n³) per use. In
-    sparse data a spin is uncertain only while its neighbours are active, so each update recomputes
-    the centring and the scaling.
+    eigenvectors of the correlation matrix diagonalise this map, at a cost of O(n³) per use. The
+    curvature comes from the rows in which a spin is hard to predict. In sparse data these are only
+    the rows in which its neighbours are active, so the Hessian changes during the fit. Each update
+    therefore recomputes the centring and the scaling.
     """
     floor = 100 * epsilon(means.dtype)
     variances = 1 - ((1 - options.pseudocount) * means) ** 2 + floor

@@ -144,7 +144,8 @@ _TITLES = {
     "kinetic-gaussian": "kinetic Gaussian mean field",
     "kinetic-likelihood": "kinetic maximum likelihood",
 }
-# `plefka fit --hidden` names its method by the machine and the estimator, as in "rbm-tap".
+# `plefka fit --hidden` sets `Fit.method` to the type of model and the training estimator, as in
+# "rbm-tap".
 _TRAINING_TITLES = {
     "weiss": "Weiss mean field",
     "tap": "TAP",
@@ -155,7 +156,7 @@ _TRAINING_TITLES = {
 
 
 def method_title(method: str) -> str:
-    """Return the words for a value of `Fit.method`, in a form that can follow "fitted by".
+    """Return the plain-English name of a `Fit.method`, in a form that can follow "fitted by".
 
     Only proper names and acronyms have capitals. An unknown name is returned unchanged.
     """
@@ -265,7 +266,8 @@ def working_bytes(name: str, rows: Rows) -> tuple[float, float]:
 
 def threads_for(rows: Rows, bytes_each: float) -> int:
     """Return how many fits of these rows can run in parallel."""
-    # Devices must start programs that communicate in the same order, or they deadlock.
+    # Fits of sharded rows communicate between devices. All devices must start these fits in the
+    # same order, or they deadlock.
     return 1 if len(rows.cells.sharding.device_set) > 1 else thread_count(bytes_each)
 
 
