@@ -221,7 +221,7 @@ def _approximate(
         is_needed = not any(map(sampler.accepts, estimates)) or (is_noisy and left() < 0.7)
         if untried and is_needed and left() > 0.4:
             name, method = untried.pop(0)
-            announce(f"trying the approximation {name}")
+            announce(f"trying the method {name}")
             estimates += method()
         elif is_noisy:
             announce(

@@ -33,7 +33,7 @@ def hebb(patterns: ArrayLike) -> Ising:
         raise ValueError(
             f"patterns has shape {spins.shape}. Pass a matrix with one pattern per row."
         )
-    n, remedy = spins.shape[1], "Use operators.LowRank, which does not form the coupling matrix."
+    n, remedy = spins.shape[1], "Build a Model with operators.LowRank, which stores no matrix."
     job = f"Storing the couplings of {n:,} spins"
     check_device_memory(3.0 * spins.dtype.itemsize * n**2, job, remedy)
     return Ising(without_diagonal(matmul(spins.T, spins)) / spins.shape[1])

@@ -124,7 +124,7 @@ def body(lines: list[Row], header: bool | None, by_whitespace: bool) -> tuple[li
     if start is None or start == len(lines):
         raise ValueError(
             "The file is not a saved model, a UAI file, a libDAI file or an edge list. An edge "
-            "list needs two nodes and a weight on each line."
+            "list needs two nodes on each line, and optionally a weight."
         )
     above, lines = lines[:start], lines[start:]
     nodes = _nodes_of(lines)

@@ -46,7 +46,7 @@ class _Words:
         if not word:
             raise ValueError(
                 f"The file ends at line {self.line}, before {what}. It may have been cut off, so "
-                "copy it again."
+                "get a new copy of it."
             )
         try:
             if 0 <= (value := kind(word)) < below:
@@ -107,8 +107,8 @@ def _check_conditional(factor: Factor, line: int) -> None:
         raise ValueError(
             f"This is a BAYES file, but the values of {factor.name}, which end on line {line}, sum "
             f"to {wrong[0]:.4g} over the child variable instead of 1. The child must be the last "
-            "variable and vary fastest, but some programs make it vary slowest. Reorder the "
-            "tables, or change BAYES to MARKOV to use them as they are."
+            "variable, whose state changes fastest along the table, but some programs make it "
+            "change slowest. Reorder the tables, or change BAYES to MARKOV to use them as they are."
         )
 
 

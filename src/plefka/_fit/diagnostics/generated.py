@@ -167,7 +167,7 @@ def _unlike_states(
     levels = range(frequencies.shape[1]) if table.states is None else np.asarray(table.states[0])
     found, errors = np.stack([np.array(drawn.average(drawn.states == x)) for x in levels], axis=-1)
     noise = np.sqrt(errors**2 + frequencies * (1 - frequencies) / size)
-    # The tolerance is wide, because no likelihood-based fit could do much better.
+    # The tolerance is wide, because pseudolikelihood matches these frequencies only roughly.
     return _missed(found, frequencies, noise, 0.5)
 
 
@@ -176,8 +176,8 @@ def _missed(found: np.ndarray, wanted: np.ndarray, noise: Any, fraction: float) 
     if miss <= _SIGMAS * noise + fraction * spread:
         return None
     return (
-        f"the frequencies of the values in its samples differ from the data by {miss:.2g} (RMS), "
-        f"but sampling error explains only {noise:.2g}"
+        f"the frequencies of the values in its samples differ from those in the data by "
+        f"{miss:.2g} (RMS), while the sampling error is only {noise:.2g}"
     )
 
 

@@ -145,7 +145,8 @@ class Comparison:
 
     Each permutation reassigns the rows to the two groups at random. A p-value is the fraction of
     the permutations in which the groups differ at least as much as the real groups do, where the
-    real assignment counts as one permutation.
+    real assignment counts as one permutation. If correlated rows are permuted in blocks, the real
+    difference is first scaled down, to allow for the correlations that the blocks cut.
 
     Attributes:
         couplings: The couplings of the two groups, of shape `(2, n, n)`.

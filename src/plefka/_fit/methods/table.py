@@ -239,8 +239,7 @@ def _check_mask(kind: Kind, name: str, mask: Any) -> None:
         takers = [x for x, y in METHODS[kind].items() if takes_mask(y, mask) and x != "independent"]
         which = "this mask" if is_concrete(mask) else "a traced mask"
         raise ValueError(
-            f"The method {name!r} has no formula for {which}, and setting the forbidden couplings "
-            "to zero afterwards would bias the others. "
+            f"The method {name!r} has no formula for {which}. "
             f"Use a method that supports the mask: auto, {', '.join(takers)}."
         )
 
