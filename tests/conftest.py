@@ -1,13 +1,14 @@
 import os
 from importlib.metadata import version
 
-# Compiling is most of the suite's time, and its arrays are too small to repay optimisation.
-# The older emitter, which later versions lack, then takes a quarter of the time.
-# PLEFKA_TEST_DEFAULTS=1 runs as users do instead: optimised, and in float32.
+# Most of the suite's time goes to compiling, and its arrays are too small to repay optimisation.
+# XLA's older code generator, which jaxlib 0.10 still has, is also much quicker to compile with.
+# PLEFKA_TEST_DEFAULTS=1 runs the tests as users run the library: optimised, and in float32.
 if not os.environ.get("PLEFKA_TEST_DEFAULTS"):
+    os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     os.environ.setdefault(
         "XLA_FLAGS",
-        "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+        "--xla_cpu_parallel_codegen_split_count=1"
         + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
     )
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
@@ -45,6 +46,16 @@ def close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@pytest.fixture(autouse=True)
+def _optimise_if_marked(request):
+    """Compile optimised code for a test that spends longer running it than compiling it."""
+    name = "jax_disable_most_optimizations"
+    before = jax.config.values[name]
+    jax.config.update(name, before and not request.node.get_closest_marker("optimised"))
+    yield
+    jax.config.update(name, before)
 
 
 @pytest.fixture
@@ -95,6 +106,6 @@ def compilations():
 
 @pytest.fixture(autouse=True, scope="module")
 def _forget_compiled_code():
-    """Each compiled function holds memory mappings, of which a process may have only so many."""
+    """Each compiled function holds memory mappings, and a process may have only so many."""
     yield
     jax.clear_caches()

@@ -169,6 +169,7 @@ def test_the_quick_proof_of_stability_passes_no_matrix_with_a_negative_eigenvalu
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_cold_ferromagnet_ends_on_the_side_of_its_field():
     """Extrapolation overshoots the minimum, and on its way back must not cross the barrier."""
 

@@ -132,6 +132,7 @@ def test_tempering_weighs_the_modes_of_a_ferromagnet():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_long_run_of_tempering_has_no_bias():
     model, _, mean = ferromagnet(36)
     found = pf.parallel_tempering(model, KEY, 300_000)
