@@ -33,8 +33,8 @@ from .picture import check_picture, write_picture
 _TITLES = {"frobenius": "Frobenius norm", "di": "direct information"}
 
 
-def _option(panel: str, text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel)
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
 def command(
@@ -67,7 +67,9 @@ def command(
         _option(
             "Fit and scores",
             "Regularise the fit by mixing this fraction of uniformly random sequences into the "
-            f"data. For methods other than nmf, the default is {potts.PSEUDOCOUNT}.",
+            f"data. The default is {PSEUDOCOUNT} for nmf and {potts.PSEUDOCOUNT} for the other "
+            "methods.",
+            show_default=False,
         ),
     ] = PSEUDOCOUNT,
     l2: Annotated[
@@ -125,8 +127,9 @@ def command(
         Path | None,
         _option(
             "Output",
-            "Write the energy change of every point mutation to this CSV file. The wild type is "
-            "the --reference, or else the first sequence.",
+            "Write the energy change of every point mutation to this CSV file. A positive change "
+            "makes the mutant less likely. The wild type is the --reference, or else the first "
+            "sequence.",
         ),
     ] = None,
     sequence_scores: Annotated[
@@ -222,14 +225,16 @@ def command(
         print(to_json(record | {"notes": notes, "warnings": warnings, "pairs": ranked}))
     else:
         print(
-            f"{rows:,} {alignment.alphabet} sequences ({effective:,.1f} effective), {n:,} columns. "
-            f"Method: {method_title(method)}."
+            f"{rows:,} sequences ({effective:,.1f} effective, after down-weighting similar ones), "
+            f"{n:,} columns. Method: {method_title(method)}."
         )
         if samples:
             print(in_words(figures_of(samples)))
+        places = "columns, counted from 1" if reference is None else "residues of the reference"
+        rest = "--out writes all pairs" if out is None else f"All pairs were written to {out}"
         print(
-            f"Highest-scoring pairs with |i - j| > {NEIGHBOURS}, by {title}. --out writes all "
-            "pairs.\n"
+            f"Highest-scoring pairs with |i - j| > {NEIGHBOURS}, by {title}.\n"
+            f"i and j are {places}. {rest}.\n"
         )
         header, *best = _table(alignment, scores, distant[:20])
         show_table(header, [[str(i), str(j), f"{x:.4f}", *rest] for i, j, x, *rest in best])

@@ -15,6 +15,7 @@ from .._data.table import listed
 from .._fit.diagnostics.analysis import Analysis
 from .._fit.diagnostics.generated import is_unlike
 from .._fit.diagnostics.networks import Comparison, compare
+from .._fit.diagnostics.warnings import cross_validation_remedy
 from .._fit.fit import fit
 from ..io._export import all_pairs, write_pairs
 from ..io._files import naming
@@ -48,28 +49,39 @@ def checked_request(request: Request, is_other_kind: bool, is_weighted: bool) ->
         return request
     is_penalised = settings["l1"] is not None or settings["l2"] is not None
     regresses = is_penalised or "ordinal" in settings
-    return request._replace(method="pseudolikelihood" if regresses else "elasso")
+    method = "pseudolikelihood" if regresses else "elasso"
+    say(
+        f"Note: Using --method {method}. With --group, one method must fit both groups and every "
+        "permutation, so it is not chosen by cross-validation."
+    )
+    return request._replace(method=method)
 
 
 def run(table: AnyTable, column: str, request: Request, permutations: int) -> None:
     """Fit and compare the two groups, print the report, and write the requested files."""
+    name = table._aside_names[column]
+    subject = f"column {name}" if name.isdecimal() else name
     with naming(request.file):
         if isinstance(table, io.CategoricalTable):
             table = on_one_scale(table)[0]  # so that both groups have all the levels
-        members = _members(table.aside[column], column)
-        tables = {f"{column} = {label}": _rows(table, rows) for label, rows in members.items()}
+        members = _members(table.aside[column], name)
+        tables = {f"{subject} = {label}": _rows(table, rows) for label, rows in members.items()}
         for title, group in tables.items():
             _check_answered(group, title)
     groups: dict[str, Analysis] = {}
     with working_on(table, request) as announce:
         request = _with_shared_settings(table, np.any([*members.values()], axis=0), request)
         for number, (title, group) in enumerate(tables.items(), 1):
-            with naming(f"Where {title}"), labelled(f"group {number}", announce) as in_group:
+            with (
+                naming(f"Group {number} ({title})"),
+                labelled(f"group {number}", announce) as in_group,
+            ):
                 group_request = request._replace(out=numbered(request.out, number))
-                groups[title] = analyse(group, group_request, None, in_group, f"Where {title}: ")
-        for title, done in groups.items():
+                done = analyse(group, group_request, None, in_group, _for_group(number, title))
+                groups[title] = _without_auto(done)
+        for number, (title, done) in enumerate(groups.items(), 1):
             if not done.fit.converged:
-                conclude(done.fit, [f"Where {title}: {x}" for x in done.warnings])
+                conclude(done.fit, done.warnings, _for_group(number, title))
         announce("running the permutation tests")
         options = {name: x for name, x in request.settings.items() if x is not None}
         options |= {"key": jax.random.key(request.seed), "n_permutations": permutations}
@@ -78,7 +90,7 @@ def run(table: AnyTable, column: str, request: Request, permutations: int) -> No
         first, second = tables.values()
         with precision_of_refits(request.method):
             found = compare(first, second, request.method, **options)
-    _write_tables(groups, found, request)
+    _write_tables(groups, found, request, [f"{column} = {label}" for label in members])
     try:
         if request.as_json:
             each = zip(members, map(analysis_record, groups.values()), strict=True)
@@ -91,10 +103,22 @@ def run(table: AnyTable, column: str, request: Request, permutations: int) -> No
             from ..plot._report import pages_of_groups
 
             write_pages(request.plot, lambda: pages_of_groups(groups, found))
-    for title, done in groups.items():
-        conclude(done.fit, [f"Where {title}: {x}" for x in done.warnings if not is_unlike(x)])
+    for number, (title, done) in enumerate(groups.items(), 1):
+        unsaid = [x for x in done.warnings if not is_unlike(x)]
+        conclude(done.fit, unsaid, _for_group(number, title))
     for warning in found.warnings:
         say(f"Warning: {warning}")
+
+
+def _for_group(number: int, title: str) -> str:
+    return f" for group {number} ({title})"
+
+
+def _without_auto(done: Analysis) -> Analysis:
+    """Replace the advice to use `--method auto`, which does not cross-validate with `--group`."""
+    auto = cross_validation_remedy(done.fit.method)
+    remedy = "To shrink the couplings, use --method pseudolikelihood with a larger --l2."
+    return done._replace(warnings=[x.replace(auto, remedy) for x in done.warnings])
 
 
 def _members(cells: np.ndarray, column: str) -> dict[str, np.ndarray]:
@@ -163,7 +187,10 @@ def _by_difference(found: Comparison) -> tuple[np.ndarray, dict[str, np.ndarray]
     return pairs, {k: x[tuple(pairs.T)] for k, x in (columns | {"p": found.p_edges}).items()}
 
 
-def _write_tables(groups: dict[str, Analysis], found: Comparison, request: Request) -> None:
+def _write_tables(
+    groups: dict[str, Analysis], found: Comparison, request: Request, labels: list[str]
+) -> None:
+    """Write the requested CSV files. `labels` are the names of the groups in `--edges`."""
     pairs, columns = _by_difference(found)
     for number, (title, done) in enumerate(groups.items(), 1):
         if done.intervals:
@@ -174,7 +201,7 @@ def _write_tables(groups: dict[str, Analysis], found: Comparison, request: Reque
         if files := [*map(str, filter(None, (numbered(request.out, number), matrix)))]:
             say(f"Note: Wrote {' and '.join(files)} for {title}.")
     if request.edges is not None:
-        titles: Any = {f"group_{k}": [x] * len(pairs) for k, x in enumerate(groups, 1)}
+        titles: Any = {f"group_{k}": [x] * len(pairs) for k, x in enumerate(labels, 1)}
         write_pairs(request.edges, found.names, pairs, columns | titles)
 
 
@@ -189,8 +216,8 @@ def _show(groups: dict[str, Analysis], found: Comparison, permutations: int) -> 
         f"Network structure (the largest difference in any coupling): p = {found.p_structure:.3g}"
     )
     print(
-        f"Total strength ({first:.4g} in group 1, {second:.4g} in group 2): p = "
-        f"{found.p_strength:.3g}"
+        f"Total strength (the sum of the absolute couplings, {first:.4g} in group 1 and "
+        f"{second:.4g} in group 2): p = {found.p_strength:.3g}"
     )
     pairs, columns = _by_difference(found)
     rows = [
@@ -199,7 +226,10 @@ def _show(groups: dict[str, Analysis], found: Comparison, permutations: int) -> 
         if values[-1]
     ]
     if rows:
-        print()
-        header = ["Largest differences", "", "Group 1", "Group 2", "Difference", "Corrected p"]
+        print("\nLargest differences")
+        header = ["Between", "And", "Group 1", "Group 2", "Difference", "Corrected p"]
         show_table(header, rows)
-        print("Differences are group 2 minus group 1, and p is corrected for the number of pairs.")
+        print(
+            "Differences are group 2 minus group 1. To correct for multiple testing, each is\n"
+            "compared with the largest difference in each permutation."
+        )

@@ -5,18 +5,30 @@ from typing import Any
 import typer
 
 from .._fit.kinds.binary import BINARY
+from .._fit.kinds.categorical import CATEGORICAL
+from .._fit.kinds.kind import Kind
+from .._fit.kinds.kinetic import KINETIC
+from .._fit.kinds.ordinal import ORDINAL
 from .._fit.methods.table import METHODS
 from .console import ENCODING_HELP
 from .rbm_run import ESTIMATORS
+
+
+def _methods(kind: Kind) -> str:
+    return ", ".join(name.removeprefix("kinetic-") for name in METHODS[kind])
+
 
 # Each panel of the help holds the text for some parameters of the command.
 _PANELS = {
     "Fit": {
         "method": (
             "Fit by this method. The default, auto, chooses one by its score on held-out rows. "
-            f"For binary data the methods are {', '.join(METHODS[BINARY])}. Here nmf is naive "
-            "mean field, and exact and monte-carlo are maximum likelihood. --categorical, "
-            "--ordinal and --kinetic have fewer methods."
+            f"For binary data the methods are {_methods(BINARY)}. Here nmf is naive mean field, "
+            "and the -lsq methods fit naive mean field or TAP by least squares. elasso is lasso "
+            "regression of each node, as in IsingFit. exact and monte-carlo are maximum "
+            "likelihood, and k-pairwise also fits the distribution of the number of spins at +1. "
+            f"With --categorical, the methods are {_methods(CATEGORICAL)}. With --ordinal, they "
+            f"are {_methods(ORDINAL)}. With --kinetic, they are {_methods(KINETIC)}."
         ),
         "categorical": (
             "Treat the values of each column as unordered categories, and fit a Potts model."
@@ -51,7 +63,7 @@ _PANELS = {
         ),
         "kinetic": (
             "Treat the rows as consecutive time steps, and fit a kinetic Ising model, whose "
-            "couplings are directed."
+            "couplings are directed. --method kinetic-NAME is short for --kinetic --method NAME."
         ),
         "block_length": (
             "Hold out and resample the rows in blocks of this many consecutive rows. By default "
@@ -62,11 +74,13 @@ _PANELS = {
         "hidden": (
             "Train a restricted Boltzmann machine with this many hidden units, such as 32, or a "
             "deep one with several layers, such as 64,16. --method is then one of "
-            f"{', '.join(ESTIMATORS)}, and tap by default. The last two are contrastive "
-            "divergence and its persistent form."
+            f"{', '.join(ESTIMATORS)}. The default is tap. Here weiss is naive mean field, "
+            "plefka-3 is the next order after TAP, cd is contrastive divergence, and pcd is its "
+            "persistent form."
         ),
         "epochs": (
-            "Train for this many passes over the data. By default the training takes 10,000 steps."
+            "Train for at least this many passes over the data. The number of steps is rounded up "
+            "to fill stages of equal length. By default the training takes 10,000 steps."
         ),
         "batch_size": "Use this many rows in each training step. The default is 32.",
         "learning_rate": (
@@ -146,12 +160,14 @@ _PANELS = {
     },
     "Groups": {
         "group": (
-            "Split the rows into two groups by this column, fit a network to each group, and test "
-            "whether the networks differ."
+            "Split the rows into two groups by this column, given by name or position. Fit a "
+            "network to each group, and test whether the networks differ."
         ),
         "permutations": "Use this many permutations in the tests of --group. The default is 1,000.",
     },
 }
+_LISTS = dict.fromkeys(("columns", "exclude", "times"), "COLUMNS")
+_LISTS |= {"missing": "VALUE", "positive": "LABEL"}
 
 
 def with_help(name: str, *flags: str, **more: Any) -> Any:
@@ -160,4 +176,6 @@ def with_help(name: str, *flags: str, **more: Any) -> Any:
     text = _PANELS[panel][name]
     if "min" in more:  # the default, "<int range>", would leave the text a narrow column
         more["metavar"] = "N"
+    elif name in _LISTS:  # the default is "<list[str]>"
+        more["metavar"] = _LISTS[name]
     return typer.Option(*flags, help=text, rich_help_panel=panel, show_default=False, **more)

@@ -80,7 +80,8 @@ def run(table: Table, request: Request, layer: Layer) -> None:
         )
     else:
         hidden = " + ".join(f"{size:,}" for size in layer.hidden)
-        size = f"{len(rows):,} rows, {rows.shape[1]:,} visible and {hidden} hidden units"
+        aside = f" ({len(held_out):,} more were held out)" if len(held_out) else ""
+        size = f"{len(rows):,} rows{aside}, {rows.shape[1]:,} visible and {hidden} hidden units"
         show_method(found, size)
         _show(scores)
     conclude(found, warnings)
@@ -108,11 +109,11 @@ def _split(table: Table, request: Request) -> tuple[np.ndarray, np.ndarray]:
 def _show(scores: dict[str, Any]) -> None:
     print(
         "Trained for {steps:,} steps with {batch_size:,} rows per step, and an initial learning "
-        "rate of {learning_rate:.3g}.\n\nMean log-likelihood in the TAP approximation: "
+        "rate of {learning_rate:.3g}.\n\nTraining log-likelihood in the TAP approximation: "
         "{tap_log_likelihood:.5f} nats per row".format(**scores)
     )
     if "log_z_by" in scores:
-        line = "Mean log-likelihood: {log_likelihood:.5f} nats per row (log Z by {log_z_by})"
+        line = "Training log-likelihood: {log_likelihood:.5f} nats per row (log Z by {log_z_by})"
         print(line.format(**scores))
     if "held_out" in scores:
         show_held_out("log-likelihood", scores["held_out"], scores["held_out_independent"])

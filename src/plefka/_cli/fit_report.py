@@ -71,29 +71,34 @@ def show_fit(done: Analysis) -> None:
     show_method(found, f"{size}, {n:,} {'spins' if kind == 'binary' else f'{kind} columns'}")
     if figures.get("block_length", 1) > 1:
         print(
-            "Rows are held out and resampled in blocks of {block_length:,}. Allowing for their "
-            "autocorrelation, the effective sample size is about {effective_rows:,.0f} "
-            "rows.".format(**figures)
+            "To allow for correlations between consecutive rows, any cross-validation or "
+            "resampling keeps them in blocks of {block_length:,}. The effective sample size for "
+            "the means is about {effective_rows:,.0f} rows.".format(**figures)
         )
     if "held_out" in figures:
         print()
+        per = "transition" if is_directed(found.model) else "row"
         if figures.get("log_likelihood") is not None:
             error = f" ± {x:.2g}" if (x := figures["log_likelihood_error"]) else ""
-            print(f"Mean log-likelihood: {figures['log_likelihood']:.5f}{error} nats per row")
-        show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"])
+            print(f"Training log-likelihood: {figures['log_likelihood']:.5f}{error} nats per {per}")
+        show_held_out(figures["measure"], figures["held_out"], figures["held_out_independent"], per)
     if "correlations" in figures:
         print(in_words(figures["correlations"]))
     if "moments_by" in figures:
+        moments = "equal-time moments" if is_directed(found.model) else "moments"
         print(
-            "RMS difference between the model's moments (found by {moments_by}) and the data's:\n"
+            "RMS difference between the model's {} (found by {moments_by}) and the data's:\n"
             "  means {means_error:.2g} (sampling noise alone would give {means_noise:.2g})\n"
             "  covariances {covariance_error:.2g} (sampling noise alone would give "
-            "{covariance_noise:.2g})".format(**figures)
+            "{covariance_noise:.2g})".format(moments, **figures)
         )
         whose = " of the penalised model" if figures["is_penalised"] else ""
         line = "Entropy{}: {entropy:.4g} nats; multi-information: {multi_information:.4g} nats"
         if whose and figures["multi_information_bound"] is not None:
-            line += " (with no penalty it would be at least {multi_information_bound:.4g})"
+            line += (
+                " (with no penalty the multi-information would be at least "
+                "{multi_information_bound:.4g})"
+            )
         print(line.format(whose, **figures))
     columns, pairs = _state_tables(found) if kind == "categorical" else _tables(found, intervals)
     if done.strength:
@@ -102,6 +107,9 @@ def show_fit(done: Analysis) -> None:
     show_table(columns[0], columns[1:])
     if n > _MAX_COLUMNS:
         print(f"{n - _MAX_COLUMNS:,} more columns are not shown. --json lists them all.")
+    if "Strength" in columns[0]:
+        which = "incoming couplings" if is_directed(found.model) else "couplings"
+        print(f"The strength of a column is the sum of the absolute values of its {which}.")
     if done.strength:
         print(
             f"\nStability of centrality (CS coefficient): {done.strength.stability:.2f} for "
@@ -110,7 +118,7 @@ def show_fit(done: Analysis) -> None:
             f"subsets, the centralities correlate above {CORRELATION} with those of all rows."
         )
     if pairs[1:]:
-        print()
+        print(f"\nStrongest {'edges' if is_directed(found.model) else 'pairs'}")
         show_table(pairs[0], pairs[1:])
 
 
@@ -141,10 +149,7 @@ def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
     else:
         columns = [["Column", "Strength"], *([names[i], f"{strengths[i]:.4f}"] for i in shown)]
     directed = is_directed(found.model)
-    pairs = [
-        [*(("Strongest edges: from", "to") if directed else ("Strongest pairs", "")), "Coupling"]
-    ]
-    pairs[0] += extra
+    pairs = [[*(("From", "To") if directed else ("Between", "And")), "Coupling", *extra]]
     for i, j in strongest_first(found.model)[0][:_MAX_PAIRS]:
         pairs.append([names[i], names[j], *cells("couplings", *((j, i) if directed else (i, j)))])
     return columns, pairs
@@ -153,7 +158,7 @@ def _tables(found: Fit, intervals: Intervals | None) -> tuple[Cells, Cells]:
 def _state_tables(found: Fit) -> tuple[Cells, Cells]:
     names, coding, couplings = found.names, found.coding, np.asarray(found.model.couplings)
     columns = [[x, listed(list(y), 8)] for x, y in zip(names[:_MAX_COLUMNS], coding, strict=False)]
-    pairs = [["Strongest pairs", "", "Strength", "Most favoured levels (coupling)"]]
+    pairs = [["Between", "And", "Strength", "Most favoured levels (coupling)"]]
     for (i, j), strength in zip(
         *(x[:_MAX_PAIRS] for x in strongest_first(found.model)), strict=True
     ):
@@ -173,16 +178,21 @@ def show_method(found: Fit, size: str) -> None:
         print(f"Why: {found.reason}.")
 
 
-def show_held_out(measure: str, held_out: float, held_out_independent: float) -> None:
+def show_held_out(
+    measure: str, held_out: float, held_out_independent: float, per: str = "row"
+) -> None:
     """Print the held-out score, beside that of a model with no couplings."""
-    score = f"{held_out:.5f} nats per row" if math.isfinite(held_out) else "not available"
+    score = f"{held_out:.5f} nats per {per}" if math.isfinite(held_out) else "not available"
     print(f"Held-out {measure}: {score} (with no couplings: {held_out_independent:.5f})")
 
 
-def conclude(found: Fit, warnings: Sequence[str]) -> None:
-    """Print the warnings, and exit with status 1 if the fit did not converge."""
+def conclude(found: Fit, warnings: Sequence[str], where: str = "") -> None:
+    """Print the warnings, and exit with status 1 if the fit did not converge.
+
+    `where` follows the word "Warning", to name a group of rows.
+    """
     for warning in warnings:
-        say(f"Warning: {warning}")
+        say(f"Warning{where}: {warning}")
     if not found.converged:
         say("Error: The fit did not converge, so no file was written for it.")
         raise typer.Exit(1)

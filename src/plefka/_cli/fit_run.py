@@ -135,7 +135,7 @@ def analyse(
     """Fit the table, save the model, and run the requested checks and refits.
 
     A warning that the model's samples differ from the data is printed at once, before any slow
-    refits. `where` goes before that warning, to name the group.
+    refits. `where` names the group in messages.
     """
     rows = len(table.spins if isinstance(table, io.Table) else table.states)
     key, intervals, strength = jax.random.key(request.seed), None, None
@@ -147,6 +147,8 @@ def analyse(
         rows = int(found.n_samples)  # type: ignore[arg-type]
         for note in found.notes[len(table.notes) :]:
             say(f"Note: {note}")
+    elif table.n_missing and request.method != "elasso":  # eLasso warns that it leaves them out.
+        say(f"Note: The rows with missing values{where} were kept in the fit.")
     if request.out is not None and found.converged:
         io.save(request.out, found)
     announce("checking the fit")
@@ -154,7 +156,7 @@ def analyse(
     with labelled("refit for the held-out check", announce):
         report, figures, messages = _check(found, table, request, key, weights)
     for warning in filter(is_unlike, messages):
-        say(f"Warning: {where}{warning}")
+        say(f"Warning{where}: {warning}")
     if request.check:
         found = with_warnings(found, messages)
         if request.out is not None and found.converged:

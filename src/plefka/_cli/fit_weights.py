@@ -13,7 +13,7 @@ def weights_of(table: AnyTable, column: str) -> np.ndarray:
     Whole numbers count copies of a row. Other numbers are survey weights, whose scale is arbitrary.
     These are normalised to sum to 1, and the fit then uses their effective sample size.
     """
-    cells = table.aside[column]
+    cells, column = table.aside[column], table._aside_names[column]
     numbers = cells
     if cells.dtype == object:
         numbers = np.array([x if type(x) is float else np.nan for x in map(meaning, cells)])

@@ -38,9 +38,10 @@ def command(
     method: Annotated[
         str,
         typer.Option(
-            help=f"Compute the marginals and log Z by this method: {NAMES}. The method auto is "
-            "exact if that fits in --budget, and otherwise checks approximations against "
-            "sampling. The method weiss is naive mean field, and bethe is belief propagation.",
+            help=f"Compute the marginals and log Z by this method: {NAMES}. With auto, the sums "
+            "are exact if they can be done within --budget, and otherwise approximations are "
+            "checked against sampling. Here weiss is naive mean field, bethe is belief "
+            "propagation, and plefka-N is Plefka's expansion to order N, of which TAP is order 2.",
             rich_help_panel="Marginals and log Z",
         ),
     ] = "auto",
@@ -116,6 +117,7 @@ def command(
     columns: Annotated[
         list[str] | None,
         typer.Option(
+            metavar="COLUMNS",
             help="Read an edge list from these columns, given by name or position: the two nodes, "
             "and then the weight.",
             rich_help_panel="Input",
@@ -132,8 +134,8 @@ def command(
     comments: Annotated[
         bool | None,
         typer.Option(
-            help="Say whether a # or % in an edge list starts a comment, where it could also be "
-            "part of a node's name.",
+            help="Say whether a # or % in an edge list starts a comment, or is part of a node's "
+            "name. This is needed only if the file is ambiguous.",
             rich_help_panel="Input",
         ),
     ] = None,
@@ -141,7 +143,8 @@ def command(
         str | None,
         typer.Option(
             help="Say what the weights in the file are: 'binary' or 'spin' for energies of 0/1 or "
-            "±1 variables, as in dimod, or 'couplings' for the couplings of an Ising model.",
+            "±1 variables, as in dimod, or 'couplings' for the couplings of an Ising model. "
+            "By default they are couplings, unless the file looks like a QUBO or declares a type.",
             rich_help_panel="Input",
         ),
     ] = None,
@@ -158,8 +161,8 @@ def command(
         list[str] | None,
         typer.Option(
             metavar="NAME=STATE",
-            help="Clamp the unit NAME to STATE, so that the results are conditional on it. The "
-            "option can be repeated.",
+            help="Clamp the variable NAME to STATE, so that the results are conditional on it. "
+            "The option can be repeated.",
             rich_help_panel="Evidence",
         ),
     ] = None,
@@ -168,8 +171,9 @@ def command(
         typer.Option(
             min=1,
             max=MAX_SWEEPS,
-            help="Search for the most probable state by simulated annealing, with this many "
-            "sweeps in each restart.",
+            help="Use this many sweeps in each restart of simulated annealing. Without --sweeps "
+            "and --restarts, the most probable state is found exactly if that is quick, and "
+            "otherwise by annealing.",
             rich_help_panel="Most probable state",
             metavar="N",
         ),
@@ -178,8 +182,8 @@ def command(
         int | None,
         typer.Option(
             min=1,
-            help="Search for the most probable state by simulated annealing, with this many "
-            "independent restarts.",
+            help="Use this many independent restarts of simulated annealing. Like --sweeps, this "
+            "turns off the exact search.",
             rich_help_panel="Most probable state",
             metavar="N",
         ),
@@ -230,9 +234,12 @@ def command(
     if as_json:
         print(to_json(record))
     else:
-        show(record, model)
+        show(record, model, temperature)
     if not only_cut:
         _qualify(record, problem, is_symmetric(model, clamp))
+    elif not best.is_exact and best.n_hits == 1:
+        flag = "--budget" if sweeps is None else "--sweeps"
+        say(f"Note: Only one restart found this cut. Raise {flag} to search for a larger one.")
 
 
 def _note_unused_flags(context: typer.Context, method: str, only_cut: bool) -> None:

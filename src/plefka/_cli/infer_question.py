@@ -50,7 +50,7 @@ def _unit_and_state(text: str, source: NamedModel) -> tuple[int, int]:
         raise ValueError(f"--given {text!r} does not name a state. Write it as NAME=STATE.")
     if not (named := [split for split in splits if split[0] in source.names]):
         raise ValueError(
-            f"No unit is named {splits[0][0]!r}. The names are "
+            f"No variable is named {splits[0][0]!r}. The names are "
             f"{listed([*map(repr, source.names)], 20)}."
         )
     name, label = named[-1]
@@ -58,7 +58,7 @@ def _unit_and_state(text: str, source: NamedModel) -> tuple[int, int]:
     if (number := find_label(label, labels)) is None:
         raise ValueError(
             f"{name!r} has no state {label!r}. Give one of "
-            f"{listed([repr(x) for x in labels if x], 25)}. To clamp several units, repeat "
+            f"{listed([repr(x) for x in labels if x], 25)}. To clamp several variables, repeat "
             "--given."
         )
     return unit, number
@@ -88,6 +88,7 @@ def as_max_cut(source: NamedModel) -> AbstractModel:
             "--max-cut needs a model of ±1 spins with pairwise couplings. Leave it out, and the "
             "command still reports the most probable state, such as the minimum of a QUBO."
         )
+    say("Note: For --max-cut, the numbers in the file are used as edge weights, with their signs.")
     if fields[np.isfinite(fields)].any():
         say(
             "Note: The model's fields are left out, since a cut counts only edges between two "

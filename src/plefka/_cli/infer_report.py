@@ -11,25 +11,30 @@ from .console import show_table
 from .infer_methods import title_of
 
 _BOUNDS = {"weiss": ", a lower bound", "tree-reweighted": ", an upper bound"}
+_STATUSES = {
+    "out_of_steps": "not converged within --max-steps",
+    "outside_validity": "the approximation does not hold for this model",
+}
 _MAX_ROWS = 100
 
 
-def show(record: dict[str, Any], model: AbstractModel) -> None:
+def show(record: dict[str, Any], model: AbstractModel, temperature: float) -> None:
     """Print the cut if there is one, then the estimates, and then a table of the units."""
     if "cut" in record:
-        print(f"Cut: {record['cut']:.15g}, {_how_found(record)}")
+        print(f"Cut weight: {record['cut']:.15g}, {_how_found(record)}")
     if "log_z" in record:
-        _show_estimates(record)
+        _show_estimates(record, temperature)
+        at = "" if temperature == 1 else ", at temperature 1"
         print(
-            "Log-weight (unnormalised log-probability) of the best state: "
+            f"Log-weight (unnormalised log-probability) of the best (most probable) state{at}: "
             f"{record['log_weight']:.6f}, {_how_found(record)}"
         )
     print()
     show_table(*_table(record, model))
     if len(record["names"]) > _MAX_ROWS:
-        print(
-            f"{len(record['names']) - _MAX_ROWS:,} more units are not shown. --json lists them all."
-        )
+        hidden = len(record["names"]) - _MAX_ROWS
+        units = "variables" if "marginals" in record else "nodes"
+        print(f"{hidden:,} more {units} are not shown. --json lists them all.")
 
 
 def _how_found(record: dict[str, Any]) -> str:
@@ -41,18 +46,22 @@ def _how_found(record: dict[str, Any]) -> str:
     )
 
 
-def _show_estimates(record: dict[str, Any]) -> None:
+def _show_estimates(record: dict[str, Any], temperature: float) -> None:
     method, log_z = record["method"], f"log Z: {record['log_z']:.6f}"
-    status = record["status"].replace("_", " ")
+    status = _STATUSES.get(record["status"], record["status"].replace("_", " "))
     if "n_starts" not in record and not record["converged"]:  # auto has no limit on its steps
         status = "not converged"
-    print(f"{len(record['names']):,} units. Method: {title_of(method)}. Status: {status}.")
+    at = "" if temperature == 1 else f" at temperature {temperature:g}"
+    outcome = "" if method == "exact" and record["converged"] else f" Status: {status}."
+    print(f"{len(record['names']):,} variables{at}. Method: {title_of(method)}.{outcome}")
     if method == "exact":
         print(log_z)
     elif "n_starts" in record:
         print(
             f"Starting points: {record['n_starts']}. Distinct solutions: {record['n_solutions']}."
         )
+        if not record["converged"]:
+            print("No start gave a valid solution. These numbers are from where the first stopped.")
         print(log_z + _BOUNDS.get(method, ""))
     else:
         bounds = "{:.6g} to {:.6g}".format(*record["log_z_bounds"])
@@ -86,7 +95,7 @@ def _table(record: dict[str, Any], model: AbstractModel) -> tuple[list[str], lis
         labels = [label or "(unseen)" for label in coding[i]]
         cells = (f"{label}: {p:.6f}" for label, p in zip(labels, marginals[i], strict=True))
         rows.append([name, "?" if numbers is None else labels[numbers[i]], "  ".join(cells)])
-    return ["Unit", "Best state", "Marginal probabilities"], rows
+    return ["Variable", "Best state", "Marginals (state: probability)"], rows
 
 
 def _state_numbers(model: AbstractModel, state: np.ndarray) -> np.ndarray:

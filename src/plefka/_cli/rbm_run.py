@@ -91,8 +91,11 @@ def train_in_stages(
     options: Any = {"steps": length, "batch_size": batch, "estimator": ESTIMATORS[method]()}
     scored, patterns = rows[:_MAX_SCORED], jnp.asarray(rows)
     with progress(stages - done) as announce:
-        for _ in range(done, stages):
-            announce(f"training; the TAP log-likelihood is {_monitor(model, scored):.3f} per row")
+        for stage in range(done, stages):
+            announce(
+                f"training; the TAP log-likelihood is {_monitor(model, scored):.3f} per row after "
+                f"{stage * length:,} of {stages * length:,} steps"
+            )
             state = train(state or model, patterns, optimizer, key=key, **options)
             model = state.model
             if not model.passes_checks():

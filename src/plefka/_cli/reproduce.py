@@ -1,6 +1,7 @@
 """`plefka reproduce`: run the experiments of the two papers."""
 
 import enum
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,20 @@ from ..io._files import check_writable, write_atomically
 from .console import AsJson, Seed, progress, say, show_table, to_json
 
 _FAILURES = {"singular": "singular", "rootless": "no root", "not_converged": "not converged"}
+_METHODS_KEY = """\
+The names are the paper's: "factorised" has no couplings, "Weiss" is naive mean field, and
+diagonal weights couple each spin to itself. A KL divergence near ±1e-16 is rounding error.
+The last rows count fits, out of {:,} for each J. A singular fit gave no finite model. "No root"
+means that the method's equations had no solution, so an approximate one was used.
+"""
+_VERDICTS_KEY = """\
+A claimed value or range agrees if the interval overlaps it. A claimed inequality agrees if the
+whole interval satisfies it, and is unclear if only part does."""
+_MEASURES_KEY = """\
+Claims about MFT and BM are Peterson and Anderson's. Δ is the mean absolute error of MFT's
+correlations, and "Δ at 4" is for 4 hidden units. A speed-up is BM's cost divided by MFT's, to
+reach 90% of BM's final rate of error-free cycles. It is undefined if that rate is zero, or if
+MFT never reaches the target."""
 
 
 class Paper(enum.StrEnum):
@@ -31,7 +46,10 @@ def command(
         Path, typer.Option(help="Write the figures and the results to this folder.")
     ] = Path("results"),
     experiments: Annotated[
-        int, typer.Option(min=1, help="Run this many independent experiments for each setting.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="Run this many independent experiments for each setting."
+        ),
     ] = 100,
     seed: Seed = 0,
     open_questions: Annotated[
@@ -66,7 +84,8 @@ def command(
         announce("drawing the figures")
         for name, figure in _figures(run.results):
             write_atomically(out / f"{name}.png", render(figure))
-    say(f"Wrote the figures and results.json to {out}")
+    files = "results.json, timing.json" if run.seconds else "results.json"
+    say(f"Wrote {files} and the figures to the folder {out}")
     if as_json:
         print(results)
     else:
@@ -87,7 +106,7 @@ def _figures(results: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _show(results: dict[str, Any], claims: list) -> None:
-    from ..papers._learning import TITLES
+    from ..papers._learning import CYCLES, STREAK, TITLES
     from ..papers._spin_glass import PAPER_NAMES
 
     if "learned" in results:
@@ -97,7 +116,10 @@ def _show(results: dict[str, Any], claims: list) -> None:
         ]
         print("Peterson and Anderson: the percentage of experiments that learned each task")
         show_table(["Task", "Mean field (MFT)", "Stochastic Boltzmann machine (BM)"], rows)
-        print()
+        print(
+            f"A task is learned after {STREAK} correct patterns in a row, within {CYCLES} cycles "
+            "(weight updates).\n"
+        )
     if "kl" in results:
         rows = [
             [PAPER_NAMES[name], *(f"{x:.2g}" for x in kl.values())]
@@ -110,15 +132,22 @@ def _show(results: dict[str, Any], claims: list) -> None:
             if any(counts.values()) or (name, flaw) == ("nmf", "singular")
         ]
         print(
-            "Kappen and Rodríguez: the mean KL divergence in nats at each coupling strength J,\n"
-            "followed by the numbers of fits that were singular, had no root or did not converge"
+            "Kappen and Rodríguez: the mean KL divergence from the true to the fitted model, in "
+            "nats,\nat each coupling strength J"
         )
-        show_table(["Method, at J =", *results["kl"]["exact"]], rows)
-        print()
-    rows = [
-        [c.claim, c.measure, f"{c.value:.3g}", f"{c.low:.3g} to {c.high:.3g}", c.verdict]
-        for c in claims
-    ]
+        show_table(["Method", *(f"J = {x}" for x in results["kl"]["exact"])], rows)
+        print(_METHODS_KEY.format(results["settings"]["experiments"]))
+    rows = [[c.claim, c.measure, *_estimate(c), c.verdict] for c in claims]
     show_table(["The paper's claim", "Measure", "This run", "95% interval", "Agrees"], rows)
+    print(_VERDICTS_KEY)
     if any(c.verdict == "exceeded" for c in claims):
         print("The verdict 'exceeded' means that the effect is larger than the paper claims.")
+    if "learned" in results:
+        print(_MEASURES_KEY)
+
+
+def _estimate(claim: Any) -> tuple[str, str]:
+    """Return the value and the interval of a claim as text, with words where they are unknown."""
+    value = "undefined" if math.isnan(claim.value) else f"{claim.value:.3g}"
+    is_known = math.isfinite(claim.low) or math.isfinite(claim.high)
+    return value, f"{claim.low:.3g} to {claim.high:.3g}" if is_known else "not available"

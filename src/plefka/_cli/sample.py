@@ -35,6 +35,7 @@ def command(
             "--samples",
             "-n",
             min=1,
+            metavar="N",
             help="Draw this many samples. For a kinetic model they are consecutive time steps.",
         ),
     ] = 1000,
@@ -54,7 +55,10 @@ def command(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Draw samples from a saved model, and print them as CSV or write them to a file."""
+    """Draw samples from a saved model, and print them as CSV or write them to a file.
+
+    Binary variables are written as -1 and 1, and categories as their labels.
+    """
     check_outputs(model, out)
     machine, fit, *_ = read_saved(model)
     kinetic = is_directed(machine)

@@ -270,5 +270,6 @@ def _finished(
     ]
     if table.n_missing:
         rows = np.any(cells == (0 if kind is Table else -1), axis=1).sum()
-        more.append(f"{table.n_missing:,} values are missing, in {rows:,} of {len(cells):,} rows.")
+        count = "1 value is" if table.n_missing == 1 else f"{table.n_missing:,} values are"
+        more.append(f"{count} missing, in {rows:,} of {len(cells):,} rows.")
     return replace(table, notes=(*notes, *more))

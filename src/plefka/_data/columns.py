@@ -355,10 +355,10 @@ def _check_binary(column: Column, grid: Grid, threshold: float | None) -> None:
         raise ValueError(
             f"Column {column.name!r} is not binary: it has {len(levels)} values "
             f"({listed([spelled(level) for level in levels])}), and the rarest is "
-            f"{spelled(rarest)} on {grid.place(column.rows_of(rarest)[0])}. If they are ratings, "
-            f"as on a Likert scale, use {_ordinal_option()}. To keep each value as a category, use "
-            f"{option('categorical', True)}. To code the values above a threshold as +1, use "
-            f"{by_threshold}. You can also name a missing-value code with "
+            f"{spelled(rarest)}, first seen on {grid.place(column.rows_of(rarest)[0])}. If they "
+            f"are ratings, as on a Likert scale, use {_ordinal_option()}. To keep each value as a "
+            f"category, use {option('categorical', True)}. To code the values above a threshold as "
+            f"+1, use {by_threshold}. You can also name a missing-value code with "
             f"{table_option('missing')}, or leave the column out with {table_option('exclude')}."
         )
     if not column.is_numeric and (len(levels) > 2 or mixed):

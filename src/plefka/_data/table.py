@@ -42,6 +42,8 @@ class Table:
     reading: str = field(default="", kw_only=True)
     trials: np.ndarray | None = field(default=None, kw_only=True)
     aside: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+    # A key of `aside` may be a position, so this maps each key to its column's name for messages.
+    _aside_names: dict[str, str] = field(default_factory=dict, kw_only=True)
 
     @property
     def n_missing(self) -> int:
@@ -82,6 +84,8 @@ class CategoricalTable:
     notes: tuple[str, ...]
     reading: str = field(default="", kw_only=True)
     aside: dict[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+    # A key of `aside` may be a position, so this maps each key to its column's name for messages.
+    _aside_names: dict[str, str] = field(default_factory=dict, kw_only=True)
     _scores: tuple[dict[str, float], ...] = field(default=(), kw_only=True)
 
     @property

@@ -45,8 +45,8 @@ def too_wide_message() -> str:
     The last sentence has no full stop, so that the caller can continue it.
     """
     cause = (
-        "Variable elimination is not possible either, because the graph is too wide for the "
-        "available time or memory"
+        "Variable elimination is not possible either, because the graph's treewidth is too large "
+        "for the available time or memory"
     )
     if in_command():
         return f"{cause}. Use {option('method', 'auto')}"

@@ -13,7 +13,7 @@ from .._data.table import CategoricalTable, listed_pairs
 from .._support.arrays import float_dtype, is_concrete
 from .._support.checks import warn
 from .._support.device import explicit_mesh, is_sharded, on_any_mesh, on_automatic_axes
-from .._support.options import option
+from .._support.options import in_command, option
 from .._support.progress import listening
 from .data.inputs import Inputs, as_inputs
 from .data.rows import Rows
@@ -287,9 +287,11 @@ def _check_outcome(inputs: Inputs, method: str, options: FitOptions, estimate: E
                 f"Regularise the fit with {option('pseudocount')} or {option('l2')}."
             )
     if singular:
+        has_auto = not (inputs.is_alignment and in_command())  # `plefka contacts` has no "auto".
+        alternative = f" Alternatively, use {kind.auto_option}." if has_auto else ""
         raise ValueError(
             f"The fit by {method_title(method)} failed because the data is singular: "
-            f"{kind.why_singular(inputs)} Alternatively, use {option('method', kind.auto)}."
+            f"{kind.why_singular(inputs)}{alternative}"
         )
     if kind.is_directed and np.asarray(estimate.rootless):
         warn(no_root(kind, method, estimate.rootless))

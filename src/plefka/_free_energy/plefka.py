@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 from .._models.model import AbstractModel, check_model
 from .._support.arrays import is_concrete, with_members
 from .._support.checks import check_count
+from .._support.options import in_command, option
 from ..operators import Sparse
 from ..units._base import are_spins
 from ..units._clamp import Clamp
@@ -254,7 +255,8 @@ def check_scalar_pairs(model: AbstractModel, user: str) -> None:
     """Raise an error if the model has vector units, or couples more than two units in one term."""
     if model.fields.ndim > 1 or not model.is_pairwise:
         others = "Weiss, TAP, Bethe or Exact" if model.is_pairwise else "Weiss, TAP or Exact"
+        others = others if model.units.offers("states") else "Weiss or TAP"
         raise ValueError(
             f"{user} is defined only for scalar units that are coupled in pairs. Use "
-            f"{others if model.units.offers('states') else 'Weiss or TAP'}."
+            f"{option('method', 'auto') if in_command() else others}."
         )

@@ -11,6 +11,7 @@ from .._support.arrays import matmul
 from .._support.checks import as_spins, check_count, check_key
 from .._support.memory import check_device_memory
 from .._support.noise import Seed, draw_seeds, unit_noise
+from .._support.options import in_command, option
 from ..units._spin import spins_from_noise
 
 
@@ -35,7 +36,8 @@ def simulate(
     check_key(key)
     n_steps, n = check_count(n_steps, "n_steps"), len(chain.couplings)
     size = 2.0 * n_steps * n * chain.couplings.dtype.itemsize
-    check_device_memory(size, f"Storing {n_steps:,} steps", "Simulate fewer steps at a time.")
+    remedy = f"Lower {option('n_samples')}." if in_command() else "Simulate fewer steps at a time."
+    check_device_memory(size, f"Storing {n_steps:,} steps", remedy)
     start = None if init is None else as_spins(init, "init", chain.couplings.dtype)
     if start is not None and start.shape != (n,):
         raise ValueError(f"init has shape {start.shape}. Pass one state of {n} spins.")

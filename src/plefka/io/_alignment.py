@@ -82,7 +82,8 @@ def read_family(
     coding = (tuple(ALPHABETS[alphabet]),) * len(positions)
     table = (states, tuple(map(str, positions)), coding, tuple(notes))
     names = tuple(record.name for record in records)
-    reading = f"{len(names):,} {alphabet} sequences with {len(positions):,} columns."
+    molecule = "RNA" if alphabet == "rna" else alphabet
+    reading = f"{len(names):,} {molecule} sequences with {len(positions):,} columns."
     return Alignment(*table, alphabet, names, tuple(positions), letters, reading=reading), used
 
 

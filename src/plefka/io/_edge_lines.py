@@ -157,9 +157,9 @@ def _nodes_of(lines: list[Row]) -> set[str]:
 
 def _header_or_edge(line: Row) -> ValueError:
     return ValueError(
-        f"Line {line[0]} ({', '.join(line[1])}) could be a header or an edge. Pass "
-        f"{option('header', True)} if it is a header, or {option('header', False)} if it is an "
-        "edge."
+        f"Line {line[0]}, which holds {', '.join(map(repr, line[1]))}, could be a header or an "
+        f"edge. Pass {option('header', True)} if it is a header, or {option('header', False)} if "
+        "it is an edge."
     )
 
 

@@ -171,7 +171,9 @@ def read_table(  # type: ignore[misc]
         trial_numbers = _trial_numbers(grid, trials)
         dropped = grid.find(exclude) + grid.find([] if trials is None else [trials])
         apart = {name: _aside(grid, name, missing, decimal) for name in aside}
-        dropped += [k for name in aside for k in grid.find([name])]
+        places = {name: grid.find([name])[0] for name in aside}
+        titles = {name: grid.labels[k] for name, k in places.items()}
+        dropped += places.values()
         grid = grid.select(None if columns is None else grid.find(columns), dropped)
         if transpose and columns is None:
             check_total_spins(grid)
@@ -191,7 +193,9 @@ def read_table(  # type: ignore[misc]
         )
     kept = f"{len(table.names):,} column{'s' * (len(table.names) > 1)}"
     reading = f"{how}: {found}. Kept {kept}: {listed([*map(repr, table.names)])}."
-    return dataclasses.replace(table, notes=(*notes, *table.notes), reading=reading, aside=apart)
+    return dataclasses.replace(
+        table, notes=(*notes, *table.notes), reading=reading, aside=apart, _aside_names=titles
+    )
 
 
 def _with_decimal(grid: Grid, decimal: str | None) -> Grid:

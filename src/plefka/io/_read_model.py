@@ -176,9 +176,8 @@ def read_model(
                 f"{os.fspath(path)} holds a kinetic model, which has no log Z. {remedy}"
             )
         named = (saved.fit.names, saved.fit.coding) if saved.fit else ()
-        how = (
-            f"a saved model ({type(saved.model).__name__}) with {len(saved.model.fields):,} units."
-        )
+        family, n = type(saved.model).__name__, len(saved.model.fields)
+        how = f"a saved model ({family}) with {n:,} variables."
         return _labelled(how, saved.model, *named)
     how = f"{len(variables):,} variables and {len(factors):,} factors"
     if evidence is not None:

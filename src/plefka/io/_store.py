@@ -67,8 +67,8 @@ _FORMAT = Format(
     "plefka",
     FORMAT_VERSION,
     foreign=(
-        "The file is not a plefka model. Use a file that was saved by the command plefka fit or "
-        "by plefka.io.save."
+        "The file is not a plefka model. Use a file that was saved by plefka fit --out or plefka "
+        "contacts --model, or in Python by plefka.io.save."
     ),
     remedy="Copy it again from its source, or save the model again.",
 )

@@ -58,7 +58,10 @@ class Reproduction:
             "validity, by sweeps": lambda key: _validity.convergence(jax.random.fold_in(key, 0)),
             "validity, by size": lambda key: _validity.size_dependence(key, count),
         }
-        titles = ["comparing mean field with sampling", "measuring the mean-field error by size"]
+        titles = [
+            "comparing mean field (MFT) with a sampled Boltzmann machine (BM)",
+            "measuring the mean-field error for each number of hidden units",
+        ]
         learners = list(itertools.product(_learning.PROTOCOLS, _learning.SWEEPS))
         for name, algorithm in learners:
             experiment = _learning.experiment(_learning.PROTOCOLS[name], algorithm)
@@ -88,7 +91,7 @@ class Reproduction:
         stages = {f"SK models, {name}": partial(learn, name) for name in _spin_glass.METHODS}
         titles = [f"fitting SK models: {_spin_glass.PAPER_NAMES[x]}" for x in _spin_glass.METHODS]
         with jax.enable_x64(True):
-            self.announce("drawing Sherrington-Kirkpatrick (SK) models")
+            self.announce("generating Sherrington-Kirkpatrick (SK) models")
             targets = _spin_glass.draw_targets(self._key("SK models"), self.experiments, scales)
             runs = dict(zip(_spin_glass.METHODS, self._side_by_side(stages, titles), strict=True))
         settings = {"n": _spin_glass.SIZE, "J": scales, "J0": 0}

@@ -15,7 +15,7 @@ _KL, _SCALE = "KL divergence (nats)", "coupling strength J"
 def figure_one(results: dict[str, Any]) -> Figure:
     """Return figure 1 of the paper, with its panels a to d."""
     count = results["settings"]["experiments"]
-    title = f"Kappen and Rodríguez, figure 1: learning SK models of 10 spins, {count} for each J"
+    title = f"Kappen and Rodríguez, figure 1: learning {count} SK models of 10 spins for each J"
     figure, (a, b, c, d) = canvas(title, 2, 2, width=5.4)
     _mean_divergences(a, results)
     finish(a, _SCALE, f"mean {_KL}", "a) All methods; exact learning gives zero")
@@ -27,13 +27,13 @@ def figure_one(results: dict[str, Any]) -> Figure:
     finish(b, _SCALE, _KL, "b) TAP: the range over instances")
     weiss, diagonal = (_instances(results, method)[1] for method in ("weiss-lsq", "nmf"))
     for axes, gain, title in (
-        (c, weiss - tap, "c) Weiss minus TAP"),
-        (d, weiss - diagonal, "d) Weiss minus Weiss with diagonal weights"),
+        (c, weiss - tap, "c) Gain of TAP over Weiss"),
+        (d, weiss - diagonal, "d) Gain from adding diagonal weights to Weiss"),
     ):
         error = 1.96 * gain.std(axis=1) / np.sqrt(gain.count(axis=1))
         axes.errorbar(scales, gain.mean(axis=1), error, fmt="o-", label="mean, with 95% interval")
         axes.axhline(0, color="black", linewidth=0.8)
-        finish(axes, _SCALE, f"difference in {_KL}", title)
+        finish(axes, _SCALE, f"reduction in {_KL}", title)
     return figure
 
 

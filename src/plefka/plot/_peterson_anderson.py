@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..papers._learning import STREAK
 from ._canvas import canvas, finish
 
-_BM: dict[str, Any] = {"color": "C1", "label": "stochastic machine (BM)"}
+_BM: dict[str, Any] = {"color": "C1", "label": "Boltzmann machine (BM)"}
 _MFT: dict[str, Any] = {"color": "C0", "label": "mean field (MFT)"}
 _DEVIATION = "Δ: mean deviation from MFT's ⟨sᵢsⱼ⟩"
 _AVERAGES = {
-    3: ("output", "the output unit's mean", "⟨s_out⟩"),
-    4: ("hidden", "a hidden unit's mean", "⟨s_hidden⟩"),
-    5: ("pair", "a hidden-output correlation", "⟨s_hidden s_out⟩"),
-    6: ("deviation", "BM's deviation from MFT", _DEVIATION),
+    3: ("output", "the output unit's mean", "⟨s⟩ of the output unit"),
+    4: ("hidden", "a hidden unit's mean", "⟨s⟩ of the hidden unit"),
+    5: ("pair", "a hidden-output correlation", "⟨sᵢsⱼ⟩ of the hidden and the output unit"),
+    6: ("deviation", "deviation from mean field (MFT)", _DEVIATION),
 }
 _TASKS = {
     9: ("xor", "XOR"),
@@ -25,7 +26,7 @@ _TASKS = {
 }
 _MEASURES = {
     "completed": "error-free cycles among the last 25 (%)",
-    "learned": "experiments that have learned completely (%)",
+    "learned": f"experiments with {STREAK} correct patterns in a row (%)",
 }
 
 
@@ -49,9 +50,9 @@ def _start(number: int, subject: str) -> tuple[Figure, Any]:
 
 def _running_average(number: int, subject: str, label: str, sweeps: Any, series: dict) -> Figure:
     figure, axes = _start(number, f"Random XOR network: {subject}")
-    band = "BM, 10% to 90% of chains"
+    band = "BM, 10th to 90th percentile of chains"
     axes.fill_between(sweeps, *series["band"], color="C1", alpha=0.2, linewidth=0, label=band)
-    axes.semilogx(sweeps, series["bm"], color="C1", label="BM, one chain")
+    axes.semilogx(sweeps, series["bm"], color="C1", label="Boltzmann machine (BM), one chain")
     if "mft" in series:
         axes.axhline(series["mft"], **_MFT)
     axes.axhline(series["exact"], color="black", linestyle="--", label="exact (enumeration)")
@@ -61,8 +62,11 @@ def _running_average(number: int, subject: str, label: str, sweeps: Any, series:
 
 def _by_size(sizes: dict[str, Any]) -> Figure:
     count = sizes["bm"].shape[1]
-    figure, axes = _start(7, f"Error of the mean field in {count} random XOR networks")
-    styles = {"bm": ("C1", "o-", "BM, 1,000 sweeps"), "exact": ("black", "s--", "exact")}
+    figure, axes = _start(7, f"Error of mean field (MFT) in {count} random XOR networks")
+    styles = {
+        "bm": ("C1", "o-", "Boltzmann machine, 1,000 sweeps"),
+        "exact": ("black", "s--", "exact"),
+    }
     for name, (colour, line, label) in styles.items():
         values = sizes[name]
         error = values.std(axis=1) / np.sqrt(count)
@@ -82,5 +86,7 @@ def _learning(number: int, subject: str, curves: dict[str, Any], measure: str) -
         cycles = np.arange(1, len(curve[measure]) + 1)
         axes.plot(cycles * (1 if by_cycle else curve["sweeps_per_cycle"]), curve[measure], **style)
     axes.set(ylim=(-2, 102), xscale="linear" if by_cycle else "log")
-    finish(axes, "learning cycles" if by_cycle else "sweeps per pattern", _MEASURES[measure])
+    finish(
+        axes, "learning cycles" if by_cycle else "cumulative sweeps per pattern", _MEASURES[measure]
+    )
     return figure

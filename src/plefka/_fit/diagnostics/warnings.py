@@ -11,7 +11,7 @@ from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
 from ..kinds.kind import Degeneracies, Kind
 from ..methods.elasso import is_regressed
-from ..methods.table import METHODS, kind_of, method_title
+from ..methods.table import METHODS, kind_for, kind_of, method_title
 from ..result import Fit
 from .generated import as_warning, how_unlike, is_unlike
 from .observed import observe
@@ -120,7 +120,7 @@ def no_root(kind: Kind, method: str, count: Any) -> str:
     return (
         f"The equations of {method_title(method)} have no solution for {int(count):,} of the "
         f"{'spins' if kind.is_directed else 'pairs'}, because the data is too strongly coupled for "
-        f"this method. Use {option('method', kind.auto)}."
+        f"this method. Use {kind.auto_option}."
     )
 
 
@@ -145,9 +145,14 @@ def score_warnings(fit: Fit, scores: dict[str, Any]) -> list[str]:
     if scores["held_out"] < scores["held_out_independent"] and not fit.method.endswith(
         "independent"
     ):
-        auto = "kinetic" if fit.method.startswith("kinetic") else "auto"
         return [
-            "The model predicts held-out rows worse than a model with no couplings does. Use "
-            f"{option('method', auto)} to choose the method and regularisation by cross-validation."
+            "The model predicts held-out rows worse than a model with no couplings does. "
+            + cross_validation_remedy(fit.method)
         ]
     return []
+
+
+def cross_validation_remedy(method: str) -> str:
+    """Return the advice to replace this method by one that is chosen by cross-validation."""
+    auto = kind_for(False, False, method).auto_option
+    return f"Use {auto} to choose the method and regularisation by cross-validation."

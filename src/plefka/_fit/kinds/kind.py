@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from ..._support.checks import as_mask
-from ..._support.options import option
+from ..._support.options import in_command, option
 from ..data.inputs import Inputs
 from ..data.rows import Fold
 from ..methods.estimate import Estimate, FitOptions, Method
@@ -71,6 +71,13 @@ class Kind(Protocol):
     def if_too_large(self) -> str:
         """The remedy for a fit that needs too much memory."""
         return "Fit fewer columns."
+
+    @property
+    def auto_option(self) -> str:
+        """The option that selects the method `auto` for this kind of data, for a message."""
+        if in_command() and self.is_directed:
+            return f"{option('kinetic', True)} {option('method', 'auto')}"
+        return option("method", self.auto)
 
     def coupling_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Return the shape of the couplings, given the `shape` of the fields."""

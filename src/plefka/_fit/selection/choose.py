@@ -66,7 +66,7 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     (iterative,) = (x for x in candidates if x.option == "l2")
     if given.keys() & method_for(rows, iterative.method).penalties:
         candidates = [iterative]
-    smoothing = ""
+    smoothing = ". The pseudocount is equivalent to adding one uniformly random row"
     if "pseudocount" in given:
         smoothing = f". Every candidate had a pseudocount of {given['pseudocount']:g}"
     # A pseudocount of one row keeps the parameters finite for constant columns, and for pairs and
@@ -84,10 +84,15 @@ def choose(inputs: Inputs, given: dict[str, Any]) -> Choice:
     trials.sort(key=lambda trial: -trial[0])
     scores = ", ".join(f"{score:.5f} for {method_title(method)}" for score, method, _ in trials)
     where = "in 5-fold cross-validation" if len(folds) > 1 else "on a held-out fifth of the rows"
-    title = method_title(trials[0][1])
+    title, tuning = method_title(trials[0][1]), ""
+    winner = next(x for x in candidates if x.method == trials[0][1])
+    if winner.values:
+        tuned = "L2 penalty" if winner.option == "l2" else "pseudocount"
+        tuning = f". Its {tuned} was chosen by the same score"
+        smoothing = smoothing if winner.option == "l2" else ""
     reason = (
         f"{title[0].upper()}{title[1:]} had the highest {kind.measure(rows)} per row {where} "
-        f"({scores}){smoothing}"
+        f"({scores}){tuning}{smoothing}"
     )
     if (length := inputs.memory.block_length) > 1:
         reason += f". Rows were held out in blocks of {length:,}"
