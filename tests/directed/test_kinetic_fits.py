@@ -251,7 +251,7 @@ def test_the_command_keeps_trials_apart_and_writes_directed_files(command, tmp_p
     close(pf.fit(drawn, "kinetic-likelihood").model.couplings, couplings, 0.3)
     assert "kinetic model" in command("infer", tmp_path / "m").err
     shown = command("fit", tmp_path / "t.csv", "--kinetic", "--exclude", "run", "--method", "tap")
-    assert "Strongest edges: from" in shown.out
+    assert "Strongest edges\nFrom " in shown.out
     assert "no solution" in shown.err
 
 

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 )
 def test_supreme_court_votes(command, shared, method, expected):
     done = command("fit", shared("data/tables/SCOTUS_n9_N895_Data.dat"), "--method", method)
-    assert f"Mean log-likelihood: {expected}" in done.out
+    assert f"Training log-likelihood: {expected}" in done.out
 
 
 def test_supreme_court_votes_with_no_options(command, shared):

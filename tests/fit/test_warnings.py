@@ -46,7 +46,8 @@ def test_a_report_has_one_score_for_no_couplings_and_labels_a_penalised_model(co
     scores = re.findall(r"(?:no couplings: |(?=\S+ for the independent))(-[\d.]+)", printed)
     assert (len(scores), len(set(scores))) == (2, 1)
     assert re.search(
-        "Entropy of the penalised model.*with no penalty it would be at least", printed
+        "Entropy of the penalised model.*with no penalty the multi-information would be at least",
+        printed,
     )
 
 

@@ -156,7 +156,7 @@ def test_the_compiled_loop_does_not_grow_with_the_graph():
 def test_a_sweep_finds_the_width_of_a_lattice_and_a_wide_one_is_refused():
     plan = elimination.plan(pf.lattice((16, 16), periodic=False), None)
     assert np.max(plan.instructions.tiles * plan.instructions.length) <= 2**17
-    with pytest.raises(ValueError, match=r"too wide.*plefka\.infer"):
+    with pytest.raises(ValueError, match=r"treewidth is too large.*plefka\.infer"):
         pf.solve(pf.lattice((200, 200)), pf.Exact())
 
 

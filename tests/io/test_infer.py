@@ -187,7 +187,7 @@ def test_saved_models_and_written_edges_are_read_back(command, tmp_path):
     model, path = pf.lattice(3, [0.5, -1, 2], [0, 0.1, np.inf]), tmp_path / "model"
     pf.io.save(path, model)
     assert eqx.tree_equal(pf.io.load(path), model)
-    assert "3 units. Method: exact summation" in command("infer", path).out
+    assert "3 variables. Method: exact summation" in command("infer", path).out
     assert len(json.loads(command("sample", path, "-n", 4, "--json").out)["samples"]) == 4
     pf.io.write_edges(path, model)
     close(pf.io.read_model(path).model.to_dense().couplings, model.to_dense().couplings, 0)
@@ -203,7 +203,7 @@ def test_a_model_that_was_read_keeps_its_names_in_exports(file, tmp_path):
 def test_the_cut_of_an_odd_ring_misses_one_edge(command, file):
     ring = file("".join(f"{i} {(i + 1) % 5} 2\n" for i in range(5)))
     done = command("infer", ring, "--max-cut", "--method", "weiss", "--ais")
-    assert done.out.startswith("Cut: 8, proven optimal\n")
+    assert done.out.startswith("Cut weight: 8, proven optimal\n")
     assert "distinct solutions" in done.err
     sampled = float(re.search(r"by annealed importance sampling: (\S+)", done.out)[1])
     close(sampled, np.log(32 * (np.cosh(2) ** 5 - np.sinh(2) ** 5)), 0.1)
@@ -231,21 +231,26 @@ def test_a_search_for_a_cut_ends_once_all_restarts_agree_and_can_be_repeated(com
     hurried = command("infer", path, "--max-cut", "--budget", 1e-9)
     assert hurried.code == 0
     found_by = r"found by \d+ of \d+ annealing restarts, each of 4 sweeps"
-    assert re.match(rf"Cut: 937.5, not proven optimal \({found_by}\)", hurried.out)
+    assert re.match(rf"Cut weight: 937.5, not proven optimal \({found_by}\)", hurried.out)
 
 
 def test_a_cut_leaves_out_fields_and_keeps_nodes_on_their_given_sides(command, file):
     path = file("source,target,weight\na,b,1\nb,c,2\na,a,9\nb,b,9\n")
     done = command("infer", path, "--max-cut")
-    assert (done.out[:7], "fields are left out" in done.err) == ("Cut: 3,", True)
+    assert (done.out[:14], "fields are left out" in done.err) == ("Cut weight: 3,", True)
     done = command("infer", path, "--max-cut", "--given", "a=+1", "--given", "c=-1")
-    assert " ".join(done.out.split()) == "Cut: 2, proven optimal Node Side ---- ---- a 1 b 1 c -1"
+    assert (
+        " ".join(done.out.split())
+        == "Cut weight: 2, proven optimal Node Side ---- ---- a 1 b 1 c -1"
+    )
 
 
 @pytest.mark.parametrize("vartype", ["spin", "couplings"])
 def test_a_cut_has_the_weights_that_the_file_states(command, file, vartype):
     path = file("0 1 1\n1 2 2\n0 2 -4\n")
-    assert command("infer", path, "--max-cut", "--vartype", vartype).out.startswith("Cut: 3,")
+    assert command("infer", path, "--max-cut", "--vartype", vartype).out.startswith(
+        "Cut weight: 3,"
+    )
 
 
 @pytest.mark.slow
@@ -306,7 +311,7 @@ def test_the_table_shows_the_labels_of_a_fit(command, survey):
     ("flags", "message"),
     [
         (["--given", "cough"], "Write it as NAME=STATE"),
-        (["--given", "fever=Yes"], "No unit is named 'fever'. The names are 'cough', 'a=b'"),
+        (["--given", "fever=Yes"], "No variable is named 'fever'. The names are 'cough', 'a=b'"),
         (["--given", "cough=1"], "no state '1'. Give one of 'No', 'Yes'"),
         (["--given", "a=b=yes"], "no state 'yes'"),
         (["--given", "cough="], "no state ''"),
