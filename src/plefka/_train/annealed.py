@@ -126,7 +126,7 @@ class ProductOfMeans(_AbstractAnnealed):
     come from a fixed number of sweeps, and are not solved to a tolerance. For a `BeliefNetwork`,
     both the sweeps and the training maximise the lower bound of `Weiss`, which holds at any means.
 
-    Args:
+    Attributes:
         schedule: The temperatures and numbers of sweeps to run in each phase, from a random state.
             The default cools from T = 4 to T = 1 in 46 sweeps.
     """
@@ -151,7 +151,7 @@ class HeatBath(_AbstractAnnealed):
     This is the stochastic Boltzmann machine. It averages over all sweeps at the last temperature of
     the schedule. It cannot train a `BeliefNetwork`.
 
-    Args:
+    Attributes:
         schedule: The temperatures and numbers of sweeps to run in each phase, from a random state.
             The default cools from T = 4 in 14 sweeps, and then measures 32 sweeps at T = 1.
     """
@@ -182,7 +182,7 @@ class PairEquations(AbstractEstimator):
     step costs O(n³) per pattern. The equations are inexact in strong fields, even without
     couplings. The model must be spins with dense couplings.
 
-    Args:
+    Attributes:
         schedule: The temperatures and numbers of sweeps to run in each phase, from a random state.
             The default cools from T = 4 to T = 1 in 46 sweeps.
     """

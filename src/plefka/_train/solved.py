@@ -65,7 +65,7 @@ class FreeEnergyGradient(_AbstractSolved):
     under the same free energy. A pattern whose solve fails is left out, and counted in
     `Training.skipped`.
 
-    Args:
+    Attributes:
         free_energy: The approximation to solve. The default is `TAP()`.
         temperature: The temperature at which both phases are measured.
     """
@@ -91,7 +91,7 @@ class LinearResponse(_AbstractSolved):
     units with pairwise couplings. A pattern whose solve fails is left out, and counted in
     `Training.skipped`.
 
-    Args:
+    Attributes:
         free_energy: The approximation to solve, which can be any free energy. The default is
             `TAP()`.
         temperature: The temperature at which both phases are measured.
