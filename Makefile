@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
+QUICK_XLA = $$($(BIN)/python tests/xla_flags.py) --xla_backend_optimization_level
 CORE := $(patsubst %,tests/core/test_%.py,solve free_energies ising)
 
 .PHONY: run test test-all setup lint docs notebooks bench bench-tiny bench-gpu
@@ -25,18 +26,17 @@ docs: setup
 	$(BIN)/mkdocs build
 
 notebooks: setup
-	$(BIN)/python notebooks/execute.py $(ARGS)
+	XLA_FLAGS="$(QUICK_XLA)=1" $(BIN)/python notebooks/execute.py $(ARGS)
 
 bench: setup
 	$(BIN)/python benchmarks/peers.py
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
-# It checks answers, not times, so it need not wait for optimised code.
-bench-tiny: export XLA_FLAGS := --xla_backend_optimization_level=0
+# This checks answers and not times, so it does not need optimised code.
 bench-tiny: setup
-	$(BIN)/python benchmarks/run.py --tiny --out results/benchmarks-tiny.json
+	XLA_FLAGS="$(QUICK_XLA)=0" $(BIN)/python benchmarks/run.py --tiny --out results/benchmarks-tiny.json
 
-# It installs nothing: PYTHON needs only jax, equinox and optax.
+# This installs nothing. PYTHON needs only jax, equinox and optax.
 # Without SciPy, the checks that need it are skipped.
 bench-gpu: export PYTHONPATH := $(CURDIR)/src
 bench-gpu:

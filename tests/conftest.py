@@ -1,16 +1,12 @@
 import os
-from importlib.metadata import version
+
+import xla_flags
 
 # Most of the suite's time goes to compiling, and its arrays are too small to repay optimisation.
-# XLA's older code generator, which jaxlib 0.10 still has, is also much quicker to compile with.
 # PLEFKA_TEST_DEFAULTS=1 runs the tests as users run the library: optimised, and in float32.
 if not os.environ.get("PLEFKA_TEST_DEFAULTS"):
     os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
-    os.environ.setdefault(
-        "XLA_FLAGS",
-        "--xla_cpu_parallel_codegen_split_count=1"
-        + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10."),
-    )
+    os.environ.setdefault("XLA_FLAGS", xla_flags.QUICK)
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # workers share one GPU
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # idle threads spin, and stall other workers
 os.environ["PLEFKA_CACHE_DIR"] = ""
