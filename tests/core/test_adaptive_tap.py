@@ -33,11 +33,11 @@ def test_g_is_the_maximum_over_the_diagonal():
 @pytest.mark.slow
 def test_the_closed_forms_agree_with_autodiff_of_g():
     model = random_model(0, 6, 0.8)
-    solution, g = pf.solve(model, pf.AdaptiveTAP()), lambda m: pf.AdaptiveTAP()(model, m)
-    close(jax.jit(jax.grad(g))(solution.means), 0, 1e-10)
-    close(
-        np.linalg.inv(jax.jit(jax.hessian(g))(solution.means)), pf.covariance(model, solution), 1e-9
-    )
+    solution = pf.solve(model, pf.AdaptiveTAP())
+    twice = jax.jacfwd(lambda m: 2 * (jax.grad(pf.AdaptiveTAP(), 1)(model, m),), has_aux=True)
+    hessian, gradient = jax.jit(twice)(solution.means)
+    close(gradient, 0, 1e-10)
+    close(np.linalg.inv(hessian), pf.covariance(model, solution), 1e-9)
 
 
 @pytest.mark.slow
@@ -53,7 +53,6 @@ def test_it_beats_tap_on_hopfield_couplings_in_float32():
     )
     assert adaptive.converged.all()
     errors = [np.median(np.abs(x.means - exact).mean(axis=1)) for x in (adaptive, plain)]
-    print(errors)
     assert errors[0] < errors[1]
 
 
@@ -102,8 +101,8 @@ def test_saddles_are_told_from_minima_and_left():
         return equations.instability(point, True)[0], lowest, point.value, after
 
     outcomes = set()
-    for share in np.linspace(0, 1, 11):
-        found = root(step, [share, 1 - share, 0.15, 0.15], tol=1e-13)
+    for fraction in np.linspace(0, 1, 11):
+        found = root(step, [fraction, 1 - fraction, 0.15, 0.15], tol=1e-13)
         if np.abs(found.fun).max() < 1e-11:
             unstable, lowest, value, after = examine(found.x.reshape(2, 2))
             assert unstable == (lowest < 0) == (after.value < value - 1e-6)
@@ -139,7 +138,7 @@ def test_conditioning_on_all_but_one_unit_is_exact():
     model, truth = example("Discrete", symmetric(0, 4, 0.8))
     found = pf.solve(model, pf.Conditioned(pf.AdaptiveTAP(), 3), temperature=0.8)
     close((found.log_z, found.means), (truth(0.8).log_z, truth(0.8).means), 1e-10)
-    close(np.exp(found.log_marginals[2]), truth(0.8).marginal(2), 1e-10)
+    close(np.exp(found.log_marginals)[2], truth(0.8).marginal(2), 1e-10)
 
 
 @pytest.mark.parametrize("sign", [1, -1])

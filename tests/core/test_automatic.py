@@ -24,25 +24,31 @@ def hard_model(rng, kind):
     return pf.Ising(couplings, rng.choice([0, 0.01, 0.3]) * rng.normal(size=N) * (kind > 0))
 
 
+@pytest.fixture(scope="module")
+def hard_models():
+    rng = np.random.default_rng(0)
+    return [hard_model(rng, k % 5) for k in range(300)]
+
+
+@jax.jit
+def under_jit(model, free_energy, solver, max_steps):
+    found = pf.solve(model, free_energy, solver=solver, max_steps=max_steps)
+    return {"means": found.means, "steps": found.steps, "converged": found.converged}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.TAP(), pf.Bethe()])
-def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(free_energy):
-    rng = np.random.default_rng(0)
-    models = stack([hard_model(rng, k % 5) for k in range(300)])
-
-    @jax.jit
+def test_it_converges_wherever_anderson_does_and_never_on_a_saddle(hard_models, free_energy):
     def solved(solver, max_steps):
-        options = {"solver": solver, "max_steps": max_steps}
-        return jax.lax.map(lambda model: pf.solve(model, free_energy, **options), models)
+        return stack([under_jit(model, free_energy, solver, max_steps) for model in hard_models])
 
-    assert np.all(solved(pf.Automatic(), 30).steps <= 30)
-    ours, theirs = solved(pf.Automatic(), 1000), solved(pf.Anderson(), 1000)
-    assert np.all(ours.converged >= theirs.converged)
-    means = np.asarray(ours.means)
-    hessians = jax.vmap(jax.hessian(lambda model, m: free_energy(model, m), 1))(models, means)
-    deviations = np.sqrt(1 - means**2)
-    scaled = hessians * deviations[:, None] * deviations[..., None]
-    checked = np.asarray(ours.converged) & (deviations.min(axis=1) > 1e-3)
+    assert np.all(solved(None, 30)["steps"] <= 30)
+    ours, theirs = solved(None, 1000), solved(pf.Anderson(), 1000)
+    assert np.all(ours["converged"] >= theirs["converged"])
+    hessians = jax.jit(jax.vmap(jax.hessian(free_energy, 1)))(stack(hard_models), ours["means"])
+    deviations = np.sqrt(1 - ours["means"] ** 2)
+    scaled = np.asarray(hessians) * deviations[:, None] * deviations[..., None]
+    checked = ours["converged"] & (deviations.min(axis=1) > 1e-3)
     assert checked.sum() > 150
     assert np.linalg.eigvalsh(scaled[checked]).min() > -1e-6
 
@@ -80,10 +86,10 @@ def test_no_quick_proof_passes_a_saddle_or_fails_a_minimum(n):
 def test_a_unique_minimum_is_andersons_in_an_eager_call_and_under_jit(free_energy):
     frustrated = pf.Ising(-0.3 * (1 - np.eye(N)), np.full(N, 0.5))  # plain steps oscillate
     for model in random_model(0, N, 0.3), frustrated:
-        eager, traced = pf.solve(model, free_energy), jax.jit(pf.solve)(model, free_energy)
-        assert eager.steps == traced.steps
-        expected = pf.solve(model, free_energy, solver=pf.Anderson())
-        close((eager.means, traced.means), (expected.means, expected.means), 1e-10)
+        eager, traced = pf.solve(model, free_energy), under_jit(model, free_energy, None, 1000)
+        assert eager.steps == traced["steps"]
+        expected = under_jit(model, free_energy, pf.Anderson(), 1000)["means"]
+        close((eager.means, traced["means"]), (expected, expected), 1e-10)
 
 
 @pytest.mark.slow
@@ -139,9 +145,10 @@ def test_the_second_start_serves_spins_and_blocks_but_never_overrides_init(as_mo
     cold = pf.solve(model, history=True, max_steps=100)
     assert cold.converged
     assert abs(cold.log_z - pf.solve(model, pf.Weiss()).log_z) < 1e-6  # both are frozen
-    close(cold.history.free_energies[cold.steps - 1], -cold.log_z, 1e-10)
-    assert np.isnan(cold.history.residuals[cold.steps :]).all()
-    disordered = pf.solve(as_model(pf.Ising(0 * SQUARE))).means
+    history, steps = jax.device_get((cold.history, cold.steps))
+    close(history.free_energies[steps - 1], -cold.log_z, 1e-10)
+    assert np.isnan(history.residuals[steps:]).all()
+    disordered = pf.solve(as_model(pf.Ising(0 * SQUARE)), history=True, max_steps=100).means
     warm = pf.solve(model, init=disordered, history=True, max_steps=100)
     assert warm.status == pf.Status.OUTSIDE_VALIDITY
     close(warm.means, disordered, 1e-12)

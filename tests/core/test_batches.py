@@ -92,12 +92,17 @@ def test_members_that_each_need_a_large_matrix_run_one_at_a_time(free_energy):
     assert ",4000,4000]" not in text.replace("[1,4000,4000]", "")  # a loop carries a stack of one
 
 
-def outputs(model, free_energy, temperature=1.0):
+def outputs_and_steps(model, free_energy, temperature=1.0):
     def loss(fields):
         solution = pf.solve(model.with_fields(fields), free_energy, temperature=temperature)
-        return jnp.sum(solution.means**2), (solution.means, solution.log_z, solution.status)
+        return jnp.sum(solution.means**2), solution
 
-    return jax.grad(loss, has_aux=True)(model.fields)
+    gradient, solution = jax.grad(loss, has_aux=True)(model.fields)
+    return (gradient, solution.means, solution.log_z, solution.status), solution.steps
+
+
+def outputs(*arguments):
+    return outputs_and_steps(*arguments)[0]
 
 
 @pytest.mark.slow
@@ -137,12 +142,13 @@ def test_sizes_for_an_accelerator_change_no_result(monkeypatch):
     rows = np.sign(rng.normal(size=(5000, 40)))
 
     def results():
-        jax.clear_caches()
-        solved = [jax.vmap(lambda x, f=f: outputs(x, f))(models) for f in (pf.TAP(), pf.Bethe())]
+        solved = jax.jit(jax.vmap(outputs_and_steps, (0, None)))
+        tap, (bethe, _) = solved(models, pf.TAP()), solved(models, pf.Bethe())
         exact = pf.solve(random_model(0, 20), pf.Exact()).local_fields
-        return solved, jax.vmap(pf.solve)(models).steps, exact, pf.fit(rows, "nmf").model
+        return tap, bethe, exact, pf.fit(rows, "nmf").model
 
     expected = results()
+    jax.clear_caches()
     monkeypatch.setattr(device, "is_accelerator", lambda: jax.default_backend() == "cpu")
     close(results(), expected, 1e-10)
     jax.clear_caches()

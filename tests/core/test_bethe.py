@@ -26,7 +26,7 @@ def tree(seed, coupling, field, dtype=np.float64, n=10):
 @given(st.integers(0, 10**6), st.sampled_from([0.5, 2, 5]), st.sampled_from([0, 0.1, 4]))
 def test_bethe_is_exact_on_trees(dtype, tol, dense, seed, coupling, field):
     model = tree(seed, coupling, field, dtype)
-    truth, model = Enumerated(model.to_dense()), model.to_dense() if dense else model
+    truth, model = Enumerated(full := model.to_dense()), full if dense else model
     solution = pf.solve(model, pf.Bethe())
     assert solution.converged
     assert solution.means.dtype == dtype
@@ -40,7 +40,7 @@ def test_pair_marginals_are_exact_on_a_clamped_tree_in_either_storage():
     indicators = np.stack([states(10) < 0, states(10) > 0], axis=-1) * 1.0
     expected = np.einsum("s,sia,sjb->ijab", truth.p, indicators, indicators)
     sparse, dense = (
-        pf.pair_marginals(x, pf.solve(x, pf.Bethe(), temperature=1.3, clamp=clamp))
+        np.asarray(pf.pair_marginals(x, pf.solve(x, pf.Bethe(), temperature=1.3, clamp=clamp)))
         for x in (model, model.to_dense())
     )
     close(
@@ -50,18 +50,24 @@ def test_pair_marginals_are_exact_on_a_clamped_tree_in_either_storage():
 
 @pytest.mark.slow
 def test_the_messages_find_a_stationary_point_of_g():
-    model = random_model(0, 8, 0.9)
-    solution, g = pf.solve(model, pf.Bethe()), jax.jit(lambda m: pf.Bethe()(model, m))
-    close(g(solution.means), -solution.log_z, 1e-11)
-    close(jax.grad(g)(solution.means), 0, 1e-10)
-    close(np.linalg.inv(jax.hessian(g)(solution.means)), pf.covariance(model, solution), 1e-9)
+    model = random_model(0, 10, 0.9)
+    solution = pf.solve(model, pf.Bethe())
+
+    def twice(m):
+        value, gradient = jax.value_and_grad(pf.Bethe(), 1)(model, m)
+        return gradient, (value, gradient)
+
+    hessian, (value, gradient) = jax.jit(jax.jacfwd(twice, has_aux=True))(solution.means)
+    close(value, -solution.log_z, 1e-11)
+    close(gradient, 0, 1e-10)
+    close(np.linalg.inv(hessian), pf.covariance(model, solution), 1e-9)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("solver", [pf.Damped(), pf.Sequential(), pf.Newton(), pf.Flow()], ids=str)
 def test_every_solver_passes_messages(solver):
-    model = random_model(0, 8, 0.9)
-    solution = pf.solve(model, pf.Bethe(), solver=solver, init=np.zeros(8))
+    model = random_model(0, 10, 0.9)
+    solution = pf.solve(model, pf.Bethe(), solver=solver, init=np.zeros(10))
     close(solution.means, pf.solve(model, pf.Bethe()).means, 1e-10)
 
 
@@ -81,7 +87,8 @@ def test_third_derivatives_match_an_unrolled_loop():
 
         return jnp.tanh(h + jax.lax.scan(step, 0 * t, length=200)[0].sum(axis=1))[0]
 
-    ours, theirs = (jax.jit(jax.vmap(jax.jacfwd(jax.hessian(f)))) for f in (implicit, unrolled))
+    ours = jax.jit(jax.vmap(jax.jacfwd(jax.hessian(implicit))))
+    theirs = jax.jit(jax.vmap(jax.jacfwd(jax.jacfwd(jax.jacfwd(unrolled)))))
     close(ours(np.array([0.0, 0.3])), theirs(np.array([0.0, 0.3])), 1e-8)
 
 
@@ -107,13 +114,16 @@ def test_a_long_strong_chain_has_the_response_of_its_closed_form():
 def test_the_response_is_found_where_plain_messages_would_diverge(dtype):
     couplings = np.random.default_rng(0).choice([-0.8, 0.8], 72).astype(dtype)
     model, ones = pf.lattice((6, 6), couplings, np.zeros(36, dtype)), np.ones(36, dtype)
-    solution = pf.solve(model, pf.Bethe())
-    expected = pf.covariance(model, solution) @ ones
+
+    def total(model):
+        solution = pf.solve(model, pf.Bethe())
+        return solution.means.sum(), solution
+
+    gradient, solution = eqx.filter_grad(total, has_aux=True)(model)
+    expected = np.asarray(pf.covariance(model, solution)) @ ones
     tol = 1000 * np.finfo(dtype).eps * np.abs(expected).max()
     close(pf.response(model, solution, ones), expected, tol)
-    close(
-        eqx.filter_grad(lambda m: pf.solve(m, pf.Bethe()).means.sum())(model).fields, expected, tol
-    )
+    close(gradient.fields, expected, tol)
 
 
 def test_a_negative_entropy_is_outside_validity():
@@ -130,7 +140,8 @@ def test_a_masked_nan_member_leaves_shared_couplings_unharmed():
     @jax.grad
     def gradient(couplings, fields):
         batch = jax.vmap(lambda h: pf.solve(pf.SparseIsing(model.edges, couplings, h), pf.Bethe()))
-        return batch(fields).means[0, 0] + batch(fields).log_z[0]
+        found = batch(fields)
+        return found.means[0, 0] + found.log_z[0]
 
     spoiled, healthy = (np.stack([model.fields, np.full(10, x)]) for x in (np.nan, 0))
     close(gradient(model.couplings, spoiled), gradient(model.couplings, healthy), 1e-12)
@@ -158,7 +169,7 @@ def test_the_quick_proof_of_stability_passes_no_matrix_with_a_negative_eigenvalu
         reduced = reduced_system(model.as_graph(), jnp.stack([rho, rho]), jnp.ones(25))
         return reduced.is_dominant(), jax.jacfwd(reduced.hessian)(jnp.ones(25)), reduced.scale
 
-    proven, hessians, scales = map(np.asarray, jax.vmap(judge)(sizes * signs))
+    proven, hessians, scales = map(np.asarray, jax.jit(jax.vmap(judge))(sizes * signs))
     least = np.linalg.eigvalsh(hessians)[:, 0]
     assert (least[proven] > 0).all()
     assert (least < 0).any()

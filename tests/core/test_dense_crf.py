@@ -23,6 +23,7 @@ PARTS = {
 }
 
 
+@jax.jit
 def kernel_matrix(features, strength):
     squares = jnp.sum((features[:, None] - features[None]) ** 2, axis=2)
     return strength * (jnp.exp(-squares / 2) - np.eye(len(features)))
@@ -147,13 +148,18 @@ def test_tap_with_a_users_own_operator(units, operator):
     assert found.converged
     for each in [dense, model] if units == "Categorical" else [dense]:
         at = jax.jit(jax.value_and_grad(lambda m, x=each: pf.TAP()(x, m, temperature=0.7)))
-        value, slope = at(found.means)
+        value, slope = jax.device_get(at(found.means))
         close(value, -found.log_z, 1e-10)
         close(slope - slope.mean(axis=1, keepdims=True) * (units == "Categorical"), 0 * slope, 1e-8)
 
 
 def test_rows_and_other_forms_hold_the_same_couplings():
     x, chain = PARTS["fields"], np.eye(N, k=1) + np.eye(N, k=-1)
+
+    @jax.jit
+    def forms(operator, i):
+        return operator.absolute().as_matrix(x), operator.apply(x, 2), operator.multiply_row(i, x)
+
     for inner, matrix, kind in [
         (GaussianKernel(PARTS["features"], 0.4), kernel_matrix(PARTS["features"], 0.4), "Dense"),
         (pf.operators.Convolution([1.0, 0, 1], N), chain, "Sparse"),
@@ -161,9 +167,10 @@ def test_rows_and_other_forms_hold_the_same_couplings():
         operator, blocks = Kronecker(inner, LABELS), np.einsum("ij,ab->iajb", matrix, LABELS)
         assert type(operator.as_graph(x)).__name__ == kind
         close(operator.as_matrix(x), blocks, 1e-15)
-        close(operator.absolute().as_matrix(x), np.abs(blocks), 1e-15)
-        close(operator.apply(x, 2), np.tensordot(blocks**2, x, 2), 1e-14)
-        close(operator.multiply_row(jnp.array(3), x), np.tensordot(blocks[3], x, 2), 1e-14)
+        absolute, squared, row = forms(operator, 3)
+        close(absolute, np.abs(blocks), 1e-15)
+        close(squared, np.tensordot(blocks**2, x, 2), 1e-14)
+        close(row, np.tensordot(blocks[3], x, 2), 1e-14)
 
 
 @pytest.mark.slow

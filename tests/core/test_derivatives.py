@@ -37,9 +37,25 @@ def unrolled(x):
     return jnp.sin(m) @ jnp.arange(5.0) + log_z
 
 
+@pytest.fixture(scope="module")
+def reference():
+    """The unrolled loop's value and first three derivatives at `POINTS`, from one program."""
+
+    def with_next(function):
+        def extended(x):
+            highest, lower = jax.jacfwd(lambda x: ((y := function(x))[-1], y), has_aux=True)(x)
+            return [*lower, highest]
+
+        return extended
+
+    derivatives = with_next(with_next(with_next(lambda x: [unrolled(x)])))
+    return jax.device_get(jax.jit(jax.vmap(derivatives))(POINTS))
+
+
+TANGENT = np.array([1.0, -2.0, 0.5])
 DERIVATIVES = {
     "grad": jax.grad,
-    "jvp": lambda f: lambda x: jax.jvp(f, (x,), (jnp.array([1.0, -2.0, 0.5]),)),
+    "jvp": lambda f: lambda x: jax.jvp(f, (x,), (TANGENT,)),
     "hessian": jax.hessian,
     "reverse-over-reverse": lambda f: jax.jacrev(jax.grad(f)),
     "reverse-over-forward": lambda f: jax.jacrev(jax.jacfwd(f)),
@@ -53,18 +69,19 @@ DERIVATIVES = {
     [(name, "jit of vmap") for name in DERIVATIVES]
     + [(name, "vmap of jit") for name in ("grad", "jvp", "hessian", "third")],
 )
-def test_derivatives_match_an_unrolled_loop(name, order):
-    ours, theirs = DERIVATIVES[name](implicit), DERIVATIVES[name](unrolled)
+def test_derivatives_match_an_unrolled_loop(reference, name, order):
+    value, first, second, third = reference
+    expected = {"grad": first, "jvp": (value, first @ TANGENT), "third": third}.get(name, second)
+    ours = DERIVATIVES[name](implicit)
     ours = jax.jit(jax.vmap(ours)) if order == "jit of vmap" else jax.vmap(jax.jit(ours))
-    close(ours(POINTS), jax.jit(jax.vmap(theirs))(POINTS), 1e-8)
+    close(ours(POINTS), expected, 1e-8)
 
 
 @pytest.mark.slow
-def test_a_gradient_can_be_taken_around_jit_and_vmap():
-    ours, theirs = (
-        jax.grad(lambda x, f=f: jnp.prod(jax.vmap(jax.jit(f))(x))) for f in (implicit, unrolled)
-    )
-    close(ours(POINTS), theirs(POINTS), 1e-8)
+def test_a_gradient_can_be_taken_around_jit_and_vmap(reference):
+    value, first, *_ = reference
+    found = jax.grad(lambda x: jnp.prod(jax.vmap(jax.jit(implicit))(x)))(POINTS)
+    close(found, value[::-1, None] * first, 1e-8)
 
 
 @pytest.mark.slow
@@ -91,10 +108,10 @@ def test_log_z_generates_the_means_and_the_covariance(free_energy):
         return gradient, hessian, solution.means, pf.covariance(MODEL, solution), product
 
     for temperature, mask in (1.0, np.zeros(5, bool)), (1.7, MASK):
-        gradient, hessian, means, covariance, product = both_ways(temperature, mask)
+        gradient, hessian, means, covariance, product = jax.device_get(both_ways(temperature, mask))
         close(gradient, means / temperature, 1e-11)
         close(hessian, covariance / temperature**2, 1e-11)
-        close(product, covariance @ OTHER.fields, 1e-11)
+        close(product, covariance @ np.asarray(OTHER.fields), 1e-11)
         assert not covariance[mask].any()
 
 
@@ -239,6 +256,5 @@ def test_a_cotangent_that_is_an_eigenvector_of_the_hessian(dtype):
     gradient, m = jax.grad(
         lambda x: (m := pf.solve(x, pf.Weiss()).means.sum(), m / n), has_aux=True
     )(model)
-    close(
-        gradient.fields, np.full(n, 1 / (1 / (1 - m**2) - w * (n - 1))), 1000 * np.finfo(dtype).eps
-    )
+    expected = 1 / (1 / (1 - float(m) ** 2) - w * (n - 1))
+    close(gradient.fields, np.full(n, expected), 1000 * np.finfo(dtype).eps)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from oracles import Summed, as_potts, close, random_family, random_model, slope
+from oracles import Summed, as_potts, close, random_family, random_model, slope, stack
 
 import plefka as pf
 
@@ -60,8 +60,8 @@ def test_errors_shrink_at_the_rate_of_the_order(family, free_energy, rate):
         model = random_family(family, 1, scale)
         truth, solution = Summed(model), pf.solve(model, free_energy)
         assert solution.converged
-        covariance = pf.covariance(model, solution) - truth.covariance
-        gaps = (solution.log_z - truth.log_z, solution.means - truth.means, covariance)
+        found = solution.log_z, solution.means, pf.covariance(model, solution)
+        gaps = map(np.subtract, found, (truth.log_z, truth.means, truth.covariance))
         return np.array([np.abs(gap).max() for gap in gaps])
 
     # The leading term of one of them can nearly cancel, and then it shrinks faster.
@@ -82,19 +82,21 @@ def test_two_state_potts_and_an_rbm_equal_the_matching_ising(free_energy):
     found = pf.solve(rbm, free_energy, clamp=(mask, values))
     close((found.log_z, found.means), (wanted.log_z, wanted.means), 1e-10)
     close(pf.covariance(rbm, found), covariance, 1e-10)
-    tables = pf.pair_marginals(ising, wanted)
+    tables = np.asarray(pf.pair_marginals(ising, wanted))
     close(pf.pair_marginals(rbm, found), tables[:4, 4:], 1e-10)
 
     found = pf.solve(potts, free_energy, clamp=(mask, (values > 0).astype(int)))
-    close((found.log_z, 2 * found.means[:, 1] - 1), (wanted.log_z, wanted.means), 1e-10)
-    close(4 * pf.covariance(potts, found)[:, 1, :, 1], covariance, 1e-10)
+    means = np.asarray(found.means)
+    close((found.log_z, 2 * means[:, 1] - 1), (wanted.log_z, wanted.means), 1e-10)
+    close(4 * np.asarray(pf.covariance(potts, found))[:, 1, :, 1], covariance, 1e-10)
     close(pf.pair_marginals(potts, found), tables, 1e-10)
-    close(free_energy(potts, found.means), -wanted.log_z, 1e-9)
+    close(jax.jit(free_energy)(potts, means), -wanted.log_z, 1e-9)
 
 
 def test_higher_orders_of_an_rbm_equal_the_dense_ones():
     model, m = random_family("rbm", 3, 0.5), np.linspace(-0.8, 0.7, 7)
-    close(pf.Plefka(4).terms(model, m), pf.Plefka(4).terms(model.to_dense(), m), 1e-14)
+    terms = jax.jit(pf.Plefka(4).terms)
+    close(terms(model, m), terms(model.to_dense(), m), 1e-14)
 
 
 @pytest.mark.parametrize("order", [1, 2, 3])
@@ -168,11 +170,13 @@ def test_potts_breaks_plefkas_condition_where_the_matching_ising_does():
 @given(st.integers(0, 1000), st.integers(0, 2))
 def test_gauges_keep_every_log_weight(seed, state):
     model = random_family("potts", seed, 1.0)
-    fields = model.fields.at[0, (state + 1) % 3].set(-np.inf)
-    model = pf.Potts(model.couplings, fields.at[2, state].set(np.inf), 0.4)
-    summed, relative = model.zero_sum_gauge(), model.reference_gauge(state)
+    fields = np.array(model.fields)
+    fields[0, (state + 1) % 3], fields[2, state] = -np.inf, np.inf
+    model = pf.Potts(model.couplings, fields, 0.4)
+    summed, relative = jax.device_get((model.zero_sum_gauge(), model.reference_gauge(state)))
+    expected = Summed(model).log_weights
     for gauged in summed, relative:
-        close(Summed(gauged).log_weights, Summed(model).log_weights, 1e-12)
+        close(Summed(gauged).log_weights, expected, 1e-12)
         assert np.array_equal(gauged.couplings, gauged.couplings.transpose(2, 3, 0, 1))
     close(summed.couplings.sum(axis=1), np.zeros((5, 5, 3)), 1e-12)
     close(relative.couplings[:, state], np.zeros((5, 5, 3)), 1e-12)
@@ -190,7 +194,8 @@ def test_samples_follow_the_distribution(family, traced):
         return pf.sample(model, KEY, count, temperature=1.3, clamp=clamp_for(model))
 
     samples = np.asarray((eqx.filter_jit(draw) if traced else draw)(model))
-    seen = (samples[:, None] == truth.states[None]).all(axis=2).sum(axis=0)
+    distinct, counts = np.unique(samples, axis=0, return_counts=True)
+    seen = counts @ (distinct[:, None] == truth.states[None]).all(axis=2)
     possible = truth.p > 0
     assert seen[possible].sum() == count
     expected, freedom = count * truth.p[possible], possible.sum() - 1
@@ -221,8 +226,8 @@ def test_potts_thermodynamics_match_the_sum():
 def test_float32_batches_converge_and_flag_a_bad_member(family):
     with jax.enable_x64(False):
         models = [random_family(family, seed, 0.4) for seed in range(20)]
-        batch = jax.tree.map(lambda *x: jnp.stack(x), *models)
-        batch = eqx.tree_at(lambda m: m.offset, batch, batch.offset.at[3].set(np.nan))
+        batch = stack(models)
+        batch.offset[3] = np.nan
         solutions = jax.vmap(pf.solve)(batch)
     assert solutions.means.dtype == np.float32
     assert solutions.status.tolist() == [pf.Status.INVALID_INPUT * (i == 3) for i in range(20)]

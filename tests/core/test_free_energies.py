@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import Enumerated, close, random_model, slope, stack
+from oracles import Enumerated, close, random_model, slope, stack, states
 from scipy.optimize import root
 
 import plefka as pf
@@ -43,10 +43,16 @@ def test_the_remainder_is_of_the_next_order(order):
 def test_errors_of_the_means_fall_with_the_order():
     published = {0.25: [0.012, 0.0008, 0.0002, 0.00005], 0.5: [0.095, 0.0086, 0.0035, 0.0014]}
     solve = jax.jit(jax.vmap(lambda m: [pf.solve(m, pf.Plefka(k)).means for k in (1, 2, 3, 4)]))
+    s = states(16)
+
+    def enumerated_means(couplings, fields):
+        weights = np.exp(np.einsum("si,si->s", s @ couplings, s) / 2 + s @ fields)
+        return weights @ s / weights.sum()
+
     for scale, expected in published.items():
-        models = [random_model(seed, 16, scale) for seed in range(20)]
-        exact = np.array([Enumerated(model).means for model in models])
-        errors = [np.median(np.sqrt(np.mean((m - exact) ** 2, 1))) for m in solve(stack(models))]
+        models = stack([random_model(seed, 16, scale) for seed in range(20)])
+        exact = np.array([*map(enumerated_means, models.couplings, models.fields)])
+        errors = np.median(np.sqrt(np.mean((np.array(solve(models)) - exact) ** 2, 2)), 1)
         assert np.all(np.diff(errors) < 0)
         np.testing.assert_allclose(np.log2(errors), np.log2(expected), atol=0.5)
 
@@ -58,8 +64,9 @@ def test_exact_g_is_the_legendre_transform_with_its_derivatives():
     expected = true_free_energy(model.couplings, means) - np.asarray(model.fields) @ means
     close(pf.Exact()(model, means), expected, 1e-11)
     truth = Enumerated(model)
-    close(jax.jit(jax.grad(lambda m: pf.Exact()(model, m)))(truth.means), 0, 1e-10)
-    hessian = jax.jit(jax.hessian(lambda m: pf.Exact()(model, m)))(truth.means)
+    twice = jax.jacfwd(lambda m: 2 * (jax.grad(pf.Exact(), 1)(model, m),), has_aux=True)
+    hessian, gradient = jax.jit(twice)(truth.means)
+    close(gradient, 0, 1e-10)
     close(hessian, np.linalg.inv(truth.covariance), 1e-8)
 
 

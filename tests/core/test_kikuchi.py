@@ -114,7 +114,7 @@ def test_exact_for_other_units_on_a_dense_square_with_a_tail():
 
 
 @pytest.mark.slow
-def test_own_regions_are_exact_for_factors_with_zeros_and_unequal_cardinalities():
+def test_custom_regions_are_exact_for_factors_with_zeros_and_unequal_cardinalities():
     rng, sides = np.random.default_rng(2), [2, 3, 2, 3, 2, 2]
     factors = []
     for scope in (2, 0, 1), (3, 1), (2, 3), (4, 3), (2, 4), (5, 4), (0,):
@@ -255,7 +255,7 @@ def test_bad_input_is_refused_with_a_remedy(call, message):
 @pytest.mark.slow
 def test_the_softest_mode_is_found_on_the_way_to_a_solution():
     """There the linearised equations are not symmetric, which must not stall the search."""
-    model = pf.lattice((4, 4), 0.3, np.linspace(-0.5, 0.8, 16))
+    model = pf.lattice((5, 5), 0.3, np.linspace(-0.5, 0.8, 25))
     early, last = (pf.solve(model, pf.Kikuchi(), max_steps=k) for k in (0, 100))
     assert early.residual > 1e-3
     close(pf.stability(model, early).eigenvalue, pf.stability(model, last).eigenvalue, 0.2)
