@@ -68,8 +68,9 @@ def shared():
 
 
 @pytest.fixture
-def command(capsys):
+def command(capsys, monkeypatch):
     """Run the command line in this process."""
+    monkeypatch.setattr(gc, "freeze", lambda: None)  # it would keep earlier tests' garbage for ever
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stop:

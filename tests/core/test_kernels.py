@@ -31,9 +31,10 @@ print(json.dumps([one, kernels(batch(means), w, h), kernels(batch(gradient), w, 
 @pytest.mark.slow
 @pytest.mark.skipif(jax.__version__ != "0.10.2", reason="each version of XLA fuses differently")
 def test_a_solve_a_batch_and_its_gradient_keep_their_budgets():
-    as_users_run = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS"}
-    as_users_run["JAX_PLATFORMS"] = "cpu"
-    done = subprocess.run([sys.executable, "-c", SCRIPT], env=as_users_run, capture_output=True)
+    # Kernels are fused before LLVM optimises them, so only the flags need to be the defaults.
+    environment = {k: v for k, v in os.environ.items() if k != "XLA_FLAGS"}
+    environment["JAX_PLATFORMS"] = "cpu"
+    done = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True)
     assert done.returncode == 0, done.stderr
     one, batch, with_gradient = json.loads(done.stdout)
     assert one <= 75
