@@ -4,6 +4,7 @@ The couplings are weak, so that every approximation is right to second order in 
 answer that ignored them would be wrong at first order.
 """
 
+import re
 from pathlib import Path
 
 import jax
@@ -112,13 +113,18 @@ class Case:
 
 
 def cells():
+    """Yield the table's cells. The operator changes from column to column, and from row to row.
+
+    The rows that start from a solve with `Weiss` have the same operators, and share that program.
+    """
     section = PAGE.split("## What works with what")[1].replace("`", "")
     table = next(block for block in section.split("\n\n") if block.startswith("|"))
     head, _, *rows = ([x.strip() for x in line.split("|")[1:-1]] for line in table.splitlines())
     for row, (methods, *answers) in enumerate(rows):
+        shift = 1 if re.search("Weiss|covariance|log_marginals|clamp", methods) else row
         for column, (units, answer) in enumerate(zip(head[1:], answers, strict=True)):
             units = "BlumeCapel" if " " in units else units
-            operator = OPERATORS[(column + row) % len(OPERATORS)]
+            operator = OPERATORS[(column + shift) % len(OPERATORS)]
             yield pytest.param(methods, units, operator, answer, id=f"{units}: {methods}")
 
 
