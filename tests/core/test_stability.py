@@ -1,5 +1,5 @@
+import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import as_potts, close, random_model, slope, stack
@@ -9,9 +9,14 @@ import plefka as pf
 MODEL = random_model(0, 7, 0.6)
 
 
+@eqx.filter_jit
+def hessian_of(free_energy, model, m):
+    return jax.hessian(lambda m: free_energy(model, m))(m)
+
+
 def spectrum(model, free_energy, m, free=slice(None)):
-    deviation = np.sqrt(1 - m**2)
-    hessian = jax.hessian(lambda m: free_energy(model, m))(m) * np.outer(deviation, deviation)
+    deviation = np.sqrt(1 - np.asarray(m) ** 2)
+    hessian = np.asarray(hessian_of(free_energy, model, m)) * np.outer(deviation, deviation)
     return np.linalg.eigh(hessian[free][:, free])
 
 
@@ -45,10 +50,10 @@ def test_a_large_lattice_has_its_closed_form_in_float32():
 
 @pytest.mark.slow
 def test_a_saddle_has_a_negative_eigenvalue_and_clamped_spins_are_left_out():
-    ferromagnet = pf.Ising(0.3 * (1 - np.eye(8)))
+    ferromagnet = pf.Ising(0.3 * (1 - np.eye(7)))
     found = pf.stability(ferromagnet, pf.solve(ferromagnet, pf.Weiss(), max_steps=0))
-    close(found.eigenvalue, 1 - 7 * 0.3, 1e-12)
-    close(abs(found.direction), np.full(8, 8**-0.5), 1e-9)
+    close(found.eigenvalue, 1 - 6 * 0.3, 1e-12)
+    close(abs(found.direction), np.full(7, 7**-0.5), 1e-9)
     for count in 1, 4:  # one free spin is stiffer under TAP than an independent one is
         free = np.arange(7) < count
         solution = pf.solve(MODEL, clamp=(~free, np.ones(7)))
@@ -64,23 +69,33 @@ def test_a_saddle_has_a_negative_eigenvalue_and_clamped_spins_are_left_out():
 @pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()])
 def test_it_has_first_and_second_derivatives(free_energy):
-    @jax.jit
-    def figures(temperature):
-        found = pf.stability(MODEL, pf.solve(MODEL, free_energy, temperature=temperature))
+    def figures(model, temperature):
+        found = pf.stability(model, pf.solve(model, free_energy, temperature=temperature))
         return found.eigenvalue + found.direction[0]
 
-    first = jax.jit(jax.grad(figures))
-    close(first(1.2), slope(figures, 1.2), 1e-6)
-    if isinstance(free_energy, pf.TAP):  # Bethe's takes half a minute to compile
-        close(jax.grad(first)(1.2), slope(first, 1.2), 1e-5)
+    @jax.jit
+    def derivatives(model, temperature):
+        """Return the figures and their derivatives, in order, from one compiled program."""
+
+        def first(temperature):
+            return jax.value_and_grad(figures, 1)(model, temperature)[::-1]
+
+        if isinstance(free_energy, pf.Bethe):  # Its second derivative is too slow to compile.
+            return first(temperature)[::-1]
+        (gradient, value), second = jax.value_and_grad(first, has_aux=True)(temperature)
+        return value, gradient, second
+
+    found, differences = derivatives(MODEL, 1.2), slope(lambda t: derivatives(MODEL, t), 1.2)
+    close(found[1], differences[0], 1e-6)
+    if isinstance(free_energy, pf.TAP):
+        close(found[2], differences[1], 1e-5)
 
 
 @pytest.mark.slow
 def test_each_member_of_a_batch_has_its_own_and_another_models_is_refused():
-    models = stack([MODEL, random_model(1, 7)])
-    solutions = jax.vmap(pf.solve)(models)
+    solutions = stack([pf.solve(MODEL), pf.solve(random_model(1, 7))])
     found = jax.vmap(pf.stability, (None, 0))(MODEL, solutions).eigenvalue
     close(found[0], pf.stability(MODEL, pf.solve(MODEL)).eigenvalue, 1e-10)
-    assert jnp.isnan(found[1])
+    assert np.isnan(found[1])
     with pytest.raises(ValueError, match=r"another model. Call solve"):
         pf.stability(random_model(1, 7), pf.solve(MODEL))
