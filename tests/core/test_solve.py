@@ -107,7 +107,7 @@ def test_an_infinite_field_is_a_clamp_without_its_own_term():
     close(pf.TAP()(infinite, first.means), -first.log_z, 1e-12)
 
 
-def test_a_warm_start_picks_the_valley_and_saves_the_steps():
+def test_a_warm_start_picks_the_minimum_and_saves_the_steps():
     model = ferromagnet(8, 1.5)
     down = pf.solve(model, pf.Weiss(), init=np.full(8, -0.5))
     assert down.means.max() < -0.8
@@ -115,14 +115,13 @@ def test_a_warm_start_picks_the_valley_and_saves_the_steps():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("order", [2, 3])
-def test_a_stable_solution_outside_validity_is_flagged(order):
-    ring = np.roll(np.eye(4), 1, axis=0) + np.roll(np.eye(4), -1, axis=0)
-    lattice = np.kron(ring, np.eye(4)) + np.kron(np.eye(4), ring)
-    solution = pf.solve(pf.Ising(3 * lattice), pf.Plefka(order), init=np.zeros(16))
+@pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Plefka(3)], ids=["TAP", "Plefka3"])
+def test_a_stable_solution_outside_validity_is_flagged(free_energy):
+    graph = np.kron(1 - np.eye(2), np.ones((4, 4)))  # bipartite, with four neighbours per spin
+    solution = pf.solve(pf.Ising(3 * graph), free_energy, init=np.zeros(8))
     assert solution.status == pf.Status.OUTSIDE_VALIDITY
     assert not solution.converged
-    assert pf.solve(pf.Ising(0.2 * lattice), pf.Plefka(order)).converged
+    assert pf.solve(pf.Ising(0.2 * graph), free_energy).converged
 
 
 @pytest.mark.slow
@@ -167,27 +166,30 @@ def test_each_member_of_a_batch_has_its_own_status():
     assert np.isnan(solution.log_z[2:]).all()
 
 
-def test_a_free_energy_that_is_nan_is_never_converged():
-    class Broken(pf.AbstractFreeEnergy):
-        def interaction(self, model, m):
-            return jnp.log(-1 - m @ m)
+TRACES = []
 
-    assert pf.solve(random_model(0, 8), Broken()).status == pf.Status.NOT_FINITE
+
+class Counted(pf.AbstractFreeEnergy):
+    """Naive mean field plus log(scale). It adds an entry to TRACES whenever it is traced."""
+
+    scale: jax.Array = eqx.field(default=1.0, converter=jnp.asarray)
+
+    def interaction(self, model, m):
+        TRACES.append(None)
+        return jnp.log(self.scale) - m @ model.apply(m) / 2
+
+
+def test_a_free_energy_that_is_nan_is_never_converged():
+    assert pf.solve(random_model(0, 8), Counted()).converged
+    assert pf.solve(random_model(0, 8), Counted(-1.0)).status == pf.Status.NOT_FINITE
 
 
 def test_new_values_temperatures_and_clamps_do_not_retrace():
-    traces = []
-
-    class Counted(pf.AbstractFreeEnergy):
-        def interaction(self, model, m):
-            traces.append(None)
-            return -m @ model.apply(m) / 2
-
     pf.solve(random_model(0, 8), Counted())
-    first = len(traces)
+    first = len(TRACES)
     pf.solve(random_model(1, 8), Counted(), temperature=2, clamp=CLAMP, tol=1e-5, max_steps=7)
     pf.solve(random_model(2, 8), Counted(), temperature=np.float32(3), clamp=(~CLAMP[0], 1))
-    assert len(traces) == first > 0
+    assert len(TRACES) == first > 0
 
 
 def test_a_solution_holds_no_copy_of_the_couplings():

@@ -79,7 +79,7 @@ def test_no_array_grows_faster_than_the_edges():
         eqx.filter_jit(eqx.filter_value_and_grad(everything)).lower(pf.lattice((40, 40))).as_text()
     )
     sizes = [np.prod([*map(int, x.split("x"))]) for x in set(re.findall(r"tensor<([\dx]+)x", text))]
-    assert 3200 < max(sizes) <= 7 * 2 * 3200  # Anderson holds seven steps of two messages an edge
+    assert 3200 < max(sizes) <= 7 * 2 * 3200  # Anderson keeps 7 steps of 2 messages per edge
 
 
 @pytest.mark.slow

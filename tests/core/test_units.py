@@ -56,9 +56,9 @@ def test_errors_shrink_at_the_rate_of_the_order(name, free_energy, rate):
         truth = truth(0.8, clamp_for(name))
         found = pf.solve(model, free_energy, temperature=0.8, clamp=clamp_for(name))
         assert found.converged
-        covariance = pf.covariance(model, found) - truth.covariance
-        gaps = (found.log_z - truth.log_z, found.means - truth.means, covariance)
-        return np.array([np.abs(gap).max() for gap in gaps])
+        ours = found.log_z, found.means, pf.covariance(model, found)
+        wanted = truth.log_z, truth.means, truth.covariance
+        return np.array([np.abs(np.subtract(*x)).max() for x in zip(ours, wanted, strict=True)])
 
     # Some are exact, as a Gaussian's means are, and the leading term of one can nearly cancel.
     coarse, fine = errors(0.01), errors(0.005)
@@ -76,15 +76,23 @@ def test_a_users_units_and_operator_under_jit_vmap_and_hessian():
     def truth(x):
         return Truth(sites(x[0]), x[1] * ring_matrix(6), fields, 0, x[2]).log_z
 
+    def gradient(x):
+        value, slopes = jax.value_and_grad(log_z)(x)
+        return slopes, value
+
+    batch = jax.jit(jax.vmap(lambda x: jax.jacfwd(gradient, has_aux=True)(x)[::-1]))
     points = np.array([[0.4, 0.004, 0.7], [0.4, 0.002, 0.7]])
-    values, hessians = jax.jit(jax.vmap(lambda x: (log_z(x), jax.hessian(log_z)(x))))(points)
+    values, hessians = batch(points)
     gaps = np.abs(values - np.array([*map(truth, points)]))
     close(np.log2(gaps[0] / gaps[1]), 3, 0.2)
 
-    def curvature(f, x, a, b):
-        return slope(lambda s: slope(lambda t: f(x + s * a + t * b), 0, 1e-4), 0, 1e-4)
+    def curvature(a, b):
+        def moved(s, t):
+            return batch(points + s * a + t * b)[0]
 
-    expected = [[curvature(jax.jit(log_z), points[0], a, b) for a in np.eye(3)] for b in np.eye(3)]
+        return slope(lambda s: slope(lambda t: moved(s, t), 0, 1e-4), 0, 1e-4)[0]
+
+    expected = [[curvature(a, b) for a in np.eye(3)] for b in np.eye(3)]
     close(hessians[0], np.array(expected), 1e-6)
 
 
@@ -99,13 +107,13 @@ def test_the_series_of_spin_1_is_the_reference(shared):
 
 def test_the_series_of_any_list_has_the_taylor_coefficients_of_its_exact_g():
     model, truth = example("Discrete", W)
-    x, own, m = truth().states, truth().log_weights, np.array([0.3, -0.2, 0.8, 0.1])
+    x, base, m = truth().states, truth().log_weights, np.array([0.3, -0.2, 0.8, 0.1])
     pair, values, radius = np.sum(x @ W * x, axis=1) / 2, [], 0.04
-    own = own - pair - x @ np.asarray(model.fields) - 0.2
+    base = base - pair - x @ np.asarray(model.fields) - 0.2
     for a in radius * np.exp(2j * np.pi * np.arange(32) / 32):
         h = np.zeros(4, complex)
         for _ in range(12):
-            p = np.exp(a * pair + own + x @ h)
+            p = np.exp(a * pair + base + x @ h)
             mean = p @ x / p.sum()
             h -= np.linalg.solve(x.T * p @ x / p.sum() - np.outer(mean, mean), mean - m)
         values.append(h @ m - np.log(p.sum()))
@@ -179,12 +187,18 @@ def test_a_sphere_has_the_bessel_functions(d):
     r = np.r_[np.geomspace(1e-3, 3e3, 40), np.linspace(5, 30, 20)]
     units, order = pf.units.Sphere(d), d / 2 - 1
     fields = r[:, None] * np.full((1, d), d**-0.5)
-    found, means = jax.vmap(jax.value_and_grad(units.log_partition), (0, None))(fields, 1.0)
+
+    @jax.jit
+    def results(fields, zero):
+        batch = jax.vmap(jax.value_and_grad(units.log_partition), (0, None))
+        return *batch(fields, 1.0), jax.hessian(units.log_partition)(zero, 1.0)
+
+    found, means, covariance = results(fields, np.zeros(d))
     bessel = scipy.special.ive(order, r)
     expected = scipy.special.gammaln(order + 1) + order * np.log(2 / r) + np.log(bessel) + r
     close(found, expected, 1e-10)
     close(np.linalg.norm(means, axis=1), scipy.special.ive(order + 1, r) / bessel, 1e-12)
-    close(jax.hessian(units.log_partition)(np.zeros(d), 1.0), np.eye(d) / d, 1e-15)
+    close(covariance, np.eye(d) / d, 1e-15)
 
 
 @pytest.mark.slow
@@ -208,7 +222,8 @@ def test_a_magnet_of_vectors_orders_though_its_direction_is_free(free_energy, dt
 def test_samples_and_importance_sampling_follow_the_distribution(name):
     model, truth = example(name, 0.25 * W)
     options, count = {"temperature": 1.2, "clamp": some_clamp(name)}, 40_000
-    truth, states = truth(*options.values()), np.asarray(pf.sample(model, KEY, count, **options))
+    truth = truth(*options.values())
+    states = np.asarray(pf.sample(model, KEY, count, n_chains=500, **options))
     x = np.eye(3)[states] if name == "Categorical" else states
     x, spread = x.reshape(count, -1), truth.covariance.reshape(truth.means.size, -1)
     error = np.sqrt(spread.diagonal() / count) + 1e-9
@@ -241,15 +256,16 @@ def test_gradients_by_every_part_match_finite_differences(name):
     model, rng = example(name, 0.15 * W)[0], np.random.default_rng(3)
     direction = jax.tree.map(lambda x: rng.normal(size=x.shape), model)
     direction = eqx.tree_at(lambda m: m.operator.couplings, direction, symmetric(5, 4, 1.0))
-    clamp = None if name == "Discrete" else some_clamp(name)  # a moved state could not be held
+    clamp = None if name == "Discrete" else some_clamp(name)  # a moved state could not be clamped
 
     @jax.jit
+    @jax.value_and_grad
     def loss(step):
         moved = jax.tree.map(lambda x, dx: x + step * dx, model, direction)
         found = pf.solve(moved, temperature=0.8 + step, clamp=clamp)
         return jnp.sum(found.means**3) + found.log_z
 
-    close(jax.grad(loss)(0.0), slope(loss, 0.0), 1e-6)
+    close(loss(0.0)[1], slope(loss, 0.0)[0], 1e-6)
 
 
 @pytest.mark.slow
@@ -263,9 +279,13 @@ def test_closed_forms_equal_autodiff_of_the_log_partition(name):
         def log_partition(self, field, beta):
             return self.units.log_partition(field, beta)
 
+    @jax.jit
+    def entropy_and_variances(model, means):
+        return model.entropy(means), model.variances(means)
+
     def results(model):
         found = pf.solve(model, pf.Plefka(3), temperature=0.8)
-        return found.means, found.log_z, model.entropy(found.means), model.variances(found.means)
+        return found.means, found.log_z, entropy_and_variances(model, found.means)
 
     close(results(eqx.tree_at(lambda m: m.units, model, replace_fn=Plain)), results(model), 1e-10)
 
@@ -324,12 +344,13 @@ def test_a_state_that_is_ruled_out_has_no_weight_and_no_nan_gradient():
     found = pf.solve(model, pf.Exact(), temperature=0.7)
     close((found.log_z, found.means), (truth.log_z, truth.means), 1e-12)
     assert found.log_marginals[0, 2] == -np.inf
-    gradient = jax.grad(lambda m: pf.solve(m, pf.Weiss(), temperature=3.0).means.sum())(model)
+    slopes = jax.grad(lambda m: pf.solve(m, pf.Weiss(), temperature=3.0).means.sum())
+    gradient = jax.jit(slopes)(model)
     assert all(np.isfinite(x).all() for x in jax.tree.leaves(gradient))
     assert gradient.units.log_weights[0, 2] == 0
 
 
-def test_a_traced_bad_parameter_spoils_its_own_member_alone():
+def test_a_traced_bad_parameter_spoils_only_its_member_of_a_batch():
     def solved(variance):
         return pf.solve(pf.Model(pf.units.Gaussian(variance), Ring(0.1), np.ones(4)))
 
@@ -395,7 +416,7 @@ def test_a_log_partition_near_its_overflow_gives_the_right_mean_or_a_status(dtyp
         model = pf.Model(Naive(), pf.operators.Dense(np.zeros((1, 1), dtype)), field[None])
         return pf.solve(model, pf.Weiss())
 
-    found = jax.vmap(solve)(np.linspace(edge - 3, edge + 3, 61, dtype=dtype))
+    found = jax.device_get(jax.vmap(solve)(np.linspace(edge - 3, edge + 3, 61, dtype=dtype)))
     assert found.converged[:10].all()
     close(found.means[found.converged, 0], 1.0, 1e-6)
     assert np.all(found.status[~found.converged] == pf.Status.NOT_FINITE)

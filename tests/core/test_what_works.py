@@ -100,7 +100,7 @@ class Case:
         close((trained.fields - self.model.fields)[: len(row)], wanted, SECOND_ORDER)
 
     def sample(self):
-        drawn = self.as_vectors(pf.sample(self.model, KEY, 2000))
+        drawn = self.as_vectors(pf.sample(self.model, KEY, 2000, n_chains=100))
         close(drawn.mean(axis=0), self.truth().means, 5 * drawn.std(axis=0).max() / 2000**0.5)
 
     def annealed_importance_sampling(self):
