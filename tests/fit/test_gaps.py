@@ -22,14 +22,14 @@ RATINGS = np.array([*itertools.product(VALUES, repeat=5)])
 LOG_WEIGHTS = np.sum(RATINGS[:, 1:] * RATINGS[:, :-1], axis=1) / 2 - np.sum(RATINGS**2, axis=1) / 2
 
 
-def with_gaps(rows, share, seed=1):
-    return np.where(np.random.default_rng(seed).random(rows.shape) < share, np.nan, rows)
+def with_gaps(rows, fraction, seed=1):
+    return np.where(np.random.default_rng(seed).random(rows.shape) < fraction, np.nan, rows)
 
 
-def rated(count, share, seed=0):
+def rated(count, fraction, seed=0):
     """A chain of five items on a scale from 1 to 5, whose neighbours have a coupling of 0.5."""
     rows = np.random.default_rng(seed).choice(RATINGS + 3, count, p=softmax(LOG_WEIGHTS))
-    return with_gaps(rows, share, 100 + seed)
+    return with_gaps(rows, fraction, 100 + seed)
 
 
 def agreeing(rows, states):
@@ -37,6 +37,7 @@ def agreeing(rows, states):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("kind", ["ordinal", "categorical"])
 def test_a_quarter_of_the_cells_missing_leaves_a_chain_unbiased(kind):
     found = pf.fit(rated(150_000, 0.25).astype(np.float32), "pseudolikelihood", **{kind: True})
@@ -56,6 +57,7 @@ def test_categorical_nmf_is_not_shrunk_by_missing_cells():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_ebic_selects_few_absent_edges_of_a_chain_with_missing_cells_and_shrinks_no_true_one():
     fits = [pf.fit(rated(2000, 0.2, seed), ordinal=True, l1="ebic") for seed in range(3)]
     couplings = np.array([found.model.operator.couplings for found in fits])
@@ -65,18 +67,19 @@ def test_ebic_selects_few_absent_edges_of_a_chain_with_missing_cells_and_shrinks
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_refit_samples_where_summing_over_the_gaps_would_be_slow(monkeypatch):
     def stop(inputs, sparse, method):
         raise InterruptedError(method)
 
     monkeypatch.setattr(sys.modules["plefka._fit.fit"], "on_its_edges", stop)
     rows = np.random.default_rng(0).choice([-1.0, 1.0], (3000, 20))
-    for share, method in (1e-3, "exact"), (0.1, "monte-carlo"):
+    for fraction, method in (1e-3, "exact"), (0.1, "monte-carlo"):
         with (
             pytest.warns(UserWarning, match="complete rows"),
             pytest.raises(InterruptedError, match=method),
         ):
-            pf.fit(with_gaps(rows, share), "elasso", refit=True)
+            pf.fit(with_gaps(rows, fraction), "elasso", refit=True)
 
 
 def test_the_score_is_that_of_each_observed_cell_given_the_other_observed_ones():
@@ -167,6 +170,7 @@ def test_among_traced_tables_only_those_with_gaps_have_nan_derivatives():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("method", ["auto", "pseudolikelihood", "monte-carlo"])
 def test_cells_that_are_missing_because_of_others_do_no_harm(method):
     found = pf.fit(rows := patchy(20_000), method)
@@ -176,6 +180,7 @@ def test_cells_that_are_missing_because_of_others_do_no_harm(method):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_most_cells_missing_takes_more_rounds_and_gives_no_bias():
     rows = with_gaps(Enumerated(TRUTH).draw(0, 200_000), 0.7)
     found, wanted = parameters(pf.fit(rows, "pseudolikelihood").model), parameters(TRUTH)

@@ -31,7 +31,8 @@ def bursts(seed, rows, n):
     return rng.random((rows, n)) < rng.choice([0.25, 0.02], (rows, 1), p=[0.1, 0.9])
 
 
-def test_monte_carlo_weighs_both_valleys_of_a_magnet():
+@pytest.mark.optimised
+def test_monte_carlo_weighs_both_modes_of_a_magnet():
     data = magnet_rows(0, 5000)[0]
     found = pf.fit(data, "monte-carlo")
     drawn = pf.parallel_tempering(found.model, KEY, 100_000)
@@ -39,6 +40,7 @@ def test_monte_carlo_weighs_both_valleys_of_a_magnet():
     assert abs(drawn.means.mean() - data.mean()) < 3 * data.mean(axis=1).std() / 5000**0.5
 
 
+@pytest.mark.optimised
 def test_auto_leaves_a_runaway_phase_for_maximum_likelihood():
     data = bursts(0, 4000, 22)
     found = pf.fit(data)
@@ -48,6 +50,7 @@ def test_auto_leaves_a_runaway_phase_for_maximum_likelihood():
     close(rate / data.mean(), 1, 0.1)
 
 
+@pytest.mark.optimised
 def test_a_model_that_fails_says_so_first_and_again_when_it_is_sampled(command, tmp_path):
     np.savetxt(tmp_path / "rows.csv", bursts(0, 4000, 22), "%d", ",")
     options = ("--method", "pseudolikelihood", "--out", tmp_path / "model")
@@ -57,6 +60,7 @@ def test_a_model_that_fails_says_so_first_and_again_when_it_is_sampled(command, 
         assert pf.fit(bursts(0, 4000, 22), l1=1e-4).warnings
 
 
+@pytest.mark.optimised
 def test_a_potts_model_that_samples_nonsense_is_found_out(command, tmp_path):
     rng = np.random.default_rng(0)
     rows = np.where(bursts(0, 3000, 25), rng.integers(1, 4, (3000, 25)), 0)
@@ -65,6 +69,7 @@ def test_a_potts_model_that_samples_nonsense_is_found_out(command, tmp_path):
     assert "does not reproduce the data" in done.err
 
 
+@pytest.mark.optimised
 def test_the_path_of_penalties_runs_to_strong_ones():
     rng = np.random.default_rng(0)
     data = rng.random((200, 130)) < rng.choice([0.6, 0.4], (200, 1))
@@ -95,6 +100,7 @@ def test_other_rows_are_scored_in_the_fits_own_coding():
     close(report.data_triplets, third.mean(axis=0), 1e-6)
 
 
+@pytest.mark.optimised
 def test_a_large_model_has_its_likelihood_and_activity_with_an_error():
     data, p = magnet_rows(0, 1000)
     truth = pf.Ising(2 / 36 * (1 - np.eye(36)), np.full(36, 0.01))

@@ -46,8 +46,17 @@ DATA = draw(0, 5000)
 
 
 @pytest.fixture(scope="module")
-def found():
-    return pf.fit(DATA, "k-pairwise")
+def fit_and_progress():
+    heard = []
+    with progress.listening(heard.append):
+        found = pf.fit(DATA, "k-pairwise")
+        jax.effects_barrier()
+    return found, heard
+
+
+@pytest.fixture
+def found(fit_and_progress):
+    return fit_and_progress[0]
 
 
 def test_log_weights_and_exact_sums():
@@ -77,11 +86,12 @@ def test_weiss_averages_the_potential_over_independent_spins_and_tap_says_what_t
 
 @pytest.mark.slow
 def test_samples_have_the_chance_of_each_state():
-    shares = np.bincount(numbers(pf.sample(MODEL, KEY, 40_000)), minlength=2**N) / 40_000
-    close(shares, P, 5 * np.sqrt(P.max() / 40_000))
+    frequencies = np.bincount(numbers(pf.sample(MODEL, KEY, 40_000)), minlength=2**N) / 40_000
+    close(frequencies, P, 5 * np.sqrt(P.max() / 40_000))
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_infer_and_sampled_thermodynamics():
     answer = pf.infer(MODEL, exact=False, tol=0.003, budget=300)
     assert answer.doubt is None
@@ -138,6 +148,7 @@ def test_rows_with_gaps_are_fitted_and_scored_by_their_observed_cells():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_large_model_is_scored_with_its_potential():
     rng, n = np.random.default_rng(0), 26
     model = pf.KPairwise(np.zeros((n, n)), rng.normal(0, 0.1, n), rng.normal(0, 0.5, n + 1))
@@ -171,11 +182,8 @@ def test_moments_are_refused():
 
 
 @pytest.mark.slow
-def test_a_fit_tells_its_step_its_target_and_the_time_left(found):
-    heard = []
-    with progress.listening(heard.append):
-        pf.fit(DATA, "k-pairwise")
-        jax.effects_barrier()
+def test_a_fit_tells_its_step_its_target_and_the_time_left(fit_and_progress):
+    heard = fit_and_progress[1]
     assert heard[0].startswith("Monte Carlo step 1: ")
     assert all("(target: 1)" in line for line in heard)
     assert any(line.endswith(" left") for line in heard)

@@ -20,8 +20,8 @@ CHAIN = pf.lattice(6, [0.6, -0.5, 0.4, 0.15, 0.1], 0.2, periodic=False).to_dense
 DATA = Enumerated(CHAIN).draw(0, 400)
 LEVELS = np.array([1.0, 2, 3, 4])
 W = 0.3 * np.array([[0, 1, 0, 0], [1, 0, -1, 0], [0, -1, 0, 0.7], [0, 0, 0.7, 0]])
-OWN = np.random.default_rng(0).normal(0, 0.3, (4, 4)) - 2.5 * np.outer(W.sum(axis=1), LEVELS)
-RATINGS = Truth([(LEVELS, own, 0) for own in OWN], W, np.zeros(4))
+LOG_BASE = np.random.default_rng(0).normal(0, 0.3, (4, 4)) - 2.5 * np.outer(W.sum(axis=1), LEVELS)
+RATINGS = Truth([(LEVELS, log_base, 0) for log_base in LOG_BASE], W, np.zeros(4))
 
 
 NEEDS_PENALTY = getattr(LogisticRegression(), "penalty", None) == "l2"  # before scikit-learn 1.8
@@ -156,6 +156,7 @@ def test_the_ordinal_fit_maximises_its_pseudolikelihood_and_has_derivatives():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_ordinal_fit_recovers_planted_couplings_and_generates_its_data():
     data = ratings(1, 20_000)
     data[np.random.default_rng(0).random(data.shape) < 0.005] = np.nan

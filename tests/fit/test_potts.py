@@ -185,8 +185,8 @@ def test_the_command_reports_a_potts_fit(command, tmp_path):
     close(pf.io.load(out), expected.model, 1e-9)
     assert pf.io.load_fit(out).coding == expected.coding
     assert record["held_out"] > record["held_out_independent"]
-    shares = [np.bincount(column) / len(rows) for column in rows.T]
-    close(record["held_out_independent"], sum(p @ np.log(p) for p in shares), 0.02)
+    frequencies = [np.bincount(column) / len(rows) for column in rows.T]
+    close(record["held_out_independent"], sum(p @ np.log(p) for p in frequencies), 0.02)
     norms, written = np.linalg.norm(expected.model.couplings, axis=(1, 3)), pd.read_csv(edges)
     close(written["strength"].to_numpy(), np.sort(norms[np.triu_indices(N, 1)])[::-1], 1e-9)
     assert "'=a" in set(written["source"])

@@ -34,7 +34,7 @@ def statistics(p):
     return f, np.einsum("r,ria,rjb->iajb", p, X - f[None], X - f[None])[IS_PAIR]
 
 
-def shares(rows):
+def distribution(rows):
     return np.bincount(rows @ Q ** np.arange(N)[::-1], minlength=Q**N) / len(rows)
 
 
@@ -58,7 +58,7 @@ def assert_within_sampling_error(found, wanted):
 def test_a_fit_matches_the_frequencies_and_the_correlations_in_the_zero_sum_gauge():
     found = fit(DATA)
     assert found.converged
-    assert_within_sampling_error(statistics(chances(found.model)), statistics(shares(DATA)))
+    assert_within_sampling_error(statistics(chances(found.model)), statistics(distribution(DATA)))
     close(np.abs(found.model.couplings.sum(axis=3)).max(), 0, 1e-6)
 
 
@@ -66,7 +66,7 @@ def test_a_fit_keeps_to_its_penalty_its_pseudocount_and_its_mask():
     mask = np.abs(np.subtract.outer(range(N), range(N))) < 3
     model = fit(DATA, l2=0.05, pseudocount=0.2, mask=mask).model
     frequencies, correlations = statistics(chances(model))
-    wanted = statistics(0.8 * shares(DATA) + 0.2 / Q**N)
+    wanted = statistics(0.8 * distribution(DATA) + 0.2 / Q**N)
     allowed = np.broadcast_to(mask[:, None, :, None], IS_PAIR.shape)[IS_PAIR]
     couplings = np.asarray(model.couplings)[IS_PAIR]
     assert not couplings[~allowed].any()
@@ -83,14 +83,17 @@ def test_a_state_that_is_never_seen_is_ruled_out():
 
 def test_rows_with_gaps_give_the_correlations_of_the_complete_rows():
     rows = np.where(np.random.default_rng(0).random(DATA.shape) < 0.2, np.nan, DATA)
-    found, wanted = statistics(chances(fit(rows).model))[1], statistics(shares(DATA))[1]
+    found, wanted = statistics(chances(fit(rows).model))[1], statistics(distribution(DATA))[1]
     close(found @ wanted / (wanted @ wanted), 1, 0.1)  # it would be 0.64 if gaps were ignored
 
 
 def test_the_report_finds_weak_correlations_and_names_the_remedy():
     found = fit(DATA, "pseudolikelihood", l2=0.5)
     report = pf.assess(found, DATA)
-    (_, model), (frequencies, data) = statistics(chances(found.model)), statistics(shares(DATA))
+    (_, model), (frequencies, data) = (
+        statistics(chances(found.model)),
+        statistics(distribution(DATA)),
+    )
     close(
         (report.correlations.data, report.correlations.data_frequencies),
         (data, frequencies.ravel()),
@@ -117,7 +120,7 @@ def test_cells_that_the_model_filled_in_do_not_flatter_it():
     true = random_family("potts", 0, 1.0)
     weak = pf.Potts(0.4 * true.couplings, true.fields)
     rows = np.where(np.random.default_rng(0).random(DATA.shape) < 0.5, np.nan, DATA)
-    inputs, data = as_inputs(rows, None, categorical=True), statistics(shares(DATA))[1]
+    inputs, data = as_inputs(rows, None, categorical=True), statistics(distribution(DATA))[1]
     right, wrong = (compare_correlations(x, inputs, jax.random.key(0)) for x in (true, weak))
     assert correlation_warnings(right, "nmf") == []
     close((right.slope, right.pearson), (1, 1), 0.1)

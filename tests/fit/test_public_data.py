@@ -26,6 +26,7 @@ def test_supreme_court_votes_with_no_options(command, shared):
     assert json.loads(done.out)["log_likelihood"] >= -3.30
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("name", "shape", "missing"),
     [("house-votes-84.data", (435, 17), 392), ("adhd.csv", (355, 19), 0)],
@@ -54,6 +55,7 @@ def test_a_matlab_7_3_file_is_oriented_as_in_matlab(shared):
     assert table.spins.shape == (40_000, 15)
 
 
+@pytest.mark.optimised
 def test_retina_with_no_options_generates_its_activity_and_predicts_the_last_fifth(shared):
     spins = pf.io.read_table(shared("data/neural/retina50.mat")).spins
     split = int(0.8 * len(spins))
