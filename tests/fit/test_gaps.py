@@ -67,7 +67,6 @@ def test_ebic_selects_few_absent_edges_of_a_chain_with_missing_cells_and_shrinks
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_a_refit_samples_where_summing_over_the_gaps_would_be_slow(monkeypatch):
     def stop(inputs, sparse, method):
         raise InterruptedError(method)

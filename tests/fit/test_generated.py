@@ -40,7 +40,6 @@ def test_monte_carlo_weighs_both_modes_of_a_magnet():
     assert abs(drawn.means.mean() - data.mean()) < 3 * data.mean(axis=1).std() / 5000**0.5
 
 
-@pytest.mark.optimised
 def test_auto_leaves_a_runaway_phase_for_maximum_likelihood():
     data = bursts(0, 4000, 22)
     found = pf.fit(data)
@@ -50,7 +49,6 @@ def test_auto_leaves_a_runaway_phase_for_maximum_likelihood():
     close(rate / data.mean(), 1, 0.1)
 
 
-@pytest.mark.optimised
 def test_a_model_that_fails_says_so_first_and_again_when_it_is_sampled(command, tmp_path):
     np.savetxt(tmp_path / "rows.csv", bursts(0, 4000, 22), "%d", ",")
     options = ("--method", "pseudolikelihood", "--out", tmp_path / "model")
@@ -60,7 +58,6 @@ def test_a_model_that_fails_says_so_first_and_again_when_it_is_sampled(command, 
         assert pf.fit(bursts(0, 4000, 22), l1=1e-4).warnings
 
 
-@pytest.mark.optimised
 def test_a_potts_model_that_samples_nonsense_is_found_out(command, tmp_path):
     rng = np.random.default_rng(0)
     rows = np.where(bursts(0, 3000, 25), rng.integers(1, 4, (3000, 25)), 0)

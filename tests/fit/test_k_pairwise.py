@@ -91,7 +91,6 @@ def test_samples_have_the_chance_of_each_state():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_infer_and_sampled_thermodynamics():
     answer = pf.infer(MODEL, exact=False, tol=0.003, budget=300)
     assert answer.doubt is None
@@ -148,7 +147,6 @@ def test_rows_with_gaps_are_fitted_and_scored_by_their_observed_cells():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_a_large_model_is_scored_with_its_potential():
     rng, n = np.random.default_rng(0), 26
     model = pf.KPairwise(np.zeros((n, n)), rng.normal(0, 0.1, n), rng.normal(0, 0.5, n + 1))

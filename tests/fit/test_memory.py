@@ -195,7 +195,6 @@ def test_a_bad_block_length_is_named(call, message):
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_relatives_in_an_alignment_are_held_out_together(tmp_path):
     rng = np.random.default_rng(0)
     letters = rng.integers(4, size=(60, 20)).repeat(5, axis=0)  # independent columns

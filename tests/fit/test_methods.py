@@ -118,7 +118,6 @@ def test_l1_meets_the_conditions_for_a_minimum():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_pseudolikelihood_takes_few_passes_on_sparse_place_cells(monkeypatch):
     rng = np.random.default_rng(0)
     distances = np.abs(rng.random((20_000, 1)) - np.linspace(0, 1, 60))

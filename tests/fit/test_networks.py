@@ -156,7 +156,6 @@ def test_the_ordinal_fit_maximises_its_pseudolikelihood_and_has_derivatives():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_the_ordinal_fit_recovers_planted_couplings_and_generates_its_data():
     data = ratings(1, 20_000)
     data[np.random.default_rng(0).random(data.shape) < 0.005] = np.nan
