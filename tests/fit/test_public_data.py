@@ -26,7 +26,6 @@ def test_supreme_court_votes_with_no_options(command, shared):
     assert json.loads(done.out)["log_likelihood"] >= -3.30
 
 
-@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("name", "shape", "missing"),
     [("house-votes-84.data", (435, 17), 392), ("adhd.csv", (355, 19), 0)],

@@ -89,7 +89,6 @@ def test_a_level_that_the_fit_never_saw_can_still_be_observed():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_sampling_weighs_both_modes_of_a_magnet():
     fit, totals = pf.fit(np.eye(24), "independent"), np.arange(-23, 24, 2)
     fit = dataclasses.replace(fit, model=pf.Ising(0.2 * (1 - np.eye(24))))

@@ -58,7 +58,6 @@ def test_a_report_says_when_rows_are_few_and_pairs_unseen():
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_a_large_model_is_fitted_by_pseudolikelihood_and_checked_by_sampling():
     blocks = [Enumerated(random_model(seed, 10, 1.5)).draw(seed, 4000) for seed in range(3)]
     data = np.hstack(blocks).astype(np.float32)
