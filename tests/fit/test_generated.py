@@ -31,7 +31,8 @@ def bursts(seed, rows, n):
     return rng.random((rows, n)) < rng.choice([0.25, 0.02], (rows, 1), p=[0.1, 0.9])
 
 
-def test_monte_carlo_weighs_both_valleys_of_a_magnet():
+@pytest.mark.optimised
+def test_monte_carlo_weighs_both_modes_of_a_magnet():
     data = magnet_rows(0, 5000)[0]
     found = pf.fit(data, "monte-carlo")
     drawn = pf.parallel_tempering(found.model, KEY, 100_000)
@@ -65,6 +66,7 @@ def test_a_potts_model_that_samples_nonsense_is_found_out(command, tmp_path):
     assert "does not reproduce the data" in done.err
 
 
+@pytest.mark.optimised
 def test_the_path_of_penalties_runs_to_strong_ones():
     rng = np.random.default_rng(0)
     data = rng.random((200, 130)) < rng.choice([0.6, 0.4], (200, 1))
@@ -95,6 +97,7 @@ def test_other_rows_are_scored_in_the_fits_own_coding():
     close(report.data_triplets, third.mean(axis=0), 1e-6)
 
 
+@pytest.mark.optimised
 def test_a_large_model_has_its_likelihood_and_activity_with_an_error():
     data, p = magnet_rows(0, 1000)
     truth = pf.Ising(2 / 36 * (1 - np.eye(36)), np.full(36, 0.01))

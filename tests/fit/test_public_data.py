@@ -54,6 +54,7 @@ def test_a_matlab_7_3_file_is_oriented_as_in_matlab(shared):
     assert table.spins.shape == (40_000, 15)
 
 
+@pytest.mark.optimised
 def test_retina_with_no_options_generates_its_activity_and_predicts_the_last_fifth(shared):
     spins = pf.io.read_table(shared("data/neural/retina50.mat")).spins
     split = int(0.8 * len(spins))
