@@ -22,16 +22,16 @@ def machine(scale):
 def test_a_step_is_the_centred_gradient_of_the_solved_likelihood(free_energy):
     model, estimator = machine(0.15), pf.PersistentMeans(free_energy, sweeps=100)
     trained = pf.train(model, ROWS, optax.sgd(1.0), key=KEY, steps=1, estimator=estimator)
-    value, gradient = jax.value_and_grad(lambda x: pf.log_likelihood(x, ROWS, free_energy).mean())(
-        model
-    )
+    both = jax.value_and_grad(lambda x: pf.log_likelihood(x, ROWS, free_energy).mean())
+    value, gradient = jax.jit(both)(model)
     close(trained.log_likelihoods[0], value, 1e-8)
-    held = np.arange(12) < 5, np.pad(ROWS, [(0, 0), (0, 7)])
-    means = jax.vmap(lambda x: pf.solve(model, free_energy, clamp=(held[0], x)).means)(held[1])
+    clamps = [(np.arange(12) < 5, np.pad(row, (0, 7))) for row in ROWS]
+    means = np.array([pf.solve(model, free_energy, clamp=clamp).means for clamp in clamps])
     centres, slopes = (np.split(np.asarray(x), [5, 9]) for x in (means.mean(0), gradient.fields))
-    for k, by_weights in enumerate(gradient.operator.weights):
+    for k, by_weights in enumerate(map(np.asarray, gradient.operator.weights)):
         shift = np.outer(centres[k], slopes[k + 1]) + np.outer(slopes[k], centres[k + 1])
-        close(trained.model.operator.weights[k] - 0.15 * WEIGHTS[k], by_weights - shift, 1e-8)
+        move = np.asarray(trained.model.operator.weights[k]) - 0.15 * WEIGHTS[k]
+        close(move, by_weights - shift, 1e-8)
 
 
 @pytest.mark.slow

@@ -96,7 +96,7 @@ def test_the_exact_stationary_state_and_its_entropy_production():
 
 
 @pytest.mark.parametrize(("dtype", "reach", "error"), [("f4", 0.3, 2e-3), ("f8", 0.8, 1e-6)])
-def test_an_exact_state_in_deep_valleys_is_right_or_flagged(dtype, reach, error):
+def test_an_exact_state_in_deep_modes_is_right_or_flagged(dtype, reach, error):
     fields, signs = np.full(5, 0.05, dtype), np.array([1, 1, -1, 1, 1])
     for strength, init in itertools.product([0.3, 0.5, 0.8, 1.2, 2, 3, 6], [0, 1]):
         couplings = (strength * (np.outer(signs, signs) - np.eye(5))).astype(dtype)

@@ -86,8 +86,8 @@ def test_no_transition_crosses_the_end_of_a_trial_or_a_gap(tmp_path):
         close((found.model.couplings, found.n_samples), (wanted, 500), 1e-6)
 
 
-def with_gaps(rows, share):
-    return np.where(np.random.default_rng(1).random(rows.shape) < share, np.nan, rows)
+def with_gaps(rows, fraction):
+    return np.where(np.random.default_rng(1).random(rows.shape) < fraction, np.nan, rows)
 
 
 @pytest.mark.slow

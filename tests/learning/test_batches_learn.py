@@ -14,11 +14,12 @@ KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 2)
 DATA = states(3)[[0, 3, 5, 6, 7]]
 SHORT = pf.Schedule([2, 1], 2)
+SGD, ADAM = optax.sgd(0.3), optax.adam(0.1)  # each new optimiser would be traced again
 
 
-def learn(model, key, rate=0.3, estimator=pf.HeatBath(SHORT)):  # noqa: B008
+def learn(model, key, optimizer=SGD, estimator=pf.HeatBath(SHORT)):  # noqa: B008
     options = {"steps": 2, "n_inputs": 1, "batch_size": 3, "estimator": estimator}
-    return pf.train(model, DATA, optax.sgd(rate), key=key, **options).model.couplings
+    return pf.train(model, DATA, optimizer, key=key, **options).model.couplings
 
 
 def draw(model, key):
@@ -27,7 +28,7 @@ def draw(model, key):
 
 def learn_layers(model, key):
     machine = pf.RBM(model.couplings[:3, 3:])
-    return pf.train(machine, DATA, optax.adam(0.1), key=key, steps=2, batch_size=3).model.weights
+    return pf.train(machine, DATA, ADAM, key=key, steps=2, batch_size=3).model.weights
 
 
 def draw_exactly(model, key):
@@ -70,10 +71,13 @@ def test_a_batch_of_pair_equations_gives_what_a_member_gives_alone(n):
 
 @pytest.mark.slow
 def test_a_batch_of_trainings_is_differentiable_inside_and_outside_vmap():
+    @jax.jit
     def loss(rate, key):
-        return jnp.sum(learn(random_model(0, 5), key, rate, pf.ProductOfMeans(SHORT)) ** 2)
+        couplings = learn(random_model(0, 5), key, optax.sgd(rate), pf.ProductOfMeans(SHORT))
+        return jnp.sum(couplings**2)
 
-    losses = jax.jit(lambda rate: jax.vmap(loss, (None, 0))(rate, KEYS))
-    wanted = slope(losses, 0.3)
-    close(jax.jit(jax.vmap(jax.grad(loss), (None, 0)))(0.3, KEYS), wanted, 1e-6)
-    close(jax.jit(jax.grad(lambda rate: losses(rate).sum()))(0.3), wanted.sum(), 1e-6)
+    inside = jax.jit(jax.vmap(jax.value_and_grad(loss), (None, 0)))
+    outside = jax.jit(jax.grad(lambda rate: jax.vmap(loss, (None, 0))(rate, KEYS).sum()))
+    wanted = slope(lambda rate: inside(rate, KEYS)[0], 0.3)
+    close(inside(0.3, KEYS)[1], wanted, 1e-6)
+    close(outside(0.3), wanted.sum(), 1e-6)

@@ -11,12 +11,12 @@ import plefka as pf
 
 KEY = jax.random.key(0)
 DATA = np.array([[1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, -1], [-1, -1, 1, 1], [1, 1, 1, -1.0]])
+SGD = optax.sgd(1.0)
 FALLING = optax.adam(optax.linear_schedule(0.02, 0, 2000))
 XOR = np.array([[-1, -1, -1], [-1, 1, 1], [1, -1, 1], [1, 1, -1.0]])
 
 
-def move(model, estimator, data=DATA, steps=1, optimizer=None, **options):
-    optimizer = optax.sgd(1.0) if optimizer is None else optimizer
+def move(model, estimator, data=DATA, steps=1, optimizer=SGD, **options):
     found = pf.train(model, data, optimizer, key=KEY, steps=steps, estimator=estimator, **options)
     arrays = (eqx.filter(x, eqx.is_inexact_array) for x in (found.model, model))
     return jax.tree.map(np.subtract, *arrays), found
@@ -86,13 +86,17 @@ def centred(model, by_weights, by_visible, by_hidden):
     return weights, by_visible - weights @ lam, by_hidden - mu @ weights, 0.0
 
 
+@jax.jit
+@jax.value_and_grad
+def likelihood_and_gradient(model, free_energy):
+    return pf.log_likelihood(model, DATA, free_energy).mean()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("order", [1, 2, 3])
 def test_persistent_means_climb_the_likelihood_of_their_free_energy(order):
     model, free_energy = random_family("rbm", 0, 0.5), pf.Plefka(order)
-    value, gradient = jax.value_and_grad(lambda m: pf.log_likelihood(m, DATA, free_energy).mean())(
-        model
-    )
+    value, gradient = likelihood_and_gradient(model, free_energy)
     found, training = move(model, pf.PersistentMeans(free_energy, sweeps=200))
     close(found, centred(model, *jax.tree.leaves(gradient)[:3]), 1e-10)
     close(training.log_likelihoods[0], value, 1e-10)
@@ -104,13 +108,13 @@ def test_means_persist_from_step_to_step():
     record = move(model, pf.PersistentMeans(sweeps=1, restart=0), DATA, 100, still)[
         1
     ].log_likelihoods
-    wanted = pf.log_likelihood(model, DATA, pf.TAP()).mean()
+    wanted = likelihood_and_gradient(model, pf.Plefka(2))[0]
     assert abs(record[0] - wanted) > 1e-2
     close(record[-1], wanted, 1e-10)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("persistent", [pytest.param(False, marks=pytest.mark.optimised), True])
 def test_contrastive_divergence_approaches_the_exact_gradient(persistent):
     model, s = random_family("rbm", 0, 1.0), states(7)
     p = phases(model, 0)
@@ -141,6 +145,7 @@ def test_restoring_gives_the_posterior_means(noise):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_very_sparse_data_leaves_the_hidden_units_unsaturated():
     rng = np.random.default_rng(0)
     causes = rng.random((2000, 4)) < 0.02
@@ -162,7 +167,7 @@ def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
     from sklearn.neural_network import BernoulliRBM
 
     data = np.random.default_rng(0).permutation(np.where(load_digits().data >= 8, 1.0, -1.0))
-    rows, held = data[:1400], data[1400:]
+    rows, held_out = data[:1400], data[1400:]
     start = pf.RBM.from_data(KEY, rows, 16)
     ours = pf.train(start, rows, FALLING, key=KEY, steps=2000, batch_size=32).model
     peer = BernoulliRBM(16, learning_rate=0.03, n_iter=46, random_state=0).fit((rows + 1) / 2)
@@ -170,7 +175,7 @@ def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
     theirs = pf.RBM(
         w, peer.intercept_visible_ / 2 + w.sum(1), peer.intercept_hidden_ / 2 + w.sum(0)
     )
-    assert pf.log_likelihood(ours, held).mean() >= pf.log_likelihood(theirs, held).mean() > -22
+    assert pf.log_likelihood(ours, held_out).mean() >= pf.log_likelihood(theirs, held_out).mean() > -22
 
 
 @pytest.mark.slow

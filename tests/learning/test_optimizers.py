@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from oracles import close
+from oracles import Enumerated, close
 
 import plefka as pf
 
@@ -17,7 +17,7 @@ def trained(optimizer, steps=20, model=MODEL):
 
 
 def likelihood(model):
-    return model.log_weight(DATA).mean() - pf.solve(model, pf.Exact()).log_z
+    return Enumerated(model).score(DATA)
 
 
 @pytest.mark.slow

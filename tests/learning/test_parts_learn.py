@@ -13,6 +13,7 @@ import plefka as pf
 
 KEY = jax.random.key(0)
 W = symmetric(0, 4, 0.15)
+SGD = optax.sgd(1.0)  # each new optimiser would be compiled again
 
 
 def some_rows(name, truth, width):
@@ -30,12 +31,17 @@ def log_marginal(truth, row):
 def test_the_likelihood_is_the_sum_and_an_exact_step_climbs_it(name):
     model, truth = example(name, W)
     rows, data = some_rows(name, truth(), 2)
-    close(pf.log_likelihood(model, data), np.array([log_marginal(truth(), x) for x in rows]), 1e-11)
-    slopes = jax.grad(lambda x: pf.log_likelihood(x, data).mean())(model)
-    moved = pf.train(model, data, optax.sgd(1.0), key=KEY, steps=1, estimator=pf.Enumeration())
+
+    def mean(model):
+        values = pf.log_likelihood(model, data)
+        return values.mean(), values
+
+    slopes, values = jax.jit(jax.grad(mean, has_aux=True))(model)
+    close(values, np.array([log_marginal(truth(), x) for x in rows]), 1e-11)
+    moved = pf.train(model, data, SGD, key=KEY, steps=1, estimator=pf.Enumeration())
     moves = jax.tree.map(np.subtract, moved.model, model)
     close(moves.fields, slopes.fields, 1e-11)
-    close(moves.operator.couplings, 2 * slopes.operator.couplings, 1e-11)
+    close(moves.operator.couplings, 2 * np.asarray(slopes.operator.couplings), 1e-11)
     if name == "Discrete":
         close(moves.units.log_weights, slopes.units.log_weights, 1e-11)
         close(moves.units.values, np.zeros(3), 0)
@@ -56,7 +62,7 @@ def test_each_estimator_is_near_the_exact_step(estimator, tolerance):
     model, truth = example("Discrete", W / 30)
     data = some_rows("Discrete", truth(), 2)[1]
     found, wanted = (
-        pf.train(model, data, optax.sgd(1.0), key=KEY, steps=1, estimator=x).model
+        pf.train(model, data, SGD, key=KEY, steps=1, estimator=x).model
         for x in (estimator, pf.Enumeration())
     )
     close(found, wanted, tolerance)
@@ -77,7 +83,7 @@ def test_a_potts_model_learns_the_frequencies_of_its_data():
 def test_a_users_operator_is_trained():
     truth = pf.Model(pf.units.Binary(), Ring(1.0), np.full(8, -1.0))
     start = eqx.tree_at(lambda x: x.operator.strength, truth, 0.0 * truth.offset)
-    data = pf.sample(truth, KEY, 10_000)
+    data = jax.jit(pf.sample, static_argnums=2)(truth, KEY, 10_000)
     learned = pf.train(start, data, optax.adam(0.05), key=KEY, estimator=pf.Enumeration()).model
     assert abs(learned.operator.strength - 1) < 0.06
 

@@ -89,11 +89,12 @@ def test_recall_ends_in_a_local_minimum_no_higher_than_its_start():
     starts = np.random.default_rng(0).choice([-1.0, 1.0], (20, 30))
     ends = np.asarray(pf.recall(model, starts))
     assert np.all(ends * (ends @ np.asarray(model.couplings) + np.asarray(model.fields)) > 0)
-    assert np.all(model.log_weight(ends) >= model.log_weight(starts))
+    log_weight = jax.jit(pf.Ising.log_weight)
+    assert np.all(log_weight(model, ends) >= log_weight(model, starts))
 
 
 @pytest.mark.slow
-def test_a_unit_held_at_a_value_that_rounds_is_no_stuck_chain():
+def test_a_unit_clamped_at_a_value_that_rounds_is_no_stuck_chain():
     model = pf.Model(pf.units.Gaussian(1.0), pf.operators.Dense(np.zeros((4, 4))), np.zeros(4))
     clamp = (np.arange(4) < 3, np.array([0.1, 0.7, 1 / 3, 0]))
     drawn = pf.sample(model, jax.random.key(0), 999, clamp=clamp)  # a warning would be an error

@@ -13,14 +13,14 @@ DATA = np.array([[1, 1, -1, 1], [1, -1, 1, 1], [-1, 1, 1, -1], [-1, -1, 1, 1], [
 COLD = pf.Schedule([1.0], 60)
 
 
-def held(pattern, n=6):
+def clamp_of(pattern, n=6):
     return np.arange(n) < len(pattern), np.pad(pattern, (0, n - len(pattern)))
 
 
 def true_update(model, n_inputs, temperature=1.0):
     """Eq. 2.9, by enumeration."""
     phases = [
-        [Enumerated(model, temperature, held(row[:width])) for width in (4, n_inputs)]
+        [Enumerated(model, temperature, clamp_of(row[:width])) for width in (4, n_inputs)]
         for row in DATA
     ]
     pairs = np.mean([awake.pairs - asleep.pairs for awake, asleep in phases], axis=0)
@@ -80,7 +80,7 @@ def test_blocks_and_lanes_give_the_results_of_a_plain_unit_loop(task, kind):
     keys, rates = jax.random.split(KEY, 2), np.array([0.3, 0.7])
     fast = jax.jit(jax.vmap(lambda key, rate: run(key, rate, task.mask)))(keys, rates)
     plain = jax.jit(run)(keys[1], rates[1], task.mask)  # a traced mask has no known blocks
-    close(jax.tree.map(lambda x: x[1], fast.model), plain.model, 1e-11)
+    close(jax.tree.map(lambda x: np.asarray(x)[1], fast.model), plain.model, 1e-11)
     assert not np.asarray(plain.model.couplings)[~task.mask].any()
 
 
@@ -88,9 +88,10 @@ def test_blocks_and_lanes_give_the_results_of_a_plain_unit_loop(task, kind):
 def test_a_batch_of_wide_networks_learns_what_each_would_alone():
     mask = np.not_equal.outer(*[np.arange(23) < 3] * 2)
     data = states(3)[states(3).prod(axis=1) > 0].repeat(2, axis=0)
+    optimizer = optax.sgd(0.1)
 
     def run(model):
-        return pf.train(model, data, optax.sgd(0.1), key=KEY, steps=2, mask=mask).model
+        return pf.train(model, data, optimizer, key=KEY, steps=2, mask=mask).model
 
     models = [pf.Ising(random_model(seed, 23, 1.0).couplings * mask) for seed in range(2)]
     close(jax.vmap(run)(stack(models)), stack([run(model) for model in models]), 1e-11)
@@ -173,7 +174,7 @@ def test_patterns_whose_solve_fails_are_counted_and_left_out():
 def test_log_likelihood_and_its_gradient_are_those_of_enumeration(n_inputs):
     model = random_model(0, 6, 1.5)
     expected = [
-        Enumerated(model, 1.4, held(row)).log_z - Enumerated(model, 1.4, held(row[:n_inputs])).log_z
+        Enumerated(model, 1.4, clamp_of(row)).log_z - Enumerated(model, 1.4, clamp_of(row[:n_inputs])).log_z
         for row in DATA
     ]
 
@@ -189,7 +190,7 @@ def test_log_likelihood_and_its_gradient_are_those_of_enumeration(n_inputs):
 
 def test_exact_prediction_is_the_conditional_mean():
     model = random_model(0, 6, 1.5)
-    expected = np.array([Enumerated(model, clamp=held(row[:2])).means[2:4] for row in DATA])
+    expected = np.array([Enumerated(model, clamp=clamp_of(row[:2])).means[2:4] for row in DATA])
     close(pf.predict(model, DATA[:, :2], 2, estimator=pf.Enumeration()), expected, 1e-12)
 
 
