@@ -18,6 +18,7 @@ from plefka._free_energy.names import name_of
 
 PAIR = pf.Ising([[0, 0.5], [0.5, 0]], [0.25, -1.0])
 DATA = Enumerated(random_model(0, 3)).draw(0, 200)
+SGD = optax.sgd(0.1)
 
 
 @pytest.mark.slow
@@ -43,7 +44,7 @@ DATA = Enumerated(random_model(0, 3)).draw(0, 200)
             "naive mean field, pseudocount 0.1, 200 rows, converged",
         ),
         (
-            lambda: pf.train(PAIR, DATA[:, :2], optax.sgd(0.1), key=jax.random.key(0), steps=2),
+            lambda: pf.train(PAIR, DATA[:, :2], SGD, key=jax.random.key(0), steps=2),
             "<Training: 2 steps, last errors ",
         ),
     ],
@@ -91,7 +92,7 @@ RESULTS = {
     "Stationary": lambda: pf.stationary(CHAIN),
     "Tempering": lambda: pf.parallel_tempering(PAIR, KEY, 256),
     "Thermodynamics": lambda: pf.thermodynamics(PAIR, [2.0, 1.0], pf.Exact()),
-    "Training": lambda: pf.train(PAIR, DATA[:, :2], optax.sgd(0.1), key=KEY, steps=2),
+    "Training": lambda: pf.train(PAIR, DATA[:, :2], SGD, key=KEY, steps=2),
 }
 
 
@@ -226,7 +227,7 @@ def test_contacts_mark_the_best_distant_pairs(ax):
     assert ax.collections[0].get_offsets().tolist() == [[11, 17], [11, 16], [12, 17]]
 
 
-def test_moments_hold_the_model_against_the_data(ax):
+def test_moments_plot_the_model_against_the_data(ax):
     report = pf.assess(pf.fit(DATA, "nmf"), DATA)
     points = np.asarray(pf.plot.moments(report, kind="means", ax=ax).collections[0].get_offsets())
     close(points, np.c_[DATA.mean(axis=0), report.model_means], 1e-12)

@@ -93,14 +93,15 @@ def test_a_fit_gives_the_same_scores_and_the_energy_of_every_mutant(alignment):
     close(pf.contact_scores(fit), pf.contact_scores(alignment), 1e-9)
     wild = alignment.states[3]
     mutants = np.where(np.eye(N, dtype=bool)[:, None], np.arange(21)[:, None], wild)
-    expected = fit.model.log_weight(wild) - fit.model.log_weight(mutants)
+    log_weights = np.asarray(jax.jit(pf.Potts.log_weight)(fit.model, mutants))
+    expected = log_weights[0, wild[0]] - log_weights
     close(pf.mutation_energies(fit, "".join(LETTERS[wild])), expected, 1e-9)
     several = jax.jit(jax.vmap(pf.mutation_energies, (None, 0)))(fit.model, alignment.states[2:4])
     close(several[1], expected, 1e-9)
     for sequence, message in (
         ("MK", "each of the 13"),
         ("X" * N, "Letter 1"),
-        ([21] * N, "holds 21"),
+        ([21] * N, "contains 21"),
     ):
         with pytest.raises(ValueError, match=message):
             pf.mutation_energies(fit, sequence)

@@ -68,12 +68,15 @@ def test_looking_up_couplings_weighs_each_cell_as_the_products_do():
     rows, options = inputs.data, make_options(inputs, "pseudolikelihood")
     observed = rows.weights[..., None] * (rng.random(rows.cells.shape) < 0.8)
     problem = regressions._OnStates(replace(rows, weights=observed), rows.frequencies(), options)
-    parts = problem.split(problem.projected(rng.normal(size=(3 * q + 1, 3 * q))))
-    found, wanted = (
-        eqx.filter_jit(kernel)(*parts, problem)
-        for kernel in (regressions._by_lookup, regressions._by_products)
-    )
-    close((found[0], problem.joined(*found[1:])), (wanted[0], problem.joined(*wanted[1:])), 1e-10)
+    theta = rng.normal(size=(3 * q + 1, 3 * q))
+
+    @eqx.filter_jit
+    def loss_and_gradient(kernel, problem, theta):
+        loss, *gradient = kernel(*problem.split(problem.projected(theta)), problem)
+        return loss, problem.joined(*gradient)
+
+    kernels = regressions._by_lookup, regressions._by_products
+    close(*(loss_and_gradient(kernel, problem, theta) for kernel in kernels), 1e-10)
 
 
 @pytest.mark.slow
@@ -105,7 +108,10 @@ def test_the_tables_hold_the_energies_of_the_saved_model(command, family, tmp_pa
 
 @pytest.mark.slow
 def test_other_sequences_may_have_all_columns_or_those_of_the_reference(command, family, tmp_path):
-    (path, states), other, out = family, tmp_path / "other.fa", tmp_path / "scores.csv"
+    path, other, out = (tmp_path / name for name in ("wide.fa", "other.fa", "scores.csv"))
+    # The reference has a gap in column 2, which leaves the N columns that other tests compile for.
+    states = np.insert(family[1], 2, np.maximum(family[1][:, 1], 1), axis=1)
+    path.write_text("".join(f">=s{k}/11-17\n{spelled(x)}\n" for k, x in enumerate(states)))
     options = "--reference", "=s0", "--sequences", other, "--sequence-scores", out
     options += "--model", tmp_path / "m", "--mutations", tmp_path / "mutations.csv"
     for sequence in states[4], np.delete(states[4], 1):
@@ -116,7 +122,7 @@ def test_other_sequences_may_have_all_columns_or_those_of_the_reference(command,
     first = rows_of(tmp_path / "mutations.csv")[0]
     assert (first["position"], first["wild_type"]) == ("11", LETTERS[states[0, 0]])
     other.write_text(">one\nACG\n")
-    assert "3 columns, but the alignment has 7" in command("contacts", path, *options).err
+    assert "3 columns, but the alignment has 8" in command("contacts", path, *options).err
 
 
 @pytest.mark.parametrize(

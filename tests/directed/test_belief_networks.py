@@ -1,12 +1,11 @@
 import itertools
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from oracles import close, slope
+from oracles import close, slope, stack
 from scipy.optimize import minimize
 from scipy.special import entr, expit, log_expit, logsumexp
 
@@ -39,12 +38,12 @@ def posterior(net, beta=1):
     return logsumexp(logs), np.exp(logs - logsumexp(logs))
 
 
-NET = network(0)
+NET, SGD = network(0), optax.sgd(1.0)
 
 
 @pytest.mark.slow
 def test_the_exact_sum_with_evidence_and_its_covariance():
-    close(NET.log_weight(STATES), log_p(NET), 1e-12)
+    close(jax.jit(pf.BeliefNetwork.log_weight)(NET, STATES), log_p(NET), 1e-12)
     for temperature in 1, 2:
         log_z, p = posterior(NET, 1 / temperature)
         found = pf.solve(NET, pf.Exact(), clamp=EVIDENCE, temperature=temperature)
@@ -53,15 +52,16 @@ def test_the_exact_sum_with_evidence_and_its_covariance():
     close(pf.solve(NET, pf.Exact()).log_z, 0, 1e-12)
 
 
+@jax.jit
+def solve_each(nets, free_energy):
+    return jax.vmap(lambda net: pf.solve(net, free_energy, clamp=EVIDENCE))(nets)
+
+
 @pytest.mark.slow
 def test_the_bound_holds_within_two_percent_and_the_second_order_within_a_fifth_of_one():
     nets = [network(seed) for seed in range(200)]
     exact = np.array([posterior(net)[0] for net in nets])
-    batch = jax.tree.map(lambda *x: np.stack(x), *nets)
-    bound, second = (
-        jax.jit(jax.vmap(lambda net, x=x: pf.solve(net, x, clamp=EVIDENCE)))(batch)
-        for x in (pf.Weiss(), pf.TAP())
-    )
+    bound, second = (jax.device_get(solve_each(stack(nets), x)) for x in (pf.Weiss(), pf.TAP()))
     assert bound.converged.all()
     assert second.converged.all()
     assert np.all(bound.log_z <= exact)
@@ -88,7 +88,7 @@ def best_bound(net):
 def test_weiss_is_the_bound_of_saul_jaakkola_and_jordan():
     net = network(1, 2.0)
     found = pf.solve(net, pf.Weiss(), clamp=EVIDENCE)
-    close((found.log_z, found.means[:6]), best_bound(net), 1e-4)
+    close((found.log_z, np.asarray(found.means)[:6]), best_bound(net), 1e-4)
 
 
 @pytest.mark.slow
@@ -106,6 +106,7 @@ def test_linear_response_and_gradients_at_second_order():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_samples_are_ancestral_and_under_evidence_by_the_heat_bath():
     net = network(2, 3.0)
     for clamp, p in (None, np.exp(log_p(net))), (EVIDENCE, posterior(net)[1]):
@@ -113,8 +114,9 @@ def test_samples_are_ancestral_and_under_evidence_by_the_heat_bath():
         close(drawn.T @ drawn / len(drawn), STATES.T @ (p[:, None] * STATES), 4 * 0.5 / 20_000**0.5)
 
 
+@jax.jit
 def one_step(net, rows, estimator):
-    trained = pf.train(net, rows, optax.sgd(1.0), key=KEY, steps=1, estimator=estimator)
+    trained = pf.train(net, rows, SGD, key=KEY, steps=1, estimator=estimator)
     return trained.log_likelihoods[0], jax.tree.map(jnp.subtract, trained.model, net)
 
 
@@ -134,8 +136,8 @@ def test_enough_sweeps_reach_the_best_bound_and_its_gradient():
 @pytest.mark.slow
 def test_a_few_sweeps_give_a_true_bound_however_strong_the_weights():
     nets = [network(seed, scale) for seed in range(20) for scale in (1, 3, 10)]
-    batch = jax.tree.map(lambda *x: np.stack(x), *nets)
-    bounds, moves = jax.vmap(lambda net: one_step(net, np.zeros((1, 6)), None))(batch)
+    step_each = jax.jit(jax.vmap(lambda net: one_step(net, np.zeros((1, 6)), None)))
+    bounds, moves = jax.device_get(step_each(stack(nets)))
     exact = np.array([posterior(net)[0] for net in nets])
     assert np.all(bounds <= exact)
     assert np.mean(bounds[::3] / exact[::3] - 1) < 0.02
@@ -166,10 +168,9 @@ def test_training_climbs_the_likelihood_of_the_last_layer():
 
 @pytest.mark.slow
 def test_a_bad_member_of_a_batch_has_its_own_status():
-    def status(scale):
-        return pf.solve(eqx.tree_at(lambda x: x.biases[1], NET, scale * NET.biases[1])).status
-
-    assert jax.vmap(status)(jnp.array([1, np.nan])).tolist() == [0, pf.Status.INVALID_INPUT]
+    batch = stack([NET] * 200)  # the size for which `solve_each` is already compiled
+    batch.biases[1][-1] = np.nan
+    assert solve_each(batch, pf.TAP()).status.tolist() == [0] * 199 + [pf.Status.INVALID_INPUT]
 
 
 @pytest.mark.parametrize(

@@ -39,9 +39,8 @@ def test_exact_steps_and_simulation_in_fields_that_vary():
         p, wanted = joint.sum(axis=0), [*wanted, statistics(joint)]
     found = pf.evolve(chain, start, 3, method="exact")
     close(jax.tree.leaves(found), [np.array(x) for x in zip(*wanted, strict=True)], 1e-12)
-    runs = jax.vmap(lambda key: pf.simulate(chain, key, 3, init=start))(
-        jax.random.split(KEY, 40_000)
-    )
+    simulate = jax.jit(jax.vmap(lambda key: pf.simulate(chain, key, 3, init=start)))
+    runs = np.asarray(simulate(jax.random.split(KEY, 40_000)))
     close(runs.mean(axis=0), found.means, 4 / 200)
     chances = [transitions(chain.couplings, fields[k])[k - 1, k] for k in (1, 2)]
     close(chain.log_likelihood(STATES[:3]), np.log(chances), 1e-12)
@@ -64,7 +63,7 @@ def test_a_run_that_its_fields_dictate_is_certain():
 )
 def test_each_method_errs_as_it_is_known_to(scale, table):
     chains = jax.tree.map(lambda *x: np.stack(x), *(random_chain(k, 10, scale) for k in range(30)))
-    exact, *others = (LAST[x](chains) for x in ("exact", "weiss", "tap", "gaussian"))
+    exact, *others = (np.asarray(LAST[x](chains)) for x in ("exact", "weiss", "tap", "gaussian"))
     errors = [np.median(np.abs(x - exact).mean(axis=1)) for x in others]
     assert np.all(np.array(errors) < 1.5 * np.array(table)), errors
 
@@ -79,7 +78,9 @@ LAST = {
 def test_covariances_are_right_to_leading_order(method):
     def errors(scale):
         chain = random_chain(2, 5, scale)
-        found, exact = (pf.evolve(chain, 0.5, 4, method=x) for x in (method, "exact"))
+        found, exact = (
+            jax.device_get(pf.evolve(chain, 0.5, 4, method=x)) for x in (method, "exact")
+        )
         apart = (found.covariances - exact.covariances) * (1 - np.eye(5))[None]
         delayed = found.delayed_covariances - exact.delayed_covariances
         return np.array([np.abs(apart).max(), np.abs(delayed).max()])
@@ -116,11 +117,12 @@ def test_the_stationary_state_and_its_derivative_are_those_of_many_steps(method)
     def settled(scale):
         return pf.stationary(scaled(scale), method=method).entropy_production
 
+    @jax.jit
     def stepped(scale):
         delayed = pf.evolve(chain := scaled(scale), 0, 300, method=method).delayed_covariances[-1]
         return jnp.sum((chain.couplings - chain.couplings.T) * delayed)
 
-    close(jax.value_and_grad(settled)(0.8), (stepped(0.8), slope(stepped, 0.8)), 1e-6)
+    close(jax.jit(jax.value_and_grad(settled))(0.8), (stepped(0.8), slope(stepped, 0.8)), 1e-6)
 
 
 def test_a_ferromagnet_orders_and_a_cycle_is_no_stationary_state():
@@ -128,7 +130,7 @@ def test_a_ferromagnet_orders_and_a_cycle_is_no_stationary_state():
         chain = pf.KineticIsing(jnp.full((5, 5), coupling / 5))
         return pf.stationary(chain, method="weiss")
 
-    found = jax.vmap(settle)(jnp.array([0.5, 2, -2, np.nan]))
+    found = jax.device_get(jax.jit(jax.vmap(settle))(np.array([0.5, 2, -2, np.nan])))
     assert found.converged.tolist() == [True, True, False, False]
     close(np.abs(found.means[:2, 0]), np.array([0, 0.957504024]), 1e-8)
     assert np.isnan(found.means[2:]).all()

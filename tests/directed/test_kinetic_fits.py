@@ -44,10 +44,11 @@ def test_maximum_likelihood_is_a_regression_for_each_spin_and_has_derivatives():
 def test_l1_meets_its_conditions_and_a_mask_has_a_direction():
     mask = np.tril(np.ones((4, 4), bool))
     model = pf.fit(ROWS, "kinetic-likelihood", l1=0.1, mask=mask).model
-    gradient = jax.grad(lambda x: x.log_likelihood(ROWS).mean())(model).couplings
-    used = np.asarray(model.couplings != 0)
+    slopes = jax.jit(jax.grad(lambda x: x.log_likelihood(ROWS).mean()))(model)
+    couplings, gradient = np.asarray(model.couplings), np.asarray(slopes.couplings)
+    used = couplings != 0
     assert 0 < used.sum() == used[mask].sum() < mask.sum()
-    close(gradient[used], 0.1 * np.sign(model.couplings[used]), 1e-8)
+    close(gradient[used], 0.1 * np.sign(couplings[used]), 1e-8)
     assert np.abs(gradient[mask & ~used]).max() < 0.1
 
 
@@ -138,6 +139,7 @@ def test_a_batch_of_fits_and_their_derivatives(method):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("scale", "table"),
     [

@@ -175,7 +175,9 @@ def test_tap_learns_digits_at_least_as_well_as_scikit_learn():
     theirs = pf.RBM(
         w, peer.intercept_visible_ / 2 + w.sum(1), peer.intercept_hidden_ / 2 + w.sum(0)
     )
-    assert pf.log_likelihood(ours, held_out).mean() >= pf.log_likelihood(theirs, held_out).mean() > -22
+    assert (
+        pf.log_likelihood(ours, held_out).mean() >= pf.log_likelihood(theirs, held_out).mean() > -22
+    )
 
 
 @pytest.mark.slow

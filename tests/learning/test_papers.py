@@ -40,10 +40,14 @@ def test_a_verdict_follows_from_the_interval():
     assert verdicts == ["no", "unclear", "yes"]
 
 
-@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("task", "least", "stochastic"),
-    [("xor", 95, 97), ("encoder-4-2-4", 65, 18), ("encoder-4-3-4", 90, 38), ("symmetry", 85, 20)],
+    [
+        ("xor", 95, 97),
+        ("encoder-4-2-4", 65, 18),
+        ("encoder-4-3-4", 90, 38),
+        pytest.param("symmetry", 85, 20, marks=pytest.mark.optimised),
+    ],
 )
 def test_learning_rates_agree_with_an_independent_c_program(task, least, stochastic):
     def learned(algorithm, count):

@@ -83,7 +83,7 @@ def test_a_potts_model_learns_the_frequencies_of_its_data():
 def test_a_users_operator_is_trained():
     truth = pf.Model(pf.units.Binary(), Ring(1.0), np.full(8, -1.0))
     start = eqx.tree_at(lambda x: x.operator.strength, truth, 0.0 * truth.offset)
-    data = jax.jit(pf.sample, static_argnums=2)(truth, KEY, 10_000)
+    data = pf.sample(truth, KEY, 10_000)
     learned = pf.train(start, data, optax.adam(0.05), key=KEY, estimator=pf.Enumeration()).model
     assert abs(learned.operator.strength - 1) < 0.06
 

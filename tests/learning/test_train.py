@@ -174,7 +174,8 @@ def test_patterns_whose_solve_fails_are_counted_and_left_out():
 def test_log_likelihood_and_its_gradient_are_those_of_enumeration(n_inputs):
     model = random_model(0, 6, 1.5)
     expected = [
-        Enumerated(model, 1.4, clamp_of(row)).log_z - Enumerated(model, 1.4, clamp_of(row[:n_inputs])).log_z
+        Enumerated(model, 1.4, clamp_of(row)).log_z
+        - Enumerated(model, 1.4, clamp_of(row[:n_inputs])).log_z
         for row in DATA
     ]
 
