@@ -111,11 +111,13 @@ def test_every_result_prints_numbers_alone_and_in_a_batch(name):
 
 def test_no_public_result_is_left_with_the_default_repr():
     kinds = [getattr(module, name) for module in (pf, pf.io, pf.papers) for name in module.__all__]
-    results = [x for x in kinds if isinstance(x, type) and "he result of `" in (x.__doc__ or "")]
+    classes = [x for x in kinds if isinstance(x, type) and dataclasses.is_dataclass(x)]
+    results = [x for x in classes if not any(y.__name__.startswith("Abstract") for y in x.__mro__)]
     assert len(results) > 10
     # A dataclass generates its default, which so has no line in the class's own source.
-    bare = [x.__name__ for x in results if "def __repr__" not in inspect.getsource(x)]
-    assert bare == ["NamedModel"]  # whose default shows the summary of its model
+    bare = {x.__name__ for x in results if "__repr__" not in inspect.getsource(x)}
+    # These are settings and small records, and the default of `NamedModel` summarises its model.
+    assert bare == {"Correlations", "Diagram", "Implicit", "NamedModel", "Schedule", "Unrolled"}
 
 
 def test_a_history_prints_the_last_step_of_each_solve():
