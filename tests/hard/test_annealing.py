@@ -1,13 +1,13 @@
 """`ground_state` with a number of sweeps and of restarts, against enumeration."""
 
-import itertools
 from types import SimpleNamespace
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
 from graphs import Joint, random_factors
-from oracles import Enumerated, close, random_model
+from oracles import Enumerated, close, random_model, states
 from scipy.linalg import block_diag
 
 import plefka as pf
@@ -15,6 +15,11 @@ from plefka._models.clamp import as_clamp
 from plefka._sample import annealing
 
 GLASS, KEY = random_model(0, 16, 3.0), jax.random.key(0)
+
+
+@eqx.filter_jit
+def log_weight(model, state):
+    return model.log_weight(state)
 
 
 def search(n_sweeps, n_restarts):
@@ -36,9 +41,9 @@ def test_more_sweeps_find_the_best_state_more_often_and_compile_nothing(compilat
 @pytest.mark.slow
 def test_batches_of_restarts_differ_and_depend_on_neither_threads_nor_pieces(monkeypatch):
     found = search(3, 130)
-    first, second, _ = np.reshape(found.log_weights, (3, 64))
-    assert not np.array_equal(first, second)
-    close(GLASS.log_weight(found.state), found.log_weights.max(), 1e-12)
+    batches = np.asarray(found.log_weights).reshape(3, 64)
+    assert not np.array_equal(batches[0], batches[1])
+    close(log_weight(GLASS, found.state), batches.max(), 1e-12)
     monkeypatch.setenv("PLEFKA_THREADS", "1")
     monkeypatch.setattr(annealing, "_PIECE_SECONDS", 1e-12)
     close(search(3, 130).log_weights, found.log_weights, 0)
@@ -68,15 +73,15 @@ def test_the_shortest_annealing_is_no_worse_than_the_solutions_that_it_is_given(
 def test_annealing_obeys_the_zeros_of_factors():
     sides, factors = random_factors(1, 8, 10, zeros=0.2)
     model, truth = pf.FactorGraph(sides, factors), Joint(sides, factors)
-    close(model.log_weight(pf.ground_state(model, n_sweeps=100)), truth.log_weights.max(), 1e-12)
+    close(log_weight(model, pf.ground_state(model, n_sweeps=100)), truth.log_weights.max(), 1e-12)
 
 
 @pytest.mark.slow
 def test_each_of_two_scales_of_couplings_gets_its_own_temperatures():
-    model = pf.Ising(block_diag(1e3 * GLASS.couplings, GLASS.couplings))
-    states = np.array([*itertools.product([-1.0, 1.0], repeat=16)])
-    best = pf.Ising(GLASS.couplings).log_weight(states).max()
-    close(model.log_weight(pf.ground_state(model, n_sweeps=500)), 1001 * best, 1e-9)
+    couplings, spins = np.asarray(GLASS.couplings), states(16)
+    model = pf.Ising(block_diag(1e3 * couplings, couplings))
+    best = np.sum(spins @ couplings * spins, axis=1).max() / 2
+    close(log_weight(model, pf.ground_state(model, n_sweeps=500)), 1001 * best, 1e-9)
 
 
 def test_compilation_does_not_use_up_the_time_of_a_search(monkeypatch):

@@ -1,5 +1,6 @@
 """Factor graphs under each method, against their joint distributions."""
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -13,6 +14,11 @@ CLAMP = (np.arange(7) == 2, 0)
 DIFFERENT = np.where(np.eye(2), -np.inf, 0)
 
 
+@eqx.filter_jit
+def log_weight(model, states):
+    return model.log_weight(states)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.Exact(), pf.Bethe()], ids=["Exact", "Bethe"])
 def test_a_tree_with_zeros_is_exact(free_energy):
@@ -22,7 +28,7 @@ def test_a_tree_with_zeros_is_exact(free_energy):
     assert found.converged
     close((found.log_z, found.means), (truth.log_z, truth.means), 1e-10)
     close(pf.covariance(model, found), truth.covariance, 1e-9)
-    np.testing.assert_allclose(model.log_weight(truth.states), truth.log_weights, 1e-12)
+    np.testing.assert_allclose(log_weight(model, truth.states), truth.log_weights, 1e-12)
 
 
 @pytest.mark.slow
@@ -43,17 +49,17 @@ def test_gradients_by_the_tables_are_their_probabilities():
 @pytest.mark.parametrize("free_energy", [pf.Weiss(), pf.Bethe()], ids=["Weiss", "Bethe"])
 def test_pairs_in_loops_are_a_potts_model(free_energy):
     potts = random_family("potts", 0, 0.8)
-    pairs = [((i, j), potts.couplings[i, :, j]) for i in range(5) for j in range(i)]
-    model = pf.FactorGraph([3] * 5, [*pairs, *enumerate(potts.fields), ((), potts.offset)])
+    couplings, fields, offset = jax.device_get((potts.couplings, potts.fields, potts.offset))
+    pairs = [((i, j), couplings[i, :, j]) for i in range(5) for j in range(i)]
+    model = pf.FactorGraph([3] * 5, [*pairs, *enumerate(fields), ((), offset)])
 
     def results(model):
         found = pf.solve(model, free_energy, temperature=1.2)
         return found.status, found.means, found.log_z, pf.stability(model, found).eigenvalue
 
     close(results(model), results(potts), 1e-7)
-    close(
-        free_energy(model, np.full((5, 3), 1 / 3)), free_energy(potts, np.full((5, 3), 1 / 3)), 1e-9
-    )
+    value, uniform = eqx.filter_jit(free_energy), np.full((5, 3), 1 / 3)
+    close(value(model, uniform), value(potts, uniform), 1e-9)
 
 
 @pytest.mark.slow
@@ -81,11 +87,11 @@ def test_chains_keep_to_the_zeros():
     model, truth = pf.FactorGraph(sides, factors), Joint(sides, factors, 1.5, CLAMP)
     options = {"temperature": 1.5, "clamp": CLAMP}
     drawn = pf.sample(model, KEY, 20_000, schedule=pf.Schedule([1.5], 50), **options)
-    assert np.isfinite(model.log_weight(drawn)).all()
+    assert np.isfinite(log_weight(model, drawn)).all()
     close(np.eye(max(sides))[drawn].mean(axis=0), truth.means, 5 * 0.5 / 20_000**0.5)
-    sampled = pf.annealed_importance_sampling(model, KEY, **options)
+    sampled = jax.device_get(pf.annealed_importance_sampling(model, KEY, **options))
     assert abs(sampled.log_z - truth.log_z) < 4 * sampled.standard_error < 0.2
-    tempered = pf.parallel_tempering(model, KEY, **options)
+    tempered = jax.device_get(pf.parallel_tempering(model, KEY, **options))
     assert abs(tempered.log_z - truth.log_z) < 4 * tempered.log_z_error < 0.2
     assert np.all(np.abs(tempered.means - truth.means) <= 5 * tempered.means_error + 1e-6)
 
@@ -101,10 +107,10 @@ def test_no_factors_and_the_list_of_them():
 def test_impossible_evidence_spoils_its_own_member_alone():
     model = pf.FactorGraph([2, 2], [((0, 1), DIFFERENT)])
 
-    def log_z(model, values):
+    def solve(values):
         return pf.solve(model, pf.Exact(), clamp=(np.ones(2, bool), values))
 
-    found = jax.vmap(log_z, (None, 0))(model, np.array([[0, 1], [1, 1]]))
+    found = jax.device_get(jax.jit(jax.vmap(solve))(np.array([[0, 1], [1, 1]])))
     assert found.status.tolist() == [pf.Status.CONVERGED, pf.Status.NO_DISTRIBUTION]
     assert found.log_z[0] == 0
     for call in [

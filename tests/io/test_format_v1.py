@@ -76,7 +76,7 @@ def test_the_commands_take_a_model_of_parts(command, name):
     found, wanted = json.loads(command("infer", path, "--json").out), pf.solve(model, pf.Exact())
     close(np.array(found["marginals"]), np.exp(wanted.log_marginals), 1e-9)
     drawn = json.loads(command("sample", path, "--json").out)["samples"]
-    assert np.isfinite(model.log_weight(np.array(drawn))).all()
+    assert np.isfinite(eqx.filter_jit(model.log_weight)(np.array(drawn))).all()
 
 
 def test_an_ising_fit():

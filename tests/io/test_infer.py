@@ -75,12 +75,12 @@ def test_evidence_is_a_clamp(command, file, evidence):
 @pytest.mark.parametrize("method", ["exact", "bethe"])
 def test_variables_with_other_numbers_of_states_make_a_potts_model(command, file, method):
     rng = np.random.default_rng(0)
-    own, first, second = rng.random(3) * [1, 0, 1], rng.random((2, 3)), rng.random((4, 3))
-    tables = "\n".join(f"{x.size} {' '.join(map(str, x.ravel()))}" for x in (own, first, second))
+    unary, first, second = rng.random(3) * [1, 0, 1], rng.random((2, 3)), rng.random((4, 3))
+    tables = "\n".join(f"{x.size} {' '.join(map(str, x.ravel()))}" for x in (unary, first, second))
     model = file(f"MARKOV 3\n2 3 4\n3\n1 1\n2 0 1\n2 2 1\n{tables}")
     evidence = model.with_name("evidence")
     evidence.write_text("1 2 1")
-    joint = np.einsum("b,ab,cb,c->abc", own, first, second, np.eye(4)[1])
+    joint = np.einsum("b,ab,cb,c->abc", unary, first, second, np.eye(4)[1])
     found = json.loads(
         command("infer", model, "--evidence", evidence, "--method", method, "--json").out
     )
@@ -254,6 +254,7 @@ def test_a_cut_has_the_weights_that_the_file_states(command, file, vartype):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_best_known_cut_of_g1(command, shared):
     path = shared("data/models/G1.txt")
     done = command("infer", path, "--max-cut", "--sweeps", 400, "--json")
@@ -265,7 +266,7 @@ def test_the_best_known_cut_of_g1(command, shared):
 @pytest.mark.slow
 def test_a_named_method_gives_halves_without_fields_but_not_with_a_clamp(command, file):
     asked = "infer", file("a b 2\nb c 2\n"), "--json", "--method"
-    done = command(*asked, "weiss")
+    done = command(*asked, "weiss", "--starts", 3)
     assert json.loads(done.out)["marginals"] == [[0.5, 0.5]] * 3
     assert "exactly one half" in done.err
     done = command(*asked, "bethe", "--given", "a=1")
@@ -286,7 +287,7 @@ def survey(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("given", "marginals", "share"),
+    ("given", "marginals", "probability"),
     [
         (["cough=Yes"], [[0, 1], [1 / 4, 3 / 4]], 8 / 12),
         ([" cough = no"], [[1, 0], [3 / 4, 1 / 4]], 4 / 12),
@@ -294,11 +295,13 @@ def survey(tmp_path_factory):
         (["a=b=2", "cough=No"], [[1, 0], [0, 1]], 1 / 12),
     ],
 )
-def test_evidence_goes_by_the_names_and_labels_of_a_fit(command, survey, given, marginals, share):
+def test_evidence_goes_by_the_names_and_labels_of_a_fit(
+    command, survey, given, marginals, probability
+):
     found = json.loads(command("infer", survey, "--json", *(f"--given={x}" for x in given)).out)
     close(np.array(found["marginals"]), np.array(marginals, float), 1e-9)
     prior = json.loads(command("infer", survey, "--json").out)
-    close(np.exp(found["log_z"] - prior["log_z"]), share, 1e-9)
+    close(np.exp(found["log_z"] - prior["log_z"]), probability, 1e-9)
     assert found["coding"] == [["No", "Yes"], ["1", "2"]]
 
 
@@ -327,18 +330,22 @@ def test_bad_evidence_is_named(command, survey, flags, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["categories", "ratings"])
 def test_evidence_on_units_of_several_states(command, tmp_path, kind):
-    own = np.array([[0.3, -0.2, -np.inf], [0, 0.5, 0.1]])
+    log_weights = np.array([[0.3, -0.2, -np.inf], [0, 0.5, 0.1]])
     if kind == "categories":
         block, label = np.arange(9.0).reshape(3, 3) ** 0.5, "1"
         operator = pf.operators.Sparse([(0, 1)], block[None], 2)
-        model = pf.Model(pf.units.Categorical(3), operator, own)
+        model = pf.Model(pf.units.Categorical(3), operator, log_weights)
     else:
         block, label = 0.2 * np.outer([1, 2, 4], [1, 2, 4]), "2"
         operator = pf.operators.Sparse([(0, 1)], 0.2, 2)
-        model = pf.Model(pf.units.Discrete([1, 2, 4], own), operator, np.zeros(2))
+        model = pf.Model(pf.units.Discrete([1, 2, 4], log_weights), operator, np.zeros(2))
     pf.io.save(path := tmp_path / "model", model)
     found = json.loads(command("infer", path, "--given", f"1={label}", "--json").out)
-    close(np.array(found["marginals"]), np.stack([np.eye(3)[1], softmax(block[1] + own[1])]), 1e-9)
+    close(
+        np.array(found["marginals"]),
+        np.stack([np.eye(3)[1], softmax(block[1] + log_weights[1])]),
+        1e-9,
+    )
     done = command("infer", path, "--given", f"1={2 * int(label)}")
     assert (done.code, "a probability of zero" in done.err) == (2, True)
 
@@ -422,7 +429,9 @@ def test_annealed_weiss_is_a_tight_lower_bound(command, shared, name, least, exa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["Pedigree_13", "Promedus_11"])
+@pytest.mark.parametrize(
+    "name", ["Pedigree_13", pytest.param("Promedus_11", marks=pytest.mark.optimised)]
+)
 def test_published_marginals_of_networks_with_evidence(command, shared, name):
     path, evidence, marginals, log10 = (
         shared(f"data/models/{name}.uai{x}") for x in ("", ".evid", ".MAR", ".PR")

@@ -316,8 +316,8 @@ def test_a_file_that_is_cut_off_is_said_to_be(tmp_path, write):
     else:
         write(path, frame, {"a": {1: "Yes", 2: "No"}}, 9)
     content = path.read_bytes()
-    for share in 0.3, 0.5, 0.7, 0.9, 0.97:
-        path.write_bytes(content[: int(share * len(content))])
+    for fraction in 0.3, 0.5, 0.7, 0.9, 0.97:
+        path.write_bytes(content[: int(fraction * len(content))])
         with pytest.raises(ValueError, match=r"cut off|zip archive"):
             read_table(path)
 

@@ -358,10 +358,10 @@ def test_rows_with_survey_weights_are_dropped_with_them():
 
     def strengths(weights):
         """Those of naive mean field, from rows mixed with a fifth of random ones."""
-        shares = 0.8 * weights / weights.sum()
+        probabilities = 0.8 * weights / weights.sum()
         rows = spins[: len(weights)]
-        second = (rows.T * shares) @ rows + 0.2 * np.eye(4)
-        inverse = np.linalg.inv(second - np.outer(shares @ rows, shares @ rows))
+        second = (rows.T * probabilities) @ rows + 0.2 * np.eye(4)
+        inverse = np.linalg.inv(second - np.outer(probabilities @ rows, probabilities @ rows))
         return np.abs(inverse).sum(axis=1) - inverse.diagonal()
 
     def found(count):

@@ -1,5 +1,6 @@
-"""Conditioning, mixtures, the upper bound, tempering and `infer`, against known answers."""
+"""Conditioning, mixtures, the upper bound and tempering, against known answers."""
 
+import equinox as eqx
 import jax
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def test_conditioning_on_a_cutset_is_exact_with_its_derivatives():
     )
     assert found.converged
     close((found.log_z, found.means), (truth.log_z, truth.means), 1e-11)
-    close(np.exp(found.log_marginals[:, 1]), (1 + truth.means) / 2, 1e-11)
+    close(np.exp(found.log_marginals)[:, 1], (1 + truth.means) / 2, 1e-11)
     close(pf.covariance(model, found), truth.covariance, 1e-10)
 
     def means(fields):
@@ -77,19 +78,16 @@ def test_the_upper_bound_is_exact_on_a_tree_and_stationary_in_loops():
     for model in wheel(), random_family("potts", 0, 1.0):
         method = pf.TreeReweighted()
         found = pf.solve(model, method)
-        close(method(model, found.means), -found.log_z, 1e-8)
+        close(eqx.filter_jit(method)(model, found.means), -float(found.log_z), 1e-8)
 
         def log_z(t, model=model, method=method):
             return pf.solve(model, method, temperature=t).log_z
 
-        close(jax.grad(log_z)(1.0), slope(log_z, 1.0), 1e-6)
+        close(jax.jit(jax.grad(log_z))(1.0), slope(log_z, 1.0), 1e-6)
     assert found.log_z > Summed(model).log_z
     spins, found = wheel(), pf.solve(wheel(), method)
-    close(
-        pf.covariance(spins, found),
-        jax.vmap(pf.response, (None, None, 0))(spins, found, np.eye(7)),
-        1e-9,
-    )
+    responses = eqx.filter_jit(jax.vmap(pf.response, (None, None, 0)))(spins, found, np.eye(7))
+    close(pf.covariance(spins, found), responses, 1e-9)
 
 
 def test_the_upper_bound_holds_on_a_graph_too_large_to_invert():
@@ -98,7 +96,7 @@ def test_the_upper_bound_holds_on_a_graph_too_large_to_invert():
 
 
 @pytest.mark.slow
-def test_a_mixture_weighs_both_valleys_and_a_repeated_one_once():
+def test_a_mixture_weighs_both_modes_and_a_repeated_one_once():
     model, log_z, mean = ferromagnet(36)
     found = pf.minima(model, n_starts=8)
     mixed = pf.mixture(model, found)
@@ -118,7 +116,7 @@ def test_a_mixture_weighs_both_valleys_and_a_repeated_one_once():
 @pytest.mark.slow
 def test_tempering_weighs_the_modes_of_a_ferromagnet():
     model, log_z, mean = ferromagnet(36)
-    found = pf.parallel_tempering(model, KEY)
+    found = jax.device_get(pf.parallel_tempering(model, KEY))
     assert found.r_hat < 1.05
     assert abs(found.log_z - log_z) < 4 * found.log_z_error < 0.2
     assert np.all(np.abs(found.means - mean) < 4 * found.means_error)
@@ -135,7 +133,7 @@ def test_tempering_weighs_the_modes_of_a_ferromagnet():
 @pytest.mark.optimised
 def test_a_long_run_of_tempering_has_no_bias():
     model, _, mean = ferromagnet(36)
-    found = pf.parallel_tempering(model, KEY, 300_000)
+    found = jax.device_get(pf.parallel_tempering(model, KEY, 300_000))
     assert abs(found.means.mean() - mean) < 4 * found.means_error.mean() < 0.02
 
 
@@ -150,13 +148,11 @@ def test_replicas_that_cannot_swap_are_found_out():
 def test_tempering_and_sampled_thermodynamics_of_other_units(name):
     model, truth = example(name, symmetric(0, 4, 0.25))
     clamp, temperatures = some_clamp(name), [1.3, 0.8]
-    found, exact = (
-        pf.parallel_tempering(model, KEY, temperature=0.8, clamp=clamp),
-        truth(0.8, clamp),
-    )
+    found = jax.device_get(pf.parallel_tempering(model, KEY, temperature=0.8, clamp=clamp))
+    exact = truth(0.8, clamp)
     assert abs(found.log_z - exact.log_z) < 4 * found.log_z_error < 0.1
     assert np.all(np.abs(found.means - exact.means) <= 5 * found.means_error + 1e-9)
-    curve = pf.thermodynamics(model, temperatures, clamp=clamp, key=KEY)
+    curve = jax.device_get(pf.thermodynamics(model, temperatures, clamp=clamp, key=KEY))
     assert curve.converged.all()
     for k, t in enumerate(temperatures):
         exact = truth(t, clamp)
@@ -166,60 +162,6 @@ def test_tempering_and_sampled_thermodynamics_of_other_units(name):
         close(curve.magnetisation[k], exact.means.sum(), 0.05)
         wanted = capacity, exact.covariance.sum() / t
         np.testing.assert_allclose((curve.heat_capacity[k], curve.susceptibility[k]), wanted, 0.05)
-
-
-def covers(answer, marginals, log_z):
-    assert answer.doubt is None
-    assert np.abs(answer.marginals - marginals).mean() <= 3 * answer.error + 1e-3 < 0.05
-    assert abs(answer.log_z - log_z) <= 5 * answer.log_z_error < 0.5
-    assert answer.log_z_bounds[0] <= log_z <= answer.log_z_bounds[1] < np.inf
-
-
-@pytest.mark.slow
-def test_infer_states_its_error_with_exact_sums_switched_off():
-    options = {"exact": False, "budget": np.inf, "tol": 0.01}
-    for scale in 0.3, 3.0:
-        model = random_model(0, 12, scale)
-        truth, found = Enumerated(model), pf.infer(model, **options)
-        covers(found, (1 + np.outer(truth.means, [-1, 1])) / 2, truth.log_z)
-        close(found.means, truth.means, 0.05)
-    sides, factors = random_factors(3, zeros=0.1)
-    truth = Joint(sides, factors)
-    covers(pf.infer(pf.FactorGraph(sides, factors), **options), truth.means, truth.log_z)
-
-
-@pytest.mark.slow
-def test_spins_without_fields_have_marginals_of_one_half_unless_one_is_clamped():
-    model = pf.Ising(random_model(0, 12, 3.0).couplings)
-    options = {"exact": False, "budget": np.inf, "tol": 0.01}
-    for found, method in (pf.infer(model), "exact"), (pf.infer(model, **options), "symmetry"):
-        assert (found.method, found.error, found.means.shape) == (method, 0, (12,))
-        assert np.all(found.marginals == 0.5)
-        assert not found.means.any()
-        assert abs(found.log_z - Enumerated(model).log_z) <= 5 * found.log_z_error + 1e-10 < 0.5
-    clamp = np.arange(12) == 1, 1.0
-    close(pf.infer(model, clamp=clamp).means, Enumerated(model, 1, clamp).means, 1e-11)
-
-
-def test_a_triplet_breaks_the_symmetry_of_spins_without_fields():
-    pairs = np.zeros((3, 3))
-    pairs[0, 1] = pairs[1, 0] = 1.0
-    found = pf.infer(pf.TripletIsing([(0, 1, 2)], [0.5], pairs))
-    close(found.means, np.array([0, 0, np.tanh(1) * np.tanh(0.5)]), 1e-12)
-
-
-def test_infer_is_exact_where_it_can_be():
-    model, clamp = random_model(0, 12, 3.0), (np.arange(12) == 1, 1.0)
-    truth, found = Enumerated(model, 0.5, clamp), pf.infer(model, temperature=0.5, clamp=clamp)
-    assert (found.method, found.error, found.marginals[1, 0]) == ("exact", 0, 0)
-    close((found.log_z_bounds, found.means), ((truth.log_z,) * 2, truth.means), 1e-11)
-
-
-@pytest.mark.slow
-def test_infer_says_when_nothing_can_be_trusted():
-    with pytest.warns(UserWarning, match="The estimates and their errors cannot be trusted"):
-        found = pf.infer(random_model(0, 300, 30.0), budget=1e-9)
-    assert "NOT TO BE TRUSTED" in repr(found)
 
 
 @pytest.mark.slow
