@@ -98,7 +98,7 @@ def test_a_header_is_no_edge_though_there_are_no_weights(read, header):
     ],
 )
 def test_a_line_that_may_be_an_edge_is_refused_until_an_option_decides(read, text, line, option):
-    with pytest.raises(ValueError, match=f"Line {line} .*{option}=True .*{option}=False "):
+    with pytest.raises(ValueError, match=f"Line {line},? .*{option}=True .*{option}=False "):
         read(text)
     assert [len(read(text, **{option: x}).model.edges) for x in (True, False)] == [2, 3]
 

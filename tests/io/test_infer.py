@@ -401,7 +401,7 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
         ("0,1,1,0\n1,0,0,1\n", "hold the nodes"),
         ("a b\nb c\nc d 0.5\n", "Line 2 starts like an edge"),
         ('{"a": 1, "b": 2}', "JSON"),
-        ("", "two nodes on each line"),
+        ("", "The file is empty.*two nodes and a weight on each line"),
     ],
     ids=lambda x: "" if "\n" in x else x,
 )

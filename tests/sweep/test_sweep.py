@@ -38,7 +38,7 @@ def programs(monkeypatch):
             super().__init__(*arguments)
             made.append(self)
 
-    monkeypatch.setattr(devices, "Program", Noted)
+    monkeypatch.setattr(devices, "BlockProgram", Noted)
     return made
 
 
