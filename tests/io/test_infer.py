@@ -402,6 +402,7 @@ def test_a_run_that_did_not_converge_says_so_and_exits_with_1(command, file):
         ("a b\nb c\nc d 0.5\n", "Line 2 starts like an edge"),
         ('{"a": 1, "b": 2}', "JSON"),
         ("", "The file is empty.*two nodes and a weight on each line"),
+        ("a\nb\n", "two nodes on each line"),
     ],
     ids=lambda x: "" if "\n" in x else x,
 )

@@ -69,6 +69,7 @@ def test_any_grid_in_any_chunks_equals_a_plain_loop(order, lengths, chunk_size):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_ten_thousand_xor_experiments_run_in_bounded_memory(programs):
     task = pf.papers.parity(2)
 
