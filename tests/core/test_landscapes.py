@@ -49,6 +49,20 @@ def roots(coupling, field, temperature):
     return m, N * (log_z - coupling * m**2 / (2 * temperature))
 
 
+def fold(coupling, temperature, near=0.0, mean=0.95):
+    """Search for the spinodal. The numbers become arrays, so that all callers share one trace."""
+    coupling, temperature = (jnp.asarray(x, np.float64) for x in (coupling, temperature))
+    family = lambda h: (magnet(coupling, h), temperature)  # noqa: E731
+    return pf.critical_point(family, near, WEISS, init=mean * ONES)
+
+
+@eqx.filter_jit
+def derivatives_of_g(free_energy, model, means, temperature=1.0):
+    """Return the gradient and the Hessian of the free energy with respect to the means."""
+    g = lambda m: free_energy(model, m, temperature=temperature)  # noqa: E731
+    return jax.grad(g)(means), jax.hessian(g)(means)
+
+
 def test_an_unstable_solution_and_its_derivatives_match_the_closed_form():
     def middle(field):
         model = magnet(1.0, field)
@@ -72,13 +86,15 @@ def test_stationary_points_and_their_modes_agree_with_autodiff_of_g(free_energy)
     model = pf.Ising(2 * UNIFORM + noise.couplings, noise.fields)
     found = pf.solve(model, free_energy, init=0 * ONES, stable=False)
     assert found.converged
-    close(jax.grad(lambda m: free_energy(model, m))(found.means), 0 * ONES, 1e-10)
-    root = np.sqrt(1 - found.means**2)
-    scaled = np.outer(root, root) * jax.hessian(lambda m: free_energy(model, m))(found.means)
+    gradient, hessian = jax.device_get(derivatives_of_g(free_energy, model, found.means))
+    close(gradient, 0 * ONES, 1e-10)
+    root = np.sqrt(1 - np.asarray(found.means) ** 2)
+    scaled = np.outer(root, root) * hessian
     modes = pf.stability(model, found, k=3)
-    close(modes.eigenvalues, np.linalg.eigvalsh(scaled)[:3], 1e-7)
-    close(modes.directions @ scaled, modes.eigenvalues[:, None] * modes.directions, 1e-6)
-    assert modes.eigenvalue == modes.eigenvalues[0] < 0 < modes.eigenvalues[1]
+    values, directions = jax.device_get((modes.eigenvalues, modes.directions))
+    close(values, np.linalg.eigvalsh(scaled)[:3], 1e-7)
+    close(directions @ scaled, values[:, None] * directions, 1e-6)
+    assert float(modes.eigenvalue) == values[0] < 0 < values[1]
 
 
 def test_repeated_eigenvalues_are_all_found_and_higher_ones_have_derivatives():
@@ -86,17 +102,20 @@ def test_repeated_eigenvalues_are_all_found_and_higher_ones_have_derivatives():
     found = pf.solve(model, WEISS)
     close(pf.stability(model, found, k=4).eigenvalues, np.array([0.5, 1.1, 1.1, 1.1]), 1e-10)
 
+    glass = random_model(1, N)
+
+    @jax.jit
+    @jax.value_and_grad
     def second(scale):
-        model = random_model(1, N)
-        model = pf.Ising(scale * model.couplings, model.fields)
+        model = pf.Ising(scale * glass.couplings, glass.fields)
         modes = pf.stability(model, pf.solve(model, WEISS), k=2)
         return modes.eigenvalues[1] + modes.directions[1, 0] ** 2
 
-    close(jax.grad(second)(1.0), slope(second, 1.0), 1e-7)
+    close(second(1.0)[1], slope(lambda scale: second(scale)[0], 1.0), 1e-7)
 
 
 def test_a_search_with_no_stationary_point_near_says_so():
-    """Just past the spinodal, Newton's method is held by the ghost of the lost solutions."""
+    """Just past the spinodal, Newton's method stalls near where the two solutions vanished."""
     field, m = spinodal(1.0, 0.5)
     model = magnet(1.0, field - 1e-3)
     found = pf.solve(model, WEISS, temperature=0.5, init=m * ONES, stable=False)
@@ -114,7 +133,7 @@ def barrier(coupling, field, dtype=np.float64):
 def test_the_barrier_and_its_derivatives_match_the_closed_form():
     fields = np.array([0.0, 0.1, 0.26, 0.5])  # the third is near the spinodal, the last past it
     each = jax.vmap(jax.value_and_grad(barrier, (0, 1), has_aux=True), (None, 0))
-    (heights, tops), (by_coupling, by_field) = jax.jit(each)(1.0, fields)
+    (heights, tops), (by_coupling, by_field) = jax.device_get(jax.jit(each)(1.0, fields))
     for i, field in enumerate(fields[:3]):
         m, log_z = roots(1.0, field, 0.5)
         close((heights[i], tops.means[i]), (log_z[0] - log_z[1], m[1] * ONES), 1e-9)
@@ -129,36 +148,44 @@ def test_a_magnet_reverses_through_a_wall_and_not_through_its_uniform_state():
     a, b = (pf.solve(model, WEISS, temperature=1.6, init=np.full(12, x)) for x in (-0.9, 0.9))
     top = pf.saddle(model, a, b)
     assert top.converged
-    hessian = jax.hessian(lambda m: WEISS(model, m, temperature=1.6))(top.means)
+    hessian = derivatives_of_g(WEISS, model, top.means, 1.6)[1]
     assert np.sum(np.linalg.eigvalsh(hessian) < 0) == 1
-    assert top.means[0] * top.means[-1] < 0
+    assert np.asarray(top.means)[[0, -1]].prod() < 0
     assert 12 * np.log(2) < top.log_z < a.log_z
 
 
-def test_the_spinodal_and_its_derivatives_match_the_closed_form():
-    def field(parameters):
-        coupling, temperature = parameters
-        family = lambda h: (magnet(coupling, h), temperature)  # noqa: E731
-        found = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
-        return jnp.stack([found.parameter, found.means[0]])
+@jax.jit
+def batch_of_folds(parameters):
+    """Search for a spinodal, in a batch with two other searches that must fail.
 
+    `parameters` holds the coupling and the temperature. Return the Jacobian of the field and of the
+    mean, each summed over the successful searches, and the batch of results.
+    """
+
+    def total(parameters):
+        temperatures = jnp.append(parameters[1], np.array([1.5, -1.0]))
+        folds = jax.vmap(fold, (None, 0))(parameters[0], temperatures)
+        found = jnp.stack([folds.parameter, folds.means[:, 0]])
+        return jnp.where(folds.converged[None], found, 0).sum(axis=1), folds
+
+    return jax.jacrev(total, has_aux=True)(parameters)
+
+
+def test_the_spinodal_and_its_derivatives_match_the_closed_form():
     def exact(parameters):
         return jnp.stack(spinodal(*parameters))
 
-    at = jnp.array([1.3, 0.5])
-    close(field(at), exact(at), 1e-12)
-    close(jax.jacrev(field)(at), jax.jacrev(exact)(at), 1e-9)
+    at = np.array([1.3, 0.5])
+    jacobian, folds = jax.device_get(batch_of_folds(at))
+    close((folds.parameter[0], folds.means[0, 0]), spinodal(*at), 1e-12)
+    close(jacobian, jax.jit(jax.jacrev(exact))(at), 1e-9)
 
 
 def test_a_fold_is_found_on_its_own_branch_from_far_and_from_saturated_means():
-    @jax.jit
-    def fold(temperature, near, mean):
-        family = lambda h: (magnet(1.0, h), temperature)  # noqa: E731
-        return pf.critical_point(family, near, WEISS, init=mean * ONES).parameter
-
+    search = jax.jit(fold)
     guesses, means = (-1.0, -0.3, 0.0, 0.3, 1.0), (0.5, 0.9, 0.99, 0.9999, 1.0)
     for temperature, *start in itertools.product((0.02, 0.3, 0.5, 0.8, 0.95), guesses, means):
-        close(fold(temperature, *start), spinodal(1.0, temperature)[0], 1e-9)
+        close(search(1.0, temperature, *start).parameter, spinodal(1.0, temperature)[0], 1e-9)
 
 
 class Landau(pf.AbstractFreeEnergy):
@@ -176,25 +203,48 @@ def test_a_fold_is_found_where_the_interaction_ignores_the_temperature():
     close(found.parameter, spinodal(2.0, 1.0)[0], 1e-9)
 
 
+SQUARE = pf.lattice((4, 4), 1.0)
+
+
+@jax.jit
+def bethes_transition(coupling, weights, near):
+    """Return the derivative of the critical temperature by the coupling, and the search's result.
+
+    Each edge of the square lattice has the coupling times its entry of `weights`.
+    """
+
+    def search(coupling):
+        model = pf.SparseIsing(SQUARE.edges, coupling * weights, SQUARE.fields)
+        found = pf.critical_point(lambda t: (model, t), near, pf.Bethe())
+        return found.parameter, found
+
+    return jax.grad(search, has_aux=True)(coupling)
+
+
+def test_bethes_transition_on_the_square_lattice():
+    by_coupling, found = bethes_transition(1.0, np.ones(32), 3.5)
+    close((found.parameter, by_coupling), (2 / np.log(2), 2 / np.log(2)), 1e-7)
+
+
 def test_a_ring_has_no_critical_point_under_bethe():
     """Its lowest eigenvalue only tends to zero as it cools."""
-    ring = pf.lattice((N,), 1.0)
-    found = pf.critical_point(lambda t: (ring, t), 1.0, pf.Bethe())
+    # The ring winds through the square lattice, so that both tests use one costly program.
+    ring = np.array([0, 1, 2, 3, 7, 6, 5, 4, 8, 9, 10, 11, 15, 14, 13, 12])
+    on_ring = np.isin(np.ptp(np.argsort(ring)[np.asarray(SQUARE.edges)], axis=1), (1, 15))
+    assert on_ring.sum() == 16
+    found = bethes_transition(1.0, 1.0 * on_ring, 1.0)[1]
     assert found.status == pf.Status.NOT_FOUND
     assert np.isnan(found.parameter)
 
 
 def test_a_spinodal_has_second_derivatives():
-    def field(coupling):
-        family = lambda h: (magnet(coupling, h), 0.5)  # noqa: E731
-        return pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES).parameter
-
-    exact = jax.hessian(lambda coupling: spinodal(coupling, 0.5)[0])(1.3)
-    close(jax.jacfwd(jax.jacfwd(field))(1.3), exact, 1e-8)
+    found = jax.jacfwd(jax.jacfwd(lambda coupling: fold(coupling, 0.5).parameter))
+    exact = jax.hessian(lambda coupling: spinodal(coupling, 0.5)[0])
+    close(jax.jit(found)(1.3), jax.jit(exact)(1.3), 1e-8)
 
 
 def test_a_symmetry_breaks_at_the_largest_eigenvalue_from_either_side():
-    couplings = jnp.abs(random_model(2, N).couplings)
+    couplings = np.abs(random_model(2, N).couplings)
     values, vectors = np.linalg.eigh(couplings)
 
     def transition(couplings, near):
@@ -223,14 +273,6 @@ def test_the_potts_magnet_has_its_instability_and_its_coexistence_where_theory_s
     close(means[:, 0], np.array([[2, 2, 2], [4, 1, 1]]) / 6, 1e-9)
 
 
-def test_bethes_transition_on_the_square_lattice():
-    def transition(coupling):
-        family = lambda t: (pf.lattice((4, 4), coupling), t)  # noqa: E731
-        return pf.critical_point(family, 3.5, pf.Bethe()).parameter
-
-    close(jax.value_and_grad(transition)(1.0), (2 / np.log(2), 2 / np.log(2)), 1e-7)
-
-
 class Linear(pf.AbstractFreeEnergy):
     """Weiss's free energy with its couplings multiplied by a parameter."""
 
@@ -256,11 +298,12 @@ def test_a_users_units_and_free_energy_in_float32():
 
     crystals, gain = np.array([0.0, 0.2, 0.36, 0.44], np.float32), np.float32(1)
     each = jax.vmap(jax.value_and_grad(transition, (0, 1)), (0, None))
-    found, slopes = jax.jit(each)(crystals, gain)
+    found, slopes = jax.device_get(jax.jit(each)(crystals, gain))
     assert found.dtype == np.float32
     assert np.all(found > 1 / 3)  # the nearer of the two roots
-    close(gap(found, crystals, gain), 0 * found, 2e-6)
-    by_t, *others = jax.vmap(jax.grad(gap, (0, 1, 2)), (0, 0, None))(found, crystals, gain)
+    gaps = jax.jit(jax.vmap(jax.value_and_grad(gap, (0, 1, 2)), (0, 0, None)))
+    residuals, (by_t, *others) = jax.device_get(gaps(found, crystals, gain))
+    close(residuals, np.zeros(4), 2e-6)
     close(slopes, [-x / by_t for x in others], 1e-4)
 
 
@@ -268,40 +311,45 @@ def test_a_fold_a_barrier_and_coexistence_in_float32():
     def family(field):
         return magnet(1.0, field, np.float32), 0.5
 
-    fold = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
+    end = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
     both = pf.coexistence(family, 0.1, WEISS, init=(0.9 * ONES, -0.9 * ONES))
     (height, top), log_z = barrier(1.0, 0.1, np.float32), roots(1.0, 0.1, 0.5)[1]
-    assert fold.converged & both.converged & top.converged
-    assert fold.parameter.dtype == both.parameter.dtype == height.dtype == np.float32
+    assert end.converged & both.converged & top.converged
+    assert end.parameter.dtype == both.parameter.dtype == height.dtype == np.float32
     expected = spinodal(1.0, 0.5)[0], 0, log_z[0] - log_z[1]
-    close((fold.parameter, both.parameter, height), expected, 1e-5)
+    close((end.parameter, both.parameter, height), expected, 1e-5)
 
 
 def test_a_transition_that_does_not_exist_is_not_returned_and_spares_the_batch():
-    def search(coupling, temperature):
-        family = lambda h: (magnet(coupling, h), temperature)  # noqa: E731
-        fold = pf.critical_point(family, 0.0, WEISS, init=0.95 * ONES)
-        return fold, pf.coexistence(family, 0.1, WEISS, init=(0.9 * ONES, -0.9 * ONES))
+    def coexisting(temperature):
+        family = lambda h: (magnet(1.0, h), temperature)  # noqa: E731
+        return pf.coexistence(family, 0.1, WEISS, init=(0.9 * ONES, -0.9 * ONES))
 
-    def loss(coupling):
-        fold, both = jax.vmap(search, (None, 0))(coupling, jnp.array([0.5, 1.5, -1.0]))
-        return jnp.sum(jnp.where(fold.converged, fold.parameter, 0)), (fold, both)
-
-    gradient, results = jax.jit(jax.grad(loss, has_aux=True))(1.0)
-    close(gradient, -(0.5**0.5), 1e-9)
-    for found in results:
+    jacobian, folds = jax.device_get(batch_of_folds(np.array([1.0, 0.5])))
+    close(jacobian[0, 0], -(0.5**0.5), 1e-9)
+    for found in folds, jax.device_get(jax.vmap(coexisting)(np.array([0.5, 1.5, -1.0]))):
         assert found.status.tolist() == [0, pf.Status.NOT_FOUND, pf.Status.INVALID_INPUT]
         assert np.isnan(found.parameter[1:]).all()
         assert np.isnan(found.means[1:]).all()
 
 
+def s_shaped_curves(temperatures, ends):
+    """Trace a magnet's solutions as its field goes from -end to end, at each temperature."""
+
+    def trace(temperature, end):
+        family = lambda h: (magnet(1.0, h, temperature.dtype), temperature)  # noqa: E731
+        return pf.continuation(family, -end, end, WEISS)
+
+    return jax.device_get(jax.vmap(trace)(temperatures, ends))
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 def test_one_call_traces_the_s_shaped_curve_at_each_temperature(dtype):
-    def trace(temperature):
-        return pf.continuation(lambda h: (magnet(1.0, h, dtype), temperature), -1, 1, WEISS)
-
-    temperatures = np.array([0.05, 0.5, 0.98, 1.5], dtype)
-    branches, tol = jax.vmap(trace)(temperatures), 1e-10 if dtype == np.float64 else 1e-4
+    temperatures, tol = (
+        np.array([0.05, 0.5, 0.98, 1.5], dtype),
+        1e-10 if dtype == np.float64 else 1e-4,
+    )
+    branches = s_shaped_curves(temperatures, np.ones(4, dtype))
     assert branches.converged.all()
     for i, temperature in enumerate(temperatures):
         used = slice(int(branches.count[i]))
@@ -321,9 +369,10 @@ def test_one_call_traces_the_s_shaped_curve_at_each_temperature(dtype):
 
 
 def test_a_wide_range_keeps_its_folds_in_float32():
-    family = lambda h: (magnet(1.0, h, np.float32), 0.5)  # noqa: E731
-    for end in 1e2, 1e4:
-        branch = pf.continuation(family, -end, end, WEISS)
+    ends = np.float32([10, 1e2, 1e3, 1e4])
+    branches = s_shaped_curves(np.full(4, 0.5, np.float32), ends)
+    for i, end in enumerate(ends):
+        branch = jax.tree.map(lambda x, i=i: x[i], branches)
         h, m = branch.parameters[: branch.count], branch.means[: branch.count]
         assert branch.converged
         assert (h[0], h[-1]) == (-end, end)
@@ -337,18 +386,18 @@ def test_a_branch_has_the_derivatives_of_its_solutions_at_fixed_parameters():
         terms = branch.means[:, 0] ** 2 + branch.log_z + branch.eigenvalues
         return jnp.sum(jnp.where(jnp.arange(90) < branch.count, terms, 0)), branch
 
-    gradient, branch = jax.grad(total, has_aux=True)(1.0)
+    gradient, branch = jax.device_get(jax.jit(jax.grad(total, has_aux=True))(1.0))
     m = branch.means[: branch.count, 0]
     by_coupling = m / (0.5 / (1 - m**2) - 1)
     close(gradient, np.sum(6 * m * by_coupling + N * m**2 - 2 * (1 - m**2)), 1e-6)
 
 
 def test_a_branch_goes_straight_through_a_broken_symmetry_and_may_come_back():
-    model = pf.lattice((4, 4), 1.0)
-
     def trace(start, stop, mean, **options):
-        family, init = (lambda t: (model, t)), np.full(16, mean)
-        return pf.continuation(family, start, stop, pf.Bethe(), init=init, **options)
+        family, init = (lambda t: (SQUARE, t)), np.full(16, mean)
+        return jax.device_get(
+            pf.continuation(family, start, stop, pf.Bethe(), init=init, **options)
+        )
 
     symmetric, ordered = trace(4.0, 2.5, 0.0), trace(2.0, 4.0, 0.9)
     assert symmetric.converged & ordered.converged
@@ -368,7 +417,7 @@ def test_a_branch_that_is_cut_short_says_so():
 
 def test_equal_families_share_a_program_and_a_changed_one_does_not(compilations):
     def transition(model, shift):
-        return pf.critical_point(lambda t: (model, t + shift), 2.0, WEISS).parameter
+        return pf.critical_point(lambda t: (model, t + shift), 2.0, WEISS, init=0 * ONES).parameter
 
     close(transition(magnet(1.0, 0.0), 0.0), 1.0, 1e-12)
     other = magnet(1.5, 0.0)
@@ -383,8 +432,8 @@ def test_no_search_forms_a_matrix_of_all_pairs():
 
     def searches(coupling):
         family = lambda h: (pf.SparseIsing(model.edges, coupling, h), 3.0)  # noqa: E731
-        fold = pf.critical_point(family, 0.0, WEISS, init=np.full(n, 0.8))
-        return fold.parameter + pf.continuation(family, -1, 1, WEISS, max_points=3).log_z[0]
+        found = pf.critical_point(family, 0.0, WEISS, init=np.full(n, 0.8))
+        return found.parameter + pf.continuation(family, -1, 1, WEISS, max_points=3).log_z[0]
 
     text = str(eqx.filter_make_jaxpr(jax.grad(searches))(jnp.ones(()))[0])
     assert f"{n}]" in text

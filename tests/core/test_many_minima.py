@@ -14,7 +14,7 @@ def test_a_ferromagnet_in_a_weak_field_has_two_minima_in_order():
     model = pf.Ising(0.2 * (1 - np.eye(12)), np.full(12, 0.01))
     found = pf.minima(model)
     assert np.sign(found.means.mean(axis=1)).tolist() == [1, -1]
-    close(found.log_z, np.array([-pf.Weiss()(model, m) for m in found.means]), 1e-11)
+    close(found.log_z, jax.jit(jax.vmap(lambda m: -pf.Weiss()(model, m)))(found.means), 1e-11)
     assert pf.minima(model, temperature=3.0).means.shape == (1, 12)
     assert pf.minima(model, max_steps=0).means.shape == (0, 12)
 
@@ -83,15 +83,15 @@ def test_minima_have_a_length_and_say_what_they_left_out():
 @pytest.mark.slow
 def test_minima_can_be_traced_and_differentiated():
     model, temperatures = random_model(0, 12, 2.0, 0.1), np.array([0.3, 5.0, -1.0])
-    batch = jax.jit(jax.vmap(lambda t: pf.minima(model, temperature=t, n_starts=16)))(temperatures)
-    eager = pf.minima(model, temperature=0.3, n_starts=16)
+    batch = jax.jit(jax.vmap(lambda t: pf.minima(model, temperature=t)))(temperatures)
+    eager = pf.minima(model, temperature=0.3)
     assert batch.count.tolist() == [len(eager), 1, 0]
-    assert batch.left_out["invalid_input"].tolist() == [0, 0, 16]
-    cold = jax.tree.map(lambda x: x[0], batch)
+    assert batch.left_out["invalid_input"].tolist() == [0, 0, 64]
+    cold = jax.tree.map(lambda x: jax.device_put(np.asarray(x)[0]), batch)
     assert len(cold) == len(eager) > 1
     close(cold[:].log_z, eager.log_z, 1e-10)
     np.testing.assert_array_equal(pf.ground_state(model, cold), pf.ground_state(model, eager))
-    gradient = jax.grad(lambda x: pf.minima(x, temperature=0.3, n_starts=16)[0].log_z)(model)
+    gradient = jax.grad(lambda x: pf.minima(x, temperature=0.3)[0].log_z)(model)
     close(0.3 * gradient.fields, eager[0].means, 1e-10)
     with pytest.raises(TypeError, match=r"Use \.count"):
         len(batch)
