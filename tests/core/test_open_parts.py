@@ -13,6 +13,7 @@ from parts import KINDS, Ring, example, symmetric
 import plefka as pf
 
 KEY = jax.random.key(0)
+DAMPED = pf.Damped()  # the quickest solver to compile, used where the solver does not matter
 
 
 class MySpin(pf.units.AbstractUnits):
@@ -108,7 +109,7 @@ def test_the_copies_reach_the_other_algorithms():
     mine, ours = pf.Model(MySpin(), MyDense(jnp.asarray(w)), h), pf.Ising(w, h)
     close(pf.sample(mine, KEY, 20), pf.sample(ours, KEY, 20), 0)
     for free_energy in (pf.Bethe(), pf.Exact()):
-        close(pf.solve(mine, free_energy).log_z, pf.solve(ours, free_energy).log_z, 1e-10)
+        close(*(pf.solve(x, free_energy, solver=DAMPED).log_z for x in (mine, ours)), 1e-10)
 
 
 class Compatible(pf.operators.AbstractOperator):
@@ -131,13 +132,10 @@ def test_a_users_operator_can_mix_labels(free_energy):
     kernel, fields = symmetric(0, 4, 0.5), np.random.default_rng(0).normal(size=(4, 3))
     compatibility = symmetric(1, 3, 1.0) + np.eye(3)
     operator = Compatible(jnp.asarray(kernel), jnp.asarray(compatibility))
-    found, wanted = (
-        pf.solve(model, free_energy, temperature=1.3)
-        for model in (
-            pf.Model(pf.units.Categorical(3), operator, fields),
-            pf.Potts(np.einsum("ij,ab->iajb", kernel, compatibility), fields),
-        )
-    )
+    mine = pf.Model(pf.units.Categorical(3), operator, fields)
+    potts = pf.Potts(np.einsum("ij,ab->iajb", kernel, compatibility), fields)
+    found = pf.solve(mine, free_energy, temperature=1.3)
+    wanted = pf.solve(potts, free_energy, temperature=1.3, solver=DAMPED)
     close((found.status, found.means, found.log_z), (0, wanted.means, wanted.log_z), 1e-10)
 
 
@@ -179,21 +177,22 @@ def breaks_plefkas_condition(model, means):
 
 
 @pytest.mark.slow
-def test_a_users_free_energy_is_held_to_plefkas_condition_by_default():
-    scales = jnp.repeat(jnp.array([0.5, 1.0, 1.5, 3.0]), 5)
+def test_a_users_free_energy_must_meet_plefkas_condition_by_default():
+    scales = np.repeat([0.5, 1.0, 1.5, 3.0], 5)
     glass = jax.vmap(lambda key, j: pf.sherrington_kirkpatrick(key, 14, scale=j, field_scale=0.1))
-    models = glass(jax.random.split(KEY, 20), scales)
+    models = jax.device_get(jax.jit(glass)(jax.random.split(KEY, 20), scales))
     checked, trusted = (
-        jax.vmap(lambda model, own=own: pf.solve(model, own))(models)
-        for own in (Echo(1.0), Trusting(1.0))
+        jax.device_get(jax.vmap(lambda model, g=g: pf.solve(model, g))(models))
+        for g in (Echo(1.0), Trusting(1.0))
     )
     members = [jax.tree.map(lambda x, k=k: x[k], models) for k in range(20)]
     broken = np.array([*map(breaks_plefkas_condition, members, checked.means)])
     assert 0 < broken.sum() < 20
     assert checked.status.tolist() == np.where(broken, pf.Status.OUTSIDE_VALIDITY, 0).tolist()
     assert trusted.converged.all()
+    is_valid = jax.jit(lambda model, means: Echo(1.0).is_valid(model, means))
     for k in (0, 19):
-        assert Echo(1.0).is_valid(members[k], checked.means[k]) == (not broken[k])
+        assert is_valid(members[k], checked.means[k]) == (not broken[k])
 
 
 @pytest.mark.slow
@@ -217,8 +216,9 @@ def test_weiss_is_always_valid_and_bethe_while_its_entropy_is_positive():
 @pytest.mark.parametrize("name", KINDS)
 def test_g_at_a_temperature_is_minus_the_log_z_of_a_solve_there(name):
     model = example(name, symmetric(0, 4, 0.2))[0]
-    found = pf.solve(model, pf.TAP(), temperature=1.7)
-    close(pf.TAP()(model, found.means, temperature=1.7), -found.log_z, 1e-9)
+    found = pf.solve(model, pf.TAP(), temperature=1.7, solver=DAMPED)
+    g = eqx.filter_jit(pf.TAP())(model, found.means, temperature=1.7)
+    close(g, -found.log_z, 1e-9)
 
 
 def test_g_at_a_temperature_is_g_of_the_divided_model():
@@ -255,12 +255,13 @@ def test_a_traced_repeat_is_invalid_input(build, groups, free_energy):
     found = solve(jnp.array([groups, repeated]))
     assert found.status.tolist() == [pf.Status.CONVERGED, pf.Status.INVALID_INPUT]
     assert found.invalid_input.tolist() == [pf.InvalidInput.NONE, pf.InvalidInput.COUPLINGS]
-    close(found.log_z[0], pf.solve(build(groups), free_energy).log_z, 1e-12)
+    close(found.log_z[0], pf.solve(build(groups), free_energy, solver=DAMPED).log_z, 1e-12)
 
 
 def test_a_repeat_in_a_users_traced_pairs_gives_no_number():
     def log_z(edges):
-        return pf.solve(pf.Model(pf.units.Spin(), Listed(edges), np.ones(3)), pf.Bethe()).log_z
+        model = pf.Model(pf.units.Spin(), Listed(edges), np.ones(3))
+        return pf.solve(model, pf.Bethe(), solver=DAMPED).log_z
 
     found = jax.vmap(log_z)(jnp.array([[[0, 1], [1, 2]], [[0, 1], [1, 0]]]))
     assert np.isnan(found).tolist() == [False, True]
@@ -349,12 +350,12 @@ def test_a_method_that_takes_a_documented_name_by_accident_is_refused(name):
     wrong = (lambda self, x, power=1: x) if name == "multiply" else (lambda self, x: self)
     kind = type("Clash", (Ring,), {name: wrong, "__module__": __name__})
     with pytest.raises(ValueError, match=f"Clash.{name} disagrees"):
-        pf.Model(pf.units.Spin(), kind(0.3), np.zeros(5))
+        pf.Model(pf.units.Spin(), kind(0.3), np.zeros(4))
 
 
 def test_a_model_can_be_replaced_as_a_dataclass():
-    model = pf.Model(pf.units.Spin(), Ring(0.3), np.zeros(5))
-    close(dataclasses.replace(model, fields=np.ones(5)).fields, 1, 0)
+    model = pf.Model(pf.units.Spin(), Ring(0.3), np.zeros(4))
+    close(dataclasses.replace(model, fields=np.ones(4)).fields, 1, 0)
 
 
 def test_a_new_interaction_does_not_inherit_weisss_validity():

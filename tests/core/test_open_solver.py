@@ -32,17 +32,23 @@ def damped_by_hand(model, steps, damping=0.5):
     return jnp.tanh(x)
 
 
+def squared_means(model, free_energy, **options):
+    solution = pf.solve(model, free_energy, **options)
+    return jnp.sum(solution.means**2), solution.converged
+
+
+@eqx.filter_jit
+def gradient_of(model, free_energy, **options):
+    """Return the gradient of the sum of the squared means with respect to the model."""
+    return jax.grad(squared_means, has_aux=True)(model, free_energy, **options)[0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe()])
 def test_a_rule_of_ones_own_works_under_jit_vmap_and_grad(free_energy):
-    def run(solver):
-        def loss(model):
-            solution = pf.solve(model, free_energy, solver=solver)
-            return jnp.sum(solution.means**2), solution.converged
-
-        return jax.jit(jax.vmap(jax.grad(loss, has_aux=True)))(stack([MODEL, OTHER]))
-
-    (found, converged), (expected, _) = run(Momentum()), run(pf.Anderson())
+    gradient = jax.grad(lambda x: squared_means(x, free_energy, solver=Momentum()), has_aux=True)
+    found, converged = jax.jit(jax.vmap(gradient))(stack([MODEL, OTHER]))
+    expected = stack([gradient_of(model, free_energy) for model in (MODEL, OTHER)])
     assert converged.all()
     close(found.couplings, expected.couplings, 1e-10)
 
@@ -79,10 +85,11 @@ def test_lagged_steps_are_approximate_message_passing():
 
 
 def test_a_history_holds_what_each_step_reached():
-    solution = pf.solve(MODEL, solver=pf.Damped(), history=True, max_steps=200)
+    solution = jax.device_get(pf.solve(MODEL, solver=pf.Damped(), history=True, max_steps=200))
+    g = jax.jit(lambda m: pf.TAP()(MODEL, m))
     for k in 1, 2, 7:
         m = damped_by_hand(MODEL, k)
-        close(solution.history.free_energies[k - 1], pf.TAP()(MODEL, m), 1e-12)
+        close(solution.history.free_energies[k - 1], g(m), 1e-12)
         close(solution.history.residuals[k - 1], abs(np.tanh(pull(MODEL, m, m)) - m).max(), 1e-13)
     assert pf.solve(MODEL).history is None
 
@@ -95,7 +102,7 @@ def test_a_history_changes_nothing_and_ends_with_the_last_step(solver):
 
     def run(history):
         options = {"solver": solver, "history": history, "max_steps": 300}
-        return jax.vmap(lambda model: pf.solve(model, pf.Weiss(), **options))(models)
+        return jax.device_get(jax.vmap(lambda x: pf.solve(x, pf.Weiss(), **options))(models))
 
     kept, plain = run(True), run(False)
     np.testing.assert_array_equal(kept.steps, plain.steps)
@@ -120,13 +127,22 @@ def test_unrolled_derivatives_are_those_of_the_loop_written_out():
         m = damped_by_hand(model, 5, damping)
         return m[0] - pf.TAP()(model, m)
 
-    found, expected = (jax.jit(jax.grad(f, (0, 1)))(MODEL, 0.3) for f in (ours, by_hand))
+    def derivatives(f):
+        """Return the gradients by the model and the damping, and the curvature in the damping."""
+
+        def gradients(damping):
+            both = jax.grad(f, (0, 1))(MODEL, damping)
+            return both[1], both
+
+        curvature, both = jax.jit(jax.jacfwd(gradients, has_aux=True))(0.3)
+        return jax.device_get((*both, curvature))
+
+    found, expected = derivatives(ours), derivatives(by_hand)
     close(found[0].fields, expected[0].fields, 1e-12)
     close(found[1], expected[1], 1e-12)
     pairs = (expected[0].couplings + expected[0].couplings.T) / 2
     close(found[0].couplings, pairs * (1 - np.eye(8)), 1e-12)
-    curvatures = (jax.hessian(f, 1)(MODEL, 0.3) for f in (ours, by_hand))
-    close(*curvatures, 1e-11)
+    close(found[2], expected[2], 1e-11)
 
 
 @pytest.mark.slow
@@ -141,12 +157,8 @@ def test_unrolled_derivatives_are_those_of_the_loop_written_out():
     ],
 )
 def test_many_unrolled_steps_give_the_implicit_derivative(free_energy, solver):
-    def first_mean(model, adjoint):
-        options = {"solver": solver, "max_steps": 300, "adjoint": adjoint}
-        return pf.solve(model, free_energy, **options).means[0]
-
-    gradient = jax.grad(first_mean)
-    close(gradient(MODEL, pf.Unrolled()).fields, gradient(MODEL, pf.Implicit()).fields, 1e-9)
+    found = gradient_of(MODEL, free_energy, solver=solver, max_steps=300, adjoint=pf.Unrolled())
+    close(found.fields, gradient_of(MODEL, free_energy).fields, 1e-9)
 
 
 def test_options_that_cannot_work_name_the_remedy():
@@ -167,7 +179,8 @@ def test_log_marginals_are_those_of_the_means_and_so_are_their_derivatives(famil
     clamp = (np.arange(n) == 1, np.ones(n))
 
     def both(temperature):
-        solution = pf.solve(model, free_energy, temperature=temperature, clamp=clamp)
+        options = {"temperature": temperature, "clamp": clamp, "solver": pf.Damped()}
+        solution = pf.solve(model, free_energy, **options)
         m = solution.means
         return jnp.exp(solution.log_marginals), m if m.ndim == 2 else jnp.c_[1 - m, 1 + m] / 2
 
@@ -186,10 +199,12 @@ def test_a_cross_entropy_is_right_where_the_means_saturate(free_energy):
     expected = [[np.logaddexp.reduce(truth.log_p[s == v]) for v in (-1, 1)] for s in truth.states.T]
 
     def log_marginals(fields):
-        return pf.solve(pf.Ising(couplings, fields), free_energy).log_marginals
+        found = pf.solve(pf.Ising(couplings, fields), free_energy).log_marginals
+        return found[0, 0], found
 
-    np.testing.assert_allclose(log_marginals(fields), expected, rtol=1e-5, atol=1e-5)
-    close(jax.grad(lambda h: log_marginals(h)[0, 0])(fields)[0], -2, 1e-4)
+    gradient, found = jax.device_get(jax.grad(log_marginals, has_aux=True)(fields))
+    np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    close(gradient[0], -2, 1e-4)
 
 
 @pytest.mark.slow
@@ -229,10 +244,8 @@ def test_invalid_members_masked_out_of_any_loss_leave_shared_gradients_unharmed(
 
 
 def test_one_invalid_model_has_a_nan_gradient_under_any_loss():
-    gradient = jax.jit(
-        jax.grad(lambda h: jnp.sum(pf.solve(pf.Ising(MODEL.couplings, h)).means ** 2))
-    )
-    assert np.isnan(gradient(MODEL.fields.at[0].set(np.nan))).any()
+    invalid = eqx.tree_at(lambda x: x.fields, MODEL, MODEL.fields.at[0].set(np.nan))
+    assert np.isnan(gradient_of(invalid, pf.TAP()).fields).any()
 
 
 class Learned(pf.AbstractFreeEnergy):
@@ -247,7 +260,7 @@ def test_a_free_energy_may_hold_a_network():
     learned = Learned(eqx.nn.MLP(8, "scalar", 4, 1, jnp.tanh, key=jax.random.key(0)))
     alone = pf.solve(MODEL, learned)
     batch = jax.jit(jax.vmap(lambda model: pf.solve(model, learned)))(stack([MODEL, OTHER]))
-    first = jax.tree.map(lambda x: x[0], batch)
+    first = jax.tree.map(lambda x: jax.device_put(np.asarray(x)[0]), batch)
     close(first.means, alone.means, 1e-11)
     close(pf.covariance(MODEL, first), pf.covariance(MODEL, alone), 1e-10)
     close(pf.minima(MODEL, learned, n_starts=2)[0].means, alone.means, 1e-10)
