@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,6 @@ from oracles import random_model
 
 import plefka as pf
 
-mesh = jax.make_mesh((4,), ("x",), (AxisType[sys.argv[1]],))
-split = NamedSharding(mesh, PartitionSpec("x"))
 gathered, value = [], type(jnp.zeros(1))._value
 
 
@@ -42,38 +39,47 @@ def fitted(rows):
     return [pf.fit(rows, method).model.couplings for method in ("tap", "pseudolikelihood")]
 
 
-model = random_model(0, 64)
-couplings = jax.device_put(model.couplings, split)
-rows = np.sign(np.random.default_rng(0).normal(size=(40_004, 8)).cumsum(axis=1))
-sharded_rows = jax.device_put(rows, split)
+def errors(found, expected):
+    pairs = zip(found, expected, strict=True)
+    return [np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in pairs]
 
-sharded = pf.Ising(couplings, model.fields)
-solution, wanted = pf.solve(sharded), pf.solve(model)
-compiled = jax.jit(slopes).lower(couplings).compile()
-found = [solution.means, pf.response(sharded, solution, np.ones(64)), *fitted(sharded_rows)]
-report = {"to_host": max(gathered, default=0), "couplings": largest(compiled)}
-report["rows"] = largest(jax.jit(fitted).lower(sharded_rows).compile())
-found.append(compiled(couplings))
+
+def report_for(axes):
+    """Compare the results on a mesh with this type of axis with the results on one device."""
+    mesh = jax.make_mesh((4,), ("x",), (AxisType[axes],))
+    split = NamedSharding(mesh, PartitionSpec("x"))
+    couplings, sharded_rows = jax.device_put((model.couplings, rows), split)
+    gathered.clear()
+
+    sharded = pf.Ising(couplings, model.fields)
+    solution = pf.solve(sharded)
+    compiled = jax.jit(slopes).lower(couplings).compile()
+    found = [solution.means, pf.response(sharded, solution, np.ones(64)), *fitted(sharded_rows)]
+    report = {"to_host": max(gathered, default=0), "couplings": largest(compiled)}
+    report["rows"] = largest(jax.jit(fitted).lower(sharded_rows).compile())
+    report["errors"] = errors([*found, compiled(couplings)], plain)
+    assert gathered  # That comparison gathers arrays, which shows that the spy works.
+    with jax.set_mesh(mesh):
+        weighted = pf.fit(sharded_rows > 0, "tap", weights=jax.device_put(counts, split))
+        swept = pf.sweep(lambda key: jax.random.normal(key), n_seeds=5).values
+    assert weighted.coding == on_host.coding
+    drawn = jax.random.normal(jax.random.fold_in(jax.random.key(0), 3))
+    report["errors"] += errors(
+        (weighted.model.couplings, weighted._signature, swept[3]),
+        (on_host.model.couplings, on_host._signature, drawn),
+    )
+    return report
+
+
+model = random_model(0, 64)
+rows = np.sign(np.random.default_rng(0).normal(size=(40_004, 8)).cumsum(axis=1))
+counts = np.arange(len(rows)) % 3.0
+wanted = pf.solve(model)
 plain = [
     wanted.means,
     pf.response(model, wanted, np.ones(64)),
     *fitted(rows),
-    slopes(model.couplings),
+    jax.jit(slopes)(model.couplings),
 ]
-report["errors"] = [
-    np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in zip(found, plain, strict=True)
-]
-assert gathered  # by that comparison, which shows that the spy sees
-with jax.set_mesh(mesh):
-    counts = jax.device_put(np.arange(len(rows)) % 3.0, split)
-    weighted = pf.fit(sharded_rows > 0, "tap", weights=counts)
-    swept = pf.sweep(lambda key: jax.random.normal(key), n_seeds=5).values
-on_host = pf.fit((rows > 0).astype(int), "tap", weights=np.asarray(counts))
-assert weighted.coding == on_host.coding
-pairs = [
-    (weighted.model.couplings, on_host.model.couplings),
-    (weighted._signature, on_host._signature),
-]
-pairs += [(swept[3], jax.random.normal(jax.random.fold_in(jax.random.key(0), 3)))]
-report["errors"] += [np.abs(np.asarray(a) - np.asarray(b)).max() for a, b in pairs]
-print(json.dumps(report))
+on_host = pf.fit((rows > 0).astype(int), "tap", weights=counts)
+print(json.dumps({axes: report_for(axes) for axes in ("Auto", "Explicit")}))

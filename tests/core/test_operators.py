@@ -19,6 +19,7 @@ from scipy.spatial.distance import pdist, squareform
 import plefka as pf
 
 KEY = jax.random.key(0)
+DAMPED = pf.Damped()  # the quickest solver to compile, used where the solver does not matter
 OPERATORS = ("Sparse", "Layered", "LowRank", "Convolution", "Ring")
 
 
@@ -67,7 +68,7 @@ def operator_and_matrix(name, seed):
 
 @eqx.filter_jit
 def under_tap(model, clamp):
-    found = pf.solve(model, temperature=1.3, clamp=clamp, solver=pf.Anderson())
+    found = pf.solve(model, temperature=1.3, clamp=clamp, solver=DAMPED)
     return found.status, found.log_z, found.means
 
 
@@ -112,12 +113,17 @@ def test_a_convolution_of_any_shape(sides, shape, periodic):
     kernel = random_kernel(np.random.default_rng(0), sides)
     operator = pf.operators.Convolution(kernel, shape, periodic=periodic)
     matrix = lattice_matrix(kernel, shape, periodic)
-    close(operator.apply(np.eye(len(matrix)), 2), matrix**2, 1e-15)
-    close(
-        pf.Model(pf.units.Spin(), operator, 0 * matrix[0]).to_dense().operator.couplings, matrix, 0
-    )
+    model = pf.Model(pf.units.Spin(), operator, 0 * matrix[0])
     x = np.random.default_rng(1).normal(size=(2, len(matrix)))
-    slopes = jax.grad(lambda operator: x[0] @ operator.apply(x[1]))(operator).kernel
+
+    @jax.jit
+    def results(operator, model):
+        slopes = jax.grad(lambda operator: x[0] @ operator.apply(x[1]))(operator).kernel
+        return operator.apply(np.eye(len(matrix)), 2), model.to_dense().operator.couplings, slopes
+
+    squared, dense, slopes = jax.device_get(results(operator, model))
+    close(squared, matrix**2, 1e-15)
+    close(dense, matrix, 0)
     close(slopes, np.flip(slopes), 0)
     close(np.sum(slopes * kernel), x[0] @ matrix @ x[1], 1e-13)
 
@@ -129,7 +135,7 @@ def test_other_methods_agree_with_the_matrix(name):
     (model, truth), dense = example("Discrete", matrix, operator), example("Discrete", matrix)[0]
 
     def results(model):
-        ways = [(pf.Bethe(), None), (pf.Plefka(3), None), (pf.Weiss(), pf.Sequential())]
+        ways = [(pf.Bethe(), DAMPED), (pf.Plefka(3), None), (pf.Weiss(), pf.Sequential())]
         found = [pf.solve(model, x, solver=solver, clamp=clamp) for x, solver in ways]
         return [(x.status, x.means, x.log_z) for x in found], pf.covariance(model, found[2])
 
@@ -160,7 +166,8 @@ def test_blocks_on_edges_equal_dense_ones_and_approach_the_sum(units, free_energ
             example(units, scale * blocks, sparse),
             example(units, scale * blocks)[0],
         )
-        found, wanted = (pf.solve(x, free_energy, temperature=0.8) for x in (model, dense))
+        found = pf.solve(model, free_energy, temperature=0.8)
+        wanted = pf.solve(dense, free_energy, temperature=0.8, solver=DAMPED)
         close((found.status, found.log_z, found.means), (0, wanted.log_z, wanted.means), 1e-11)
         return np.abs(found.means - truth(0.8).means).max()
 
@@ -209,8 +216,12 @@ class DoubledSpin(pf.units.Spin):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe(), pf.Exact()], ids=names)
-def test_a_subclasses_own_apply_is_obeyed(free_energy):
+@pytest.mark.parametrize(
+    ("free_energy", "solver"),
+    [(pf.TAP(), None), (pf.Bethe(), DAMPED), (pf.Exact(), None)],
+    ids=["TAP", "Bethe", "Exact"],
+)
+def test_a_subclasses_own_apply_is_obeyed(free_energy, solver):
     (w, h, _), (blocks, table, _) = (
         jax.tree.leaves(x) for x in (random_model(0, 5, 0.3), random_family("potts", 0, 0.3))
     )
@@ -221,7 +232,9 @@ def test_a_subclasses_own_apply_is_obeyed(free_energy):
             pf.Potts(2 * blocks, table),
         ),
     ]:
-        found, wanted = (pf.solve(x, free_energy, temperature=1.2) for x in (model, same))
+        found, wanted = (
+            pf.solve(x, free_energy, temperature=1.2, solver=solver) for x in (model, same)
+        )
         close((found.status, found.means, found.log_z), (0, wanted.means, wanted.log_z), 1e-10)
 
 
