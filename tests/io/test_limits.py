@@ -285,3 +285,15 @@ def test_ten_times_the_rows_cost_at_most_twelve_times_as_much(tmp_path, monkeypa
     monkeypatch.setenv("PLEFKA_MEMORY_GB", str(4 * peak[0] / 1e9))
     with pytest.raises(ValueError, match="GB of memory"):
         read(path)
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_an_hdf5_file_is_closed_even_if_its_error_is_kept(tmp_path, pack):
+    """An open file would crash Python at exit."""
+    with h5py.File(path := tmp_path / "two.h5", "w") as file:
+        file["a"] = file["b"] = np.eye(3)
+    path.write_bytes(pack(path.read_bytes()))
+    before = h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET)
+    with pytest.raises(ValueError, match="variable") as error:
+        read_table(path)
+    assert h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET) == before, error

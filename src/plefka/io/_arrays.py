@@ -7,6 +7,7 @@ import functools
 import math
 import zipfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,8 +111,8 @@ def _of_npy(opening: Callable[[], Any]) -> Stored:
     )
 
 
-def hdf5_arrays(file: Any) -> Arrays:
-    """List the arrays of a MATLAB v7.3, NWB or plain HDF5 file."""
+def hdf5_arrays(file: Any, stack: ExitStack) -> Arrays:
+    """List the arrays of a MATLAB v7.3, NWB or plain HDF5 file, which `stack` will close."""
     import h5py
 
     arrays: dict[str, Stored] = {}
@@ -132,7 +133,8 @@ def hdf5_arrays(file: Any) -> Arrays:
             shape, kind, size=lambda: _hdf5_size(item), read=lambda: _hdf5_values(item)
         )
 
-    root = h5py.File(file, "r")
+    # If the file is still open when Python exits, HDF5 crashes while closing it.
+    root = stack.enter_context(h5py.File(file, "r"))
     root.visititems(visit)
     return Arrays(arrays, "an HDF5 file", is_nwb="nwb_version" in root.attrs)
 

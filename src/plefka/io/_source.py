@@ -50,21 +50,20 @@ class Source(NamedTuple):
 @contextlib.contextmanager
 def opened(path: str | os.PathLike) -> Iterator[Arrays | bytes]:
     """Yield a listing of the arrays in a NumPy, MATLAB or HDF5 file, or any other file's bytes."""
-    if os.path.isfile(path):
-        # Do not load the whole file, which may hold gigabytes of recordings besides the table.
-        with open(path, "rb") as file:
-            if arrays := _as_arrays(file):
-                yield arrays
-                return
-    yield _as_arrays(io.BytesIO(content := read_unzipped(path))) or content
+    with contextlib.ExitStack() as stack:
+        arrays = None
+        if os.path.isfile(path):
+            # Do not load the whole file, which may hold gigabytes of recordings besides the table.
+            arrays = _as_arrays(stack.enter_context(open(path, "rb")), stack)
+        yield arrays or _as_arrays(io.BytesIO(content := read_unzipped(path)), stack) or content
 
 
-def _as_arrays(file: Any) -> Arrays | None:
+def _as_arrays(file: Any, stack: contextlib.ExitStack) -> Arrays | None:
     start = file.read(516)
     file.seek(0)
     if b"\x89HDF" in (start[:4], start[512:]):
         with _binary.parsing("an HDF5 file"):
-            return hdf5_arrays(file)
+            return hdf5_arrays(file, stack)
     if start.startswith(b"MATLAB") and b"MAT-file" in start[:32]:
         with _binary.parsing("a MATLAB file"):
             return matlab_arrays(file)
