@@ -35,13 +35,13 @@ def batches(tiny):
             yield Row(
                 f"{task}, first call", ours, LOOP, loop, ours.cold / loop.cold, "× the time", "≤ 6"
             )
-        yield cost(f"{task}, with gradients", gradient, "the solves alone", ours)
+        yield cost(f"{task}, with a gradient", gradient, "the solves alone", ours)
     if not tiny:
         fields = np.random.default_rng(0).normal(0, 0.3, (count, 1000)).astype(np.float32)
         job = problems.dense(1000) | {"fields": fields, "tol": TOLERANCE}
         ours, loop = race(Entry("ours:batch", job), Entry("by_hand:batch", job), repeats=9)
         _check(job, ours, loop)
-        task = f"TAP under `vmap`, {count} field vectors on one model, n = 1,000"
+        task = f"TAP under `vmap`, {count} sets of fields for one coupling matrix, n = 1,000"
         yield speed_up(task, ours, LOOP, loop, "≥ 0.9")
 
 
@@ -58,7 +58,7 @@ def straggler(tiny):
     yield Row(
         task,
         both,
-        "an easy batch and that model, solved apart",
+        "an easy batch (shown) plus that model alone",
         parts[0],
         ratio,
         "× the time",
@@ -117,8 +117,8 @@ def iterations(tiny):
     command = [sys.executable, Path(__file__).with_name("iterations.py"), *["--tiny"] * tiny]
     (found,) = race_commands(command, repeats=0)
     for task, (cpu, gpu) in json.loads(found.result["out"]).items():
-        against = f"CPU block sizes: {cpu[0]:,} iterations, {cpu[1]:,} round trips"
-        unit = f" iterations, {gpu[1]:,} round trips"
+        against = f"CPU block sizes: {cpu[0]:,} sequential iterations, {cpu[1]:,} round trips"
+        unit = f" sequential iterations, {gpu[1]:,} round trips"
         yield Row(f"{task}, with GPU block sizes", None, against, None, gpu[0], unit)
 
 

@@ -38,7 +38,7 @@ def pseudolikelihood(tiny):
     yield speed_up(task, ours, "scikit-learn", sklearn, "≥ 15")
     yield speed_up(task, ours, "ConIII", coniii)
     yield cost(larger, large, f"{rows:,} rows", ours, "≤ 12")
-    yield cost(f"{larger}, one pass over the data", passes, "the matrix products alone", floor)
+    yield cost(f"{larger}, one evaluation of the loss", passes, "the matrix products alone", floor)
 
 
 def kinetic(tiny):
@@ -68,7 +68,13 @@ def command(tiny):
         (found,) = race_commands(arguments, repeats=1 if tiny else 5, settings=settings)
     assert json.loads(found.result["out"])["converged"]
     yield Row(
-        "`plefka fit`, 1,000 × 9, with its cache filled", found, "", None, found.warm, " s", "≤ 3"
+        "`plefka fit`, 1,000 rows × 9 columns, with compiled code on disk",
+        found,
+        "",
+        None,
+        found.warm,
+        " s",
+        "≤ 3",
     )
 
 
@@ -82,7 +88,7 @@ def _found(side, planted):
 def contacts(tiny):
     rows, columns = (2000, 8) if tiny else (2030, 195)
     script = Path(__file__).parent / "contenders" / "with_dca_peers.py"
-    task = f"`plefka contacts`, {rows:,} × {columns}"
+    task = f"`plefka contacts`, {rows:,} sequences × {columns} sites"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "family.fasta")
         planted = problems.write_family(path, rows, columns)
@@ -101,7 +107,15 @@ def contacts(tiny):
                 return
         problems.write_family(path, 5000, 500)
         (wide,) = race_commands(command, repeats=0)
-    yield Row("`plefka contacts`, 5,000 × 500", wide, "", None, wide.megabytes / 1e3, " GB", "≤ 3")
+    yield Row(
+        "`plefka contacts`, 5,000 sequences × 500 sites",
+        wide,
+        "",
+        None,
+        wide.megabytes / 1e3,
+        " GB",
+        "≤ 3",
+    )
 
 
 def _correlations(indicators, weights):
@@ -138,9 +152,9 @@ def boltzmann(tiny):
     ]
     assert reached[0] >= 0.9
     assert reached[-1] >= 0.8
-    family = f"{'part of RF00167, ' * is_real}{len(data):,} × {data.shape[1]}"
-    task = f"Boltzmann learning to r = 0.9, {family}; reached {reached[0]:.3f}"
-    name = f"adabmDCA, which reached {reached[1]:.3f}" if peer else "adabmDCA"
+    family = f"{'RNA family RF00167, ' * is_real}{len(data):,} sequences × {data.shape[1]} sites"
+    task = f"Boltzmann learning, {family}, reaching r = {reached[0]:.3f}"
+    name = f"adabmDCA, reaching r = {reached[1]:.3f}" if peer else "adabmDCA"
     yield Row(task, ours, name, peer, peer and peer.cold / ours.cold, "× as fast", "≥ 2")
 
 
@@ -156,7 +170,7 @@ def elasso(tiny):
     )
     for name, tol in [("couplings", 0.0025), ("mean", 1 / count**0.5)] if peer else ():
         assert np.abs(ours.result[name] - peer.result[name]).max() < tol
-    task = "{:,} bootstrap refits by `elasso`, {} × {}".format(count, *data.shape)
+    task = "{:,} bootstrap refits by `elasso`, {} rows × {} columns".format(count, *data.shape)
     yield speed_up(task, ours, "glmnet", peer, "≥ 6")
 
 

@@ -38,7 +38,9 @@ def elimination(tiny):
             )
             for name in ("log_z", "marginals") if peer else ():
                 assert np.abs(ours.result[name] - peer.result[name]).max() < 1e-9
-            yield speed_up(f"Exact log Z and marginals, {path.stem}", ours, "pyGMs", peer, "≥ 5")
+            yield speed_up(
+                f"Exact log Z and marginals, UAI model {path.stem}", ours, "pyGMs", peer, "≥ 5"
+            )
             if path.stem != "Segmentation_14":
                 yield _as_commands(path, ours.result["log_z"], 1 - tiny)
 
@@ -81,7 +83,8 @@ def max_cut(tiny):
         peer = max(peers, key=mean_cut) if all(peers) else None
         lead = peer and mean_cut(ours) - mean_cut(peer)
         assert mean_cut(ours) > (0.99 * mean_cut(peer) if peer else 0.55 * len(edges))
-        task = f"Max-cut of {name} in {seconds:.2f} CPU seconds (mean cut {mean_cut(ours):,.1f})"
+        task = f"Max-cut of {name} in {seconds:.2f} CPU seconds per seed"
+        task += f" (mean cut {mean_cut(ours):,.1f})"
         yield Row(task, ours, "dwave-samplers", peer, lead, " more edges", "≥ 0")
 
 

@@ -90,7 +90,7 @@ class _Worker:
 
 
 def race_commands(*commands, repeats, settings=None):
-    """The same for whole processes, whose result is their output. A missing peer's is None."""
+    """Time whole processes, whose result is their output. Return None for a missing peer."""
     runs = [
         [command and _run(command, settings) for command in commands] for _ in range(repeats + 1)
     ]

@@ -32,7 +32,7 @@ def tap(tiny):
     if not tiny:
         larger = problems.dense(round(n * 10**0.5)) | {"tol": TAP_TOLERANCE}
         large, small = race(Entry("ours:tap", larger), Entry("ours:tap", model), repeats=7)
-        yield cost("TAP, dense, with ten times as many couplings", large, f"n = {n:,}", small)
+        yield cost(f"TAP, dense, n = {round(n * 10**0.5):,}", large, f"n = {n:,}", small)
 
 
 def tap_steps(tiny):
@@ -54,7 +54,7 @@ def bethe(tiny):
     dense, grid = problems.dense(n), problems.grid(side)
     cases = [
         (f"dense, n = {n}", dense, problems.as_edges(**dense)),
-        (f"{side} × {side} grid", grid, grid),
+        (f"{side} × {side} lattice", grid, grid),
     ]
     for name, model, graph in cases[tiny:]:
         # The residual is that of one message, and a mean adds up those of all its neighbours.

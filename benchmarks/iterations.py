@@ -94,11 +94,11 @@ def tasks(tiny):
     model, large = (pf.Ising(**problems.dense(size)) for size in (100, n))
     return {
         "A TAP solve, n = 100": lambda: count(pf.solve, model),
-        f"`sample`, n = {n:,}, 10,000 rows": lambda: count(
+        f"`sample`, n = {n:,}, 10,000 samples": lambda: count(
             lambda key: pf.sample(large, key, 10_000), jax.random.key(0)
         ),
-        f"`sequence_weights`, {rows:,} × 300": lambda: _reweighting(rows, 300),
-        "The learning experiments of `reproduce`": _learning_experiments,
+        f"`sequence_weights`, {rows:,} sequences × 300 sites": lambda: _reweighting(rows, 300),
+        "The learning experiments of `plefka reproduce`": _learning_experiments,
     }
 
 

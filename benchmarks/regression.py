@@ -22,8 +22,12 @@ def sparse_regression(tiny):
     assert solved.mean() >= 0.95
     gaps = np.abs(ours.result["means"] - plain.result["means"]).max(axis=1)
     assert np.mean(gaps[solved & by_plain] < 1e-2) >= 0.95  # a posterior can have two solutions
-    task = f"{count} sparse regressions, {rows} × {n}, of which {solved.sum()} converge"
-    yield speed_up(task, ours, f"damped steps in NumPy, {by_plain.sum()} converge", plain, "≥ 3")
+    task = (
+        f"{count} sparse regressions, {rows} rows × {n} columns, of which {solved.sum()} converge"
+    )
+    yield speed_up(
+        task, ours, f"damped steps in NumPy, for which {by_plain.sum()} converge", plain, "≥ 3"
+    )
 
 
 CASES = [sparse_regression]

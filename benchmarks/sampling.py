@@ -28,7 +28,7 @@ def heat_bath(tiny):
     dense, grid = problems.dense(n), problems.grid(side)
     cases = [
         (f"dense, n = {n}", dense, problems.as_edges(**dense), 256, "dwave-samplers", "≥ 4"),
-        (f"{side} × {side} grid", grid, grid, 32, "thrml", "≥ 2"),
+        (f"{side} × {side} lattice", grid, grid, 32, "thrml", "≥ 2"),
     ]
     for name, model, graph, chains, peer, goal in cases:
         size = {"chains": chains, "sweeps": sweeps}
@@ -46,7 +46,9 @@ def heat_bath(tiny):
     if not tiny:
         larger = problems.grid(round(side * 10**0.5)) | size
         large, small = race(*(Entry("ours:heat_bath", x) for x in (larger, grid | size)), repeats=3)
-        yield cost("Heat bath, grid with ten times as many spins", large, f"{side} × {side}", small)
+        yield cost(
+            "Heat bath, lattice with ten times as many spins", large, f"{side} × {side}", small
+        )
 
 
 def many_heat_baths(tiny):
@@ -66,7 +68,7 @@ def symmetry(tiny):
     fractions = [side.result["completed"][:, -100:].mean() for side in (ours, plain)]
     assert abs(fractions[0] - fractions[1]) < 0.1
     task = f"{size['experiments']} learning experiments on the line symmetry task"
-    yield speed_up(task, ours, "a plain `vmap`", plain, "≥ 6")
+    yield speed_up(task, ours, "a hand-written loop under `vmap`", plain, "≥ 6")
 
 
 def restricted(tiny):
@@ -83,7 +85,7 @@ def restricted(tiny):
         repeats=1 if tiny else 5,
     )
     assert all(np.isfinite(side.result["weights"]).all() for side in (tap, pcd, peer))
-    task = f"One epoch of an RBM, {visible} × {hidden}, {rows:,} rows"
+    task = f"One epoch of an RBM, {visible} visible × {hidden} hidden units, {rows:,} rows"
     yield speed_up(f"{task}, by TAP", tap, "scikit-learn's PCD", peer)
     yield cost(f"{task}, by TAP", tap, "the matrix products alone", floor)
     yield speed_up(f"{task}, by PCD", pcd, "scikit-learn's PCD", peer)

@@ -33,7 +33,7 @@ def _ours(key, cycles):
 
 
 def _plain(key, cycles):
-    """The same algorithm and update order (hidden units, then the output), written directly."""
+    """Learn with a hand-written loop, which updates the hidden units and then the output."""
     data, hidden = jnp.asarray(TASK.data, float), np.arange(OUTPUT + 1, UNITS)
 
     def relax(couplings, fields, held, order, key):
