@@ -33,7 +33,7 @@ def run(step, names):
 
 
 def agree(found, stated):
-    """The same words, and each decimal to one unit of its last place."""
+    """Check that the words are equal, and that decimals agree to one unit of their last place."""
     assert NUMBER.sub("#", found).split() == NUMBER.sub("#", stated).split()
     for a, b in zip(NUMBER.findall(found), NUMBER.findall(stated), strict=True):
         assert abs(float(a) - float(b)) < 1.5 * 0.1 ** len(b.partition(".")[2]), (found, stated)

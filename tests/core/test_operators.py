@@ -19,7 +19,6 @@ from scipy.spatial.distance import pdist, squareform
 import plefka as pf
 
 KEY = jax.random.key(0)
-DAMPED = pf.Damped()  # the quickest solver to compile, used where the solver does not matter
 OPERATORS = ("Sparse", "Layered", "LowRank", "Convolution", "Ring")
 
 
@@ -68,7 +67,7 @@ def operator_and_matrix(name, seed):
 
 @eqx.filter_jit
 def under_tap(model, clamp):
-    found = pf.solve(model, temperature=1.3, clamp=clamp, solver=DAMPED)
+    found = pf.solve(model, temperature=1.3, clamp=clamp, solver=pf.Anderson())
     return found.status, found.log_z, found.means
 
 
@@ -135,7 +134,7 @@ def test_other_methods_agree_with_the_matrix(name):
     (model, truth), dense = example("Discrete", matrix, operator), example("Discrete", matrix)[0]
 
     def results(model):
-        ways = [(pf.Bethe(), DAMPED), (pf.Plefka(3), None), (pf.Weiss(), pf.Sequential())]
+        ways = [(pf.Bethe(), None), (pf.Plefka(3), None), (pf.Weiss(), pf.Sequential())]
         found = [pf.solve(model, x, solver=solver, clamp=clamp) for x, solver in ways]
         return [(x.status, x.means, x.log_z) for x in found], pf.covariance(model, found[2])
 
@@ -167,7 +166,7 @@ def test_blocks_on_edges_equal_dense_ones_and_approach_the_sum(units, free_energ
             example(units, scale * blocks)[0],
         )
         found = pf.solve(model, free_energy, temperature=0.8)
-        wanted = pf.solve(dense, free_energy, temperature=0.8, solver=DAMPED)
+        wanted = pf.solve(dense, free_energy, temperature=0.8, solver=pf.Damped())
         close((found.status, found.log_z, found.means), (0, wanted.log_z, wanted.means), 1e-11)
         return np.abs(found.means - truth(0.8).means).max()
 
@@ -216,12 +215,8 @@ class DoubledSpin(pf.units.Spin):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("free_energy", "solver"),
-    [(pf.TAP(), None), (pf.Bethe(), DAMPED), (pf.Exact(), None)],
-    ids=["TAP", "Bethe", "Exact"],
-)
-def test_a_subclasses_own_apply_is_obeyed(free_energy, solver):
+@pytest.mark.parametrize("free_energy", [pf.TAP(), pf.Bethe(), pf.Exact()], ids=names)
+def test_a_subclasses_own_apply_is_obeyed(free_energy):
     (w, h, _), (blocks, table, _) = (
         jax.tree.leaves(x) for x in (random_model(0, 5, 0.3), random_family("potts", 0, 0.3))
     )
@@ -232,9 +227,7 @@ def test_a_subclasses_own_apply_is_obeyed(free_energy, solver):
             pf.Potts(2 * blocks, table),
         ),
     ]:
-        found, wanted = (
-            pf.solve(x, free_energy, temperature=1.2, solver=solver) for x in (model, same)
-        )
+        found, wanted = (pf.solve(x, free_energy, temperature=1.2) for x in (model, same))
         close((found.status, found.means, found.log_z), (0, wanted.means, wanted.log_z), 1e-10)
 
 

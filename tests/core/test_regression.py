@@ -40,7 +40,7 @@ def summed(design, y, noise, density=0.2):
 
 
 def textbook(design, y, noise):
-    """The same by damped expectation propagation, with precisions and fields as its state."""
+    """Solve by damped expectation propagation, with precisions and fields as the state."""
     q, h = design.T @ design / noise, design.T @ y / noise
     precision, field = np.full(len(h), 5.0), np.zeros(len(h))
     for _ in range(400):

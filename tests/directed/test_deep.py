@@ -25,8 +25,8 @@ def test_a_step_is_the_centred_gradient_of_the_solved_likelihood(free_energy):
     both = jax.value_and_grad(lambda x: pf.log_likelihood(x, ROWS, free_energy).mean())
     value, gradient = jax.jit(both)(model)
     close(trained.log_likelihoods[0], value, 1e-8)
-    clamps = [(np.arange(12) < 5, np.pad(row, (0, 7))) for row in ROWS]
-    means = np.array([pf.solve(model, free_energy, clamp=clamp).means for clamp in clamps])
+    visible, values = np.arange(12) < 5, np.pad(ROWS, [(0, 0), (0, 7)])
+    means = jax.vmap(lambda x: pf.solve(model, free_energy, clamp=(visible, x)).means)(values)
     centres, slopes = (np.split(np.asarray(x), [5, 9]) for x in (means.mean(0), gradient.fields))
     for k, by_weights in enumerate(map(np.asarray, gradient.operator.weights)):
         shift = np.outer(centres[k], slopes[k + 1]) + np.outer(slopes[k], centres[k + 1])

@@ -357,7 +357,7 @@ def test_rows_with_survey_weights_are_dropped_with_them():
     weights, spins = frame.pop("weight").to_numpy(), 2.0 * frame.to_numpy() - 1
 
     def strengths(weights):
-        """Those of naive mean field, from rows mixed with a fifth of random ones."""
+        """Return the strengths under naive mean field, with a pseudocount of one fifth."""
         probabilities = 0.8 * weights / weights.sum()
         rows = spins[: len(weights)]
         second = (rows.T * probabilities) @ rows + 0.2 * np.eye(4)
