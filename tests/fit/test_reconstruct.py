@@ -61,7 +61,7 @@ def test_missing_cells_get_their_conditional_means(case, tmp_path):
     close(pf.reconstruct(pf.io.load_fit(tmp_path / "fit"), table), wanted, 1e-11)
     with pytest.raises(ValueError, match="Column 'b' holds '3', but was fitted with"):
         pf.reconstruct(fit, damaged.assign(b=3))
-    with pytest.raises(ValueError, match="Pass the 5 that were fitted"):
+    with pytest.raises(ValueError, match="Pass the 5 columns that were fitted"):
         pf.reconstruct(fit, damaged[NAMES[1:]])
 
 
