@@ -75,7 +75,7 @@ def check_job(alignment: Alignment, score: str, pseudocount: float, dtype: np.dt
     if score not in SCORES:
         raise ValueError(f"There is no score {score!r}. Choose {' or '.join(SCORES)}.")
     check_scalar(
-        pseudocount, option("pseudocount"), "above 0 and below 1, such as 0.5", lambda x: 0 < x < 1
+        pseudocount, "pseudocount", "above 0 and below 1, such as 0.5", lambda x: 0 < x < 1
     )
     rows, n = alignment.states.shape
     tiling = Tiling(n, len(alignment.coding[0]))
