@@ -12,7 +12,7 @@ from .._dca.contacts import PSEUDOCOUNT, check_job, contact_scores
 from .._dca.scores import NEIGHBOURS, ranked_pairs
 from .._fit.data.reweighting import sequence_weights
 from .._fit.diagnostics.correlations import figures_of, in_words
-from .._fit.methods.table import method_title
+from .._fit.methods.titles import method_title
 from ..io._alignment import read_aligned_to, read_family
 from ..io._export import as_csv, encoding_for
 from ..io._files import naming, write_atomically

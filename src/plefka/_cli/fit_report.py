@@ -13,7 +13,8 @@ from .._fit.diagnostics.bootstrap import Intervals
 from .._fit.diagnostics.correlations import in_words
 from .._fit.diagnostics.networks import CORRELATION, Strength
 from .._fit.kinds.kind import Kind
-from .._fit.methods.table import kind_for, method_title
+from .._fit.methods.table import kind_for
+from .._fit.methods.titles import method_title
 from .._fit.result import Fit
 from ..io._export import is_directed, is_of_spins, strongest_first
 from ..units._base import are_categories

@@ -32,9 +32,9 @@ from .methods.table import (
     kind_of,
     make_options,
     method_for,
-    method_title,
     run,
 )
+from .methods.titles import method_title
 from .result import Fit, make_fit
 from .selection.choose import Choice, choose, on_its_edges, select_l1
 

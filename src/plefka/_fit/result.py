@@ -19,7 +19,7 @@ from .data.rows import Spins, centres_of
 from .data.transitions import Transitions
 from .diagnostics.generated import Observed, as_warning, how_unlike, is_unlike
 from .methods.estimate import Estimate, FitOptions
-from .methods.table import method_title
+from .methods.titles import method_title
 
 # The attributes of a fit that are saved in a file, in addition to its model.
 FIT_ARRAYS = ["converged", "residual", "rootless", "n_samples", "pseudocount", "l2", "l1"]

@@ -18,7 +18,8 @@ from ..data.rows import Fold, Rows, moments_of, overlaps
 from ..kinds.binary import mean_log_weight
 from ..kinds.categorical import CATEGORICAL
 from ..methods.imputation import filled_in
-from ..methods.table import METHODS, kind_of, make_options, method_for, method_title
+from ..methods.table import METHODS, kind_of, make_options, method_for
+from ..methods.titles import method_title
 from ..result import Fit
 from ..selection.held_out import held_out_scores
 from . import generated

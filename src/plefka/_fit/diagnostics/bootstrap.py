@@ -12,7 +12,7 @@ from ..._support.options import option
 from ..._support.progress import listening
 from ..._support.summary import span
 from ..data.resampling import resample
-from ..methods.table import method_title
+from ..methods.titles import method_title
 from ..result import Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row

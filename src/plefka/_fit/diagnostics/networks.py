@@ -15,7 +15,8 @@ from ..._support.summary import indented, span
 from ..data.inputs import Inputs, as_inputs, pooled
 from ..data.memory import Memory
 from ..data.resampling import block_numbers, merged, subset
-from ..methods.table import check_method, kind_of, make_options, method_title
+from ..methods.table import check_method, kind_of, make_options
+from ..methods.titles import method_title
 from ..result import Fit
 from ..selection.held_out import host_generator
 from .refit import inputs_and_options, refits, with_one_imaginary_row

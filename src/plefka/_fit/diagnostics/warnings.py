@@ -11,7 +11,8 @@ from ..data.inputs import Inputs
 from ..data.rows import Rows, overlaps
 from ..kinds.kind import Degeneracies, Kind
 from ..methods.elasso import is_regressed
-from ..methods.table import METHODS, kind_for, kind_of, method_title
+from ..methods.table import METHODS, kind_for, kind_of
+from ..methods.titles import method_title
 from ..result import Fit
 from .generated import as_warning, how_unlike, is_unlike
 from .observed import observe

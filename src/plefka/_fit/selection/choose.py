@@ -19,15 +19,8 @@ from ..diagnostics.observed import observe
 from ..kinds.binary import MAX_EXACT
 from ..kinds.kind import Candidate
 from ..methods.estimate import FitOptions
-from ..methods.table import (
-    EBIC_GAMMA,
-    kind_of,
-    make_options,
-    method_for,
-    method_title,
-    run,
-    takes_mask,
-)
+from ..methods.table import EBIC_GAMMA, kind_of, make_options, method_for, run, takes_mask
+from ..methods.titles import method_title
 from .held_out import cross_validate, make_folds
 
 _ROUGH = 1e-4  # This tolerance is tight enough to rank the penalties.
